@@ -1,0 +1,1 @@
+//! Submit VM change jobs to vmjobs and follow their results.

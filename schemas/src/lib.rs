@@ -1,0 +1,1 @@
+//! The jobs, specs and events of vmjobs, with their validation.

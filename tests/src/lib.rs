@@ -1,0 +1,3 @@
+//! System tests, the conformance harness and the chaos run.
+
+pub mod servers;

@@ -1,0 +1,1 @@
+//! Kubernetes, as KubeVirt and Rancher use it.

@@ -1,0 +1,9 @@
+//! The vmjobs drivers, one for each platform.
+
+pub mod dynamix;
+pub mod gce;
+pub mod kube;
+pub mod kubevirt;
+pub mod libvirt;
+pub mod proxmox;
+pub mod rancher;

@@ -1,0 +1,1 @@
+//! Rancher machine pools.

@@ -1,0 +1,1 @@
+//! The vmjobs worker, which applies VM change jobs to hypervisors.
