@@ -1,0 +1,77 @@
+//! The OAuth token endpoint, for one service account.
+
+use std::collections::HashMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use jiff::Timestamp;
+use rcgen::{KeyPair, PKCS_RSA_SHA256, SigningKey};
+use serde_json::{Value, json};
+
+use super::PROJECT;
+
+const EMAIL: &str = "vmjobs@sim-project.iam.gserviceaccount.com";
+const GOOGLE_AUDIENCE: &str = "https://oauth2.googleapis.com/token";
+const SCOPES: [&str; 2] =
+    ["https://www.googleapis.com/auth/compute", "https://www.googleapis.com/auth/cloud-platform"];
+
+/// Fixed, since `ring` cannot generate RSA keys.
+fn private_key() -> &'static str {
+    let file = include_str!("simulator-key.pem");
+    &file[file.find("-----").unwrap_or_default()..]
+}
+
+/// The service account's key file.
+pub(super) fn key_file(token_uri: &str) -> String {
+    let file = json!({
+        "type": "service_account", "project_id": PROJECT, "client_email": EMAIL,
+        "private_key_id": "simulated", "private_key": private_key(), "token_uri": token_uri,
+    });
+    file.to_string()
+}
+
+/// Each access token handed out, with the second at which it expires.
+#[derive(Default)]
+pub(super) struct Tokens(HashMap<String, i64>);
+
+impl Tokens {
+    /// Trades a signed assertion for a token, or says what is wrong with it.
+    pub fn grant(&mut self, body: &[u8], lifetime_s: i64) -> Result<Value, &'static str> {
+        let form: HashMap<String, String> = serde_urlencoded::from_bytes(body).unwrap_or_default();
+        if form.get("grant_type").is_none_or(|grant| grant != "urn:ietf:params:oauth:grant-type:jwt-bearer") {
+            return Err("Invalid grant_type.");
+        }
+        let claims =
+            form.get("assertion").and_then(|jwt| verified_claims(jwt)).ok_or("Invalid JWT Signature.")?;
+        let now = Timestamp::now().as_second();
+        let scopes = claims["scope"].as_str().unwrap_or_default();
+        if claims["iss"] != EMAIL {
+            return Err("Invalid grant: account not found");
+        } else if claims["aud"] != GOOGLE_AUDIENCE {
+            return Err("Invalid JWT: Failed audience check.");
+        } else if claims["exp"].as_i64().is_none_or(|expiry| expiry <= now || expiry > now + 3660) {
+            return Err("Invalid JWT: Token must be a short-lived token.");
+        } else if !scopes.split(' ').any(|scope| SCOPES.contains(&scope)) {
+            return Err("Invalid OAuth scope.");
+        }
+        let token = format!("ya29.{}", uuid::Uuid::new_v4().simple());
+        self.0.insert(token.clone(), now + lifetime_s);
+        Ok(json!({"access_token": token, "expires_in": lifetime_s, "token_type": "Bearer"}))
+    }
+
+    pub fn admit(&self, authorization: Option<&str>) -> bool {
+        let expiry = authorization.and_then(|header| self.0.get(header.strip_prefix("Bearer ")?));
+        expiry.is_some_and(|expiry| *expiry > Timestamp::now().as_second())
+    }
+}
+
+/// RS256 is deterministic, so signing the same text again checks a signature.
+fn verified_claims(jwt: &str) -> Option<Value> {
+    let decode = |part: &str| URL_SAFE_NO_PAD.decode(part.trim_end_matches('=')).ok();
+    let (signed, signature) = jwt.rsplit_once('.')?;
+    let key = KeyPair::from_pkcs8_pem_and_sign_algo(private_key(), &PKCS_RSA_SHA256).ok()?;
+    if key.sign(signed.as_bytes()).ok()? != decode(signature)? {
+        return None;
+    }
+    serde_json::from_slice(&decode(signed.split_once('.')?.1)?).ok()
+}

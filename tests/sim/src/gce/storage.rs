@@ -1,0 +1,136 @@
+//! Disks, snapshots and machine images.
+
+use serde_json::{Value, json};
+
+use super::catalog;
+use super::error::{Answer, Error, require};
+use super::model::{
+    Call, Project, Writes, items, items_mut, last_segment, long, merged, reference, text, zonal,
+};
+
+const DISK_TYPES: [&str; 4] = ["pd-standard", "pd-balanced", "pd-ssd", "pd-extreme"];
+const IMAGE_SIZE_GB: u64 = 10;
+
+impl Project {
+    pub fn change_storage(&self, call: &Call) -> Answer<Writes> {
+        let (path, body) = (&call.path, &call.body);
+        let resource = match (call.collection.as_str(), call.method.as_str()) {
+            ("disks", "insert") => self.new_disk(call, path, body)?,
+            ("disks", "resize") => {
+                let (disk, size) = (self.get(path)?, long(&body["sizeGb"]));
+                require(size > long(&disk["sizeGb"]), "New disk size must be larger than existing size")?;
+                merged(disk.clone(), &json!({"sizeGb": size.unwrap_or_default().to_string()}))
+            }
+            ("snapshots", "insert") => {
+                self.require_absent(path)?;
+                let disk = self.get(&reference(&body["sourceDisk"]))?;
+                let fields = json!({
+                    "status": "READY", "sourceDisk": disk["selfLink"], "sourceDiskId": disk["id"],
+                    "diskSizeGb": disk["sizeGb"], "labels": body["labels"], "description": body["description"],
+                });
+                merged(call.new_resource("snapshot", path)?, &fields)
+            }
+            ("machineImages", "insert") => {
+                self.require_absent(path)?;
+                let source = reference(&body["sourceInstance"]);
+                let properties = self.properties_of(self.get(&source)?)?;
+                let fields =
+                    json!({"status": "READY", "sourceInstance": source, "instanceProperties": properties});
+                merged(call.new_resource("machineImage", path)?, &fields)
+            }
+            ("disks" | "snapshots" | "machineImages", "delete") => {
+                self.get(path)?;
+                if let Some(user) = self.users(path).first() {
+                    let message = format!("The disk resource '{path}' is already being used by '{user}'");
+                    return Err(Error::new(
+                        400,
+                        "resourceInUseByAnotherResource",
+                        "RESOURCE_IN_USE",
+                        message,
+                    ));
+                }
+                Value::Null
+            }
+            _ => return Err(Error::not_found(path)),
+        };
+        Ok(vec![(path.clone(), resource)])
+    }
+
+    fn new_disk(&self, call: &Call, path: &str, asked: &Value) -> Answer {
+        self.require_absent(path)?;
+        let mut disk = call.new_resource("disk", path)?;
+        let mut least = None;
+        if asked["sourceImage"].is_string() {
+            disk["sourceImage"] = catalog::image(&reference(&asked["sourceImage"]))?.into();
+            least = Some(IMAGE_SIZE_GB);
+        } else if asked["sourceSnapshot"].is_string() {
+            let snapshot = self.get(&reference(&asked["sourceSnapshot"]))?;
+            disk["sourceSnapshot"] = snapshot["selfLink"].clone();
+            least = long(&snapshot["diskSizeGb"]);
+        }
+        let size = long(&asked["sizeGb"]).or(least).unwrap_or(500);
+        require(size >= least.unwrap_or(1), "Requested disk size cannot be smaller than its source")?;
+        let kind = asked["type"].as_str().map_or("pd-standard", last_segment);
+        require(DISK_TYPES.contains(&kind), &format!("Unknown disk type '{kind}'"))?;
+        let fields = json!({
+            "status": "READY", "sizeGb": size.to_string(), "type": zonal(&format!("diskTypes/{kind}")),
+            "labels": asked["labels"], "description": asked["description"], "multiWriter": asked["multiWriter"] == true,
+        });
+        Ok(merged(disk, &fields))
+    }
+
+    /// Adds `asked` to an instance's disks. Returns the disk that it had to create for that, if any.
+    pub fn attach(&self, call: &Call, instance: &mut Value, asked: &Value) -> Answer<Writes> {
+        let (index, boot) = (items(&instance["disks"]).len(), asked["boot"] == true);
+        let device =
+            asked["deviceName"].as_str().map_or_else(|| format!("persistent-disk-{index}"), Into::into);
+        let clashes = |other: &Value| other["deviceName"] == device || boot && other["boot"] == true;
+        require(!items(&instance["disks"]).iter().any(clashes), "The device name or the boot disk is taken")?;
+        let mut attached = json!({
+            "kind": "compute#attachedDisk", "type": "PERSISTENT", "deviceName": device, "boot": boot,
+            "autoDelete": asked["autoDelete"] == true, "mode": asked["mode"].as_str().unwrap_or("READ_WRITE"),
+            "interface": asked["interface"].as_str().unwrap_or("SCSI"),
+        });
+        let mut writes = Writes::new();
+        if asked["type"] == "SCRATCH" {
+            attached = merged(attached, &json!({"type": "SCRATCH", "diskSizeGb": "375"}));
+        } else if asked["source"].is_string() {
+            let path = reference(&asked["source"]);
+            self.get(&path)?;
+            if let Some(user) = self.users(&path).first() {
+                let message = format!("The disk resource '{path}' is already being used by '{user}'");
+                return Err(Error::late("RESOURCE_IN_USE_BY_ANOTHER_RESOURCE", message));
+            }
+            attached["source"] = path.into();
+        } else {
+            require(call.method == "insert", "Source url of disk is missing")?;
+            let params = &asked["initializeParams"];
+            let default = if boot {
+                text(&instance["name"]).into()
+            } else {
+                format!("{}-{index}", text(&instance["name"]))
+            };
+            let path = zonal(&format!("disks/{}", params["diskName"].as_str().unwrap_or(&default)));
+            let disk =
+                merged(params.clone(), &json!({"sizeGb": params["diskSizeGb"], "type": params["diskType"]}));
+            writes.push((path.clone(), self.new_disk(call, &path, &disk)?));
+            attached["source"] = path.into();
+        }
+        let disks = items_mut(&mut instance["disks"]);
+        disks.insert(if boot { 0 } else { index }, attached);
+        disks.iter_mut().enumerate().for_each(|(index, disk)| disk["index"] = index.into());
+        Ok(writes)
+    }
+
+    /// An instance as a machine image keeps it: what an insert would need to make another.
+    fn properties_of(&self, instance: &Value) -> Answer {
+        let mut properties = instance.clone();
+        for attached in
+            items_mut(&mut properties["disks"]).iter_mut().filter(|disk| disk["type"] == "PERSISTENT")
+        {
+            let disk = self.get(text(&attached["source"].take()))?;
+            attached["initializeParams"] = json!({"diskSizeGb": disk["sizeGb"], "diskType": disk["type"]});
+        }
+        Ok(properties)
+    }
+}
