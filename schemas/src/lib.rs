@@ -1,1 +1,41 @@
-//! The jobs, specs and events of vmjobs, with their validation.
+//! The jobs, specs and events of vmjobs, with their validation. Nothing here does I/O.
+//!
+//! ```
+//! use vmjobs_schemas::{Job, Patch};
+//!
+//! let job = Job::from_json(br#"{"key": "order-1", "target": "lab", "vm": 104, "action": "update",
+//!                               "spec": {"cpu": {"cores": 4, "model": null}}}"#)?;
+//! let cpu = &job.vm_spec().cpu;
+//! assert_eq!(cpu.field(|cpu| &cpu.cores), Patch::Value(&4));
+//! assert_eq!(cpu.field(|cpu| &cpu.model), Patch::Null);
+//! assert_eq!(cpu.field(|cpu| &cpu.sockets), Patch::Absent);
+//! # Ok::<(), vmjobs_schemas::Problem>(())
+//! ```
+//!
+//! Later releases add fields to these structs: build them with `..Default::default()`.
+
+mod event;
+mod failure;
+mod job;
+mod json_schema;
+mod names;
+mod patch;
+mod problem;
+mod read;
+mod report;
+pub mod spec;
+mod units;
+
+pub use self::{
+    event::{BatchState, BatchStatus, Event, EventData, TargetHealth, WorkerMetrics},
+    failure::{Code, Failure},
+    job::{Action, Batch, DataDisks, Disruption, Expect, Job, Params, Priority, WaitFor, limits},
+    json_schema::{event_schema, job_schema},
+    names::{BatchId, Key, Name, Namespace, TargetName},
+    patch::Patch,
+    problem::{Problem, nearest},
+    read::{FileError, Remains, decode_text, from_value, read_file, read_file_with, read_json},
+    report::{Change, Outcome, Power, Report, Resource, Status},
+    spec::{Sensitive, Spec, VmSpec},
+    units::{Period, Size},
+};

@@ -1,0 +1,280 @@
+//! The job: what a producer asks for.
+
+mod action;
+mod params;
+mod validate;
+
+use std::{collections::BTreeMap, num::NonZeroU32, sync::LazyLock};
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
+
+pub use self::{
+    action::Action,
+    params::{DataDisks, Params, WaitFor},
+};
+use crate::{
+    BatchId, Key, Name, Problem, Spec, TargetName, VmSpec, read, report::display_as_serialized,
+    spec::pool::PoolSpec,
+};
+
+/// The limits that a job is held to.
+pub mod limits {
+    /// The size of a job, as JSON.
+    pub const JOB_BYTES: usize = 1 << 20;
+    /// The size of `metadata`, as JSON. Every event of the job repeats it.
+    pub const METADATA_BYTES: usize = 16 << 10;
+    /// How deep maps and lists may nest.
+    pub const DEPTH: usize = 32;
+    /// The number of keys in `after`.
+    pub const DEPENDENCIES: usize = 100;
+    /// The size of a file of jobs.
+    pub const FILE_BYTES: usize = 256 << 20;
+}
+
+/// One change to one VM or machine pool.
+///
+/// Read jobs with [`Job::from_json`], [`Job::from_value`] or [`read_file`](crate::read_file), which
+/// also validate them.
+// Defaults are never serialized, so that a field added later leaves every digest as it was.
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "Option::is_none")])]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(description = "One change to one VM or machine pool.")]
+#[non_exhaustive]
+pub struct Job {
+    /// The version of the job format: 1.
+    #[schemars(range(min = 1, max = 1))]
+    pub version: Option<u32>,
+    /// The idempotency key. The same job under the same key runs once.
+    pub key: Key,
+    /// A target in the workers' configuration.
+    pub target: TargetName,
+    /// The VM, by name or native id.
+    pub vm: Option<Name>,
+    /// A Rancher machine pool, as `cluster/name`, in place of `vm`.
+    pub pool: Option<Name>,
+    /// What to do.
+    pub action: Action,
+    /// The action's own arguments.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "null_as_default")]
+    pub params: Params,
+    /// The state to bring about. A field left out stays as it is; `null` restores its default.
+    pub spec: Option<Spec>,
+    /// What must be true of the VM, or the job fails before any write.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "null_as_default")]
+    pub expect: Expect,
+    /// Whether a change of spec may stop or restart a running VM.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disruption: Disruption,
+    /// Plan only: the result says what would change.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dry_run: bool,
+    /// The caller's own data, echoed in every event of the job.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "null_as_default")]
+    pub metadata: Map<String, Value>,
+    /// Bulk jobs give way to normal ones.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub priority: Priority,
+    /// Do not start before this time.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub not_before: Option<Timestamp>,
+    /// Do not start after this time. By default, `max_age` after the job joined its VM's line.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub expires_at: Option<Timestamp>,
+    /// Keys of jobs already submitted, which must succeed first.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "null_as_default")]
+    pub after: Vec<Key>,
+    /// The rollout that the job is part of.
+    pub batch: Option<Batch>,
+}
+
+/// What must be true of the VM before anything is written.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Expect {
+    /// The `resource.uid` of an earlier result, so that a VM made since under that name is safe.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    /// Labels that must have these values. `null` means that the label must not be there.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, Option<String>>,
+}
+
+/// Whether a change of spec may stop or restart a running VM.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Disruption {
+    /// No: the change is staged for the next restart, or refused.
+    #[default]
+    None,
+    /// Yes, where the change needs it.
+    Restart,
+}
+
+/// Which jobs get a free slot first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Priority {
+    /// Somebody is waiting for it.
+    #[default]
+    Normal,
+    /// Background work. It leaves `reserved_slots` free and keeps to maintenance windows.
+    Bulk,
+}
+
+display_as_serialized!(Disruption, Priority);
+
+/// A rollout. Every job of one batch gives the same settings.
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "Option::is_none")])]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Batch {
+    /// Names the batch.
+    pub id: BatchId,
+    /// How many of its jobs may run at once.
+    pub max_parallel: Option<NonZeroU32>,
+    /// The batch pauses once this many jobs have failed or are in doubt.
+    pub max_failures: Option<NonZeroU32>,
+    /// How many jobs must succeed before the rest start. The batch pauses if one of them fails.
+    pub canary: Option<u32>,
+}
+
+impl Job {
+    /// A job on a VM, with every optional field left out.
+    pub fn new(key: Key, target: TargetName, vm: Name, action: Action) -> Self {
+        Self {
+            version: None,
+            key,
+            target,
+            vm: Some(vm),
+            pool: None,
+            action,
+            params: Params::default(),
+            spec: None,
+            expect: Expect::default(),
+            disruption: Disruption::default(),
+            dry_run: false,
+            metadata: Map::new(),
+            priority: Priority::default(),
+            not_before: None,
+            expires_at: None,
+            after: Vec::new(),
+            batch: None,
+        }
+    }
+
+    /// Reads and validates a job as it travels on the wire.
+    pub fn from_json(json: &[u8]) -> Result<Self, Problem> {
+        Self::from_value(read::read_json(json)?)
+    }
+
+    /// Reads and validates a job that is already parsed.
+    pub fn from_value(mut value: Value) -> Result<Self, Problem> {
+        validate::depth(&value, limits::DEPTH)?;
+        // The type of `spec` depends on what the job is about, so it is read second.
+        let spec = value.as_object_mut().and_then(|job| job.remove("spec")).filter(|spec| !spec.is_null());
+        let mut job: Self = read::from_value(&value)?;
+        if let Some(spec) = spec {
+            job.spec = Some(Spec::read(&spec, job.pool.is_some()).map_err(|problem| problem.within("spec"))?);
+        }
+        job.validate()?;
+        Ok(job)
+    }
+
+    /// The job as it travels on the wire. It holds the job's secrets.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("a job has only text for keys")
+    }
+
+    /// Identifies what the job asks for, however it was spelled.
+    pub fn digest(&self) -> String {
+        digest_of(self.canonical().to_string().as_bytes())
+    }
+
+    /// The dotted paths of the fields in which two jobs differ.
+    pub fn differences(&self, other: &Self) -> Vec<String> {
+        let mut paths = Vec::new();
+        differences("", Some(&self.canonical()), Some(&other.canonical()), &mut paths);
+        paths
+    }
+
+    fn canonical(&self) -> Value {
+        let mut value = serde_json::to_value(self).expect("a job has only text for keys");
+        value["version"] = 1.into();
+        value.sort_all_objects();
+        value
+    }
+
+    /// The VM or pool, as the job spells it.
+    pub fn subject(&self) -> &str {
+        self.vm.as_ref().or(self.pool.as_ref()).map_or("", Name::as_str)
+    }
+
+    /// The spec of a job on a VM. It is empty where the job has none.
+    pub fn vm_spec(&self) -> &VmSpec {
+        static EMPTY: LazyLock<VmSpec> = LazyLock::new(VmSpec::default);
+        match &self.spec {
+            Some(Spec::Vm(spec)) => spec,
+            _ => &EMPTY,
+        }
+    }
+
+    /// The spec of a job on a pool. It is empty where the job has none.
+    pub fn pool_spec(&self) -> &PoolSpec {
+        static EMPTY: LazyLock<PoolSpec> = LazyLock::new(PoolSpec::default);
+        match &self.spec {
+            Some(Spec::Pool(spec)) => spec,
+            _ => &EMPTY,
+        }
+    }
+
+    /// Whether the job writes nothing, whatever it finds.
+    pub fn only_reads(&self) -> bool {
+        self.dry_run || self.action == Action::Read
+    }
+
+    /// Whether the job has permission to interrupt a running VM.
+    pub fn may_interrupt(&self) -> bool {
+        let stops = self.vm_spec().power == Some(crate::spec::WantedPower::Stopped);
+        let forced_delete = self.action == Action::Delete && self.params.force;
+        !self.only_reads()
+            && (self.action.interrupts() || self.disruption == Disruption::Restart || stops || forced_delete)
+    }
+}
+
+/// The prefix says how the digest was made, so that a later release can tell.
+pub(crate) fn digest_of(bytes: &[u8]) -> String {
+    format!("v1:{}", hex::encode(&Sha256::digest(bytes)[..16]))
+}
+
+fn differences(path: &str, ours: Option<&Value>, theirs: Option<&Value>, paths: &mut Vec<String>) {
+    if let (Some(Value::Object(ours)), Some(Value::Object(theirs))) = (ours, theirs) {
+        for field in ours.keys().chain(theirs.keys().filter(|field| !ours.contains_key(*field))) {
+            let path = if path.is_empty() { field.clone() } else { format!("{path}.{field}") };
+            differences(&path, ours.get(field), theirs.get(field), paths);
+        }
+    } else if ours != theirs {
+        paths.push(path.to_owned());
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Many languages write an empty map or list as `null`.
+fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+pub(crate) fn is_shallow(metadata: &Value) -> bool {
+    validate::depth(metadata, limits::DEPTH - 1).is_ok()
+}

@@ -1,0 +1,91 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Name, Period, report::display_as_serialized};
+
+/// An action's own arguments. One that the action or the platform has no use for is refused.
+#[serde_with::apply(
+    Option => #[serde(skip_serializing_if = "Option::is_none")],
+    Vec => #[serde(skip_serializing_if = "Vec::is_empty")],
+    bool => #[serde(skip_serializing_if = "std::ops::Not::not")],
+)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Params {
+    /// The VM or template to clone.
+    pub from: Option<Name>,
+    /// Whether a clone copies its disks in full, rather than linking to the source's.
+    pub full: Option<bool>,
+    /// Where the disks of a clone or a migrated VM go.
+    pub storage: Option<String>,
+    /// The native id to give a new VM that `vm` names. By default the platform's next free one.
+    pub id: Option<Name>,
+    /// The node to put the VM on. By default the one with the most free memory.
+    pub node: Option<String>,
+    /// Nodes that must not be chosen.
+    pub exclude_nodes: Vec<String>,
+    /// The snapshot's name.
+    pub snapshot: Option<String>,
+    /// In place of `snapshot`: new snapshots are named with this and the time.
+    pub prefix: Option<String>,
+    /// How many of the newest snapshots with `prefix` to keep.
+    pub keep: Option<u32>,
+    /// Whether a snapshot includes the memory of a running VM.
+    pub with_memory: bool,
+    /// How long the guest gets to shut down, and how long `wait_for` waits.
+    pub timeout: Option<Period>,
+    /// Cut the power if the guest has not shut down by `timeout`; delete a VM though it runs.
+    pub force: bool,
+    /// Do not finish until this is so.
+    pub wait_for: Option<WaitFor>,
+    /// Dynamix: passed to a resize.
+    pub force_resize: bool,
+    /// Dynamix: what a rebuild does with data disks. By default it keeps them.
+    pub data_disks: Option<DataDisks>,
+    /// Dynamix: whether the VM starts after a rebuild. By default, if it ran before.
+    pub auto_start: Option<bool>,
+    /// Dynamix: cut the power for a rebuild.
+    pub force_stop: bool,
+    /// Dynamix: skip the recycle bin.
+    pub permanently: bool,
+    /// Dynamix: whether data disks are detached, rather than deleted with the VM.
+    pub detach_disks: Option<bool>,
+}
+
+impl Params {
+    /// The names of the parameters that are set.
+    pub fn given(&self) -> Vec<String> {
+        match serde_json::to_value(self) {
+            Ok(Value::Object(fields)) => fields.into_iter().map(|(name, _)| name).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// What a job can wait for before it finishes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WaitFor {
+    /// The VM reports an IP address.
+    Address,
+    /// The VM runs, or the pool's machines are all ready.
+    Ready,
+}
+
+/// What a rebuild does with data disks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DataDisks {
+    /// They stay attached.
+    #[serde(alias = "KEEP")]
+    Keep,
+    /// They are detached, and their data stays.
+    #[serde(alias = "DETACH")]
+    Detach,
+    /// They are destroyed.
+    #[serde(alias = "DESTROY")]
+    Destroy,
+}
+
+display_as_serialized!(WaitFor, DataDisks);

@@ -1,0 +1,136 @@
+//! The rules that span several fields, and so are beyond the types.
+
+use serde_json::Value;
+
+use super::{Action, Job, limits};
+use crate::{Problem, Spec};
+
+impl Job {
+    /// Checks everything that can be known without asking the platform.
+    pub fn validate(&self) -> Result<(), Problem> {
+        require(self.version.is_none_or(|version| version == 1), "version", "only version 1 is known")?;
+        self.validate_subject()?;
+        self.validate_spec()?;
+        self.validate_params().map_err(|problem| problem.within("params"))?;
+        self.validate_schedule()?;
+        self.validate_size()
+    }
+
+    fn validate_subject(&self) -> Result<(), Problem> {
+        match (&self.vm, &self.pool) {
+            (None, None) => Err(Problem::at("vm", "this field is required (or `pool`, on Rancher)")),
+            (Some(_), Some(_)) => Err(Problem::at("pool", "a job names a `vm` or a `pool`, not both")),
+            (Some(_), None) => Ok(()),
+            (None, Some(pool)) => {
+                let parts: Vec<_> = pool.split('/').collect();
+                require(parts.len() == 2 && !parts.contains(&""), "pool", "expected `cluster/name`")
+            }
+        }
+    }
+
+    fn validate_spec(&self) -> Result<(), Problem> {
+        let action = self.action;
+        let Some(spec) = &self.spec else {
+            let needed = matches!(action, Action::Update | Action::Rebuild);
+            return require(!needed, "spec", format_args!("`{action}` needs a spec"));
+        };
+        require(action.takes_spec(), "spec", format_args!("`{action}` takes no spec"))?;
+        let checked = match spec {
+            Spec::Vm(spec) if self.vm.is_some() => spec.validate(),
+            Spec::Pool(spec) if self.pool.is_some() => spec.validate(),
+            _ => Err(Problem::new("a `vm` takes a VM's spec, and a `pool` a pool's")),
+        };
+        checked.map_err(|problem| problem.within("spec"))
+    }
+
+    fn validate_params(&self) -> Result<(), Problem> {
+        let (action, params) = (self.action, &self.params);
+        let known = action.params();
+        if let Some(name) = params.given().iter().find(|name| !known.contains(&name.as_str())) {
+            let takes = if known.is_empty() { "no parameters".into() } else { known.join(", ") };
+            return Err(Problem::at(
+                name,
+                format_args!("not a parameter of `{action}`, which takes {takes}"),
+            ));
+        }
+        let needs = |field: &str, given: bool| require(given, field, format_args!("`{action}` needs this"));
+        match action {
+            Action::Clone => needs("from", params.from.is_some())?,
+            Action::Rollback => needs("snapshot", params.snapshot.is_some())?,
+            Action::Snapshot | Action::DeleteSnapshot => self.validate_snapshot_params()?,
+            Action::Ensure if params.from.is_none() => {
+                let for_clone =
+                    params.snapshot.is_some() || params.full.is_some() || params.storage.is_some();
+                require(
+                    !for_clone,
+                    "from",
+                    "`snapshot`, `full` and `storage` describe a clone, and need this",
+                )?;
+            }
+            _ => {}
+        }
+        let excluded = params.node.as_ref().is_some_and(|node| params.exclude_nodes.contains(node));
+        require(!excluded, "node", "this node is also in `exclude_nodes`")
+    }
+
+    fn validate_snapshot_params(&self) -> Result<(), Problem> {
+        let params = &self.params;
+        let one = params.snapshot.is_some() != params.prefix.is_some();
+        require(one, "snapshot", format_args!("`{}` needs either `snapshot` or `prefix`", self.action))?;
+        require(
+            params.prefix.as_deref() != Some(""),
+            "prefix",
+            "an empty prefix would match every snapshot",
+        )?;
+        require(params.keep.is_none() || params.prefix.is_some(), "keep", "needs `prefix`")?;
+        if self.action == Action::Snapshot {
+            require(params.keep != Some(0), "keep", "0 would delete the snapshot just taken")
+        } else {
+            require(
+                params.prefix.is_none() || params.keep.is_some(),
+                "keep",
+                "say how many to keep; 0 keeps none",
+            )
+        }
+    }
+
+    fn validate_schedule(&self) -> Result<(), Problem> {
+        if let (Some(opens), Some(closes)) = (self.not_before, self.expires_at) {
+            require(opens < closes, "expires_at", "must be later than `not_before`")?;
+        }
+        let most = limits::DEPENDENCIES;
+        require(self.after.len() <= most, "after", format_args!("may name at most {most} keys"))?;
+        require(!self.after.contains(&self.key), "after", "a job cannot wait for itself")?;
+        if let Some(batch) = &self.batch
+            && let (Some(canary), Some(parallel)) = (batch.canary, batch.max_parallel)
+        {
+            require(canary <= parallel.get(), "batch.canary", "must not be more than `max_parallel`")?;
+        }
+        Ok(())
+    }
+
+    fn validate_size(&self) -> Result<(), Problem> {
+        let metadata = Value::Object(self.metadata.clone());
+        depth(&metadata, limits::DEPTH - 1).map_err(|problem| problem.within("metadata"))?;
+        require(metadata.to_string().len() <= limits::METADATA_BYTES, "metadata", "is larger than 16 KiB")?;
+        if self.to_json().len() > limits::JOB_BYTES {
+            return Err(Problem::new("the job is larger than 1 MiB"));
+        }
+        Ok(())
+    }
+}
+
+fn require(holds: bool, path: &str, otherwise: impl std::fmt::Display) -> Result<(), Problem> {
+    if holds { Ok(()) } else { Err(Problem::at(path, otherwise)) }
+}
+
+pub(super) fn depth(value: &Value, left: usize) -> Result<(), Problem> {
+    match value {
+        Value::Array(_) | Value::Object(_) if left == 0 => {
+            Err(Problem::new(format_args!("maps and lists nest more than {} deep", limits::DEPTH)))
+        }
+        Value::Array(items) => items.iter().try_for_each(|item| depth(item, left - 1)),
+        Value::Object(fields) => fields.values().try_for_each(|field| depth(field, left - 1)),
+        _ => Ok(()),
+    }
+}

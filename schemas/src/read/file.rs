@@ -1,0 +1,193 @@
+//! Files of jobs: YAML, JSON or JSON Lines, with one job or many.
+
+use std::{
+    borrow::Cow,
+    cell::OnceCell,
+    collections::{HashMap, hash_map::Entry},
+    fmt,
+};
+
+use serde_json::{Map, Value};
+
+use super::{json::Strict, outline::Outline};
+use crate::{Job, Problem, limits};
+
+/// A problem in a file, with its place.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct FileError {
+    /// The line, counted from 1, unless the whole file is at fault.
+    pub line: Option<u64>,
+    /// The field and the cause.
+    pub problem: Problem,
+}
+
+impl fmt::Display for FileError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            Some(line) => write!(f, "line {line}: {}", self.problem),
+            None => self.problem.fmt(f),
+        }
+    }
+}
+
+impl From<Problem> for FileError {
+    fn from(problem: Problem) -> Self {
+        Self { line: None, problem }
+    }
+}
+
+/// The text of a file in UTF-8, or in UTF-16 with a byte order mark.
+pub fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>, Problem> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text),
+        _ => Err(Problem::new("the file is not UTF-8 text; save it as UTF-8")),
+    }
+}
+
+/// Reads every job in a file, or gives the problem with each one that is not valid.
+pub fn read_file(bytes: &[u8]) -> Result<Vec<Job>, Vec<FileError>> {
+    read_file_with(bytes, |_| {})
+}
+
+/// Like [`read_file`], but `complete` may first fill in what a job leaves out, such as its key.
+pub fn read_file_with(
+    bytes: &[u8],
+    mut complete: impl FnMut(&mut Map<String, Value>),
+) -> Result<Vec<Job>, Vec<FileError>> {
+    if bytes.len() > limits::FILE_BYTES {
+        return Err(vec![Problem::new("the file is larger than 256 MiB").into()]);
+    }
+    let text = decode_text(bytes).map_err(|problem| vec![problem.into()])?;
+    let (mut jobs, mut errors) = (Vec::<Job>::new(), Vec::new());
+    let mut first_with_key = HashMap::<_, usize>::new();
+    for mut part in parse(&text).map_err(|error| vec![error])? {
+        for (place, mut value) in part.take_jobs() {
+            value.as_object_mut().map(&mut complete);
+            let read = Job::from_value(value).and_then(|job| match first_with_key.entry(job.key.clone()) {
+                Entry::Occupied(first) if jobs[*first.get()].digest() != job.digest() => {
+                    Err(Problem::at("key", "an earlier, different job in this file has the same key"))
+                }
+                entry => {
+                    entry.or_insert(jobs.len());
+                    Ok(job)
+                }
+            });
+            match read {
+                Ok(job) => jobs.push(job),
+                Err(problem) => errors.push(FileError { line: Some(part.line(&place, &problem)), problem }),
+            }
+        }
+    }
+    match (errors.is_empty(), jobs.is_empty()) {
+        (true, false) => Ok(jobs),
+        (true, true) => Err(vec![Problem::new("the file holds no job").into()]),
+        (false, _) => Err(errors),
+    }
+}
+
+/// A stretch of a file that is YAML by itself: the whole file, or one value of JSON Lines.
+struct Part<'a> {
+    text: &'a str,
+    lines_before: u64,
+    documents: Vec<Value>,
+    outline: OnceCell<Outline>,
+}
+
+impl<'a> Part<'a> {
+    fn new(text: &'a str, lines_before: u64, documents: Vec<Value>) -> Self {
+        Self { text, lines_before, documents, outline: OnceCell::new() }
+    }
+
+    /// Each job, with the path that leads to it. A document is a job or a list of jobs.
+    fn take_jobs(&mut self) -> Vec<(Vec<String>, Value)> {
+        let mut jobs = Vec::new();
+        for (number, document) in std::mem::take(&mut self.documents).into_iter().enumerate() {
+            match document {
+                Value::Null => {}
+                Value::Array(items) => {
+                    let place = |position: usize| vec![number.to_string(), position.to_string()];
+                    jobs.extend(items.into_iter().enumerate().map(|(position, job)| (place(position), job)));
+                }
+                job => jobs.push((vec![number.to_string()], job)),
+            }
+        }
+        jobs
+    }
+
+    fn line(&self, place: &[String], problem: &Problem) -> u64 {
+        let outline = self.outline.get_or_init(|| Outline::of(self.text));
+        self.lines_before + outline.line(place.iter().chain(&problem.path))
+    }
+}
+
+fn parse(text: &str) -> Result<Vec<Part<'_>>, FileError> {
+    match parse_json(text) {
+        Ok(parts) => Ok(parts),
+        Err((error, values_before)) => {
+            parse_yaml(text).map_err(|yaml_error| if values_before > 0 { error } else { yaml_error })
+        }
+    }
+}
+
+/// JSON values one after another, with `#` comments between them. An error says how many were read.
+fn parse_json(text: &str) -> Result<Vec<Part<'_>>, (FileError, usize)> {
+    let (mut parts, mut rest, mut lines_before) = (Vec::new(), text, 0);
+    loop {
+        let start = rest.len() - rest.trim_start().len();
+        let length = match rest[start..].chars().next() {
+            None => return Ok(parts),
+            Some('#') => rest[start..].find('\n').map_or(rest.len(), |end| start + end),
+            Some(first) => {
+                let read = parts.len();
+                let stop = |line: usize, cause: &str| {
+                    (FileError { line: Some(lines_before + line as u64), problem: Problem::new(cause) }, read)
+                };
+                let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Strict>();
+                let value = match values.next() {
+                    Some(Ok(Strict(value))) if matches!(first, '{' | '[') => value,
+                    Some(Err(error)) => return Err(stop(error.line(), without_place(&error.to_string()))),
+                    _ => return Err(stop(rest[..start].matches('\n').count() + 1, "expected a job")),
+                };
+                parts.push(Part::new(&rest[..values.byte_offset()], lines_before, vec![value]));
+                values.byte_offset()
+            }
+        };
+        lines_before += rest[..length].matches('\n').count() as u64;
+        rest = &rest[length..];
+    }
+}
+
+fn parse_yaml(text: &str) -> Result<Vec<Part<'_>>, FileError> {
+    match serde_saphyr::from_multiple_with_options(text, yaml_options()) {
+        Ok(documents) => Ok(vec![Part::new(text, 0, documents)]),
+        Err(error) => Err(FileError {
+            line: error.location().map(|location| location.line()),
+            problem: Problem::new(without_place(
+                &error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+            )),
+        }),
+    }
+}
+
+fn without_place(message: &str) -> &str {
+    message.rsplit_once(" at line ").map_or(message, |(cause, _)| cause)
+}
+
+pub(super) fn yaml_options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
+        // Otherwise `on`, `no` and `0104` would not stay the text that was typed.
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        // A snippet could show a password.
+        with_snippet: false,
+        // The size of the file bounds these. What aliases may expand to keeps its default limits.
+        budget: serde_saphyr::budget! {
+            max_events: usize::MAX,
+            max_nodes: usize::MAX,
+            max_documents: usize::MAX,
+            max_merge_keys: usize::MAX,
+            max_total_scalar_bytes: limits::FILE_BYTES,
+            enforce_alias_anchor_ratio: false,
+        },
+    }
+}

@@ -1,0 +1,201 @@
+//! What is said about a job, in its events and over HTTP.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Failure, Key};
+
+/// Gives a unit enum the same spelling for people as on the wire.
+macro_rules! display_as_serialized {
+    ($($name:ty),+) => {$(
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                serde::Serialize::serialize(self, f)
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = $crate::Problem;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                $crate::from_value(&text.into())
+            }
+        }
+    )+};
+}
+pub(crate) use display_as_serialized;
+
+display_as_serialized!(Status, Power);
+
+/// Where a job stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// Admitted, and waiting for its turn.
+    Queued,
+    /// A worker has taken it up.
+    Running,
+    /// It met a passing error, and keeps its place in line.
+    Retrying,
+    /// It did all that was asked.
+    Succeeded,
+    /// It did not. `changes` says what it did do.
+    Failed,
+    /// It was never admitted.
+    Rejected,
+    /// An operator, or the failure of a job in `after`, ended it.
+    Cancelled,
+    /// It had not started by its deadline.
+    Expired,
+    /// Nobody can say whether a call took effect. The VM's other jobs wait until it is resolved.
+    InDoubt,
+}
+
+impl Status {
+    /// The statuses that a job ends in.
+    pub const FINAL: [Self; 6] =
+        [Self::Succeeded, Self::Failed, Self::Rejected, Self::Cancelled, Self::Expired, Self::InDoubt];
+
+    /// Whether this is a result rather than progress.
+    pub fn is_final(self) -> bool {
+        Self::FINAL.contains(&self)
+    }
+}
+
+/// A job and where it stands: the `data` of its events.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Report {
+    /// The job's idempotency key.
+    pub key: Key,
+    /// Tells this job from another that was sent under the same key.
+    pub digest: String,
+    /// The target. It is empty, like `action`, where a rejected job had none that could be read.
+    pub target: String,
+    /// The VM, as the job spelled it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vm: Option<String>,
+    /// The pool, for a job on one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    /// The action.
+    pub action: String,
+    /// Where the job stands.
+    pub status: Status,
+    /// Whether the job only planned.
+    #[serde(default)]
+    pub dry_run: bool,
+    /// Whether this answers a job that had been submitted before.
+    #[serde(default)]
+    pub replayed: bool,
+    /// How often the job has been tried. Waiting for a target, or for a new worker, is no attempt.
+    #[serde(default)]
+    pub attempts: u32,
+    /// The client that submitted the job.
+    #[serde(default)]
+    pub submitted_by: Option<String>,
+    /// The operator who cancelled the job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cancelled_by: Option<String>,
+    /// The operator who asked for this run of the job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retried_by: Option<String>,
+    /// The operator who settled the job when it was in doubt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolved_by: Option<String>,
+    /// The batch that the job belongs to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch: Option<String>,
+    /// The caller's own data, as submitted.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub metadata: Map<String, Value>,
+    /// What the job did.
+    #[serde(flatten)]
+    pub outcome: Outcome,
+}
+
+impl Report {
+    /// The VM or pool.
+    pub fn subject(&self) -> Option<&str> {
+        self.vm.as_deref().or(self.pool.as_deref())
+    }
+}
+
+/// What a job did. For a dry run, what it would do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Outcome {
+    /// Whether anything was written to the platform.
+    pub changed: bool,
+    /// Whether a change is staged, and takes effect at the VM's next restart.
+    pub reboot_required: bool,
+    /// Whether a running VM was stopped, restarted or replaced.
+    pub disruptive: bool,
+    /// The fields that changed. It is filled on failure too.
+    pub changes: Vec<Change>,
+    /// The steps that were carried out, in words.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<String>,
+    /// Where the VM is, and whether it runs.
+    pub resource: Option<Resource>,
+    /// The VM afterwards, as a spec that plans no change. Secrets are left out.
+    pub state: Option<Value>,
+    /// What the platform warned of.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// Why the job did not succeed.
+    pub error: Option<Failure>,
+}
+
+impl From<Failure> for Outcome {
+    fn from(failure: Failure) -> Self {
+        Self { error: Some(failure), ..Self::default() }
+    }
+}
+
+/// One field, before and after. `null` is unset.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Change {
+    /// The field's dotted path in the spec, such as `cpu.cores`.
+    pub path: String,
+    /// The old value.
+    pub from: Value,
+    /// The new value.
+    pub to: Value,
+}
+
+/// A VM or pool as the platform knows it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Resource {
+    /// The platform's own id, which a later VM may be given again.
+    pub id: String,
+    /// An id that no other VM will have, for `expect.uid`.
+    pub uid: Option<String>,
+    /// The name.
+    pub name: Option<String>,
+    /// The host or zone.
+    pub node: Option<String>,
+    /// Whether it runs. A pool has no power state.
+    pub power: Option<Power>,
+    /// Its IP addresses, where the platform knows them.
+    pub addresses: Vec<String>,
+    /// What else the platform computes, by driver.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub details: Map<String, Value>,
+}
+
+/// Whether a VM runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Power {
+    /// It runs.
+    Running,
+    /// It is off.
+    Stopped,
+    /// It keeps its memory, and does not execute.
+    Paused,
+    /// It is between states, or the platform does not say.
+    #[serde(other)]
+    Unknown,
+}

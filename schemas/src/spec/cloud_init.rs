@@ -1,0 +1,119 @@
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    str::FromStr,
+};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Patch, Problem};
+
+/// The guest's first-boot settings: either the simple fields, or raw `user_data`.
+#[serde_with::apply(
+    Patch => #[serde(skip_serializing_if = "Patch::is_absent")],
+    BTreeMap => #[serde(skip_serializing_if = "BTreeMap::is_empty")],
+)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct CloudInit {
+    /// The account to set up.
+    pub user: Patch<String>,
+    /// That account's password. It is never read back.
+    pub password: Patch<Sensitive>,
+    /// That account's public keys, one to an entry.
+    pub ssh_keys: Patch<Vec<String>>,
+    /// Addresses by network card.
+    pub addresses: BTreeMap<String, Patch<Address>>,
+    /// DNS servers.
+    pub nameservers: Patch<Vec<IpAddr>>,
+    /// The DNS search domain.
+    pub search_domain: Patch<String>,
+    /// A whole cloud-config or script. It is never read back.
+    pub user_data: Patch<Sensitive>,
+}
+
+/// The addresses of one network card.
+#[serde_with::apply(Patch => #[serde(skip_serializing_if = "Patch::is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Address {
+    /// `dhcp`, or an IPv4 address with its prefix length, such as `192.0.2.10/24`.
+    pub ip: Patch<String>,
+    /// The IPv4 gateway.
+    pub gateway: Patch<Ipv4Addr>,
+    /// `dhcp`, `auto`, or an IPv6 address with its prefix length.
+    pub ip6: Patch<String>,
+    /// The IPv6 gateway.
+    pub gateway6: Patch<Ipv6Addr>,
+}
+
+/// Text that travels to the platform, and appears in no event, log or error.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Sensitive(String);
+
+impl Sensitive {
+    /// What stands in for it wherever it would be shown.
+    pub const HIDDEN: &str = "(hidden)";
+
+    /// The text itself, to be sent to the platform.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl<T: Into<String>> From<T> for Sensitive {
+    fn from(text: T) -> Self {
+        Self(text.into())
+    }
+}
+
+impl fmt::Debug for Sensitive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Self::HIDDEN)
+    }
+}
+
+impl CloudInit {
+    pub(super) fn validate(&self) -> Result<(), Problem> {
+        let simple =
+            self.user.value().is_some() || self.password.value().is_some() || self.ssh_keys.value().is_some();
+        if simple && self.user_data.value().is_some() {
+            return Err(Problem::at(
+                "user_data",
+                "replaces `user`, `password` and `ssh_keys`; give one or the other",
+            ));
+        }
+        if let Some(user) = self.user.value() {
+            user.parse::<crate::Name>().map_err(|problem| problem.within("user"))?;
+        }
+        for (position, key) in self.ssh_keys.value().into_iter().flatten().enumerate() {
+            if key.trim().lines().count() != 1 || key.split_whitespace().count() < 2 {
+                let problem = Problem::new("expected one public key, such as `ssh-ed25519 AAAA… name`");
+                return Err(problem.within(position).within("ssh_keys"));
+            }
+        }
+        super::each("addresses", &self.addresses, Address::validate)
+    }
+}
+
+impl Address {
+    fn validate(&self) -> Result<(), Problem> {
+        if self.ip.value().is_some_and(|ip| ip != "dhcp" && !has_prefix::<Ipv4Addr>(ip, 32)) {
+            return Err(Problem::at("ip", "expected `dhcp` or an address such as 192.0.2.10/24"));
+        }
+        if self.ip6.value().is_some_and(|ip| ip != "dhcp" && ip != "auto" && !has_prefix::<Ipv6Addr>(ip, 128))
+        {
+            return Err(Problem::at("ip6", "expected `dhcp`, `auto` or an address such as 2001:db8::10/64"));
+        }
+        Ok(())
+    }
+}
+
+fn has_prefix<Ip: FromStr>(text: &str, longest: u8) -> bool {
+    text.split_once('/').is_some_and(|(ip, length)| {
+        ip.parse::<Ip>().is_ok() && length.parse::<u8>().is_ok_and(|length| length <= longest)
+    })
+}

@@ -1,0 +1,234 @@
+//! The state that a job brings about: portable fields, and a typed block for each platform.
+//!
+//! A [`Patch`] field can be left out, set, or reset with `null`. An `Option` field has no default to
+//! go back to, so `null` is refused there.
+
+mod cloud_init;
+pub mod dynamix;
+pub mod gce;
+pub mod kubevirt;
+pub mod libvirt;
+pub mod pool;
+pub mod proxmox;
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use self::cloud_init::{Address, CloudInit, Sensitive};
+use crate::{Patch, Problem, Size, read};
+
+/// The spec of a VM or of a pool, as the job's subject demands.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Spec {
+    /// For a job with `vm`.
+    Vm(Box<VmSpec>),
+    /// For a job with `pool`.
+    Pool(Box<pool::PoolSpec>),
+}
+
+/// A virtual machine.
+#[serde_with::apply(
+    Patch => #[serde(skip_serializing_if = "Patch::is_absent")],
+    Option => #[serde(skip_serializing_if = "Option::is_none")],
+    BTreeMap => #[serde(skip_serializing_if = "BTreeMap::is_empty")],
+)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct VmSpec {
+    /// The processors that the guest sees.
+    pub cpu: Patch<Cpu>,
+    /// The guest's memory.
+    pub memory: Patch<Size>,
+    /// Disks by the platform's slot, such as `scsi0` or `vda`. A null disk is detached, never destroyed.
+    pub disks: BTreeMap<String, Patch<Disk>>,
+    /// Network cards by the platform's name, such as `net0`. A null card is removed.
+    pub nics: BTreeMap<String, Patch<Nic>>,
+    /// What the boot disk of a new or rebuilt VM is made from.
+    pub image: Option<String>,
+    /// The guest's first-boot settings.
+    pub cloud_init: Patch<CloudInit>,
+    /// Labels by name. A null label is removed.
+    pub labels: BTreeMap<String, Patch<String>>,
+    /// Free text.
+    pub description: Patch<String>,
+    /// Whether the VM starts with its host.
+    pub autostart: Patch<bool>,
+    /// Whether the VM runs when the job ends.
+    pub power: Option<WantedPower>,
+    /// What only Proxmox VE has.
+    pub proxmox: Option<proxmox::ProxmoxSpec>,
+    /// What only libvirt has.
+    pub libvirt: Option<libvirt::LibvirtSpec>,
+    /// What only KubeVirt has.
+    pub kubevirt: Option<kubevirt::KubevirtSpec>,
+    /// What only Basis Dynamix has.
+    pub dynamix: Option<dynamix::DynamixSpec>,
+    /// What only Google Compute Engine has.
+    pub gce: Option<gce::GceSpec>,
+}
+
+/// The processors that the guest sees: `sockets` × `cores` × `threads` of them.
+#[serde_with::apply(Patch => #[serde(skip_serializing_if = "Patch::is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cpu {
+    /// Cores in each socket.
+    #[schemars(range(min = 1, max = 4096))]
+    pub cores: Patch<u32>,
+    /// Sockets.
+    #[schemars(range(min = 1, max = 4096))]
+    pub sockets: Patch<u32>,
+    /// Threads on each core.
+    #[schemars(range(min = 1, max = 4096))]
+    pub threads: Patch<u32>,
+    /// The model, by the platform's name for it, such as `host`.
+    pub model: Patch<String>,
+}
+
+/// A disk. It can grow, and never shrinks.
+#[serde_with::apply(Option => #[serde(skip_serializing_if = "Option::is_none")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Disk {
+    /// Its capacity.
+    pub size: Option<Size>,
+    /// The storage, pool or class that a new disk is made in.
+    pub storage: Option<String>,
+    /// What a new disk is filled from. By default it is empty.
+    pub image: Option<String>,
+}
+
+/// A network card. It keeps its MAC address unless the job gives another.
+#[serde_with::apply(
+    Patch => #[serde(skip_serializing_if = "Patch::is_absent")],
+    Option => #[serde(skip_serializing_if = "Option::is_none")],
+)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Nic {
+    /// The bridge or network that it is plugged into.
+    pub network: Option<String>,
+    /// The device that the guest sees, such as `virtio`.
+    pub model: Patch<String>,
+    /// Its MAC address, as `52:54:00:12:34:56`.
+    pub mac: Option<String>,
+    /// Its VLAN tag.
+    #[schemars(range(min = 1, max = 4094))]
+    pub vlan: Patch<u16>,
+}
+
+/// Whether a VM should run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WantedPower {
+    /// Started, if it is not.
+    Running,
+    /// Shut down, if it runs.
+    Stopped,
+}
+
+impl From<VmSpec> for Spec {
+    fn from(spec: VmSpec) -> Self {
+        Self::Vm(Box::new(spec))
+    }
+}
+
+impl From<pool::PoolSpec> for Spec {
+    fn from(spec: pool::PoolSpec) -> Self {
+        Self::Pool(Box::new(spec))
+    }
+}
+
+impl Spec {
+    pub(crate) fn read(written: &Value, for_pool: bool) -> Result<Self, Problem> {
+        let spec = if for_pool {
+            Self::Pool(read::from_value(written)?)
+        } else {
+            Self::Vm(read::from_value(written)?)
+        };
+        no_null_was_dropped(written, &spec.to_value())?;
+        Ok(spec)
+    }
+
+    /// The spec as JSON. It holds the spec's secrets.
+    pub fn to_value(&self) -> Value {
+        serde_json::to_value(self).expect("a spec has only text for keys")
+    }
+}
+
+/// `null` asks for a change, so where a field cannot take it, it must not pass as "left out".
+fn no_null_was_dropped(written: &Value, read: &Value) -> Result<(), Problem> {
+    written.as_object().into_iter().flatten().try_for_each(|(name, field)| {
+        match (field, read.get(name)) {
+            (Value::Null, None) => {
+                Err(Problem::new("has no default to go back to; leave it out or give a value"))
+            }
+            (_, Some(read)) => no_null_was_dropped(field, read),
+            (_, None) => Ok(()),
+        }
+        .map_err(|problem| problem.within(name))
+    })
+}
+
+impl VmSpec {
+    pub(crate) fn validate(&self) -> Result<(), Problem> {
+        if let Some(cpu) = self.cpu.value() {
+            for (name, count) in [("cores", cpu.cores), ("sockets", cpu.sockets), ("threads", cpu.threads)] {
+                if count.value().is_some_and(|count| !(1..=4096).contains(count)) {
+                    return Err(Problem::at(name, "must be between 1 and 4096").within("cpu"));
+                }
+            }
+        }
+        not_zero(self.memory.value(), "memory")?;
+        each("disks", &self.disks, |disk| not_zero(disk.size.as_ref(), "size"))?;
+        each("nics", &self.nics, Nic::validate)?;
+        each("labels", &self.labels, |_| Ok(()))?;
+        let within = |block: &'static str| move |problem: Problem| problem.within(block);
+        self.cloud_init.value().map_or(Ok(()), CloudInit::validate).map_err(within("cloud_init"))?;
+        self.proxmox.iter().try_for_each(|block| block.validate()).map_err(within("proxmox"))?;
+        self.libvirt.iter().try_for_each(|block| block.validate()).map_err(within("libvirt"))?;
+        self.kubevirt.iter().try_for_each(|block| block.validate()).map_err(within("kubevirt"))?;
+        self.dynamix.iter().try_for_each(|block| block.validate()).map_err(within("dynamix"))?;
+        self.gce.iter().try_for_each(|block| block.validate()).map_err(within("gce"))
+    }
+}
+
+impl Nic {
+    fn validate(&self) -> Result<(), Problem> {
+        let is_octet = |part: &str| part.len() == 2 && part.chars().all(|c| c.is_ascii_hexdigit());
+        if self.mac.as_ref().is_some_and(|mac| mac.len() != 17 || !mac.split(':').all(is_octet)) {
+            return Err(Problem::at("mac", "expected a MAC address such as 52:54:00:12:34:56"));
+        }
+        if self.vlan.value().is_some_and(|tag| !(1..=4094).contains(tag)) {
+            return Err(Problem::at("vlan", "must be between 1 and 4094"));
+        }
+        Ok(())
+    }
+}
+
+fn not_zero(size: Option<&Size>, field: &str) -> Result<(), Problem> {
+    match size {
+        Some(size) if size.bytes() == 0 => Err(Problem::at(field, "must be more than zero")),
+        _ => Ok(()),
+    }
+}
+
+/// Checks the names in a map, and each entry that is not null.
+fn each<T>(
+    field: &str,
+    entries: &BTreeMap<String, Patch<T>>,
+    check: impl Fn(&T) -> Result<(), Problem>,
+) -> Result<(), Problem> {
+    entries.iter().try_for_each(|(name, entry)| {
+        // Serialized, it would read as null, and remove what the caller meant to leave alone.
+        let checked = match entry {
+            Patch::Absent => Err(Problem::new("leave an absent entry out of the map")),
+            _ => name.parse::<crate::Name>().and_then(|_| entry.value().map_or(Ok(()), &check)),
+        };
+        checked.map_err(|problem| problem.within(name).within(field))
+    })
+}
