@@ -238,11 +238,10 @@ impl Job {
     }
 
     /// Whether the job has permission to interrupt a running VM.
-    pub fn may_interrupt(&self) -> bool {
+    pub fn permits_interruption(&self) -> bool {
         let stops = self.vm_spec().power == Some(crate::spec::WantedPower::Stopped);
         let forced_delete = self.action == Action::Delete && self.params.force;
-        !self.only_reads()
-            && (self.action.interrupts() || self.disruption == Disruption::Restart || stops || forced_delete)
+        self.action.interrupts() || self.disruption == Disruption::Restart || stops || forced_delete
     }
 }
 

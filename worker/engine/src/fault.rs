@@ -1,0 +1,62 @@
+use std::time::Duration;
+
+use vmjobs_schemas::Failure;
+
+/// An error from a platform, sorted once, at the wire, by what may happen next.
+///
+/// For a write, every variant but [`Unanswered`](Self::Unanswered) promises that it is safe to send
+/// the write again. When in doubt, it is unanswered.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    /// Refused for now. The job uses an attempt, and backs off.
+    #[error(transparent)]
+    Transient(Failure),
+    /// Refused with a request to slow down. All of the target's jobs wait this long.
+    #[error("{0}")]
+    Throttled(Failure, Duration),
+    /// Refused for good. The job fails.
+    #[error(transparent)]
+    Permanent(Failure),
+    /// The VM changed since it was observed (a digest, a version, a taken id). The job plans again.
+    #[error(transparent)]
+    Stale(Failure),
+    /// Not delivered, or the credential was refused. If a ping fails too, the target is down, and
+    /// its jobs wait without using attempts.
+    #[error(transparent)]
+    Down(Failure),
+    /// The request may have arrived, and may yet take effect. The job probes before anything else.
+    #[error(transparent)]
+    Unanswered(Failure),
+}
+
+impl Fault {
+    /// The cause.
+    pub fn failure(&self) -> &Failure {
+        match self {
+            Self::Transient(failure)
+            | Self::Throttled(failure, _)
+            | Self::Permanent(failure)
+            | Self::Stale(failure)
+            | Self::Down(failure)
+            | Self::Unanswered(failure) => failure,
+        }
+    }
+
+    pub(crate) fn failure_mut(&mut self) -> &mut Failure {
+        match self {
+            Self::Transient(failure)
+            | Self::Throttled(failure, _)
+            | Self::Permanent(failure)
+            | Self::Stale(failure)
+            | Self::Down(failure)
+            | Self::Unanswered(failure) => failure,
+        }
+    }
+}
+
+/// A refusal that needed no call, such as one from planning, is permanent.
+impl From<Failure> for Fault {
+    fn from(failure: Failure) -> Self {
+        Self::Permanent(failure)
+    }
+}

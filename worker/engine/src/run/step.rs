@@ -1,0 +1,254 @@
+//! One write: journaled before it is sent, and followed until its fate is known.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+use uuid::Uuid;
+use vmjobs_schemas::{Code, Failure, Status};
+
+use super::{Halt, Run, poll_interval};
+use crate::{
+    Call, Completion, Fault, Pin, Planned, Prepared, Probe, Progress, Sent,
+    record::{Intent, Restart},
+};
+
+impl<'a> Run<'a> {
+    /// Sends the first step of the plan.
+    pub(super) async fn send(&mut self) -> Result<(), Halt> {
+        let (call, mut step) = (self.call(), self.current().step.clone());
+        let prepared = self.platform.prepare(&mut step, &call).await.map_err(|fault| self.blame(fault))?;
+        if prepared == Prepared::Skip {
+            self.leave_step();
+            return Ok(());
+        }
+        self.record.todo[0].step = step;
+
+        self.journal.may_send()?;
+        self.record.intent =
+            Some(Intent { sent: self.journal.now(), task: None, settled: None, unanswered: None });
+        self.journal.save(&self.record).await?;
+
+        // The save took time and may have brought an order. Only we know that nothing was sent.
+        let intent = self.record.intent.take();
+        if !self.record.is_restarting() && self.obey() {
+            return Ok(self.journal.save(&self.record).await?);
+        }
+        tracing::info!(step = self.current().summary, "sending");
+        if let Err(interrupted) = self.journal.may_send() {
+            self.journal.save(&self.record).await?;
+            return Err(interrupted.into());
+        }
+        self.record.intent = intent;
+        self.view = None;
+        match self.platform.send(&self.current().step, &call).await {
+            Ok(sent) => self.accept(sent).await,
+            Err(Fault::Unanswered(failure)) => {
+                self.intent().unanswered = Some(failure);
+                Ok(())
+            }
+            Err(refusal) => {
+                if matches!(refusal, Fault::Permanent(_)) {
+                    self.note_partial_changes();
+                }
+                self.close(refusal).await
+            }
+        }
+    }
+
+    /// Asks once about the write in flight, and acts on the answer.
+    pub(super) async fn follow(&mut self) -> Result<(), Halt> {
+        self.view = None;
+        match self.intent().task.clone() {
+            Some(task) => self.poll(&task).await,
+            None => self.probe().await,
+        }
+    }
+
+    async fn poll(&mut self, task: &str) -> Result<(), Halt> {
+        let call = self.call();
+        match self.platform.poll(&self.current().step, task, &call).await {
+            Ok(Progress::Done(completion)) => self.complete(completion).await,
+            Ok(Progress::Running) => self.keep_waiting(poll_interval(call.elapsed), "is still running").await,
+            Ok(Progress::Failed(Fault::Unanswered(failure))) | Err(Fault::Permanent(failure)) => {
+                self.doubt(failure).await
+            }
+            Ok(Progress::Failed(fault)) => {
+                self.note_partial_changes();
+                self.owe_restart();
+                // A platform that knows the old token would answer with the same failed task.
+                self.record.token = Uuid::new_v4();
+                self.close(fault).await
+            }
+            Err(fault) => self.ask_again(fault).await,
+        }
+    }
+
+    async fn probe(&mut self) -> Result<(), Halt> {
+        let asked = self.journal.now();
+        let settled = match self.intent().settled {
+            Some(settled) => settled,
+            None => {
+                // Counted from now, since nobody knows how late a dead worker sent it.
+                let settled = asked + self.policy.settle;
+                self.intent().settled = Some(settled);
+                tracing::warn!(step = self.current().summary, "no answer; finding out what happened");
+                self.journal.save(&self.record).await?;
+                settled
+            }
+        };
+        // Only a question asked after the request could last have arrived gets a final "no".
+        let is_final = asked >= settled;
+        match self.platform.probe(&self.current().step, &self.call()).await {
+            Ok(Probe::Happened(sent)) => self.accept(sent).await,
+            Ok(Probe::Replan) => {
+                self.note_partial_changes();
+                self.close(Fault::Stale(Failure::new(
+                    Code::Busy,
+                    "the VM changed while a write was unanswered",
+                )))
+                .await
+            }
+            Ok(Probe::NotSeen) if is_final => {
+                tracing::info!(step = self.current().summary, "the request never arrived");
+                (self.record.resending, self.verified) = (true, false);
+                match self.intent().unanswered.take() {
+                    Some(failure) => self.close(Fault::Transient(failure)).await,
+                    None => {
+                        self.record.intent = None;
+                        Ok(())
+                    }
+                }
+            }
+            Ok(Probe::CannotTell(advice)) if is_final => {
+                self.doubt(Failure::new(Code::Unanswered, advice)).await
+            }
+            Err(Fault::Permanent(failure)) if is_final => self.doubt(failure).await,
+            Ok(Probe::NotSeen | Probe::CannotTell(_)) | Err(Fault::Permanent(_)) => {
+                let left = between(self.journal.now(), settled);
+                let waited = self.policy.settle.saturating_sub(left);
+                Ok(self.journal.sleep((waited / 2).max(poll_interval(waited)).min(left)).await?)
+            }
+            Err(fault) => self.ask_again(fault).await,
+        }
+    }
+
+    /// Failing to ask uses no attempt: the job cannot end while its write is unaccounted for.
+    async fn ask_again(&mut self, fault: Fault) -> Result<(), Halt> {
+        let mut pause = poll_interval(self.call().elapsed).max(Duration::from_millis(250));
+        match fault {
+            Fault::Down(_) | Fault::Unanswered(_) => self.confirm_target_is_up().await.map_err(Halt::Next)?,
+            Fault::Throttled(_, length) => pause = pause.max(length),
+            _ => {}
+        }
+        self.keep_waiting(pause, &format!("could not be followed ({fault})")).await
+    }
+
+    async fn keep_waiting(&mut self, pause: Duration, state: &str) -> Result<(), Halt> {
+        if self.call().elapsed < self.policy.task_timeout {
+            return Ok(self.journal.sleep(pause).await?);
+        }
+        let limit = vmjobs_schemas::Period(self.policy.task_timeout);
+        self.doubt(Failure::new(Code::Timeout, format_args!("after {limit}, the step {state}"))).await
+    }
+
+    async fn accept(&mut self, sent: Sent) -> Result<(), Halt> {
+        match sent {
+            Sent::Done(completion) => self.complete(completion).await,
+            Sent::Task(task) => {
+                self.intent().task = Some(task);
+                Ok(self.journal.save(&self.record).await?)
+            }
+        }
+    }
+
+    async fn complete(&mut self, completion: Completion) -> Result<(), Halt> {
+        self.owe_restart();
+        let is_stopped = self.record.restart != Restart::NotOwed;
+        let planned = self.leave_step();
+        if let Some(id) = &planned.new_id {
+            self.record.pin = Some(Pin { id: id.clone(), uid: None });
+            self.record.resource = Some(vmjobs_schemas::Resource { id: id.clone(), ..Default::default() });
+        }
+        // Whatever was staged takes effect with the restart.
+        self.record.reboot_required &= !planned.interrupts;
+        self.record.reboot_required |= completion.reboot_required && !is_stopped;
+        self.record.warnings.extend(completion.warning);
+        self.record.done.push(planned);
+        self.conflicts = 0;
+        Ok(self.journal.save(&self.record).await?)
+    }
+
+    /// The write has ended badly, and can do nothing more.
+    async fn close(&mut self, fault: Fault) -> Result<(), Halt> {
+        let fault = self.blame(fault);
+        self.record.intent = None;
+        if let Fault::Permanent(failure) = &fault {
+            self.end(Status::Failed, failure.clone());
+        }
+        self.journal.save(&self.record).await?;
+        if matches!(fault, Fault::Permanent(_)) { Ok(()) } else { Err(fault.into()) }
+    }
+
+    async fn doubt(&mut self, failure: Failure) -> Result<(), Halt> {
+        let failure = self.blame(Fault::Unanswered(failure)).failure().clone();
+        self.note_partial_changes();
+        self.owe_restart();
+        self.record.intent = None;
+        self.end(Status::InDoubt, failure);
+        Ok(self.journal.save(&self.record).await?)
+    }
+
+    fn leave_step(&mut self) -> Planned<Value> {
+        let record = &mut self.record;
+        if record.is_restarting() {
+            record.restart = Restart::NotOwed;
+        }
+        (record.intent, record.resending, record.token) = (None, false, Uuid::new_v4());
+        record.todo.pop_front().expect("a step is under way")
+    }
+
+    /// A stop that failed, or is in doubt, may still have stopped the VM.
+    fn owe_restart(&mut self) {
+        if let Some(step) = self.current().restart.clone() {
+            self.record.restart = Restart::Owed { step };
+        }
+    }
+
+    fn note_partial_changes(&mut self) {
+        for change in self.current().changes.clone() {
+            if !self.record.uncertain.contains(&change) {
+                self.record.uncertain.push(change);
+            }
+        }
+    }
+
+    fn blame(&self, mut fault: Fault) -> Fault {
+        let failure = fault.failure_mut();
+        failure.step = Some(self.current().summary.clone());
+        failure.task = failure.task.take().or_else(|| self.record.intent.as_ref()?.task.clone());
+        fault
+    }
+
+    fn current(&self) -> &Planned<Value> {
+        self.record.todo.front().expect("a step is under way")
+    }
+
+    fn intent(&mut self) -> &mut Intent {
+        self.record.intent.as_mut().expect("a write is in flight")
+    }
+
+    fn call(&self) -> Call<'a> {
+        let elapsed = self.record.intent.as_ref().map(|intent| between(intent.sent, self.journal.now()));
+        Call {
+            job: self.job,
+            marker: self.record.marker,
+            token: self.record.token,
+            elapsed: elapsed.unwrap_or_default(),
+        }
+    }
+}
+
+pub(super) fn between(earlier: Timestamp, later: Timestamp) -> Duration {
+    later.duration_since(earlier).try_into().unwrap_or_default()
+}
