@@ -1,5 +1,6 @@
 //! The vmjobs drivers, one for each platform.
 
+pub mod common;
 pub mod dynamix;
 pub mod gce;
 pub mod kube;

@@ -1,0 +1,211 @@
+//! HTTP to a platform, where "not delivered" and "not answered" are never confused.
+
+use std::{
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
+
+use reqwest::{Client, RequestBuilder, StatusCode, Url, header::HeaderMap};
+use serde::de::DeserializeOwned;
+use vmjobs_engine::Fault;
+use vmjobs_schemas::{Code, Failure, Problem};
+
+use super::{Context, Trust, install_crypto};
+
+const LARGEST_REPLY: usize = 64 << 20;
+const LONGEST_THROTTLE: Duration = Duration::from_secs(3600);
+
+/// Whether a request can change anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// It can be repeated freely. A login counts as a read.
+    Read,
+    /// It must not be sent twice.
+    Write,
+}
+
+/// A client for one platform, which may have several equal addresses.
+pub struct Http {
+    client: Client,
+    urls: Vec<Url>,
+    /// The address that last worked.
+    preferred: AtomicUsize,
+    context: Context,
+}
+
+/// Whatever the server answered.
+#[derive(Debug)]
+pub struct Reply {
+    /// The status.
+    pub status: StatusCode,
+    /// The reason phrase, where it is not the usual one for the status.
+    pub reason: Option<String>,
+    /// The headers.
+    pub headers: HeaderMap,
+    /// The body.
+    pub body: Vec<u8>,
+    kind: Kind,
+}
+
+impl Http {
+    /// Requests time out after a minute, unless they set a timeout of their own.
+    pub fn new(urls: Vec<Url>, trust: &Trust, context: Context) -> Result<Self, Problem> {
+        if urls.is_empty() || urls.iter().any(|url| !matches!(url.scheme(), "http" | "https")) {
+            return Err(Problem::at("url", "expected an address that starts with https:// or http://"));
+        }
+        if urls.iter().any(|url| url.password().is_some()) {
+            return Err(Problem::at("url", "must not hold a password"));
+        }
+        install_crypto();
+        let mut builder = Client::builder()
+            .user_agent(concat!("vmjobs/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .retry(reqwest::retry::never())
+            .connect_timeout(Duration::from_secs(5))
+            .timeout(Duration::from_secs(60))
+            // Servers close idle connections after 5 s, and a write that races with that is unanswered.
+            .pool_idle_timeout(Duration::from_secs(3));
+        if urls.iter().all(|url| url.scheme() == "http") {
+            builder = builder.tls_certs_only([]);
+        }
+        let client = trust.apply(builder)?.build().map_err(|error| Problem::at("url", causes(&error)))?;
+        Ok(Self { client, urls, preferred: AtomicUsize::new(0), context })
+    }
+
+    /// Sends the request that `build` makes from a base address. It moves on to the next address only
+    /// where that cannot repeat a write. Any status is `Ok`.
+    pub async fn call(
+        &self,
+        kind: Kind,
+        operation: &'static str,
+        build: impl Fn(&Client, &Url) -> RequestBuilder,
+    ) -> Result<Reply, Fault> {
+        let first = self.preferred.load(Ordering::Relaxed);
+        let mut tried = 0;
+        loop {
+            let position = (first + tried) % self.urls.len();
+            let url = &self.urls[position];
+            let exchange = async {
+                match exchange(build(&self.client, url), kind, url).await {
+                    Ok(reply) if reply.status.is_success() => Ok(reply),
+                    unsuccessful => Err(unsuccessful),
+                }
+            };
+            let result = self.context.measure(operation, exchange).await.or_else(|unsuccessful| unsuccessful);
+            let address_failed = match &result {
+                Ok(reply) => matches!(reply.status.as_u16(), 502..=504),
+                Err(fault) => matches!(fault, Fault::Down(_) | Fault::Unanswered(_)),
+            };
+            if address_failed {
+                self.preferred.store((position + 1) % self.urls.len(), Ordering::Relaxed);
+            }
+            tried += 1;
+            let may_repeat = kind == Kind::Read || matches!(result, Err(Fault::Down(_)));
+            if !address_failed || !may_repeat || tried == self.urls.len() {
+                return result;
+            }
+        }
+    }
+}
+
+async fn exchange(request: RequestBuilder, kind: Kind, base: &Url) -> Result<Reply, Fault> {
+    let lost = |code, cause: String| {
+        Failure::new(code, format_args!("{}: {cause}", base.origin().ascii_serialization()))
+    };
+    let broken = |error: reqwest::Error| {
+        let (unsent, unbuilt) = (error.is_connect(), error.is_builder());
+        // The address may hold users' text, or a session key.
+        let cause = causes(&error.without_url());
+        match kind {
+            _ if unbuilt => Fault::Permanent(lost(Code::InvalidSpec, cause)),
+            Kind::Write if !unsent => Fault::Unanswered(lost(Code::Unanswered, cause)),
+            _ => Fault::Down(lost(Code::Unreachable, cause)),
+        }
+    };
+    let mut response = request.send().await.map_err(broken)?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(broken)? {
+        if body.len() + chunk.len() > LARGEST_REPLY {
+            return Err(Fault::Unanswered(lost(
+                Code::PlatformError,
+                "the reply is larger than 64 MiB".into(),
+            )));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    let reason = response.extensions().get::<hyper::ext::ReasonPhrase>();
+    Ok(Reply {
+        status: response.status(),
+        reason: reason.map(|reason| String::from_utf8_lossy(reason.as_bytes()).into_owned()),
+        headers: std::mem::take(response.headers_mut()),
+        body,
+        kind,
+    })
+}
+
+impl Reply {
+    /// The body as JSON. A write whose reply cannot be read is unanswered.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Fault> {
+        serde_json::from_slice(&self.body).map_err(|error| {
+            // The error's own text quotes values, and a reply may hold passwords.
+            let message = format!("the reply is not the JSON that was expected (column {})", error.column());
+            self.unclear(Failure::new(Code::PlatformError, message))
+        })
+    }
+
+    /// How long the server asked to be left alone, up to an hour.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let text = self.headers.get(reqwest::header::RETRY_AFTER)?.to_str().ok()?.trim();
+        let until = || jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok();
+        let length = match text.parse() {
+            Ok(seconds) => Duration::from_secs(seconds),
+            Err(_) => until()?.duration_since(jiff::Timestamp::now()).try_into().ok()?,
+        };
+        Some(length.min(LONGEST_THROTTLE))
+    }
+
+    /// What the status means where the platform's own errors say nothing more exact.
+    pub fn fault(&self, message: impl std::fmt::Display) -> Fault {
+        let failure = |code| Failure::new(code, &message);
+        match (self.status.as_u16(), self.retry_after()) {
+            (401, _) => Fault::Down(failure(Code::Unauthorized)),
+            (403, _) => Fault::Permanent(failure(Code::PermissionDenied)),
+            (404, _) => Fault::Permanent(failure(Code::NotFound)),
+            (429, length) => {
+                Fault::Throttled(failure(Code::RateLimited), length.unwrap_or(Duration::from_secs(1)))
+            }
+            (503, Some(length)) => Fault::Throttled(failure(Code::RateLimited), length),
+            (502..=504, _) if self.kind == Kind::Read => Fault::Down(failure(Code::Unreachable)),
+            // A proxy says these, a 503 included, also after it has passed the request on.
+            (408 | 500.., _) => self.unclear(failure(Code::PlatformError)),
+            _ => Fault::Permanent(failure(Code::PlatformError)),
+        }
+    }
+
+    fn unclear(&self, failure: Failure) -> Fault {
+        match self.kind {
+            Kind::Read => Fault::Transient(failure),
+            Kind::Write => Fault::Unanswered(failure),
+        }
+    }
+}
+
+/// `base` with more path segments, each of which stays one segment whatever it holds.
+pub fn join<S: AsRef<str>>(base: &Url, segments: impl IntoIterator<Item = S>) -> Url {
+    let mut url = base.clone();
+    if let Ok(mut path) = url.path_segments_mut() {
+        // A segment of dots would be dropped, which would address the parent. This one is not found.
+        let kept = |segment: S| match segment.as_ref() {
+            "" | "." | ".." => "...".to_owned(),
+            text => text.to_owned(),
+        };
+        path.pop_if_empty().extend(segments.into_iter().map(kept));
+    }
+    url
+}
+
+/// An error and its sources, on one line.
+pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
