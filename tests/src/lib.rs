@@ -1,3 +1,6 @@
-//! System tests, the conformance harness and the chaos run.
+//! What the system tests, the drivers' tests and the chaos run share.
 
+pub mod conformance;
+pub mod needs;
 pub mod servers;
+pub mod wait;

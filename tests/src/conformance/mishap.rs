@@ -1,0 +1,245 @@
+//! Stands between the engine and a driver, and makes one write go wrong.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio::sync::Notify;
+use uuid::Uuid;
+use vmjobs_engine::{
+    Call, Fault, Finding, Interrupted, Journal, Listed, Lock, Look, MemoryJournal, Observation, Order, Plan,
+    Platform, Prepared, Probe, Progress, Record, Request, Sent, Support,
+};
+use vmjobs_schemas::{Code, Failure, Job};
+
+use super::{Finished, POLICY, World, finished};
+use crate::wait::within;
+
+/// What can go wrong with one write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    /// The worker dies with the intent journaled and nothing sent.
+    CrashBeforeCall,
+    /// The worker dies with the call answered and the answer not journaled.
+    CrashAfterCall,
+    /// The worker dies just after it has journaled the answer.
+    CrashAfterJournal,
+    /// The call takes effect, and the reply is lost.
+    LostReply,
+    /// The call times out, and arrives after the first probe has found nothing.
+    LateRequest,
+    /// The platform turns the call down once.
+    TransientError,
+    /// The platform turns the call down for good.
+    Refusal,
+    /// An operator cancels the job during the call.
+    Cancel,
+}
+
+impl Mishap {
+    pub const ALL: [Self; 8] = [
+        Self::CrashBeforeCall,
+        Self::CrashAfterCall,
+        Self::CrashAfterJournal,
+        Self::LostReply,
+        Self::LateRequest,
+        Self::TransientError,
+        Self::Refusal,
+        Self::Cancel,
+    ];
+
+    pub(super) fn loses_the_answer(self) -> bool {
+        matches!(self, Self::CrashBeforeCall | Self::CrashAfterCall | Self::LostReply | Self::LateRequest)
+    }
+}
+
+pub(super) struct Run {
+    pub finished: Finished,
+    pub writes: usize,
+    /// The summary of the step that the mishap struck.
+    pub struck: Option<String>,
+}
+
+/// Both the job's platform and its journal, so that it can crash the worker between any two of their calls.
+pub(super) struct Saboteur {
+    plan: Option<(Mishap, usize)>,
+    journal: MemoryJournal,
+    crashed: Notify,
+    state: Mutex<State>,
+}
+
+struct State {
+    platform: Arc<dyn Platform>,
+    writes: usize,
+    struck: Option<String>,
+    crash_after_save: bool,
+    late: Option<Late>,
+}
+
+struct Late {
+    step: Value,
+    token: Uuid,
+    /// The clock stands still, so that however slow the machine is, the request arrives within `settle`.
+    sent: Timestamp,
+}
+
+impl Saboteur {
+    pub async fn run(world: &impl World, job: &Job, plan: Option<(Mishap, usize)>) -> Run {
+        let state = State {
+            platform: world.platform(),
+            writes: 0,
+            struck: None,
+            crash_after_save: false,
+            late: None,
+        };
+        let this =
+            Self { plan, journal: MemoryJournal::default(), crashed: Notify::new(), state: state.into() };
+        let running = async {
+            loop {
+                // Through JSON, as it would reach another worker.
+                let stored = serde_json::to_string(&this.journal.record()).expect("a record serializes");
+                let record: Option<Record> = serde_json::from_str(&stored).expect("a record reads back");
+                tokio::select! {
+                    next = vmjobs_engine::run(&this, job, record, &this, POLICY) => {
+                        if let Some(finished) = finished(next).await {
+                            return finished;
+                        }
+                    }
+                    () = this.crashed.notified() => this.state().platform = world.platform(),
+                }
+            }
+        };
+        let finished = within(&format!("{} with {plan:?} to end", job.action), running).await;
+        let state = this.state();
+        Run { finished, writes: state.writes, struck: state.struck.clone() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no panic while it was held")
+    }
+
+    fn inner(&self) -> Arc<dyn Platform> {
+        self.state().platform.clone()
+    }
+
+    /// Counts a write, and says what is to go wrong with it.
+    fn next_write(&self) -> Option<Mishap> {
+        let mut state = self.state();
+        state.writes += 1;
+        let (mishap, _) = self.plan.filter(|(_, write)| write + 1 == state.writes)?;
+        let record = self.journal.record().expect("a write is journaled before it is sent");
+        state.struck = Some(record.step_in_flight().expect("its intent is journaled").to_owned());
+        Some(mishap)
+    }
+
+    async fn crash<T>(&self) -> T {
+        self.crashed.notify_one();
+        std::future::pending().await
+    }
+}
+
+#[async_trait]
+impl Platform for Saboteur {
+    async fn send(&self, step: &Value, call: &Call<'_>) -> Result<Sent, Fault> {
+        let injected = |code| Failure::new(code, "injected");
+        let inner = self.inner();
+        match self.next_write() {
+            None => {}
+            Some(Mishap::CrashBeforeCall) => return self.crash().await,
+            Some(Mishap::CrashAfterCall) => {
+                inner.send(step, call).await?;
+                return self.crash().await;
+            }
+            Some(Mishap::CrashAfterJournal) => self.state().crash_after_save = true,
+            Some(Mishap::LostReply) => {
+                inner.send(step, call).await?;
+                return Err(Fault::Unanswered(injected(Code::Unanswered)));
+            }
+            Some(Mishap::LateRequest) => {
+                self.state().late =
+                    Some(Late { step: step.clone(), token: call.token, sent: Timestamp::now() });
+                return Err(Fault::Unanswered(injected(Code::Unanswered)));
+            }
+            Some(Mishap::TransientError) => return Err(Fault::Transient(injected(Code::Busy))),
+            Some(Mishap::Refusal) => return Err(Fault::Permanent(injected(Code::PlatformError))),
+            Some(Mishap::Cancel) => self.journal.give(Order::Cancel),
+        }
+        inner.send(step, call).await
+    }
+
+    async fn probe(&self, step: &Value, call: &Call<'_>) -> Result<Probe, Fault> {
+        let inner = self.inner();
+        let found = inner.probe(step, call).await;
+        let late = self.state().late.take();
+        if let Some(late) = late {
+            // Nobody is listening for the reply any more.
+            let _ = inner.send(&late.step, &Call { token: late.token, ..*call }).await;
+        }
+        found
+    }
+
+    fn support(&self) -> &'static Support {
+        self.inner().support()
+    }
+
+    async fn observe(&self, look: &Look<'_>) -> Result<Observation, Fault> {
+        self.inner().observe(look).await
+    }
+
+    fn plan(&self, request: &Request<'_, Value>, observation: &Observation) -> Result<Plan<Value>, Failure> {
+        self.inner().plan(request, observation)
+    }
+
+    async fn prepare(&self, step: &mut Value, call: &Call<'_>) -> Result<Prepared, Fault> {
+        self.inner().prepare(step, call).await
+    }
+
+    async fn poll(&self, step: &Value, task: &str, call: &Call<'_>) -> Result<Progress, Fault> {
+        self.inner().poll(step, task, call).await
+    }
+
+    async fn ping(&self) -> Result<(), Fault> {
+        self.inner().ping().await
+    }
+
+    async fn check(&self) -> Vec<Finding> {
+        self.inner().check().await
+    }
+
+    async fn list(&self) -> Result<Vec<Listed>, Fault> {
+        self.inner().list().await
+    }
+}
+
+#[async_trait]
+impl Journal for Saboteur {
+    fn now(&self) -> Timestamp {
+        self.state().late.as_ref().map_or_else(Timestamp::now, |late| late.sent)
+    }
+
+    async fn save(&self, record: &Record) -> Result<(), Interrupted> {
+        self.journal.save(record).await?;
+        let crash = std::mem::take(&mut self.state().crash_after_save);
+        if crash { self.crash().await } else { Ok(()) }
+    }
+
+    async fn lock(&self, id: &str) -> Result<Lock, Interrupted> {
+        self.journal.lock(id).await
+    }
+
+    fn may_send(&self) -> Result<(), Interrupted> {
+        Ok(())
+    }
+
+    fn order(&self) -> Option<Order> {
+        self.journal.order()
+    }
+
+    async fn sleep(&self, length: Duration) -> Result<(), Interrupted> {
+        self.journal.sleep(length).await
+    }
+}
