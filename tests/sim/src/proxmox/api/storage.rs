@@ -1,0 +1,96 @@
+//! Listing storages and what they hold.
+
+use serde_json::{Value, json};
+
+use super::{Call, VM_ID, put};
+use crate::proxmox::{
+    StorageKind,
+    error::Result,
+    model::{
+        cluster::Cluster,
+        property::{self, GIB, Kind},
+        storage::{self, Volume},
+    },
+};
+
+const SEE: &[&str] = &["Datastore.Audit", "Datastore.AllocateSpace"];
+const CAPACITY: u64 = 100 * 1024 * GIB;
+
+pub fn list(call: &Call, node: &str) -> Result<Value> {
+    let params = &call.params;
+    params.allow(&[
+        ("content", Kind::ANY),
+        ("enabled", Kind::Flag),
+        ("format", Kind::Flag),
+        ("storage", Kind::ANY),
+        ("target", Kind::ANY),
+    ])?;
+    let mut cluster = call.sim.cluster();
+    let mut rows = Vec::new();
+    for (name, kind) in visible(call, &cluster) {
+        let (plugin, content) = describe(kind);
+        let holds =
+            |wanted: &str| property::list(wanted).any(|wanted| content.split(',').any(|held| held == wanted));
+        if params.get("storage").is_none_or(|wanted| wanted == name)
+            && params.get("content").is_none_or(holds)
+            && params.get("target").is_none_or(|target| target == node || kind.is_shared())
+        {
+            let used = cluster.storages.pool(node, &name)?.used.min(CAPACITY);
+            rows.push(json!({
+                "storage": name, "type": plugin, "content": content, "shared": u8::from(kind.is_shared()),
+                "active": 1, "enabled": 1, "total": CAPACITY, "used": used, "avail": CAPACITY - used,
+                "used_fraction": used as f64 / CAPACITY as f64,
+            }));
+        }
+    }
+    Ok(rows.into())
+}
+
+pub fn content(call: &Call, node: &str, name: &str) -> Result<Value> {
+    call.caller.require(&format!("/storage/{name}"), SEE)?;
+    call.params.allow(&[("content", Kind::ANY), ("vmid", VM_ID)])?;
+    let mut cluster = call.sim.cluster();
+    let pool = cluster.storages.pool(node, name)?;
+    let volumes: Vec<&Volume> = match call.params.number("vmid") {
+        Some(id) => pool.owned_by(id).collect(),
+        None => pool.all().collect(),
+    };
+    let wanted =
+        |volume: &&Volume| call.params.get("content").is_none_or(|content| content == volume.content());
+    let row = |volume: &Volume| {
+        let mut row = json!({"volid": volume.id, "size": volume.size, "format": volume.format(), "content": volume.content()});
+        put(&mut row, "vmid", storage::owner(&volume.id));
+        row
+    };
+    Ok(volumes.into_iter().filter(wanted).map(row).collect())
+}
+
+/// The storage rows of `/cluster/resources`.
+pub fn resource_rows(call: &Call, cluster: &mut Cluster) -> Result<Vec<Value>> {
+    let mut rows = Vec::new();
+    for (name, kind) in visible(call, cluster) {
+        let (plugin, content) = describe(kind);
+        for (node, state) in &cluster.nodes {
+            rows.push(json!({
+                "id": format!("storage/{node}/{name}"), "type": "storage", "storage": name, "node": node,
+                "plugintype": plugin, "content": content, "shared": u8::from(kind.is_shared()),
+                "status": if state.online { "available" } else { "unknown" },
+                "maxdisk": CAPACITY, "disk": cluster.storages.pool(node, &name)?.used,
+            }));
+        }
+    }
+    Ok(rows)
+}
+
+fn visible(call: &Call, cluster: &Cluster) -> Vec<(String, StorageKind)> {
+    let storages = cluster.storages.kinds.clone().into_iter();
+    storages.filter(|(name, _)| call.caller.may(&format!("/storage/{name}"), SEE)).collect()
+}
+
+fn describe(kind: StorageKind) -> (&'static str, &'static str) {
+    match kind {
+        StorageKind::Rbd => ("rbd", "images,rootdir"),
+        StorageKind::LvmThin => ("lvmthin", "images,rootdir"),
+        StorageKind::Directory => ("dir", "images,import,iso,snippets"),
+    }
+}

@@ -1,0 +1,15 @@
+//! What a cluster is made of, and the rules that hold whichever call changes it.
+
+pub mod access;
+pub mod cluster;
+pub mod config;
+pub mod devices;
+pub mod dice;
+pub mod disks;
+pub mod formats;
+pub mod history;
+pub mod keys;
+pub mod pending;
+pub mod property;
+pub mod storage;
+pub mod vm;

@@ -1,0 +1,132 @@
+//! One VM: its file, its process and its guest.
+
+use std::{
+    net::IpAddr,
+    ops::{Deref, DerefMut},
+    time::{Duration, Instant},
+};
+
+use sha1::{Digest, Sha1};
+
+use super::{config::Config, dice::Dice, storage::Storages};
+
+/// Whether a VM runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Power {
+    Stopped,
+    Running,
+    Paused,
+}
+
+/// How the operating system in a VM behaves. By default it does as it is asked.
+#[derive(Clone, Debug, Default)]
+pub struct Guest {
+    /// A shutdown or reboot waits out its timeout.
+    pub ignores_shutdown: bool,
+    /// Removing CPUs, memory, disks or cards from the running VM fails.
+    pub refuses_unplug: bool,
+    /// The guest agent never answers.
+    pub agent_down: bool,
+    /// What the agent reports for the first card, in place of what `ipconfig0` or DHCP would give.
+    pub addresses: Option<Vec<IpAddr>>,
+}
+
+pub struct Process {
+    pub pid: u32,
+    pub paused: bool,
+    started: Instant,
+    /// How long it had run before the simulator started.
+    head_start: Duration,
+}
+
+impl Process {
+    pub fn new(pid: u32, head_start: Duration) -> Self {
+        Self { pid, paused: false, started: Instant::now(), head_start }
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.head_start + self.started.elapsed()
+    }
+}
+
+pub struct Vm {
+    pub id: u32,
+    pub node: String,
+    pub config: Config,
+    pub file: String,
+    pub digest: String,
+    pub process: Option<Process>,
+    pub guest: Guest,
+    pub ha_managed: bool,
+    pub pool: Option<String>,
+}
+
+impl Vm {
+    pub fn new(id: u32, node: &str, file: &str) -> Self {
+        Self {
+            id,
+            node: node.to_owned(),
+            config: Config::parse(file),
+            file: file.to_owned(),
+            digest: hex::encode(Sha1::digest(file)),
+            process: None,
+            guest: Guest::default(),
+            ha_managed: false,
+            pool: None,
+        }
+    }
+
+    pub fn name(&self) -> String {
+        self.config.get("name").map_or_else(|| format!("VM {}", self.id), String::from)
+    }
+
+    /// Whether it has a process, paused or not.
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
+    pub fn power(&self) -> Power {
+        match &self.process {
+            None => Power::Stopped,
+            Some(process) if process.paused => Power::Paused,
+            Some(_) => Power::Running,
+        }
+    }
+
+    pub fn is_template(&self) -> bool {
+        self.config.flag("template")
+    }
+}
+
+/// A VM that is being changed. Its file is written when this is dropped, after a failure too,
+/// since Proxmox writes as it goes.
+pub struct Edit<'a> {
+    pub vm: &'a mut Vm,
+    pub storages: &'a mut Storages,
+    pub dice: &'a mut Dice,
+    pub(super) before: Config,
+}
+
+impl Deref for Edit<'_> {
+    type Target = Vm;
+
+    fn deref(&self) -> &Vm {
+        self.vm
+    }
+}
+
+impl DerefMut for Edit<'_> {
+    fn deref_mut(&mut self) -> &mut Vm {
+        self.vm
+    }
+}
+
+impl Drop for Edit<'_> {
+    fn drop(&mut self) {
+        if self.vm.config != self.before {
+            self.vm.config.tidy();
+            self.vm.file = self.vm.config.render();
+            self.vm.digest = hex::encode(Sha1::digest(&self.vm.file));
+        }
+    }
+}
