@@ -1,1 +1,4 @@
-//! client tests.
+//! The client library, the `vmjobs` command and the servers helper, against real servers.
+
+mod amqp;
+mod servers;

@@ -1,11 +1,9 @@
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use redis::{FromRedisValue, RedisResult};
-use tokio::time::{Instant, sleep};
 
 use super::sandbox::{Sandbox, script};
-
-const PATIENCE: Duration = Duration::from_secs(90);
+use crate::wait::{PATIENCE, until, until_true};
 
 /// Whether [`RedisOptions::valkey`] can be used. `deploy/servers install valkey` makes it so.
 pub fn valkey_is_installed() -> bool {
@@ -117,7 +115,10 @@ impl Sentinels {
         let (second, third) = tokio::join!(replica(), replica());
         // A Sentinel that finds no replica at first looks again only after ten seconds.
         for replica in [&second, &third] {
-            until("a replica is in sync", || replica.reports("replication", "master_link_status:up")).await;
+            until_true("a replica in sync", async || {
+                replica.reports("replication", "master_link_status:up").await
+            })
+            .await;
         }
 
         let watch = [
@@ -128,7 +129,10 @@ impl Sentinels {
         let sentinel = || Redis::launch("sentinel", &watch, false);
         let sentinels: [Redis; 3] = tokio::join!(sentinel(), sentinel(), sentinel()).into();
         for sentinel in &sentinels {
-            until("the Sentinels have met", || sentinel.reports("sentinel", "slaves=2,sentinels=3")).await;
+            until_true("the Sentinels to meet", async || {
+                sentinel.reports("sentinel", "slaves=2,sentinels=3").await
+            })
+            .await;
         }
         Self { servers: [primary, second, third], sentinels }
     }
@@ -140,28 +144,20 @@ impl Sentinels {
 
     /// Waits until most Sentinels name a server that is up and acts as the primary.
     pub async fn primary(&self) -> &Redis {
-        let deadline = Instant::now() + PATIENCE;
-        loop {
-            for server in &self.servers {
-                let named = format!("address=127.0.0.1:{},", server.port);
-                let mut votes = 0;
-                for sentinel in &self.sentinels {
-                    votes += u8::from(sentinel.reports("sentinel", &named).await);
-                }
-                if votes >= 2 && server.reports("replication", "role:master").await {
-                    return server;
-                }
-            }
-            assert!(Instant::now() < deadline, "the Sentinels elected no primary");
-            sleep(Duration::from_millis(200)).await;
-        }
+        until("the Sentinels to elect a primary", async || self.elected().await).await
     }
-}
 
-async fn until<F: Future<Output = bool>>(what: &str, holds: impl Fn() -> F) {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds().await {
-        assert!(Instant::now() < deadline, "timed out waiting until {what}");
-        sleep(Duration::from_millis(100)).await;
+    async fn elected(&self) -> Option<&Redis> {
+        for server in &self.servers {
+            let named = format!("address=127.0.0.1:{},", server.port);
+            let mut votes = 0;
+            for sentinel in &self.sentinels {
+                votes += u8::from(sentinel.reports("sentinel", &named).await);
+            }
+            if votes >= 2 && server.reports("replication", "role:master").await {
+                return Some(server);
+            }
+        }
+        None
     }
 }

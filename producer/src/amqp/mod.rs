@@ -1,0 +1,13 @@
+//! What producers and workers share of RabbitMQ: how to reach it, what to declare on it, and how to
+//! publish so that nothing is lost. Not part of the library's stable interface.
+
+mod brokers;
+mod error;
+mod publisher;
+pub mod topology;
+
+pub use self::{
+    brokers::{Brokers, install_crypto_provider},
+    error::Error,
+    publisher::{Fate, Message, PERSISTENT, Publisher},
+};

@@ -1,0 +1,74 @@
+//! The topology and the confirmed publishing that producers and workers share.
+
+use lapin::{BasicProperties, Connection, options::BasicGetOptions};
+use vmjobs::amqp::{Brokers, Error, Message, Publisher, topology};
+use vmjobs_schemas::Namespace;
+use vmjobs_tests::{
+    servers::{random_namespace, shared},
+    wait::{PATIENCE, until_true},
+};
+
+async fn connect() -> (Connection, Namespace) {
+    let brokers: Brokers = shared().amqp_url.parse().unwrap();
+    (brokers.connect("test", PATIENCE).await.unwrap(), random_namespace().parse().unwrap())
+}
+
+fn message(exchange: &str, routing_key: &str, body: impl ToString) -> Message {
+    Message {
+        exchange: exchange.into(),
+        routing_key: routing_key.into(),
+        mandatory: true,
+        properties: BasicProperties::default(),
+        body: body.to_string().into_bytes(),
+    }
+}
+
+async fn take(connection: &Connection, queue: String) -> Option<String> {
+    let channel = connection.create_channel().await.unwrap();
+    let got = channel.basic_get(queue.into(), BasicGetOptions { no_ack: true }).await.unwrap()?;
+    Some(String::from_utf8(got.delivery.data).unwrap())
+}
+
+#[tokio::test]
+async fn workers_agree_with_producers_and_only_warn_of_another_results_length() {
+    let (connection, namespace) = connect().await;
+    topology::declare_for_producer(&connection, &namespace).await.unwrap();
+    assert_eq!(topology::declare_for_worker(&connection, &namespace, 100).await.unwrap(), None);
+    let warning = topology::declare_for_worker(&connection, &namespace, 200).await.unwrap();
+    assert!(warning.unwrap().contains(&namespace.results()));
+
+    assert!(!topology::epoch_exists(&connection, &namespace).await.unwrap());
+    topology::declare_epoch(&connection, &namespace).await.unwrap();
+    assert!(topology::epoch_exists(&connection, &namespace).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_held_copy_comes_round_to_the_audit_queue() {
+    let (connection, namespace) = connect().await;
+    topology::declare_for_worker(&connection, &namespace, 100).await.unwrap();
+    let mut copy = message("", &namespace.hold(), "copy");
+    copy.properties = copy.properties.with_expiration("10".into());
+    let mut publisher = Publisher::open(&connection).await.unwrap();
+    assert!(publisher.publish(&[copy], PATIENCE).await[0].is_ok());
+    until_true("it is there", async || take(&connection, namespace.audit()).await.as_deref() == Some("copy"))
+        .await;
+}
+
+#[tokio::test]
+async fn one_returned_message_fails_its_whole_batch_and_no_later_one() {
+    let (connection, namespace) = connect().await;
+    topology::declare_for_worker(&connection, &namespace, 1000).await.unwrap();
+    let mut publisher = Publisher::open(&connection).await.unwrap();
+    let event = |status: &str| message(&namespace.events(), &format!("job.{status}.lab"), status);
+
+    // No queue keeps progress.
+    let mut batch = vec![event("in_doubt"); 50];
+    batch[25] = event("running");
+    let fates = publisher.publish(&batch, PATIENCE).await;
+    assert_eq!(fates.iter().filter(|fate| matches!(fate, Err(Error::Returned { .. }))).count(), 50);
+
+    batch[25].mandatory = false;
+    let fates = publisher.publish(&batch, PATIENCE).await;
+    assert_eq!(fates.iter().filter(|fate| fate.is_ok()).count(), 50);
+    assert_eq!(take(&connection, namespace.results()).await.unwrap(), "in_doubt");
+}
