@@ -19,6 +19,14 @@ struct Pace {
     holds: Vec<Hold>,
 }
 
+impl Pace {
+    fn take_hold(&mut self, fits: impl Fn(Option<&str>) -> bool) -> Option<oneshot::Receiver<String>> {
+        let hold = self.holds.extract_if(.., |hold| fits(hold.kind.as_deref())).next()?;
+        hold.started.send_replace(true);
+        Some(hold.verdict)
+    }
+}
+
 struct Hold {
     kind: Option<String>,
     started: watch::Sender<bool>,
@@ -44,13 +52,13 @@ impl Tasks {
     /// For platforms: says that a task of this kind starts now. It lasts until [`Turn::wait`] returns.
     pub fn begin(&self, kind: &str) -> Turn {
         let mut pace = lock(&self.0);
-        let wanted = |hold: &Hold| hold.kind.as_ref().is_none_or(|wanted| wanted == kind);
-        let Some(index) = pace.holds.iter().position(wanted) else {
-            return Turn { duration: pace.duration, verdict: None };
-        };
-        let hold = pace.holds.remove(index);
-        hold.started.send_replace(true);
-        Turn { duration: Duration::ZERO, verdict: Some(hold.verdict) }
+        let verdict = pace.take_hold(|wanted| wanted.is_none_or(|wanted| wanted == kind));
+        Turn { duration: if verdict.is_some() { Duration::ZERO } else { pace.duration }, verdict }
+    }
+
+    /// For platforms: a moment within a task that takes no time, unless a test holds it by this name.
+    pub fn checkpoint(&self, name: &str) -> Turn {
+        Turn { duration: Duration::ZERO, verdict: lock(&self.0).take_hold(|wanted| wanted == Some(name)) }
     }
 
     fn hold(&self, kind: Option<String>) -> HeldTask {

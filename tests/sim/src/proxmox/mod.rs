@@ -18,7 +18,10 @@
 //! `local`; the template `tpl-debian` ([`TEMPLATE_ID`]); the image [`CLOUD_IMAGE`]; the container
 //! `dns-1`; and the running VMs `web-1` (101, on `pve1`), `web-2` (102, on `pve2`) and so on.
 //!
-//! Tasks are held by their Proxmox type, such as `qmclone`. The kinds of effect are `create`, `clone`
+//! Tasks are held by their Proxmox type, such as `qmclone`. A clone can also be held at `qmclone:named`
+//! (named but locked) and at `qmclone:unlocked` (done but for the move to its target node).
+//!
+//! The kinds of effect are `create`, `clone`
 //! (on the new VM), `config`, `resize`, `cloudinit`, `template`, `start`, `stop`, `shutdown`, `reboot`,
 //! `reset`, `pause`, `resume`, `suspend`, `snapshot`, `delete_snapshot`, `rollback`, `migrate` and
 //! `destroy`. The start with which a node completes a reboot is no effect of its own.

@@ -137,6 +137,11 @@ impl Task {
         Ok(())
     }
 
+    /// A moment at which a test can hold the task.
+    pub async fn checkpoint(&self, name: &str) -> Result {
+        self.unless_aborted(self.sim.controls.tasks.checkpoint(name).wait()).await?.map_err(ApiError::failure)
+    }
+
     pub async fn unless_aborted<T>(&self, wait: impl Future<Output = T>) -> Result<T> {
         match self.abort.run_until_cancelled(wait).await {
             Some(value) => Ok(value),

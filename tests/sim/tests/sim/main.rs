@@ -1,5 +1,7 @@
 //! The simulators' own tests.
 
+mod command;
+mod proxmox;
 mod shared_core;
 
 /// An HTTP client that ignores proxy settings and keeps no connection between requests.

@@ -122,12 +122,31 @@ impl Order {
         let name = self.params.get("name").map_or(format!("Copy-of-VM-{inherited}"), String::from);
         let detail = json!({"source": self.source.id, "node": self.target(), "full": original.full});
         let effect = sim.controls.effects.open(self.new.id, &name, "clone", detail);
-        let copied = task.perform(effect, |cluster| self.copy(cluster, original, name)).await;
+        let built = self.build(task, original, name).await;
+        let copied = sim.commit(effect, |cluster| {
+            built?;
+            let mut vm = cluster.edit(&self.new)?;
+            vm.config.unset("lock");
+            vm.node = self.target().to_owned();
+            Ok(())
+        });
         task.clean_up_after(copied, |cluster| {
             cluster.remove(self.new.id);
             Ok(())
         })
         .map_err(|error| if error.is_kill() { error } else { error.prefixed("clone failed: ") })
+    }
+
+    /// The clone gets its name while still locked, and loses its lock before it leaves the source's node.
+    async fn build(&self, task: &Task, original: Original, name: String) -> Result {
+        task.work().await?;
+        self.copy(&mut task.sim.cluster(), original, name)?;
+        task.checkpoint("qmclone:named").await?;
+        if self.target() != self.source.node {
+            task.sim.cluster().edit(&self.new)?.config.unset("lock");
+            task.checkpoint("qmclone:unlocked").await?;
+        }
+        Ok(())
     }
 
     fn claim(&self, cluster: &mut Cluster) -> Result<Original> {
@@ -181,7 +200,7 @@ impl Order {
         values.extend(self.params.get("description").map(|text| ("description".into(), text.into())));
         vm.config.current = values;
         (vm.vm.guest, vm.vm.pool) = (guest, self.params.get("pool").map(String::from));
-        vm.node = self.target().to_owned();
+        vm.config.set("lock", "clone");
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     OpenEffect,
     proxmox::{
         Power, Release, Sim,
-        error::{Result, die},
+        error::{ApiError, Result, die},
         model::{
             access::ROOT,
             cluster::{Cluster, NODE_CPUS, VmRef},
@@ -124,10 +124,7 @@ pub fn stop(call: &Call, at: &VmRef) -> Result<Value> {
     let skip_lock = call.skips_lock()?;
     if call.params.flag("overrule-shutdown") {
         if is_ha_managed(call, at) {
-            return Err(crate::proxmox::error::ApiError::parameter(
-                "overrule-shutdown",
-                "Not applicable for HA resources.",
-            ));
+            return Err(ApiError::parameter("overrule-shutdown", "Not applicable for HA resources."));
         }
         let mut cluster = call.sim.cluster();
         let shutdowns = cluster.history(&at.node).of_vm(at.id).filter(|task| task.kind == "qmshutdown");

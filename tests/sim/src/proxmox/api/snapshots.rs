@@ -138,8 +138,10 @@ fn restore(vm: &mut Edit, name: &str) -> Result<bool> {
     values.insert("parent".into(), name.into());
     values.entry("vmgenid".into()).and_modify(|id| *id = vm.dice.uuid());
     let replaced = std::mem::replace(&mut vm.config.current, values);
-    // Those that the snapshot has too are taken off the unused list again when the file is written.
-    for (_, disk) in config::drives(&replaced).filter(|(_, drive)| !drive.is_cdrom()) {
+    let restored: Vec<_> = config::drives(&vm.config.current).map(|(_, drive)| drive.file).collect();
+    for (_, disk) in
+        config::drives(&replaced).filter(|(_, drive)| !drive.is_cdrom() && !restored.contains(&drive.file))
+    {
         vm.shelve(&disk)?;
     }
     for (_, disk) in config::volumes(&vm.config.current) {
