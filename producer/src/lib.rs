@@ -1,4 +1,46 @@
 //! Submit VM change jobs to vmjobs and follow their results.
+//!
+//! ```no_run
+//! use vmjobs::{Client, Job, Status};
+//!
+//! # async fn resize() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = Client::connect("amqp://portal:secret@rabbit-1,amqp://portal:secret@rabbit-2").await?;
+//! let job = Job::from_value(serde_json::json!({
+//!     "key": "order-1234-resize", "target": "lab", "vm": "web-1",
+//!     "action": "update", "spec": {"memory": "8GiB"},
+//! }))?;
+//! let result = client.submit_and_wait(&job).await?;
+//! if result.status == Status::Succeeded && result.outcome.reboot_required {
+//!     println!("the memory arrives with the next restart");
+//! }
+//! # Ok(()) }
+//! ```
+//!
+//! A [`Client`] reconnects by itself and sends again what the broker had not confirmed. The job's key
+//! makes that safe, and it makes it safe for you too: after any [`Error`], submit the same job again.
+//!
+//! The library runs on Tokio. Turn off the default `cli` feature to leave out the command's dependencies.
+#![warn(missing_docs)]
 
 #[doc(hidden)]
 pub mod amqp;
+mod client;
+mod courier;
+mod error;
+#[doc(hidden)]
+pub mod files;
+mod ledger;
+mod link;
+mod pending;
+#[doc(hidden)]
+pub mod render;
+mod subscription;
+
+pub use vmjobs_schemas::{self as schemas, Event, Job, Namespace, Report, Status};
+
+pub use self::{
+    client::{Builder, Client},
+    error::Error,
+    pending::{JobResult, Pending},
+    subscription::{Notice, Subscription},
+};

@@ -1,0 +1,59 @@
+use std::num::NonZeroUsize;
+
+use futures::TryStreamExt;
+use vmjobs::{Notice, Status, render, schemas::TargetName};
+
+use crate::{
+    exit::{Exit, Failure},
+    output,
+    service::Service,
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Only this target and its jobs
+    #[arg(long, value_name = "NAME")]
+    target: Option<TargetName>,
+    /// Only the results of jobs
+    #[arg(long)]
+    results: bool,
+    /// Exit after this many events
+    #[arg(long, value_name = "N")]
+    count: Option<NonZeroUsize>,
+    /// Print each event as a line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(options: &Options, service: &Service) -> Result<Exit, Failure> {
+    let client = service.connect().await?;
+    let mut notices = client.subscribe(options.patterns()).await?;
+    // The subscription has a connection of its own.
+    client.close().await;
+    output::note("listening for events");
+
+    let mut printed = 0;
+    while options.count.is_none_or(|count| printed < count.get())
+        && let Some(notice) = notices.try_next().await?
+    {
+        match notice {
+            Notice::Event(event) => {
+                output::answer(if options.json { output::json(&event) } else { render::event(&event) })?;
+                printed += 1;
+            }
+            _ => output::note("reconnected; events may have been missed"),
+        }
+    }
+    Ok(Exit::Success)
+}
+
+impl Options {
+    fn patterns(&self) -> Vec<String> {
+        let target = self.target.as_deref();
+        match (self.results, target) {
+            (true, _) => Status::FINAL.map(|status| format!("job.{status}.{}", target.unwrap_or("*"))).into(),
+            (false, Some(target)) => vec![format!("job.*.{target}"), format!("target.*.{target}")],
+            (false, None) => vec!["#".into()],
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! How a command ends.
+
+use std::{fmt::Display, io, process::ExitCode};
+
+use vmjobs::{Error, render};
+
+use crate::output;
+
+/// Ordered so that the greatest of several is the one to exit with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    #[default]
+    Success = 0,
+    JobDidNotSucceed = 1,
+    BadInput = 2,
+    Unreachable = 3,
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(exit as u8)
+    }
+}
+
+impl From<&Error> for Exit {
+    fn from(error: &Error) -> Self {
+        match error {
+            Error::Settings(_) | Error::InvalidJob { .. } => Self::BadInput,
+            _ => Self::Unreachable,
+        }
+    }
+}
+
+/// Why a command stopped short.
+#[derive(Debug)]
+pub struct Failure {
+    exit: Exit,
+    reasons: Vec<String>,
+}
+
+impl Failure {
+    pub fn bad_input(reasons: impl IntoIterator<Item: Display>) -> Self {
+        Self { exit: Exit::BadInput, reasons: reasons.into_iter().map(|reason| reason.to_string()).collect() }
+    }
+
+    pub fn report(self) -> Exit {
+        for reason in self.reasons {
+            output::note(format_args!("error: {}", render::printable(&reason)));
+        }
+        self.exit
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { exit: Exit::from(&error), reasons: vec![error.to_string()] }
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            // The reader has had enough, as `head` does.
+            io::ErrorKind::BrokenPipe => Self { exit: Exit::Success, reasons: Vec::new() },
+            _ => Self::bad_input([format!("cannot write to standard output: {error}")]),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+use std::{fmt, path::PathBuf, slice, sync::Arc, time::Duration};
+
+use tokio::sync::{mpsc, oneshot};
+use vmjobs_schemas::{Job, Namespace};
+
+use crate::{
+    Error, JobResult, Pending, Subscription,
+    amqp::{self, Brokers},
+    courier::{Courier, Request, Session},
+    ledger::{Caller, Submission},
+    link::Link,
+};
+
+/// A connection to RabbitMQ that submits jobs and repairs itself.
+///
+/// Clones are cheap and share the connection. Jobs reach the broker in the order of the calls.
+#[derive(Clone, Debug)]
+pub struct Client {
+    link: Arc<Link>,
+    courier: mpsc::UnboundedSender<Request>,
+    traceparent: Option<String>,
+}
+
+impl Client {
+    /// Connects with the default settings, waiting up to a minute for the broker to come up.
+    pub async fn connect(url: &str) -> Result<Self, Error> {
+        Self::builder([url]).connect(Builder::PATIENCE).await
+    }
+
+    /// Starts from the `amqp://` or `amqps://` URLs of a cluster's nodes, which are tried in turn.
+    /// A URL may itself be a comma-separated list.
+    pub fn builder(urls: impl IntoIterator<Item: AsRef<str>>) -> Builder {
+        Builder {
+            brokers: Brokers::new(urls),
+            namespace: Namespace::default(),
+            ca_file: None,
+            name: "vmjobs client".into(),
+            patience: Builder::PATIENCE,
+        }
+    }
+
+    /// Returns once the broker has confirmed the job. From then on it is not lost, even if no worker has
+    /// ever run.
+    pub async fn submit(&self, job: &Job) -> Result<(), Error> {
+        self.submit_all(slice::from_ref(job))?.remove(0).await
+    }
+
+    /// Submits a job and waits for its result, however long it takes.
+    ///
+    /// Dropping the future, as a timeout does, stops the waiting and not the job. Calling this again with
+    /// the same job picks the waiting up again, or returns the result that it ended with.
+    pub async fn submit_and_wait(&self, job: &Job) -> Result<JobResult, Error> {
+        self.submit_all_and_wait(slice::from_ref(job))?.remove(0).await
+    }
+
+    /// Sends jobs in order, hundreds to a round trip, and gives each one's confirm.
+    /// If any job is not valid, none is sent.
+    ///
+    /// ```no_run
+    /// # async fn nightly(client: vmjobs::Client, jobs: Vec<vmjobs::Job>) -> Result<(), vmjobs::Error> {
+    /// futures::future::try_join_all(client.submit_all(&jobs)?).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn submit_all(&self, jobs: &[Job]) -> Result<Vec<Pending<()>>, Error> {
+        self.send(jobs, Caller::Confirm)
+    }
+
+    /// Like [`Self::submit_all`], but gives each job's result.
+    pub fn submit_all_and_wait(&self, jobs: &[Job]) -> Result<Vec<Pending<JobResult>>, Error> {
+        self.send(jobs, Caller::Result)
+    }
+
+    /// Follows the events whose routing key fits any of `patterns`, from when this returns.
+    ///
+    /// In a pattern `*` stands for one word and `#` for any number: `#` is everything, `job.*.lab` all
+    /// about one target's jobs, and `job.failed.*` every failure.
+    pub async fn subscribe(
+        &self,
+        patterns: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<Subscription, Error> {
+        let patterns = patterns.into_iter().map(|pattern| pattern.as_ref().to_owned()).collect();
+        Subscription::open(self.link.clone(), patterns).await
+    }
+
+    /// A clone whose jobs carry this W3C `traceparent`, so that their events and spans join your trace.
+    #[must_use]
+    pub fn with_traceparent(&self, traceparent: &str) -> Self {
+        // A longer one is malformed, and might not fit the frame that every job's headers share.
+        let traceparent = Some(traceparent.to_owned()).filter(|text| text.len() <= 512);
+        Self { traceparent, ..self.clone() }
+    }
+
+    /// Closes the connection, for every clone too. Submissions still open end with [`Error::Closed`].
+    ///
+    /// Dropping the last clone does the same in the background; this is for a program about to exit.
+    pub async fn close(self) {
+        let (closer, closed) = oneshot::channel();
+        let _ = self.courier.send(Request::Close(closer));
+        let _ = closed.await;
+    }
+
+    fn send<T>(
+        &self,
+        jobs: &[Job],
+        caller: fn(oneshot::Sender<Result<T, Error>>) -> Caller,
+    ) -> Result<Vec<Pending<T>>, Error> {
+        let (mut call, mut pending) = (Vec::with_capacity(jobs.len()), Vec::with_capacity(jobs.len()));
+        for job in jobs {
+            job.validate().map_err(|problem| Error::InvalidJob { key: job.key.clone(), problem })?;
+            let (sender, answer) = oneshot::channel();
+            call.push(Submission {
+                key: job.key.clone(),
+                digest: job.digest(),
+                json: job.to_json(),
+                traceparent: self.traceparent.clone(),
+                caller: caller(sender),
+            });
+            pending.push(Pending { answer, _keeps_sending: self.clone() });
+        }
+        self.courier.send(Request::Submit(call)).map_err(|_| Error::Closed)?;
+        Ok(pending)
+    }
+}
+
+/// The settings of a [`Client`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    brokers: Result<Brokers, amqp::Error>,
+    namespace: Namespace,
+    ca_file: Option<PathBuf>,
+    name: String,
+    patience: Duration,
+}
+
+impl Builder {
+    const PATIENCE: Duration = Duration::from_secs(60);
+
+    /// The workers' `namespace`. By default `vmjobs`.
+    pub fn namespace(self, namespace: Namespace) -> Self {
+        Self { namespace, ..self }
+    }
+
+    /// A PEM file of certificates to trust for `amqps`, besides the system's.
+    pub fn ca_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { ca_file: Some(path.into()), ..self }
+    }
+
+    /// What RabbitMQ calls the connection in its listings.
+    pub fn name(self, name: impl fmt::Display) -> Self {
+        Self { name: name.to_string(), ..self }
+    }
+
+    /// How long the broker may be down, silent or blocked before a call fails. By default a minute.
+    ///
+    /// It does not limit the wait for a result. After a failure the next call tries afresh.
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// Connects now, so that a wrong address or password shows at once. While the broker is down, keeps
+    /// trying for `within`.
+    pub async fn connect(self, within: Duration) -> Result<Client, Error> {
+        let link = self.into_link()?;
+        let session =
+            link.open_patiently(within, Session::open).await.map_err(|error| Error::from_amqp(&error))?;
+        Ok(Self::client(link, Some(session)))
+    }
+
+    /// Makes a client that connects when it is first used, so that a service can start before its broker.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    pub fn build(self) -> Result<Client, Error> {
+        Ok(Self::client(self.into_link()?, None))
+    }
+
+    fn into_link(self) -> Result<Link, Error> {
+        let Self { brokers, namespace, ca_file, name, patience } = self;
+        let brokers = match ca_file {
+            Some(path) => brokers.and_then(|brokers| brokers.with_ca_file(path)),
+            None => brokers,
+        };
+        Ok(Link { brokers: brokers.map_err(|error| Error::from_amqp(&error))?, namespace, name, patience })
+    }
+
+    fn client(link: Link, session: Option<Session>) -> Client {
+        let link = Arc::new(link);
+        Client { courier: Courier::spawn(link.clone(), session), link, traceparent: None }
+    }
+}

@@ -1,0 +1,231 @@
+//! The task behind a [`Client`](crate::Client). It owns the connection, so that all callers' jobs go out
+//! in one order and share their round trips.
+
+use std::{future::pending, pin::pin, sync::Arc, time::Duration};
+
+use futures::{FutureExt, StreamExt};
+use lapin::{
+    BasicProperties, Connection, Consumer,
+    message::Delivery,
+    options::BasicConsumeOptions,
+    types::{AMQPValue, FieldTable, ShortString},
+};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep},
+};
+use vmjobs_schemas::Namespace;
+
+use crate::{
+    Error, JobResult,
+    amqp::{self, Message, PERSISTENT, Publisher},
+    ledger::{Caller, Ledger, Submission},
+    link::{self, Backoff, Link},
+};
+
+/// RabbitMQ's direct reply-to, which needs no queue and so no permission to make or read one.
+const REPLY_TO: &str = "amq.rabbitmq.reply-to";
+
+#[derive(Debug)]
+pub(crate) enum Request {
+    Submit(Vec<Submission>),
+    /// The sender is dropped once the connection is closed.
+    Close(oneshot::Sender<()>),
+}
+
+/// One connection, ready to publish jobs and to receive their results.
+pub(crate) struct Session {
+    connection: Connection,
+    publisher: Publisher,
+    replies: Consumer,
+}
+
+impl Session {
+    pub(crate) async fn open(connection: Connection) -> Result<Self, amqp::Error> {
+        let publisher = Publisher::open(&connection).await?;
+        let no_ack = BasicConsumeOptions { no_ack: true, ..Default::default() };
+        let replies = publisher
+            .channel()
+            .basic_consume(REPLY_TO.into(), "".into(), no_ack, FieldTable::default())
+            .await
+            .map_err(|error| amqp::Error::from_lapin("listen for results", &error))?;
+        Ok(Self { connection, publisher, replies })
+    }
+}
+
+pub(crate) struct Courier {
+    link: Arc<Link>,
+    ledger: Ledger,
+    session: Option<Session>,
+    backoff: Backoff,
+    /// When a batch last went through, or there was none to send. Patience runs from here, or from a later
+    /// submission.
+    last_worked: Instant,
+}
+
+impl Courier {
+    pub(crate) fn spawn(link: Arc<Link>, session: Option<Session>) -> mpsc::UnboundedSender<Request> {
+        let (sender, requests) = mpsc::unbounded_channel();
+        let courier = Self {
+            link,
+            session,
+            ledger: Ledger::default(),
+            backoff: Backoff::default(),
+            last_worked: Instant::now(),
+        };
+        tokio::spawn(courier.run(requests));
+        sender
+    }
+
+    async fn run(mut self, mut requests: mpsc::UnboundedReceiver<Request>) {
+        let _closer = loop {
+            let request = if let Some(submitted) = self.ledger.oldest_unsent() {
+                // Take all that has come meanwhile, to send it in one batch.
+                match requests.try_recv() {
+                    Ok(request) => Some(request),
+                    Err(mpsc::error::TryRecvError::Disconnected) => None,
+                    Err(mpsc::error::TryRecvError::Empty) => {
+                        self.advance(submitted).await;
+                        continue;
+                    }
+                }
+            } else {
+                let request = tokio::select! {
+                    request = requests.recv() => Some(request),
+                    () = self.receive_reply() => None,
+                };
+                self.last_worked = Instant::now();
+                let Some(request) = request else { continue };
+                request
+            };
+            match request {
+                Some(Request::Submit(call)) => self.ledger.add(call),
+                Some(Request::Close(closer)) => break Some(closer),
+                None => break None,
+            }
+        };
+        if let Some(session) = &self.session {
+            link::close(&session.connection).await;
+        }
+    }
+
+    /// Makes one try at sending the next batch, whose first job was `submitted` at that time.
+    async fn advance(&mut self, submitted: Instant) {
+        let patience = self.link.patience;
+        let time_left = patience.saturating_sub(submitted.max(self.last_worked).elapsed());
+        let Err(failure) = self.send_batch(time_left).await else {
+            self.last_worked = Instant::now();
+            self.backoff = Backoff::default();
+            return;
+        };
+        self.lose_session();
+        let (now, last_worked) = (Instant::now(), self.last_worked);
+        let overdue =
+            |submitted: Instant| !failure.is_transient() || now - submitted.max(last_worked) >= patience;
+        self.ledger.fail_overdue(overdue, &Error::from_amqp(&failure));
+        if self.ledger.oldest_unsent().is_some() {
+            sleep(self.backoff.after(&failure)).await;
+        }
+    }
+
+    async fn send_batch(&mut self, time_left: Duration) -> Result<(), amqp::Error> {
+        let Session { connection, publisher, replies } = match &mut self.session {
+            Some(session) => session,
+            none => none.insert(self.link.open(time_left, Session::open).await?),
+        };
+        let user = connection.status().username();
+        let (serials, batch): (Vec<_>, Vec<_>) = self
+            .ledger
+            .next_batch()
+            .map(|(serial, submission)| (serial, message(&self.link.namespace, &user, submission)))
+            .unzip();
+
+        let mut publishing = pin!(publisher.publish(&batch, link::time_for_a_try(time_left)));
+        let mut slow = pin!(sleep(Duration::from_secs(2)).fuse());
+        let mut listening = true;
+        let fates = loop {
+            tokio::select! {
+                fates = &mut publishing => break fates,
+                () = &mut slow => if connection.status().blocked() {
+                    tracing::warn!("{}; waiting", amqp::Error::Blocked);
+                },
+                // A broker that blocks publishers still delivers results.
+                reply = replies.next(), if listening => match reply {
+                    Some(Ok(reply)) => pass_on(&mut self.ledger, &reply),
+                    _ => listening = false,
+                },
+            }
+        };
+
+        let (mut nacked, mut failure) = (Vec::new(), None);
+        for (serial, fate) in serials.into_iter().zip(fates) {
+            match fate {
+                Ok(()) => self.ledger.confirm(serial),
+                Err(amqp::Error::Nacked) => nacked.push(serial),
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        // Not sent again: the broker may have taken later jobs for the same VM. Last first, so that
+        // each is told that it was refused rather than skipped.
+        for serial in nacked.into_iter().rev() {
+            self.ledger.fail_with_followers(serial, Error::from_amqp(&amqp::Error::Nacked));
+        }
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// Safe to cancel. Without a connection it never returns, as nobody is waiting.
+    async fn receive_reply(&mut self) {
+        let Some(session) = &mut self.session else { return pending().await };
+        let reply = session.replies.next().await;
+        match reply {
+            Some(Ok(reply)) => pass_on(&mut self.ledger, &reply),
+            _ => self.lose_session(),
+        }
+    }
+
+    fn lose_session(&mut self) {
+        if self.session.take().is_some() {
+            self.ledger.send_all_again();
+        }
+    }
+}
+
+fn pass_on(ledger: &mut Ledger, reply: &Delivery) {
+    let Some(result) = serde_json::from_slice(&reply.data).ok().and_then(JobResult::from_event) else {
+        return tracing::debug!("ignored a reply that is no result");
+    };
+    // A worker of another release may digest the job in another way, but it echoes ours.
+    if !ledger.finish(&result.digest, &result)
+        && let Some(digest) = reply.properties.correlation_id()
+    {
+        ledger.finish(digest.as_str(), &result);
+    }
+}
+
+fn message(namespace: &Namespace, user: &str, submission: &Submission) -> Message {
+    let mut properties = BasicProperties::default()
+        .with_content_type("application/json".into())
+        .with_delivery_mode(PERSISTENT);
+    // The broker checks this against the login, so workers can trust it.
+    if let Ok(user) = ShortString::try_new(user)
+        && !user.as_str().is_empty()
+    {
+        properties = properties.with_user_id(user);
+    }
+    if let Caller::Result(_) = submission.caller {
+        properties =
+            properties.with_reply_to(REPLY_TO.into()).with_correlation_id(submission.digest.as_str().into());
+    }
+    if let Some(traceparent) = &submission.traceparent {
+        let mut headers = FieldTable::default();
+        headers.insert("traceparent".into(), AMQPValue::LongString(traceparent.as_str().into()));
+        properties = properties.with_headers(headers);
+    }
+    Message {
+        exchange: namespace.jobs().into(),
+        routing_key: "".into(),
+        mandatory: true,
+        properties,
+        body: submission.json.clone().into_bytes(),
+    }
+}

@@ -1,0 +1,64 @@
+//! Job files as the commands read them. Not part of the library's stable interface.
+
+use std::{
+    collections::HashSet,
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use serde_json::Value;
+use vmjobs_schemas::{Job, Key, limits, read_file_with};
+
+/// The jobs of some files, in order.
+#[derive(Debug, Default)]
+pub struct Jobs {
+    /// Every job.
+    pub all: Vec<Job>,
+    /// The keys that were made up for jobs that had none.
+    pub made_up_keys: HashSet<String>,
+}
+
+/// Reads every file, where `-` is standard input. If any is bad, gives no job but each problem, as
+/// `file:line: field: cause`: a later file may count on an earlier one.
+pub fn read(paths: &[PathBuf]) -> Result<Jobs, Vec<String>> {
+    let (mut jobs, mut problems) = (Jobs::default(), Vec::new());
+    for path in paths {
+        let name = if is_stdin(path) { "standard input".into() } else { path.display().to_string() };
+        let bytes = match contents(path) {
+            Ok(bytes) => bytes,
+            Err(error) => {
+                problems.push(format!("{name}: {error}"));
+                continue;
+            }
+        };
+        let read = read_file_with(&bytes, |job| {
+            job.entry("key").or_insert_with(|| {
+                let key = Key::random().to_string();
+                jobs.made_up_keys.insert(key.clone());
+                Value::from(key)
+            });
+        });
+        match read {
+            Ok(found) => jobs.all.extend(found),
+            Err(errors) => problems.extend(errors.into_iter().map(|error| match error.line {
+                Some(line) => format!("{name}:{line}: {}", error.problem),
+                None => format!("{name}: {}", error.problem),
+            })),
+        }
+    }
+    if problems.is_empty() { Ok(jobs) } else { Err(problems) }
+}
+
+fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// Stops one byte past the limit, which is enough to have the file refused.
+fn contents(path: &Path) -> io::Result<Vec<u8>> {
+    let source: Box<dyn Read> =
+        if is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let mut bytes = Vec::new();
+    source.take(limits::FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,152 @@
+//! Jobs, results and events as people read them. Not part of the library's stable interface.
+//!
+//! Nothing here ends in a line break, and no text of a user or a platform can move the cursor.
+
+use serde_json::Value;
+use vmjobs_schemas::{Event, EventData, Failure, Job, Outcome, Report, Resource, Status};
+
+/// A result, with its before and after.
+///
+/// ```text
+/// succeeded  update lab/web-1  key order-1234-resize
+///   cpu.cores  2 → 4
+///   memory     4GiB → 8GiB
+///   id 104, on pve1, running
+/// ```
+pub fn result(report: &Report) -> String {
+    let Outcome { changes, steps, state, resource, warnings, error, .. } = &report.outcome;
+    let mut fields: Vec<_> = changes
+        .iter()
+        .map(|change| (change.path.clone(), format!("{} → {}", value(&change.from), value(&change.to))))
+        .collect();
+    if let Some(state) = state.as_ref().filter(|_| report.action == "read") {
+        flatten(String::new(), state, &mut fields);
+    }
+    let width = fields.iter().map(|(path, _)| path.chars().count()).max().unwrap_or(0).min(40);
+
+    let mut lines: Vec<_> = fields.iter().map(|(path, shown)| format!("{path:width$}  {shown}")).collect();
+    if report.dry_run || error.is_some() {
+        let label = if report.dry_run { "would" } else { "done" };
+        lines.extend(steps.iter().map(|step| format!("{label}: {step}")));
+    }
+    lines.extend(resource.as_ref().map(whereabouts));
+    lines.extend(consequence(report).map(String::from));
+    lines.extend(warnings.iter().map(|warning| format!("warning: {warning}")));
+    lines.extend(error.as_ref().map(failure));
+    let details = lines.iter().flat_map(|line| line.lines()).map(|line| format!("\n  {}", printable(line)));
+    headline(report) + &details.collect::<String>()
+}
+
+/// A job on one line, after a word on where it stands.
+pub fn job(standing: &str, job: &Job) -> String {
+    job_line(standing, &job.action.to_string(), &job.target, job.subject(), &job.key)
+}
+
+/// Any event, after its time. Only a result takes more than a line.
+pub fn event(event: &Event) -> String {
+    let told = match &event.data {
+        EventData::Job(report) if report.status.is_final() => result(report),
+        EventData::Job(report) => headline(report) + &reason(report.outcome.error.as_ref().map(failure)),
+        EventData::Target(health) => {
+            let standing = if health.up { "up" } else { "down" };
+            printable(&format!("target     {} is {standing}", health.target)) + &reason(health.reason.clone())
+        }
+        EventData::Batch(batch) => {
+            let tally = format!("{} of {} succeeded, {} failed", batch.succeeded, batch.total, batch.failed);
+            printable(&format!("batch      {} is {}, {tally}", batch.batch, batch.state))
+                + &reason(batch.reason.clone())
+        }
+        EventData::Worker(worker) => {
+            let finished: u64 = worker.finished.values().fold(0, |sum, count| sum.saturating_add(*count));
+            printable(&format!(
+                "worker     {}: {} running, {finished} finished",
+                worker.worker, worker.running
+            ))
+        }
+        _ => printable(&event.kind),
+    };
+    format!("{:.0}  {told}", event.time)
+}
+
+/// Spells out control characters, so that text stays text in a terminal.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+fn job_line(standing: &str, action: &str, target: &str, subject: &str, key: &str) -> String {
+    printable(&format!("{standing:9}  {action} {target}/{subject}  key {key}"))
+}
+
+fn headline(report: &Report) -> String {
+    let only_looks = report.dry_run || report.action == "read";
+    let idle =
+        report.status == Status::Succeeded && !report.outcome.changed && report.outcome.changes.is_empty();
+    let notes: Vec<String> = [
+        report.dry_run.then(|| "dry run".into()),
+        (idle && !only_looks).then(|| "unchanged".into()),
+        (idle && report.dry_run && report.outcome.steps.is_empty()).then(|| "nothing to change".into()),
+        report.replayed.then(|| "replayed".into()),
+        (report.attempts > 1).then(|| format!("{} attempts", report.attempts)),
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
+    let subject = report.subject().unwrap_or("?");
+    let line = job_line(&report.status.to_string(), &report.action, &report.target, subject, &report.key);
+    if notes.is_empty() { line } else { format!("{line}  ({})", notes.join(", ")) }
+}
+
+fn consequence(report: &Report) -> Option<&'static str> {
+    match (report.dry_run, report.outcome.reboot_required, report.outcome.disruptive) {
+        (true, true, _) => Some("would need a reboot to take effect"),
+        (false, true, _) => Some("needs a reboot to take effect"),
+        (true, false, true) => Some("would interrupt what is running"),
+        _ => None,
+    }
+}
+
+fn whereabouts(resource: &Resource) -> String {
+    let mut parts = vec![format!("id {}", resource.id)];
+    parts.extend(resource.node.iter().map(|node| format!("on {node}")));
+    parts.extend(resource.power.map(|power| power.to_string()));
+    parts.extend(resource.addresses.iter().cloned());
+    parts.join(", ")
+}
+
+fn failure(failure: &Failure) -> String {
+    let step = failure.step.as_ref().map(|step| format!(" (step: {step})")).unwrap_or_default();
+    let task = failure.task.as_ref().map(|task| format!(" (task: {task})")).unwrap_or_default();
+    format!("{}: {}{step}{task}", failure.code, failure.message.trim_end())
+}
+
+fn reason(reason: Option<String>) -> String {
+    reason.map(|reason| format!(": {}", printable(&reason))).unwrap_or_default()
+}
+
+fn value(value: &Value) -> String {
+    match value {
+        Value::Null => "(unset)".into(),
+        Value::String(text) if !text.is_empty() => printable(text),
+        other => other.to_string(),
+    }
+}
+
+fn flatten(path: String, state: &Value, fields: &mut Vec<(String, String)>) {
+    match state {
+        Value::Object(map) => {
+            for (name, inner) in map {
+                flatten(if path.is_empty() { name.clone() } else { format!("{path}.{name}") }, inner, fields);
+            }
+        }
+        Value::Null => {}
+        leaf => fields.push((path, value(leaf))),
+    }
+}

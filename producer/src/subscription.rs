@@ -1,0 +1,122 @@
+use std::{
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use futures::{
+    Stream, StreamExt,
+    stream::{self, BoxStream},
+};
+use lapin::{
+    Connection, Consumer,
+    options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions, QueueBindOptions, QueueDeclareOptions},
+    types::{AMQPValue, FieldTable, ShortString},
+};
+use vmjobs_schemas::{Event, Namespace};
+
+use crate::{Error, amqp, link::Link};
+
+const PREFETCH: u16 = 256;
+/// A subscriber that has stopped reading must not fill the broker.
+const BACKLOG: i64 = 100_000;
+
+/// What a [`Subscription`] yields.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Notice {
+    /// An event. A result may come twice, and then has the same `id`.
+    Event(Box<Event>),
+    /// The connection broke and is back. Events that were published in between are missed.
+    Reconnected,
+}
+
+/// A [`Stream`] of live events on a connection of its own, which it repairs.
+///
+/// It never ends. It yields an error each time the client's [patience](crate::Builder::patience) runs out,
+/// and tries afresh when polled again. The broker keeps the latest 100,000 events for a slow reader.
+/// To miss no result, consume the durable `results` queue instead.
+pub struct Subscription(BoxStream<'static, Result<Notice, Error>>);
+
+impl Subscription {
+    pub(crate) async fn open(link: Arc<Link>, patterns: Vec<String>) -> Result<Self, Error> {
+        let patterns = patterns.into_iter().map(ShortString::try_new).collect::<Result<_, _>>();
+        let patterns = patterns.map_err(|error| Error::Settings(format!("bad routing pattern: {error}")))?;
+        let mut listener = Listener { link, patterns, session: None };
+        listener.connect().await?;
+        Ok(Self(
+            stream::unfold(listener, async |mut listener| Some((listener.next().await, listener))).boxed(),
+        ))
+    }
+}
+
+impl Stream for Subscription {
+    type Item = Result<Notice, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.0.poll_next_unpin(context)
+    }
+}
+
+impl fmt::Debug for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subscription").finish_non_exhaustive()
+    }
+}
+
+struct Listener {
+    link: Arc<Link>,
+    patterns: Vec<ShortString>,
+    session: Option<(Connection, Consumer)>,
+}
+
+impl Listener {
+    async fn next(&mut self) -> Result<Notice, Error> {
+        while let Some((_, consumer)) = &mut self.session
+            && let Some(Ok(delivery)) = consumer.next().await
+        {
+            // If this fails, so does the consumer.
+            let _ = delivery.ack(BasicAckOptions::default()).await;
+            match serde_json::from_slice(&delivery.data) {
+                Ok(event) => return Ok(Notice::Event(event)),
+                Err(error) => tracing::warn!("ignored a message that is no event: {error}"),
+            }
+        }
+        self.session = None;
+        self.connect().await?;
+        Ok(Notice::Reconnected)
+    }
+
+    async fn connect(&mut self) -> Result<(), Error> {
+        let (link, patterns) = (&self.link, &self.patterns);
+        let opening = link.open_patiently(link.patience, |connection| async move {
+            match consume(&connection, &link.namespace, patterns).await {
+                Ok(consumer) => Ok((connection, consumer)),
+                Err(error) => Err(amqp::Error::from_lapin("subscribe to events", &error)),
+            }
+        });
+        self.session = Some(opening.await.map_err(|error| Error::from_amqp(&error))?);
+        Ok(())
+    }
+}
+
+async fn consume(
+    connection: &Connection,
+    namespace: &Namespace,
+    patterns: &[ShortString],
+) -> lapin::Result<Consumer> {
+    let channel = connection.create_channel().await?;
+    // Named by us, so that permissions on the namespace cover it.
+    let queue = ShortString::from(format!("{namespace}.subscriber.{}", uuid::Uuid::new_v4().simple()));
+    let mut bounded = FieldTable::default();
+    bounded.insert("x-max-length".into(), AMQPValue::LongLongInt(BACKLOG));
+    let exclusive = QueueDeclareOptions { exclusive: true, ..Default::default() };
+    channel.queue_declare(queue.clone(), exclusive, bounded).await?;
+    for pattern in patterns {
+        let (events, options) = (namespace.events().into(), QueueBindOptions::default());
+        channel.queue_bind(queue.clone(), events, pattern.clone(), options, FieldTable::default()).await?;
+    }
+    channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
+    channel.basic_consume(queue, "".into(), BasicConsumeOptions::default(), FieldTable::default()).await
+}
