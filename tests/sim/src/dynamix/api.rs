@@ -17,7 +17,7 @@ use crate::{Controls, Dialect, lock};
 const API: &str = "/restmachine/cloudapi/";
 const SSO_LOGIN: &str = "/v1/oauth/access_token";
 const LEGACY_LOGIN: &str = "/restmachine/cloudapi/user/authenticate";
-const READS: [&str; 7] = [
+const READS: [&str; 8] = [
     "compute/get",
     "compute/list",
     "compute/pfwList",
@@ -25,6 +25,7 @@ const READS: [&str; 7] = [
     "compute/getCustomFields",
     "compute/listPciDevice",
     "disks/get",
+    "image/get",
 ];
 
 #[derive(Clone)]

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::form::{Answer, Form, refuse};
-use super::model::{Cloud, Compute};
+use super::model::{Cloud, Compute, IMAGES, PLANTED_SECRET};
 
 const DEFAULT_PAGE_SIZE: i64 = 20;
 
@@ -21,6 +21,13 @@ impl Cloud {
                 let compute = compute()?;
                 let device = |id| json!({"id": id, "computeId": compute.id, "status": "ENABLED"});
                 self.page(compute.pci_devices.iter().map(device), Some(form))?
+            }
+            "image/get" => {
+                let id = form.number("imageId")?;
+                let Some((_, name, size)) = IMAGES.into_iter().find(|(known, ..)| *known == id) else {
+                    return refuse(404, format!("Image {id} not found"));
+                };
+                json!({"id": id, "name": name, "size": size, "status": "CREATED", "password": PLANTED_SECRET})
             }
             "disks/get" => match form.number("diskId")? {
                 id if self.disks.contains_key(&id) => {

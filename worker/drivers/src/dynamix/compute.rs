@@ -1,0 +1,249 @@
+//! A compute as the platform shows it. These types are the allow-list: no password has a field here.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
+use vmjobs_schemas::{Power, Sensitive};
+
+use super::unverified;
+
+/// The description of a data disk that a job made through `disks`.
+pub const OUR_DISK: &str = "made by vmjobs";
+/// How the description of a new compute starts. The job's marker follows.
+pub const CREATED_BY: &str = "vmjobs job ";
+
+/// What a list tells of a compute.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub id: u64,
+    pub name: String,
+    pub rg_id: u64,
+    pub status: String,
+    #[serde(default)]
+    pub tech_status: String,
+    #[serde(default)]
+    pub lock_status: String,
+    #[serde(default)]
+    pub desc: String,
+    #[serde(default)]
+    pub created_time: u64,
+    #[serde(default)]
+    pub clone_reference: u64,
+    #[serde(default)]
+    pub tags: BTreeMap<String, String>,
+    #[serde(default)]
+    pub interfaces: Vec<Interface>,
+}
+
+/// All that is known of a compute.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Compute {
+    #[serde(flatten)]
+    pub summary: Summary,
+    pub driver: String,
+    pub cpus: u32,
+    pub ram: u64,
+    pub image_id: u64,
+    pub image_name: String,
+    pub disks: Vec<Disk>,
+    pub affinity_label: String,
+    pub affinity_rules: Vec<Rule>,
+    pub anti_affinity_rules: Vec<Rule>,
+    pub custom_fields: Map<String, Value>,
+    pub snap_sets: Vec<Snapshot>,
+    pub pinned: bool,
+    #[serde(rename = "ACL")]
+    pub acl: Acl,
+    /// Only ever compared with what a job asks for.
+    #[serde(deserialize_with = "as_text")]
+    pub userdata: Sensitive,
+    #[serde(flatten)]
+    pub recent: Recent,
+    #[serde(skip)]
+    pub forwards: Vec<Forward>,
+    /// `None` if the platform will not list them.
+    #[serde(skip)]
+    pub pci_devices: Option<Vec<u64>>,
+}
+
+/// Those of the [`unverified`] fields that the platform shows.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Recent(pub Map<String, Value>);
+
+impl<'de> Deserialize<'de> for Recent {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut fields = Map::deserialize(deserializer)?;
+        fields.retain(|name, _| unverified::ALL.contains(&name.as_str()));
+        Ok(Self(fields))
+    }
+}
+
+/// User data may come back as the text that was sent, or parsed.
+fn as_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Sensitive, D::Error> {
+    let value = Value::deserialize(deserializer)?;
+    Ok(value.as_str().map_or_else(|| value.to_string().into(), Into::into))
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all(deserialize = "camelCase"))]
+pub struct Disk {
+    pub id: u64,
+    pub name: String,
+    #[serde(skip_serializing)]
+    pub desc: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub size_max: u64,
+    pub sep_id: u64,
+    pub pool: String,
+    pub status: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all(deserialize = "camelCase"))]
+pub struct Interface {
+    pub net_type: String,
+    pub net_id: u64,
+    pub ip_address: String,
+    pub net_mask: u8,
+    #[serde(rename(serialize = "gateway"))]
+    pub def_gw: String,
+    pub mac: String,
+    #[serde(flatten, skip_serializing)]
+    pub recent: Recent,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rule {
+    pub topology: String,
+    pub policy: String,
+    pub mode: String,
+    pub key: String,
+    pub value: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Snapshot {
+    pub label: String,
+    pub timestamp: u64,
+    pub disks: Vec<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all(deserialize = "camelCase"))]
+pub struct Acl {
+    pub account_acl: Vec<Grant>,
+    pub rg_acl: Vec<Grant>,
+    pub compute_acl: Vec<Grant>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all(deserialize = "camelCase"))]
+pub struct Grant {
+    pub user_group_id: String,
+    pub right: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Forward {
+    pub id: u64,
+    pub local_ip: String,
+    pub local_port: i64,
+    pub protocol: String,
+    pub public_port_start: i64,
+    /// May be -1, for a single port.
+    pub public_port_end: i64,
+}
+
+impl Forward {
+    /// What makes two rules the same.
+    pub fn ports(&self) -> (&str, i64, i64, i64) {
+        (
+            &self.protocol,
+            self.public_port_start,
+            self.public_port_end.max(self.public_port_start),
+            self.local_port,
+        )
+    }
+}
+
+impl Interface {
+    pub fn mtu(&self) -> Option<u16> {
+        self.recent.0.get(unverified::MTU)?.as_u64()?.try_into().ok()
+    }
+}
+
+impl Summary {
+    pub fn is_in_bin(&self) -> bool {
+        self.status == "DELETED"
+    }
+
+    pub fn is_destroyed(&self) -> bool {
+        self.status == "DESTROYED"
+    }
+
+    /// Whether it is on its way from one state to another.
+    pub fn is_passing(&self) -> bool {
+        matches!(&*self.status, "REDEPLOYING" | "DELETING" | "DESTROYING" | "MIGRATING")
+            || matches!(&*self.tech_status, "STARTING" | "STOPPING" | "PAUSING" | "MIGRATING" | "SCHEDULED")
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.is_passing() || self.lock_status == "LOCKED"
+    }
+
+    pub fn power(&self) -> Power {
+        match &*self.tech_status {
+            "STARTED" => Power::Running,
+            "STOPPED" | "DOWN" => Power::Stopped,
+            "PAUSED" => Power::Paused,
+            _ => Power::Unknown,
+        }
+    }
+
+    /// Ids are presumed never to be used again. With the time of creation, it does not matter.
+    pub fn uid(&self) -> String {
+        format!("{}-{}", self.id, self.created_time)
+    }
+
+    /// The description, unless it is only a job's mark.
+    pub fn description(&self) -> &str {
+        let is_mark =
+            self.desc.strip_prefix(CREATED_BY).is_some_and(|rest| uuid::Uuid::try_parse(rest).is_ok());
+        if is_mark { "" } else { &self.desc }
+    }
+}
+
+impl Compute {
+    pub fn boot_disk(&self) -> Option<&Disk> {
+        self.disks.iter().find(|disk| disk.kind == "B")
+    }
+
+    pub fn data_disks(&self) -> impl Iterator<Item = &Disk> {
+        let boot = self.boot_disk().map(|disk| disk.id);
+        self.disks.iter().filter(move |disk| Some(disk.id) != boot)
+    }
+
+    pub fn rules(&self, anti: bool) -> &Vec<Rule> {
+        if anti { &self.anti_affinity_rules } else { &self.affinity_rules }
+    }
+
+    pub fn has_snapshot(&self, label: &str) -> bool {
+        self.snap_sets.iter().any(|snapshot| snapshot.label == label)
+    }
+
+    /// The image in the CD drive, 0 for none, or `None` if the platform does not show it.
+    pub fn cd(&self) -> Option<u64> {
+        self.recent.0.get(unverified::CD_IMAGE)?.as_u64()
+    }
+
+    pub fn needs_reboot(&self) -> Option<bool> {
+        self.recent.0.get(unverified::NEED_REBOOT)?.as_bool()
+    }
+}
