@@ -1,1 +1,9 @@
-//! Basis Dynamix.
+//! The Basis Dynamix driver, against the simulator.
+
+mod actions;
+mod conformance;
+mod contract;
+mod fields;
+mod properties;
+mod wire;
+mod world;

@@ -1,0 +1,226 @@
+//! What each action means on Dynamix.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use vmjobs_engine::Finding;
+use vmjobs_schemas::{Code, Status};
+use vmjobs_sim::{Fault, Rule, dynamix::Options};
+use vmjobs_tests::conformance::World;
+
+use crate::world::{Cloud, VM};
+
+fn small() -> Value {
+    json!({"spec": {"cpu": {"cores": 1}, "memory": "1GiB", "image": "1"}})
+}
+
+async fn with_a_data_disk() -> Cloud {
+    Cloud::running().await.after("update", json!({"spec": {"dynamix": {"extra_disks": [70]}}})).await
+}
+
+fn disk_status(cloud: &Cloud) -> Value {
+    cloud.sim.call("disks/get", "diskId=70").unwrap()["status"].clone()
+}
+
+#[tokio::test]
+async fn a_lost_reply_to_reset_or_rollback_ends_in_doubt_and_is_never_repeated() {
+    for (action, params, call) in
+        [("reset", json!({}), "/reset"), ("rollback", json!({"snapshot": "s"}), "Rollback")]
+    {
+        let cloud = Cloud::running().await;
+        cloud.call("snapshotCreate", "label=s");
+        cloud.sim.controls.faults.add(Rule::new(Fault::LostReply).path(call));
+        assert_eq!(cloud.run(action, json!({"params": params})).await.status, Status::InDoubt);
+        assert_eq!(cloud.sim.controls.effects.count(VM, action), 1);
+        assert_eq!(cloud.compute()["techStatus"], "STARTED");
+    }
+}
+
+#[tokio::test]
+async fn a_delete_can_be_undone_unless_it_is_permanent() {
+    let cloud = with_a_data_disk().await;
+    let before = cloud.read().await.resource.unwrap();
+    cloud.run("delete", json!({"params": {"force": true}})).await.success();
+    assert_eq!(cloud.run("read", json!({})).await.failure().code, Code::NotFound);
+    assert!(!cloud.run("delete", json!({})).await.success().changed);
+    let taken = cloud.run("create", small()).await.failure();
+    assert!(taken.code == Code::AlreadyExists && taken.message.contains("recycle bin"), "{taken}");
+    assert_eq!(
+        cloud.run("restore", json!({"expect": {"uid": "1-1"}})).await.failure().code,
+        Code::PreconditionFailed
+    );
+
+    let restored = cloud.run("restore", json!({})).await.success();
+    assert_eq!(restored.resource.unwrap().uid, before.uid);
+    assert_eq!(restored.state.unwrap()["dynamix"]["extra_disks"], json!([70]));
+    cloud.run("delete", json!({})).await.success();
+    cloud.run("delete", json!({"params": {"permanently": true}})).await.success();
+    assert_eq!(
+        (cloud.compute()["status"].clone(), disk_status(&cloud)),
+        (json!("DESTROYED"), json!("CREATED"))
+    );
+    assert_eq!(cloud.run("restore", json!({})).await.failure().code, Code::NotFound);
+    cloud.run("create", small()).await.success();
+}
+
+#[tokio::test]
+async fn data_disks_are_destroyed_only_on_request() {
+    let cloud = with_a_data_disk().await;
+    cloud
+        .run("delete", json!({"params": {"force": true, "permanently": true, "detach_disks": false}}))
+        .await
+        .success();
+    assert_eq!(disk_status(&cloud), "DESTROYED");
+    for (fate, status) in [("detach", "CREATED"), ("destroy", "DESTROYED")] {
+        let cloud = with_a_data_disk().await;
+        let params = json!({"data_disks": fate, "auto_start": false, "force_stop": true});
+        cloud.run("rebuild", json!({"spec": {"image": "2"}, "params": params})).await.success();
+        assert_eq!(
+            (disk_status(&cloud), cloud.compute()["techStatus"].clone()),
+            (json!(status), json!("STOPPED"))
+        );
+        assert!(cloud.bodies("compute/stop")[0].ends_with("force=true"));
+    }
+}
+
+#[tokio::test]
+async fn a_rebuild_checks_its_image_first_and_keeps_id_macs_and_data_disks() {
+    let cloud = with_a_data_disk()
+        .await
+        .after("update", json!({"spec": {"disks": {"boot": {"size": "25GiB"}}}}))
+        .await;
+    let before = cloud.compute();
+    assert_eq!(cloud.run("rebuild", json!({"spec": {"image": "99"}})).await.failure().code, Code::NotFound);
+    assert_eq!(
+        cloud.run("rebuild", json!({"spec": {"image": "2", "memory": "1MiB"}})).await.failure().code,
+        Code::InvalidSpec
+    );
+    assert_eq!(cloud.kinds(), [""; 0]);
+    cloud.run("rebuild", json!({"spec": {"image": "2", "cpu": {"cores": 1}}})).await.success();
+    assert_eq!(cloud.kinds(), ["stop", "rebuild", "resize", "start"]);
+    let after = cloud.compute();
+    for kept in ["/id", "/interfaces", "/disks/1", "/bootdiskSize"] {
+        assert_eq!(after.pointer(kept).unwrap(), before.pointer(kept).unwrap());
+    }
+    assert_eq!(after["imageId"], 2);
+}
+
+#[tokio::test]
+async fn a_stop_is_gentle_and_then_hard_only_with_force() {
+    let cloud = Cloud::running().await;
+    cloud.sim.ignore_shutdown(VM);
+    assert_eq!(cloud.run("stop", json!({"params": {"timeout": "50ms"}})).await.failure().code, Code::Timeout);
+    assert_eq!(cloud.compute()["techStatus"], "STARTED");
+    let forced = cloud.run("stop", json!({"params": {"timeout": "50ms", "force": true}})).await.success();
+    assert_eq!(forced.steps, ["shut down", "cut the power"]);
+    assert_eq!(cloud.compute()["techStatus"], "STOPPED");
+    let obedient = Cloud::running().await.run("stop", json!({"params": {"force": true}})).await.success();
+    assert_eq!(obedient.steps, ["shut down"]);
+}
+
+#[tokio::test]
+async fn passing_states_are_waited_out() {
+    let cloud = Cloud::with(Options { transition_time: Duration::from_millis(200), ..Options::default() })
+        .await
+        .and_vm(true);
+    cloud.run("rebuild", json!({"spec": {"image": "2", "memory": "1GiB"}})).await.success();
+    assert_eq!(cloud.compute()["techStatus"], "STARTED");
+    assert_eq!(cloud.sim.controls.effects.attempts().len(), cloud.kinds().len(), "no call was refused");
+}
+
+#[tokio::test]
+async fn each_state_gets_the_call_that_it_needs_or_a_refusal() {
+    let cloud = Cloud::running().await.after("pause", json!({})).await;
+    assert_eq!(cloud.update(json!({"cpu": {"cores": 1}})).await.failure().code, Code::InvalidState);
+    cloud.run("start", json!({})).await.success();
+    cloud.sim.set_status(VM, "ENABLED", "DOWN");
+    cloud.run("start", json!({})).await.success();
+    cloud.update(json!({"dynamix": {"enabled": false}})).await.success();
+    assert_eq!(cloud.run("start", json!({})).await.failure().code, Code::InvalidState);
+    assert_eq!(cloud.update(json!({"description": "x"})).await.failure().code, Code::InvalidState);
+    cloud.update(json!({"description": "x", "dynamix": {"enabled": true}})).await.success();
+    cloud.sim.set_status(VM, "MODELED", "SOMETHING_NEW");
+    assert_eq!(cloud.update(json!({"description": "y"})).await.failure().code, Code::InvalidState);
+    assert_eq!(cloud.read().await.resource.unwrap().details["tech_status"], "SOMETHING_NEW");
+    assert_eq!(cloud.kinds(), ["resume", "start", "stop", "disable", "enable", "update"]);
+}
+
+#[tokio::test]
+async fn a_name_is_matched_exactly_and_only_in_the_targets_groups() {
+    let cloud = Cloud::empty().await;
+    let create = |name: &str, group| {
+        cloud.sim.call("kvmx86/create", &format!("name={name}&rgId={group}&cpu=1&ram=128&imageId=1")).unwrap()
+    };
+    (10..260).for_each(|number| drop(create(&format!("web-1{number}"), 10)));
+    create("WEB-1", 10);
+    let outside = create(VM, 12);
+    assert_eq!(cloud.run("read", json!({})).await.failure().code, Code::NotFound);
+    assert_eq!(cloud.run("read", json!({"vm": outside})).await.failure().code, Code::NotFound);
+    let first = create(VM, 10).to_string();
+    assert_eq!(cloud.read().await.resource.unwrap().id, first);
+    let second = create(VM, 11).to_string();
+    assert_eq!(cloud.run("read", json!({})).await.failure().code, Code::AmbiguousVm);
+
+    cloud.run("update", json!({"vm": second, "spec": {"labels": {"team": "web"}}})).await.success();
+    let listed = cloud.platform().list().await.unwrap();
+    let last: Vec<_> =
+        listed[250..].iter().map(|entry| (entry.subject.as_str(), entry.labels.len())).collect();
+    assert_eq!(last, [("WEB-1", 0), (&first, 0), (&second, 1)]);
+}
+
+#[tokio::test]
+async fn a_compute_that_someone_else_made_meanwhile_is_not_taken_for_ours() {
+    let mut cloud = Cloud::empty().await;
+    // The lost request may still be running, so the job goes on probing until the other compute shows.
+    cloud.settings["call_limit"] = "1m".into();
+    let lost = cloud.sim.controls.faults.add(Rule::new(Fault::LostRequest).writes());
+    let rival = async {
+        lost.wait_fired().await;
+        cloud.sim.add_compute(VM, true).unwrap();
+    };
+    let (finished, ()) = tokio::join!(cloud.run("create", small()), rival);
+    assert_eq!(finished.failure().code, Code::AlreadyExists);
+    assert_eq!(lost.fired(), 1);
+}
+
+#[tokio::test]
+async fn snapshots_are_pruned_oldest_first_and_only_by_prefix() {
+    let cloud = Cloud::running().await;
+    ["nightly-b", "manual", "nightly-a"]
+        .iter()
+        .for_each(|label| cloud.call("snapshotCreate", &format!("label={label}")));
+    assert_eq!(
+        cloud.run("snapshot", json!({"params": {"snapshot": "manual"}})).await.failure().code,
+        Code::AlreadyExists
+    );
+    assert_eq!(
+        cloud.run("rollback", json!({"params": {"snapshot": "none"}})).await.failure().code,
+        Code::NotFound
+    );
+    cloud.run("snapshot", json!({"params": {"prefix": "nightly-", "keep": 2}})).await.success();
+    let labels: Vec<_> =
+        cloud.compute()["snapSets"].as_array().unwrap().iter().map(|set| set["label"].clone()).collect();
+    assert_eq!((labels.len(), &labels[..2]), (3, &[json!("manual"), json!("nightly-a")][..]));
+}
+
+#[tokio::test]
+async fn a_dry_run_of_a_create_shows_every_step_and_writes_nothing() {
+    let (cloud, mut fields) = (Cloud::empty().await, small());
+    (fields["dry_run"], fields["spec"]["power"]) = (true.into(), "running".into());
+    assert_eq!(cloud.run("create", fields).await.success().steps, ["create", "start"]);
+    assert_eq!(cloud.sim.controls.requests.writes(), []);
+}
+
+#[tokio::test]
+async fn check_reports_the_login_and_each_group() {
+    let mut cloud = Cloud::running().await;
+    let findings = cloud.platform().check().await;
+    assert!(
+        matches!(findings[..], [Finding::Good(_), Finding::Good(_), Finding::Warning(_)]),
+        "{findings:?}"
+    );
+    cloud.settings["app_secret"] = "wrong".into();
+    assert!(matches!(cloud.platform().check().await[..], [Finding::Problem(_)]));
+    cloud.sim.server.stop().await;
+    assert!(matches!(cloud.platform().check().await[..], [Finding::Unreachable(_)]));
+}

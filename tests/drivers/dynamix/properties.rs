@@ -1,0 +1,153 @@
+//! Properties over seeded random specs and replies.
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use vmjobs_schemas::{Code, Job, Status};
+use vmjobs_sim::{Fault, Rule};
+
+use crate::world::{Cloud, VM};
+
+fn some_of(rng: &mut Rng, items: impl IntoIterator<Item = Value>) -> Value {
+    let mut chosen: Vec<_> = items.into_iter().filter(|_| rng.bool()).collect();
+    rng.shuffle(&mut chosen);
+    chosen.into()
+}
+
+/// A spec that any compute can take, and the pointers of the fields that it leaves out.
+fn random_spec(rng: &mut Rng) -> (Value, Vec<&'static str>) {
+    let rules = ["a", "b", "c"]
+        .map(|key| json!({"topology": "node", "policy": "REQUIRED", "mode": "EQ", "key": key}));
+    let mut networks = some_of(
+        rng,
+        [("VINS", 20), ("VINS", 21), ("EXTNET", 30), ("DPDK", 41)]
+            .map(|(kind, id)| json!({"net_type": kind, "net_id": id})),
+    );
+    let address = rng.bool().then(|| format!("10.22.0.{}", rng.u8(2..4)));
+    networks.as_array_mut().unwrap().push(address.map_or(
+        json!({"net_type": "VINS", "net_id": 22}),
+        |address| json!({"net_type": "VINS", "net_id": 22, "address": address}),
+    ));
+    let users =
+        ["ops", "audit"].map(|user| json!({"username": user, "access_type": rng.choice(["R", "RCX"])}));
+    let fields = [
+        ("/cpu", false, json!({"cores": rng.u8(1..5)})),
+        ("/memory", false, json!(format!("{}GiB", rng.u8(1..5)))),
+        ("/power", false, json!(rng.choice(["running", "stopped"]))),
+        ("/description", true, json!(rng.choice(["", "a&b=c", "ü\n"]))),
+        ("/autostart", true, json!(rng.bool())),
+        ("/labels/a", true, json!(rng.choice(["", "1", "2"]))),
+        ("/labels/b", true, json!("1")),
+        ("/disks/logs", true, json!({"size": "2GiB"})),
+        ("/dynamix/rg_id", false, json!(rng.u8(10..12))),
+        ("/dynamix/networks", false, networks),
+        ("/dynamix/extra_disks", true, some_of(rng, (70..74).map(Value::from))),
+        ("/dynamix/pci_devices", true, some_of(rng, (60..62).map(Value::from))),
+        ("/dynamix/cd", true, json!({"cdrom_id": rng.u8(50..52)})),
+        ("/dynamix/custom_fields", true, json!({rng.choice(["a", "b"]).unwrap(): rng.u8(..2)})),
+        ("/dynamix/affinity_label", true, json!("web")),
+        ("/dynamix/affinity_rules", true, some_of(rng, rules.clone())),
+        ("/dynamix/anti_affinity_rules", true, some_of(rng, rules)),
+        (
+            "/dynamix/port_forwarding",
+            true,
+            some_of(rng, [80, 443].map(|port| json!({"public_port_start": port, "proto": "tcp"}))),
+        ),
+        ("/dynamix/user_access", true, some_of(rng, users)),
+        ("/dynamix/pin_to_stack", true, json!(rng.bool())),
+        ("/dynamix/chipset", true, json!("Q35")),
+    ];
+    let (mut spec, mut left_out) = (json!({}), Vec::new());
+    for (pointer, nullable, value) in fields {
+        match rng.u8(..8) {
+            0..5 => left_out.push(pointer),
+            dice => {
+                *pointer[1..].split('/').fold(&mut spec, |at, name| &mut at[name]) =
+                    if nullable && dice == 5 { Value::Null } else { value }
+            }
+        }
+    }
+    (spec, left_out)
+}
+
+/// Sets have no order.
+fn at(state: &Value, pointer: &str) -> Option<Value> {
+    let mut value = state.pointer(pointer)?.clone();
+    value.as_array_mut().into_iter().for_each(|set| set.sort_by_key(Value::to_string));
+    Some(value)
+}
+
+#[tokio::test]
+async fn an_applied_plan_plans_nothing_stops_once_at_most_and_leaves_the_rest_alone() {
+    for seed in 0..8 {
+        let (mut rng, cloud) = (Rng::with_seed(seed), Cloud::running().await);
+        let mut before = cloud.read().await.state.unwrap();
+        for _ in 0..8 {
+            let (spec, left_out) = random_spec(&mut rng);
+            cloud.sim.controls.effects.clear();
+            let after = cloud.update(spec.clone()).await.success().state.unwrap();
+            assert!(cloud.sim.controls.effects.count(VM, "stop") <= 1, "seed {seed}: {spec}");
+            for pointer in left_out {
+                assert_eq!(at(&after, pointer), at(&before, pointer), "seed {seed}: {pointer} after {spec}");
+            }
+            for again in [&spec, &after] {
+                assert_eq!(
+                    cloud.update(again.clone()).await.success().steps,
+                    [""; 0],
+                    "seed {seed}: {again}"
+                );
+            }
+            before = after;
+        }
+    }
+}
+
+/// Puts something odd in place of one value, at any depth.
+fn corrupt(value: &mut Value, rng: &mut Rng) {
+    let children: Vec<&mut Value> = match value {
+        Value::Array(items) => items.iter_mut().collect(),
+        Value::Object(fields) => fields.values_mut().collect(),
+        _ => Vec::new(),
+    };
+    match rng.choice(children).filter(|_| rng.u8(..8) > 0) {
+        Some(child) => corrupt(child, rng),
+        None => {
+            *value = rng
+                .choice([
+                    json!(null),
+                    json!(-1),
+                    json!(0),
+                    json!(u64::MAX),
+                    json!(""),
+                    json!("ü/.."),
+                    json!([[]]),
+                    json!({}),
+                ])
+                .unwrap()
+        }
+    }
+}
+
+#[tokio::test]
+async fn no_spec_and_no_reply_panics_the_driver() {
+    let (mut rng, cloud) = (Rng::with_seed(1), Cloud::running().await);
+    let (record, mut unreadable) = (cloud.compute(), 0);
+    for _ in 0..150 {
+        let (mut spec, mut reply) = (random_spec(&mut rng).0, record.clone());
+        corrupt(if rng.bool() { &mut spec } else { &mut reply }, &mut rng);
+        let fields =
+            json!({"key": "k", "target": "lab", "vm": VM, "action": "update", "spec": spec, "dry_run": true});
+        if Job::from_value(fields.clone()).is_ok() {
+            let odd = cloud
+                .sim
+                .controls
+                .faults
+                .add(Rule::new(Fault::error(200, reply.to_string())).path("compute/get"));
+            let finished = cloud.run("update", fields).await;
+            assert!(matches!(finished.status, Status::Succeeded | Status::Failed));
+            unreadable +=
+                usize::from(finished.outcome.error.is_some_and(|error| error.code == Code::PlatformError));
+            odd.remove();
+        }
+    }
+    assert!(unreadable > 0);
+}
