@@ -157,17 +157,18 @@ impl Courier {
             }
         };
 
-        let (mut nacked, mut failure) = (Vec::new(), None);
-        for (serial, fate) in serials.into_iter().zip(fates) {
+        let last_confirmed = fates.iter().rposition(Result::is_ok);
+        let (mut overtaken, mut failure) = (Vec::new(), None);
+        for (place, (serial, fate)) in serials.into_iter().zip(fates).enumerate() {
             match fate {
                 Ok(()) => self.ledger.confirm(serial),
-                Err(amqp::Error::Nacked) => nacked.push(serial),
+                Err(amqp::Error::Nacked) if Some(place) < last_confirmed => overtaken.push(serial),
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
-        // Not sent again: the broker may have taken later jobs for the same VM. Last first, so that
+        // Sent again, these would run after later jobs that the broker took. Last first, so that
         // each is told that it was refused rather than skipped.
-        for serial in nacked.into_iter().rev() {
+        for serial in overtaken.into_iter().rev() {
             self.ledger.fail_with_followers(serial, Error::from_amqp(&amqp::Error::Nacked));
         }
         failure.map_or(Ok(()), Err)

@@ -168,3 +168,28 @@ impl Ledger {
         Some(entry)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_job_takes_the_unsent_rest_of_its_call_with_it_and_no_other_call() {
+        let (mut ledger, mut answers) = (Ledger::default(), Vec::new());
+        let mut submission = || {
+            let (caller, answer) = oneshot::channel();
+            answers.push(answer);
+            let (digest, json, traceparent) = Default::default();
+            Submission { key: Key::random(), digest, json, traceparent, caller: Caller::Confirm(caller) }
+        };
+        ledger.add(vec![submission(), submission(), submission()]);
+        ledger.add(vec![submission()]);
+
+        ledger.confirm(1);
+        ledger.fail_with_followers(0, Error::Refused("full".into()));
+        assert!(matches!(answers[0].try_recv(), Ok(Err(Error::Refused(_)))));
+        assert!(matches!(answers[1].try_recv(), Ok(Ok(()))));
+        assert!(matches!(answers[2].try_recv(), Ok(Err(Error::Skipped))));
+        assert_eq!(ledger.next_batch().map(|(serial, _)| serial).collect::<Vec<_>>(), [3]);
+    }
+}

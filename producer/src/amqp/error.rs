@@ -55,7 +55,7 @@ pub enum Error {
         routing_key: String,
     },
     /// The broker would not store the message.
-    #[error("the broker did not accept the message; its queue may be full")]
+    #[error("the broker did not accept the message; its queue may be full or unavailable")]
     Nacked,
 }
 
