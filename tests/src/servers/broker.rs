@@ -54,8 +54,19 @@ impl Broker {
         format!("n{}@localhost", self.port)
     }
 
-    /// SIGKILL.
+    /// SIGKILL, once the node has saved the names of its quorum queues.
+    ///
+    /// RabbitMQ 4.2 saves them a moment after it confirms a declaration. Killed in between, a lone node
+    /// comes back with that queue empty and unusable, which says nothing about us.
     pub async fn kill(&self) {
+        if self.sandbox.is_started() {
+            self.ctl(&["eval", "[dets:sync(Table) || Table <- dets:all()]."]).await;
+        }
+        self.kill_at_once().await;
+    }
+
+    /// SIGKILL without the second or two that [`Self::kill`] takes. For queues that are not brand new.
+    pub async fn kill_at_once(&self) {
         self.sandbox.signal("KILL").await;
     }
 

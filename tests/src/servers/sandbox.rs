@@ -77,6 +77,10 @@ impl Sandbox {
         self.run(program, arguments).await.trim().parse().expect("a port")
     }
 
+    pub(super) fn is_started(&self) -> bool {
+        self.dir.join("server.pid").exists()
+    }
+
     pub(super) async fn signal(&self, signal: &str) {
         self.run("signal", &[signal]).await;
     }
