@@ -1,4 +1,8 @@
 //! The client library, the `vmjobs` command and the servers helper, against real servers.
 
 mod amqp;
+mod command;
+mod library;
+mod outages;
+mod rig;
 mod servers;

@@ -7,7 +7,8 @@ use tokio::{
     process::Command,
 };
 use vmjobs_tests::{
-    servers::{Redis, Sentinels},
+    needs,
+    servers::{Redis, RedisOptions, Sentinels, valkey_is_installed},
     wait::until_true,
 };
 
@@ -67,4 +68,22 @@ async fn a_folder_with_other_files_is_neither_used_nor_removed() {
         let output = Command::new(SCRIPT).arg(action).arg(dir.path()).output().await.unwrap();
         assert!(!output.status.success() && precious.exists(), "{action}: {output:?}");
     }
+}
+
+#[tokio::test]
+async fn valkey_stands_in_for_redis() {
+    let Some(()) = needs::optional("valkey", valkey_is_installed().then_some(())) else { return };
+    let valkey = Redis::start_with(RedisOptions { valkey: true, ..Default::default() }).await;
+    assert!(valkey.query::<String>(&["INFO", "server"]).await.unwrap().contains("valkey_version"));
+}
+
+#[tokio::test]
+async fn redis_serves_tls_and_takes_other_settings() {
+    let config = vec!["appendfsync everysec".into()];
+    let redis = Redis::start_with(RedisOptions { config, tls: true, ..Default::default() }).await;
+    vmjobs::amqp::install_crypto_provider();
+    let trusted = redis::TlsCertificates { client_tls: None, root_cert: std::fs::read(redis.ca_file()).ok() };
+    let mut sealed = redis::Client::build_with_tls(redis.tls_url(), trusted).unwrap();
+    let setting: [String; 2] = redis::cmd("CONFIG").arg(&["GET", "appendfsync"]).query(&mut sealed).unwrap();
+    assert_eq!(setting[1], "everysec");
 }
