@@ -148,3 +148,21 @@ async fn a_converted_vm_can_be_cloned_by_link() {
     assert_eq!(lab.run(WEB_1, "clone", json!({"newid": 100})).await, "OK");
     assert_eq!(lab.value(100, "scsi0").unwrap(), "ceph:base-101-disk-0/vm-100-disk-0,size=10G");
 }
+
+#[tokio::test]
+async fn a_new_vm_and_its_disks_show_at_once_on_its_node_and_in_its_snapshots() {
+    let lab = Lab::new().await;
+    let (copy, vm) = ("ceph:0,import-from=ceph:base-9000-disk-0", "/nodes/pve2/qemu/100");
+    let order =
+        json!({"vmid": 100, "name": "db", "scsi0": copy, "scsi1": "local-lvm:0.5", "ide2": "ceph:cloudinit"});
+    assert_eq!(lab.run("/nodes/pve2", "qemu", order).await, "OK");
+    assert_eq!(row(&lab.get("/nodes/pve2/qemu").await, "vmid", 100)["name"], "db");
+    let storages = lab.get("/cluster/resources?type=storage").await;
+    assert_eq!(row(&storages, "id", "storage/pve2/local-lvm")["disk"], 512 << 20);
+
+    assert_eq!(lab.run(vm, "snapshot", json!({"snapname": "fresh"})).await, "OK");
+    let saved = lab.get(&format!("{vm}/snapshot/fresh/config")).await;
+    assert_eq!(saved["scsi0"], "ceph:vm-100-disk-0,size=10G");
+    assert_eq!(saved["scsi1"], "local-lvm:vm-100-disk-0,size=512M");
+    assert_eq!(saved["ide2"], "ceph:vm-100-cloudinit,media=cdrom");
+}
