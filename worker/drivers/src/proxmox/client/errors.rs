@@ -1,0 +1,78 @@
+//! Proxmox answers nearly every error with 500, so what may happen next is told from its words.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use vmjobs_engine::Fault;
+use vmjobs_schemas::{Code, Failure};
+
+use crate::common::{Kind, Reply};
+
+type Class = fn(Failure) -> Fault;
+
+/// The first entry whose words all appear decides. Tasks end with the same words as replies.
+const KNOWN: &[(&[&str], Class, Code)] = &[
+    (&["VM is locked (suspended)"], Fault::Permanent, Code::InvalidState),
+    (&["VM is locked"], Fault::Transient, Code::Busy),
+    (&["can't lock file"], Fault::Transient, Code::Busy),
+    (&["got lock request timeout"], Fault::Transient, Code::Busy),
+    (&["no quorum"], Fault::Transient, Code::PlatformError),
+    (&["unable to open file '/etc/pve/"], Fault::Transient, Code::PlatformError),
+    (&["checksum mismatch"], Fault::Stale, Code::Busy),
+    (&["Configuration file", "does not exist"], Fault::Stale, Code::NotFound),
+    (&["unable to find configuration file"], Fault::Stale, Code::NotFound),
+    (&["unable to create VM", "already exists on node"], Fault::Stale, Code::AlreadyExists),
+    (&["unable to create VM", "config file already exists"], Fault::Stale, Code::AlreadyExists),
+    (&["only root can"], Fault::Permanent, Code::PermissionDenied),
+    (&["Permission check failed"], Fault::Permanent, Code::PermissionDenied),
+    (&["powerdown failed"], Fault::Permanent, Code::Timeout),
+    (&["not running"], Fault::Permanent, Code::InvalidState),
+    (&["protection mode enabled"], Fault::Permanent, Code::InvalidState),
+];
+
+#[derive(Default, Deserialize)]
+struct ErrorBody {
+    message: Option<String>,
+    errors: Option<BTreeMap<String, String>>,
+}
+
+pub fn reply_fault(reply: &Reply, kind: Kind) -> Fault {
+    let body: ErrorBody = serde_json::from_slice(&reply.body).unwrap_or_default();
+    // Before 2025 the message was in the status line alone.
+    let words = body.message.as_deref().or(reply.reason.as_deref()).map(str::trim);
+    let words = words.filter(|words| Some(*words) != reply.status.canonical_reason());
+    let mut message = words.map_or_else(|| reply.status.to_string(), String::from);
+    for (parameter, cause) in body.errors.iter().flatten() {
+        message += &format!(" {parameter}: {}", cause.trim());
+    }
+    match reply.status.as_u16() {
+        400 => Fault::Permanent(Failure::new(Code::InvalidSpec, message)),
+        500 => match recognise(&message) {
+            Some(fault) => fault,
+            // With words of its own, Proxmox has run the handler and the handler has given up.
+            None if kind == Kind::Write && words.is_some() && !message.contains("timeout") => {
+                Fault::Permanent(Failure::new(Code::PlatformError, message))
+            }
+            None => reply.fault(message),
+        },
+        501 => Fault::Permanent(Failure::new(Code::Unsupported, message)),
+        595 => Fault::Down(Failure::new(Code::Unreachable, message)),
+        _ => reply.fault(message),
+    }
+}
+
+/// What a task's exit status means, where it is no success.
+pub fn task_fault(exit_status: &str) -> Fault {
+    recognise(exit_status).unwrap_or_else(|| Fault::Permanent(Failure::new(Code::TaskFailed, exit_status)))
+}
+
+/// Whether an update was stored, and only failed to reach the running guest. It then stays staged.
+pub fn is_hotplug_problem(message: &str) -> bool {
+    message.contains("hotplug problem")
+}
+
+fn recognise(message: &str) -> Option<Fault> {
+    let (_, class, code) =
+        KNOWN.iter().find(|(words, ..)| words.iter().all(|part| message.contains(part)))?;
+    Some(class(Failure::new(*code, message)))
+}

@@ -1,0 +1,172 @@
+//! Every question that the driver asks.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use reqwest::{Method, header::DATE};
+use serde_json::Value;
+use vmjobs_engine::Fault;
+
+use super::{
+    Client, Form, data, form,
+    rows::{Guest, Node, Scalar, Setting, Snapshot, Status, Storage, Task},
+};
+
+const NONE: &Form = &Vec::new();
+
+/// Which of a node's tasks to list. Times are the node's, in whole seconds.
+#[derive(Default)]
+pub struct TaskFilter {
+    pub vmid: Option<u32>,
+    pub since: Option<i64>,
+    pub until: Option<i64>,
+    /// Leave out running tasks.
+    pub ended: bool,
+    pub skip: Option<u32>,
+    pub limit: u32,
+}
+
+pub struct TaskList {
+    pub tasks: Vec<Task>,
+    /// The server's time when it answered.
+    pub now: Option<i64>,
+}
+
+impl Client {
+    pub async fn version(&self) -> Result<String, Fault> {
+        let version: Value = self.get("version", &["version"], NONE).await?;
+        Ok(version["version"].as_str().unwrap_or("of an unknown version").to_owned())
+    }
+
+    /// Privileges by path.
+    pub async fn permissions(&self) -> Result<BTreeMap<String, BTreeMap<String, Value>>, Fault> {
+        self.get("permissions", &["access", "permissions"], NONE).await
+    }
+
+    pub async fn nodes(&self) -> Result<Vec<Node>, Fault> {
+        self.get("nodes", &["nodes"], NONE).await
+    }
+
+    /// Ids, nodes and tags here are fresh. Names and states are statistics, up to minutes old.
+    pub async fn cluster_guests(&self) -> Result<Vec<Guest>, Fault> {
+        self.get("list", &["cluster", "resources"], &form([("type", Some("vm".into()))])).await
+    }
+
+    /// Names here come from the configuration files.
+    pub async fn node_vms(&self, node: &str) -> Result<Vec<Guest>, Fault> {
+        self.get("list_node", &["nodes", node, "qemu"], NONE).await
+    }
+
+    pub async fn storages(&self) -> Result<Vec<Storage>, Fault> {
+        self.get("storages", &["cluster", "resources"], &form([("type", Some("storage".into()))])).await
+    }
+
+    pub async fn has_volume(&self, node: &str, storage: &str, volume: &str) -> Result<bool, Fault> {
+        let rows: Vec<Value> =
+            self.get("volumes", &["nodes", node, "storage", storage, "content"], NONE).await?;
+        Ok(rows.iter().any(|row| row["volid"] == volume))
+    }
+
+    /// The lowest free id. Nothing is reserved.
+    pub async fn next_id(&self) -> Result<Option<u32>, Fault> {
+        Ok(self.get::<Scalar>("next_id", &["cluster", "nextid"], NONE).await?.number())
+    }
+
+    /// Unlike the listing, this also knows of guests that we may not see.
+    pub async fn is_free(&self, id: u32) -> Result<bool, Fault> {
+        match self
+            .get::<Scalar>("next_id", &["cluster", "nextid"], &form([("vmid", Some(id.to_string()))]))
+            .await
+        {
+            Err(Fault::Permanent(failure)) if failure.message.contains("already exists") => Ok(false),
+            answer => answer.map(|_| true),
+        }
+    }
+
+    pub async fn settings(&self, node: &str, id: u32) -> Result<Vec<Setting>, Fault> {
+        self.of_vm("read", node, id, &["pending"]).await
+    }
+
+    /// The cloud-init keys, against the image that the guest was started with.
+    pub async fn cloud_init(&self, node: &str, id: u32) -> Result<Vec<Setting>, Fault> {
+        self.of_vm("cloud_init", node, id, &["cloudinit"]).await
+    }
+
+    pub async fn status(&self, node: &str, id: u32) -> Result<Status, Fault> {
+        self.of_vm("status", node, id, &["status", "current"]).await
+    }
+
+    /// Oldest first.
+    pub async fn snapshots(&self, node: &str, id: u32) -> Result<Vec<Snapshot>, Fault> {
+        let mut snapshots: Vec<Snapshot> = self.of_vm("snapshots", node, id, &["snapshot"]).await?;
+        snapshots.retain(|snapshot| snapshot.name != "current");
+        // Times are whole seconds; within one, a child is newer than its parent.
+        let parents: BTreeMap<_, _> =
+            snapshots.iter().filter_map(|row| Some((row.name.clone(), row.parent.0.clone()?))).collect();
+        let depth = |name| {
+            std::iter::successors(parents.get(name), |name| parents.get(*name)).take(parents.len()).count()
+        };
+        let order: BTreeMap<_, _> = parents.keys().map(|name| (name, depth(name))).collect();
+        snapshots.sort_by_cached_key(|row| (row.snaptime.number::<i64>(), order.get(&row.name).copied()));
+        Ok(snapshots)
+    }
+
+    pub async fn snapshot_config(
+        &self,
+        node: &str,
+        id: u32,
+        name: &str,
+    ) -> Result<BTreeMap<String, String>, Fault> {
+        let keys: BTreeMap<String, Scalar> =
+            self.of_vm("snapshots", node, id, &["snapshot", name, "config"]).await?;
+        Ok(keys.into_iter().filter_map(|(key, value)| Some((key, value.0?))).collect())
+    }
+
+    /// Every address that the guest agent reports.
+    pub async fn agent_addresses(&self, node: &str, id: u32) -> Result<Vec<IpAddr>, Fault> {
+        let reply: Value = self.of_vm("addresses", node, id, &["agent", "network-get-interfaces"]).await?;
+        let cards = reply["result"].as_array().into_iter().flatten();
+        let addresses = cards.filter_map(|card| card["ip-addresses"].as_array()).flatten();
+        Ok(addresses.filter_map(|address| address["ip-address"].as_str()?.parse().ok()).collect())
+    }
+
+    pub async fn tasks(&self, node: &str, filter: TaskFilter) -> Result<TaskList, Fault> {
+        let query = form([
+            ("source", Some(if filter.ended { "archive" } else { "all" }.into())),
+            ("vmid", filter.vmid.map(|id| id.to_string())),
+            ("since", filter.since.map(|time| time.to_string())),
+            ("until", filter.until.map(|time| time.to_string())),
+            ("start", filter.skip.map(|count| count.to_string())),
+            ("limit", Some(filter.limit.to_string())),
+        ]);
+        let reply = self.call("tasks", Method::GET, &["nodes", node, "tasks"], &query).await?;
+        let tasks =
+            data::<Vec<Value>>(&reply)?.iter().filter_map(|row| Task::parse(row["upid"].as_str()?)).collect();
+        let parser = jiff::fmt::rfc2822::DateTimeParser::new();
+        let now = reply.headers.get(DATE).and_then(|date| parser.parse_timestamp(date.as_bytes()).ok());
+        Ok(TaskList { tasks, now: now.map(|now| now.as_second()) })
+    }
+
+    /// `None` while the task runs.
+    pub async fn exit_status(&self, task: &Task) -> Result<Option<String>, Fault> {
+        let status: Value =
+            self.get("task", &["nodes", &task.node, "tasks", &task.upid, "status"], NONE).await?;
+        Ok(status["exitstatus"].as_str().filter(|_| status["status"] == "stopped").map(String::from))
+    }
+
+    pub async fn task_log(&self, task: &Task, lines: u32) -> Result<Vec<String>, Fault> {
+        let path = ["nodes", &task.node, "tasks", &task.upid, "log"];
+        let rows: Vec<Value> =
+            self.get("task_log", &path, &form([("limit", Some(lines.to_string()))])).await?;
+        Ok(rows.iter().filter_map(|row| row["t"].as_str().map(String::from)).collect())
+    }
+
+    async fn of_vm<T: serde::de::DeserializeOwned>(
+        &self,
+        operation: &'static str,
+        node: &str,
+        id: u32,
+        tail: &[&str],
+    ) -> Result<T, Fault> {
+        self.get(operation, &[&["nodes", node, "qemu", &id.to_string()], tail].concat(), NONE).await
+    }
+}

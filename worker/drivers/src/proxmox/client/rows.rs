@@ -1,0 +1,141 @@
+//! What replies hold. Any scalar may come as a string or as a number, depending on the release.
+
+use std::str::FromStr;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "Value")]
+pub struct Scalar(pub Option<String>);
+
+impl From<Value> for Scalar {
+    fn from(value: Value) -> Self {
+        Self(match value {
+            Value::String(text) => Some(text),
+            Value::Number(number) => Some(number.to_string()),
+            Value::Bool(flag) => Some(u8::from(flag).to_string()),
+            _ => None,
+        })
+    }
+}
+
+impl Scalar {
+    pub fn text(&self) -> Option<&str> {
+        self.0.as_deref()
+    }
+
+    pub fn number<T: FromStr>(&self) -> Option<T> {
+        self.text()?.parse().ok()
+    }
+
+    pub fn is_set(&self) -> bool {
+        !matches!(self.text(), None | Some("" | "0"))
+    }
+}
+
+/// A VM or container, in the cluster's listing or in a node's.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Guest {
+    pub r#type: String,
+    pub vmid: Scalar,
+    pub node: String,
+    pub name: Scalar,
+    pub status: Scalar,
+    pub template: Scalar,
+    pub tags: Scalar,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub node: String,
+    pub status: String,
+    mem: Scalar,
+    maxmem: Scalar,
+}
+
+impl Node {
+    pub fn is_online(&self) -> bool {
+        self.status == "online"
+    }
+
+    /// Without `Sys.Audit` the figures are left out, and every node looks full.
+    pub fn free_memory(&self) -> u64 {
+        self.maxmem.number::<u64>().unwrap_or(0).saturating_sub(self.mem.number().unwrap_or(0))
+    }
+}
+
+/// One storage, as one node has it.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Storage {
+    pub storage: String,
+    pub node: String,
+    pub shared: Scalar,
+}
+
+/// One configuration key: what is in force, and what is staged.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Setting {
+    pub key: String,
+    pub value: Scalar,
+    pub pending: Scalar,
+    pub delete: Scalar,
+}
+
+impl Setting {
+    pub fn is_staged(&self) -> bool {
+        self.pending.0.is_some() || self.delete.is_set()
+    }
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Status {
+    pub status: String,
+    pub qmpstatus: Option<String>,
+    #[serde(default)]
+    pub ha: HighAvailability,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct HighAvailability {
+    pub managed: Scalar,
+    pub state: Scalar,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Snapshot {
+    pub name: String,
+    pub description: Scalar,
+    pub parent: Scalar,
+    pub snaptime: Scalar,
+    /// Set while it is being made or removed.
+    pub snapstate: Scalar,
+}
+
+/// A task, as its id describes it. The list's other fields spell the user in two ways.
+#[derive(Clone, Debug)]
+pub struct Task {
+    pub upid: String,
+    pub node: String,
+    pub started: i64,
+    pub kind: String,
+    pub user: String,
+}
+
+impl Task {
+    pub fn parse(upid: &str) -> Option<Self> {
+        let ["UPID", node, _pid, _pstart, started, kind, _id, user, ..] =
+            upid.split(':').collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let started = i64::from_str_radix(started, 16).ok()?;
+        Some(Self { upid: upid.into(), node: node.into(), started, kind: kind.into(), user: user.into() })
+    }
+}

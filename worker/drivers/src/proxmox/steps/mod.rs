@@ -1,0 +1,164 @@
+//! Each write: how it is sent, followed, and found again when its answer is lost.
+
+mod poll;
+mod probe;
+mod send;
+
+use serde::{Deserialize, Serialize};
+use vmjobs_schemas::{Power, Size};
+
+use super::{edit::Edit, observe::Vm};
+
+/// One write. Other releases read this from the journal, so it is only ever added to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    id: u32,
+    /// The node that is asked. For a clone, the source's.
+    node: String,
+    uid: Option<String>,
+    pub(super) write: Write,
+    /// Noted just before a write that starts a task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    before: Option<Before>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Write {
+    Create {
+        edit: Edit,
+        pool: Option<String>,
+    },
+    Clone {
+        source: u32,
+        name: String,
+        full: bool,
+        snapshot: Option<String>,
+        storage: Option<String>,
+        target: Option<String>,
+        pool: Option<String>,
+    },
+    Configure {
+        edit: Edit,
+        digest: String,
+        in_task: bool,
+    },
+    Reimage {
+        edit: Edit,
+        digest: String,
+        slot: String,
+        old_volume: String,
+        old_size: Option<Size>,
+    },
+    Grow {
+        slot: String,
+        size: Size,
+    },
+    Start,
+    Shutdown {
+        timeout: u64,
+        force: bool,
+    },
+    Stop,
+    Reboot {
+        timeout: u64,
+    },
+    Reset,
+    Pause,
+    Resume,
+    Snapshot {
+        name: String,
+        with_memory: bool,
+    },
+    Rollback {
+        name: String,
+    },
+    DeleteSnapshot {
+        name: String,
+    },
+    Migrate {
+        target: String,
+        online: bool,
+        storage: Option<String>,
+    },
+    Destroy,
+}
+
+/// The task list before a write, so that the write's own task can be told from earlier ones.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Before {
+    user: String,
+    /// When the VM's latest task began. The node's own list gives it, so no clocks have to agree.
+    since: i64,
+    /// The tasks that began in that very second.
+    known: Vec<String>,
+    /// The server's time.
+    noted: Option<i64>,
+}
+
+impl Step {
+    pub(super) fn on(vm: &Vm, write: Write) -> Self {
+        Self { id: vm.id, node: vm.node.clone(), uid: vm.uid(), write, before: None }
+    }
+
+    /// The id in the path and in the task: a clone is filed under its source.
+    fn filed_under(&self) -> u32 {
+        if let Write::Clone { source, .. } = self.write { source } else { self.id }
+    }
+
+    /// Whether `vm` is the VM that the step was planned for, and not a later one with its id.
+    fn is_for(&self, vm: &Vm) -> bool {
+        self.uid.is_none() || self.uid == vm.uid()
+    }
+}
+
+impl Write {
+    /// The kinds of task that it can start. The `ha` ones only file a request with the HA manager.
+    fn tasks(&self) -> &'static [&'static str] {
+        match self {
+            Self::Create { .. } => &["qmcreate"],
+            Self::Clone { .. } => &["qmclone"],
+            Self::Configure { in_task: false, .. } => &[],
+            Self::Configure { .. } | Self::Reimage { .. } => &["qmconfig"],
+            Self::Grow { .. } => &["resize"],
+            Self::Start => &["qmstart", "hastart"],
+            Self::Shutdown { .. } => &["qmshutdown", "hastop"],
+            Self::Stop => &["qmstop", "hastop"],
+            Self::Reboot { .. } => &["qmreboot"],
+            Self::Reset => &["qmreset"],
+            Self::Pause => &["qmpause", "qmsuspend"],
+            Self::Resume => &["qmresume"],
+            Self::Snapshot { .. } => &["qmsnapshot"],
+            Self::Rollback { .. } => &["qmrollback"],
+            Self::DeleteSnapshot { .. } => &["qmdelsnapshot"],
+            Self::Migrate { .. } => &["qmigrate", "hamigrate"],
+            Self::Destroy => &["qmdestroy"],
+        }
+    }
+
+    /// The power state that it is there to bring about.
+    fn power(&self) -> Option<Power> {
+        match self {
+            Self::Start | Self::Resume => Some(Power::Running),
+            Self::Shutdown { .. } | Self::Stop => Some(Power::Stopped),
+            Self::Pause => Some(Power::Paused),
+            _ => None,
+        }
+    }
+
+    fn digest(&self) -> Option<&str> {
+        match self {
+            Self::Configure { digest, .. } | Self::Reimage { digest, .. } => Some(digest),
+            _ => None,
+        }
+    }
+
+    fn makes_vm(&self) -> bool {
+        matches!(self, Self::Create { .. } | Self::Clone { .. })
+    }
+}
+
+/// A snapshot's description, which tells this job's from another of the same name.
+fn snapshot_note(marker: uuid::Uuid) -> String {
+    format!("vmjobs {marker}")
+}
