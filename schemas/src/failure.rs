@@ -101,8 +101,6 @@ pub enum Code {
     DependencyFailed,
     /// The job had not started by its deadline.
     Expired,
-    /// An operator settled a job in doubt as failed.
-    ResolvedFailed,
     /// A code from a later release.
     #[serde(other)]
     Other,

@@ -14,6 +14,7 @@
 //!
 //! Later releases add fields to these structs: build them with `..Default::default()`.
 
+pub mod api;
 mod event;
 mod failure;
 mod job;

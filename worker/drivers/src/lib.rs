@@ -8,3 +8,6 @@ pub mod kubevirt;
 pub mod libvirt;
 pub mod proxmox;
 pub mod rancher;
+mod registry;
+
+pub use self::registry::DriverName;

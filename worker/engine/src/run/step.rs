@@ -149,7 +149,7 @@ impl<'a> Run<'a> {
             return Ok(self.journal.sleep(pause).await?);
         }
         let limit = vmjobs_schemas::Period(self.policy.task_timeout);
-        self.doubt(Failure::new(Code::Timeout, format_args!("after {limit}, the step {state}"))).await
+        self.doubt(Failure::new(Code::Timeout, format!("after {limit}, the step {state}"))).await
     }
 
     async fn accept(&mut self, sent: Sent) -> Result<(), Halt> {
