@@ -1,1 +1,19 @@
-//! The vmjobs worker, which applies VM change jobs to hypervisors.
+//! The vmjobs worker. The `vmjobs-worker` program is its only stable interface.
+//!
+//! ```text
+//! broker::intake ─▶ store (Redis) ◀─ jobs::dispatch ─▶ engine ─▶ drivers
+//! broker::audit  ─▶     └─▶ broker::outbox ─▶ events
+//! ```
+
+#![doc(hidden)]
+
+mod backoff;
+mod broker;
+pub mod commands;
+pub mod config;
+mod http;
+mod jobs;
+pub mod store;
+mod telemetry;
+mod upkeep;
+mod worker;

@@ -1,0 +1,61 @@
+//! How to reach the broker, and whether it is being reached.
+
+use std::{
+    path::PathBuf,
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use anyhow::Context as _;
+use lapin::{Connection, ConnectionStatus};
+use secrecy::ExposeSecret;
+use vmjobs::amqp::Brokers;
+use vmjobs_drivers::common::Secret;
+
+use crate::config::Config;
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+
+pub struct Link {
+    urls: Vec<Secret>,
+    ca_file: Option<PathBuf>,
+    /// The publishing connection of a session that has been set up.
+    session: Mutex<Option<ConnectionStatus>>,
+}
+
+impl Link {
+    pub fn new(config: &Config) -> anyhow::Result<Self> {
+        let urls = config.amqp_url.clone().context("amqp_url: this setting is required")?.0;
+        let link = Self { urls, ca_file: config.amqp_ca_file.clone(), session: Mutex::default() };
+        link.brokers()?;
+        Ok(link)
+    }
+
+    /// Read afresh each time, so that a rotated password is used at the next connection.
+    pub fn brokers(&self) -> anyhow::Result<Brokers> {
+        let urls = self.urls.iter().map(Secret::get).collect::<Result<Vec<_>, _>>().context("amqp_url")?;
+        let brokers = Brokers::new(urls.iter().map(ExposeSecret::expose_secret)).context("amqp_url")?;
+        match &self.ca_file {
+            Some(path) => brokers.with_ca_file(path).context("amqp_ca_file"),
+            None => Ok(brokers),
+        }
+    }
+
+    pub async fn connect(&self, name: &str) -> anyhow::Result<Connection> {
+        Ok(self.brokers()?.connect(name, CONNECT_DEADLINE).await?)
+    }
+
+    /// Whether the topology exists and the broker takes messages.
+    pub fn is_up(&self) -> bool {
+        let session = self.session.lock().unwrap_or_else(PoisonError::into_inner);
+        session.as_ref().is_some_and(|status| status.connected() && !status.blocked())
+    }
+
+    pub(super) fn set_up(&self, publishing: &Connection) {
+        *self.session.lock().unwrap_or_else(PoisonError::into_inner) = Some(publishing.status().clone());
+    }
+
+    pub(super) fn set_down(&self) {
+        *self.session.lock().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+}

@@ -1,0 +1,140 @@
+//! `vmjobs-worker apply`: the same engine, one job after another, with its journal in memory.
+
+use std::{collections::HashMap, io::Write, path::PathBuf, time::Duration};
+
+use anyhow::{anyhow, bail};
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+use vmjobs_drivers::common::CallMetrics;
+use vmjobs_engine::{Journal, MemoryJournal, Next, Order, Platform};
+use vmjobs_schemas::{Code, Failure, Job, Key, Outcome, Status};
+
+use super::{Exit, stop_signal};
+use crate::{
+    config::Config,
+    store::{Head, Origin},
+};
+
+/// How a job ended: its status, what it did and its attempts.
+type Ending = (Status, Outcome, u32);
+
+pub async fn apply(config: Config, files: &[PathBuf], dry_run: bool, json: bool) -> anyhow::Result<Exit> {
+    let mut jobs = vmjobs::files::read(files).map_err(|problems| anyhow!(problems.join("\n")))?.all;
+    jobs.iter_mut().for_each(|job| job.dry_run |= dry_run);
+    let platforms = config.platforms(&CallMetrics::default())?;
+    let jobs = runnable_here(&config, jobs)?;
+
+    let (interrupted, signal) = (CancellationToken::new(), stop_signal()?);
+    tokio::spawn({
+        let interrupted = interrupted.clone();
+        async move {
+            signal.await;
+            eprintln!(
+                "finishing the step in flight, and starting whatever was stopped; interrupt again to quit"
+            );
+            interrupted.cancel();
+            if let Ok(signal) = stop_signal() {
+                signal.await;
+                std::process::exit(Exit::Failure as i32);
+            }
+        }
+    });
+
+    let (mut exit, mut ended) = (Exit::Success, Vec::<(&Job, Status)>::new());
+    for job in &jobs {
+        let (status, outcome, attempts) = match held_back(job, &ended) {
+            Some(failure) => (Status::Cancelled, failure.into(), 0),
+            None => run(&config, &*platforms[&job.target], job, &interrupted).await,
+        };
+        exit = exit.max(match outcome.error.as_ref().map(|failure| failure.code) {
+            None => Exit::Success,
+            Some(Code::Unreachable) => Exit::Unreachable,
+            Some(_) => Exit::Failure,
+        });
+        if status != Status::Succeeded {
+            ended.push((job, status));
+        }
+        let event = Head::of(job, &Origin::default()).unrecorded_result(status, outcome, attempts);
+        let shown = match event.report() {
+            Some(report) if !json => vmjobs::render::result(report),
+            _ => serde_json::to_string(&event)?,
+        };
+        writeln!(std::io::stdout(), "{shown}")?;
+    }
+    Ok(exit)
+}
+
+/// Refuses, before any job runs, what only the broker and Redis could honour. Drops duplicates.
+fn runnable_here(config: &Config, jobs: Vec<Job>) -> anyhow::Result<Vec<Job>> {
+    let (mut runnable, mut digests) = (Vec::new(), HashMap::<Key, String>::new());
+    for job in jobs {
+        let key = &job.key;
+        if !config.targets.contains_key(&job.target) {
+            bail!("job {key}: target: the configuration has no `{}`", job.target);
+        } else if job.not_before.is_some_and(|time| time > Timestamp::now()) {
+            bail!("job {key}: not_before: `apply` runs jobs now; submit this one instead");
+        } else if job.batch.is_some() {
+            bail!("job {key}: batch: `apply` knows no batches; submit this job instead");
+        } else if let Some(unknown) = job.after.iter().find(|key| !digests.contains_key(key)) {
+            bail!("job {key}: after: no earlier job here has the key `{unknown}`");
+        }
+        match digests.insert(key.clone(), job.digest()) {
+            None => runnable.push(job),
+            Some(digest) if digest == job.digest() => {}
+            Some(_) => bail!("job {key}: key: an earlier, different job has the same key"),
+        }
+    }
+    Ok(runnable)
+}
+
+/// Why a job must not run, given those that have not succeeded.
+fn held_back(job: &Job, unsuccessful: &[(&Job, Status)]) -> Option<Failure> {
+    unsuccessful.iter().find_map(|(earlier, status)| {
+        let same_vm = (&earlier.target, earlier.subject()) == (&job.target, job.subject());
+        let holds_the_vm = *status == Status::InDoubt && same_vm && !job.only_reads();
+        (holds_the_vm || job.after.contains(&earlier.key)).then(|| {
+            Failure::new(Code::DependencyFailed, format_args!("job `{}` ended {status}", earlier.key))
+        })
+    })
+}
+
+async fn run(config: &Config, platform: &dyn Platform, job: &Job, interrupted: &CancellationToken) -> Ending {
+    let journal = MemoryJournal::default();
+    if interrupted.is_cancelled() {
+        journal.give(Order::Cancel);
+    } else if job.expires_at.is_some_and(|deadline| deadline <= journal.now()) {
+        journal.give(Order::Expire);
+    }
+    let running = async {
+        loop {
+            let next = vmjobs_engine::run(platform, job, journal.record(), &journal, config.policy()).await;
+            let (cause, pause) = match next {
+                Next::Finish { status, outcome, attempts } => return (status, *outcome, attempts),
+                Next::Retry { failure, attempts, throttle } => {
+                    (failure, config.backoff(attempts).max(throttle.unwrap_or_default()))
+                }
+                // Somebody is waiting at a terminal, so only a job that is half done waits for its target.
+                Next::TargetDown(failure) if !journal.record().is_some_and(|record| record.has_written()) => {
+                    return (Status::Failed, failure.into(), 1);
+                }
+                Next::TargetDown(failure) => (failure, Duration::from_secs(2)),
+                Next::Blocked(_) | Next::Interrupted => unreachable!("a journal in memory has no rival"),
+            };
+            eprintln!(
+                "{}: {}; trying again in {pause:.1?}",
+                job.key,
+                vmjobs::render::printable(&cause.message)
+            );
+            tokio::time::sleep(pause).await;
+        }
+    };
+    let cancel = async {
+        interrupted.cancelled().await;
+        journal.give(Order::Cancel);
+        std::future::pending().await
+    };
+    tokio::select! {
+        ending = running => ending,
+        ending = cancel => ending,
+    }
+}

@@ -1,0 +1,70 @@
+//! `vmjobs-worker check`: tries each service and credential, and changes nothing.
+
+use futures::future::join_all;
+use vmjobs_drivers::common::CallMetrics;
+use vmjobs_engine::Finding;
+
+use super::Exit;
+use crate::{
+    broker::Link,
+    config::Config,
+    store::{Error, Store},
+};
+
+pub async fn check(config: Config) -> anyhow::Result<Exit> {
+    let platforms = config.platforms(&CallMetrics::default())?;
+    let link = config.amqp_url.as_ref().map(|_| Link::new(&config)).transpose()?;
+    let store = config.redis_url.as_ref().map(|_| Store::new(&config)).transpose()?;
+    let targets = join_all(
+        platforms.iter().map(async |(name, platform)| (format!("target {name}"), platform.check().await)),
+    );
+    let (broker, redis, targets) = tokio::join!(check_broker(link), check_redis(store), targets);
+
+    let mut exit = Exit::Success;
+    for (subject, findings) in
+        [("RabbitMQ".into(), vec![broker]), ("Redis".into(), redis)].into_iter().chain(targets)
+    {
+        for finding in findings {
+            let (mark, text, status) = match finding {
+                Finding::Good(text) => ("ok", text, Exit::Success),
+                Finding::Warning(text) => ("warning", text, Exit::Success),
+                Finding::Problem(text) => ("FAILED", text, Exit::Failure),
+                Finding::Unreachable(text) => ("FAILED", text, Exit::Unreachable),
+            };
+            println!("{mark:<8}{subject}: {text}");
+            exit = exit.max(status);
+        }
+    }
+    Ok(exit)
+}
+
+fn not_set(setting: &str) -> Finding {
+    Finding::Warning(format!("`{setting}` is not set, so `apply` will work and `run` will not"))
+}
+
+async fn check_broker(link: Option<Link>) -> Finding {
+    let Some(link) = link else { return not_set("amqp_url") };
+    match link.connect("vmjobs check").await {
+        Ok(connection) => {
+            let _closed_or_dead = connection.close(200, "".into()).await;
+            Finding::Good(format!("logged in as {}", connection.status().username()))
+        }
+        Err(error) if error.downcast_ref().is_some_and(vmjobs::amqp::Error::is_transient) => {
+            Finding::Unreachable(error.to_string())
+        }
+        Err(error) => Finding::Problem(format!("{error:#}")),
+    }
+}
+
+async fn check_redis(store: Option<Store>) -> Vec<Finding> {
+    let Some(store) = store else { return vec![not_set("redis_url")] };
+    match store.durability_warnings().await {
+        Ok(warnings) if warnings.is_empty() => {
+            vec![Finding::Good("it runs scripts and keeps what it acknowledges".into())]
+        }
+        Ok(warnings) => warnings.into_iter().map(Finding::Warning).collect(),
+        Err(Error::Redis(error)) if error.is_io_error() => vec![Finding::Unreachable(error.to_string())],
+        Err(Error::Redis(error)) => vec![Finding::Problem(error.to_string())],
+        Err(error) => vec![Finding::Problem(error.to_string())],
+    }
+}

@@ -1,0 +1,181 @@
+//! The configuration file, and the environment variables that override it.
+
+mod fields;
+mod rate;
+mod target;
+mod windows;
+
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    num::NonZeroU32,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context as _, anyhow};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use vmjobs_drivers::common::{CallMetrics, OneOrMany, Secret, read_settings};
+use vmjobs_engine::{Platform, Policy};
+use vmjobs_schemas::{Namespace, Period, Problem, TargetName};
+
+pub use self::target::Target;
+
+/// Each setting is described in docs/configuration.md.
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub amqp_url: Option<OneOrMany<Secret>>,
+    pub amqp_ca_file: Option<PathBuf>,
+    pub redis_url: Option<Secret>,
+    pub redis_ca_file: Option<PathBuf>,
+    pub redis_sentinel_url: Option<OneOrMany<Secret>>,
+    pub redis_sentinel_primary: String,
+    pub wait_replicas: u32,
+    pub listen: SocketAddr,
+    pub namespace: Namespace,
+    pub lease: Period,
+    pub settle: Period,
+    pub retention: Period,
+    pub max_age: Period,
+    pub max_attempts: NonZeroU32,
+    pub retry_delay: Period,
+    pub max_retry_delay: Period,
+    pub task_timeout: Period,
+    pub max_jobs: NonZeroU32,
+    pub audit_interval: Period,
+    pub results_length: NonZeroU32,
+    pub metrics_interval: Period,
+    pub log: String,
+    pub targets: BTreeMap<TargetName, Target>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            amqp_url: None,
+            amqp_ca_file: None,
+            redis_url: None,
+            redis_ca_file: None,
+            redis_sentinel_url: None,
+            redis_sentinel_primary: "mymaster".into(),
+            wait_replicas: 0,
+            listen: ([127, 0, 0, 1], 9464).into(),
+            namespace: Namespace::default(),
+            lease: Period::from_secs(30),
+            settle: Period::from_secs(60),
+            retention: Period::from_secs(7 * 24 * 3600),
+            max_age: Period::from_secs(24 * 3600),
+            max_attempts: count(10),
+            retry_delay: Period::from_secs(1),
+            max_retry_delay: Period::from_secs(300),
+            task_timeout: Period::from_secs(6 * 3600),
+            max_jobs: count(1000),
+            audit_interval: Period::from_secs(60),
+            results_length: count(100_000),
+            metrics_interval: Period::from_secs(15),
+            log: "info".into(),
+            targets: BTreeMap::new(),
+        }
+    }
+}
+
+const fn count(number: u32) -> NonZeroU32 {
+    NonZeroU32::new(number).expect("a default is not zero")
+}
+
+impl Config {
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let read = || {
+            let bytes = std::fs::read(path)?;
+            Self::parse(&vmjobs_schemas::decode_text(&bytes)?, |name| std::env::var(name).ok())
+        };
+        read().with_context(|| path.display().to_string())
+    }
+
+    pub fn parse(text: &str, environment: impl Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
+        let mut table: Map<String, Value> = toml::from_str(text).map_err(|error| {
+            // The error's own text shows the line, which may hold a password.
+            let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
+            let setting = text.lines().nth(line - 1).and_then(|line| line.split_once('='));
+            let setting = setting.map_or(String::new(), |(name, _)| format!("{}: ", name.trim()));
+            anyhow!("line {line}: {setting}{}", error.message())
+        })?;
+        apply_overrides(&mut table, environment);
+        let targets = table.remove("targets").unwrap_or_else(|| Map::new().into());
+        let targets = target::read_all(&targets).map_err(|problem| problem.within("targets"))?;
+        let config = Self { targets, ..read_settings(&table.into())? };
+        config.validate()?;
+        Ok(config)
+    }
+
+    fn validate(&self) -> Result<(), Problem> {
+        let least = [
+            ("lease", self.lease, 500),
+            ("max_age", self.max_age, 1),
+            ("retry_delay", self.retry_delay, 1),
+            ("max_retry_delay", self.max_retry_delay, 1),
+            ("task_timeout", self.task_timeout, 1),
+            ("audit_interval", self.audit_interval, 100),
+            ("metrics_interval", self.metrics_interval, 100),
+        ];
+        for (name, period, milliseconds) in least {
+            if period.0 < Duration::from_millis(milliseconds) {
+                return Err(Problem::at(name, format_args!("must be at least {milliseconds}ms")));
+            }
+        }
+        if self.audit_interval.0 > Duration::from_secs(24 * 3600) {
+            return Err(Problem::at("audit_interval", "must be at most 24h"));
+        }
+        self.log.parse::<tracing_subscriber::EnvFilter>().map_err(|error| Problem::at("log", error))?;
+        Ok(())
+    }
+
+    pub fn policy(&self) -> Policy {
+        Policy {
+            settle: self.settle.0,
+            max_attempts: self.max_attempts.get(),
+            task_timeout: self.task_timeout.0,
+        }
+    }
+
+    /// How long a job waits after so many failed attempts.
+    pub fn backoff(&self, attempts: u32) -> Duration {
+        crate::backoff::delay(attempts, self.retry_delay.0, self.max_retry_delay.0)
+    }
+
+    /// A driver for each target. None of them has called its platform yet.
+    pub fn platforms(
+        &self,
+        metrics: &CallMetrics,
+    ) -> Result<BTreeMap<TargetName, Arc<dyn Platform>>, Problem> {
+        let mut platforms = BTreeMap::new();
+        for (name, target) in &self.targets {
+            let platform = target.platform(name, metrics);
+            platforms
+                .insert(name.clone(), platform.map_err(|problem| problem.within(name).within("targets"))?);
+        }
+        Ok(platforms)
+    }
+}
+
+/// `VMJOBS_<NAME>` replaces the setting, in whichever of its three forms the file gives it.
+fn apply_overrides(table: &mut Map<String, Value>, environment: impl Fn(&str) -> Option<String>) {
+    for setting in fields::of::<Config>() {
+        let forms = ["", "_file", "_env"].map(|suffix| format!("{setting}{suffix}"));
+        let variable =
+            |form: &String| Some((form.clone(), environment(&format!("VMJOBS_{}", form.to_uppercase()))?));
+        let given: Vec<_> = forms.iter().filter_map(variable).collect();
+        if !given.is_empty() {
+            table.retain(|name, _| !forms.contains(name));
+        }
+        table.extend(
+            given.into_iter().map(|(form, text)| (form, serde_json::from_str(&text).unwrap_or(text.into()))),
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests;

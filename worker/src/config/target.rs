@@ -1,0 +1,104 @@
+//! A `[targets.<name>]` table: limits that every driver has, and the driver's own settings.
+
+use std::{collections::BTreeMap, fmt, num::NonZeroU32, sync::Arc};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use vmjobs_drivers::{
+    DriverName,
+    common::{CallMetrics, Context},
+};
+use vmjobs_engine::Platform;
+use vmjobs_schemas::{Problem, Size, TargetName};
+
+use super::{
+    count, fields,
+    rate::Rate,
+    windows::{self, Window},
+};
+
+#[derive(Deserialize)]
+pub struct Target {
+    pub driver: DriverName,
+    #[serde(default = "default_max_concurrent")]
+    pub max_concurrent: NonZeroU32,
+    #[serde(default)]
+    pub reserved_slots: u32,
+    pub rate_limit: Option<Rate>,
+    #[serde(default = "default_max_backlog")]
+    pub max_backlog: NonZeroU32,
+    #[serde(default = "default_max_backlog_size")]
+    pub max_backlog_size: Size,
+    #[serde(default)]
+    windows: Vec<Window>,
+    /// The rest of the table, secrets included.
+    #[serde(skip)]
+    driver_settings: Map<String, Value>,
+}
+
+const fn default_max_concurrent() -> NonZeroU32 {
+    count(8)
+}
+
+const fn default_max_backlog() -> NonZeroU32 {
+    count(100_000)
+}
+
+const fn default_max_backlog_size() -> Size {
+    Size::from_mib(256)
+}
+
+impl Target {
+    fn read(table: Map<String, Value>) -> Result<Self, Problem> {
+        let is_ours = |(name, _): &(String, Value)| fields::of::<Self>().contains(&name.as_str());
+        let (ours, driver_settings): (Map<_, _>, _) = table.into_iter().partition(is_ours);
+        let target = Self { driver_settings, ..vmjobs_schemas::from_value(&ours.into())? };
+        if target.reserved_slots >= target.max_concurrent.get() {
+            return Err(Problem::at(
+                "reserved_slots",
+                "must be less than `max_concurrent`, or no bulk job could run",
+            ));
+        }
+        Ok(target)
+    }
+
+    pub(super) fn platform(
+        &self,
+        name: &TargetName,
+        metrics: &CallMetrics,
+    ) -> Result<Arc<dyn Platform>, Problem> {
+        let context = Context { target: name.to_string(), metrics: metrics.clone() };
+        let platform = self.driver.open(&self.driver_settings.clone().into(), context);
+        platform.map_err(|mut problem| {
+            // The driver knows only its own names, and this may be a misspelling of one of ours.
+            if let ([typed], true) = (problem.path.as_slice(), problem.message.starts_with("unknown field"))
+                && let Some(name) = vmjobs_schemas::nearest(typed, fields::of::<Self>().iter().copied())
+            {
+                problem.message = format!("unknown field; did you mean `{name}`?");
+            }
+            problem
+        })
+    }
+
+    /// `None` for a target that is always open.
+    pub fn coming_windows(&self, now: Timestamp) -> Option<Vec<(Timestamp, Timestamp)>> {
+        (!self.windows.is_empty()).then(|| windows::coming(&self.windows, now))
+    }
+}
+
+impl fmt::Debug for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Target").field("driver", &self.driver).finish_non_exhaustive()
+    }
+}
+
+/// Read apart from the other settings, so that a problem keeps its whole path.
+pub(super) fn read_all(tables: &Value) -> Result<BTreeMap<TargetName, Target>, Problem> {
+    let tables: BTreeMap<TargetName, Map<String, Value>> = vmjobs_schemas::from_value(tables)?;
+    let read = |(name, table): (TargetName, _)| match Target::read(table) {
+        Ok(target) => Ok((name, target)),
+        Err(problem) => Err(problem.within(name)),
+    };
+    tables.into_iter().map(read).collect()
+}

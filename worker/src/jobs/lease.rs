@@ -1,0 +1,194 @@
+//! A worker's hold on one job, which is also that job's journal.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+use vmjobs_engine::{Interrupted, Journal, Lock, Order, Record};
+use vmjobs_schemas::{Code, Failure};
+
+use crate::{
+    backoff::reconnect_delay,
+    store::{Claim, Error, Millis, Standing, Ticket},
+    worker::Worker,
+};
+
+/// After this many workers have died with a job, it sends nothing more but a restart that it owes.
+pub const MOST_CRASHES: u32 = 10;
+
+/// The leases that this worker holds.
+#[derive(Default)]
+pub struct Leases(Mutex<HashMap<Ticket, Arc<Hold>>>);
+
+/// What the job and the renewal task both know.
+struct Hold {
+    state: Mutex<HoldState>,
+    lost: CancellationToken,
+}
+
+struct HoldState {
+    /// When the last successful renewal was asked for. Redis's own count began no earlier.
+    renewed: Instant,
+    cancelled: bool,
+}
+
+pub struct Lease {
+    pub worker: Arc<Worker>,
+    pub ticket: Ticket,
+    hold: Arc<Hold>,
+    /// Redis's clock, and ours when it was read.
+    clock: (Timestamp, Instant),
+    deadline: Timestamp,
+    crashes: u32,
+    revision: Mutex<u32>,
+    locked: Mutex<Option<String>>,
+}
+
+fn held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Leases {
+    pub fn count(&self) -> usize {
+        held(&self.0).len()
+    }
+}
+
+impl Hold {
+    fn update(&self, standing: Standing, asked: Instant) {
+        let mut state = held(&self.state);
+        state.cancelled |= standing == Standing::Cancelled;
+        match standing {
+            Standing::Lost => self.lost.cancel(),
+            Standing::Held | Standing::Cancelled => state.renewed = state.renewed.max(asked),
+        }
+    }
+}
+
+/// Keeps every lease alive, many to a round trip.
+pub async fn renew_leases(worker: &Worker) {
+    let lease = worker.config.lease.0;
+    loop {
+        sleep((lease / 4).min(Duration::from_secs(5))).await;
+        let holds: Vec<_> = held(&worker.leases.0).clone().into_iter().collect();
+        for some in holds.chunks(200) {
+            let (asked, tickets) =
+                (Instant::now(), some.iter().map(|(ticket, _)| ticket).collect::<Vec<_>>());
+            let Ok(standings) = worker.store.renew(&tickets, lease).await else { break };
+            some.iter().zip(standings).for_each(|((_, hold), standing)| hold.update(standing, asked));
+        }
+    }
+}
+
+impl Lease {
+    pub fn new(worker: Arc<Worker>, claim: &Claim, asked: Instant, now: Millis) -> Self {
+        let state = HoldState { renewed: asked, cancelled: claim.cancelled };
+        let hold = Arc::new(Hold { state: state.into(), lost: CancellationToken::new() });
+        held(&worker.leases.0).insert(claim.ticket.clone(), hold.clone());
+        Self {
+            worker,
+            ticket: claim.ticket.clone(),
+            hold,
+            clock: (now.timestamp(), Instant::now()),
+            deadline: claim.deadline.timestamp(),
+            crashes: claim.crashes,
+            revision: Mutex::new(0),
+            locked: Mutex::new(None),
+        }
+    }
+
+    /// Waits until Redis says that the job is no longer ours.
+    pub async fn lost(&self) {
+        self.hold.lost.cancelled().await;
+    }
+
+    /// Repeats a script until Redis answers. Until then nobody else can take the job either.
+    pub async fn persist<T, F: Future<Output = Result<T, Error>>>(&self, script: impl Fn() -> F) -> T {
+        let mut failures = 0;
+        loop {
+            match script().await {
+                Ok(answer) => return answer,
+                Err(error) if failures == 0 => tracing::warn!(%error, "waiting for Redis"),
+                Err(_) => {}
+            }
+            failures += 1;
+            sleep(reconnect_delay(failures)).await;
+        }
+    }
+
+    pub fn crash_loop(&self) -> Failure {
+        Failure::new(
+            Code::CrashLoop,
+            format_args!("{} workers in a row died while they ran this job", self.crashes),
+        )
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        held(&self.worker.leases.0).remove(&self.ticket);
+    }
+}
+
+#[async_trait]
+impl Journal for Lease {
+    fn now(&self) -> Timestamp {
+        self.clock.0 + self.clock.1.elapsed()
+    }
+
+    async fn save(&self, record: &Record) -> Result<(), Interrupted> {
+        let revision = {
+            let mut revision = held(&self.revision);
+            *revision += 1;
+            *revision
+        };
+        let save = || async {
+            let asked = Instant::now();
+            let standing =
+                self.worker.store.save(&self.ticket, self.worker.config.lease.0, revision, record).await?;
+            Ok((standing, asked))
+        };
+        let (standing, asked) = self.persist(save).await;
+        self.hold.update(standing, asked);
+        if standing == Standing::Lost { Err(Interrupted) } else { Ok(()) }
+    }
+
+    async fn lock(&self, id: &str) -> Result<Lock, Interrupted> {
+        // Redis would go on saying that another job had it a moment ago.
+        if held(&self.locked).as_deref() == Some(id) {
+            return Ok(Lock::Held);
+        }
+        let lock = self.persist(|| self.worker.store.lock(&self.ticket, id)).await.ok_or(Interrupted)?;
+        if lock != Lock::Busy {
+            *held(&self.locked) = Some(id.to_owned());
+        }
+        Ok(lock)
+    }
+
+    fn may_send(&self) -> Result<(), Interrupted> {
+        // The margin is for clocks that run at different rates, and for the send to get under way.
+        let valid = held(&self.hold.state).renewed.elapsed() < self.worker.config.lease.0.mul_f32(0.8);
+        let ours = valid && !self.hold.lost.is_cancelled() && !self.worker.stopping.is_cancelled();
+        if ours { Ok(()) } else { Err(Interrupted) }
+    }
+
+    fn order(&self) -> Option<Order> {
+        if held(&self.hold.state).cancelled {
+            Some(Order::Cancel)
+        } else if self.crashes >= MOST_CRASHES {
+            Some(Order::Abandon(self.crash_loop()))
+        } else {
+            (self.now() >= self.deadline).then_some(Order::Expire)
+        }
+    }
+
+    async fn sleep(&self, length: Duration) -> Result<(), Interrupted> {
+        self.worker.stopping.run_until_cancelled(sleep(length)).await.ok_or(Interrupted)
+    }
+}

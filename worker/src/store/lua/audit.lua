@@ -1,0 +1,20 @@
+-- Says of each held copy whether it is still needed.
+-- args: copies
+
+local function verdict(copy)
+  local job = Job.load(copy.key)
+  if job and job.digest == copy.digest then
+    return job.out and 'done' or 'unfinished'
+  end
+  -- Workers may all have been away for longer than the retention, and the record retired in good order.
+  local was_retired = copy.epoch == epoch.id and copy.admitted <= epoch.retired
+  return was_retired and 'done' or 'lost'
+end
+
+return Script.run(function()
+  local verdicts = {}
+  for i, copy in ipairs(args.copies) do
+    verdicts[i] = verdict(copy)
+  end
+  return verdicts
+end)

@@ -1,0 +1,175 @@
+-- A line is the jobs for one VM, in order. One of them, its head, may run: the head is in
+-- due:<priority>:<target> while it waits for a slot, and in running:<target> while it has one.
+-- Both are scored by when a worker may next claim it, so backoff and lease expiry are just scores.
+
+local UNLOCK_MEMORY = 300000
+
+local function line_of(job)
+  return job.target .. ':' .. job.subject
+end
+
+local function unschedule(job)
+  on('ZREM', 'due:normal:' .. job.target, Job.ticket(job))
+  on('ZREM', 'due:bulk:' .. job.target, Job.ticket(job))
+end
+
+local function schedule(job)
+  if job.token or job.occupying or job.needs then
+    return
+  end
+  -- A line takes the highest priority in it, or a customer's reboot would wait on a bulk job's turn.
+  local urgent = on('HEXISTS', 'urgent:' .. job.target, job.subject) == 1
+  if not job.due then
+    job.due = now
+    Job.changed(job)
+  end
+  on('ZREM', (urgent and 'due:bulk:' or 'due:normal:') .. job.target, Job.ticket(job))
+  if on('ZADD', (urgent and 'due:normal:' or 'due:bulk:') .. job.target, 'CH', job.due, Job.ticket(job)) == 1
+    and Target.free_slots(Target.load(job.target)) > 0 then
+    Target.stir(job.target)
+  end
+end
+
+function Line.head(job)
+  local ticket = on('HGET', 'heads:' .. job.target, job.subject)
+  return ticket and Job.of(ticket) or nil
+end
+
+function Line.doubt(job)
+  return on('SRANDMEMBER', 'doubts:' .. line_of(job)) or nil
+end
+
+-- Makes the right job the head of this job's line.
+function Line.advance(job)
+  local head = Line.head(job)
+  if not (head and (head.token or head.written)) then
+    local ticket = first((Line.doubt(job) and 'reads:' or 'line:') .. line_of(job))
+    local wanted = ticket and Job.of(ticket)
+    if head and head ~= wanted then
+      unschedule(head)
+      on('HDEL', 'heads:' .. job.target, job.subject)
+    end
+    if wanted and wanted ~= head then
+      on('HSET', 'heads:' .. job.target, job.subject, ticket)
+    end
+    head = wanted
+  end
+  if head then
+    schedule(head)
+  end
+end
+
+function Line.join(job)
+  local ticket, place = Job.ticket(job), on('INCR', 'sequence')
+  job.joined = place
+  job.deadline = job.expires_at or now + Target.load(job.target).settings.max_age
+  Job.changed(job)
+  on('ZADD', 'line:' .. line_of(job), place, ticket)
+  on('ZADD', 'lined:' .. job.target, now, ticket)
+  if job.reads then
+    on('ZADD', 'reads:' .. line_of(job), place, ticket)
+  end
+  if not job.bulk then
+    on('HINCRBY', 'urgent:' .. job.target, job.subject, 1)
+  end
+  Batch.activate(job)
+end
+
+-- Removes this very job, wherever in the line it is.
+function Line.leave(job)
+  local ticket = Job.ticket(job)
+  on('ZREM', 'line:' .. line_of(job), ticket)
+  on('ZREM', 'lined:' .. job.target, ticket)
+  if job.reads then
+    on('ZREM', 'reads:' .. line_of(job), ticket)
+  end
+  if not job.bulk and on('HINCRBY', 'urgent:' .. job.target, job.subject, -1) == 0 then
+    on('HDEL', 'urgent:' .. job.target, job.subject)
+  end
+  if Line.head(job) == job then
+    on('HDEL', 'heads:' .. job.target, job.subject)
+    unschedule(job)
+    Line.free_slot(job)
+  end
+  if job.blocked then
+    on('SREM', 'blocked:' .. job.target .. ':' .. job.blocked, ticket)
+  end
+  job.joined, job.deadline, job.due, job.blocked = nil, nil, nil, nil
+  Job.changed(job)
+  Batch.deactivate(job)
+  Line.advance(job)
+end
+
+function Line.free_slot(job)
+  if on('ZREM', 'running:' .. job.target, Job.ticket(job)) == 1 then
+    on('SREM', 'running-bulk:' .. job.target, Job.ticket(job))
+    if on('EXISTS', 'due:normal:' .. job.target, prefix .. 'due:bulk:' .. job.target) > 0 then
+      Target.stir(job.target)
+    end
+  end
+end
+
+-- Takes the head from its worker until `due`. Its slot stays with it while the platform is busy for it.
+function Line.put_back(job, due)
+  job.token, job.worker, job.due = nil, nil, due
+  Job.changed(job)
+  if job.occupying then
+    on('ZADD', 'running:' .. job.target, due, Job.ticket(job))
+    Target.stir(job.target)
+  else
+    Line.free_slot(job)
+    Gate.review(job)
+    Line.advance(job)
+  end
+end
+
+-- While a job is in doubt only reads pass, and the VM's native id stays locked.
+function Line.hold(job)
+  on('SADD', 'doubts:' .. line_of(job), job.key)
+  Target.add(Target.load(job.target), 'in_doubt', 1)
+  Line.advance(job)
+end
+
+function Line.release(job)
+  if on('SREM', 'doubts:' .. line_of(job), job.key) == 1 then
+    Target.add(Target.load(job.target), 'in_doubt', -1)
+    Line.advance(job)
+  end
+end
+
+-- Locks on native ids keep apart the jobs that spell one VM differently.
+function Line.lock(job, id)
+  local holder = on('HGET', 'locks:' .. job.target, id)
+  if holder and holder ~= job.key then
+    return 'busy'
+  end
+  if job.lock ~= id then
+    Line.unlock(job)
+    on('HSET', 'locks:' .. job.target, id, job.key)
+    job.lock = id
+    Job.changed(job)
+  end
+  local last = cjson.decode(on('GET', 'unlocked:' .. job.target .. ':' .. id) or 'false')
+  return last and last.subject ~= job.subject and last.at >= job.claimed and 'held_after_another' or 'held'
+end
+
+function Line.unlock(job)
+  if not job.lock then
+    return
+  end
+  local vm = job.target .. ':' .. job.lock
+  on('HDEL', 'locks:' .. job.target, job.lock)
+  on('SET', 'unlocked:' .. vm, cjson.encode({ subject = job.subject, at = now }), 'PX', UNLOCK_MEMORY)
+  job.lock = nil
+  Job.changed(job)
+  for _, ticket in ipairs(on('SMEMBERS', 'blocked:' .. vm)) do
+    local waiter = Job.of(ticket)
+    on('SREM', 'blocked:' .. vm, ticket)
+    waiter.blocked = nil
+    if not waiter.token then
+      waiter.due = now
+      Line.advance(waiter)
+    end
+    Job.changed(waiter)
+  end
+end

@@ -1,0 +1,145 @@
+//! Redis, which decides what may run now. Each change of state is one script in `lua/`.
+
+mod admission;
+mod connection;
+mod durability;
+mod inspect;
+mod leases;
+mod notice;
+mod operate;
+mod scripts;
+mod upkeep;
+
+use std::{
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+use tokio::sync::Notify;
+use vmjobs_schemas::Namespace;
+
+pub use self::{
+    admission::{Audited, HeldCopy, Incoming, Verdict},
+    inspect::JobFilter,
+    leases::{Claim, Claims, Release, Standing, Ticket},
+    notice::{About, Head, Notice, Origin, Reply, Snapshot},
+    operate::{Operated, Operation},
+    upkeep::{Handout, Registration, Tick},
+};
+use self::{connection::Connection, scripts::Script};
+use crate::config::Config;
+
+/// The newest stored format that this release can read. A job written in a newer one is not claimed.
+pub const FORMAT: u32 = vmjobs_engine::Record::VERSION;
+
+pub struct Store {
+    namespace: Namespace,
+    connection: Connection,
+    /// The epoch in which this worker last registered.
+    epoch: Mutex<Option<String>>,
+    outbox_filled: Notify,
+}
+
+/// After any of these, the script may or may not have run.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("Redis: {0}")]
+    Redis(#[from] redis::RedisError),
+    #[error("Redis: {0}")]
+    Unusable(String),
+    #[error("Redis has not been set up for this namespace, or has lost its data")]
+    NoEpoch,
+    #[error("Redis holds a record that this release cannot read: {0}")]
+    Unreadable(#[from] serde_json::Error),
+}
+
+/// What every script returns.
+#[derive(Deserialize)]
+struct Answer<T> {
+    result: T,
+    now: Millis,
+    #[serde(default)]
+    notices: bool,
+}
+
+/// A moment on Redis's clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize)]
+pub struct Millis(i64);
+
+impl Store {
+    /// Checks the settings, and connects at first use.
+    pub fn new(config: &Config) -> anyhow::Result<Self> {
+        Ok(Self {
+            namespace: config.namespace.clone(),
+            connection: Connection::new(config)?,
+            epoch: Mutex::default(),
+            outbox_filled: Notify::new(),
+        })
+    }
+
+    pub fn epoch(&self) -> Option<String> {
+        self.epoch.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Waits until something may have become claimable on one of this worker's targets.
+    pub async fn stirred(&self, target: &str) {
+        self.connection.stirred(target).await;
+    }
+
+    /// Waits until a script of this worker's has left something in the outbox.
+    pub async fn outbox_filled(&self) {
+        self.outbox_filled.notified().await;
+    }
+
+    /// Drops the connection if Sentinel has named another primary.
+    pub async fn follow_primary(&self) {
+        self.connection.follow_primary().await;
+    }
+
+    async fn call<T: DeserializeOwned>(&self, script: &Script, mut args: Value) -> Result<Answer<T>, Error> {
+        drop_nulls(&mut args);
+        let reply = self.connection.run(script, &self.namespace, &args.to_string()).await?;
+        let answer: Answer<T> = serde_json::from_slice(&reply)?;
+        if answer.notices {
+            self.outbox_filled.notify_one();
+        }
+        Ok(answer)
+    }
+}
+
+/// In Lua a JSON null is not nil, and is true.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+fn millis(length: Duration) -> u64 {
+    length.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+impl Millis {
+    pub fn timestamp(self) -> Timestamp {
+        Timestamp::from_millisecond(self.0).unwrap_or_default()
+    }
+
+    /// Zero if `self` is the later one.
+    pub fn until(self, later: Self) -> Duration {
+        Duration::from_millis((later.0 - self.0).try_into().unwrap_or(0))
+    }
+}
+
+impl From<Timestamp> for Millis {
+    fn from(time: Timestamp) -> Self {
+        // Redis writes JSON numbers with 14 digits, which reach the year 4821.
+        Self(time.as_millisecond().clamp(0, 90_000_000_000_000))
+    }
+}

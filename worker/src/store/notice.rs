@@ -1,0 +1,209 @@
+//! What the outbox holds, and how it becomes an event. These are stored formats.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
+use uuid::Uuid;
+use vmjobs_schemas::{
+    BatchStatus, Event, EventData, Job, Key, Outcome, Remains, Report, Status, TargetHealth,
+};
+
+use super::Millis;
+
+/// The part of a job that its events repeat. It holds no secret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    pub key: Key,
+    pub digest: String,
+    pub target: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vm: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    pub action: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch: Option<String>,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub metadata: Map<String, Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
+}
+
+/// Who sent a message, and where the answer goes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    pub client: Option<String>,
+    pub traceparent: Option<String>,
+    pub reply: Option<Reply>,
+}
+
+/// A `reply_to`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reply {
+    pub to: String,
+    #[serde(default)]
+    pub correlation_id: Option<String>,
+    /// Whether the job was known already when this reply was asked for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub duplicate: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Notice {
+    /// The same however often the notice is sent.
+    pub id: String,
+    pub at: Millis,
+    pub about: About,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum About {
+    Job(Box<Snapshot>),
+    Target(TargetHealth),
+    Batch(BatchStatus),
+    /// The broker is to hold a copy of a job again.
+    Hold {
+        #[serde(deserialize_with = "embedded")]
+        head: Box<Head>,
+        body: String,
+        epoch: String,
+    },
+}
+
+/// A job at one moment.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Snapshot {
+    #[serde(deserialize_with = "embedded")]
+    pub head: Head,
+    #[serde(default, deserialize_with = "embedded")]
+    pub outcome: Outcome,
+    pub status: Status,
+    pub attempts: u32,
+    pub admitted: Millis,
+    pub started: Option<Millis>,
+    pub cancelled_by: Option<String>,
+    pub retried_by: Option<String>,
+    pub resolved_by: Option<String>,
+    #[serde(default)]
+    pub replies: Vec<Reply>,
+}
+
+/// JSON that Lua passed through as text.
+pub(super) fn embedded<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    serde_json::from_str(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+}
+
+impl Head {
+    pub fn of(job: &Job, origin: &Origin) -> Self {
+        Self {
+            key: job.key.clone(),
+            digest: job.digest(),
+            target: job.target.to_string(),
+            vm: job.vm.as_ref().map(ToString::to_string),
+            pool: job.pool.as_ref().map(ToString::to_string),
+            action: job.action.to_string(),
+            dry_run: job.dry_run,
+            batch: job.batch.as_ref().map(|batch| batch.id.to_string()),
+            metadata: job.metadata.clone(),
+            client: origin.client.clone(),
+            traceparent: origin.traceparent.clone(),
+        }
+    }
+
+    pub fn of_invalid(remains: Remains, origin: &Origin) -> Self {
+        Self {
+            key: remains.key,
+            digest: remains.digest,
+            target: remains.target.map(|target| target.to_string()).unwrap_or_default(),
+            vm: remains.vm.map(|vm| vm.to_string()),
+            pool: remains.pool.map(|pool| pool.to_string()),
+            action: remains.action.map(|action| action.to_string()).unwrap_or_default(),
+            dry_run: false,
+            batch: None,
+            metadata: remains.metadata,
+            client: origin.client.clone(),
+            traceparent: origin.traceparent.clone(),
+        }
+    }
+
+    fn report(self, status: Status, outcome: Outcome, attempts: u32) -> Report {
+        let Self { key, digest, target, vm, pool, action, dry_run, batch, metadata, client, .. } = self;
+        Report {
+            key,
+            digest,
+            target,
+            vm,
+            pool,
+            action,
+            status,
+            dry_run,
+            replayed: false,
+            attempts,
+            submitted_by: client,
+            cancelled_by: None,
+            retried_by: None,
+            resolved_by: None,
+            batch,
+            metadata,
+            outcome,
+        }
+    }
+
+    /// A result for a job that Redis keeps no record of. Its id follows from what it says, so that
+    /// a message that is delivered twice gets one result twice.
+    pub fn unrecorded_result(self, status: Status, outcome: Outcome, attempts: u32) -> Event {
+        let id = format!("{}:{status}:{}", self.digest, serde_json::json!(outcome));
+        let traceparent = self.traceparent.clone();
+        let data = EventData::Job(Box::new(self.report(status, outcome, attempts)));
+        Event { traceparent, ..Event::new(event_id(&id), Timestamp::now(), data) }
+    }
+}
+
+impl Snapshot {
+    pub fn report(&self) -> Report {
+        let mut outcome = self.outcome.clone();
+        // An operator has found that the call in doubt did take effect.
+        if self.status == Status::Succeeded && outcome.error.take().is_some() {
+            outcome.changed = true;
+        }
+        Report {
+            cancelled_by: self.cancelled_by.clone().filter(|_| self.status == Status::Cancelled),
+            retried_by: self.retried_by.clone(),
+            resolved_by: self.resolved_by.clone(),
+            ..self.head.clone().report(self.status, outcome, self.attempts)
+        }
+    }
+}
+
+impl Notice {
+    /// `None` for a notice that is not an event.
+    pub fn event(&self) -> Option<Event> {
+        let (data, traceparent) = match &self.about {
+            About::Job(job) => (EventData::Job(Box::new(job.report())), job.head.traceparent.clone()),
+            About::Target(health) => (EventData::Target(health.clone()), None),
+            About::Batch(status) => (EventData::Batch(status.clone()), None),
+            About::Hold { .. } => return None,
+        };
+        Some(Event { traceparent, ..Event::new(event_id(&self.id), self.at.timestamp(), data) })
+    }
+
+    /// The job, if the notice is its result.
+    pub fn result(&self) -> Option<&Snapshot> {
+        match &self.about {
+            About::Job(job) if job.status.is_final() => Some(job),
+            _ => None,
+        }
+    }
+}
+
+fn event_id(seed: &str) -> String {
+    Uuid::new_v5(&Uuid::NAMESPACE_OID, seed.as_bytes()).to_string()
+}

@@ -1,0 +1,200 @@
+//! What Prometheus scrapes. No label holds a key, a VM or anything else that a producer can invent.
+
+use std::{collections::BTreeMap, time::Instant};
+
+use prometheus::{
+    GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder, core::Collector,
+};
+use vmjobs_drivers::common::CallMetrics;
+use vmjobs_schemas::{Action, Status, TargetName, WorkerMetrics, api::TargetView};
+
+use crate::store::{Head, Notice};
+
+const SECONDS: [f64; 13] = [0.01, 0.05, 0.25, 1.0, 2.5, 5.0, 15.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 21600.0];
+
+pub struct Metrics {
+    registry: Registry,
+    started: Instant,
+    targets: Vec<String>,
+    finished: IntCounterVec,
+    waiting_time: HistogramVec,
+    running_time: HistogramVec,
+    retries: IntCounterVec,
+    duplicates: IntCounterVec,
+    pub dead_letters: IntCounter,
+    pub admitting: IntGauge,
+    pub calls: CallMetrics,
+}
+
+/// What is true at the moment of a scrape.
+pub struct Moment<'a> {
+    pub ready: bool,
+    pub jobs_in_flight: usize,
+    pub targets: &'a [TargetView],
+}
+
+impl Metrics {
+    pub fn new<'a>(targets: impl Iterator<Item = &'a TargetName>) -> Self {
+        let registry = Registry::new();
+        let counter =
+            |name, help, labels| registered(&registry, IntCounterVec::new(Opts::new(name, help), labels));
+        let histogram = |name, help| {
+            let options = HistogramOpts::new(name, help).buckets(SECONDS.into());
+            registered(&registry, HistogramVec::new(options, &["target", "action"]))
+        };
+        let metrics = Self {
+            started: Instant::now(),
+            targets: targets.map(ToString::to_string).collect(),
+            finished: counter(
+                "vmjobs_jobs_finished_total",
+                "Results published.",
+                &["target", "action", "status"],
+            ),
+            waiting_time: histogram("vmjobs_job_wait_seconds", "Time from admission until a job first ran."),
+            running_time: histogram(
+                "vmjobs_job_duration_seconds",
+                "Time from when a job first ran until it ended.",
+            ),
+            retries: counter("vmjobs_job_retries_total", "Attempts that ended in a retry.", &["target"]),
+            duplicates: counter(
+                "vmjobs_duplicates_total",
+                "Submissions of a job that was known.",
+                &["target"],
+            ),
+            dead_letters: registered(
+                &registry,
+                IntCounter::new("vmjobs_dead_letters_total", "Messages that were no job."),
+            ),
+            admitting: registered(
+                &registry,
+                IntGauge::new("vmjobs_admitting", "Whether the broker sends new jobs to this worker."),
+            ),
+            calls: CallMetrics::default(),
+            registry: registry.clone(),
+        };
+        metrics.calls.register(&registry).expect("each metric is registered once");
+        let build = IntGaugeVec::new(Opts::new("vmjobs_build_info", "The worker's release."), &["version"]);
+        registered(&registry, build).with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+        metrics.start_at_zero();
+        metrics
+    }
+
+    /// A series that begins at 1 has no increase, so the first failure would raise no alert.
+    fn start_at_zero(&self) {
+        for target in &self.targets {
+            self.retries.with_label_values(&[target]);
+            self.duplicates.with_label_values(&[target]);
+            for (action, status) in
+                Action::ALL.iter().flat_map(|action| Status::FINAL.map(|status| (action, status)))
+            {
+                self.finished.with_label_values(&[target, &action.to_string(), &status.to_string()]);
+            }
+        }
+    }
+
+    pub fn published(&self, notice: &Notice) {
+        let Some(job) = notice.result() else { return };
+        let (target, action) = (&job.head.target, &job.head.action);
+        self.finished.with_label_values(&[target, action, &job.status.to_string()]).inc();
+        if let Some(started) = job.started.filter(|_| job.resolved_by.is_none()) {
+            self.waiting_time
+                .with_label_values(&[target, action])
+                .observe(job.admitted.until(started).as_secs_f64());
+            self.running_time
+                .with_label_values(&[target, action])
+                .observe(started.until(notice.at).as_secs_f64());
+        }
+    }
+
+    /// A job that was not admitted, whose target may be anything.
+    pub fn refused(&self, head: &Head, status: Status) {
+        let target = if self.targets.contains(&head.target) { &head.target } else { "" };
+        self.finished.with_label_values(&[target, &head.action, &status.to_string()]).inc();
+    }
+
+    pub fn retried(&self, target: &str) {
+        self.retries.with_label_values(&[target]).inc();
+    }
+
+    pub fn duplicate(&self, target: &str) {
+        self.duplicates.with_label_values(&[target]).inc();
+    }
+
+    /// The text format.
+    pub fn render(&self, moment: &Moment<'_>) -> String {
+        let mut families = self.registry.gather();
+        families.extend(moment.gauges().gather());
+        TextEncoder::new().encode_to_string(&families).expect("the metrics are well formed")
+    }
+
+    pub fn summary(&self, worker: &str, targets: Vec<String>, running: usize) -> WorkerMetrics {
+        let series = |counters: &IntCounterVec| {
+            counters.collect().into_iter().flat_map(|mut family| family.take_metric())
+        };
+        let total = |counters| series(counters).map(|one| one.get_counter().get_value() as u64).sum();
+        let mut finished = BTreeMap::<String, u64>::new();
+        for one in series(&self.finished) {
+            for status in one.get_label().iter().filter(|label| label.name() == "status") {
+                *finished.entry(status.value().into()).or_default() += one.get_counter().get_value() as u64;
+            }
+        }
+        WorkerMetrics {
+            worker: worker.into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            uptime_seconds: self.started.elapsed().as_secs(),
+            targets,
+            admitting: self.admitting.get() == 1,
+            running: running as u64,
+            finished,
+            retries: total(&self.retries),
+            duplicates: total(&self.duplicates),
+        }
+    }
+}
+
+impl Moment<'_> {
+    /// Made anew for each scrape, so that nothing stale is shown while Redis is away.
+    fn gauges(&self) -> Registry {
+        let registry = Registry::new();
+        let own = |name, help, value| registered(&registry, IntGauge::new(name, help)).set(value);
+        own("vmjobs_ready", "Whether this worker has RabbitMQ and Redis.", self.ready.into());
+        own("vmjobs_worker_jobs", "Jobs that this worker is running.", self.jobs_in_flight as i64);
+
+        let shared = |name, help, value: fn(&TargetView) -> Option<f64>| {
+            let gauge = registered(&registry, GaugeVec::new(Opts::new(name, help), &["target"]));
+            for target in self.targets {
+                value(target).inspect(|value| gauge.with_label_values(&[&target.name]).set(*value));
+            }
+        };
+        shared("vmjobs_target_up", "Whether the target answers and takes the credential.", |target| {
+            Some(target.up.into())
+        });
+        shared("vmjobs_target_paused", "Whether an operator has paused the target.", |target| {
+            Some(target.paused_by.is_some().into())
+        });
+        shared("vmjobs_target_slots", "The target's max_concurrent.", |target| {
+            Some(target.max_concurrent as f64)
+        });
+        shared("vmjobs_jobs_running", "Jobs that hold a slot, on any worker.", |target| {
+            Some(target.running as f64)
+        });
+        shared("vmjobs_jobs_runnable", "Jobs that could start now.", |target| Some(target.runnable as f64));
+        shared("vmjobs_jobs_in_doubt", "Jobs in doubt that hold a VM's line.", |target| {
+            Some(target.in_doubt as f64)
+        });
+        shared("vmjobs_backlog_jobs", "Jobs that have not ended.", |target| Some(target.backlog as f64));
+        shared(
+            "vmjobs_backlog_oldest_timestamp_seconds",
+            "When the oldest job in line joined it.",
+            |target| target.oldest_job_at.map(|time| time.as_duration().as_secs_f64()),
+        );
+        registry
+    }
+}
+
+fn registered<C: Collector + Clone + 'static>(registry: &Registry, collector: prometheus::Result<C>) -> C {
+    let collector = collector.expect("the names are valid");
+    registry.register(Box::new(collector.clone())).expect("each metric is registered once");
+    collector
+}
