@@ -3,4 +3,5 @@
 pub mod conformance;
 pub mod needs;
 pub mod servers;
+pub mod site;
 pub mod wait;

@@ -1,0 +1,112 @@
+//! An installation to test: a namespace of its own on real servers, and real worker processes.
+
+mod plain;
+mod process;
+
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+use toml::{Table, Value};
+use vmjobs_worker::{config::Config, store::Store};
+
+pub use self::{
+    plain::Plain,
+    process::{Worker, program},
+};
+use crate::servers;
+
+/// Short enough to wait out, and long enough that a busy machine loses no lease.
+const SETTINGS: &str = "
+listen = '127.0.0.1:0'
+lease = '5s'
+settle = '500ms'
+retry_delay = '20ms'
+max_retry_delay = '200ms'
+";
+
+pub struct Site {
+    pub namespace: String,
+    /// The workers' configuration. A change applies to those that start after it.
+    pub config: Table,
+    folder: TempDir,
+}
+
+impl Site {
+    /// On the shared servers. `config` is TOML with the targets, and any settings to change.
+    pub fn new(config: &str) -> Self {
+        let (namespace, shared) = (servers::random_namespace(), servers::shared());
+        let folder = TempDir::new().expect("a temporary folder");
+        let mut site = Self { namespace: namespace.clone(), config: Table::new(), folder };
+        site.set("namespace", namespace)
+            .set("amqp_url", &*shared.amqp_url)
+            .set("redis_url", &*shared.redis_url);
+        for text in [SETTINGS, config] {
+            site.config.extend(text.parse::<Table>().expect("the test's configuration is TOML"));
+        }
+        site
+    }
+
+    /// Changes a setting, by its dotted path.
+    pub fn set(&mut self, path: &str, value: impl Into<Value>) -> &mut Self {
+        let mut names: Vec<_> = path.split('.').collect();
+        let last = names.pop().expect("a path has a name");
+        let table = names.into_iter().fold(&mut self.config, |table, name| {
+            table
+                .entry(name)
+                .or_insert(Table::new().into())
+                .as_table_mut()
+                .expect("the path leads through tables")
+        });
+        table.insert(last.into(), value.into());
+        self
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Writes a file in the site's folder.
+    pub fn file(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.folder().join(name);
+        std::fs::write(&path, contents).expect("the folder is writable");
+        path
+    }
+
+    /// The configuration as it is now, in a file of its own.
+    pub fn config_file(&self) -> PathBuf {
+        self.file(&format!("{}.toml", uuid::Uuid::new_v4()), self.config.to_string())
+    }
+
+    /// Starts a worker, and waits until it is ready.
+    pub async fn worker(&self) -> Worker {
+        let worker = self.launch().await;
+        worker.ready().await;
+        worker
+    }
+
+    /// Starts a worker, and waits only until it listens.
+    pub async fn launch(&self) -> Worker {
+        Worker::launch(&self.config_file()).await
+    }
+
+    /// The workers' `amqp_url`, as a list.
+    pub fn amqp_urls(&self) -> Vec<String> {
+        let urls = &self.config["amqp_url"];
+        let urls = urls.as_array().map_or(std::slice::from_ref(urls), Vec::as_slice);
+        urls.iter().filter_map(Value::as_str).map(String::from).collect()
+    }
+
+    /// An AMQP client with no code of ours, which records every event from now on.
+    pub async fn plain(&self) -> Plain {
+        Plain::connect(self.amqp_urls(), &self.namespace).await
+    }
+
+    pub fn parsed_config(&self) -> Config {
+        Config::parse(&self.config.to_string(), |_| None).expect("the test's configuration is valid")
+    }
+
+    /// The workers' view of Redis.
+    pub fn store(&self) -> Store {
+        Store::new(&self.parsed_config()).expect("the test's Redis settings are valid")
+    }
+}
