@@ -1,0 +1,1 @@
+//! What people use: the `vmjobs` command over HTTP, the dashboard, and the fleet recipes.
