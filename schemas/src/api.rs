@@ -1,10 +1,12 @@
-//! What the HTTP API says about jobs and targets.
+//! The bodies of the HTTP API, apart from jobs and events.
+
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BatchStatus, Report};
+use crate::{BatchStatus, Report, Resource};
 
 /// A job as it stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -100,4 +102,151 @@ pub struct BatchView {
     pub status: BatchStatus,
     /// The targets of its jobs.
     pub targets: Vec<String>,
+}
+
+/// Every target that the client may see.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct TargetList {
+    /// By name.
+    pub targets: Vec<TargetView>,
+}
+
+/// The batches that changed last.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct BatchList {
+    /// The latest first.
+    pub batches: Vec<BatchView>,
+}
+
+/// A target's inventory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct VmList {
+    /// Its VMs or pools, by name.
+    pub vms: Vec<VmView>,
+}
+
+/// One VM or pool of an inventory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct VmView {
+    /// How a job should name the VM: by its name, or by its id where the name is missing or shared.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vm: Option<String>,
+    /// How a job should name the pool, in place of `vm`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    /// Where it is, and whether it runs.
+    pub resource: Resource,
+    /// Its labels.
+    pub labels: BTreeMap<String, String>,
+}
+
+/// How an operator settles a job in doubt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Resolution {
+    /// What the operator found.
+    #[serde(rename = "as")]
+    pub verdict: Verdict,
+}
+
+/// Whether the call in doubt took effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// It did.
+    Succeeded,
+    /// It did not.
+    Failed,
+}
+
+crate::report::display_as_serialized!(Verdict);
+
+/// The front of the dead queue.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct DeadList {
+    /// Oldest first.
+    pub messages: Vec<DeadMessage>,
+    /// How many the queue holds.
+    pub total: u64,
+}
+
+/// A message that could not be read as a job. Its body is not shown, since it may hold secrets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct DeadMessage {
+    /// Names it in a replay.
+    pub id: String,
+    /// Why it is no job.
+    pub reason: String,
+    /// When it was set aside.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub time: Option<Timestamp>,
+    /// Its length in bytes.
+    pub size: u64,
+    /// The RabbitMQ user who sent it, if it carried a `user_id`.
+    pub user: Option<String>,
+}
+
+/// Which dead messages to send to intake again: give `ids` or `all`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Replay {
+    /// These.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ids: Vec<String>,
+    /// Every one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub all: bool,
+}
+
+/// What a replay did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Replayed {
+    /// How many messages went back to intake.
+    pub replayed: u64,
+}
+
+/// A client and its rights. In either list, `*` is every one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Me {
+    /// Its name, as in events. It is `local` where no clients are configured.
+    pub name: String,
+    /// The targets that it may see and use.
+    pub targets: Vec<String>,
+    /// The actions that it may submit.
+    pub actions: Vec<String>,
+    /// Whether it may cancel, retry, resolve, pause and resume.
+    pub operator: bool,
+}
+
+/// An error, as RFC 9457 describes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ProblemDetails {
+    /// `urn:vmjobs:problem:<code>`.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// The same for every problem of this type.
+    pub title: String,
+    /// The response's status.
+    pub status: u16,
+    /// The cause, for people.
+    pub detail: String,
+    /// For programs. Where a job is refused, it is the `error.code` that its event would have.
+    pub code: String,
+    /// The fields at fault.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<FieldProblem>,
+}
+
+impl ProblemDetails {
+    /// The content type of an error.
+    pub const CONTENT_TYPE: &str = "application/problem+json";
+}
+
+/// What is wrong with one field of a request's body.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct FieldProblem {
+    /// A JSON Pointer into the body, such as `/spec/cpu/cores`.
+    pub pointer: String,
+    /// The cause, for people.
+    pub detail: String,
 }
