@@ -1,0 +1,1 @@
+//! The HTTP API, access control, webhooks and traces, on real workers.
