@@ -38,14 +38,15 @@ async fn a_lost_confirm_is_made_up_for_in_order() {
     proxy.resume();
     confirms.await.unwrap();
 
-    // The first copies come up to where they were cut off, and then everything from the start.
-    let mut first_copies = 1;
-    while worker.receive_key().await == first_copies.to_string() {
-        first_copies += 1;
+    // What was still on its way over the old connection may mix with what is sent again.
+    let (mut next, mut first_was_sent_again) = (1, false);
+    while next < 700 {
+        let number: usize = worker.receive_key().await.parse().unwrap();
+        assert!(number <= next, "job {number} overtook job {next}");
+        first_was_sent_again |= number == 0;
+        next = next.max(number + 1);
     }
-    for number in 1..700 {
-        assert_eq!(worker.receive_key().await, number.to_string());
-    }
+    assert!(first_was_sent_again);
 }
 
 #[tokio::test]

@@ -1,4 +1,9 @@
-use std::{collections::BTreeMap, io, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeMap,
+    io::{self, IsTerminal},
+    path::PathBuf,
+    time::Duration,
+};
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -152,7 +157,10 @@ impl Tally {
 
     fn answer(&mut self, text: String) {
         if self.unwritable.is_none() {
-            self.unwritable = self.bar.suspend(|| output::answer(text)).err();
+            // Suspending redraws the bar, which is wasted on lines that go elsewhere.
+            let write = || output::answer(text);
+            let written = if io::stdout().is_terminal() { self.bar.suspend(write) } else { write() };
+            self.unwritable = written.err();
         }
     }
 
