@@ -84,6 +84,8 @@ fn printable(text: &str) -> Result<(), Problem> {
         "must not hold control characters or line breaks"
     } else if text.trim() != text {
         "must not start or end with a space"
+    } else if matches!(text, "." | "..") {
+        "must not be only dots, which no URL can address"
     } else {
         return Ok(());
     };

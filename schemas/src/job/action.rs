@@ -80,36 +80,29 @@ impl Action {
     }
 
     /// The fields of `params` that mean something for this action, on at least one platform.
-    pub fn params(self) -> &'static [&'static str] {
-        match self {
-            Self::Create => &["id", "node", "exclude_nodes", "wait_for", "timeout", "force"],
-            Self::Clone => {
-                &["from", "snapshot", "full", "storage", "id", "node", "exclude_nodes", "wait_for", "timeout"]
-            }
-            Self::Update => &["wait_for", "timeout", "force", "force_resize"],
-            Self::Ensure => &[
-                "from",
-                "snapshot",
-                "full",
-                "storage",
-                "id",
-                "node",
-                "exclude_nodes",
-                "wait_for",
-                "timeout",
-                "force",
-                "force_resize",
-            ],
-            Self::Rebuild => &["wait_for", "timeout", "force", "data_disks", "auto_start", "force_stop"],
-            Self::Delete => &["force", "wait_for", "timeout", "permanently", "detach_disks"],
-            Self::Read | Self::Start | Self::Reset | Self::Resume => &["wait_for", "timeout"],
-            Self::Stop => &["timeout", "force"],
-            Self::Reboot => &["wait_for", "timeout", "force"],
-            Self::Pause | Self::Restore => &[],
-            Self::Snapshot => &["snapshot", "prefix", "keep", "with_memory"],
-            Self::Rollback => &["snapshot", "wait_for", "timeout"],
-            Self::DeleteSnapshot => &["snapshot", "prefix", "keep"],
-            Self::Migrate => &["node", "exclude_nodes", "storage", "timeout"],
-        }
+    pub fn params(self) -> Vec<&'static str> {
+        const SOURCE: &[&str] = &["from", "snapshot", "full", "storage"];
+        const PLACE: &[&str] = &["node", "exclude_nodes"];
+        const WAIT: &[&str] = &["wait_for", "timeout"];
+        const SHUTDOWN: &[&str] = &["force", "discard_local_ssd"];
+        const SNAPSHOTS: &[&str] = &["snapshot", "prefix", "keep"];
+        let groups: &[&[&str]] = match self {
+            Self::Create => &[&["id", "force"], PLACE, WAIT],
+            Self::Clone => &[SOURCE, &["id", "discard_local_ssd"], PLACE, WAIT],
+            Self::Update => &[WAIT, SHUTDOWN, &["force_resize"]],
+            Self::Ensure => &[SOURCE, &["id", "force_resize"], PLACE, WAIT, SHUTDOWN],
+            Self::Rebuild => &[WAIT, SHUTDOWN, &["data_disks", "auto_start", "force_stop"]],
+            Self::Delete => &[&["force", "permanently", "detach_disks"], WAIT],
+            Self::Read | Self::Start | Self::Reset | Self::Resume => &[WAIT],
+            Self::Stop => &[&["timeout"], SHUTDOWN],
+            Self::Reboot => &[WAIT, SHUTDOWN],
+            Self::Pause => &[&["discard_local_ssd"]],
+            Self::Snapshot => &[SNAPSHOTS, &["with_memory"]],
+            Self::Rollback => &[&["snapshot", "discard_local_ssd"], WAIT],
+            Self::DeleteSnapshot => &[SNAPSHOTS],
+            Self::Migrate => &[PLACE, &["storage", "timeout"]],
+            Self::Restore => &[],
+        };
+        groups.concat()
     }
 }

@@ -51,6 +51,8 @@ pub struct Params {
     pub permanently: bool,
     /// Dynamix: whether data disks are detached, rather than deleted with the VM.
     pub detach_disks: Option<bool>,
+    /// GCE: whether a stop or pause discards the data on local SSDs. An instance that has one needs this.
+    pub discard_local_ssd: Option<bool>,
 }
 
 impl Params {
