@@ -115,6 +115,11 @@ async fn consume(
         biased;
         () = worker.stopping.cancelled() => Ok(()),
         () = failed.cancelled() => Ok(()),
+        // Left until the next job came, that job would be redelivered, and so be taken for a lost one.
+        () = worker.store.left_epoch(epoch) => {
+            failed.cancel();
+            Err(anyhow!("Redis has begun a new epoch"))
+        }
         consumed = AssertUnwindSafe(consumed).catch_unwind() => {
             failed.cancel();
             consumed.unwrap_or_else(|_| Err(anyhow!("a panic"))).map(drop)

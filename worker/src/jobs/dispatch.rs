@@ -1,6 +1,9 @@
 //! Claims one target's jobs, whenever Redis says that there may be some.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use tokio::time::{Instant, timeout};
 use tokio_util::task::TaskTracker;
@@ -33,6 +36,10 @@ async fn claim(
     platform: &Arc<dyn Platform>,
     jobs: &TaskTracker,
 ) -> Result<Duration, Error> {
+    // While replicas are missing a claim takes effect and its answer is refused, which would count as a crash.
+    if !worker.redis_is_up.load(Ordering::Relaxed) {
+        return Ok(LONGEST_SLEEP / 10);
+    }
     let Some(Ok(mut permits)) =
         worker.stopping.run_until_cancelled(worker.capacity.clone().acquire_owned()).await
     else {

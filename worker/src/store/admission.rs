@@ -16,6 +16,8 @@ pub struct Incoming {
     pub redelivered: bool,
     /// It is a held copy that Redis has never heard of.
     pub lost: bool,
+    /// The only targets whose jobs and batches it may refer to. `None` is every target.
+    pub visible: Option<Vec<String>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -56,7 +58,7 @@ pub enum Audited {
 
 impl Incoming {
     pub fn new(job: Job, origin: Origin) -> Self {
-        Self { head: Head::of(&job, &origin), job, origin, redelivered: false, lost: false }
+        Self { head: Head::of(&job, &origin), job, origin, redelivered: false, lost: false, visible: None }
     }
 
     pub fn state_lost() -> Failure {
@@ -86,6 +88,7 @@ impl Incoming {
             "reply": self.origin.reply,
             "redelivered": self.redelivered,
             "lost": self.lost,
+            "visible": self.visible,
         })
     }
 }

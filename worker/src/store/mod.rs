@@ -16,9 +16,11 @@ use std::{
 };
 
 use jiff::Timestamp;
+use secrecy::SecretString;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
+use uuid::Uuid;
 use vmjobs_schemas::Namespace;
 
 pub use self::{
@@ -39,7 +41,8 @@ pub struct Store {
     namespace: Namespace,
     connection: Connection,
     /// The epoch in which this worker last registered.
-    epoch: Mutex<Option<String>>,
+    epoch: watch::Sender<Option<String>>,
+    seal_key: Mutex<SecretString>,
     outbox_filled: Notify,
 }
 
@@ -75,13 +78,25 @@ impl Store {
         Ok(Self {
             namespace: config.namespace.clone(),
             connection: Connection::new(config)?,
-            epoch: Mutex::default(),
+            epoch: watch::Sender::default(),
+            seal_key: Mutex::new(format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple()).into()),
             outbox_filled: Notify::new(),
         })
     }
 
     pub fn epoch(&self) -> Option<String> {
-        self.epoch.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.epoch.borrow().clone()
+    }
+
+    /// Waits until this worker has registered in another epoch.
+    pub async fn left_epoch(&self, epoch: &str) {
+        let _sender_outlives_this =
+            self.epoch.subscribe().wait_for(|now| now.as_deref() != Some(epoch)).await;
+    }
+
+    /// A secret that registered workers share, and that never passes through the broker.
+    pub fn seal_key(&self) -> SecretString {
+        self.seal_key.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// Waits until something may have become claimable on one of this worker's targets.

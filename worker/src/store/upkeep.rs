@@ -3,6 +3,7 @@
 use std::{sync::PoisonError, time::Duration};
 
 use jiff::Timestamp;
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -39,6 +40,7 @@ impl Store {
         struct Registered {
             epoch: String,
             was_lost: bool,
+            seal_key: String,
         }
         let pause = config.lease.0 + config.settle.0;
         let targets: Vec<_> =
@@ -49,19 +51,22 @@ impl Store {
             "overwrite": registration.overwrite,
             "pause": millis(pause),
             "targets": targets,
+            // After a loss this puts the old key back, so that jobs sealed with it are still admitted.
+            "seal_key": self.seal_key().expose_secret(),
             "defaults": {
                 "max_concurrent": 0, "reserved_slots": 0, "max_age": millis(config.max_age.0),
                 "max_backlog": 100_000, "max_backlog_bytes": 256 << 20,
             },
         });
-        let Registered { epoch, was_lost } = self.call(&scripts::REGISTER, args).await?.result;
+        let Registered { epoch, was_lost, seal_key } = self.call(&scripts::REGISTER, args).await?.result;
+        *self.seal_key.lock().unwrap_or_else(PoisonError::into_inner) = seal_key.into();
         if was_lost {
             tracing::error!(
                 ?pause,
                 "Redis has lost its data: no job starts for a while, and recent ones will end in doubt"
             );
         }
-        *self.epoch.lock().unwrap_or_else(PoisonError::into_inner) = Some(epoch.clone());
+        self.epoch.send_replace(Some(epoch.clone()));
         Ok(epoch)
     }
 
@@ -92,6 +97,7 @@ impl Store {
         let token = Uuid::new_v4().simple().to_string();
         let args = json!({
             "token": sent.token,
+            "first": sent.notices.first().map(|notice| &notice.id),
             "sent": sent.notices.len(),
             "results": sent.notices.iter().filter_map(result).collect::<Vec<_>>(),
             "next_token": token,

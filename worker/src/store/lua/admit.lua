@@ -31,14 +31,29 @@ local function duplicate(job, incoming)
   return 'duplicate'
 end
 
+local function may_see(incoming, target)
+  for _, name in ipairs(incoming.visible or { target }) do
+    if name == target then
+      return true
+    end
+  end
+  return false
+end
+
 local function refusal(incoming)
   local target = Target.load(incoming.target)
   if not target.registered and now >= epoch.paused_until then
     return 'unknown_target', 'target: no worker has registered `' .. target.name .. '`'
   end
   for _, key in ipairs(incoming.after or {}) do
-    if not Job.load(key) then
+    if not Job.load(key) or not may_see(incoming, Job.load(key).target) then
       return 'unknown_dependency', 'after: no job has the key `' .. key .. '`; submit that one first'
+    end
+  end
+  local batch = incoming.batch and Batch.load(incoming.batch.id)
+  for name in pairs(batch and batch.targets or {}) do
+    if not may_see(incoming, name) then
+      return 'batch_conflict', 'batch.id: the id is taken by a batch on other targets'
     end
   end
   local contradiction = incoming.batch and Batch.contradicts(incoming.batch)

@@ -1,11 +1,16 @@
 -- Drops the notices that the broker has confirmed, and hands out the next ones. One worker sends at
--- a time, so events leave in order. Each handout has its own token, so a repeat drops nothing twice.
--- args: token, next_token, sent, results, most, lease
+-- a time, so events leave in order.
+-- args: token, next_token, first and sent (the id of the first confirmed notice, and how many), results,
+-- most, lease
 
 return Script.run(function()
+  -- By identity, so that a repeat drops nothing twice, and a sender whose turn has lapsed still counts.
+  local oldest = args.first and on('LINDEX', 'outbox', 0)
+  if oldest and cjson.decode(oldest).id == args.first then
+    on('LTRIM', 'outbox', args.sent, -1)
+  end
   local holder = on('GET', 'outbox-sender')
   if holder and holder == args.token then
-    on('LTRIM', 'outbox', args.sent, -1)
     on('DEL', 'outbox-sender')
     holder = false
   end

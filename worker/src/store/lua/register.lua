@@ -1,5 +1,5 @@
 -- Writes the epoch marker if there is none, and registers a worker's targets.
--- args: new_epoch, lost (Redis has been set up before), pause, defaults, overwrite, targets
+-- args: new_epoch, lost (Redis has been set up before), pause, defaults, overwrite, targets, seal_key
 
 local function operation()
   local paused = not epoch and args.lost
@@ -17,7 +17,8 @@ local function operation()
       Target.stir(wanted.name)
     end
   end
-  return { epoch = epoch.id, was_lost = paused }
+  on('SET', 'seal-key', args.seal_key, 'NX')
+  return { epoch = epoch.id, was_lost = paused, seal_key = on('GET', 'seal-key') }
 end
 
 return Script.run(operation, true)
