@@ -1,0 +1,161 @@
+//! A store with the target `lab`, and short ways to do what a worker would.
+
+use std::{ops::Deref, time::Duration};
+
+use serde_json::{Value, json};
+use vmjobs_engine::Record;
+use vmjobs_schemas::{Code, Event, Failure, Outcome, Status, api::JobView};
+use vmjobs_tests::{conformance, site::Site, wait::until};
+use vmjobs_worker::store::{
+    Claim, Handout, Incoming, Notice, Operated, Operation, Origin, Registration, Release, Store, Verdict,
+};
+
+pub const LONG: Duration = Duration::from_secs(600);
+
+pub struct Desk {
+    pub site: Site,
+    pub epoch: String,
+    store: Store,
+}
+
+impl Deref for Desk {
+    type Target = Store;
+
+    fn deref(&self) -> &Store {
+        &self.store
+    }
+}
+
+impl Desk {
+    /// `limits` is TOML for the target's table.
+    pub async fn new(limits: &str) -> Self {
+        Self::on(Site::new(&format!("[targets.lab]\ndriver = 'proxmox'\n{limits}")), false).await
+    }
+
+    pub async fn on(site: Site, set_up_before: bool) -> Self {
+        let store = site.store();
+        let registration = Registration { set_up_before, overwrite: true };
+        let epoch = store.register(&site.parsed_config(), registration).await.unwrap();
+        Self { site, epoch, store }
+    }
+
+    /// Admits a `reset`, unless `more` says otherwise.
+    pub async fn add(&self, key: &str, vm: &str, more: Value) {
+        let verdict = self.offer(incoming(key, vm, more)).await;
+        assert!(matches!(verdict, Verdict::Admitted), "{key}: {verdict:?}");
+    }
+
+    pub async fn offer(&self, incoming: Incoming) -> Verdict {
+        self.admit(&self.epoch, &[&incoming]).await.unwrap().0.remove(0)
+    }
+
+    /// Claims all that can be, and asserts which jobs those are.
+    pub async fn expect<const N: usize>(&self, keys: [&str; N]) -> [Claim; N] {
+        let claims = self.claim_for(LONG).await;
+        assert_eq!(claims.iter().map(|claim| claim.ticket.key.as_str()).collect::<Vec<_>>(), keys);
+        claims.try_into().unwrap()
+    }
+
+    pub async fn claim_for(&self, lease: Duration) -> Vec<Claim> {
+        self.claim("lab", "tester", 32, lease).await.unwrap().0.claims
+    }
+
+    /// Lets time pass until a job can be claimed.
+    pub async fn next_claim(&self) -> Claim {
+        until("a claim", async || {
+            self.tick(LONG).await.unwrap();
+            self.claim("lab", "tester", 1, LONG).await.unwrap().0.claims.pop()
+        })
+        .await
+    }
+
+    pub async fn end(&self, claim: &Claim, status: Status) {
+        let outcome = if status == Status::Succeeded { Outcome::default() } else { failure().into() };
+        assert!(self.finish(&claim.ticket, status, &outcome, 1).await.unwrap());
+    }
+
+    pub async fn retry_in(&self, claim: &Claim, delay: Duration) {
+        let retry = Release::Retry { failure: failure(), attempts: 1, delay, throttle: None };
+        assert!(self.release(&claim.ticket, &retry).await.unwrap());
+    }
+
+    pub async fn order(&self, operation: Operation<'_>) {
+        assert_eq!(self.operate(operation, "operator").await.unwrap(), Operated::Done);
+    }
+
+    pub async fn view(&self, key: &str) -> JobView {
+        self.job(key).await.unwrap().unwrap_or_else(|| panic!("{key} is unknown")).0
+    }
+
+    /// The status, and the error's code if there is one.
+    pub async fn status(&self, key: &str) -> (Status, Option<Code>) {
+        let report = self.view(key).await.report;
+        (report.status, report.outcome.error.map(|failure| failure.code))
+    }
+
+    pub async fn waits_for(&self, key: &str) -> String {
+        self.view(key).await.waiting.unwrap_or_else(|| panic!("{key} is not waiting")).reason
+    }
+
+    /// Empties the outbox, as if the broker had confirmed it all.
+    pub async fn send_notices(&self) -> Vec<Notice> {
+        let (mut handout, mut sent) = (Handout::default(), Vec::new());
+        loop {
+            handout = self.exchange_notices(&handout, 500, LONG).await.unwrap();
+            if handout.notices.is_empty() {
+                return sent;
+            }
+            sent.extend(handout.notices.clone());
+        }
+    }
+
+    pub async fn send_events(&self) -> Vec<Event> {
+        self.send_notices().await.iter().filter_map(Notice::event).collect()
+    }
+
+    /// The keys in Redis, without the namespace.
+    pub async fn redis_keys(&self) -> Vec<String> {
+        let prefix = format!("{}:", self.site.namespace);
+        let mut keys: Vec<String> = self.redis(redis::cmd("KEYS").arg(format!("{prefix}*"))).await;
+        keys.sort();
+        keys.iter().map(|key| key[prefix.len()..].to_owned()).collect()
+    }
+
+    /// Deletes every key of the namespace.
+    pub async fn wipe(&self) {
+        let keys: Vec<_> =
+            self.redis_keys().await.iter().map(|key| format!("{}:{key}", self.site.namespace)).collect();
+        self.redis::<()>(redis::cmd("DEL").arg(keys)).await;
+    }
+
+    pub async fn redis<T: redis::FromRedisValue>(&self, command: &redis::Cmd) -> T {
+        let client = redis::Client::open(self.site.config["redis_url"].as_str().unwrap()).unwrap();
+        command.query(&mut client.get_connection().unwrap()).unwrap()
+    }
+}
+
+pub fn incoming(key: &str, vm: &str, more: Value) -> Incoming {
+    let mut job = json!({"key": key, "vm": vm, "action": "reset"});
+    job.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
+    Incoming::new(conformance::job(job), Origin::default())
+}
+
+pub fn failure() -> Failure {
+    Failure::new(Code::PlatformError, "it broke")
+}
+
+pub fn soon(milliseconds: u64) -> String {
+    (jiff::Timestamp::now() + Duration::from_millis(milliseconds)).to_string()
+}
+
+/// The journal of a job whose write is in flight.
+pub fn in_flight(summary: &str) -> Record {
+    let (id, time) = (uuid::Uuid::nil(), "2027-01-01T00:00:00Z");
+    serde_json::from_value(json!({
+        "version": 1, "marker": id, "started": time, "token": id, "replan": false, "resending": false,
+        "done": [], "todo": [{"step": {}, "summary": summary}], "intent": {"sent": time},
+        "restart": {"state": "not_owed"}, "uncertain": [], "warnings": [], "reboot_required": false,
+        "failed_attempts": 0,
+    }))
+    .unwrap()
+}

@@ -1,0 +1,143 @@
+//! Lines, leases and locks.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use vmjobs_engine::Lock;
+use vmjobs_schemas::{Code, Outcome, Status};
+use vmjobs_worker::store::{Operation, Release, Standing};
+
+use crate::desk::{Desk, LONG, in_flight};
+
+const AN_INSTANT: Duration = Duration::from_millis(1);
+
+#[tokio::test]
+async fn a_line_runs_one_job_at_a_time_in_order_of_arrival() {
+    let desk = Desk::new("").await;
+    for (key, vm) in [("z", "a"), ("y", "b"), ("x", "a"), ("w", "a")] {
+        desk.add(key, vm, Value::Null).await;
+    }
+    let [z, _] = desk.expect(["z", "y"]).await;
+    assert_eq!(desk.view("w").await.waiting.unwrap().message, "z is ahead of it on this VM");
+    desk.end(&z, Status::Failed).await;
+    let [x] = desk.expect(["x"]).await;
+
+    desk.retry_in(&x, LONG).await;
+    desk.expect([]).await;
+    assert_eq!(desk.waits_for("x").await, "backoff");
+}
+
+#[tokio::test]
+async fn cancelling_removes_that_job_from_its_line_and_no_other() {
+    let desk = Desk::new("").await;
+    for key in ["first", "second", "third"] {
+        desk.add(key, "a", Value::Null).await;
+    }
+    let [first] = desk.expect(["first"]).await;
+    desk.order(Operation::Cancel { key: "second" }).await;
+    assert_eq!(desk.view("second").await.report.cancelled_by.as_deref(), Some("operator"));
+    desk.expect([]).await;
+    desk.end(&first, Status::Succeeded).await;
+    desk.expect(["third"]).await;
+}
+
+#[tokio::test]
+async fn a_worker_whose_lease_was_taken_over_can_write_nothing() {
+    let desk = Desk::new("").await;
+    desk.add("k", "a", Value::Null).await;
+    let old = desk.claim_for(AN_INSTANT).await.remove(0).ticket;
+    let new = desk.next_claim().await;
+    assert_eq!(new.crashes, 1);
+
+    assert_eq!(desk.save(&old, LONG, 1, &in_flight("late")).await.unwrap(), Standing::Lost);
+    assert_eq!(desk.renew(&[&old, &new.ticket], LONG).await.unwrap(), [Standing::Lost, Standing::Held]);
+    assert_eq!(desk.lock(&old, "101").await.unwrap(), None);
+    assert!(!desk.release(&old, &Release::HandOver).await.unwrap());
+    assert!(!desk.finish(&old, Status::Failed, &Outcome::default(), 1).await.unwrap());
+    assert_eq!(desk.status("k").await, (Status::Running, None));
+}
+
+#[tokio::test]
+async fn a_save_that_arrives_late_does_not_replace_a_newer_one() {
+    let desk = Desk::new("").await;
+    desk.add("k", "a", Value::Null).await;
+    let [claim] = desk.expect(["k"]).await;
+    desk.save(&claim.ticket, LONG, 2, &in_flight("newer")).await.unwrap();
+    desk.save(&claim.ticket, LONG, 1, &in_flight("older")).await.unwrap();
+    desk.release(&claim.ticket, &Release::HandOver).await.unwrap();
+
+    let [resumed] = desk.expect(["k"]).await;
+    assert!(resumed.journal.unwrap().contains("newer"));
+    assert_eq!(resumed.crashes, 0, "a handover is no crash");
+}
+
+#[tokio::test]
+async fn a_slot_stays_with_a_task_while_no_worker_holds_the_job() {
+    let desk = Desk::new("max_concurrent = 1").await;
+    desk.add("busy", "a", Value::Null).await;
+    desk.add("next", "b", Value::Null).await;
+    let [busy] = desk.expect(["busy"]).await;
+    desk.save(&busy.ticket, LONG, 1, &in_flight("clone")).await.unwrap();
+    desk.retry_in(&busy, LONG).await;
+
+    desk.expect([]).await;
+    assert_eq!(desk.waits_for("next").await, "no_slot");
+}
+
+#[tokio::test]
+async fn cancel_and_expiry_never_hide_a_write_in_flight() {
+    let mut desk = Desk::new("").await;
+    desk.site.set("max_age", "1500ms");
+    let desk = Desk::on(desk.site, true).await;
+    desk.add("sent", "a", Value::Null).await;
+    let [sent] = desk.expect(["sent"]).await;
+    desk.save(&sent.ticket, LONG, 1, &in_flight("reset")).await.unwrap();
+    desk.retry_in(&sent, LONG).await;
+    desk.add("behind", "a", Value::Null).await;
+
+    vmjobs_tests::wait::until_true("the deadline", async || {
+        desk.tick(LONG).await.unwrap();
+        desk.status("behind").await == (Status::Expired, Some(Code::Expired))
+    })
+    .await;
+    desk.order(Operation::Cancel { key: "sent" }).await;
+    assert_eq!(desk.status("sent").await.0, Status::Retrying);
+    let [resumed] = desk.expect(["sent"]).await;
+    assert!(resumed.cancelled && resumed.journal.is_some(), "a worker has to account for the write");
+}
+
+#[tokio::test]
+async fn a_job_in_a_later_format_is_left_for_a_worker_that_can_read_it() {
+    let desk = Desk::new("").await;
+    desk.add("newer", "a", Value::Null).await;
+    desk.add("ours", "b", Value::Null).await;
+    let key = format!("{}:job:newer", desk.site.namespace);
+    let state: String = desk.redis(redis::cmd("HGET").arg(&key).arg("state")).await;
+    desk.redis::<()>(redis::cmd("HSET").arg(&key).arg("state").arg(state.replace("\"v\":1", "\"v\":2")))
+        .await;
+
+    desk.expect(["ours"]).await;
+    let (found, now) = desk.claim("lab", "tester", 8, LONG).await.unwrap();
+    assert!(
+        found.claims.is_empty() && now.until(found.next.unwrap()) > LONG / 2,
+        "and it causes no busy loop"
+    );
+}
+
+#[tokio::test]
+async fn a_native_id_has_one_holder_who_wakes_the_next() {
+    let desk = Desk::new("").await;
+    desk.add("by-name", "web-1", Value::Null).await;
+    desk.add("by-id", "101", Value::Null).await;
+    desk.add("slow", "WEB-1", Value::Null).await;
+    let [by_name, by_id, slow] = desk.expect(["by-name", "by-id", "slow"]).await;
+    assert_eq!(desk.lock(&by_name.ticket, "101").await.unwrap(), Some(Lock::Held));
+    assert_eq!(desk.lock(&by_id.ticket, "101").await.unwrap(), Some(Lock::Busy));
+    desk.release(&by_id.ticket, &Release::Blocked("101".into())).await.unwrap();
+    desk.expect([]).await;
+    assert_eq!(desk.view("by-id").await.waiting.unwrap().job.as_deref(), Some("by-name"));
+
+    desk.end(&by_name, Status::Succeeded).await;
+    desk.expect(["by-id"]).await;
+    assert_eq!(desk.lock(&slow.ticket, "101").await.unwrap(), Some(Lock::HeldAfterAnother));
+}

@@ -1,0 +1,103 @@
+//! Slots, rates, priorities, pauses and the breaker.
+
+use serde_json::{Value, json};
+use vmjobs_schemas::Status;
+use vmjobs_tests::wait::until_true;
+use vmjobs_worker::store::{Operation, Release};
+
+use crate::desk::{Desk, LONG, failure, in_flight};
+
+fn bulk() -> Value {
+    json!({"priority": "bulk"})
+}
+
+#[tokio::test]
+async fn a_rate_limit_spaces_starts() {
+    let desk = Desk::new("rate_limit = '1/h'").await;
+    desk.add("first", "a", Value::Null).await;
+    desk.add("second", "b", Value::Null).await;
+    desk.expect(["first"]).await;
+    let (found, now) = desk.claim("lab", "another", 8, LONG).await.unwrap();
+    assert!(found.claims.is_empty() && found.next.is_some_and(|next| now.until(next) > LONG / 2));
+    assert_eq!(desk.waits_for("second").await, "rate_limit");
+}
+
+#[tokio::test]
+async fn retry_after_holds_back_the_whole_target() {
+    let desk = Desk::new("").await;
+    desk.add("told", "a", Value::Null).await;
+    let [told] = desk.expect(["told"]).await;
+    let retry = Release::Retry { failure: failure(), attempts: 1, delay: LONG, throttle: Some(LONG) };
+    desk.release(&told.ticket, &retry).await.unwrap();
+    desk.add("other", "b", Value::Null).await;
+    desk.expect([]).await;
+    assert_eq!(desk.waits_for("other").await, "throttled");
+}
+
+#[tokio::test]
+async fn a_target_that_is_down_is_probed_by_one_worker_at_a_time() {
+    let desk = Desk::new("").await;
+    desk.add("first", "a", Value::Null).await;
+    desk.add("second", "b", Value::Null).await;
+    for claim in desk.expect(["first", "second"]).await {
+        desk.release(&claim.ticket, &Release::TargetDown(failure())).await.unwrap();
+    }
+    assert_eq!(desk.view("first").await.waiting.unwrap().message, "lab is down: it broke");
+    assert_eq!(desk.view("first").await.report.attempts, 0);
+
+    let ask = async || desk.claim("lab", "tester", 8, LONG).await.unwrap().0;
+    until_true("a turn to probe", async || ask().await.probe).await;
+    let meanwhile = ask().await;
+    assert!(!meanwhile.probe && meanwhile.claims.is_empty());
+
+    desk.probed("lab", None).await.unwrap();
+    desk.expect(["first", "second"]).await;
+    let mut keys: Vec<_> = desk.send_events().await.iter().map(|event| event.routing_key()).collect();
+    keys.retain(|key| key.starts_with("target."));
+    assert_eq!(keys, ["target.down.lab", "target.up.lab"]);
+}
+
+#[tokio::test]
+async fn a_paused_target_starts_nothing_but_lets_a_write_in_flight_be_followed() {
+    let desk = Desk::new("").await;
+    desk.add("begun", "a", Value::Null).await;
+    let [begun] = desk.expect(["begun"]).await;
+    desk.save(&begun.ticket, LONG, 1, &in_flight("stop")).await.unwrap();
+    desk.order(Operation::PauseTarget { name: "lab" }).await;
+    desk.add("new", "b", Value::Null).await;
+    desk.release(&begun.ticket, &Release::HandOver).await.unwrap();
+
+    desk.expect(["begun"]).await;
+    let target = desk.targets().await.unwrap().remove(0);
+    assert_eq!((target.backlog, target.running, target.runnable), (2, 1, 0));
+    desk.order(Operation::ResumeTarget { name: "lab" }).await;
+    desk.expect(["new"]).await;
+}
+
+#[tokio::test]
+async fn bulk_work_leaves_reserved_slots_free_and_a_line_takes_its_highest_priority() {
+    let desk = Desk::new("max_concurrent = 3\nreserved_slots = 2").await;
+    for vm in ["a", "b", "c"] {
+        desk.add(&format!("bulk-{vm}"), vm, bulk()).await;
+    }
+    desk.expect(["bulk-a"]).await;
+    desk.add("reboot-d", "d", Value::Null).await;
+    desk.expect(["reboot-d"]).await;
+    desk.add("reboot-c", "c", Value::Null).await;
+    desk.expect(["bulk-c"]).await;
+}
+
+#[tokio::test]
+async fn normal_jobs_go_first_and_bulk_ones_still_never_starve() {
+    let desk = Desk::new("max_concurrent = 1").await;
+    for number in 0..2 {
+        desk.add(&format!("b{number}"), &format!("b{number}"), bulk()).await;
+    }
+    for number in 0..9 {
+        desk.add(&format!("n{number}"), &format!("n{number}"), Value::Null).await;
+    }
+    for key in ["n0", "n1", "n2", "n3", "b0", "n4", "n5", "n6", "n7", "b1", "n8"] {
+        let [claim] = desk.expect([key]).await;
+        desk.end(&claim, Status::Succeeded).await;
+    }
+}

@@ -1,0 +1,9 @@
+//! The protocol, against the real Lua in a real Redis. The tests play the workers.
+
+mod admission;
+mod batches;
+mod desk;
+mod doubt;
+mod leases;
+mod limits;
+mod schedule;

@@ -1,0 +1,118 @@
+//! `not_before`, `expires_at`, `after` and maintenance windows.
+
+use jiff::{Timestamp, ToSpan};
+use serde_json::{Value, json};
+use vmjobs_schemas::{Code, Status};
+use vmjobs_worker::store::{Operation, Verdict};
+
+use crate::desk::{Desk, LONG, in_flight, incoming, soon};
+
+#[tokio::test]
+async fn a_job_for_later_blocks_nothing_now_and_nor_do_its_dependants() {
+    let desk = Desk::new("").await;
+    desk.add("tomorrow", "a", json!({"not_before": "9999-01-01T00:00:00Z"})).await;
+    desk.add("then", "a", json!({"after": ["tomorrow"]})).await;
+    desk.add("now", "a", Value::Null).await;
+    desk.expect(["now"]).await;
+    assert_eq!(
+        (desk.waits_for("tomorrow").await, desk.waits_for("then").await),
+        ("not_before".into(), "after".into())
+    );
+}
+
+#[tokio::test]
+async fn jobs_for_the_same_moment_keep_their_order_and_do_not_start_early() {
+    let desk = Desk::new("").await;
+    let moment = soon(500);
+    let jobs = ["z", "y", "x"].map(|key| incoming(key, "a", json!({"not_before": moment})));
+    desk.admit(&desk.epoch, &jobs.each_ref()).await.unwrap();
+    for key in ["z", "y", "x"] {
+        let claim = desk.next_claim().await;
+        assert_eq!(claim.ticket.key.as_str(), key);
+        assert!(Timestamp::now() + 1.millisecond() >= moment.parse::<Timestamp>().unwrap());
+        desk.end(&claim, Status::Succeeded).await;
+    }
+}
+
+#[tokio::test]
+async fn a_job_past_its_deadline_is_never_handed_out_and_an_operator_can_run_it_anyway() {
+    let desk = Desk::new("").await;
+    desk.add("stale", "a", json!({"expires_at": "2001-01-01T00:00:00Z"})).await;
+    desk.expect([]).await;
+    assert_eq!(desk.status("stale").await, (Status::Expired, Some(Code::Expired)));
+    desk.order(Operation::Retry { key: "stale" }).await;
+    desk.expect(["stale"]).await;
+}
+
+#[tokio::test]
+async fn a_dependant_keeps_its_place_in_line_while_another_vms_job_runs() {
+    let desk = Desk::new("").await;
+    desk.add("first", "a", Value::Null).await;
+    desk.add("second", "b", json!({"after": ["first"]})).await;
+    desk.add("third", "b", Value::Null).await;
+    let [first] = desk.expect(["first"]).await;
+    assert_eq!(desk.view("second").await.waiting.unwrap().message, "first has to succeed first");
+    desk.end(&first, Status::Succeeded).await;
+    desk.expect(["second"]).await;
+
+    let verdict = desk.offer(incoming("k", "c", json!({"after": ["typo"]}))).await;
+    assert!(matches!(verdict, Verdict::Refused(failure) if failure.code == Code::UnknownDependency));
+}
+
+#[tokio::test]
+async fn a_long_chain_of_dependants_is_cancelled_whole() {
+    let desk = Desk::new("").await;
+    let link = |number: u32| incoming(&number.to_string(), "a", json!({"after": [(number - 1).to_string()]}));
+    desk.add("0", "a", Value::Null).await;
+    for chunk in (1..=1200).map(link).collect::<Vec<_>>().chunks(100) {
+        desk.admit(&desk.epoch, &chunk.iter().collect::<Vec<_>>()).await.unwrap();
+    }
+    desk.add("unrelated", "a", Value::Null).await;
+    desk.order(Operation::Cancel { key: "0" }).await;
+    assert_eq!(desk.next_claim().await.ticket.key.as_str(), "unrelated");
+    assert_eq!(desk.status("1200").await, (Status::Cancelled, Some(Code::DependencyFailed)));
+}
+
+/// Registers a window that opens so many hours from now, for two hours.
+async fn with_window(mut desk: Desk, opens_in_hours: i64) -> Desk {
+    let time = |hours: i64| (Timestamp::now() + hours.hours()).strftime("%H:%M").to_string();
+    let (from, to) = (time(opens_in_hours), time(opens_in_hours + 2));
+    desk.site.set("targets.lab.windows", vec![toml::toml! { from = from to = to time_zone = "UTC" }]);
+    Desk::on(desk.site, true).await
+}
+
+#[tokio::test]
+async fn a_window_holds_only_bulk_jobs_that_would_interrupt_and_lets_them_go_in_order() {
+    let desk = with_window(Desk::new("").await, 3).await;
+    desk.add("z", "a", json!({"priority": "bulk"})).await;
+    desk.add("y", "a", json!({"priority": "bulk"})).await;
+    desk.add("customer", "a", Value::Null).await;
+    desk.add("harmless", "b", json!({"priority": "bulk", "action": "start"})).await;
+    let [customer, _] = desk.expect(["customer", "harmless"]).await;
+    assert!(desk.view("z").await.waiting.is_some_and(|wait| wait.reason == "window" && wait.until.is_some()));
+    desk.end(&customer, Status::Succeeded).await;
+
+    let desk = with_window(desk, -1).await;
+    assert_eq!(desk.next_claim().await.ticket.key.as_str(), "z");
+    assert_eq!(desk.waits_for("y").await, "job_ahead");
+}
+
+#[tokio::test]
+async fn a_closing_window_takes_waiting_jobs_out_of_line_and_never_one_that_has_begun() {
+    let desk = with_window(Desk::new("max_concurrent = 2").await, -1).await;
+    desk.add("begun", "a", json!({"priority": "bulk"})).await;
+    let [begun] = desk.expect(["begun"]).await;
+    desk.save(&begun.ticket, LONG, 1, &in_flight("stop")).await.unwrap();
+    desk.retry_in(&begun, std::time::Duration::ZERO).await;
+    desk.add("waiting", "b", json!({"priority": "bulk"})).await;
+    desk.add("dependant", "c", json!({"after": ["waiting"]})).await;
+    desk.add("customer", "c", Value::Null).await;
+
+    let desk = with_window(desk, 3).await;
+    desk.expect(["begun"]).await;
+    desk.expect(["customer"]).await;
+    assert_eq!(
+        (desk.waits_for("waiting").await, desk.waits_for("dependant").await),
+        ("window".into(), "after".into())
+    );
+}
