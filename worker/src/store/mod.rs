@@ -90,8 +90,8 @@ impl Store {
 
     /// Waits until this worker has registered in another epoch.
     pub async fn left_epoch(&self, epoch: &str) {
-        let _sender_outlives_this =
-            self.epoch.subscribe().wait_for(|now| now.as_deref() != Some(epoch)).await;
+        let mut epochs = self.epoch.subscribe();
+        epochs.wait_for(|now| now.as_deref() != Some(epoch)).await.expect("we hold the sender");
     }
 
     /// A secret that registered workers share, and that never passes through the broker.
