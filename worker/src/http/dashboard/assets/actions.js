@@ -1,0 +1,102 @@
+// What an operator can do. Each verb asks first, naming what it will act on.
+
+import { explain, post } from "./api.js";
+import { find, html } from "./dom.js";
+
+/** @typedef {{label: string, ask: string, effect: string, path: [string, string], body?: object}} Verb */
+
+/** @satisfies {Record<string, Verb>} */
+const VERBS = {
+  cancel: {
+    label: "Cancel job",
+    ask: "Cancel this job?",
+    effect: "A job that has started stops after its present step. Jobs that come after it are cancelled too.",
+    path: ["jobs", "cancel"],
+  },
+  retry: {
+    label: "Retry",
+    ask: "Run this job again?",
+    effect: "It joins the back of its VM's line, and plans afresh from what it finds.",
+    path: ["jobs", "retry"],
+  },
+  resolveSucceeded: {
+    label: "Resolve as succeeded",
+    ask: "Did the call take effect?",
+    effect: "The job ends as succeeded, and the jobs behind it on this VM run.",
+    path: ["jobs", "resolve"],
+    body: { as: "succeeded" },
+  },
+  resolveFailed: {
+    label: "Resolve as failed",
+    ask: "Did the call have no effect?",
+    effect: "The job ends as failed, and the jobs behind it on this VM run.",
+    path: ["jobs", "resolve"],
+    body: { as: "failed" },
+  },
+  pauseTarget: {
+    label: "Pause",
+    ask: "Pause this target?",
+    effect: "Running jobs finish. No other starts until the target is resumed.",
+    path: ["targets", "pause"],
+  },
+  resumeTarget: {
+    label: "Resume",
+    ask: "Resume this target?",
+    effect: "Its waiting jobs start.",
+    path: ["targets", "resume"],
+  },
+  resumeBatch: {
+    label: "Resume",
+    ask: "Resume this batch?",
+    effect: "Its waiting jobs start, with a new budget of failures. Jobs that failed are not run again.",
+    path: ["batches", "resume"],
+  },
+  cancelBatch: {
+    label: "Cancel batch",
+    ask: "Cancel this batch?",
+    effect: "Jobs that have started finish, and the rest are cancelled. This cannot be undone.",
+    path: ["batches", "cancel"],
+  },
+};
+
+/** @type {(verb: keyof typeof VERBS, subject: string, style?: string) => Element} */
+export const action = (verb, subject, style) =>
+  html(
+    "button",
+    { type: "button", class: style, "data-verb": verb, "data-subject": subject },
+    VERBS[verb].label,
+  );
+
+/**
+ * Asks about the verb of a button that `action` made, and carries it out.
+ * @type {(button: HTMLElement, done: () => void) => void}
+ */
+export function confirmAction({ dataset: { verb: name = "", subject = "" } }, done) {
+  /** @type {Verb} */
+  const verb = VERBS[/** @type {keyof typeof VERBS} */ (name)];
+  const dialog = find("#question", HTMLDialogElement);
+  const problem = html("div", { role: "alert" });
+  const back = html("button", { type: "button" }, "Back");
+  const proceed = html("button", { type: "button", class: "primary" }, verb.label);
+
+  back.addEventListener("click", () => dialog.close());
+  proceed.addEventListener("click", async () => {
+    proceed.toggleAttribute("disabled", true);
+    try {
+      await post([verb.path[0], subject, verb.path[1]], verb.body);
+      dialog.close();
+    } catch (error) {
+      problem.replaceChildren(html("p", { class: "note bad" }, explain(error)));
+      proceed.toggleAttribute("disabled", false);
+    }
+    done();
+  });
+  dialog.replaceChildren(
+    html("h2", {}, verb.ask),
+    html("code", {}, subject),
+    html("p", { class: "muted" }, verb.effect),
+    problem,
+    html("div", { class: "buttons" }, back, proceed),
+  );
+  dialog.showModal();
+}
