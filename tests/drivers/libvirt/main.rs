@@ -1,1 +1,12 @@
-//! libvirt.
+//! The libvirt driver, against a private daemon and real QEMU guests.
+
+mod changes;
+mod chaos;
+mod conformance;
+mod daemon;
+mod guest;
+mod hosts;
+mod lifecycle;
+mod linux;
+mod properties;
+mod wire;

@@ -41,4 +41,5 @@ macro_rules! drivers {
 
 drivers! {
     Proxmox: crate::proxmox::Proxmox,
+    Libvirt: crate::libvirt::Libvirt,
 }

@@ -1,0 +1,121 @@
+//! What the driver makes of a daemon that is away, dies, or cuts it off.
+
+use std::{path::Path, time::Duration};
+
+use serde_json::json;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{UnixListener, UnixStream},
+};
+use uuid::Uuid;
+use vmjobs_drivers::{
+    common::{Context, read_settings},
+    libvirt::Libvirt,
+};
+use vmjobs_engine::{Call, Fault, Finding, Platform, Probe};
+use vmjobs_schemas::{Code, Power};
+use vmjobs_tests::conformance::{apply, job};
+
+use crate::{
+    daemon::{Daemon, driver},
+    guest::Guest,
+};
+
+/// `REMOTE_PROC_DOMAIN_SUSPEND`, in the fourth word of a call.
+const SUSPEND: [u8; 4] = 34u32.to_be_bytes();
+
+/// Passes one connection on to `daemon`, and hangs up on the client as it passes on a call to pause.
+async fn lose_the_reply(listener: UnixListener, daemon: &Path) {
+    let (mut client, _) = listener.accept().await.unwrap();
+    let mut server = UnixStream::connect(daemon).await.unwrap();
+    let (mut call, mut reply) = ([0; 4096], [0; 4096]);
+    loop {
+        tokio::select! {
+            length = client.read(&mut call) => {
+                server.write_all(&call[..length.unwrap()]).await.unwrap();
+                if call[12..16] == SUSPEND {
+                    drop(client);
+                    server.read_u8().await.unwrap();
+                    return;
+                }
+            }
+            length = server.read(&mut reply) => client.write_all(&reply[..length.unwrap()]).await.unwrap(),
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_lost_reply_is_unanswered_and_the_probe_finds_the_write() {
+    let Some(guest) = Guest::running("cut-off").await else { return };
+    let socket = guest.daemon.dir.join("lossy");
+    let listener = UnixListener::bind(&socket).unwrap();
+    let lossy = driver(json!({"url": format!("qemu+unix:///session?socket={}", socket.display())}));
+    let step =
+        json!({"node": "localhost", "vm": guest.virsh("domuuid VM").await.trim(), "write": {"op": "pause"}});
+    let job = job(json!({"vm": "cut-off", "action": "pause"}));
+    let call = Call { job: &job, marker: Uuid::nil(), token: Uuid::nil(), elapsed: Duration::ZERO };
+    assert_eq!(guest.driver().probe(&step, &call).await, Ok(Probe::NotSeen));
+
+    let real = guest.daemon.dir.join("run/libvirt/libvirt-sock");
+    let (sent, ()) = tokio::join!(lossy.send(&step, &call), lose_the_reply(listener, &real));
+    assert!(matches!(sent, Err(Fault::Unanswered(_))), "{sent:?}");
+    assert!(matches!(guest.driver().probe(&step, &call).await, Ok(Probe::Happened(_))));
+
+    // Nothing listens there now.
+    let refused = lossy.send(&step, &call).await;
+    assert!(
+        matches!(&refused, Err(Fault::Down(failure)) if failure.code == Code::Unreachable),
+        "{refused:?}"
+    );
+    assert!(matches!(lossy.ping().await, Err(Fault::Down(_))));
+    assert!(matches!(lossy.check().await[..], [Finding::Unreachable(_)]));
+}
+
+#[tokio::test]
+async fn a_host_that_is_away_hides_no_vm_and_holds_up_no_other() {
+    let Some(guest) = Guest::stopped("reachable").await else { return };
+    let away = format!("{}-away", guest.daemon.url);
+    let driver = driver(json!({"nodes": {"a": {"url": away}, "b": {"url": guest.daemon.url}}}));
+    apply(&driver, &job(json!({"vm": "reachable", "action": "read"}))).await.success();
+    let unknown = apply(&driver, &job(json!({"vm": "elsewhere", "action": "delete"}))).await;
+    assert_eq!(unknown.failure().code, Code::Unreachable);
+}
+
+#[tokio::test]
+async fn a_job_waits_out_a_daemon_that_is_killed_under_it() {
+    let Some(daemon) = Daemon::private() else { return };
+    let guest = Guest::on(&daemon, "orphan").await;
+    guest.run(json!({"action": "create", "spec": {"memory": "32MiB", "power": "running"}})).await.success();
+    let stopping = guest.run(json!({"action": "stop", "params": {"timeout": "5s", "force": true}}));
+    let (stopped, ()) = tokio::join!(stopping, daemon.restart());
+    stopped.success();
+    assert_eq!(guest.power().await, Some(Power::Stopped));
+}
+
+#[tokio::test]
+async fn check_reports_each_thing_on_its_own() {
+    let Some(daemon) = Daemon::shared() else { return };
+    let findings = driver(json!({"url": daemon.url, "pool": "nowhere"})).check().await;
+    let [Finding::Good(connected), _, Finding::Warning(pool)] = &findings[..] else { panic!("{findings:?}") };
+    assert!(connected.starts_with("localhost: connected to libvirt ") && pool.contains("`nowhere`"));
+    let findings = driver(json!({"url": daemon.url})).check().await;
+    assert_eq!(findings[2], Finding::Good("localhost: pool `default` is active".into()));
+}
+
+#[test]
+fn settings_that_cannot_work_are_refused_with_their_path() {
+    let refusals = [
+        (json!({}), "url: give either `url` or `nodes`"),
+        (json!({"url": "kvm1"}), "url: expected a libvirt URI"),
+        (
+            json!({"nodes": {"a": {"url": "qemu+ssh://me:secret@kvm1.invalid/session"}}}),
+            "nodes.a.url: libvirt takes no",
+        ),
+        (json!({"url": "test:///default", "pol": "fast"}), "pol: unknown field; did you mean `pool`?"),
+    ];
+    for (table, expected) in refusals {
+        let made = read_settings(&table).and_then(|settings| Libvirt::new(settings, Context::default()));
+        let problem = made.err().expect("it is refused").to_string();
+        assert!(problem.starts_with(expected) && !problem.contains("secret"), "{problem}");
+    }
+}
