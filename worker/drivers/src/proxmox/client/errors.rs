@@ -23,6 +23,7 @@ const KNOWN: &[(&[&str], Class, Code)] = &[
     (&["unable to find configuration file"], Fault::Stale, Code::NotFound),
     (&["unable to create VM", "already exists on node"], Fault::Stale, Code::AlreadyExists),
     (&["unable to create VM", "config file already exists"], Fault::Stale, Code::AlreadyExists),
+    (&["atomic file '/etc/pve/", "File exists"], Fault::Stale, Code::AlreadyExists),
     (&["only root can"], Fault::Permanent, Code::PermissionDenied),
     (&["Permission check failed"], Fault::Permanent, Code::PermissionDenied),
     (&["powerdown failed"], Fault::Permanent, Code::Timeout),

@@ -2,12 +2,11 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use reqwest::{Method, header::DATE};
 use serde_json::Value;
 use vmjobs_engine::Fault;
 
 use super::{
-    Client, Form, data, form,
+    Client, Form, form,
     rows::{Guest, Node, Scalar, Setting, Snapshot, Status, Storage, Task},
 };
 
@@ -23,12 +22,6 @@ pub struct TaskFilter {
     pub ended: bool,
     pub skip: Option<u32>,
     pub limit: u32,
-}
-
-pub struct TaskList {
-    pub tasks: Vec<Task>,
-    /// The server's time when it answered.
-    pub now: Option<i64>,
 }
 
 impl Client {
@@ -129,7 +122,7 @@ impl Client {
         Ok(addresses.filter_map(|address| address["ip-address"].as_str()?.parse().ok()).collect())
     }
 
-    pub async fn tasks(&self, node: &str, filter: TaskFilter) -> Result<TaskList, Fault> {
+    pub async fn tasks(&self, node: &str, filter: TaskFilter) -> Result<Vec<Task>, Fault> {
         let query = form([
             ("source", Some(if filter.ended { "archive" } else { "all" }.into())),
             ("vmid", filter.vmid.map(|id| id.to_string())),
@@ -138,12 +131,8 @@ impl Client {
             ("start", filter.skip.map(|count| count.to_string())),
             ("limit", Some(filter.limit.to_string())),
         ]);
-        let reply = self.call("tasks", Method::GET, &["nodes", node, "tasks"], &query).await?;
-        let tasks =
-            data::<Vec<Value>>(&reply)?.iter().filter_map(|row| Task::parse(row["upid"].as_str()?)).collect();
-        let parser = jiff::fmt::rfc2822::DateTimeParser::new();
-        let now = reply.headers.get(DATE).and_then(|date| parser.parse_timestamp(date.as_bytes()).ok());
-        Ok(TaskList { tasks, now: now.map(|now| now.as_second()) })
+        let rows: Vec<Value> = self.get("tasks", &["nodes", node, "tasks"], &query).await?;
+        Ok(rows.iter().filter_map(|row| Task::parse(row["upid"].as_str()?)).collect())
     }
 
     /// `None` while the task runs.

@@ -92,8 +92,8 @@ struct Before {
     since: i64,
     /// The tasks that began in that very second.
     known: Vec<String>,
-    /// The server's time.
-    noted: Option<i64>,
+    /// The node's latest finished task. While the history still holds it, it holds ours too.
+    witness: Option<String>,
 }
 
 impl Step {

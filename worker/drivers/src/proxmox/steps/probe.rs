@@ -1,6 +1,8 @@
 //! What became of a write that got no answer. The API has no request ids, so the node's task list is
 //! searched for a task of ours that was not there before, and the VM itself is the second witness.
 
+use std::time::Duration;
+
 use vmjobs_engine::{Call, Fault, Probe, Sent};
 use vmjobs_schemas::{Code, Failure};
 
@@ -11,8 +13,9 @@ use crate::proxmox::{
     observe::Vm,
 };
 
-/// A node's history holds more tasks than this before it drops any.
+/// Where no earlier task could be seen, a history is taken to be whole within both of these bounds.
 const FEWEST_KEPT: u32 = 400;
+const SHORTEST_HISTORY: Duration = Duration::from_secs(600);
 
 /// What the VM shows of a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,8 +46,10 @@ impl Proxmox {
         let only_ours = step.write.makes_vm() || step.write.digest().is_some();
         Ok(match trace {
             Trace::Overtaken => Probe::Replan,
-            Trace::Shown if only_ours || self.history_has_gap(step).await? => Probe::Happened(Sent::DONE),
-            Trace::Traceless if self.history_has_gap(step).await? => Probe::CannotTell(format!(
+            Trace::Shown if only_ours || self.history_has_gap(step, call).await? => {
+                Probe::Happened(Sent::DONE)
+            }
+            Trace::Traceless if self.history_has_gap(step, call).await? => Probe::CannotTell(format!(
                 "the task history of {} no longer reaches back to the request; see the guest's uptime",
                 step.node
             )),
@@ -53,7 +58,7 @@ impl Proxmox {
     }
 
     /// Clones of one template are all filed under it. Since qemu-server 9.1.6 each logs its new id;
-    /// before that, ours is the VM that has our id and our name once those tasks have ended.
+    /// before that, ours is the VM that has our id and our name, while such a task ran.
     async fn probe_clone(&self, step: &Step, call: &Call<'_>) -> Result<Probe, Fault> {
         let (mut failed, mut unnamed_runs, mut unnamed_succeeded) = (None, false, false);
         for task in self.own_tasks(step).await? {
@@ -75,10 +80,10 @@ impl Proxmox {
         }
         match self.trace(step, call).await? {
             Trace::Overtaken => Ok(Probe::Replan),
-            _ if unnamed_runs => {
+            Trace::Unfinished if unnamed_runs => {
                 Err(Fault::Transient(Failure::new(Code::Busy, "a clone that may be ours is running")))
             }
-            Trace::Shown if unnamed_succeeded || self.history_has_gap(step).await? => {
+            Trace::Shown if unnamed_runs || unnamed_succeeded || self.history_has_gap(step, call).await? => {
                 Ok(Probe::Happened(Sent::DONE))
             }
             _ => Ok(Probe::NotSeen),
@@ -90,7 +95,7 @@ impl Proxmox {
         let Some(before) = &step.before else { return Ok(Vec::new()) };
         let (vmid, since) = (Some(step.filed_under()), Some(before.since));
         let filter = TaskFilter { vmid, since, limit: ALL_TASKS, ..TaskFilter::default() };
-        let mut tasks = self.client.tasks(&step.node, filter).await?.tasks;
+        let mut tasks = self.client.tasks(&step.node, filter).await?;
         tasks.retain(|task| !before.known.contains(&task.upid));
         Ok(tasks)
     }
@@ -102,16 +107,18 @@ impl Proxmox {
         Ok(tasks)
     }
 
-    /// Whether the node may have dropped our task: its history is full, and all of it is newer.
-    async fn history_has_gap(&self, step: &Step) -> Result<bool, Fault> {
-        let any =
-            async |filter| Ok::<_, Fault>(!self.client.tasks(&step.node, filter).await?.tasks.is_empty());
-        if !any(TaskFilter { skip: Some(FEWEST_KEPT), limit: 1, ..TaskFilter::default() }).await? {
-            return Ok(false);
-        }
-        let Some(noted) = step.before.as_ref().and_then(|before| before.noted) else { return Ok(true) };
-        let older = TaskFilter { until: Some(noted - 1), ended: true, limit: 1, ..TaskFilter::default() };
-        Ok(!any(older).await?)
+    /// Whether the node may have dropped our task from its history, which loses its oldest first.
+    async fn history_has_gap(&self, step: &Step, call: &Call<'_>) -> Result<bool, Fault> {
+        let Some(witness) = step.before.as_ref().and_then(|before| Task::parse(before.witness.as_ref()?))
+        else {
+            let beyond = TaskFilter { skip: Some(FEWEST_KEPT), limit: 1, ..TaskFilter::default() };
+            return Ok(
+                call.elapsed > SHORTEST_HISTORY || !self.client.tasks(&step.node, beyond).await?.is_empty()
+            );
+        };
+        let began = Some(witness.started);
+        let then = TaskFilter { since: began, until: began, limit: ALL_TASKS, ..TaskFilter::default() };
+        Ok(self.client.tasks(&step.node, then).await?.iter().all(|task| task.upid != witness.upid))
     }
 
     pub(super) async fn trace(&self, step: &Step, call: &Call<'_>) -> Result<Trace, Fault> {
@@ -133,6 +140,12 @@ impl Proxmox {
             write if write.digest() == Some(&vm.digest()) => Trace::Absent,
             write if write.makes_vm() && matches!(vm.lock(), Some("create" | "clone")) => Trace::Unfinished,
             Write::Create { .. } => shown_or(vm.uid() == Some(call.marker.to_string()), Trace::Overtaken),
+            // It loses its lock a moment before it moves to its node.
+            Write::Clone { name, target: Some(target), .. }
+                if vm.name() == Some(name) && vm.node != *target =>
+            {
+                Trace::Unfinished
+            }
             Write::Clone { name, .. } => shown_or(vm.name() == Some(name), Trace::Overtaken),
             Write::Configure { edit, .. } => shown_or(edit.is_shown_by(vm), Trace::Overtaken),
             Write::Reimage { slot, old_volume, .. } => shown_or(

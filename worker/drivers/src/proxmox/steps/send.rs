@@ -22,14 +22,17 @@ impl Proxmox {
             return Ok(Prepared::Skip);
         }
         if !step.write.tasks().is_empty() {
-            let filter =
+            let of_vm =
                 TaskFilter { vmid: Some(step.filed_under()), limit: ALL_TASKS, ..TaskFilter::default() };
-            let list = self.client.tasks(&step.node, filter).await?;
-            let since = list.tasks.iter().map(|task| task.started).max().unwrap_or(0);
-            let alike =
-                list.tasks.into_iter().filter(|task| step.write.tasks().contains(&task.kind.as_str()));
+            let latest = TaskFilter { ended: true, limit: 1, ..TaskFilter::default() };
+            let (tasks, mut latest) = tokio::try_join!(
+                self.client.tasks(&step.node, of_vm),
+                self.client.tasks(&step.node, latest)
+            )?;
+            let since = tasks.iter().map(|task| task.started).max().unwrap_or(0);
+            let alike = tasks.into_iter().filter(|task| step.write.tasks().contains(&task.kind.as_str()));
             let known = alike.filter(|task| task.started == since).map(|task| task.upid).collect();
-            step.before = Some(Before { user, since, known, noted: list.now });
+            step.before = Some(Before { user, since, known, witness: latest.pop().map(|task| task.upid) });
         }
         Ok(Prepared::Needed)
     }
