@@ -1,1 +1,13 @@
-//! Proxmox VE.
+//! The Proxmox VE driver, against the simulator and against recordings of real servers.
+
+mod actions;
+mod conformance;
+mod cpu;
+mod fields;
+mod finding;
+mod fleet;
+mod lab;
+mod properties;
+mod recorded;
+mod recovery;
+mod wire;

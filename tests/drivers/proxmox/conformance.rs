@@ -1,0 +1,144 @@
+//! Every write of every action, broken in every way. No run may end `in_doubt`.
+
+use serde_json::{Value, json};
+use vmjobs_sim::proxmox::{CLOUD_IMAGE, Power, Release};
+use vmjobs_tests::conformance::{check, job};
+
+use crate::lab::{Lab, SSH_KEY, WEB, clone_as, on_web, update};
+
+async fn conforms_on(release: Release, fields: Value, arrange: impl AsyncFn(&Lab)) {
+    let job = job(fields);
+    check(&job, async || {
+        let mut lab = Lab::with(|options| options.release = release).await;
+        lab.subject =
+            job.vm_spec().proxmox.as_ref().and_then(|own| own.name.clone()).unwrap_or(job.subject().into());
+        arrange(&lab).await;
+        lab.forget();
+        lab
+    })
+    .await;
+}
+
+async fn conforms(fields: Value) {
+    conforms_on(Release::V9, fields, async |_| {}).await;
+}
+
+async fn conforms_after(earlier: &[Value], fields: Value) {
+    conforms_on(Release::V9, fields, async |lab| {
+        for job in earlier {
+            lab.ok(job.clone()).await;
+        }
+    })
+    .await;
+}
+
+fn snapshot(name: &str) -> Value {
+    on_web("snapshot", json!({"params": {"snapshot": name}}))
+}
+
+#[tokio::test]
+async fn create_conforms() {
+    let spec = json!({
+        "image": CLOUD_IMAGE, "disks": {"scsi0": {"size": "8GiB", "storage": "ceph"}},
+        "nics": {"net0": {"network": "vmbr0"}}, "cloud_init": {"user": "me", "password": "hunter2-hunter2"},
+        "power": "running",
+    });
+    conforms(json!({"vm": "new", "action": "create", "spec": spec})).await;
+}
+
+#[tokio::test]
+async fn clone_conforms() {
+    conforms(clone_as("new", json!({"cloud_init": {"ssh_keys": [SSH_KEY]}, "power": "running"}))).await;
+}
+
+#[tokio::test]
+async fn clone_conforms_where_the_log_does_not_name_the_new_id() {
+    conforms_on(Release::V8, clone_as("new", json!({})), async |_| {}).await;
+}
+
+#[tokio::test]
+async fn ensure_conforms_through_a_clone_that_has_to_move() {
+    let params = json!({"from": "tpl-debian", "storage": "local-lvm", "node": "pve3"});
+    conforms(json!({"vm": "new", "action": "ensure", "params": params})).await;
+}
+
+#[tokio::test]
+async fn a_live_update_conforms() {
+    conforms(update(json!({"labels": {"team": "web"}, "proxmox": {"cpu": {"limit": 1.5}}}))).await;
+}
+
+#[tokio::test]
+async fn an_update_of_devices_conforms() {
+    let disks = json!({"scsi0": {"size": "20GiB"}, "scsi1": {"size": "4GiB"}});
+    conforms(update(json!({"disks": disks, "nics": {"net1": {"network": "vmbr0"}}}))).await;
+}
+
+#[tokio::test]
+async fn an_update_with_a_restart_conforms() {
+    conforms(on_web("update", json!({"spec": {"cpu": {"cores": 4}}, "disruption": "restart"}))).await;
+}
+
+#[tokio::test]
+async fn an_update_conforms_where_resize_is_no_task() {
+    conforms_on(Release::V7, update(json!({"disks": {"scsi0": {"size": "20GiB"}}})), async |_| {}).await;
+}
+
+#[tokio::test]
+async fn rebuild_conforms() {
+    conforms(on_web("rebuild", json!({"spec": {"image": CLOUD_IMAGE}}))).await;
+}
+
+#[tokio::test]
+async fn delete_conforms() {
+    conforms(on_web("delete", json!({"params": {"force": true}}))).await;
+}
+
+#[tokio::test]
+async fn start_and_stop_conform() {
+    conforms(on_web("stop", json!({}))).await;
+    conforms_on(Release::V9, on_web("start", json!({})), async |lab| lab.sim.set_power(WEB, Power::Stopped))
+        .await;
+}
+
+#[tokio::test]
+async fn reboot_and_reset_conform_just_after_another() {
+    for action in ["reboot", "reset"] {
+        conforms_after(&[on_web(action, json!({}))], on_web(action, json!({}))).await;
+    }
+}
+
+#[tokio::test]
+async fn pause_and_resume_conform() {
+    conforms(on_web("pause", json!({}))).await;
+    conforms_after(&[on_web("pause", json!({}))], on_web("resume", json!({}))).await;
+}
+
+#[tokio::test]
+async fn snapshot_conforms_with_pruning() {
+    conforms_after(&[snapshot("n-1")], on_web("snapshot", json!({"params": {"prefix": "n-", "keep": 1}})))
+        .await;
+}
+
+#[tokio::test]
+async fn rollback_conforms() {
+    conforms_after(&[snapshot("good")], on_web("rollback", json!({"params": {"snapshot": "good"}}))).await;
+}
+
+#[tokio::test]
+async fn delete_snapshot_conforms() {
+    conforms_after(&[snapshot("old")], on_web("delete_snapshot", json!({"params": {"snapshot": "old"}})))
+        .await;
+}
+
+#[tokio::test]
+async fn migrate_conforms() {
+    conforms(on_web("migrate", json!({}))).await;
+}
+
+#[tokio::test]
+async fn jobs_on_a_vm_under_ha_conform() {
+    let restart = on_web("update", json!({"spec": {"memory": "4GiB"}, "disruption": "restart"}));
+    for job in [restart, on_web("migrate", json!({}))] {
+        conforms_on(Release::V9, job, async |lab| lab.sim.set_ha(WEB, true)).await;
+    }
+}
