@@ -1,6 +1,10 @@
 //! Checks requests against Proxmox's published API schema, independently of the simulator's own rules.
 
-use std::{collections::HashMap, path::Path, sync::Mutex};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::{Arc, LazyLock, Mutex},
+};
 
 use anyhow::Context;
 use regex::Regex;
@@ -52,18 +56,27 @@ enum Format {
     Properties(Fields),
 }
 
+/// Methods by path, such as `/nodes/{node}/qemu`.
+type Paths = HashMap<String, HashMap<String, Endpoint>>;
+
+/// Tests start hundreds of simulators, and reading the schema costs more than the rest of a start.
+static LOADED: LazyLock<Mutex<HashMap<PathBuf, Arc<Paths>>>> = LazyLock::new(Mutex::default);
+static PATTERNS: LazyLock<Mutex<HashMap<String, Option<Regex>>>> = LazyLock::new(Mutex::default);
+
 pub struct SchemaCheck {
-    /// Methods by path, such as `/nodes/{node}/qemu`.
-    paths: HashMap<String, HashMap<String, Endpoint>>,
-    patterns: Mutex<HashMap<String, Option<Regex>>>,
+    paths: Arc<Paths>,
     violations: Mutex<Vec<String>>,
 }
 
 impl SchemaCheck {
     pub fn load(file: &Path) -> anyhow::Result<Self> {
-        let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(file)?)?);
-        let paths = read().with_context(|| format!("cannot read the API schema {}", file.display()))?;
-        Ok(Self { paths, patterns: Mutex::default(), violations: Mutex::default() })
+        let mut loaded = lock(&LOADED);
+        if !loaded.contains_key(file) {
+            let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(file)?)?);
+            let paths = read().with_context(|| format!("cannot read the API schema {}", file.display()))?;
+            loaded.insert(file.to_owned(), paths);
+        }
+        Ok(Self { paths: loaded[file].clone(), violations: Mutex::default() })
     }
 
     pub fn violations(&self) -> Vec<String> {
@@ -154,7 +167,7 @@ impl SchemaCheck {
     fn matches(&self, pattern: &str, value: &str) -> bool {
         let translate =
             || Regex::new(&format!("^(?:{})$", pattern.replace("(?^", "(?").replace("{,", "{0,"))).ok();
-        let mut patterns = lock(&self.patterns);
+        let mut patterns = lock(&PATTERNS);
         patterns
             .entry(pattern.to_owned())
             .or_insert_with(translate)
