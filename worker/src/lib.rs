@@ -7,6 +7,7 @@
 
 #![doc(hidden)]
 
+mod access;
 mod backoff;
 mod broker;
 pub mod commands;
@@ -16,4 +17,5 @@ mod jobs;
 pub mod store;
 mod telemetry;
 mod upkeep;
+mod webhooks;
 mod worker;

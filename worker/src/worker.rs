@@ -13,7 +13,15 @@ use tokio_util::sync::CancellationToken;
 use vmjobs_engine::Platform;
 use vmjobs_schemas::TargetName;
 
-use crate::{broker::Link, config::Config, jobs::Leases, store::Store, telemetry::Metrics};
+use crate::{
+    access::Access,
+    broker::{Feed, Link, Relay},
+    config::Config,
+    http::Inventories,
+    jobs::Leases,
+    store::Store,
+    telemetry::Metrics,
+};
 
 pub struct Worker {
     /// Unique to this process, and one word of a routing key.
@@ -22,6 +30,10 @@ pub struct Worker {
     pub platforms: BTreeMap<TargetName, Arc<dyn Platform>>,
     pub store: Store,
     pub broker: Link,
+    pub access: Access,
+    pub relay: Relay,
+    pub feed: Feed,
+    pub inventories: Inventories,
     pub metrics: Metrics,
     pub leases: Leases,
     /// One permit for each job that this process may run at once.
@@ -35,11 +47,16 @@ pub struct Worker {
 impl Worker {
     pub fn new(config: Config) -> anyhow::Result<Self> {
         let metrics = Metrics::new(config.targets.keys());
+        let platforms = config.platforms(&metrics.calls)?;
         Ok(Self {
             id: new_id(),
-            platforms: config.platforms(&metrics.calls)?,
+            inventories: Inventories::new(&platforms),
+            platforms,
             store: Store::new(&config)?,
             broker: Link::new(&config)?,
+            access: Access::new(&config),
+            relay: Relay::new(),
+            feed: Feed::default(),
             leases: Leases::default(),
             capacity: Arc::new(Semaphore::new(config.max_jobs.get() as usize)),
             redis_is_up: AtomicBool::new(false),

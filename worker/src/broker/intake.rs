@@ -1,15 +1,20 @@
 //! Admits jobs in the order in which they reached the broker. The broker lets one worker do so at a time.
 
+use std::sync::Arc;
+
 use lapin::{Connection, Consumer, message::Delivery};
 use vmjobs::amqp::Publisher;
 use vmjobs_schemas::{Code, Failure, Job, Remains, Status};
 
 use super::{
+    Receipt,
     messages::{self, Outgoing, as_replay},
     next_batch, replace,
+    sender::Sender,
 };
 use crate::{
-    store::{Head, HeldCopy, Incoming, Millis, Origin, Verdict},
+    access::{Access, Caller},
+    store::{Head, HeldCopy, Incoming, Millis, Origin, Reply, Verdict},
     worker::Worker,
 };
 
@@ -25,39 +30,90 @@ pub async fn admit(
         let batch = next_batch(consumer).await?;
         worker.metrics.admitting.set(1);
         let mut outgoing = Outgoing::new(&worker.config);
-        let jobs: Vec<_> =
-            batch.iter().filter_map(|delivery| read(worker, delivery, &mut outgoing)).collect();
+        let (jobs, relays): (Vec<_>, Vec<_>) =
+            batch.iter().filter_map(|delivery| read(worker, delivery, &mut outgoing)).unzip();
         let (verdicts, now) = worker.store.admit(epoch, &jobs.iter().collect::<Vec<_>>()).await?;
-        for (incoming, verdict) in jobs.into_iter().zip(verdicts) {
+        for ((incoming, relay), verdict) in jobs.into_iter().zip(relays).zip(verdicts) {
+            if let Some(relay) = relay {
+                outgoing.receipt(&receipt(&incoming.job, &verdict), &relay);
+            }
             answer(worker, incoming, verdict, (epoch, now), &mut outgoing);
         }
         replace(&batch, &outgoing, &mut publisher).await?;
     }
 }
 
-/// The job in a message. Any other message is dealt with here.
-fn read(worker: &Worker, delivery: &Delivery, outgoing: &mut Outgoing<'_>) -> Option<Incoming> {
-    let origin = messages::origin(delivery, &worker.config.namespace);
-    let problem = match Job::from_json(&delivery.data) {
-        Ok(job) => return Some(Incoming { redelivered: delivery.redelivered, ..Incoming::new(job, origin) }),
-        Err(problem) => problem,
+/// The job in a message and, if a worker relayed it, where its receipt goes. Any message that is no
+/// job, or whose sender may not submit it, is dealt with here.
+fn read(
+    worker: &Worker,
+    delivery: &Delivery,
+    outgoing: &mut Outgoing<'_>,
+) -> Option<(Incoming, Option<Reply>)> {
+    let seal_key = worker.store.seal_key();
+    let sender = Sender::of(delivery, &seal_key);
+    let caller = caller(&worker.access, sender.as_ref());
+    let name = match worker.access.local() {
+        Some(_) => sender.as_ref().map(|sender| sender.name().to_owned()),
+        None => caller.as_ref().ok().map(|caller| caller.name.clone()),
     };
-    if let Some(remains) = Remains::of(&delivery.data) {
-        let head = Head::of_invalid(remains, &origin);
-        end_unrecorded(
-            worker,
-            head,
-            &origin,
-            Status::Rejected,
-            Failure::new(Code::InvalidJob, problem),
-            outgoing,
-        );
-    } else {
-        tracing::warn!(%problem, "a message is no job, and goes to the dead queue");
-        worker.metrics.dead_letters.inc();
-        outgoing.dead(delivery, &problem.to_string());
+    let mut origin = messages::origin(delivery, &worker.config.namespace, name);
+    let relay = origin.reply.take_if(|_| matches!(sender, Some(Sender::Http(_))));
+
+    let (head, failure) = match Job::from_json(&delivery.data) {
+        Ok(job) => match caller.and_then(|caller| caller.may_submit(&job).map(|()| caller)) {
+            Ok(caller) => {
+                let (redelivered, visible) = (delivery.redelivered, caller.rights.targets.names());
+                return Some((Incoming { redelivered, visible, ..Incoming::new(job, origin) }, relay));
+            }
+            Err(forbidden) => (Head::of(&job, &origin), forbidden),
+        },
+        Err(problem) => {
+            let Some(remains) = Remains::of(&delivery.data) else {
+                tracing::warn!(%problem, "a message is no job, and goes to the dead queue");
+                worker.metrics.dead_letters.inc();
+                match &sender {
+                    Some(sender) => outgoing.dead_from(sender, &seal_key, delivery, &problem.to_string()),
+                    None => outgoing.dead(delivery, &problem.to_string()),
+                }
+                return None;
+            };
+            (Head::of_invalid(remains, &origin), Failure::new(Code::InvalidJob, problem))
+        }
+    };
+    if let Some(relay) = relay {
+        outgoing.receipt(&Receipt::Refused { failure: failure.clone(), differences: Vec::new() }, &relay);
     }
+    end_unrecorded(worker, head, &origin, Status::Rejected, failure, outgoing);
     None
+}
+
+fn caller<'a>(access: &'a Access, sender: Option<&Sender>) -> Result<&'a Arc<Caller>, Failure> {
+    let found = match (access.local(), sender) {
+        (Some(anyone), _) => Ok(anyone),
+        (None, Some(Sender::Http(name))) => {
+            access.by_name(name).ok_or_else(|| format!("the worker that admits jobs has no client `{name}`"))
+        }
+        (None, Some(Sender::Amqp(user))) => {
+            access.by_amqp_user(user).ok_or_else(|| format!("no client has the amqp_user `{user}`"))
+        }
+        (None, None) => {
+            Err("the sender is not known: set the message's user_id to your RabbitMQ user".into())
+        }
+    };
+    found.map_err(|cause| Failure::new(Code::Forbidden, cause))
+}
+
+fn receipt(job: &Job, verdict: &Verdict) -> Receipt {
+    match verdict {
+        Verdict::Admitted | Verdict::Lost => Receipt::Admitted,
+        Verdict::Duplicate | Verdict::Replay(_) => Receipt::Known,
+        Verdict::Conflict(first) => {
+            let differences = differences(job, first);
+            Receipt::Refused { failure: key_conflict(&differences), differences }
+        }
+        Verdict::Refused(failure) => Receipt::Refused { failure: failure.clone(), differences: Vec::new() },
+    }
 }
 
 pub(super) fn answer(
@@ -82,19 +138,22 @@ pub(super) fn answer(
         }
         // Its key has gone to another job since Redis forgot it, and that job's record stays.
         Verdict::Conflict(_) if lost => (Status::InDoubt, Incoming::state_lost()),
-        Verdict::Conflict(first) => (Status::Rejected, key_conflict(&job, &first)),
+        Verdict::Conflict(first) => (Status::Rejected, key_conflict(&differences(&job, &first))),
         Verdict::Refused(failure) => (Status::Rejected, failure),
     };
     end_unrecorded(worker, head, &origin, status, failure, outgoing);
 }
 
-fn key_conflict(job: &Job, first: &str) -> Failure {
+fn differences(job: &Job, first: &str) -> Vec<String> {
     // A client is told nothing about a job on another target.
-    let differences = match Job::from_json(first.as_bytes()) {
-        Ok(first) if first.target == job.target => job.differences(&first),
+    match Job::from_json(first.as_bytes()) {
+        Ok(first) if first.target == job.target => job.differences(&first).into_iter().take(20).collect(),
         _ => vec!["target".into()],
-    };
-    let named = differences.iter().take(20).map(String::as_str).collect::<Vec<_>>().join(", ");
+    }
+}
+
+fn key_conflict(differences: &[String]) -> Failure {
+    let named = differences.join(", ");
     Failure::new(Code::KeyConflict, format_args!("the key belongs to another job, which differs in: {named}"))
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Context as _;
 use lapin::{Connection, ConnectionStatus};
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use vmjobs::amqp::Brokers;
 use vmjobs_drivers::common::Secret;
 
@@ -33,12 +33,22 @@ impl Link {
 
     /// Read afresh each time, so that a rotated password is used at the next connection.
     pub fn brokers(&self) -> anyhow::Result<Brokers> {
-        let urls = self.urls.iter().map(Secret::get).collect::<Result<Vec<_>, _>>().context("amqp_url")?;
-        let brokers = Brokers::new(urls.iter().map(ExposeSecret::expose_secret)).context("amqp_url")?;
+        let brokers =
+            Brokers::new(self.urls()?.iter().map(ExposeSecret::expose_secret)).context("amqp_url")?;
         match &self.ca_file {
             Some(path) => brokers.with_ca_file(path).context("amqp_ca_file"),
             None => Ok(brokers),
         }
+    }
+
+    /// The producers' library, pointed at the same broker.
+    pub(super) fn client(&self) -> anyhow::Result<vmjobs::Builder> {
+        let builder = vmjobs::Client::builder(self.urls()?.iter().map(ExposeSecret::expose_secret));
+        Ok(self.ca_file.iter().fold(builder, vmjobs::Builder::ca_file))
+    }
+
+    fn urls(&self) -> anyhow::Result<Vec<SecretString>> {
+        self.urls.iter().map(Secret::get).collect::<Result<_, _>>().context("amqp_url")
     }
 
     pub async fn connect(&self, name: &str) -> anyhow::Result<Connection> {

@@ -5,17 +5,21 @@ use lapin::{
     message::Delivery,
     types::{AMQPValue, FieldTable, ShortString},
 };
+use secrecy::SecretString;
 use vmjobs::amqp::{Error, Message, PERSISTENT, Publisher};
 use vmjobs_schemas::{Event, EventData, Namespace};
 
-use super::confirmed;
+use super::{Receipt, confirmed, mailbox, sender::Sender};
 use crate::{
     config::Config,
     store::{HeldCopy, Origin, Reply},
+    telemetry::is_traceparent,
 };
 
 const HELD_HEADER: &str = "vmjobs-held";
 pub const REASON_HEADER: &str = "vmjobs-reason";
+pub const ID_HEADER: &str = "vmjobs-id";
+pub const USER_HEADER: &str = "vmjobs-user";
 
 /// Messages to publish together.
 pub struct Outgoing<'a> {
@@ -47,9 +51,7 @@ impl<'a> Outgoing<'a> {
         let exchange = self.config.namespace.events();
         self.push(duty, &exchange, &event.routing_key(), properties.clone(), json(event));
         for reply in replies {
-            let correlation = reply.correlation_id.clone().and_then(|id| ShortString::try_new(id).ok());
-            let properties =
-                correlation.into_iter().fold(properties.clone(), BasicProperties::with_correlation_id);
+            let properties = correlated(properties.clone(), reply);
             let body = if reply.duplicate { json(&as_replay(event.clone())) } else { json(event) };
             self.push(Duty::Offer, "", &reply.to, properties, body);
         }
@@ -69,36 +71,28 @@ impl<'a> Outgoing<'a> {
 
     /// A message that is no job, whole, with the reason.
     pub fn dead(&mut self, delivery: &Delivery, reason: &str) {
-        let original = &delivery.properties;
-        let mut headers = FieldTable::default();
-        // The broker's own headers, and those that route, would act again.
-        let is_inert = |name: &str| !name.starts_with("x-") && !matches!(name, "CC" | "BCC");
-        let kept = original.headers().iter().flatten().filter(|(name, _)| is_inert(name.as_str()));
-        for (name, value) in kept {
-            headers.insert(name.clone(), value.clone());
-        }
+        self.dead_with(delivery, reason, FieldTable::default());
+    }
+
+    /// The same, sealed as from its sender: only its own user may publish a `user_id`.
+    pub fn dead_from(&mut self, sender: &Sender, key: &SecretString, delivery: &Delivery, reason: &str) {
+        let mut headers = sender.seal(&delivery.data, key);
+        headers.insert(USER_HEADER.into(), AMQPValue::LongString(sender.name().into()));
+        self.dead_with(delivery, reason, headers);
+    }
+
+    fn dead_with(&mut self, delivery: &Delivery, reason: &str, mut headers: FieldTable) {
         headers.insert(REASON_HEADER.into(), AMQPValue::LongString(reason.into()));
-        // Only its own user may publish a `user_id`.
-        if let Some(user) = original.user_id() {
-            headers.insert("vmjobs-user".into(), AMQPValue::LongString(user.as_str().into()));
-        }
-        let mut properties = BasicProperties::default()
-            .with_delivery_mode(PERSISTENT)
-            .with_timestamp(jiff::Timestamp::now().as_second().unsigned_abs())
-            .with_headers(headers);
-        let copied: [(_, fn(_, _) -> _); 7] = [
-            (original.content_type(), BasicProperties::with_content_type),
-            (original.content_encoding(), BasicProperties::with_content_encoding),
-            (original.correlation_id(), BasicProperties::with_correlation_id),
-            (original.reply_to(), BasicProperties::with_reply_to),
-            (original.message_id(), BasicProperties::with_message_id),
-            (original.kind(), BasicProperties::with_type),
-            (original.app_id(), BasicProperties::with_app_id),
-        ];
-        for (value, set) in copied {
-            properties = value.iter().cloned().fold(properties, set);
-        }
+        headers.insert(ID_HEADER.into(), AMQPValue::LongString(uuid::Uuid::new_v4().to_string().into()));
+        // What a producer wrote under one of our names must not pass for ours.
+        let properties = copied_properties(delivery, |name| !name.starts_with("vmjobs-"), headers)
+            .with_timestamp(jiff::Timestamp::now().as_second().unsigned_abs());
         self.push(Duty::Keep, "", &self.config.namespace.dead(), properties, delivery.data.clone());
+    }
+
+    /// Tells the worker that relayed a job what became of it.
+    pub fn receipt(&mut self, receipt: &Receipt, to: &Reply) {
+        self.push(Duty::Offer, "", &to.to, correlated(BasicProperties::default(), to), json(receipt));
     }
 
     fn push(
@@ -139,6 +133,39 @@ impl<'a> Outgoing<'a> {
     }
 }
 
+fn correlated(properties: BasicProperties, reply: &Reply) -> BasicProperties {
+    let correlation = reply.correlation_id.clone().and_then(|id| ShortString::try_new(id).ok());
+    correlation.into_iter().fold(properties, BasicProperties::with_correlation_id)
+}
+
+/// What it takes to publish a message again, with `headers` and those of its own that are `wanted`.
+pub fn copied_properties(
+    delivery: &Delivery,
+    wanted: fn(&str) -> bool,
+    mut headers: FieldTable,
+) -> BasicProperties {
+    let original = &delivery.properties;
+    // The broker's own headers, and those that route, would act again.
+    let is_kept = |name: &str| wanted(name) && !name.starts_with("x-") && !matches!(name, "CC" | "BCC");
+    for (name, value) in original.headers().iter().flatten().filter(|(name, _)| is_kept(name.as_str())) {
+        headers.insert(name.clone(), value.clone());
+    }
+    let mut properties = BasicProperties::default().with_delivery_mode(PERSISTENT).with_headers(headers);
+    let copied: [(_, fn(_, _) -> _); 7] = [
+        (original.content_type(), BasicProperties::with_content_type),
+        (original.content_encoding(), BasicProperties::with_content_encoding),
+        (original.correlation_id(), BasicProperties::with_correlation_id),
+        (original.reply_to(), BasicProperties::with_reply_to),
+        (original.message_id(), BasicProperties::with_message_id),
+        (original.kind(), BasicProperties::with_type),
+        (original.app_id(), BasicProperties::with_app_id),
+    ];
+    for (value, set) in copied {
+        properties = value.iter().cloned().fold(properties, set);
+    }
+    properties
+}
+
 /// The result as the answer to a job that had been submitted before.
 pub fn as_replay(mut event: Event) -> Event {
     if let EventData::Job(report) = &mut event.data {
@@ -176,7 +203,7 @@ pub fn held_copy(delivery: &Delivery) -> Option<HeldCopy> {
     serde_json::from_str(header(delivery, HELD_HEADER)?).ok()
 }
 
-pub fn origin(delivery: &Delivery, namespace: &Namespace) -> Origin {
+pub fn origin(delivery: &Delivery, namespace: &Namespace, client: Option<String>) -> Origin {
     let properties = &delivery.properties;
     // A producer must not be able to make a worker write to the worker's own queues.
     let ours = [
@@ -187,17 +214,19 @@ pub fn origin(delivery: &Delivery, namespace: &Namespace) -> Origin {
         Namespace::results,
         Namespace::epoch,
     ];
-    let is_theirs = |queue: &String| !queue.is_empty() && !ours.iter().any(|name| name(namespace) == *queue);
+    let is_theirs = |queue: &String| {
+        !queue.is_empty()
+            && !queue.starts_with(&mailbox::prefix(namespace))
+            && !ours.iter().any(|name| name(namespace) == *queue)
+    };
     let reply = properties.reply_to().as_ref().map(ToString::to_string).filter(is_theirs).map(|to| Reply {
         to,
         correlation_id: properties.correlation_id().as_ref().map(ToString::to_string),
         duplicate: false,
     });
-    let is_traceparent =
-        |text: &&str| text.len() == 55 && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit());
     Origin {
-        client: properties.user_id().as_ref().map(ToString::to_string),
-        traceparent: header(delivery, "traceparent").filter(is_traceparent).map(String::from),
+        client,
+        traceparent: header(delivery, "traceparent").filter(|text| is_traceparent(text)).map(String::from),
         reply,
     }
 }

@@ -4,10 +4,15 @@
 //! another is opened: the broker then redelivers in order, and every handler is safe to repeat.
 
 mod audit;
+pub mod dead;
+mod feed;
 mod intake;
 mod link;
+mod mailbox;
 mod messages;
 mod outbox;
+mod relay;
+mod sender;
 
 use std::{panic::AssertUnwindSafe, time::Duration};
 
@@ -23,7 +28,13 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use vmjobs::amqp::{Message, Publisher, topology};
 
-pub use self::link::Link;
+pub use self::{
+    feed::{Feed, Listener},
+    link::Link,
+    mailbox::{Letter, Mailbox},
+    messages::as_replay,
+    relay::{Receipt, Relay, relay},
+};
 use crate::{backoff::reconnect_delay, store::Registration, worker::Worker};
 
 /// The same on every worker of every release: with two values, redelivery loses its order.
@@ -86,6 +97,9 @@ async fn set_up(worker: &Worker, connection: &Connection) -> anyhow::Result<Stri
     {
         tracing::warn!("{warning}");
     }
+    timeout(CONFIRM_DEADLINE, mailbox::declare(connection, config))
+        .await?
+        .context("cannot declare the queues of webhooks")?;
     let epoch = worker.store.register(config, Registration { set_up_before, overwrite: first_time }).await?;
     topology::declare_epoch(connection, namespace).await?;
     Ok(epoch)
@@ -104,8 +118,8 @@ async fn consume(
     // that we hold. So these outlive everything that can fail, until the connection is closed.
     let (mut intake, mut audit) = (None, None);
     let consumed = async {
-        let audit = audit.insert(subscribe(consuming, namespace.audit()).await?);
-        let intake = intake.insert(subscribe(consuming, namespace.intake()).await?);
+        let audit = audit.insert(subscribe(consuming, namespace.audit(), PREFETCH).await?);
+        let intake = intake.insert(subscribe(consuming, namespace.intake(), PREFETCH).await?);
         tokio::try_join!(
             intake::admit(worker, intake, publishing, epoch),
             audit::audit(worker, audit, publishing, epoch)
@@ -130,9 +144,9 @@ async fn consume(
     consumed
 }
 
-async fn subscribe(connection: &Connection, queue: String) -> anyhow::Result<Consumer> {
+async fn subscribe(connection: &Connection, queue: String, prefetch: u16) -> anyhow::Result<Consumer> {
     let channel = connection.create_channel().await?;
-    channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
+    channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
     Ok(channel
         .basic_consume(queue.into(), "".into(), BasicConsumeOptions::default(), FieldTable::default())
         .await?)

@@ -1,8 +1,10 @@
 //! The configuration file, and the environment variables that override it.
 
+mod client;
 mod fields;
 mod rate;
 mod target;
+mod webhook;
 mod windows;
 
 use std::{
@@ -15,13 +17,21 @@ use std::{
 };
 
 use anyhow::{Context as _, anyhow};
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
+use url::Url;
 use vmjobs_drivers::common::{CallMetrics, OneOrMany, Secret, read_settings};
 use vmjobs_engine::{Platform, Policy};
 use vmjobs_schemas::{Namespace, Period, Problem, TargetName};
 
-pub use self::target::Target;
+pub use self::{
+    client::{Client, LOCAL, Scope},
+    target::Target,
+    webhook::Webhook,
+};
+
+/// Clients and webhooks are named by the same rule as targets.
+pub type Word = TargetName;
 
 /// Each setting is described in docs/configuration.md.
 #[derive(Debug, Deserialize)]
@@ -35,6 +45,7 @@ pub struct Config {
     pub redis_sentinel_primary: String,
     pub wait_replicas: u32,
     pub listen: SocketAddr,
+    pub request_timeout: Period,
     pub namespace: Namespace,
     pub lease: Period,
     pub settle: Period,
@@ -49,7 +60,10 @@ pub struct Config {
     pub results_length: NonZeroU32,
     pub metrics_interval: Period,
     pub log: String,
+    pub otlp_endpoint: Option<Url>,
     pub targets: BTreeMap<TargetName, Target>,
+    pub clients: BTreeMap<Word, Client>,
+    pub webhooks: BTreeMap<Word, Webhook>,
 }
 
 impl Default for Config {
@@ -63,6 +77,7 @@ impl Default for Config {
             redis_sentinel_primary: "mymaster".into(),
             wait_replicas: 0,
             listen: ([127, 0, 0, 1], 9464).into(),
+            request_timeout: Period::from_secs(30),
             namespace: Namespace::default(),
             lease: Period::from_secs(30),
             settle: Period::from_secs(60),
@@ -77,7 +92,10 @@ impl Default for Config {
             results_length: count(100_000),
             metrics_interval: Period::from_secs(15),
             log: "info".into(),
+            otlp_endpoint: None,
             targets: BTreeMap::new(),
+            clients: BTreeMap::new(),
+            webhooks: BTreeMap::new(),
         }
     }
 }
@@ -106,7 +124,8 @@ impl Config {
         apply_overrides(&mut table, environment);
         let targets = table.remove("targets").unwrap_or_else(|| Map::new().into());
         let targets = target::read_all(&targets).map_err(|problem| problem.within("targets"))?;
-        let config = Self { targets, ..read_settings(&table.into())? };
+        let (clients, webhooks) = (take_tables(&mut table, "clients")?, take_tables(&mut table, "webhooks")?);
+        let config = Self { targets, clients, webhooks, ..read_settings(&table.into())? };
         config.validate()?;
         Ok(config)
     }
@@ -114,6 +133,7 @@ impl Config {
     fn validate(&self) -> Result<(), Problem> {
         let least = [
             ("lease", self.lease, 500),
+            ("request_timeout", self.request_timeout, 100),
             ("max_age", self.max_age, 1),
             ("retry_delay", self.retry_delay, 1),
             ("max_retry_delay", self.max_retry_delay, 1),
@@ -130,7 +150,16 @@ impl Config {
             return Err(Problem::at("audit_interval", "must be at most 24h"));
         }
         self.log.parse::<tracing_subscriber::EnvFilter>().map_err(|error| Problem::at("log", error))?;
-        Ok(())
+        if self.otlp_endpoint.as_ref().is_some_and(|url| !matches!(url.scheme(), "http" | "https")) {
+            return Err(Problem::at(
+                "otlp_endpoint",
+                "expected an address that starts with https:// or http://",
+            ));
+        }
+        for (name, webhook) in &self.webhooks {
+            crate::webhooks::check(webhook).map_err(|problem| problem.within(name).within("webhooks"))?;
+        }
+        client::validate(&self.clients)
     }
 
     pub fn policy(&self) -> Policy {
@@ -159,6 +188,24 @@ impl Config {
         }
         Ok(platforms)
     }
+}
+
+/// The tables under `section`, in each of which a secret may come from a file or the environment.
+fn take_tables<T: DeserializeOwned>(
+    settings: &mut Map<String, Value>,
+    section: &str,
+) -> Result<BTreeMap<Word, T>, Problem> {
+    let read = |tables: Value| {
+        let read_one = |(name, table): (Word, Value)| {
+            let one = read_settings(&table).map_err(|problem| problem.within(&name))?;
+            Ok((name, one))
+        };
+        vmjobs_schemas::from_value::<BTreeMap<_, _>>(&tables)?.into_iter().map(read_one).collect()
+    };
+    settings
+        .remove(section)
+        .map_or(Ok(BTreeMap::new()), read)
+        .map_err(|problem: Problem| problem.within(section))
 }
 
 /// `VMJOBS_<NAME>` replaces the setting, in whichever of its three forms the file gives it.

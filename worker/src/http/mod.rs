@@ -1,13 +1,35 @@
 //! What a worker serves over HTTP.
 
+mod dashboard;
+mod description;
+mod guard;
+mod input;
 mod probes;
+mod problem;
+mod route;
+mod server;
+mod v1;
 
 use std::sync::Arc;
 
-use axum::Router;
+use axum::{Json, Router, middleware::from_fn_with_state, routing::get};
 
+use self::problem::{Kind, Refusal};
+pub use self::{server::serve, v1::Inventories};
 use crate::worker::Worker;
 
 pub fn routes(worker: Arc<Worker>) -> Router {
-    probes::routes().with_state(worker)
+    let mut api = Router::new();
+    for route in v1::routes() {
+        let guard = from_fn_with_state((worker.clone(), route.need), guard::authorize);
+        api = api.route(route.path, route.handler.route_layer(guard));
+    }
+    api.route("/openapi.json", get(async || Json(description::openapi())))
+        .route("/asyncapi.json", get(async || Json(description::asyncapi())))
+        .merge(dashboard::routes())
+        .method_not_allowed_fallback(async || Refusal::new(Kind::MethodNotAllowed, "see the Allow header"))
+        .fallback(async || Refusal::new(Kind::NotFound, "there is no such route; /openapi.json lists them"))
+        .layer(from_fn_with_state(worker.clone(), guard::local_unless_there_are_clients))
+        .merge(probes::routes())
+        .with_state(worker)
 }

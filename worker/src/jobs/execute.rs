@@ -8,7 +8,10 @@ use vmjobs_engine::{Next, Platform, Record};
 use vmjobs_schemas::{Code, Failure, Job, Outcome, Status};
 
 use super::lease::{Lease, MOST_CRASHES};
-use crate::store::{Claim, Release};
+use crate::{
+    store::{Claim, Release},
+    telemetry::continue_trace,
+};
 
 /// On SIGTERM, a call in flight gets this long: its answer saves the next worker a probe.
 const ANSWER_GRACE: Duration = Duration::from_secs(2);
@@ -18,7 +21,8 @@ const LAST_CHANCES: u32 = 3;
 pub async fn execute(lease: &Lease, platform: &dyn Platform, claim: Claim) {
     let head = &claim.head;
     let vm = head.vm.as_ref().or(head.pool.as_ref());
-    let span = tracing::info_span!("job", key = %head.key, target = head.target, vm, action = head.action);
+    let span = tracing::info_span!("job", key = %head.key, target = head.target, vm, action = head.action, otel.kind = "consumer", otel.status_code = tracing::field::Empty);
+    continue_trace(&span, head.traceparent.as_deref());
     let out_of_time = async {
         lease.worker.stopping.cancelled().await;
         tokio::time::sleep(ANSWER_GRACE).await;
@@ -63,6 +67,9 @@ async fn report(lease: &Lease, target: &str, next: Option<Next>) {
         Some(Next::Finish { status, outcome, attempts }) => {
             let error = outcome.error.as_ref().map(|failure| failure.message.as_str());
             tracing::info!(%status, changed = outcome.changed, attempts, error, "finished");
+            if status != Status::Succeeded {
+                tracing::Span::current().record("otel.status_code", "error");
+            }
             lease.persist(|| worker.store.finish(&lease.ticket, status, &outcome, attempts)).await;
             return;
         }

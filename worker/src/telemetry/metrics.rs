@@ -22,6 +22,7 @@ pub struct Metrics {
     running_time: HistogramVec,
     retries: IntCounterVec,
     duplicates: IntCounterVec,
+    webhooks: IntCounterVec,
     pub dead_letters: IntCounter,
     pub admitting: IntGauge,
     pub calls: CallMetrics,
@@ -61,6 +62,11 @@ impl Metrics {
                 "vmjobs_duplicates_total",
                 "Submissions of a job that was known.",
                 &["target"],
+            ),
+            webhooks: counter(
+                "vmjobs_webhook_events_total",
+                "Events offered to an endpoint, or given up on.",
+                &["webhook", "outcome"],
             ),
             dead_letters: registered(
                 &registry,
@@ -119,6 +125,10 @@ impl Metrics {
 
     pub fn duplicate(&self, target: &str) {
         self.duplicates.with_label_values(&[target]).inc();
+    }
+
+    pub fn webhook(&self, name: &str, outcome: &str) -> IntCounter {
+        self.webhooks.with_label_values(&[name, outcome])
     }
 
     /// The text format.

@@ -1,0 +1,111 @@
+//! Who a caller is, and what it may do. HTTP and intake ask the same questions here.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use secrecy::ExposeSecret;
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+use tokio::sync::Semaphore;
+use vmjobs_schemas::{Code, Failure, Job, api::Me};
+
+use crate::config::{Client, Config, LOCAL, Scope};
+
+pub struct Access {
+    clients: BTreeMap<String, Arc<Caller>>,
+    /// Present only where no clients are configured.
+    local: Option<Arc<Caller>>,
+}
+
+/// A client that has been recognised.
+pub struct Caller {
+    pub name: String,
+    pub rights: Client,
+    /// One permit for each HTTP request that it may have open on this worker.
+    pub requests: Arc<Semaphore>,
+}
+
+impl Access {
+    pub fn new(config: &Config) -> Self {
+        let clients =
+            config.clients.iter().map(|(name, client)| (name.to_string(), Caller::new(name, client.clone())));
+        let local = config.clients.is_empty().then(|| Caller::new(LOCAL, Client::local()));
+        Self { clients: clients.collect(), local }
+    }
+
+    /// The caller with every right, unless clients are configured.
+    pub fn local(&self) -> Option<&Arc<Caller>> {
+        self.local.as_ref()
+    }
+
+    pub fn by_name(&self, name: &str) -> Option<&Arc<Caller>> {
+        self.clients.get(name)
+    }
+
+    pub fn by_amqp_user(&self, user: &str) -> Option<&Arc<Caller>> {
+        self.clients.values().find(|caller| caller.rights.amqp_user.as_deref() == Some(user))
+    }
+
+    /// Compares digests, and all of them, so that the time taken tells nothing about any token.
+    pub fn by_token(&self, shown: &str) -> Option<&Arc<Caller>> {
+        let shown = Sha256::digest(shown);
+        let fits = |caller: &&Arc<Caller>| {
+            let tokens = caller.rights.tokens().filter_map(|token| {
+                token.get().inspect_err(|error| tracing::warn!(client = caller.name, %error, "no token")).ok()
+            });
+            tokens
+                .filter(|token| Sha256::digest(token.expose_secret()).as_slice().ct_eq(&shown).into())
+                .count()
+                > 0
+        };
+        // Token files can change after the check at the start, and then come to be alike.
+        match self.clients.values().filter(fits).collect::<Vec<_>>().as_slice() {
+            [only] => Some(only),
+            _ => None,
+        }
+    }
+}
+
+impl Caller {
+    fn new(name: &str, rights: Client) -> Arc<Self> {
+        let requests = Arc::new(Semaphore::new(rights.max_requests.get() as usize));
+        Arc::new(Self { name: name.into(), rights, requests })
+    }
+
+    pub fn sees(&self, target: &str) -> bool {
+        self.rights.targets.includes(target)
+    }
+
+    pub fn sees_all(&self, targets: &[String]) -> bool {
+        targets.iter().all(|target| self.sees(target))
+    }
+
+    pub fn sees_everything(&self) -> bool {
+        self.rights.targets == Scope::Every
+    }
+
+    pub fn may_use(&self, target: &str) -> Result<(), Failure> {
+        if self.sees(target) { Ok(()) } else { Err(self.may_not(format_args!("use target `{target}`"))) }
+    }
+
+    pub fn may_submit(&self, job: &Job) -> Result<(), Failure> {
+        self.may_use(&job.target)?;
+        if self.rights.actions.includes(&job.action.to_string()) {
+            return Ok(());
+        }
+        Err(self.may_not(format_args!("submit action `{}`", job.action)))
+    }
+
+    pub fn may_not(&self, act: impl std::fmt::Display) -> Failure {
+        Failure::new(Code::Forbidden, format_args!("client `{}` may not {act}", self.name))
+    }
+
+    pub fn me(&self) -> Me {
+        let listed = |names: Option<Vec<String>>| names.unwrap_or_else(|| vec!["*".into()]);
+        Me {
+            name: self.name.clone(),
+            targets: listed(self.rights.targets.names()),
+            actions: listed(self.rights.actions.names()),
+            operator: self.rights.operator,
+        }
+    }
+}

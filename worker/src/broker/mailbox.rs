@@ -1,0 +1,133 @@
+//! The queues in which events wait for one webhook endpoint. Their arguments are a stored format.
+//!
+//! ```text
+//! events ─▶ webhook.<name> ─(not taken)─▶ webhook.<name>.retry ─(expiry)─▶ webhook.<name>
+//! ```
+
+use std::time::Duration;
+
+use lapin::{
+    BasicProperties, Connection, Consumer,
+    message::Delivery,
+    options::{BasicAckOptions, QueueBindOptions, QueueDeclareOptions},
+    types::{AMQPValue, FieldTable},
+};
+use vmjobs::amqp::{Message, PERSISTENT, Publisher};
+use vmjobs_schemas::Namespace;
+
+use super::{close, confirmed, messages::header, next_batch, subscribe};
+use crate::{config::Config, worker::Worker};
+
+/// Past this the oldest event is dropped: a full queue must not make the broker refuse events.
+const LENGTH: i64 = 100_000;
+const MOST_AT_ONCE: u16 = 16;
+const FAILURES_HEADER: &str = "vmjobs-failures";
+
+/// What the name of every endpoint's queues begins with.
+pub(super) fn prefix(namespace: &Namespace) -> String {
+    format!("{namespace}.webhook.")
+}
+
+fn queues(namespace: &Namespace, endpoint: &str) -> (String, String) {
+    let due = format!("{}{endpoint}", prefix(namespace));
+    (due.clone(), due + ".retry")
+}
+
+/// A worker does this before it sends any event, so that no endpoint misses one.
+pub(super) async fn declare(connection: &Connection, config: &Config) -> lapin::Result<()> {
+    let text = |value: &str| AMQPValue::LongString(value.into());
+    for (name, webhook) in &config.webhooks {
+        let (channel, (due, retry)) = (connection.create_channel().await?, queues(&config.namespace, name));
+        let bounded =
+            vec![("x-max-length", AMQPValue::LongLongInt(LENGTH)), ("x-overflow", text("drop-head"))];
+        let back_to_due = vec![
+            ("x-dead-letter-exchange", text("")),
+            ("x-dead-letter-routing-key", text(&due)),
+            ("x-dead-letter-strategy", text("at-least-once")),
+            ("x-overflow", text("reject-publish")),
+        ];
+        for (queue, particular) in [(&due, bounded), (&retry, back_to_due)] {
+            let common = [
+                ("x-queue-type", text("quorum")),
+                ("x-delivery-limit", AMQPValue::LongLongInt(1_000_000_000)),
+            ];
+            let mut arguments = FieldTable::default();
+            for (name, value) in common.into_iter().chain(particular) {
+                arguments.insert(name.into(), value);
+            }
+            channel.queue_declare(queue.as_str().into(), QueueDeclareOptions::durable(), arguments).await?;
+        }
+        for topic in &webhook.events.0 {
+            let (queue, events, pattern) =
+                (due.as_str(), config.namespace.events(), format!("{}.#", topic.0));
+            let (options, none) = (QueueBindOptions::default(), FieldTable::default());
+            channel.queue_bind(queue.into(), events.into(), pattern.into(), options, none).await?;
+        }
+        channel.close(200, "".into()).await?;
+    }
+    Ok(())
+}
+
+/// One worker's share of an endpoint's events. Whatever is not settled returns when it is closed.
+pub struct Mailbox {
+    connections: [Connection; 2],
+    consumer: Consumer,
+    publisher: Publisher,
+    retry_queue: String,
+}
+
+/// An event on its way to an endpoint.
+pub struct Letter(Delivery);
+
+impl Mailbox {
+    pub async fn open(worker: &Worker, endpoint: &str) -> anyhow::Result<Self> {
+        let (due, retry_queue) = queues(&worker.config.namespace, endpoint);
+        let name = format!("vmjobs {} webhook {endpoint}", worker.id);
+        let (consuming, publishing) =
+            tokio::try_join!(worker.broker.connect(&name), worker.broker.connect(&name))?;
+        let publisher = Publisher::open(&publishing).await?;
+        let consumer = subscribe(&consuming, due, MOST_AT_ONCE).await?;
+        Ok(Self { connections: [consuming, publishing], consumer, publisher, retry_queue })
+    }
+
+    pub async fn take(&mut self) -> anyhow::Result<Vec<Letter>> {
+        Ok(next_batch(&mut self.consumer).await?.into_iter().map(Letter).collect())
+    }
+
+    /// Is done with each letter, or has it come back after its delay.
+    pub async fn settle(&mut self, letters: &[(Letter, Option<Duration>)]) -> anyhow::Result<()> {
+        let retry = |(letter, delay): &(Letter, Option<Duration>)| {
+            // Fresh headers each time: with the old `x-death`, RabbitMQ 3.10 would see a cycle and drop it.
+            let mut headers = FieldTable::default();
+            let failures = letter.failures().saturating_add(1).to_string();
+            headers.insert(FAILURES_HEADER.into(), AMQPValue::LongString(failures.into()));
+            let properties = BasicProperties::default()
+                .with_delivery_mode(PERSISTENT)
+                .with_headers(headers)
+                .with_expiration((*delay)?.as_millis().to_string().into());
+            let (exchange, routing_key) = ("".into(), self.retry_queue.as_str().into());
+            Some(Message { exchange, routing_key, mandatory: true, properties, body: letter.body().into() })
+        };
+        let retries: Vec<_> = letters.iter().filter_map(retry).collect();
+        confirmed(&mut self.publisher, &retries).await.into_iter().collect::<Result<(), _>>()?;
+        if let Some((Letter(last), _)) = letters.last() {
+            last.acker.ack(BasicAckOptions { multiple: true }).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn close(self) {
+        futures::future::join_all(self.connections.iter().map(close)).await;
+    }
+}
+
+impl Letter {
+    pub fn body(&self) -> &[u8] {
+        &self.0.data
+    }
+
+    /// How often the endpoint has failed to take it.
+    pub fn failures(&self) -> u32 {
+        header(&self.0, FAILURES_HEADER).and_then(|count| count.parse().ok()).unwrap_or(0)
+    }
+}

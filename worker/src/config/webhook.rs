@@ -1,0 +1,65 @@
+//! A `[webhooks.<name>]` table: where events are sent, and which.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use url::Url;
+use vmjobs_drivers::common::{OneOrMany, Secret};
+use vmjobs_schemas::{Event, EventData, Period, Status, TargetName};
+
+use super::Scope;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Webhook {
+    pub url: Url,
+    pub ca_file: Option<PathBuf>,
+    /// Several, while one replaces another.
+    pub secret: OneOrMany<Secret>,
+    #[serde(default = "results")]
+    pub events: OneOrMany<Topic>,
+    #[serde(default = "Scope::every")]
+    pub targets: Scope<TargetName>,
+    #[serde(default = "three_days")]
+    pub max_age: Period,
+}
+
+/// An event's `type` without its `vmjobs.`, which is also how its routing key begins.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Topic(pub String);
+
+impl TryFrom<String> for Topic {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let text = text.strip_prefix("vmjobs.").unwrap_or(&text);
+        let known = match text.split_once('.') {
+            Some(("job", status)) => status.parse::<Status>().map(drop),
+            Some(("batch", state)) => state.parse::<vmjobs_schemas::BatchState>().map(drop),
+            Some(("target", "up" | "down")) => Ok(()),
+            _ => return Err("expected job.<status>, batch.<state>, target.up or target.down".into()),
+        };
+        known.map(|()| Self(text.into())).map_err(|problem| problem.message)
+    }
+}
+
+fn results() -> OneOrMany<Topic> {
+    OneOrMany(Status::FINAL.iter().map(|status| Topic(format!("job.{status}"))).collect())
+}
+
+const fn three_days() -> Period {
+    Period::from_secs(3 * 24 * 3600)
+}
+
+impl Webhook {
+    /// The broker keeps the bindings of earlier configurations, so they alone do not decide this.
+    pub fn wants(&self, event: &Event) -> bool {
+        let on_target = match &event.data {
+            EventData::Job(report) => self.targets.includes(&report.target),
+            EventData::Target(health) => self.targets.includes(&health.target),
+            _ => self.targets == Scope::Every,
+        };
+        on_target && self.events.0.iter().any(|topic| event.kind.strip_prefix("vmjobs.") == Some(&topic.0))
+    }
+}

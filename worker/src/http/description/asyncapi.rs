@@ -1,0 +1,89 @@
+use schemars::generate::SchemaSettings;
+use serde_json::{Value, json};
+use vmjobs::amqp::PERSISTENT;
+use vmjobs_schemas::{Event, Namespace};
+
+use super::{generator, info, whole_job};
+
+/// The AsyncAPI 3 document: the broker as a worker sees it.
+pub fn asyncapi() -> Value {
+    // AsyncAPI's own schemas are a superset of this draft.
+    let mut generator = generator(SchemaSettings::draft07());
+    let job = whole_job(&mut generator);
+    generator.definitions_mut().insert("Job".into(), job.into());
+    let event = generator.subschema_for::<Event>();
+    let traced = json!({"type": "object", "properties": {"traceparent": {"type": "string"}}});
+    json!({
+        "asyncapi": "3.0.0",
+        "info": info("A worker receives jobs and sends events. `vmjobs` in each name is the configured `namespace`."),
+        "servers": {"rabbitmq": {"host": "localhost:5672", "protocol": "amqp", "protocolVersion": "0-9-1"}},
+        "channels": channels(&Namespace::default()),
+        "operations": operations(),
+        "components": {
+            "messages": {
+                "job": {
+                    "contentType": "application/json",
+                    "description": "Where workers have `[clients]`, set `user_id` to the RabbitMQ user.",
+                    "headers": traced,
+                    "payload": reference("components/schemas/Job"),
+                },
+                "event": {"contentType": Event::CONTENT_TYPE, "headers": traced, "payload": event},
+                "dead": {
+                    "description": "The message as it came.",
+                    "headers": {"type": "object", "properties": {"vmjobs-reason": {"type": "string"}}},
+                },
+            },
+            "schemas": generator.take_definitions(true),
+        },
+    })
+}
+
+fn channels(namespace: &Namespace) -> Value {
+    let carrying = |message: &str| json!({message: reference(&format!("components/messages/{message}"))});
+    let exchange = |name: String, kind: &str| json!({"amqp": {"is": "routingKey", "exchange": {"name": name, "type": kind, "durable": true}}});
+    let queue = |name: String, message: &str, description: &str| {
+        let bindings = json!({"amqp": {"is": "queue", "queue": {"name": name, "durable": true}}});
+        json!({"address": name, "description": description, "messages": carrying(message), "bindings": bindings})
+    };
+    json!({
+        "jobs": {
+            "address": namespace.jobs(),
+            "description": "Publish jobs to this exchange, persistent, with any routing key.",
+            "messages": carrying("job"),
+            "bindings": exchange(namespace.jobs(), "fanout"),
+        },
+        "replies": {
+            "address": null,
+            "description": "The queue in a job's `reply_to`. It gets the result, with the job's `correlation_id`.",
+            "messages": carrying("event"),
+        },
+        "events": {
+            "address": namespace.events(),
+            "description": "Routing keys are `job.<status>.<target>`, `target.<up or down>.<target>`, \
+                            `batch.<state>` and `worker.metrics.<id>`.",
+            "messages": carrying("event"),
+            "bindings": exchange(namespace.events(), "topic"),
+        },
+        "results": queue(namespace.results(), "event", "Every result. The oldest are dropped past `results_length`."),
+        "dead": queue(namespace.dead(), "dead", "Messages that could not be read as jobs."),
+    })
+}
+
+fn operations() -> Value {
+    let on = |channel: &str, action: &str| {
+        let bindings = json!({"amqp": {"deliveryMode": PERSISTENT}});
+        json!({"action": action, "channel": reference(&format!("channels/{channel}")), "bindings": bindings})
+    };
+    let mut receive = on("jobs", "receive");
+    receive["reply"] = json!({"channel": reference("channels/replies")});
+    json!({
+        "receiveJob": receive,
+        "sendEvent": on("events", "send"),
+        "keepResult": on("results", "send"),
+        "setAside": on("dead", "send"),
+    })
+}
+
+fn reference(path: &str) -> Value {
+    json!({"$ref": format!("#/{path}")})
+}

@@ -1,0 +1,134 @@
+//! Decides who is calling, before any handler runs or any body is read.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
+
+use axum::{
+    extract::{ConnectInfo, Request, State},
+    http::{HeaderMap, HeaderValue, header, uri::Authority},
+    middleware::Next,
+    response::Response,
+};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::{
+    input::header_text,
+    problem::{Kind, Refusal},
+};
+use crate::worker::Worker;
+
+/// What a route asks of its caller. Its handler then keeps to the caller's targets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    Client,
+    Operator,
+    /// For what belongs to no one target.
+    OperatorOfEveryTarget,
+}
+
+/// Counts against the caller's `max_requests` for as long as any clone is kept.
+#[derive(Clone)]
+pub struct OpenRequest(#[expect(dead_code, reason = "held for its drop")] Arc<OwnedSemaphorePermit>);
+
+/// Gives the handler its `Arc<Caller>` and [`OpenRequest`].
+pub async fn authorize(
+    State((worker, need)): State<(Arc<Worker>, Need)>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    let caller = match (worker.access.local(), bearer_token(request.headers())) {
+        (Some(local), _) => Ok(local),
+        (None, Some(token)) => worker.access.by_token(token).ok_or("the token is no client's"),
+        (None, None) => Err("send a client's token, as `Authorization: Bearer <token>`"),
+    };
+    let caller = caller.map_err(|detail| Refusal::new(Kind::Unauthorized, detail))?;
+    if need != Need::Client && !caller.rights.operator {
+        return Err(caller.may_not("do this: it takes `operator = true`").into());
+    }
+    if need == Need::OperatorOfEveryTarget && !caller.sees_everything() {
+        return Err(caller.may_not("do this: it takes `targets = [\"*\"]`").into());
+    }
+    let open = caller.requests.clone().try_acquire_owned().map_err(|_| {
+        let most = caller.rights.max_requests;
+        Refusal::new(Kind::TooManyRequests, format_args!("`{}` has {most} requests open here", caller.name))
+    })?;
+    let open = OpenRequest(Arc::new(open));
+    request.extensions_mut().insert(caller.clone());
+    request.extensions_mut().insert(open.clone());
+
+    let mut response = next.run(request).await;
+    drop(open);
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    Ok(response)
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = header_text(headers, "authorization")?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+}
+
+pub async fn local_unless_there_are_clients(
+    State(worker): State<Arc<Worker>>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    match worker.access.local().and_then(|_| why_not_local(peer.ip(), request.headers())) {
+        None => Ok(next.run(request).await),
+        Some(reason) => Err(Refusal::new(
+            Kind::Forbidden,
+            format_args!("{reason}, and a worker with no [clients] answers only its own machine"),
+        )),
+    }
+}
+
+/// A browser or a proxy on this machine can be made to call on a stranger's behalf.
+fn why_not_local(peer: IpAddr, headers: &HeaderMap) -> Option<&'static str> {
+    let host = header_text(headers, "host").unwrap_or_default();
+    let origin_differs =
+        headers.get(header::ORIGIN).is_some_and(|origin| *origin != format!("http://{host}"));
+    let site = header_text(headers, "sec-fetch-site");
+    if !peer.to_canonical().is_loopback() {
+        Some("the request comes from another machine")
+    } else if ["forwarded", "x-forwarded-for"].iter().any(|name| headers.contains_key(*name)) {
+        Some("the request comes through a proxy")
+    } else if !names_this_machine(host) {
+        // Any site can point a name of its own at 127.0.0.1.
+        Some("the request is addressed to another host than localhost")
+    } else if origin_differs || !matches!(site, None | Some("same-origin" | "none")) {
+        Some("the request comes from another site")
+    } else {
+        None
+    }
+}
+
+fn names_this_machine(host: &str) -> bool {
+    host.parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost")
+            || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_peer_on_loopback_is_local_whatever_host_it_names() {
+        let headers = HeaderMap::from_iter([(header::HOST, HeaderValue::from_static("localhost:9464"))]);
+        for (peer, is_local) in [
+            ("127.0.0.1", true),
+            ("::1", true),
+            ("::ffff:127.0.0.1", true),
+            ("192.0.2.1", false),
+            ("::ffff:192.0.2.1", false),
+            ("2001:db8::1", false),
+        ] {
+            assert_eq!(why_not_local(peer.parse().unwrap(), &headers).is_none(), is_local, "{peer}");
+        }
+    }
+}

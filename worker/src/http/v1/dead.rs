@@ -1,0 +1,56 @@
+//! Messages that could not be read as jobs.
+
+use axum::Json;
+use vmjobs_schemas::{
+    Problem,
+    api::{DeadList, Replay, Replayed},
+};
+
+use super::Call;
+use crate::{
+    broker::dead,
+    http::{
+        guard::Need,
+        input::Body,
+        problem::{Kind, Refusal},
+        route::Route,
+    },
+};
+
+pub fn routes() -> Vec<Route> {
+    vec![
+        Route::get("/v1/dead", list)
+            .is(
+                "list_dead",
+                Need::OperatorOfEveryTarget,
+                "The oldest dead messages, which stay where they are",
+            )
+            .limit()
+            .gives::<DeadList>("The messages, without their bodies."),
+        Route::post("/v1/dead/replay", replay)
+            .is(
+                "replay_dead",
+                Need::OperatorOfEveryTarget,
+                "Send dead messages to intake, as from their senders",
+            )
+            .takes::<Replay>()
+            .gives::<Replayed>("How many were sent."),
+    ]
+}
+
+async fn list(call: Call) -> Result<Json<DeadList>, Refusal> {
+    call.on_broker(dead::list(&call.worker, call.query.limit()? as usize)).await.map(Json)
+}
+
+async fn replay(call: Call, body: Body) -> Result<Json<Replayed>, Refusal> {
+    let wanted: Replay = body.read()?;
+    if wanted.all != wanted.ids.is_empty() {
+        return Err(Refusal::of_body(
+            Kind::InvalidRequest,
+            &Problem::new("give either `ids` or `\"all\": true`"),
+        ));
+    }
+    let replayed = call.on_broker(dead::replay(&call.worker, &wanted)).await?;
+    tracing::info!(client = call.caller.name, replayed, "an operator replayed dead messages");
+    Ok(Json(Replayed { replayed: replayed.into() }))
+}

@@ -1,0 +1,103 @@
+//! Showing and listing jobs, and what an operator can do to one.
+
+use axum::Json;
+use serde_json::json;
+use vmjobs_schemas::{
+    BatchId, Name, TargetName,
+    api::{JobPage, JobView, Resolution, Verdict},
+};
+
+use super::{Call, wait::Standing};
+use crate::{
+    http::{
+        guard::Need,
+        input::{Body, Named, invalid},
+        problem::{Kind, Refusal},
+        route::Route,
+    },
+    store::{JobFilter, Operation},
+};
+
+pub fn routes() -> Vec<Route> {
+    let text = || json!({"type": "string"});
+    let verb = |route: Route| route.gives::<JobView>("The job afterwards.").may_refuse(&[Kind::InvalidState]);
+    vec![
+        Route::get("/v1/jobs", list)
+            .is("list_jobs", Need::Client, "List jobs, newest first")
+            .query("target", text(), "Only jobs on this target.")
+            .query("vm", text(), "Only jobs that spell their VM or pool like this.")
+            .query("status", json!({"$ref": "#/components/schemas/Status"}), "Only jobs with this status.")
+            .query("batch", text(), "Only jobs of this batch.")
+            .query("cursor", text(), "The `next` of the page before.")
+            .limit()
+            .gives::<JobPage>("One page."),
+        Route::get("/v1/jobs/{key}", show)
+            .is("show_job", Need::Client, "A job, its timeline, and why it is waiting")
+            .waits()
+            .gives::<JobView>("The job."),
+        Route::get("/v1/jobs/{key}/result", result)
+            .is("get_result", Need::Client, "A job's result, as it was published")
+            .waits()
+            .gives_standing(),
+        verb(Route::post("/v1/jobs/{key}/cancel", cancel)).is(
+            "cancel_job",
+            Need::Operator,
+            "Cancel a job; one that is running ends between two steps",
+        ),
+        verb(Route::post("/v1/jobs/{key}/retry", retry)).is(
+            "retry_job",
+            Need::Operator,
+            "Run a job that did not succeed again, from the back of its line",
+        ),
+        verb(Route::post("/v1/jobs/{key}/resolve", resolve))
+            .is("resolve_job", Need::Operator, "Settle a job that is in doubt")
+            .takes::<Resolution>(),
+    ]
+}
+
+async fn list(Call { worker, caller, query }: Call) -> Result<Json<JobPage>, Refusal> {
+    let targets = match query.one::<TargetName>("target")? {
+        Some(target) => caller.may_use(&target).map(|()| Some(vec![target.to_string()]))?,
+        None => caller.rights.targets.names(),
+    };
+    // Redis passes numbers on with 14 digits.
+    let cursor = query.one::<String>("cursor")?.map(|cursor| {
+        let position = cursor.parse().ok().filter(|position| *position < 10_u64.pow(14));
+        position.ok_or_else(|| invalid("cursor", "must be the `next` of an earlier page"))
+    });
+    let filter = JobFilter {
+        targets,
+        vm: query.one::<Name>("vm")?.map(|vm| vm.to_string()),
+        status: query.one("status")?,
+        batch: query.one::<BatchId>("batch")?.map(|batch| batch.to_string()),
+        cursor: cursor.transpose()?,
+    };
+    Ok(Json(worker.store.jobs(&filter, query.limit()?).await?))
+}
+
+async fn show(call: Call, Named(key): Named) -> Result<Json<JobView>, Refusal> {
+    Ok(Json(call.job_after(&key, call.wait()?).await?.view))
+}
+
+async fn result(call: Call, Named(key): Named) -> Result<Standing, Refusal> {
+    call.job_after(&key, call.wait()?).await
+}
+
+async fn cancel(call: Call, Named(key): Named) -> Result<Json<JobView>, Refusal> {
+    operate(&call, &key, Operation::Cancel { key: &key }).await
+}
+
+async fn retry(call: Call, Named(key): Named) -> Result<Json<JobView>, Refusal> {
+    operate(&call, &key, Operation::Retry { key: &key }).await
+}
+
+async fn resolve(call: Call, Named(key): Named, body: Body) -> Result<Json<JobView>, Refusal> {
+    let succeeded = body.read::<Resolution>()?.verdict == Verdict::Succeeded;
+    operate(&call, &key, Operation::Resolve { key: &key, succeeded }).await
+}
+
+async fn operate(call: &Call, key: &str, operation: Operation<'_>) -> Result<Json<JobView>, Refusal> {
+    call.job(key).await?;
+    call.operate(operation).await?;
+    Ok(Json(call.job(key).await?.view))
+}

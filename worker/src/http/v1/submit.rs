@@ -1,0 +1,110 @@
+//! Submitting a job.
+
+use axum::http::HeaderMap;
+use serde_json::Value;
+use tokio::time::timeout;
+use tracing::Instrument;
+use vmjobs_schemas::{Job, Problem};
+
+use super::{Call, wait::Standing};
+use crate::{
+    broker::{Receipt, as_replay},
+    http::{
+        description::Submission,
+        guard::Need,
+        input::{Body, header_text},
+        problem::{Kind, Refusal},
+        route::Route,
+    },
+    telemetry::{continue_trace, is_traceparent},
+};
+
+pub fn routes() -> Vec<Route> {
+    vec![
+        Route::post("/v1/jobs", submit)
+            .is("submit_job", Need::Client, "Submit a job; the same job again gets the first one's result")
+            .waits()
+            .header("Idempotency-Key", "The job's key, quoted or bare, where the body has none.")
+            .header("traceparent", "The W3C trace that the job's events and spans belong to.")
+            .takes::<Submission>()
+            .gives_standing()
+            .may_refuse(&[Kind::InvalidJob, Kind::UnknownTarget, Kind::UnknownDependency])
+            .may_refuse(&[Kind::BatchConflict, Kind::KeyConflict, Kind::BacklogFull]),
+    ]
+}
+
+async fn submit(call: Call, headers: HeaderMap, body: Body) -> Result<Standing, Refusal> {
+    let wait = call.wait()?;
+    let job = read(&body, &headers).map_err(|problem| Refusal::of_body(Kind::InvalidJob, &problem))?;
+    drop(body);
+    call.caller.may_submit(&job)?;
+
+    let traceparent = header_text(&headers, "traceparent").filter(|text| is_traceparent(text));
+    let span = tracing::info_span!("submit", key = %job.key, client = call.caller.name, otel.kind = "server");
+    continue_trace(&span, traceparent);
+    let was_known = admit(&call, &job, traceparent).instrument(span).await?;
+
+    let key = job.key.clone();
+    drop(job);
+    let standing = call.job_after(&key, wait).await?;
+    Ok(if was_known { Standing { result: standing.result.map(as_replay), ..standing } } else { standing })
+}
+
+fn read(body: &Body, headers: &HeaderMap) -> Result<Job, Problem> {
+    let mut job = body.json()?;
+    if let (Some(key), Some(fields)) = (key_in(headers)?, job.as_object_mut())
+        && *fields.entry("key").or_insert(key.as_str().into()) != key
+    {
+        return Err(Problem::at("key", "differs from the Idempotency-Key header"));
+    }
+    Job::from_value(job)
+}
+
+/// The standard quotes it, with the same two escapes as JSON. Most clients send it bare.
+fn key_in(headers: &HeaderMap) -> Result<Option<String>, Problem> {
+    let malformed = || Problem::at("key", "the Idempotency-Key header must be one key, in UTF-8");
+    match headers.get_all("idempotency-key").iter().map(|value| value.as_bytes()).collect::<Vec<_>>()[..] {
+        [] => Ok(None),
+        [quoted @ [b'"', ..]] => serde_json::from_slice(quoted).map(Some).map_err(|_| malformed()),
+        [bare] => String::from_utf8(bare.into()).map(Some).map_err(|_| malformed()),
+        _ => Err(malformed()),
+    }
+}
+
+/// Whether the job had been submitted before.
+async fn admit(call: &Call, job: &Job, traceparent: Option<&str>) -> Result<bool, Refusal> {
+    let worker = &call.worker;
+    if let Some(reason) = worker.why_not_ready() {
+        return Err(Refusal::new(
+            Kind::Unavailable,
+            format_args!("the job was not sent: this worker is {reason}"),
+        ));
+    }
+    let relaying = worker.relay.submit(job, &call.caller.name, traceparent.map(String::from));
+    match timeout(worker.config.request_timeout.0, relaying).await.ok().flatten() {
+        Some(Receipt::Admitted) => Ok(false),
+        Some(Receipt::Known) => Ok(true),
+        Some(Receipt::Refused { failure, differences }) => {
+            let job = serde_json::json!(job);
+            let differs = |path: &String| Problem {
+                path: fields(&job, path),
+                message: "differs from the job that has this key".into(),
+            };
+            Err(differences.iter().fold(failure.into(), |refusal: Refusal, path| refusal.at(&differs(path))))
+        }
+        None => Err(Refusal::new(
+            Kind::Unavailable,
+            "no worker has admitted the job yet, and one still may; send the same job again to find out",
+        )),
+    }
+}
+
+/// The names along a dotted path. The job tells where a dot is part of a name, as in many labels.
+fn fields(value: &Value, path: &str) -> Vec<String> {
+    match path.split_once('.') {
+        Some((first, rest)) if value[first].is_object() => {
+            [vec![first.into()], fields(&value[first], rest)].concat()
+        }
+        _ => vec![path.into()],
+    }
+}

@@ -1,0 +1,93 @@
+//! Looking a job up, and waiting for it to end.
+
+use std::time::Duration;
+
+use axum::{
+    Json,
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+use vmjobs_schemas::{Event, Period, api::JobView};
+
+use super::Call;
+use crate::http::{
+    input::invalid,
+    problem::{Kind, Refusal},
+    route::Route,
+};
+
+const LONGEST_WAIT: Period = Period::from_secs(300);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const NOT_IN_A_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+/// A job, and its result if it has ended.
+pub struct Standing {
+    pub view: JobView,
+    pub result: Option<Event>,
+}
+
+impl Route {
+    pub(super) fn waits(self) -> Self {
+        let schema = json!({"type": "string", "examples": ["30s"]});
+        self.query("wait", schema, "How long to wait for the job to end: at most `5m`.")
+    }
+
+    pub(super) fn gives_standing(self) -> Self {
+        self.answers::<Event>(
+            StatusCode::OK,
+            Event::CONTENT_TYPE,
+            "The job has ended, well or not: its result.",
+        )
+        .answers::<JobView>(StatusCode::ACCEPTED, "application/json", "The job has not ended.")
+    }
+}
+
+impl Call {
+    pub(super) fn wait(&self) -> Result<Duration, Refusal> {
+        match self.query.one::<Period>("wait")? {
+            Some(wait) if wait > LONGEST_WAIT => {
+                Err(invalid("wait", format_args!("must be at most {LONGEST_WAIT}")))
+            }
+            wait => Ok(wait.map_or(Duration::ZERO, |wait| wait.0)),
+        }
+    }
+
+    /// A job on somebody else's target is like one that does not exist.
+    pub(super) async fn job(&self, key: &str) -> Result<Standing, Refusal> {
+        match self.worker.store.job(key).await? {
+            Some((view, result)) if self.caller.sees(&view.report.target) => Ok(Standing { view, result }),
+            _ => Err(Refusal::new(Kind::NotFound, "no job has this key")),
+        }
+    }
+
+    /// Asks Redis rather than hear every result of every worker. The pauses grow with the wait, so they
+    /// add at most an eighth to it, and a long one costs a lookup a second.
+    pub(super) async fn job_after(&self, key: &str, wait: Duration) -> Result<Standing, Refusal> {
+        let started = Instant::now();
+        loop {
+            let standing = self.job(key).await?;
+            let left = wait.saturating_sub(started.elapsed());
+            if standing.result.is_some() || left.is_zero() {
+                return Ok(standing);
+            }
+            let pause = (started.elapsed() / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).min(left);
+            if self.worker.stopping.run_until_cancelled(sleep(pause)).await.is_none() {
+                return Ok(standing);
+            }
+        }
+    }
+}
+
+impl IntoResponse for Standing {
+    fn into_response(self) -> Response {
+        let path = format!("/v1/jobs/{}", utf8_percent_encode(&self.view.report.key, NOT_IN_A_SEGMENT));
+        match self.result {
+            Some(result) => ([(header::CONTENT_TYPE, Event::CONTENT_TYPE)], Json(result)).into_response(),
+            None => (StatusCode::ACCEPTED, [(header::LOCATION, path)], Json(self.view)).into_response(),
+        }
+    }
+}
