@@ -55,6 +55,9 @@ async fn a_worker_whose_lease_was_taken_over_can_write_nothing() {
     assert!(!desk.release(&old, &Release::HandOver).await.unwrap());
     assert!(!desk.finish(&old, Status::Failed, &Outcome::default(), 1).await.unwrap());
     assert_eq!(desk.status("k").await, (Status::Running, None));
+
+    desk.release(&new.ticket, &Release::HandOver).await.unwrap();
+    assert_eq!(desk.next_claim().await.crashes, 0, "only deaths in a row count against a job");
 }
 
 #[tokio::test]

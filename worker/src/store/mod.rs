@@ -49,7 +49,7 @@ pub struct Store {
 /// After any of these, the script may or may not have run.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("Redis: {0}")]
+    #[error(transparent)]
     Redis(#[from] redis::RedisError),
     #[error("Redis: {0}")]
     Unusable(String),

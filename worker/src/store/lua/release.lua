@@ -58,6 +58,8 @@ end
 return Script.run(function()
   local job = Job.leased(args)
   if job then
+    -- A worker that gives the job back has outlived it, however late it was.
+    job.crashes = args.why == 'panic' and job.crashes or nil
     Line.put_back(job, reasons[args.why](job, Target.load(job.target)))
   end
   return job ~= nil
