@@ -1,0 +1,102 @@
+//! `vmjobs-worker check` and `apply`, and `vmjobs submit` against a real worker.
+
+use serde_json::Value;
+use vmjobs_tests::site::program;
+
+use crate::lab::Lab;
+
+const RESIZE: &str = "key: resize\ntarget: lab\nvm: 101\naction: update\nspec: {cpu: {cores: 6}}\n";
+
+/// The exit status, and standard output followed by standard error.
+async fn worker_command(lab: &Lab, arguments: &[&str]) -> (i32, String) {
+    let mut command = program("vmjobs-worker");
+    command.current_dir(lab.site.folder()).args(arguments).arg("--config").arg(lab.site.config_file());
+    let output = command.output().await.unwrap();
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+async fn lab_with_no_servers() -> Lab {
+    let mut lab = Lab::new().await;
+    lab.site.config.retain(|name, _| !name.ends_with("_url"));
+    lab
+}
+
+#[tokio::test]
+async fn check_reports_each_service_and_says_by_its_status_what_is_wrong() {
+    let mut lab = Lab::new().await;
+    let (status, report) = worker_command(&lab, &["check"]).await;
+    assert_eq!(status, 0, "{report}");
+    assert!(
+        ["RabbitMQ", "Redis", "target lab"].iter().all(|part| report.contains(&format!("ok      {part}: "))),
+        "{report}"
+    );
+
+    lab.site.set("targets.lab.token", "jobs@pve!worker=revoked");
+    assert_eq!(worker_command(&lab, &["check"]).await.0, 1);
+
+    let redis = vmjobs_tests::servers::Redis::start().await;
+    redis.query::<()>(&["CONFIG", "SET", "appendfsync", "no"]).await.unwrap();
+    lab.site.set("redis_url", redis.url());
+    assert!(worker_command(&lab, &["check"]).await.1.contains("warning Redis: Redis may forget"));
+    redis.kill().await;
+    let (status, report) = worker_command(&lab, &["check"]).await;
+    assert!(status == 3 && report.contains("FAILED  Redis: "), "{status}: {report}");
+    assert!(lab.sim.controls.requests.writes().is_empty());
+}
+
+#[tokio::test]
+async fn apply_needs_no_servers_and_a_dry_run_changes_nothing() {
+    let lab = lab_with_no_servers().await;
+    lab.site.file("resize.yaml", RESIZE);
+
+    let (status, shown) = worker_command(&lab, &["apply", "--dry-run", "resize.yaml"]).await;
+    assert!(status == 0 && shown.contains("→ 6"), "{status}: {shown}");
+    assert!(lab.effects("web-1").is_empty());
+
+    let (status, shown) = worker_command(&lab, &["apply", "--json", "resize.yaml", "resize.yaml"]).await;
+    let event: Value = serde_json::from_str(&shown).unwrap();
+    assert_eq!((status, &event["data"]["reboot_required"]), (0, &Value::Bool(true)));
+    assert_eq!(lab.effects("web-1"), ["config"]);
+}
+
+#[tokio::test]
+async fn apply_tells_a_failed_job_from_bad_input_and_from_an_unreachable_target() {
+    let lab = lab_with_no_servers().await;
+    let jobs = "- {key: a, target: lab, vm: nobody, action: start}\n- {target: lab, vm: 101, action: reset, after: [a]}";
+    lab.site.file("failing.yaml", jobs);
+    let (status, shown) = worker_command(&lab, &["apply", "failing.yaml"]).await;
+    assert!(
+        status == 1 && shown.contains("does not exist") && shown.contains("cancelled"),
+        "{status}: {shown}"
+    );
+
+    lab.site.file("typo.yaml", format!("{RESIZE}---\n{}", RESIZE.replace("cores", "cors")));
+    let (status, shown) = worker_command(&lab, &["apply", "typo.yaml"]).await;
+    assert!(status == 2 && shown.contains("typo.yaml:11: spec.cpu.cors: unknown field"), "{status}: {shown}");
+    assert!(lab.effects("web-1").is_empty());
+
+    lab.sim.server.stop().await;
+    assert_eq!(worker_command(&lab, &["apply", "failing.yaml"]).await.0, 3);
+    let (status, shown) = worker_command(&lab, &["run"]).await;
+    assert!(status == 2 && shown.contains("_url: this setting is required"), "{status}: {shown}");
+}
+
+#[tokio::test]
+async fn a_job_submitted_before_any_worker_has_started_is_kept() {
+    let lab = Lab::new().await;
+    let submit = async |arguments: &[&str]| {
+        let mut command = program("vmjobs");
+        command.args(["submit", "--url", &lab.site.amqp_urls()[0], "--namespace", &lab.site.namespace]);
+        let output =
+            command.arg(lab.site.file("resize.yaml", RESIZE)).args(arguments).output().await.unwrap();
+        assert!(output.status.success(), "{output:?}");
+        output.stdout
+    };
+    submit(&[]).await;
+
+    let plain = lab.site.plain().await;
+    let _worker = lab.site.worker().await;
+    crate::lab::assert_succeeded(&plain.result("resize").await);
+    let replay: Value = serde_json::from_slice(&submit(&["--wait", "--json"]).await).unwrap();
+    assert_eq!(replay["data"]["replayed"], true);
+}

@@ -1,0 +1,162 @@
+//! A Redis that restarts, fails over or forgets.
+
+use serde_json::json;
+use vmjobs_tests::{
+    needs,
+    servers::{Proxy, Redis, RedisOptions, Sentinels, valkey_is_installed},
+    wait::until_true,
+};
+use vmjobs_worker::store::Operation;
+
+use crate::lab::{Lab, act, assert_ended, assert_succeeded, snapshot};
+
+async fn lab_on(redis_url: String) -> Lab {
+    let mut lab = Lab::new().await;
+    lab.site.set("redis_url", redis_url);
+    lab
+}
+
+#[tokio::test]
+async fn a_worker_starts_before_redis_and_rides_out_its_restart_mid_job() {
+    let redis = Redis::start().await;
+    let lab = lab_on(redis.url()).await;
+    redis.kill().await;
+    let (worker, plain) = tokio::join!(lab.site.launch(), lab.site.plain());
+    worker.logged("not admitting").await;
+    assert_eq!((worker.get("/healthz").await.0, worker.get("/readyz").await.0), (200, 503));
+    let task = lab.sim.controls.tasks.hold_next();
+    plain.submit(act("first", "web-1", "reset")).await;
+    redis.restart().await;
+    task.started().await;
+
+    redis.kill().await;
+    until_true("it to be unready", async || !worker.is_ready().await).await;
+    task.finish();
+    plain.submit(snapshot("second", "web-1", "later")).await;
+    redis.restart().await;
+
+    assert_succeeded(&plain.result("second").await);
+    assert_eq!(lab.effects("web-1"), ["reset", "snapshot"]);
+    assert!(!worker.log().contains("lost its data: no job"));
+}
+
+#[tokio::test]
+async fn no_job_overtakes_one_whose_admission_met_a_redis_error() {
+    let proxy = Proxy::start(&vmjobs_tests::servers::shared().redis_url).await;
+    let mut lab = lab_on(proxy.url()).await;
+    lab.site.set("lease", "2s");
+    let ((_first, plain), _second) = tokio::join!(lab.start(), lab.site.worker());
+    let mut expected = Vec::new();
+    for round in 0..6 {
+        let names: Vec<_> = (0..6).map(|number| format!("s{round}-{number}")).collect();
+        proxy.refuse();
+        let accepted = proxy.accepted();
+        plain.submit_all(names.iter().map(|name| snapshot(name, "web-1", name))).await;
+        proxy.resume();
+        until_true("a reconnection", async || proxy.accepted() > accepted).await;
+        expected.extend(names);
+    }
+    assert_succeeded(&plain.result(expected.last().unwrap()).await);
+    let effects = lab.sim.controls.effects.on("web-1");
+    assert_eq!(effects.len(), expected.len());
+    for (effect, name) in effects.iter().zip(expected) {
+        assert!(effect.detail.to_string().contains(&name), "{name} is out of order in {effects:?}");
+    }
+}
+
+#[tokio::test]
+async fn when_redis_is_wiped_no_job_vanishes_and_none_is_repeated_blindly() {
+    let redis = Redis::start().await;
+    let mut lab = lab_on(redis.url()).await;
+    lab.site.set("lease", "1s").set("audit_interval", "300ms");
+    let (worker, plain) = lab.start().await;
+    let task = lab.sim.controls.tasks.hold_next();
+    plain.submit_all([act("running", "web-1", "reset"), snapshot("waiting", "web-1", "later")]).await;
+    task.started().await;
+    plain.event("vmjobs.job.queued", "waiting").await;
+
+    redis.flush().await;
+    task.finish();
+
+    assert_ended(&plain.result("running").await, "in_doubt", "state_lost");
+    assert_ended(&plain.result("waiting").await, "in_doubt", "state_lost");
+    assert_eq!(lab.effects("web-1"), ["reset"]);
+
+    let store = lab.site.store();
+    store.operate(Operation::Resolve { key: "running", succeeded: true }, "on-call").await.unwrap();
+    store.operate(Operation::Retry { key: "waiting" }, "on-call").await.unwrap();
+    plain.result_where("waiting", |result| result["status"] == "succeeded").await;
+    assert_eq!(lab.effects("web-1"), ["reset", "snapshot"]);
+    worker.logged("Redis has lost its data").await;
+}
+
+#[tokio::test]
+async fn a_worker_that_starts_on_a_wiped_redis_knows_it_from_the_broker() {
+    let redis = Redis::start().await;
+    let lab = lab_on(redis.url()).await;
+    let first = lab.site.worker().await;
+    assert!(!first.log().contains("Redis has lost its data"), "a first start does not pause");
+    first.terminate().await;
+    redis.flush().await;
+    lab.site.worker().await.logged("Redis has lost its data").await;
+}
+
+#[tokio::test]
+async fn a_job_in_flight_survives_a_sentinel_failover() {
+    let sentinels = Sentinels::start().await;
+    let mut lab = lab_on("redis://unused".into()).await;
+    lab.site.set("redis_sentinel_url", sentinels.urls()).set("redis_sentinel_primary", Sentinels::SERVICE);
+    lab.site.set("wait_replicas", 1);
+    let (_worker, plain) = lab.start().await;
+    let task = lab.sim.controls.tasks.hold_next();
+    plain.submit_all([act("first", "web-1", "reset"), snapshot("second", "web-1", "later")]).await;
+    task.started().await;
+
+    sentinels.primary().await.kill().await;
+    task.finish();
+
+    assert_succeeded(&plain.result("first").await);
+    assert_succeeded(&plain.result("second").await);
+    assert_eq!(lab.effects("web-1"), ["reset", "snapshot"]);
+}
+
+#[tokio::test]
+async fn nothing_runs_until_wait_replicas_have_the_write() {
+    let redis = Redis::start().await;
+    let mut lab = lab_on(redis.url()).await;
+    lab.site.set("wait_replicas", 1);
+    let worker = lab.site.launch().await;
+    worker.logged("replicas confirmed a write").await;
+    assert!(!worker.is_ready().await);
+}
+
+#[tokio::test]
+async fn redis_works_over_tls_and_after_its_scripts_are_flushed() {
+    let redis = Redis::start_with(RedisOptions { tls: true, ..Default::default() }).await;
+    let mut lab = lab_on(redis.tls_url()).await;
+    lab.site.set("redis_ca_file", redis.ca_file().to_str().unwrap());
+    let (_worker, plain) = lab.start().await;
+    redis.query::<()>(&["SCRIPT", "FLUSH"]).await.unwrap();
+    assert_succeeded(&plain.run(act("k", "web-1", "reset")).await);
+}
+
+#[tokio::test]
+async fn valkey_serves_as_redis() {
+    let Some(()) = needs::optional("valkey", valkey_is_installed().then_some(())) else { return };
+    let valkey = Redis::start_with(RedisOptions { valkey: true, ..Default::default() }).await;
+    let lab = lab_on(valkey.url()).await;
+    let (_worker, plain) = lab.start().await;
+    plain.submit(act("first", "web-1", "reset")).await;
+    let batched = json!({"after": ["first"], "batch": {"id": "b", "canary": 1}});
+    assert_succeeded(&plain.run(crate::lab::with(snapshot("second", "web-2", "later"), batched)).await);
+}
+
+#[tokio::test]
+async fn start_up_warns_of_a_redis_that_may_forget() {
+    let config = vec!["appendfsync everysec".into(), "maxmemory-policy allkeys-lru".into()];
+    let redis = Redis::start_with(RedisOptions { config, ..Default::default() }).await;
+    let lab = lab_on(redis.url()).await;
+    let worker = lab.site.worker().await;
+    worker.logged("`appendfsync everysec`").await;
+    worker.logged("`maxmemory-policy allkeys-lru`").await;
+}
