@@ -1,1 +1,223 @@
-//! KubeVirt.
+//! KubeVirt and its Containerized Data Importer, on three nodes.
+//!
+//! Effects: `create`, `update`, `delete`, `resize`, `pause`, `resume` and `delete_snapshot` happen at
+//! once. `start`, `stop`, `migrate`, `snapshot`, `rollback` and `clone` are tasks, as are `import` and
+//! `hotplug`, which are not logged. A restart is a `stop` and a `start`.
+//!
+//! An image whose URL contains `missing` cannot be imported. A VM with more than 64 CPUs or 256 GiB
+//! cannot be scheduled. Volumes of the storage class `fixed` cannot grow.
+
+mod admission;
+mod instance;
+mod live_update;
+mod machine;
+mod operations;
+mod storage;
+mod subresources;
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::EffectLog;
+use crate::kube::object::{is_deleting, name, text};
+use crate::kube::{self, Cluster, Draft, Kind, Platform, Reply, Route, SECRET, World};
+
+pub const VM: Kind = Kind::new("kubevirt.io", "v1", "virtualmachines", "VirtualMachine");
+pub const VMI: Kind =
+    Kind::new("kubevirt.io", "v1", "virtualmachineinstances", "VirtualMachineInstance").without_status();
+pub const MIGRATION: Kind =
+    Kind::new("kubevirt.io", "v1", "virtualmachineinstancemigrations", "VirtualMachineInstanceMigration");
+pub const SNAPSHOT: Kind =
+    Kind::new("snapshot.kubevirt.io", "v1beta1", "virtualmachinesnapshots", "VirtualMachineSnapshot");
+pub const RESTORE: Kind =
+    Kind::new("snapshot.kubevirt.io", "v1beta1", "virtualmachinerestores", "VirtualMachineRestore");
+pub const CLONE: Kind =
+    Kind::new("clone.kubevirt.io", "v1beta1", "virtualmachineclones", "VirtualMachineClone");
+pub const DATA_VOLUME: Kind = Kind::new("cdi.kubevirt.io", "v1beta1", "datavolumes", "DataVolume");
+pub const CLAIM: Kind = Kind::new("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim");
+
+pub const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    pub cluster: kube::Options,
+    /// The namespace that holds the VMs
+    #[arg(long, default_value = "vms")]
+    pub namespace: String,
+    /// Apply no change to a running VM, as with `vmRolloutStrategy: Stage`
+    #[arg(long)]
+    pub stage: bool,
+    /// Start with this many running VMs, named vm-1, vm-2 and so on
+    #[arg(long, value_name = "COUNT", default_value_t = 0)]
+    pub vms: u32,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { cluster: kube::Options::default(), namespace: "vms".to_owned(), stage: false, vms: 0 }
+    }
+}
+
+pub async fn start(options: Options) -> anyhow::Result<Cluster> {
+    let platform = Arc::new(KubeVirt { live_update: !options.stage, saved: Default::default() });
+    let cluster = Cluster::start(&options.cluster, &options.namespace, platform).await?;
+    for number in 1..=options.vms {
+        cluster.create(VM, sample_vm(&format!("vm-{number}"), "Always")).await?;
+    }
+    cluster.settle().await;
+    cluster.controls.effects.clear();
+    Ok(cluster)
+}
+
+/// A small VM as its owner would write it: one imported disk, and the pod network.
+pub fn sample_vm(name: &str, run_strategy: &str) -> Value {
+    json!({
+        "metadata": {"name": name},
+        "spec": {
+            "runStrategy": run_strategy,
+            "dataVolumeTemplates": [{
+                "metadata": {"name": format!("{name}-root")},
+                "spec": {
+                    "source": {"http": {"url": "https://images.example.com/debian-12.qcow2"}},
+                    "storage": {"resources": {"requests": {"storage": "10Gi"}}},
+                },
+            }],
+            "template": {"spec": {
+                "domain": {
+                    "cpu": {"sockets": 1, "cores": 2, "threads": 1},
+                    "memory": {"guest": "2Gi"},
+                    "devices": {
+                        "disks": [{"name": "root", "disk": {"bus": "virtio"}}],
+                        "interfaces": [{"name": "default", "masquerade": {}}],
+                    },
+                },
+                "networks": [{"name": "default", "pod": {}}],
+                "volumes": [{"name": "root", "dataVolume": {"name": format!("{name}-root")}}],
+            }},
+        },
+    })
+}
+
+struct KubeVirt {
+    live_update: bool,
+    saved: operations::SavedVms,
+}
+
+impl Platform for KubeVirt {
+    fn driver(&self) -> &'static str {
+        "kubevirt"
+    }
+
+    fn kinds(&self) -> Vec<Kind> {
+        vec![VM, VMI, MIGRATION, SNAPSHOT, RESTORE, CLONE, DATA_VOLUME, CLAIM, SECRET]
+    }
+
+    fn mutate(&self, kind: Kind, old: Option<&Value>, body: &mut Value) {
+        if kind == VM {
+            admission::mutate_vm(body, old.is_none());
+        }
+    }
+
+    fn admit(
+        &self,
+        world: &World,
+        namespace: &str,
+        kind: Kind,
+        old: Option<&Value>,
+        new: &Value,
+    ) -> Result<(), Reply> {
+        match (kind, old) {
+            (VM, _) => admission::admit_vm(old, new),
+            (CLAIM, Some(old)) => storage::admit_resize(old, new),
+            (_, None) => operations::admit(world, namespace, kind, new),
+            _ => Ok(()),
+        }
+    }
+
+    fn aggregated_group(&self) -> Option<&'static str> {
+        Some("subresources.kubevirt.io")
+    }
+
+    fn subresource(&self, draft: &mut Draft<'_>, route: &Route<'_>, body: &Value) -> Reply {
+        subresources::serve(draft, route, body).unwrap_or_else(|refusal| refusal)
+    }
+
+    fn log_write(&self, effects: &EffectLog, kind: Kind, old: Option<&Value>, new: Option<&Value>) {
+        let record = |vm: &str, effect| effects.record(vm, vm, effect, json!({}));
+        let new = new.filter(|new| !is_deleting(new));
+        match (kind, old.filter(|old| !is_deleting(old)), new) {
+            (VM, None, Some(new)) => record(name(new), "create"),
+            (VM, Some(old), None) => record(name(old), "delete"),
+            (VM, Some(old), Some(new)) if configuration(old) != configuration(new) => {
+                record(name(new), "update");
+            }
+            (SNAPSHOT, Some(old), None) => record(text(&old["spec"]["source"]["name"]), "delete_snapshot"),
+            (CLAIM, Some(old), Some(new)) if old["spec"] != new["spec"] => {
+                record(new["metadata"]["labels"][storage::VM_LABEL].as_str().unwrap_or(name(new)), "resize");
+            }
+            _ => {}
+        }
+    }
+
+    fn reconcile(&self, draft: &mut Draft<'_>) {
+        operations::reconcile(draft, &self.saved);
+        for vm in draft.list(VM) {
+            machine::reconcile(draft, vm, self.live_update);
+        }
+        for vmi in draft.list(VMI) {
+            instance::reconcile(draft, vmi);
+        }
+        storage::reconcile(draft);
+    }
+}
+
+/// What counts as an `update` when it changes. The run strategy shows as a `start` or a `stop`.
+fn configuration(vm: &Value) -> [&Value; 4] {
+    let (metadata, spec) = (&vm["metadata"], &vm["spec"]);
+    [
+        &spec["template"],
+        &spec["dataVolumeTemplates"],
+        &metadata["labels"],
+        &metadata["annotations"]["description"],
+    ]
+}
+
+fn run_strategy(vm: &Value) -> &str {
+    match vm["spec"]["running"].as_bool() {
+        Some(true) => "Always",
+        Some(false) => "Halted",
+        None => text(&vm["spec"]["runStrategy"]),
+    }
+}
+
+/// Changes the run state through whichever field the VM uses.
+fn set_run_strategy(vm: &mut Value, strategy: &str) {
+    match vm["spec"]["running"] {
+        Value::Bool(_) => vm["spec"]["running"] = (strategy == "Always").into(),
+        _ => vm["spec"]["runStrategy"] = strategy.into(),
+    }
+}
+
+/// Whether a boot has ended, by itself or in failure.
+fn is_final(vmi: &Value) -> bool {
+    matches!(text(&vmi["status"]["phase"]), "Succeeded" | "Failed")
+}
+
+fn is_running(vmi: &Value) -> bool {
+    vmi["status"]["phase"] == "Running"
+}
+
+/// The guest's memory in bytes, from wherever a VMI's spec gives it.
+fn guest_memory(spec: &Value) -> Option<f64> {
+    let (domain, resources) = (&spec["domain"], &spec["domain"]["resources"]);
+    [&domain["memory"]["guest"], &resources["requests"]["memory"], &resources["limits"]["memory"]]
+        .into_iter()
+        .find_map(kube::object::quantity)
+}
+
+fn topology(spec: &Value) -> Value {
+    let count = |field: &str| spec["domain"]["cpu"][field].as_u64().unwrap_or(1);
+    json!({"sockets": count("sockets"), "cores": count("cores"), "threads": count("threads")})
+}

@@ -1,0 +1,71 @@
+//! The cluster's HTTP side.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::State as Shared;
+use axum::http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
+use axum::http::{Method, StatusCode, request::Parts};
+use axum::response::{IntoResponse, Response};
+use axum::{Json, Router};
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use super::api::{Call, JSON, Reply};
+use super::memory::ACCESS_REVIEWS;
+use super::state::State;
+use crate::Dialect;
+
+/// Where Rancher's proxy serves its own cluster. The API answers with and without it.
+const RANCHER_PROXY: &str = "/k8s/clusters/local";
+
+pub struct Kubernetes;
+
+impl Dialect for Kubernetes {
+    fn is_write(&self, request: &Parts) -> bool {
+        let dry_run = request.uri.query().is_some_and(|query| query.contains("dryRun="));
+        request.method != Method::GET && !dry_run && !request.uri.path().ends_with(ACCESS_REVIEWS)
+    }
+
+    fn error(&self, status: StatusCode, message: &str) -> Response {
+        if status == StatusCode::TOO_MANY_REQUESTS {
+            return (status, "Too many requests, please try again later.\n").into_response();
+        }
+        let reason = status.canonical_reason().unwrap_or_default().replace(' ', "");
+        respond(Reply::failure(status.as_u16(), &reason, message))
+    }
+}
+
+pub fn router(state: Arc<Mutex<State>>) -> Router {
+    Router::new().fallback(handle).with_state(state)
+}
+
+async fn handle(Shared(state): Shared<Arc<Mutex<State>>>, head: Parts, body: Bytes) -> Response {
+    let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
+    let body = match serde_json::from_slice(&body) {
+        Ok(body @ Value::Object(_)) => body,
+        _ if body.is_empty() => Value::Null,
+        _ => return respond(Reply::failure(400, "BadRequest", "the body is not a JSON object")),
+    };
+    let token = header(AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer "));
+    let Some(token) = token else { return respond(Reply::failure(401, "Unauthorized", "Unauthorized")) };
+    let call = Call {
+        method: head.method.clone(),
+        path: head.uri.path().trim_start_matches(RANCHER_PROXY).to_owned(),
+        query: serde_urlencoded::from_str(head.uri.query().unwrap_or_default()).unwrap_or_default(),
+        content_type: header(CONTENT_TYPE).unwrap_or(JSON).to_owned(),
+        accept: header(ACCEPT).unwrap_or(JSON).to_owned(),
+        token: Some(token.to_owned()),
+        body,
+    };
+    respond(state.lock().await.serve(&call).await)
+}
+
+fn respond(reply: Reply) -> Response {
+    let status = StatusCode::from_u16(reply.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    match reply.body {
+        Value::Null => status.into_response(),
+        Value::String(text) => (status, text).into_response(),
+        json => (status, Json(json)).into_response(),
+    }
+}

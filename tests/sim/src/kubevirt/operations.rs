@@ -1,0 +1,203 @@
+//! Migrations, snapshots, restores and clones: objects that each stand for one operation.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+use serde_json::{Value, json};
+
+use super::{
+    CLONE, DATA_VOLUME, MIGRATION, RESTORE, SNAPSHOT, VM, VMI, instance, is_final, set_run_strategy,
+};
+use crate::kube::object::{has_condition, items, merge, name, now, set_condition, text};
+use crate::kube::{Draft, Kind, Progress, Reply, World};
+use crate::lock;
+
+/// The VM as each snapshot saw it, by the snapshot's uid.
+pub type SavedVms = Mutex<HashMap<String, Value>>;
+
+fn is_over(operation: &Value) -> bool {
+    let status = &operation["status"];
+    matches!(text(&status["phase"]), "Succeeded" | "Failed")
+        || status["complete"] == true
+        || has_condition(operation, "Failure")
+}
+
+pub fn admit(world: &World, namespace: &str, kind: Kind, new: &Value) -> Result<(), Reply> {
+    let spec = &new["spec"];
+    let rival =
+        |field: &str| world.list(kind, namespace).find(|it| !is_over(it) && it["spec"][field] == spec[field]);
+    let refuse = |code, text: String| {
+        Err(Reply::denied(code, &format!("{}-validator.kubevirt.io", kind.plural), &text))
+    };
+    match kind {
+        MIGRATION => {
+            let Some(vmi) = world.get(VMI, namespace, text(&spec["vmiName"])) else {
+                return refuse(
+                    400,
+                    format!("the VMI \"{namespace}/{}\" does not exist", text(&spec["vmiName"])),
+                );
+            };
+            let stuck = |it: &&Value| it["type"] == "LiveMigratable" && it["status"] == "False";
+            if let Some(it) = items(&vmi["status"]["conditions"]).iter().find(stuck) {
+                let (reason, message) = (text(&it["reason"]), text(&it["message"]));
+                return refuse(400, format!("Cannot migrate VMI, Reason: {reason}, Message: {message}"));
+            }
+            rival("vmiName").map_or(Ok(()), |_| refuse(400, "in-flight migration detected".into()))
+        }
+        RESTORE => rival("target").map_or(Ok(()), |rival| {
+            refuse(422, format!("VirtualMachineRestore \"{}\" in progress", name(rival)))
+        }),
+        _ => Ok(()),
+    }
+}
+
+pub fn reconcile(draft: &mut Draft<'_>, saved: &SavedVms) {
+    let mut saved = lock(saved);
+    for kind in [MIGRATION, SNAPSHOT, RESTORE, CLONE] {
+        for stored in draft.list(kind).filter(|operation| !is_over(operation)) {
+            let mut operation = stored.clone();
+            match kind {
+                MIGRATION => migrate(draft, &mut operation),
+                SNAPSHOT => snapshot(draft, &mut operation, &mut saved),
+                RESTORE => restore(draft, &mut operation, &saved),
+                _ => clone(draft, &mut operation, &saved),
+            }
+            draft.put(kind, operation);
+        }
+    }
+}
+
+fn migrate(draft: &mut Draft<'_>, migration: &mut Value) {
+    let Some(vmi) = draft.get(VMI, text(&migration["spec"]["vmiName"])) else {
+        return migration["status"]["phase"] = "Failed".into();
+    };
+    let selector = &migration["spec"]["addedNodeSelector"];
+    let progress = match instance::place(&vmi["spec"], selector, text(&vmi["status"]["nodeName"])) {
+        Err(why) => Progress::Failed(why),
+        Ok(node) => {
+            let progress = draft.task("migrate", migration, Some(vmi));
+            if progress == Progress::Done {
+                draft.patch(VMI, vmi, json!({"status": {"nodeName": node}}));
+            }
+            progress
+        }
+    };
+    migration["status"] = match progress {
+        Progress::Running => json!({"phase": "Running"}),
+        Progress::Done => json!({"phase": "Succeeded"}),
+        Progress::Failed(why) => {
+            json!({"phase": "Failed", "migrationState": {"failed": true, "failureReason": why}})
+        }
+    };
+}
+
+fn snapshot(draft: &mut Draft<'_>, snapshot: &mut Value, saved: &mut HashMap<String, Value>) {
+    let Some(vm) = draft.get(VM, text(&snapshot["spec"]["source"]["name"])) else { return };
+    if vm["status"]["snapshotInProgress"].as_str().is_some_and(|other| other != name(snapshot)) {
+        return;
+    }
+    let progress = draft.task("snapshot", snapshot, Some(vm));
+    let lock = (progress == Progress::Running).then(|| name(snapshot));
+    draft.patch(VM, vm, json!({"status": {"snapshotInProgress": lock}}));
+    snapshot["status"] = match progress {
+        Progress::Running => json!({"phase": "InProgress", "readyToUse": false}),
+        Progress::Failed(why) => json!({"phase": "Failed", "readyToUse": false, "error": {"message": why}}),
+        Progress::Done => {
+            saved.insert(text(&snapshot["metadata"]["uid"]).to_owned(), vm.clone());
+            json!({"phase": "Succeeded", "readyToUse": true, "creationTime": now()})
+        }
+    };
+    snapshot["status"]["sourceUID"] = vm["metadata"]["uid"].clone();
+}
+
+fn restore(draft: &mut Draft<'_>, restore: &mut Value, saved: &HashMap<String, Value>) {
+    let spec = restore["spec"].clone();
+    let snapshot = draft.get(SNAPSHOT, text(&spec["virtualMachineSnapshotName"]));
+    let then = snapshot.and_then(|snapshot| saved.get(text(&snapshot["metadata"]["uid"])));
+    let (Some(then), Some(vm)) = (then, draft.get(VM, text(&spec["target"]["name"]))) else { return };
+    if draft.get(VMI, name(vm)).is_some_and(|vmi| !is_final(vmi)) {
+        if spec["targetReadinessPolicy"] == "FailImmediate" {
+            set_condition(restore, "Failure", true, "Restore target not ready", "");
+        }
+        return;
+    }
+    let progress = draft.task("rollback", restore, Some(vm));
+    let mut restored = vm.clone();
+    let lock = (progress == Progress::Running).then(|| name(restore));
+    merge(&mut restored, &json!({"status": {"restoreInProgress": lock}}));
+    restore["status"]["complete"] = (progress == Progress::Done).into();
+    match progress {
+        Progress::Running => {}
+        Progress::Failed(why) => set_condition(restore, "Failure", true, &why, ""),
+        Progress::Done => {
+            restored["spec"] = copy_of(then, restore);
+            let run_state =
+                json!({"running": vm["spec"]["running"], "runStrategy": vm["spec"]["runStrategy"]});
+            merge(&mut restored["spec"], &run_state);
+            for replaced in items(&vm["spec"]["dataVolumeTemplates"]) {
+                draft.delete(DATA_VOLUME, name(replaced));
+            }
+        }
+    }
+    draft.put(VM, restored);
+}
+
+/// A VM's spec, with disks that are the copies which `operation` made.
+fn copy_of(vm: &Value, operation: &Value) -> Value {
+    let mut spec = vm["spec"].clone();
+    for (index, volume) in items(&vm["spec"]["template"]["spec"]["volumes"]).iter().enumerate() {
+        let templates = items(&vm["spec"]["dataVolumeTemplates"]);
+        if let Some(template) = templates.iter().position(|it| volume["dataVolume"]["name"] == name(it)) {
+            let copy = format!("restore-{}-{}", text(&operation["metadata"]["uid"]), text(&volume["name"]));
+            spec["dataVolumeTemplates"][template]["metadata"]["name"] = copy.as_str().into();
+            spec["template"]["spec"]["volumes"][index]["dataVolume"]["name"] = copy.into();
+        }
+    }
+    spec
+}
+
+fn clone(draft: &mut Draft<'_>, clone: &mut Value, saved: &HashMap<String, Value>) {
+    let spec = clone["spec"].clone();
+    let target = text(&spec["target"]["name"]);
+    let from = text(&spec["source"]["name"]);
+    let source = match spec["source"]["kind"] == SNAPSHOT.name {
+        true => draft.get(SNAPSHOT, from).and_then(|snapshot| saved.get(text(&snapshot["metadata"]["uid"]))),
+        false => draft.get(VM, from),
+    };
+    let Some(source) = source else { return };
+    if let Some(copy) = draft.get(VM, target) {
+        let ours =
+            copy["metadata"]["annotations"]["restore.kubevirt.io/lastRestoreUID"] == clone["metadata"]["uid"];
+        if ours {
+            let owned = CLONE.child_of(copy, name(clone));
+            merge(clone, &owned);
+        }
+        return clone["status"] =
+            json!({"phase": if ours { "Succeeded" } else { "Failed" }, "targetName": target});
+    }
+    let mut copy = json!({"metadata": {"name": target}, "spec": copy_of(source, clone)});
+    match draft.task("clone", clone, Some(&copy)) {
+        Progress::Running => return clone["status"]["phase"] = "RestoreInProgress".into(),
+        Progress::Failed(why) => {
+            clone["status"]["phase"] = "Failed".into();
+            return set_condition(clone, "Ready", false, &why, "");
+        }
+        Progress::Done => {}
+    }
+    let metadata = &source["metadata"];
+    merge(
+        &mut copy,
+        &json!({"metadata": {"labels": metadata["labels"], "annotations": metadata["annotations"]}}),
+    );
+    copy["metadata"]["annotations"]["restore.kubevirt.io/lastRestoreUID"] = clone["metadata"]["uid"].clone();
+    set_run_strategy(&mut copy, "Halted");
+    let domain = &mut copy["spec"]["template"]["spec"]["domain"];
+    merge(domain, &json!({"firmware": {"uuid": uuid::Uuid::new_v4(), "serial": uuid::Uuid::new_v4()}}));
+    for interface in
+        domain.pointer_mut("/devices/interfaces").and_then(Value::as_array_mut).into_iter().flatten()
+    {
+        let mac = spec["newMacAddresses"][text(&interface["name"])].clone();
+        merge(interface, &json!({"macAddress": mac}));
+    }
+    draft.put(VM, copy);
+}

@@ -1,0 +1,97 @@
+//! DataVolumes and their claims.
+
+use serde_json::{Value, json};
+
+use super::{CLAIM, DATA_VOLUME};
+use crate::kube::object::{is_deleting, items, merge, name, quantity, set_condition, text};
+use crate::kube::{Draft, Progress, Reply};
+
+/// Names the VM that a claim was made for, for the effect log.
+pub const VM_LABEL: &str = "sim.kubevirt.io/vm";
+/// A claim made through the `storage` API is this much larger than asked, to hold a file system.
+const OVERHEAD: f64 = 1.06;
+
+pub fn claim_name(volume: &Value) -> Option<&str> {
+    volume["dataVolume"]["name"].as_str().or(volume["persistentVolumeClaim"]["claimName"].as_str())
+}
+
+pub fn template<'a>(vm: &'a Value, volume: &str) -> Option<&'a Value> {
+    items(&vm["spec"]["dataVolumeTemplates"]).iter().find(|template| name(template) == volume)
+}
+
+/// Editing a template changes no DataVolume that exists.
+pub fn create_missing_volumes(draft: &mut Draft<'_>, vm: &Value) {
+    for template in items(&vm["spec"]["dataVolumeTemplates"]) {
+        if draft.get(DATA_VOLUME, name(template)).is_none() {
+            let mut volume = DATA_VOLUME.child_of(vm, name(template));
+            let given = &template["metadata"];
+            let metadata = json!({"labels": given["labels"], "annotations": given["annotations"]});
+            merge(&mut volume, &json!({"metadata": metadata, "spec": template["spec"]}));
+            draft.put(DATA_VOLUME, volume);
+        }
+    }
+}
+
+pub fn reconcile(draft: &mut Draft<'_>) {
+    for stored in draft.list(DATA_VOLUME).filter(|volume| volume["status"]["phase"] != "Succeeded") {
+        if draft.get(CLAIM, name(stored)).is_none() {
+            draft.put(CLAIM, claim_for(stored));
+            continue;
+        }
+        let source = &stored["spec"]["source"];
+        let progress = match text(&source["http"]["url"]).contains("missing") {
+            true => Progress::Failed(
+                "Unable to connect to http data source: expected status code 200, got 404".into(),
+            ),
+            false => draft.task("import", stored, None),
+        };
+        let mut volume = stored.clone();
+        let phase = if progress == Progress::Done { "Succeeded" } else { "ImportInProgress" };
+        merge(&mut volume, &json!({"status": {"phase": phase, "claimName": name(stored)}}));
+        // The importer is restarted for ever, so the phase never says that it failed.
+        if let Progress::Failed(why) = progress {
+            volume["status"]["restartCount"] = 3.into();
+            set_condition(&mut volume, "Running", false, "Error", &why);
+        }
+        draft.put(DATA_VOLUME, volume);
+    }
+    for claim in draft.list(CLAIM) {
+        let (asked, held) = (&claim["spec"]["resources"]["requests"], &claim["status"]["capacity"]);
+        if is_deleting(claim) {
+            draft.release(CLAIM, claim);
+        } else if asked != held {
+            draft.patch(CLAIM, claim, json!({"status": {"phase": "Bound", "capacity": asked}}));
+        }
+    }
+}
+
+fn claim_for(volume: &Value) -> Value {
+    let (storage, pvc) = (&volume["spec"]["storage"], &volume["spec"]["pvc"]);
+    let mut claim = CLAIM.child_of(volume, name(volume));
+    claim["metadata"]["labels"] = json!({VM_LABEL: text(&volume["metadata"]["ownerReferences"][0]["name"])});
+    claim["spec"] = json!({"accessModes": ["ReadWriteMany"], "storageClassName": "standard"});
+    merge(&mut claim["spec"], if storage.is_null() { pvc } else { storage });
+    if let Some(bytes) = quantity(&storage["resources"]["requests"]["storage"]) {
+        claim["spec"]["resources"]["requests"]["storage"] = (bytes * OVERHEAD).ceil().to_string().into();
+    }
+    claim
+}
+
+/// Kubernetes' own rules, which matter when no real API server is behind the simulator.
+pub fn admit_resize(old: &Value, new: &Value) -> Result<(), Reply> {
+    let size = |claim: &Value| quantity(&claim["spec"]["resources"]["requests"]["storage"]);
+    if size(new) < size(old) {
+        let message =
+            "spec.resources.requests.storage: Forbidden: field can not be less than status.capacity";
+        return Err(Reply::failure(422, "Invalid", message));
+    }
+    if size(new) > size(old) && new["spec"]["storageClassName"] == "fixed" {
+        let message = format!(
+            "persistentvolumeclaims \"{}\" is forbidden: only dynamically provisioned pvc can be resized and \
+             the storageclass that provisions the pvc must support resize",
+            name(new)
+        );
+        return Err(Reply::failure(403, "Forbidden", &message));
+    }
+    Ok(())
+}
