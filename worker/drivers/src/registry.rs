@@ -42,4 +42,6 @@ macro_rules! drivers {
 drivers! {
     Proxmox: crate::proxmox::Proxmox,
     Libvirt: crate::libvirt::Libvirt,
+    Kubevirt: crate::kubevirt::Kubevirt,
+    Rancher: crate::rancher::Rancher,
 }

@@ -1,1 +1,17 @@
-//! Kubernetes, as KubeVirt and Rancher use it.
+//! What the KubeVirt and Rancher drivers share: one client for the Kubernetes API, and writes that
+//! can be recognized afterwards.
+
+mod access;
+mod check;
+mod client;
+mod faults;
+pub(crate) mod object;
+pub(crate) mod quantity;
+mod write;
+
+pub use self::access::Settings;
+pub(crate) use self::{
+    check::Need,
+    client::{Client, Kind, SECRET},
+    write::{Marker, Write},
+};

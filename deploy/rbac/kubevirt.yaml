@@ -1,0 +1,72 @@
+# What a worker needs for a KubeVirt target. Apply it in the namespace that holds the VMs:
+#
+#   kubectl apply --namespace vms --filename kubevirt.yaml
+#
+# For a worker that runs in another namespace, name its own account in the RoleBinding.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: vmjobs
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: vmjobs-kubevirt
+rules:
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachines]
+    verbs: [get, list, create, patch, delete]
+  # Deleting an instance by its uid is the one restart that cannot happen twice.
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachineinstances]
+    verbs: [get, list, delete]
+  - apiGroups: [subresources.kubevirt.io]
+    resources:
+      - virtualmachines/start
+      - virtualmachines/stop
+      - virtualmachines/restart
+      - virtualmachineinstances/pause
+      - virtualmachineinstances/unpause
+    verbs: [update]
+  # `create` and `delete` are for rebuild.
+  - apiGroups: [cdi.kubevirt.io]
+    resources: [datavolumes]
+    verbs: [get, create, delete]
+  # `patch` is for growing a disk.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, patch]
+
+  # Each rule from here on serves one feature, and can be left out with it.
+  # Cloud-init data of more than 2048 bytes.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, create]
+  # migrate
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachineinstancemigrations]
+    verbs: [get, create]
+  # snapshot and delete_snapshot
+  - apiGroups: [snapshot.kubevirt.io]
+    resources: [virtualmachinesnapshots]
+    verbs: [get, list, create, delete]
+  # rollback
+  - apiGroups: [snapshot.kubevirt.io]
+    resources: [virtualmachinerestores]
+    verbs: [get, create]
+  # clone
+  - apiGroups: [clone.kubevirt.io]
+    resources: [virtualmachineclones]
+    verbs: [get, create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: vmjobs-kubevirt
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: vmjobs-kubevirt
+subjects:
+  - kind: ServiceAccount
+    name: vmjobs

@@ -1,0 +1,107 @@
+//! How a target's settings lead to a cluster.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use kube::config::{Config, Kubeconfig, KubeconfigError};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use serde::Deserialize;
+use url::Url;
+use vmjobs_schemas::{Period, Problem};
+
+use crate::common::Secret;
+
+/// A KubeVirt or Rancher target. With neither `kubeconfig` nor `url`, the worker uses the account of
+/// the pod that it runs in.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// Where the VMs or clusters are.
+    pub namespace: Option<String>,
+    /// A kubeconfig file.
+    pub kubeconfig: Option<PathBuf>,
+    /// The context to take from it, in place of its current one.
+    pub context: Option<String>,
+    /// The API server, with any path prefix.
+    pub url: Option<Url>,
+    /// The bearer token for `url`.
+    pub token: Option<Secret>,
+    /// The authorities to trust for `url`, in place of the operating system's.
+    pub ca_file: Option<PathBuf>,
+    /// KubeVirt: how long the cluster may keep failing at something before the job fails with its reason.
+    pub patience: Option<Period>,
+}
+
+impl Settings {
+    /// Reads the files that the settings name, as they are now.
+    pub(super) fn load(&self) -> Result<Config, Problem> {
+        let needs = [
+            ("token", self.token.is_some(), "url", self.url.is_some()),
+            ("ca_file", self.ca_file.is_some(), "url", self.url.is_some()),
+            ("url", self.url.is_some(), "token", self.token.is_some()),
+            ("context", self.context.is_some(), "kubeconfig", self.kubeconfig.is_some()),
+        ];
+        if let Some((field, _, other, _)) = needs.into_iter().find(|(_, given, _, also)| *given && !also) {
+            return Err(Problem::at(field, format_args!("needs `{other}`")));
+        }
+        let mut config = match (&self.kubeconfig, &self.url) {
+            (Some(_), Some(_)) => return Err(Problem::at("url", "give this or `kubeconfig`, not both")),
+            (Some(path), None) => {
+                self.read_kubeconfig(path).map_err(|problem| problem.within("kubeconfig"))?
+            }
+            (None, Some(url)) => self.point_at(url)?,
+            (None, None) => Config::incluster().map_err(|error| {
+                Problem::new(format_args!("give `kubeconfig` or `url`; the worker is not in a pod ({error})"))
+            })?,
+        };
+        // kube would otherwise send a write again after a 503 or a 504, which may come after it took effect.
+        config.default_retry = false;
+        config.connect_timeout = Some(Duration::from_secs(5));
+        Ok(config)
+    }
+
+    fn read_kubeconfig(&self, path: &Path) -> Result<Config, Problem> {
+        let problem = |error| match error {
+            // The parser quotes the lines around the mistake, which may hold a token.
+            KubeconfigError::Parse(_) => Problem::new(format_args!("{} is not a kubeconfig", path.display())),
+            other => Problem::new(other),
+        };
+        let mut file = Kubeconfig::read_from(path).map_err(problem)?;
+        file.current_context = self.context.clone().or(file.current_context);
+        let names_a_proxy =
+            file.clusters.iter().filter_map(|it| it.cluster.as_ref()).any(|it| it.proxy_url.is_some());
+        let mut config = Config::try_from(file).map_err(problem)?;
+        if config.accept_invalid_certs {
+            return Err(Problem::new(
+                "`insecure-skip-tls-verify` is refused; give the cluster's certificate authority",
+            ));
+        }
+        // An `HTTPS_PROXY` that is meant for other targets must not make this one unusable.
+        config.proxy_url.take_if(|_| !names_a_proxy);
+        Ok(config)
+    }
+
+    fn point_at(&self, url: &Url) -> Result<Config, Problem> {
+        let is_plain = url.username().is_empty() && url.password().is_none() && url.query().is_none();
+        let address =
+            url.as_str().parse().ok().filter(|_| is_plain && matches!(url.scheme(), "http" | "https"));
+        let address = address
+            .ok_or_else(|| Problem::at("url", "expected an address such as https://k8s.example.com:6443"))?;
+        let mut config = Config::new(address);
+        config.root_cert = match &self.ca_file {
+            Some(path) => Some(authorities(path)?),
+            None => (url.scheme() == "http").then(Vec::new),
+        };
+        Ok(config)
+    }
+}
+
+fn authorities(path: &Path) -> Result<Vec<Vec<u8>>, Problem> {
+    let bad =
+        |cause: &dyn std::fmt::Display| Problem::at("ca_file", format_args!("{}: {cause}", path.display()));
+    let found = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    match found.map_err(|error| bad(&error))? {
+        none if none.is_empty() => Err(bad(&"the file holds no PEM certificate")),
+        found => Ok(found.iter().map(|certificate| certificate.to_vec()).collect()),
+    }
+}

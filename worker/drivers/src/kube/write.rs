@@ -1,0 +1,150 @@
+//! The three writes to an object, each of which can be recognized afterwards.
+//!
+//! Kubernetes has no idempotency key. So a create or a patch leaves a receipt in an annotation, which
+//! is stored together with the change or not at all, and a patch or a delete names the version or uid
+//! that it was planned from, so that a copy that arrives late does nothing.
+
+use http::Method;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use uuid::Uuid;
+use vmjobs_engine::{Call, Fault, Probe, Sent};
+
+use super::client::{Client, Exchange, Kind};
+use super::object::{get, is_deleting, merge_patch, name, set, text, uid};
+
+const RECEIPTS: [&str; 3] = ["metadata", "annotations", "receipts.vmjobs.io/recent"];
+/// Enough for every pool of a large cluster to have a write in flight.
+const MOST_RECEIPTS: usize = 64;
+const OPTIONS: &str = "?fieldManager=vmjobs&fieldValidation=Strict";
+
+/// Names the objects that one run of a job makes.
+pub struct Marker(pub Uuid);
+
+impl Marker {
+    /// A name of at most 55 characters, which leaves controllers room for their suffixes.
+    pub fn name_for(&self, owner: &str, role: &str) -> String {
+        let digest = Sha256::digest(format!("{}/{owner}/{role}", self.0));
+        let start = |text: &str, length| text.chars().take(length).collect::<String>().replace('.', "-");
+        format!("{}-{}-{}", start(owner, 29), start(role, 16), hex::encode(&digest[..4]))
+    }
+
+    /// Whether some job's [`name_for`](Self::name_for) gave `name` for this role.
+    pub fn has_named(name: &str, role: &str) -> bool {
+        name.rsplit_once(&format!("-{role}-"))
+            .is_some_and(|(_, digest)| digest.len() == 8 && hex::decode(digest).is_ok())
+    }
+}
+
+/// One write. This is a stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "verb", rename_all = "snake_case")]
+pub enum Write {
+    Create { kind: Kind, object: Value },
+    Patch { kind: Kind, name: String, patch: Value, subject: String },
+    Delete { kind: Kind, name: String, uid: String, version: Option<String> },
+}
+
+impl Write {
+    pub fn create(kind: Kind, mut object: Value) -> Self {
+        set(&mut object, &["apiVersion"], &*kind.api_version);
+        set(&mut object, &["kind"], &*kind.name);
+        Self::Create { kind, object }
+    }
+
+    /// Turns `old` into `new`, unless anything has written to the object since. Its receipt takes the
+    /// place of the last one for `subject`, and leaves those of other subjects.
+    pub fn patch(kind: Kind, old: &Value, new: &Value, subject: &str) -> Self {
+        let mut patch = merge_patch(old, new);
+        let others =
+            text(get(old, &RECEIPTS)).lines().filter(|line| !line.starts_with(&format!("{subject} ")));
+        set(&mut patch, &RECEIPTS, Vec::from_iter(others.take(MOST_RECEIPTS - 1)).join("\n"));
+        set(&mut patch, &["metadata", "resourceVersion"], text(&old["metadata"]["resourceVersion"]));
+        Self::Patch { kind, name: name(old).to_owned(), patch, subject: subject.to_owned() }
+    }
+
+    /// Deletes this very object, and no later one of its name.
+    pub fn delete(kind: Kind, object: &Value) -> Self {
+        Self::Delete { kind, name: name(object).to_owned(), uid: uid(object).to_owned(), version: None }
+    }
+
+    /// Like [`delete`](Self::delete), unless anything has written to the object since.
+    pub fn delete_unchanged(kind: Kind, object: &Value) -> Self {
+        let version = Some(text(&object["metadata"]["resourceVersion"]).to_owned());
+        Self::Delete { kind, name: name(object).to_owned(), uid: uid(object).to_owned(), version }
+    }
+
+    /// The object that it writes to.
+    pub fn target(&self) -> (&Kind, &str) {
+        match self {
+            Self::Create { kind, object } => (kind, name(object)),
+            Self::Patch { kind, name, .. } | Self::Delete { kind, name, .. } => (kind, name),
+        }
+    }
+
+    pub async fn send(&self, client: &Client, call: &Call<'_>) -> Result<(), Fault> {
+        let (kind, name) = self.target();
+        let object_path = client.path(kind, &[name]);
+        let (operation, method, path, body) = match self {
+            Self::Create { object, .. } => {
+                ("create", Method::POST, client.path(kind, &[]) + OPTIONS, signed(object, "created", call))
+            }
+            Self::Patch { patch, subject, .. } => {
+                ("patch", Method::PATCH, object_path + OPTIONS, signed(patch, subject, call))
+            }
+            Self::Delete { uid, version, .. } => {
+                let mut options =
+                    json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid}});
+                set(&mut options, &["preconditions", "resourceVersion"], version.clone());
+                ("delete", Method::DELETE, object_path, options)
+            }
+        };
+        let reply = client.exchange(Exchange::write(operation, method, path, &body)).await?;
+        // What took the name may be an earlier copy of this very request.
+        if reply.says_taken() && client.get(kind, name).await?.is_some_and(|found| has_receipt(&found, call))
+        {
+            return Ok(());
+        }
+        reply.into_success(name).map(drop)
+    }
+
+    /// Says what became of the write. `sent` is what a reply would have meant.
+    pub async fn probe(&self, client: &Client, call: &Call<'_>, sent: Sent) -> Result<Probe, Fault> {
+        let (kind, name) = self.target();
+        let found = client.get(kind, name).await?;
+        let version = |object: &Value| text(&object["metadata"]["resourceVersion"]).to_owned();
+        Ok(match (self, &found) {
+            (Self::Delete { uid: ours, version: planned, .. }, Some(found))
+                if uid(found) == ours && !is_deleting(found) =>
+            {
+                if planned.as_ref().is_none_or(|planned| *planned == version(found)) {
+                    Probe::NotSeen
+                } else {
+                    Probe::Replan
+                }
+            }
+            (Self::Delete { .. }, _) => Probe::Happened(sent),
+            (_, Some(found)) if has_receipt(found, call) => Probe::Happened(sent),
+            (Self::Create { .. }, None) => Probe::NotSeen,
+            (Self::Patch { patch, .. }, Some(found)) if version(patch) == version(found) => Probe::NotSeen,
+            _ => Probe::Replan,
+        })
+    }
+}
+
+/// The job's marker, and which of its steps this is.
+fn receipt(call: &Call<'_>) -> String {
+    format!("{} {:08x}", call.marker, call.token.as_fields().0)
+}
+
+fn has_receipt(object: &Value, call: &Call<'_>) -> bool {
+    text(get(object, &RECEIPTS)).contains(&receipt(call))
+}
+
+fn signed(body: &Value, subject: &str, call: &Call<'_>) -> Value {
+    let receipts = format!("{subject} {}\n{}", receipt(call), text(get(body, &RECEIPTS)));
+    let mut body = body.clone();
+    set(&mut body, &RECEIPTS, receipts.trim_end());
+    body
+}

@@ -1,0 +1,47 @@
+//! The parts of KubeVirt's API that the driver uses. `deploy/rbac/kubevirt.yaml` grants exactly these.
+
+use crate::kube::{Kind, Need, SECRET};
+
+pub const VM: Kind = Kind::new("kubevirt.io/v1", "VirtualMachine", "virtualmachines");
+pub const INSTANCE: Kind = Kind::new("kubevirt.io/v1", "VirtualMachineInstance", "virtualmachineinstances");
+pub const MIGRATION: Kind =
+    Kind::new("kubevirt.io/v1", "VirtualMachineInstanceMigration", "virtualmachineinstancemigrations");
+pub const SNAPSHOT: Kind =
+    Kind::new("snapshot.kubevirt.io/v1beta1", "VirtualMachineSnapshot", "virtualmachinesnapshots");
+pub const RESTORE: Kind =
+    Kind::new("snapshot.kubevirt.io/v1beta1", "VirtualMachineRestore", "virtualmachinerestores");
+pub const CLONE: Kind = Kind::new("clone.kubevirt.io/v1beta1", "VirtualMachineClone", "virtualmachineclones");
+pub const DATA_VOLUME: Kind = Kind::new("cdi.kubevirt.io/v1beta1", "DataVolume", "datavolumes");
+pub const CLAIM: Kind = Kind::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
+pub const VM_ACTIONS: Kind = Kind::new("subresources.kubevirt.io/v1", "VirtualMachine", "virtualmachines");
+pub const INSTANCE_ACTIONS: Kind =
+    Kind::new("subresources.kubevirt.io/v1", "VirtualMachineInstance", "virtualmachineinstances");
+
+/// Holds the uid of the VM on the snapshots that jobs take, so that pruning lists no others.
+pub const VM_UID_LABEL: &str = "vmjobs.io/vm-uid";
+/// When the job that took a snapshot began. `creationTimestamp` has only whole seconds.
+pub const TAKEN_ANNOTATION: &str = "vmjobs.io/taken";
+
+const fn action(kind: Kind, subresource: &'static str, only_for: &'static str) -> Need {
+    Need { kind, subresource, verbs: &["update"], only_for: Some(only_for) }
+}
+
+pub static NEEDS: [Need; 17] = [
+    Need::new(VM, &["get", "list", "create", "patch", "delete"], None),
+    Need::new(INSTANCE, &["get", "list"], None),
+    Need::new(INSTANCE, &["delete"], Some("reboot")),
+    Need::new(DATA_VOLUME, &["get"], None),
+    Need::new(DATA_VOLUME, &["create", "delete"], Some("rebuild")),
+    Need::new(CLAIM, &["get"], None),
+    Need::new(CLAIM, &["patch"], Some("growing a disk")),
+    Need::new(SECRET, &["get", "create"], Some("large cloud-init data")),
+    Need::new(MIGRATION, &["get", "create"], Some("migrate")),
+    Need::new(SNAPSHOT, &["get", "list", "create", "delete"], Some("snapshots")),
+    Need::new(RESTORE, &["get", "create"], Some("rollback")),
+    Need::new(CLONE, &["get", "create"], Some("clone")),
+    action(VM_ACTIONS, "start", "starting Manual and RerunOnFailure VMs"),
+    action(VM_ACTIONS, "stop", "forced stops, and stopping Manual and RerunOnFailure VMs"),
+    action(VM_ACTIONS, "restart", "reset, and rebooting Manual and RerunOnFailure VMs"),
+    action(INSTANCE_ACTIONS, "pause", "pause"),
+    action(INSTANCE_ACTIONS, "unpause", "resume"),
+];
