@@ -1,0 +1,187 @@
+//! Migrations, snapshots, rebuilds and the inventory.
+
+use serde_json::{Value, json};
+use vmjobs_schemas::{Code, Power};
+use vmjobs_sim::kubevirt::{CLAIM, Options, SNAPSHOT, VM, sample_vm};
+use vmjobs_tests::wait::until_true;
+
+use super::{IMAGE, NEWER_IMAGE, full_spec};
+use crate::lab::{Lab, WEB, assert_contains};
+
+fn with(action: &str, params: Value) -> Value {
+    json!({"action": action, "params": params})
+}
+
+fn names(objects: Vec<Value>) -> Vec<String> {
+    objects.iter().map(|object| object["metadata"]["name"].as_str().unwrap().to_owned()).collect()
+}
+
+#[tokio::test]
+async fn a_migration_goes_where_it_is_told() {
+    let lab = Lab::with_vm("Always").await;
+    let node = async |params| lab.succeeds(with("migrate", params)).await.resource.unwrap().node.unwrap();
+    assert_eq!(node(json!({"exclude_nodes": ["node-1"]})).await, "node-2");
+    assert_eq!(node(json!({"node": "node-3"})).await, "node-3");
+    assert_eq!(node(json!({"node": "node-3"})).await, "node-3");
+    assert_eq!(lab.happened(), ["migrate", "migrate"]);
+    lab.refuses(with("migrate", json!({"exclude_nodes": ["node-1"]})), Code::Unsupported, "cordon").await;
+    lab.fails(with("migrate", json!({"node": "node-9"})), Code::TaskFailed, "didn't match").await;
+}
+
+#[tokio::test]
+async fn a_vm_that_cannot_migrate_says_why() {
+    let lab = Lab::kubevirt(None).await;
+    let mut vm = sample_vm(WEB, "Always");
+    vm["spec"]["dataVolumeTemplates"][0]["spec"]["storage"]["accessModes"] = json!(["ReadWriteOnce"]);
+    lab.add_vm(vm).await;
+    lab.refuses(json!({"action": "migrate"}), Code::InvalidState, "is not shared").await;
+}
+
+#[tokio::test]
+async fn pruning_keeps_the_newest_sound_snapshots_of_this_vm_and_prefix() {
+    let lab = Lab::with_vm("Always").await;
+    lab.add_vm(sample_vm("db", "Always")).await;
+    lab.succeeds(json!({"vm": "db", "action": "snapshot", "params": {"snapshot": "nightly-z"}})).await;
+    for name in ["nightly-z", "manual", "nightly-y"] {
+        lab.succeeds(with("snapshot", json!({"snapshot": name}))).await;
+    }
+    lab.controls.tasks.hold_next_of("snapshot").fail("the storage is full");
+    lab.fails(with("snapshot", json!({"snapshot": "nightly-x"})), Code::TaskFailed, "the storage is full")
+        .await;
+    lab.refuses(with("snapshot", json!({"snapshot": "manual"})), Code::AlreadyExists, "manual").await;
+    lab.refuses(with("snapshot", json!({"snapshot": "Pre_Upgrade"})), Code::InvalidSpec, "params.snapshot")
+        .await;
+
+    lab.succeeds(with("delete_snapshot", json!({"prefix": "nightly-", "keep": 1}))).await;
+    assert_eq!(names(lab.list(SNAPSHOT).await), ["db.nightly-z", "web.manual", "web.nightly-y"]);
+    assert!(!lab.succeeds(with("delete_snapshot", json!({"snapshot": "nightly-z"}))).await.changed);
+    assert!(!lab.succeeds(with("delete_snapshot", json!({"snapshot": "db.nightly-z"}))).await.changed);
+}
+
+#[tokio::test]
+async fn rollback_brings_back_the_vm_and_starts_it_again() {
+    let lab = Lab::with_vm("Always").await;
+    let source = json!({"apiGroup": "kubevirt.io", "kind": "VirtualMachine", "name": WEB});
+    lab.create(SNAPSHOT, json!({"metadata": {"name": "by-hand"}, "spec": {"source": source}})).await.unwrap();
+    lab.update(json!({"memory": "4GiB"})).await;
+    lab.refuses(with("rollback", json!({"snapshot": "other"})), Code::NotFound, "no snapshot other").await;
+    let back = lab.succeeds(with("rollback", json!({"snapshot": "by-hand"}))).await;
+    assert_contains(&back.state.unwrap(), &json!({"memory": "2GiB", "power": "running"}));
+
+    lab.controls.tasks.hold_next_of("rollback").fail("no space for the volume");
+    let failed = lab.run(with("rollback", json!({"snapshot": "by-hand"}))).await;
+    assert_eq!(failed.outcome.resource.as_ref().unwrap().power, Some(Power::Running));
+    assert!(failed.failure().message.contains("no space for the volume"));
+}
+
+#[tokio::test]
+async fn a_snapshot_of_an_earlier_vm_of_that_name_is_not_restored() {
+    let lab = Lab::with_vm("Halted").await;
+    let source = json!({"apiGroup": "kubevirt.io", "kind": "VirtualMachine", "name": WEB});
+    lab.create(SNAPSHOT, json!({"metadata": {"name": "old"}, "spec": {"source": source}})).await.unwrap();
+    lab.delete(VM, WEB).await.unwrap();
+    lab.add_vm(sample_vm(WEB, "Halted")).await;
+    lab.refuses(with("rollback", json!({"snapshot": "old"})), Code::NotFound, "no snapshot").await;
+}
+
+#[tokio::test]
+async fn a_refusal_during_a_snapshot_is_tried_again() {
+    let lab = Lab::with_vm("Always").await;
+    let held = lab.controls.tasks.hold_next_of("snapshot");
+    let source = json!({"apiGroup": "kubevirt.io", "kind": "VirtualMachine", "name": WEB});
+    lab.create(SNAPSHOT, json!({"metadata": {"name": "backup"}, "spec": {"source": source}})).await.unwrap();
+    let locked = lab.run(json!({"action": "stop"})).await;
+    assert_eq!((locked.attempts, locked.failure().code), (4, Code::Busy));
+    held.finish();
+    until_true("the snapshot", async || {
+        lab.get(SNAPSHOT, "backup").await.unwrap()["status"]["readyToUse"] == true
+    })
+    .await;
+    lab.succeeds(json!({"action": "stop"})).await;
+}
+
+#[tokio::test]
+async fn rebuild_replaces_the_boot_disk_and_nothing_else() {
+    let lab = Lab::kubevirt(None).await;
+    let created = lab.succeeds(json!({"action": "create", "spec": full_spec()})).await;
+    let claims = names(lab.list(CLAIM).await);
+    let rebuilt = lab.succeeds(json!({"action": "rebuild", "spec": {"image": NEWER_IMAGE}})).await;
+    assert_eq!(
+        rebuilt.steps,
+        ["import the image", "stop", "switch to the new disk", "delete the old disk", "start again"]
+    );
+    assert_eq!(json!(rebuilt.changes), json!([{"path": "image", "from": IMAGE, "to": NEWER_IMAGE}]));
+    let mut expected = created.state.unwrap();
+    expected["image"] = NEWER_IMAGE.into();
+    assert_eq!(
+        (rebuilt.state.unwrap(), rebuilt.resource.unwrap().uid),
+        (expected, created.resource.unwrap().uid)
+    );
+    let after = names(lab.list(CLAIM).await);
+    assert!(after.len() == 2 && after[0] == claims[0] && after[1] != claims[1], "{claims:?}, then {after:?}");
+}
+
+#[tokio::test]
+async fn a_rebuild_from_a_bad_image_leaves_the_vm_running_on_its_disk() {
+    let lab = Lab::with_vm("Always").await;
+    let job = json!({"action": "rebuild", "spec": {"image": "https://example.com/missing.img"}});
+    lab.fails(job, Code::TaskFailed, "got 404").await;
+    assert_eq!((lab.happened(), names(lab.list(CLAIM).await)), (vec![], vec!["web-root".to_owned()]));
+}
+
+#[tokio::test]
+async fn a_rebuild_ends_in_the_run_state_that_it_asks_for() {
+    for from in ["Always", "Halted", "Manual"] {
+        for run_state in [
+            json!({"power": "running"}),
+            json!({"power": "stopped"}),
+            json!({"kubevirt": {"run_strategy": "Halted"}}),
+            json!({"kubevirt": {"run_strategy": "RerunOnFailure"}}),
+        ] {
+            let (lab, mut spec) = (Lab::with_vm(from).await, run_state);
+            spec["image"] = NEWER_IMAGE.into();
+            spec["disks"] = json!({"root": {"size": "5GiB"}});
+            let rebuilt = lab.succeeds(json!({"action": "rebuild", "spec": spec})).await;
+            assert_contains(&rebuilt.state.unwrap(), &spec);
+            assert!(
+                !rebuilt.reboot_required && lab.controls.effects.count(WEB, "start") <= 1,
+                "{from}: {spec}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_clone_is_refused_whole_before_it_begins() {
+    let lab = Lab::kubevirt(None).await;
+    lab.add_vm(sample_vm("template", "Halted")).await;
+    let shrunk = json!({"action": "clone", "params": {"from": "template"}, "spec": {"disks": {"root": {"size": "1GiB"}}}});
+    lab.refuses(shrunk, Code::InvalidSpec, "cannot shrink").await;
+    lab.refuses(with("clone", json!({"from": "nothing"})), Code::NotFound, "params.from").await;
+    lab.refuses(with("clone", json!({"from": "template", "snapshot": "v1"})), Code::NotFound, "no snapshot")
+        .await;
+    lab.refuses(with("clone", json!({"from": "template", "node": "node-2"})), Code::Unsupported, "scheduler")
+        .await;
+
+    lab.succeeds(json!({"vm": "template", "action": "snapshot", "params": {"snapshot": "v1"}})).await;
+    lab.succeeds(json!({"vm": "template", "action": "update", "spec": {"memory": "8GiB"}})).await;
+    let cloned = lab.succeeds(with("clone", json!({"from": "template", "snapshot": "v1"}))).await;
+    assert_eq!(cloned.state.unwrap()["memory"], "2GiB");
+}
+
+#[tokio::test]
+async fn the_inventory_has_every_vm_with_its_node_and_labels() {
+    let lab = Lab::kubevirt_with(None, Options { vms: 2, ..Options::default() }).await;
+    lab.patch(VM, "vm-2", json!({"metadata": {"labels": {"team": "web"}}})).await.unwrap();
+    lab.freeze(true).await;
+    for number in 0..501 {
+        lab.create(VM, sample_vm(&format!("off-{number}"), "Halted")).await.unwrap();
+    }
+    let listed = lab.driver.list().await.unwrap();
+    let last = listed.last().unwrap();
+    assert_eq!((listed.len(), listed[0].resource.power), (503, Some(Power::Stopped)));
+    assert_eq!(
+        (&*last.subject, last.resource.node.as_deref(), &*last.labels["team"]),
+        ("vm-2", Some("node-1"), "web")
+    );
+}

@@ -1,0 +1,111 @@
+//! `wait_for: ready` follows the MachineDeployment, in each release's way.
+
+use serde_json::{Value, json};
+use vmjobs_schemas::Code;
+use vmjobs_sim::rancher::{Release, VSPHERE_CONFIG};
+use vmjobs_tests::wait::until_true;
+
+use super::{config, disruptive, edit_pools, new_workers};
+use crate::lab::Lab;
+
+fn waiting(pool: &str, spec: Value, timeout: &str) -> Value {
+    let mut job = disruptive(pool, spec);
+    job["params"] = json!({"wait_for": "ready", "timeout": timeout});
+    job
+}
+
+#[tokio::test]
+async fn without_wait_for_a_job_ends_when_the_change_is_stored() {
+    let lab = Lab::rancher(None).await;
+    lab.freeze(true).await;
+    lab.update(json!({"quantity": 5})).await;
+    assert_eq!(lab.happened(), ["update"]);
+}
+
+#[tokio::test]
+async fn every_release_is_followed_until_its_machines_are_ready() {
+    for release in [Release::V2_12, Release::V2_13, Release::V2_15] {
+        let lab = Lab::rancher_of(None, release).await;
+        lab.controls.tasks.set_duration(std::time::Duration::from_millis(40));
+        // Long enough for the MachineDeployment's name to be cut, at a letter and at a dash.
+        for pool in ["x".repeat(60), format!("{}-{}", "y".repeat(51), "z".repeat(10))] {
+            let ready = lab.succeeds(waiting(&pool, new_workers(2), "60s")).await;
+            assert_eq!(
+                json!(ready.resource.unwrap().details),
+                json!({"machines": 2, "ready": 2, "up_to_date": 2})
+            );
+        }
+        lab.succeeds(waiting("workers", json!({"machine_config": config("large")}), "60s")).await;
+        let effects = lab.controls.effects.on("prod/workers");
+        assert!(
+            effects.len() == 5 && effects.iter().all(|it| it.ended_us.is_some()),
+            "{release:?}: {effects:?}"
+        );
+
+        lab.succeeds(waiting("workers", json!({"quantity": 0}), "60s")).await;
+        assert_eq!(lab.list(release.machine()).await.len(), 7, "{release:?}");
+        let pool = format!("prod/{}", "x".repeat(60));
+        lab.succeeds(json!({"pool": pool, "action": "delete", "disruption": "restart", "params": {"wait_for": "ready"}})).await;
+        assert_eq!(lab.list(release.machine()).await.len(), 5, "{release:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_status_from_before_the_change_does_not_count() {
+    for spec in [json!({"quantity": 3}), json!({"machine_config": config("large")})] {
+        let lab = Lab::rancher(None).await;
+        let _unnoticed = lab.controls.tasks.hold_next_of("generate");
+        lab.fails(waiting("workers", spec, "200ms"), Code::Timeout, "Rancher has not taken").await;
+    }
+}
+
+#[tokio::test]
+async fn a_config_with_the_same_content_needs_no_rollout_to_wait_for() {
+    let lab = Lab::rancher(None).await;
+    lab.create(VSPHERE_CONFIG, json!({"metadata": {"name": "twin"}, "cpuCount": "2"})).await.unwrap();
+    lab.succeeds(waiting("workers", json!({"machine_config": config("twin")}), "60s")).await;
+    assert_eq!(lab.happened(), ["update"]);
+}
+
+#[tokio::test]
+async fn a_stall_fails_with_what_rancher_says() {
+    let lab = Lab::rancher(None).await;
+    lab.create(VSPHERE_CONFIG, json!({"metadata": {"name": "broken"}, "template": "missing"})).await.unwrap();
+    lab.fails(
+        waiting("workers", json!({"machine_config": config("broken")}), "200ms"),
+        Code::Timeout,
+        "template 'missing' not found",
+    )
+    .await;
+
+    let lab = Lab::rancher(None).await;
+    let _stuck = lab.controls.tasks.hold_next_of("remove_machine");
+    lab.fails(waiting("workers", json!({"quantity": 1}), "200ms"), Code::Timeout, "still being deleted: 1")
+        .await;
+
+    edit_pools(&lab, |pools| pools[0]["machineConfigRef"]["name"] = "gone".into()).await;
+    lab.fails(
+        waiting("workers", json!({"quantity": 4}), "200ms"),
+        Code::Timeout,
+        "RKECluster: VmwarevsphereConfig \"gone\"",
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_job_stops_waiting_once_its_change_is_undone() {
+    let lab = Lab::rancher(None).await;
+    let stuck = lab.controls.tasks.hold_next_of("add_machine");
+    let undo = async {
+        until_true("the new machine", async || stuck.has_started()).await;
+        edit_pools(&lab, |pools| pools[1]["quantity"] = 2.into()).await;
+    };
+    tokio::join!(
+        lab.fails(
+            waiting("workers", json!({"quantity": 3}), "60s"),
+            Code::PreconditionFailed,
+            "changed the pool again"
+        ),
+        undo
+    );
+}

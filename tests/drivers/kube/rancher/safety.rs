@@ -1,0 +1,104 @@
+//! The changes that only the driver can stop.
+
+use serde_json::{Value, json};
+use vmjobs_schemas::Code::{DisruptionNotAllowed, UnsafeChange};
+use vmjobs_schemas::Status;
+
+use super::{config, disruptive, new_workers};
+use crate::lab::Lab;
+
+fn forced(pool: &str, spec: Value) -> Value {
+    let mut job = disruptive(pool, spec);
+    job["params"] = json!({"force": true});
+    job
+}
+
+fn etcd(quantity: u32) -> Value {
+    json!({"quantity": quantity, "etcd_role": true, "machine_config": config("small")})
+}
+
+#[tokio::test]
+async fn removing_or_replacing_machines_needs_permission() {
+    let lab = Lab::rancher(None).await;
+    lab.succeeds(disruptive("other", new_workers(1))).await;
+    for spec in
+        [json!({"quantity": 1}), json!({"quantity": null}), json!({"machine_config": config("large")})]
+    {
+        lab.refuses(json!({"action": "update", "spec": spec}), DisruptionNotAllowed, "disruption: restart")
+            .await;
+    }
+    lab.refuses(json!({"action": "delete"}), DisruptionNotAllowed, "disruption: restart").await;
+    assert!(
+        !lab.update(json!({"quantity": 3, "taints": [{"key": "a"}], "machine_labels": {"a": "b"}}))
+            .await
+            .disruptive
+    );
+    assert!(lab.succeeds(disruptive("workers", json!({"quantity": 0}))).await.disruptive);
+    assert!(lab.succeeds(json!({"action": "delete"})).await.changed, "an empty pool has nothing to lose");
+}
+
+#[tokio::test]
+async fn the_last_machine_of_a_role_stays_even_with_force() {
+    let lab = Lab::rancher(None).await;
+    lab.refuses(forced("workers", json!({"quantity": 0})), UnsafeChange, "worker_role").await;
+    lab.refuses(forced("control", json!({"quantity": 0})), UnsafeChange, "etcd_role").await;
+    lab.succeeds(disruptive("etcd", etcd(3))).await;
+    let delete = json!({"pool": "prod/control", "action": "delete", "params": {"force": true}});
+    lab.refuses(delete, UnsafeChange, "control_plane_role").await;
+}
+
+#[tokio::test]
+async fn two_jobs_cannot_each_remove_not_the_last_pool() {
+    let lab = Lab::rancher(None).await;
+    lab.succeeds(disruptive("other", new_workers(1))).await;
+    let delete = |pool: &str| lab.run(json!({"pool": pool, "action": "delete", "disruption": "restart"}));
+    let (first, second) = tokio::join!(delete("prod/workers"), delete("prod/other"));
+    let (won, lost) = if first.status == Status::Succeeded { (first, second) } else { (second, first) };
+    assert!(won.success().changed);
+    assert_eq!(lost.failure().code, UnsafeChange);
+}
+
+#[tokio::test]
+async fn etcd_shrinks_by_one_member_and_to_a_weak_size_only_with_force() {
+    let lab = Lab::rancher(None).await;
+    lab.refuses(disruptive("control", json!({"quantity": 2})), UnsafeChange, "params.force").await;
+    lab.succeeds(disruptive("control", json!({"quantity": 5}))).await;
+    lab.refuses(forced("control", json!({"quantity": 3})), UnsafeChange, "one at a time").await;
+    lab.refuses(disruptive("control", json!({"quantity": 4})), UnsafeChange, "params.force").await;
+    lab.succeeds(forced("control", json!({"quantity": 4}))).await;
+    lab.succeeds(disruptive("control", json!({"quantity": 3}))).await;
+}
+
+#[tokio::test]
+async fn etcd_does_not_shrink_while_another_member_is_leaving() {
+    let lab = Lab::rancher(None).await;
+    lab.succeeds(disruptive("etcd", etcd(2))).await;
+    let leaving = lab.controls.tasks.hold_next_of("remove_machine");
+    lab.succeeds(forced("etcd", json!({"quantity": 1}))).await;
+    lab.refuses(forced("control", json!({"quantity": 2})), UnsafeChange, "`etcd` has not settled").await;
+    leaving.finish();
+    lab.settle().await;
+
+    lab.freeze(true).await;
+    lab.succeeds(forced("control", json!({"quantity": 2}))).await;
+    lab.refuses(forced("etcd", json!({"quantity": 0})), UnsafeChange, "`control` has not settled").await;
+}
+
+#[tokio::test]
+async fn etcd_keeps_its_ready_members_while_others_are_not_ready() {
+    let lab = Lab::rancher(None).await;
+    let _stuck = [(); 2].map(|()| lab.controls.tasks.hold_next_of("add_machine"));
+    lab.succeeds(disruptive("etcd", etcd(2))).await;
+    lab.refuses(forced("control", json!({"quantity": 2})), UnsafeChange, "only 2 of 4").await;
+    lab.succeeds(forced("etcd", json!({"quantity": 1}))).await;
+}
+
+#[tokio::test]
+async fn a_rollout_may_not_take_most_of_etcd_down_at_once() {
+    let lab = Lab::rancher(None).await;
+    let down = |share: Value| forced("control", json!({"rolling_update": {"max_unavailable": share}}));
+    lab.refuses(down(2.into()), UnsafeChange, "2 of 3").await;
+    lab.refuses(down("100%".into()), UnsafeChange, "3 of 3").await;
+    lab.succeeds(down("50%".into())).await;
+    lab.succeeds(disruptive("control", json!({"machine_config": config("large")}))).await;
+}
