@@ -3,6 +3,7 @@
 mod actions;
 mod conformance;
 mod contract;
+mod corrupt;
 mod fields;
 mod properties;
 mod wire;

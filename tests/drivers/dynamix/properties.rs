@@ -5,7 +5,10 @@ use serde_json::{Value, json};
 use vmjobs_schemas::{Code, Job, Status};
 use vmjobs_sim::{Fault, Rule};
 
-use crate::world::{Cloud, VM};
+use crate::{
+    corrupt::corrupt,
+    world::{Cloud, VM},
+};
 
 fn some_of(rng: &mut Rng, items: impl IntoIterator<Item = Value>) -> Value {
     let mut chosen: Vec<_> = items.into_iter().filter(|_| rng.bool()).collect();
@@ -97,32 +100,6 @@ async fn an_applied_plan_plans_nothing_stops_once_at_most_and_leaves_the_rest_al
                 );
             }
             before = after;
-        }
-    }
-}
-
-/// Puts something odd in place of one value, at any depth.
-fn corrupt(value: &mut Value, rng: &mut Rng) {
-    let children: Vec<&mut Value> = match value {
-        Value::Array(items) => items.iter_mut().collect(),
-        Value::Object(fields) => fields.values_mut().collect(),
-        _ => Vec::new(),
-    };
-    match rng.choice(children).filter(|_| rng.u8(..8) > 0) {
-        Some(child) => corrupt(child, rng),
-        None => {
-            *value = rng
-                .choice([
-                    json!(null),
-                    json!(-1),
-                    json!(0),
-                    json!(u64::MAX),
-                    json!(""),
-                    json!("ü/.."),
-                    json!([[]]),
-                    json!({}),
-                ])
-                .unwrap()
         }
     }
 }

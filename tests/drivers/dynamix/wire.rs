@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use vmjobs_drivers::{
     common::{Context, read_settings},
-    dynamix,
+    dynamix::Dynamix,
 };
 use vmjobs_engine::{Fault as Verdict, MemoryJournal, Next};
 use vmjobs_schemas::Code;
@@ -88,7 +88,7 @@ fn settings_need_exactly_one_login() {
     ] {
         let mut table = login;
         (table["url"], table["rg_id"]) = ("http://127.0.0.1:1".into(), 10.into());
-        let problem = dynamix::new(read_settings(&table).unwrap(), Context::default()).err().unwrap();
+        let problem = Dynamix::new(read_settings(&table).unwrap(), Context::default()).err().unwrap();
         assert!(problem.message.contains("exactly one login"));
     }
 }

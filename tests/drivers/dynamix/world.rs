@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 use vmjobs_drivers::{
     common::{Context, read_settings},
-    dynamix,
+    dynamix::Dynamix,
 };
 use vmjobs_engine::Platform;
 use vmjobs_schemas::{Job, Outcome, Power};
@@ -98,7 +98,7 @@ impl Cloud {
 #[async_trait]
 impl World for Cloud {
     fn platform(&self) -> Arc<dyn Platform> {
-        Arc::new(dynamix::new(read_settings(&self.settings).unwrap(), Context::default()).unwrap())
+        Arc::new(Dynamix::new(read_settings(&self.settings).unwrap(), Context::default()).unwrap())
     }
 
     async fn effects(&self) -> Vec<String> {

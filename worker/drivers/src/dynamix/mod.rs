@@ -61,13 +61,15 @@ pub struct Dynamix {
     call_limit: Duration,
 }
 
-/// Makes the driver. It does not connect yet.
-pub fn new(settings: Settings, context: Context) -> Result<Dynamix, Problem> {
-    Ok(Dynamix {
-        client: Client::new(&settings, context)?,
-        call_limit: settings.call_limit.map_or(Duration::from_secs(300), |limit| limit.0),
-        groups: settings.rg_id.0,
-    })
+impl Dynamix {
+    /// Makes the driver. It does not connect yet.
+    pub fn new(settings: Settings, context: Context) -> Result<Self, Problem> {
+        Ok(Self {
+            client: Client::new(&settings, context)?,
+            call_limit: settings.call_limit.map_or(Duration::from_secs(300), |limit| limit.0),
+            groups: settings.rg_id.0,
+        })
+    }
 }
 
 #[async_trait]
