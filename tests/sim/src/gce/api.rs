@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::extract::State;
-use axum::http::header::AUTHORIZATION;
+use axum::http::header::{AUTHORIZATION, HOST};
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Json, Response};
@@ -41,6 +41,8 @@ impl Dialect for Google {
 
     fn error(&self, status: StatusCode, message: &str) -> Response {
         let reason = match status.as_u16() {
+            // No error at all: a way to give a client any reply.
+            200..300 => return (status, message.to_owned()).into_response(),
             403 if message.contains("Rate Limit") => "rateLimitExceeded",
             429 => "rateLimitExceeded",
             401 => "authError",
@@ -57,7 +59,10 @@ impl Dialect for Google {
 pub(super) async fn handle(State(platform): State<Platform>, request: Parts, body: Bytes) -> Response {
     if request.uri.path() == TOKEN_PATH {
         let lifetime_s = platform.options.token_lifetime.as_secs() as i64;
-        return match lock(&platform.project).tokens.grant(&body, lifetime_s) {
+        let host = request.headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
+        let own_url =
+            format!("{}://{host}{TOKEN_PATH}", if platform.options.common.tls { "https" } else { "http" });
+        return match lock(&platform.project).tokens.grant(&body, &own_url, lifetime_s) {
             Ok(token) => Json(token).into_response(),
             Err(why) => {
                 (StatusCode::BAD_REQUEST, Json(json!({"error": "invalid_grant", "error_description": why})))
@@ -118,7 +123,8 @@ pub(super) fn parse(verb: &Method, path: &str, query: &str, body: &[u8]) -> Answ
 }
 
 impl Platform {
-    async fn answer(&self, call: Call) -> Answer {
+    async fn answer(&self, mut call: Call) -> Answer {
+        lock(&self.project).resolve_id(&mut call);
         let verb = if call.method == "insert" { "create" } else { &call.method };
         let permission = format!("compute.{}.{verb}", call.collection);
         if lock(&self.project).denied_permissions.contains(&permission) {
@@ -151,6 +157,18 @@ impl Platform {
 }
 
 impl Project {
+    /// A resource's id serves in place of its name.
+    fn resolve_id(&self, call: &mut Call) {
+        let (collection, id) = call.path.rsplit_once('/').unwrap_or_default();
+        if id.starts_with(|first: char| first.is_ascii_digit()) {
+            let found = self
+                .resources
+                .iter()
+                .find(|(path, resource)| resource["id"] == id && path.starts_with(collection));
+            call.path = found.map_or(&call.path, |(path, _)| path).clone();
+        }
+    }
+
     pub fn read(&self, call: &Call) -> Answer {
         let missing = || Error::not_found(&call.path);
         match call.collection.as_str() {
@@ -162,13 +180,7 @@ impl Project {
                 )
             }
             _ => {
-                // An instance's id serves in place of its name.
-                let (collection, name) = call.path.rsplit_once('/').unwrap_or_default();
-                let by_id = self
-                    .resources
-                    .iter()
-                    .find(|(path, resource)| resource["id"] == name && path.starts_with(collection));
-                let mut resource = self.view(by_id.map_or(&call.path, |(path, _)| path))?;
+                let mut resource = self.view(&call.path)?;
                 if call.query.get("view").is_none_or(|view| view != "FULL") {
                     remove(&mut resource, "partnerMetadata");
                 }

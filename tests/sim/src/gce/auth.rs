@@ -35,8 +35,9 @@ pub(super) fn key_file(token_uri: &str) -> String {
 pub(super) struct Tokens(HashMap<String, i64>);
 
 impl Tokens {
-    /// Trades a signed assertion for a token, or says what is wrong with it.
-    pub fn grant(&mut self, body: &[u8], lifetime_s: i64) -> Result<Value, &'static str> {
+    /// Trades a signed assertion for a token, or says what is wrong with it. Some libraries take the
+    /// audience from the key's `token_uri`, which at Google comes to the same.
+    pub fn grant(&mut self, body: &[u8], own_url: &str, lifetime_s: i64) -> Result<Value, &'static str> {
         let form: HashMap<String, String> = serde_urlencoded::from_bytes(body).unwrap_or_default();
         if form.get("grant_type").is_none_or(|grant| grant != "urn:ietf:params:oauth:grant-type:jwt-bearer") {
             return Err("Invalid grant_type.");
@@ -47,7 +48,7 @@ impl Tokens {
         let scopes = claims["scope"].as_str().unwrap_or_default();
         if claims["iss"] != EMAIL {
             return Err("Invalid grant: account not found");
-        } else if claims["aud"] != GOOGLE_AUDIENCE {
+        } else if claims["aud"] != GOOGLE_AUDIENCE && claims["aud"] != own_url {
             return Err("Invalid JWT: Failed audience check.");
         } else if claims["exp"].as_i64().is_none_or(|expiry| expiry <= now || expiry > now + 3660) {
             return Err("Invalid JWT: Token must be a short-lived token.");

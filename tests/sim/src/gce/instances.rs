@@ -37,6 +37,7 @@ impl Project {
             "start" | "stop" | "suspend" | "resume" | "reset" => power(call, &mut instance)?,
             "update" => {
                 fresh(&body["fingerprint"], &shown["fingerprint"])?;
+                self.replace_disks(call, &mut instance)?;
                 update(call, &mut instance)?;
             }
             "setLabels" => {
@@ -115,12 +116,8 @@ impl Project {
         for field in REFRESHED.iter().chain(&RESTARTED).chain(&FIXED_AT_INSERT).chain(&others) {
             instance[field] = asked[field].clone();
         }
-        for field in ["shieldedInstanceConfig", "shieldedVmConfig"]
-            .map(|field| &asked[field])
-            .into_iter()
-            .filter(|field| field.is_object())
-        {
-            patch(&mut instance["shieldedInstanceConfig"], field);
+        if asked["shieldedInstanceConfig"].is_object() {
+            patch(&mut instance["shieldedInstanceConfig"], &asked["shieldedInstanceConfig"]);
         }
         let mut writes = Writes::new();
         for disk in items(&asked["disks"]) {

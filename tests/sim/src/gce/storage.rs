@@ -122,6 +122,26 @@ impl Project {
         Ok(writes)
     }
 
+    /// Gives an instance the disks in the body of an `update`, all at once.
+    pub fn replace_disks(&self, call: &Call, instance: &mut Value) -> Answer<()> {
+        let held = instance["disks"].take();
+        for asked in items(&call.body["disks"]) {
+            let same = |disk: &&Value| {
+                disk["deviceName"] == asked["deviceName"]
+                    && reference(&disk["source"]) == reference(&asked["source"])
+            };
+            match items(&held).iter().find(same) {
+                Some(kept) => items_mut(&mut instance["disks"]).push(kept.clone()),
+                None => drop(self.attach(call, instance, asked)?),
+            }
+        }
+        let keeps_boot_disk = instance["disks"][0]["source"] == held[0]["source"];
+        require(
+            keeps_boot_disk || instance["status"] == "TERMINATED",
+            "A new boot disk needs the action RESTART",
+        )
+    }
+
     /// An instance as a machine image keeps it: what an insert would need to make another.
     fn properties_of(&self, instance: &Value) -> Answer {
         let mut properties = instance.clone();
