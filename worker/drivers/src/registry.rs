@@ -44,4 +44,6 @@ drivers! {
     Libvirt: crate::libvirt::Libvirt,
     Kubevirt: crate::kubevirt::Kubevirt,
     Rancher: crate::rancher::Rancher,
+    Dynamix: crate::dynamix::Dynamix,
+    Gce: crate::gce::Gce,
 }

@@ -1,0 +1,115 @@
+//! What `vmjobs-worker check` reports.
+
+use reqwest::Method;
+use serde_json::json;
+use vmjobs_engine::{Fault, Finding};
+
+use super::{
+    Gce,
+    client::Wire,
+    instance::{items, text},
+    place::path_of,
+    version::Version,
+};
+
+/// The permissions that Google will test on an instance, and what each is for.
+const ON_INSTANCES: [(&str, &str); 18] = [
+    ("get", "every job"),
+    ("start", "start, and any change that needs a stop"),
+    ("stop", "stop, and any change that needs one"),
+    ("reset", "reset"),
+    ("suspend", "pause"),
+    ("resume", "resume"),
+    ("delete", "delete"),
+    ("update", "description, rebuild and rollback"),
+    ("setLabels", "labels"),
+    ("setMetadata", "metadata and cloud_init"),
+    ("setTags", "network tags"),
+    ("setMachineType", "cpu, memory and machine_type"),
+    ("setMinCpuPlatform", "min_cpu_platform"),
+    ("setScheduling", "scheduling and autostart"),
+    ("setServiceAccount", "service_account"),
+    ("updateNetworkInterface", "nics"),
+    ("attachDisk", "new disks"),
+    ("detachDisk", "detaching disks"),
+];
+const ON_DISKS: [(&str, &str); 5] = [
+    ("get", "every job"),
+    ("use", "new disks"),
+    ("resize", "growing disks"),
+    ("createSnapshot", "snapshot and clone"),
+    ("delete", "rebuild and rollback"),
+];
+
+impl Gce {
+    pub(super) async fn findings(&self) -> Vec<Finding> {
+        if let Err(fault) = self.client.log_in().await {
+            return vec![fault.into()];
+        }
+        let mut findings = vec![Finding::Good("the credential gives an access token".into())];
+        let instances =
+            match self.client.page(Version::V1, &self.place.zonal("instances"), &[("maxResults", "1")]).await
+            {
+                Ok(page) => page,
+                Err(fault) => return [findings, vec![fault.into()]].concat(),
+            };
+        for path in
+            [self.place.zonal("operations"), self.place.global("operations"), self.place.global("snapshots")]
+        {
+            findings.push(match self.client.page(Version::V1, &path, &[("maxResults", "1")]).await {
+                Ok(_) => Finding::Good(format!("{path} can be listed")),
+                Err(fault) => Finding::Warning(format!("{path} cannot be listed: {fault}")),
+            });
+        }
+        let Some(instance) = items(&instances["items"]).first() else {
+            findings.push(Finding::Warning(format!(
+                "{} has no instance on which to test permissions",
+                self.place.zone
+            )));
+            return findings;
+        };
+        let samples = [
+            ("instances", self.place.instance(text(instance, "name")), &ON_INSTANCES[..]),
+            ("disks", path_of(text(&instance["disks"][0], "source")).into(), &ON_DISKS[..]),
+        ];
+        for (collection, path, needed) in
+            samples.into_iter().filter(|(_, path, _)| path.starts_with(&self.place.zonal("")))
+        {
+            findings.extend(
+                self.permissions(collection, &path, needed).await.unwrap_or_else(|fault| vec![fault.into()]),
+            );
+        }
+        findings
+    }
+
+    async fn permissions(
+        &self,
+        collection: &str,
+        path: &str,
+        needed: &[(&str, &str)],
+    ) -> Result<Vec<Finding>, Fault> {
+        let needed: Vec<_> =
+            needed.iter().map(|(verb, purpose)| (format!("compute.{collection}.{verb}"), *purpose)).collect();
+        let body = Some(json!({"permissions": needed.iter().map(|(name, _)| name).collect::<Vec<_>>()}));
+        let wire = Wire {
+            name: "testIamPermissions",
+            verb: Method::POST,
+            path: format!("{path}/testIamPermissions"),
+            query: Vec::new(),
+            body,
+        };
+        let held = self.client.read(Version::V1, &wire).await?;
+        let missing =
+            needed.iter().filter(|(name, _)| items(&held["permissions"]).iter().all(|held| held != name));
+        let mut findings: Vec<_> = missing
+            .map(|(name, purpose)| {
+                let finding = if name.ends_with(".get") { Finding::Problem } else { Finding::Warning };
+                finding(format!("{name} is missing; it is needed for {purpose}"))
+            })
+            .collect();
+        if findings.is_empty() {
+            findings.push(Finding::Good(format!("{} permissions on {collection} are granted", needed.len())));
+        }
+        Ok(findings)
+    }
+}

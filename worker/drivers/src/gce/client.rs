@@ -1,0 +1,124 @@
+//! The wire. URLs are built from the configured base, and never taken from a `selfLink`.
+
+use reqwest::{Method, StatusCode};
+use serde_json::Value;
+use vmjobs_engine::Fault;
+use vmjobs_schemas::{Code, Problem};
+
+use super::{Settings, auth::Tokens, errors, instance::items, version::Version};
+use crate::common::{Context, Http, Kind, Trust, join};
+
+pub struct Client {
+    http: Http,
+    tokens: Tokens,
+}
+
+/// A request, but for its version.
+pub struct Wire<'a> {
+    /// The method's name in Google's reference.
+    pub name: &'static str,
+    pub verb: Method,
+    /// From `projects/` on. Its parts are names that have been checked, or that came from Google.
+    pub path: String,
+    pub query: Vec<(&'a str, &'a str)>,
+    pub body: Option<Value>,
+}
+
+impl Client {
+    pub fn new(settings: Settings, context: Context) -> Result<Self, Problem> {
+        if settings.key.is_some() == settings.default_credentials {
+            return Err(Problem::new("give either `key_file` or `default_credentials = true`"));
+        }
+        let google = || "https://compute.googleapis.com".parse().expect("it is a URL");
+        let http = Http::new(vec![settings.url.unwrap_or_else(google)], &Trust::default(), context)?;
+        Ok(Self { http, tokens: Tokens::new(settings.key) })
+    }
+
+    pub async fn log_in(&self) -> Result<(), Fault> {
+        self.tokens.get().await.map(drop)
+    }
+
+    /// A resource, or `None` if Google says that this very one does not exist.
+    pub async fn get(&self, version: Version, path: &str) -> Result<Option<Value>, Fault> {
+        // Without this, beta leaves out partner metadata, which an update would then delete.
+        let full = version == Version::Beta && path.rsplit('/').nth(1) == Some("instances");
+        let query = full.then_some(("view", "FULL")).into_iter().collect();
+        match self
+            .read(version, &Wire { name: "get", verb: Method::GET, path: path.into(), query, body: None })
+            .await
+        {
+            // A wrong project or zone is a 404 too, and must not pass for a deleted instance.
+            Err(Fault::Permanent(failure))
+                if failure.code == Code::NotFound && names(&failure.message, path) =>
+            {
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+
+    pub async fn page(&self, version: Version, path: &str, query: &[(&str, &str)]) -> Result<Value, Fault> {
+        self.read(
+            version,
+            &Wire { name: "list", verb: Method::GET, path: path.into(), query: query.into(), body: None },
+        )
+        .await
+    }
+
+    pub async fn list(
+        &self,
+        version: Version,
+        path: &str,
+        filter: Option<&str>,
+    ) -> Result<Vec<Value>, Fault> {
+        let (mut found, mut token) = (Vec::new(), None::<String>);
+        loop {
+            let query = [("filter", filter), ("pageToken", token.as_deref())];
+            let query: Vec<_> = query.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+            let page = self.page(version, path, &query).await?;
+            found.extend_from_slice(items(&page["items"]));
+            match page["nextPageToken"].as_str().filter(|next| !next.is_empty()) {
+                Some(next) => token = Some(next.into()),
+                None => return Ok(found),
+            }
+        }
+    }
+
+    /// Gets a new token once if the present one is refused.
+    pub async fn read(&self, version: Version, wire: &Wire<'_>) -> Result<Value, Fault> {
+        self.log_in().await?;
+        match self.call(Kind::Read, version, wire).await {
+            Err(Fault::Down(failure)) if failure.code == Code::Unauthorized => {
+                self.call(Kind::Read, version, wire).await
+            }
+            other => other,
+        }
+    }
+
+    pub async fn call(&self, kind: Kind, version: Version, wire: &Wire<'_>) -> Result<Value, Fault> {
+        let token = self.tokens.get().await?;
+        let reply = self.http.call(kind, wire.name, |http, base| {
+            let url = join(base, ["compute", version.name()].into_iter().chain(wire.path.split('/')));
+            let request = http.request(wire.verb.clone(), url).query(&wire.query).bearer_auth(token.as_str());
+            match &wire.body {
+                Some(body) => request.json(body),
+                // Google refuses a POST that has no length.
+                None if wire.verb == Method::POST => request.header(reqwest::header::CONTENT_LENGTH, 0),
+                None => request,
+            }
+        });
+        let reply = reply.await?;
+        if reply.status == StatusCode::UNAUTHORIZED {
+            self.tokens.forget(&token).await;
+        }
+        if !reply.status.is_success() {
+            return Err(errors::of_reply(&reply));
+        }
+        reply.json::<serde_json::Map<_, _>>().map(Value::from)
+    }
+}
+
+/// Google may spell the project by its number, so only the rest of the path is looked for.
+fn names(message: &str, path: &str) -> bool {
+    path.splitn(3, '/').nth(2).is_some_and(|rest| message.contains(rest))
+}
