@@ -1,1 +1,12 @@
-//! Google Compute Engine.
+//! The Google Compute Engine driver, against the simulator. No test looks for a credential anywhere else.
+
+mod actions;
+mod conformance;
+mod contract;
+#[path = "../dynamix/corrupt.rs"]
+mod corrupt;
+mod fields;
+mod properties;
+mod versions;
+mod wire;
+mod world;

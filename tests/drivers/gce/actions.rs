@@ -1,0 +1,233 @@
+//! What each action means on Compute Engine.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use vmjobs_engine::Finding;
+use vmjobs_schemas::{Code, Power};
+use vmjobs_sim::{
+    CommonOptions, Fault, Rule,
+    gce::{Options, ZONE},
+};
+use vmjobs_tests::conformance::World;
+
+use crate::world::{Cloud, DEBIAN, UBUNTU, VM, driver};
+
+async fn with_a_data_disk() -> Cloud {
+    let spec = json!({"disks": {"data": {"size": "20GiB", "storage": "pd-ssd"}}, "gce": {"disks": {"data": {"auto_delete": false}}}});
+    Cloud::running().await.after("update", json!({"spec": spec})).await
+}
+
+async fn snapshots(cloud: &Cloud) -> Vec<(String, bool)> {
+    let sets = cloud.read().await.resource.unwrap().details["snapshots"].clone();
+    sets.as_array()
+        .unwrap()
+        .iter()
+        .map(|set| (set["name"].as_str().unwrap().into(), set["complete"] == true))
+        .collect()
+}
+
+#[tokio::test]
+async fn a_stop_with_a_local_ssd_needs_the_callers_choice() {
+    let disks = json!([{"boot": true, "initializeParams": {"sourceImage": DEBIAN}}, {"type": "SCRATCH"}]);
+    let cloud = Cloud::holding(json!({"disks": disks})).await;
+    for refused in [
+        cloud.run("stop", json!({})).await,
+        cloud.run("pause", json!({})).await,
+        cloud.update(json!({"cpu": {"cores": 4}})).await,
+    ] {
+        assert!(refused.failure().message.contains("params.discard_local_ssd"));
+    }
+    assert_eq!(cloud.writes(), []);
+    cloud.run("stop", json!({"params": {"discard_local_ssd": false}})).await.success();
+    assert!(cloud.writes()[0].query.starts_with("discardLocalSsd=false&"));
+}
+
+#[tokio::test]
+async fn only_force_with_no_time_skips_the_graceful_shutdown() {
+    for (params, skips) in [(json!({"force": true}), false), (json!({"force": true, "timeout": "0s"}), true)]
+    {
+        let cloud = Cloud::running().await;
+        let stopped = cloud.run("stop", json!({"params": params})).await.success();
+        assert_eq!(stopped.resource.unwrap().power, Some(Power::Stopped));
+        assert_eq!(cloud.writes()[0].query.contains("noGracefulShutdown=true"), skips);
+    }
+}
+
+#[tokio::test]
+async fn a_suspended_instance_is_resumed_rather_than_started() {
+    let cloud = Cloud::running().await.after("pause", json!({})).await;
+    assert_eq!(cloud.update(json!({"cpu": {"cores": 4}})).await.failure().code, Code::InvalidState);
+    cloud.run("start", json!({})).await.success();
+    assert_eq!(cloud.kinds(), ["resume"]);
+}
+
+#[tokio::test]
+async fn operations_that_take_time_are_followed_to_their_end() {
+    let common = CommonOptions { task_time: Duration::from_millis(120), ..CommonOptions::default() };
+    let cloud = Cloud::with(Options { common, ..Options::default() }).await;
+    let spec = json!({"image": DEBIAN, "gce": {"machine_type": "e2-small"}});
+    let created =
+        cloud.run("create", json!({"spec": spec, "params": {"wait_for": "address"}})).await.success();
+    assert_eq!(created.resource.unwrap().addresses, ["10.128.0.2"]);
+    cloud.run("rebuild", json!({"spec": {"image": UBUNTU, "memory": "4GiB"}})).await.success();
+    assert_eq!(vmjobs_sim::peak_concurrency(&cloud.sim.controls.effects.attempts()), 1);
+    assert_eq!(cloud.instance()["status"], "RUNNING");
+}
+
+#[tokio::test]
+async fn a_clone_boots_with_its_own_spec_and_addresses_and_leaves_no_image() {
+    let source = json!({
+        "labels": {"os": "debian"}, "postKeyRevocationActionType": "NOOP", "metadata": {"items": [{"key": "a", "value": "1"}]},
+        "networkInterfaces": [{"network": "backend", "aliasIpRanges": [{"ipCidrRange": "/24"}], "accessConfigs": [{"natIP": "198.51.100.1"}]}],
+    });
+    let cloud = Cloud::holding(source).await;
+    let spec =
+        json!({"memory": "16GiB", "labels": {"team": "web"}, "cloud_init": {"user_data": "#cloud-config"}});
+    let outcome =
+        cloud.run("clone", json!({"vm": "copy", "params": {"from": VM}, "spec": spec})).await.success();
+    assert_eq!(cloud.kinds(), ["machineImages.insert", "create", "machineImages.delete"]);
+    let (state, resource) = (outcome.state.unwrap(), outcome.resource.unwrap());
+    assert_eq!(state["labels"], json!({"os": "debian", "team": "web"}));
+    assert_eq!(
+        (&state["gce"]["machine_type"], &state["gce"]["post_key_revocation_action_type"]),
+        (&json!("n2-highmem-2"), &json!("NOOP"))
+    );
+    assert_eq!(resource.details["metadata_keys"], json!(["a", "user-data"]));
+    assert!(resource.addresses[0] == "10.129.0.3" && resource.addresses[1] != "198.51.100.1");
+    assert_eq!(
+        cloud.run("clone", json!({"vm": "x", "params": {"from": "none"}})).await.failure().code,
+        Code::NotFound
+    );
+}
+
+#[tokio::test]
+async fn a_rebuild_checks_its_image_first_and_keeps_id_macs_and_data_disks() {
+    let cloud = with_a_data_disk().await;
+    let before = cloud.instance();
+    assert_eq!(
+        cloud.run("rebuild", json!({"spec": {"image": "missing"}})).await.failure().code,
+        Code::NotFound
+    );
+    assert_eq!(
+        cloud.run("rebuild", json!({"spec": {"image": UBUNTU, "cpu": {"cores": 3}}})).await.failure().code,
+        Code::InvalidSpec
+    );
+    assert_eq!(cloud.kinds(), [""; 0]);
+    let state = cloud
+        .run("rebuild", json!({"spec": {"image": UBUNTU, "cpu": {"cores": 4}}}))
+        .await
+        .success()
+        .state
+        .unwrap();
+    assert_eq!(cloud.kinds(), ["disks.insert", "stop", "update", "disks.delete", "setMachineType", "start"]);
+    for kept in ["/id", "/networkInterfaces/0/macAddress", "/disks/1"] {
+        assert_eq!(cloud.instance().pointer(kept).unwrap(), before.pointer(kept).unwrap());
+    }
+    assert_eq!(state["image"], UBUNTU);
+}
+
+#[tokio::test]
+async fn a_rollback_swaps_in_every_disk_and_keeps_those_that_would_outlive_the_instance() {
+    let cloud =
+        with_a_data_disk().await.after("snapshot", json!({"params": {"snapshot": "Before upgrade"}})).await;
+    let (before, old) = (cloud.read().await.state.unwrap(), cloud.instance());
+    assert_eq!(
+        cloud.run("rollback", json!({"params": {"snapshot": "other"}})).await.failure().code,
+        Code::NotFound
+    );
+    let after = cloud
+        .run("rollback", json!({"params": {"snapshot": "Before upgrade"}}))
+        .await
+        .success()
+        .state
+        .unwrap();
+    for kept in ["disks", "image", "power"] {
+        assert_eq!(after[kept], before[kept]);
+    }
+    let (attached, loose): (Vec<Value>, Vec<Value>) =
+        cloud.sim.all("disks").into_iter().partition(|disk| disk["users"] != json!([]));
+    assert!(attached.len() == 2 && attached.iter().all(|disk| disk["sourceSnapshot"].is_string()));
+    assert_eq!(loose.iter().map(|disk| &disk["selfLink"]).collect::<Vec<_>>(), [&old["disks"][1]["source"]]);
+}
+
+#[tokio::test]
+async fn pruning_counts_only_whole_sets_of_this_instance() {
+    let cloud = with_a_data_disk().await;
+    cloud.sim.add_instance("other", json!({})).unwrap();
+    for (vm, name) in [("other", "nightly-0"), (VM, "nightly-1"), (VM, "manual"), (VM, "nightly-2")] {
+        cloud.run("snapshot", json!({"vm": vm, "params": {"snapshot": name}})).await.success();
+    }
+    assert_eq!(
+        cloud.run("snapshot", json!({"params": {"snapshot": "manual"}})).await.failure().code,
+        Code::AlreadyExists
+    );
+    cloud.sim.controls.faults.add(Rule::new(Fault::status(400)).writes().skip(1).times(1));
+    cloud.run("snapshot", json!({"params": {"snapshot": "nightly-3"}})).await.failure();
+    assert_eq!(snapshots(&cloud).await.last(), Some(&("nightly-3".into(), false)));
+    assert_eq!(
+        cloud.run("rollback", json!({"params": {"snapshot": "nightly-3"}})).await.failure().code,
+        Code::InvalidState
+    );
+
+    cloud.run("delete_snapshot", json!({"params": {"prefix": "nightly-", "keep": 1}})).await.success();
+    assert_eq!(snapshots(&cloud).await, [("manual".into(), true), ("nightly-2".into(), true)]);
+    assert_eq!(cloud.sim.all("snapshots").len(), 5);
+}
+
+#[tokio::test]
+async fn a_delete_respects_protection_and_never_hits_a_newer_instance_of_the_name() {
+    let cloud = Cloud::holding(json!({"deletionProtection": true})).await;
+    let delete = json!({"params": {"force": true}});
+    assert_eq!(cloud.run("delete", delete.clone()).await.failure().code, Code::InvalidState);
+    cloud.update(json!({"gce": {"deletion_protection": false}})).await.success();
+
+    let late = cloud.sim.controls.faults.add(Rule::new(Fault::late_until_released()).writes().times(1));
+    cloud.run("delete", delete).await.success();
+    cloud.sim.add_instance(VM, json!({})).unwrap();
+    cloud.sim.forget_operations();
+    late.release();
+    late.wait_landed().await;
+    assert_eq!(cloud.instance()["status"], "RUNNING");
+}
+
+#[tokio::test]
+async fn the_inventory_reads_every_page_and_an_id_names_an_instance() {
+    let cloud = Cloud::with(Options { page_size: 2, ..Options::default() }).await;
+    for name in ["a", "b", "c", "d", "e"] {
+        cloud.sim.add_instance(name, json!({"labels": {"name": name, "vmjobs-job": "x"}})).unwrap();
+    }
+    let listed = cloud.platform().list().await.unwrap();
+    assert_eq!(listed.iter().map(|entry| entry.subject.as_str()).collect::<String>(), "abcde");
+    assert_eq!(
+        (json!(listed[4].labels), listed[4].resource.node.as_deref()),
+        (json!({"name": "e"}), Some(ZONE))
+    );
+    let stopped = cloud.run("stop", json!({"vm": listed[4].resource.uid})).await.success();
+    assert_eq!(stopped.resource.unwrap().id, "e");
+}
+
+#[tokio::test]
+async fn check_reports_each_missing_permission() {
+    let mut cloud = Cloud::running().await;
+    assert!(cloud.platform().check().await.iter().all(|finding| matches!(finding, Finding::Good(_))));
+    let denied = ["compute.snapshots.list", "compute.instances.stop", "compute.disks.resize"];
+    denied.iter().for_each(|permission| cloud.sim.deny(permission));
+    let findings = cloud.platform().check().await;
+    let warnings: Vec<_> = findings.iter().filter(|finding| !matches!(finding, Finding::Good(_))).collect();
+    assert!(
+        warnings.len() == 3
+            && warnings.iter().zip(denied).all(|(warning, name)| format!("{warning:?}").contains(name)),
+        "{warnings:?}"
+    );
+    assert_eq!(cloud.run("stop", json!({})).await.failure().code, Code::PermissionDenied);
+
+    for key in [
+        "{}".to_owned(),
+        cloud.sim.key().replace("vmjobs@", "nobody@"),
+        cloud.sim.key().replace("http://", "no uri "),
+    ] {
+        cloud.settings["key"] = key.into();
+        assert!(matches!(driver(&cloud.settings).check().await[..], [Finding::Problem(_)]));
+    }
+}
