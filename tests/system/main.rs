@@ -6,6 +6,7 @@ mod commands;
 mod lab;
 mod main_path;
 mod redis_faults;
+mod simulators;
 mod target_faults;
 mod telemetry;
 mod worker_faults;

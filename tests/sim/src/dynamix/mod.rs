@@ -91,6 +91,15 @@ pub async fn start(options: Options) -> anyhow::Result<Simulator> {
 }
 
 impl Simulator {
+    /// The table that points a worker at this controller.
+    pub fn target_table(&self, name: &str) -> String {
+        let url = self.server.url();
+        format!(
+            "[targets.{name}]\ndriver = \"dynamix\"\nurl = \"{url}\"\nsso_url = \"{url}\"\nrg_id = [10, 11, 12]\n\
+             app_id = \"{APP_ID}\"\napp_secret = \"{APP_SECRET}\"\ncall_limit = \"5s\"\n"
+        )
+    }
+
     /// Makes a call as someone else would, past the logs and faults: `call("compute/stop", "computeId=7")`.
     pub fn call(&self, call: &str, parameters: &str) -> anyhow::Result<Value> {
         let (mut cloud, form) = (lock(&self.cloud), Form::parse(parameters, &[]));

@@ -90,6 +90,14 @@ pub async fn start(options: Options) -> anyhow::Result<Simulator> {
 }
 
 impl Simulator {
+    /// The table that points a worker at this zone.
+    pub fn target_table(&self, name: &str) -> String {
+        let (url, key) = (self.server.url(), Value::from(self.key()));
+        format!(
+            "[targets.{name}]\ndriver = \"gce\"\nurl = \"{url}\"\nproject = \"{PROJECT}\"\nzone = \"{ZONE}\"\nkey = {key}\n"
+        )
+    }
+
     /// The text of a service-account key file whose `token_uri` is this simulator.
     pub fn key(&self) -> String {
         auth::key_file(&format!("{}{TOKEN_PATH}", self.server.url()))
