@@ -1,0 +1,100 @@
+//! Job files as people really save them.
+
+use vmjobs_schemas::{Job, read_file};
+
+const YAML: &str =
+    "key: a\ntarget: lab\nvm: 104\naction: update\nspec:\n  description: |\n    größe 💾\n    two\n";
+const JSON: &str = r#"{"key": "a", "target": "lab", "vm": "104", "action": "update", "spec": {"description": "gr\u00f6\u00dfe \ud83d\udcbe\ntwo\n"}}"#;
+
+fn read(text: impl AsRef<[u8]>) -> Vec<Job> {
+    read_file(text.as_ref()).unwrap_or_else(|errors| panic!("{errors:?}"))
+}
+
+fn errors(text: impl AsRef<[u8]>) -> Vec<String> {
+    read_file(text.as_ref()).unwrap_err().iter().map(ToString::to_string).collect()
+}
+
+#[test]
+fn every_spelling_of_a_file_gives_the_same_job() {
+    let job = read(YAML);
+    let utf16: Vec<u8> = format!("\u{feff}{YAML}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(read(utf16), job);
+    for text in [
+        format!("\u{feff}{YAML}"),
+        YAML.replace('\n', "\r\n"),
+        format!("# a comment\n---\n---\n{YAML}---\n# nothing here\n"),
+        JSON.into(),
+        format!("\u{feff}[\r\n\t{JSON}\r\n]\r\n"),
+        format!("# exported\n\n{JSON}\n\n"),
+    ] {
+        assert_eq!(read(&text), job, "{text}");
+    }
+}
+
+#[test]
+fn a_file_holds_many_jobs_in_any_of_its_forms() {
+    let line = |key: &str| format!(r#"{{"key": "{key}", "target": "lab", "vm": 1, "action": "read"}}"#);
+    let (a, b) = (line("a"), line("b"));
+    for text in
+        [format!("{a}\n{b}"), format!("[{a}, {b}]"), format!("{a}\n---\n{b}"), format!("- {a}\n- {b}")]
+    {
+        assert_eq!(read(&text).iter().map(|job| job.key.as_str()).collect::<Vec<_>>(), ["a", "b"], "{text}");
+    }
+    let many =
+        |separator: &str| (0..3000).map(|key| line(&key.to_string())).collect::<Vec<_>>().join(separator);
+    assert_eq!((read(many("\n")).len(), read(many("\n---\n")).len()), (3000, 3000));
+}
+
+#[test]
+fn text_that_looks_like_something_else_stays_as_typed() {
+    let job = read(
+        "{key: 007, target: lab, vm: no, action: update, spec: {labels: {on: yes, tier: 1, paid: true}}}",
+    )
+    .remove(0);
+    assert_eq!((job.key.as_str(), job.subject()), ("007", "no"));
+    assert_eq!(
+        job.spec.unwrap().to_value()["labels"],
+        serde_json::json!({"on": "yes", "tier": "1", "paid": "true"})
+    );
+}
+
+#[test]
+fn each_problem_comes_with_its_line() {
+    let typo = "line 15: spec.memroy: unknown field; did you mean `memory`?";
+    assert_eq!(
+        errors(format!("{YAML}---\nkey: b\ntarget: lab\nvm: 1\naction: update\nspec:\n  memroy: 1GiB\n")),
+        [typo]
+    );
+    let lines = format!("{JSON}\n\n{}\n{{\"key\": \"c\"}}\n", JSON.replace("update", "upgrade"));
+    assert!(
+        matches!(&errors(lines)[..], [a, b] if a.starts_with("line 3: action: ") && b.starts_with("line 4: target: "))
+    );
+    let another = YAML.replace("104", "105");
+    assert_eq!(
+        errors(format!("{YAML}---\n{another}")),
+        ["line 10: key: an earlier, different job in this file has the same key"]
+    );
+
+    for (text, line, cause) in [
+        (format!("{YAML}vm: 105\n"), 9, "vm"),
+        (format!("{JSON}\n{{\"vm\": 1, \"vm\": 2}}"), 2, "duplicate field `vm`"),
+        (format!("{JSON}\n{{\"vm\": "), 2, "EOF"),
+        ("key: a\n\tvm: 1\n".into(), 2, "tab"),
+    ] {
+        let found = errors(&text).remove(0);
+        assert!(found.starts_with(&format!("line {line}: ")) && found.contains(cause), "{text}: {found}");
+    }
+}
+
+#[test]
+fn a_file_that_holds_no_job_says_so() {
+    assert_eq!(errors("# only this\n---\n"), ["the file holds no job"]);
+    assert_eq!(errors(b"vm: gr\xf6\xdfe"), ["the file is not UTF-8 text; save it as UTF-8"]);
+}
+
+#[test]
+fn aliases_that_multiply_are_refused() {
+    let level = |n: u32| format!("a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(", "));
+    let bomb = format!("a0: &a0 [x]\n{}", (1..12).map(level).collect::<String>());
+    assert!(errors(bomb)[0].contains("alias"), "the refusal names the cause");
+}

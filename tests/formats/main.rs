@@ -1,0 +1,5 @@
+//! The formats that users write and read: job files, the committed schemas, and the docs' examples.
+
+mod files;
+mod generated;
+mod jobs;
