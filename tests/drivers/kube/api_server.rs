@@ -4,6 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 use std::{env, fs, net::TcpListener};
 
 use reqwest::Method;
@@ -13,6 +14,8 @@ use vmjobs_sim::{kubevirt, rancher};
 use vmjobs_tests::needs;
 use vmjobs_tests::wait::until_true;
 
+/// The server needs seconds of CPU time to start, which on a crowded machine is minutes.
+const START_TIME: Duration = Duration::from_secs(600);
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
 pub struct Real {
@@ -67,16 +70,12 @@ async fn start(bin: PathBuf) -> Real {
     let url = format!("https://127.0.0.1:{}", ports[2]);
     let real = Real { url, ca_file: dir.join("certs/apiserver.crt"), admin_token, _guard: guard };
 
-    until_true("kube-apiserver to be ready", async || {
+    let started = Instant::now();
+    while !real.is_ready().await {
         let log = fs::read_to_string(dir.join("apiserver.log")).unwrap_or_default();
-        assert!(!log.contains("\"command failed\""), "{log}");
-        let Ok(client) = ApiServer::new(&real.url, &real.ca_file, &real.admin_token) else { return false };
-        client
-            .call(&Call::new(Method::GET, "/readyz".into(), Value::Null))
-            .await
-            .is_ok_and(|reply| reply.is_ok())
-    })
-    .await;
+        assert!(started.elapsed() < START_TIME && !log.contains("\"command failed\""), "{log}");
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
     real.install().await;
     real
 }
@@ -89,6 +88,12 @@ fn free_ports() -> [u16; 3] {
 }
 
 impl Real {
+    async fn is_ready(&self) -> bool {
+        let Ok(client) = ApiServer::new(&self.url, &self.ca_file, &self.admin_token) else { return false };
+        let call = Call::new(Method::GET, "/readyz".into(), Value::Null);
+        client.call(&call).await.is_ok_and(|reply| reply.is_ok())
+    }
+
     /// A call as the administrator. A body that is a string is YAML.
     pub async fn call(&self, method: Method, path: &str, body: Value) -> Reply {
         let mut call = Call::new(method, path.to_owned(), body);

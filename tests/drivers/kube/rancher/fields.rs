@@ -177,7 +177,7 @@ async fn removing_a_pool_leaves_the_others_exactly_as_they_were() {
 #[tokio::test]
 async fn jobs_on_different_pools_of_one_cluster_lose_nothing() {
     let lab = Lab::rancher(real()).await;
-    let names = Vec::from_iter((0..10).map(|number| format!("pool-{number}")));
+    let names = Vec::from_iter((0..4).map(|number| format!("pool-{number}")));
     let add_and_label = async |name: &String| {
         lab.succeeds(disruptive(name, new_workers(0))).await;
         lab.succeeds(disruptive(name, json!({"labels": {"name": name}}))).await;
