@@ -34,12 +34,16 @@ pub struct Site {
 impl Site {
     /// On the shared servers. `config` is TOML with the targets, and any settings to change.
     pub fn new(config: &str) -> Self {
-        let (namespace, shared) = (servers::random_namespace(), servers::shared());
+        let shared = servers::shared();
+        Self::on(&shared.amqp_url, &shared.redis_url, config)
+    }
+
+    /// Like [`Self::new`], on servers of the test's own.
+    pub fn on(amqp_url: &str, redis_url: &str, config: &str) -> Self {
+        let namespace = servers::random_namespace();
         let folder = TempDir::new().expect("a temporary folder");
         let mut site = Self { namespace: namespace.clone(), config: Table::new(), folder };
-        site.set("namespace", namespace)
-            .set("amqp_url", &*shared.amqp_url)
-            .set("redis_url", &*shared.redis_url);
+        site.set("namespace", namespace).set("amqp_url", amqp_url).set("redis_url", redis_url);
         for text in [SETTINGS, config] {
             site.config.extend(text.parse::<Table>().expect("the test's configuration is TOML"));
         }
