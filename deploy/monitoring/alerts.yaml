@@ -1,0 +1,67 @@
+# `job` is Prometheus's label for one installation's workers. Each of them reports the gauges of every
+# target, so those are taken with max or min, and counters with sum.
+groups:
+  - name: vmjobs
+    rules:
+      - alert: VmjobsNoAdmitter
+        # The broker makes any ready worker the admitter. Workers that are gone have no series at all.
+        expr: |
+          (group by (job) (last_over_time(vmjobs_ready[6h])) unless on (job) vmjobs_ready == 1)
+          or absent_over_time(vmjobs_ready[6h])
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No worker is ready, so no job is admitted or run.
+          runbook: docs/monitoring.md#vmjobsnoadmitter
+
+      - alert: VmjobsWorkerNotReady
+        expr: vmjobs_ready == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Worker {{ $labels.instance }} cannot use RabbitMQ or Redis.
+          runbook: docs/monitoring.md#vmjobsworkernotready
+
+      - alert: VmjobsTargetDown
+        expr: max by (job, target) (vmjobs_target_up) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Target {{ $labels.target }} does not answer, or refuses the credential.
+          runbook: docs/monitoring.md#vmjobstargetdown
+
+      - alert: VmjobsJobInDoubt
+        expr: max by (job, target) (vmjobs_jobs_in_doubt) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Jobs in doubt on {{ $labels.target }}: {{ $value }}. Their VMs take no changes until someone decides."
+          runbook: docs/monitoring.md#vmjobsjobindoubt
+
+      - alert: VmjobsBacklogOld
+        # A target that is down has its own alert. A paused one is not exempt, since pauses get forgotten.
+        expr: |
+          time() - min by (job, target) (vmjobs_backlog_oldest_timestamp_seconds) > 3600
+          unless on (job, target) vmjobs_target_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A job on {{ $labels.target }} has been in line for over an hour.
+          runbook: docs/monitoring.md#vmjobsbacklogold
+
+      - alert: VmjobsFailureRate
+        expr: |
+          (sum by (job, target) (increase(vmjobs_jobs_finished_total{status=~"failed|expired|in_doubt"}[15m])) >= 5)
+          / sum by (job, target) (increase(vmjobs_jobs_finished_total{status!~"rejected|cancelled"}[15m]))
+          > 0.2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the jobs on {{ $labels.target }} did not succeed in the last 15 minutes."
+          runbook: docs/monitoring.md#vmjobsfailurerate
+
+      - alert: VmjobsDeadLetters
+        expr: sum by (job) (increase(vmjobs_dead_letters_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A producer is sending messages that are no jobs.
+          runbook: docs/monitoring.md#vmjobsdeadletters
