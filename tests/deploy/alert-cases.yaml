@@ -1,0 +1,127 @@
+# For `promtool test rules`. Samples are a minute apart, and a case with no `exp_alerts` expects silence.
+rule_files: [../../deploy/monitoring/alerts.yaml]
+
+tests:
+  - name: one ready worker is enough, even if it has admitted nothing yet
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_ready{job="vmjobs", instance="a"}', values: 1x20 0x5}
+      - {series: 'vmjobs_ready{job="vmjobs", instance="b"}', values: 0x26}
+      - {series: 'vmjobs_admitting{job="vmjobs", instance="a"}', values: 0x26}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: VmjobsWorkerNotReady}
+      - eval_time: 11m
+        alertname: VmjobsWorkerNotReady
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vmjobs, instance: b}
+            exp_annotations:
+              summary: Worker b cannot use RabbitMQ or Redis.
+              runbook: docs/monitoring.md#vmjobsworkernotready
+      - {eval_time: 22m, alertname: VmjobsNoAdmitter}
+      - eval_time: 24m
+        alertname: VmjobsNoAdmitter
+        exp_alerts:
+          - exp_labels: {severity: critical, job: vmjobs}
+            exp_annotations: &no-admitter
+              summary: No worker is ready, so no job is admitted or run.
+              runbook: docs/monitoring.md#vmjobsnoadmitter
+
+  - name: another installation does not hide that all workers are gone
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_ready{job="vmjobs", instance="a"}', values: 1x5 stale}
+      - {series: 'vmjobs_ready{job="staging", instance="c"}', values: 1x20}
+    alert_rule_test:
+      - eval_time: 9m
+        alertname: VmjobsNoAdmitter
+        exp_alerts: [{exp_labels: {severity: critical, job: vmjobs}, exp_annotations: *no-admitter}]
+
+  - name: no worker was ever scraped
+    interval: 1m
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: VmjobsNoAdmitter
+        exp_alerts: [{exp_labels: {severity: critical}, exp_annotations: *no-admitter}]
+
+  - name: a target that stays down is one alert, and a blip is none
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_target_up{job="vmjobs", instance="a", target="lab"}', values: 1 0x3 1 0x10}
+      - {series: 'vmjobs_target_up{job="vmjobs", instance="b", target="lab"}', values: 1 0x3 1 0x10}
+      - {series: 'vmjobs_target_up{job="vmjobs", instance="a", target="edge"}', values: 1x16}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: VmjobsTargetDown}
+      - eval_time: 12m
+        alertname: VmjobsTargetDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: vmjobs, target: lab}
+            exp_annotations:
+              summary: Target lab does not answer, or refuses the credential.
+              runbook: docs/monitoring.md#vmjobstargetdown
+
+  - name: a job in doubt is counted once, until it is resolved
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_jobs_in_doubt{job="vmjobs", instance="a", target="lab"}', values: 0 1 1 0}
+      - {series: 'vmjobs_jobs_in_doubt{job="vmjobs", instance="b", target="lab"}', values: 0 1 1 0}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: VmjobsJobInDoubt
+        exp_alerts:
+          - exp_labels: {severity: critical, job: vmjobs, target: lab}
+            exp_annotations:
+              summary: "Jobs in doubt on lab: 1. Their VMs take no changes until someone decides."
+              runbook: docs/monitoring.md#vmjobsjobindoubt
+      - {eval_time: 3m, alertname: VmjobsJobInDoubt}
+
+  - name: a line that stands still is old, unless its target is down
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_backlog_oldest_timestamp_seconds{job="vmjobs", target="stuck"}', values: 0x70}
+      - {series: 'vmjobs_backlog_oldest_timestamp_seconds{job="vmjobs", target="moving"}', values: 0+50x70}
+      - {series: 'vmjobs_backlog_oldest_timestamp_seconds{job="vmjobs", target="down"}', values: 0x70}
+      - {series: 'vmjobs_target_up{job="vmjobs", target="stuck"}', values: 1x70}
+      - {series: 'vmjobs_target_up{job="vmjobs", target="down"}', values: 0x70}
+    alert_rule_test:
+      - {eval_time: 60m, alertname: VmjobsBacklogOld}
+      - eval_time: 67m
+        alertname: VmjobsBacklogOld
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vmjobs, target: stuck}
+            exp_annotations:
+              summary: A job on stuck has been in line for over an hour.
+              runbook: docs/monitoring.md#vmjobsbacklogold
+
+  - name: failures add up over workers, and must be both many and a large share
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_jobs_finished_total{job="vmjobs", instance="a", target="lab", status="succeeded"}', values: 0+6x30}
+      - {series: 'vmjobs_jobs_finished_total{job="vmjobs", instance="a", target="lab", status="failed"}', values: 0+1x30}
+      - {series: 'vmjobs_jobs_finished_total{job="vmjobs", instance="b", target="lab", status="expired"}', values: 0+1x30}
+      - {series: 'vmjobs_jobs_finished_total{job="vmjobs", instance="b", target="lab", status="rejected"}', values: 0+99x30}
+      - {series: 'vmjobs_jobs_finished_total{job="vmjobs", instance="a", target="busy", status="succeeded"}', values: 0+90x30}
+      - {series: 'vmjobs_jobs_finished_total{job="vmjobs", instance="a", target="busy", status="failed"}', values: 0+10x30}
+      - {series: 'vmjobs_jobs_finished_total{job="vmjobs", instance="a", target="quiet", status="failed"}', values: 0x10 2x20}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: VmjobsFailureRate}
+      - eval_time: 20m
+        alertname: VmjobsFailureRate
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vmjobs, target: lab}
+            exp_annotations:
+              summary: 25% of the jobs on lab did not succeed in the last 15 minutes.
+              runbook: docs/monitoring.md#vmjobsfailurerate
+
+  - name: one dead letter is enough, and a restart is none
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_dead_letters_total{job="vmjobs", instance="a"}', values: 0x4 1x20 0x5}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: VmjobsDeadLetters
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vmjobs}
+            exp_annotations:
+              summary: A producer is sending messages that are no jobs.
+              runbook: docs/monitoring.md#vmjobsdeadletters
+      - {eval_time: 28m, alertname: VmjobsDeadLetters}

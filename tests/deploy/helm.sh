@@ -1,0 +1,64 @@
+#!/usr/bin/env bash
+# What the Helm chart renders. kubernetes.sh installs it, and monitoring.sh runs its scaling query.
+source tests/deploy/harness.sh
+needs helm /usr/bin/yq vmjobs-worker vmjobs-sim
+source tests/deploy/chart.sh
+source tests/deploy/programs.sh
+
+EVERYTHING=(--set serviceMonitor.enabled=true --set-file prometheusRule.rules=deploy/monitoring/alerts.yaml
+  --set 'autoscaling.enabled=true,autoscaling.prometheusUrl=http://prometheus:9090,autoscaling.authenticationName=login')
+
+helm_lint_passes() {
+  helm lint --strict "${CHART[@]}"
+  helm lint --strict "${CHART[@]}" "${EVERYTHING[@]}"
+}
+
+it_installs_this_release_by_default() {
+  same "$(render Deployment '.spec.template.spec.containers[0].image')" \
+    "registry.example.com/vmjobs:$(vmjobs-worker --version | cut -d ' ' -f 2)"
+}
+
+bad_values_are_refused_with_the_cause() {
+  refused replicaCount render Deployment . --set replicaCount=3
+  refused 'config is required' render Deployment . --set config=
+  refused 'config is not TOML' render Deployment . --set 'config=[targets'
+  refused minReplicas render Deployment . "${EVERYTHING[@]}" --set autoscaling.minReplicas=0
+  refused prometheusJob render Deployment . "${EVERYTHING[@]}" --set serviceMonitor.enabled=false
+}
+
+the_servers_come_from_the_secret_unless_the_configuration_names_them() {
+  local from_files='.spec.template.spec.containers[0].env[] | select(.name | endswith("_FILE")) | .name'
+  same "$(render Deployment "$from_files" | xargs)" 'VMJOBS_AMQP_URL_FILE VMJOBS_REDIS_URL_FILE'
+  same "$(render Deployment "$from_files" --set 'config=redis_url_env = "REDIS"')" VMJOBS_AMQP_URL_FILE
+}
+
+a_worker_runs_a_job_with_the_rendered_files_and_environment() {
+  local relocate name variables
+  relocate="s|/run/secrets/vmjobs|$WORK|; s|/etc/vmjobs|$WORK|; s|https://pve1.example.com:8006|$(simulator_url lab)|"
+  render ConfigMap '.data["worker.toml"]' | sed "$relocate" >"$WORK/worker.toml"
+  logged lab '(?<=^token = ")[^"]+' >"$WORK/proxmox-token"
+  # `apply` reads these and connects to neither server.
+  for name in portal-token amqp-url redis-url; do echo unused >"$WORK/$name"; done
+  mapfile -t variables < <(render Deployment '.spec.template.spec.containers[0].env[] | "\(.name)=\(.value)"' | sed "$relocate")
+  job lab web-1 reboot | env "${variables[@]}" vmjobs-worker apply -
+}
+
+keda_owns_the_replicas_and_asks_for_the_job_that_is_scraped() {
+  local scraped
+  same "$(render Deployment .spec.replicas "${EVERYTHING[@]}")" null
+  scraped=$(render ServiceMonitor '.spec.endpoints[0].relabelings[0].replacement' "${EVERYTHING[@]}")
+  render ScaledObject '.spec.triggers[0].metadata.query' "${EVERYTHING[@]}" | grep -F "{job=\"$scraped\", target=~\"lab\"}"
+}
+
+the_alert_rules_come_through_unchanged() {
+  same "$(render PrometheusRule .spec "${EVERYTHING[@]}")" "$(yq . deploy/monitoring/alerts.yaml)"
+}
+
+start_simulator lab
+check helm_lint_passes
+check it_installs_this_release_by_default
+check bad_values_are_refused_with_the_cause
+check the_servers_come_from_the_secret_unless_the_configuration_names_them
+check a_worker_runs_a_job_with_the_rendered_files_and_environment
+check keda_owns_the_replicas_and_asks_for_the_job_that_is_scraped
+check the_alert_rules_come_through_unchanged
