@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 use vmjobs_schemas::{Job, Key, limits, read_file_with};
 
 /// The jobs of some files, in order.
@@ -22,7 +22,23 @@ pub struct Jobs {
 /// Reads every file, where `-` is standard input. If any is bad, gives no job but each problem, as
 /// `file:line: field: cause`: a later file may count on an earlier one.
 pub fn read(paths: &[PathBuf]) -> Result<Jobs, Vec<String>> {
-    let (mut jobs, mut problems) = (Jobs::default(), Vec::new());
+    let mut made_up_keys = HashSet::new();
+    let all = read_with(paths, |job| {
+        job.entry("key").or_insert_with(|| {
+            let key = Key::random().to_string();
+            made_up_keys.insert(key.clone());
+            Value::from(key)
+        });
+    })?;
+    Ok(Jobs { all, made_up_keys })
+}
+
+/// Like [`read`], but it is `complete` that fills in what a job leaves out.
+pub fn read_with(
+    paths: &[PathBuf],
+    mut complete: impl FnMut(&mut Map<String, Value>),
+) -> Result<Vec<Job>, Vec<String>> {
+    let (mut jobs, mut problems) = (Vec::new(), Vec::new());
     for path in paths {
         let name = if is_stdin(path) { "standard input".into() } else { path.display().to_string() };
         let bytes = match contents(path) {
@@ -32,15 +48,8 @@ pub fn read(paths: &[PathBuf]) -> Result<Jobs, Vec<String>> {
                 continue;
             }
         };
-        let read = read_file_with(&bytes, |job| {
-            job.entry("key").or_insert_with(|| {
-                let key = Key::random().to_string();
-                jobs.made_up_keys.insert(key.clone());
-                Value::from(key)
-            });
-        });
-        match read {
-            Ok(found) => jobs.all.extend(found),
+        match read_file_with(&bytes, &mut complete) {
+            Ok(found) => jobs.extend(found),
             Err(errors) => problems.extend(errors.into_iter().map(|error| match error.line {
                 Some(line) => format!("{name}:{line}: {}", error.problem),
                 None => format!("{name}: {}", error.problem),

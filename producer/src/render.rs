@@ -3,7 +3,7 @@
 //! Nothing here ends in a line break, and no text of a user or a platform can move the cursor.
 
 use serde_json::Value;
-use vmjobs_schemas::{Event, EventData, Failure, Job, Outcome, Report, Resource, Status};
+use vmjobs_schemas::{Change, Event, EventData, Failure, Job, Outcome, Report, Resource, Status};
 
 /// A result, with its before and after.
 ///
@@ -15,10 +15,8 @@ use vmjobs_schemas::{Event, EventData, Failure, Job, Outcome, Report, Resource, 
 /// ```
 pub fn result(report: &Report) -> String {
     let Outcome { changes, steps, state, resource, warnings, error, .. } = &report.outcome;
-    let mut fields: Vec<_> = changes
-        .iter()
-        .map(|change| (change.path.clone(), format!("{} → {}", value(&change.from), value(&change.to))))
-        .collect();
+    let mut fields: Vec<_> =
+        changes.iter().map(|change| (change.path.clone(), before_and_after(change))).collect();
     if let Some(state) = state.as_ref().filter(|_| report.action == "read") {
         flatten(String::new(), state, &mut fields);
     }
@@ -35,6 +33,21 @@ pub fn result(report: &Report) -> String {
     lines.extend(error.as_ref().map(failure));
     let details = lines.iter().flat_map(|line| line.lines()).map(|line| format!("\n  {}", printable(line)));
     headline(report) + &details.collect::<String>()
+}
+
+/// `2 → 4`.
+pub fn before_and_after(change: &Change) -> String {
+    format!("{} → {}", value(&change.from), value(&change.to))
+}
+
+/// What a job did or why it did not, on one line.
+pub fn gist(outcome: &Outcome) -> String {
+    let change = |change: &Change| format!("{} {}", change.path, before_and_after(change));
+    printable(&match &outcome.error {
+        Some(error) => format!("{}: {}", error.code, error.message.trim_end()),
+        None if outcome.changes.is_empty() => outcome.steps.join(", "),
+        None => outcome.changes.iter().map(change).collect::<Vec<_>>().join(", "),
+    })
 }
 
 /// A job on one line, after a word on where it stands.

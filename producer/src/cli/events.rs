@@ -1,6 +1,6 @@
 use std::num::NonZeroUsize;
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use vmjobs::{Notice, Status, render, schemas::TargetName};
 
 use crate::{
@@ -26,10 +26,18 @@ pub struct Options {
 }
 
 pub async fn run(options: &Options, service: &Service) -> Result<Exit, Failure> {
-    let client = service.connect().await?;
-    let mut notices = client.subscribe(options.patterns()).await?;
-    // The subscription has a connection of its own.
-    client.close().await;
+    let api;
+    let mut notices = if service.is_http() {
+        api = service.api()?;
+        let statuses = if options.results { &Status::FINAL[..] } else { &[] };
+        api.subscribe(&options.target, statuses).await?.map_err(Failure::from).boxed_local()
+    } else {
+        let client = service.connect().await?;
+        let notices = client.subscribe(options.patterns()).await?;
+        // The subscription has a connection of its own.
+        client.close().await;
+        notices.map_err(Failure::from).boxed_local()
+    };
     output::note("listening for events");
 
     let mut printed = 0;

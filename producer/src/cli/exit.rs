@@ -2,9 +2,9 @@
 
 use std::{fmt::Display, io, process::ExitCode};
 
-use vmjobs::{Error, render};
+use vmjobs::{Error, Status, render};
 
-use crate::output;
+use crate::{api, output};
 
 /// Ordered so that the greatest of several is the one to exit with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,6 +19,12 @@ pub enum Exit {
 impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
         Self::from(exit as u8)
+    }
+}
+
+impl From<Status> for Exit {
+    fn from(status: Status) -> Self {
+        if status == Status::Succeeded { Self::Success } else { Self::JobDidNotSucceed }
     }
 }
 
@@ -43,6 +49,11 @@ impl Failure {
         Self { exit: Exit::BadInput, reasons: reasons.into_iter().map(|reason| reason.to_string()).collect() }
     }
 
+    /// Says what the reasons are about.
+    pub fn about(self, subject: &str) -> Self {
+        Self { reasons: self.reasons.iter().map(|reason| format!("{subject}: {reason}")).collect(), ..self }
+    }
+
     pub fn report(self) -> Exit {
         for reason in self.reasons {
             output::note(format_args!("error: {}", render::printable(&reason)));
@@ -54,6 +65,20 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self { exit: Exit::from(&error), reasons: vec![error.to_string()] }
+    }
+}
+
+impl From<api::Error> for Failure {
+    fn from(error: api::Error) -> Self {
+        let exit = match &error {
+            api::Error::Refused(problem) => match problem.status {
+                409 => Exit::JobDidNotSucceed,
+                400 | 404 | 413 | 422 => Exit::BadInput,
+                _ => Exit::Unreachable,
+            },
+            api::Error::Unreachable(_) => Exit::Unreachable,
+        };
+        Self { exit, reasons: vec![error.to_string()] }
     }
 }
 

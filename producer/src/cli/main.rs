@@ -1,12 +1,22 @@
 //! The `vmjobs` command. Each subcommand has a file.
 
+mod api;
+mod batch;
+mod completions;
+mod dead;
 mod events;
 mod exit;
+mod job;
+mod jobs;
 mod output;
 mod schema;
+mod selector;
 mod service;
 mod submit;
+mod table;
+mod targets;
 mod validate;
+mod vms;
 
 use std::process::ExitCode;
 
@@ -14,9 +24,12 @@ use clap::{Parser, Subcommand};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-use crate::service::Service;
+use crate::{
+    exit::{Exit, Failure},
+    service::Service,
+};
 
-/// Submit VM change jobs and follow their results.
+/// Submit VM change jobs, follow their results, and see and fix what is happening.
 #[derive(Parser)]
 #[command(
     name = "vmjobs",
@@ -38,8 +51,33 @@ enum Command {
     Validate(validate::Options),
     /// Print events as they happen
     Events(events::Options),
+    /// List jobs, newest first
+    Jobs(jobs::Options),
+    /// Show a job, its timeline, and why it is waiting
+    Show(job::Show),
+    /// Cancel jobs; one that is running ends between two steps
+    Cancel(job::Cancel),
+    /// Run jobs that did not succeed again, from the back of the line
+    Retry(job::Retry),
+    /// Settle a job that is in doubt, so that its VM's other jobs run
+    Resolve(job::Resolve),
+    /// List targets, with their health, backlog and slots
+    Targets(output::Format),
+    /// Pause or resume a target
+    #[command(subcommand)]
+    Target(targets::Command),
+    /// List the VMs of a target
+    Vms(vms::Options),
+    /// Follow, resume or cancel a batch
+    #[command(subcommand)]
+    Batch(batch::Command),
+    /// List or replay messages that could not be read as jobs
+    #[command(subcommand)]
+    Dead(dead::Command),
     /// Print the JSON Schema of a job
     Schema(schema::Options),
+    /// Print a script that completes this command in a shell
+    Completions(completions::Options),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -53,11 +91,25 @@ async fn main() -> ExitCode {
         .with(Targets::new().with_target("vmjobs", Level::WARN))
         .init();
 
-    let ended = match command {
-        Command::Submit(options) => submit::run(options, &service).await,
+    run(command, &service).await.unwrap_or_else(Failure::report).into()
+}
+
+async fn run(command: Command, service: &Service) -> Result<Exit, Failure> {
+    match command {
+        Command::Submit(options) => submit::run(&options, service).await,
         Command::Validate(options) => validate::run(&options),
-        Command::Events(options) => events::run(&options, &service).await,
+        Command::Events(options) => events::run(&options, service).await,
+        Command::Jobs(options) => jobs::run(&options, &service.api()?).await,
+        Command::Show(options) => job::show(&options, &service.api()?).await,
+        Command::Cancel(options) => job::cancel(&options, &service.api()?).await,
+        Command::Retry(options) => job::retry(&options, &service.api()?).await,
+        Command::Resolve(options) => job::resolve(&options, &service.api()?).await,
+        Command::Targets(format) => targets::list(format, &service.api()?).await,
+        Command::Target(command) => targets::run(&command, &service.api()?).await,
+        Command::Vms(options) => vms::run(&options, &service.api()?).await,
+        Command::Batch(command) => batch::run(&command, &service.api()?).await,
+        Command::Dead(command) => dead::run(command, &service.api()?).await,
         Command::Schema(options) => schema::run(&options),
-    };
-    ended.unwrap_or_else(exit::Failure::report).into()
+        Command::Completions(options) => completions::run(&options),
+    }
 }

@@ -1,18 +1,30 @@
 //! Where vmjobs is, for the commands that talk to it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use vmjobs::{Client, Namespace, schemas::Period};
+use vmjobs::{
+    Client, Namespace,
+    schemas::{Period, decode_text},
+};
 
-use crate::exit::Failure;
+use crate::{
+    api::{Api, Settings},
+    exit::Failure,
+};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Service {
-    /// amqp://user:password@host:5672/%2f, or amqps://…; for a cluster, several with commas between
+    /// A worker, as http(s)://host:9464, or the broker, as amqp(s)://user:password@host; several with commas between
     #[arg(long, global = true, env = "VMJOBS_URL", hide_env_values = true)]
     url: Option<String>,
-    /// The workers' namespace
+    /// The client's token, for HTTP
+    #[arg(long, global = true, env = "VMJOBS_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// A file that holds the token, in place of --token
+    #[arg(long, global = true, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// The workers' namespace, for AMQP
     #[arg(long, global = true, env = "VMJOBS_NAMESPACE", default_value_t)]
     namespace: Namespace,
     /// A PEM file of certificates to trust, besides the system's
@@ -27,9 +39,32 @@ pub struct Service {
 }
 
 impl Service {
+    pub fn is_http(&self) -> bool {
+        self.url.as_ref().is_some_and(|url| url.trim_start().to_lowercase().starts_with("http"))
+    }
+
+    pub fn api(&self) -> Result<Api, Failure> {
+        let Some(urls) = self.url.as_ref().filter(|_| self.is_http()) else {
+            let advice =
+                "this needs a worker's HTTP API: set --url or VMJOBS_URL to http://host:9464, or https://…";
+            return Err(Failure::bad_input([advice]));
+        };
+        let token = self.token_file.as_deref().map(read_token).transpose()?.or(self.token.clone());
+        let settings = Settings {
+            urls,
+            token: token.as_deref().map(str::trim).filter(|token| !token.is_empty()),
+            ca_file: self.ca_file.as_deref(),
+            connect_timeout: self.connect_timeout.0,
+            patience: self.patience.0,
+        };
+        Api::new(&settings).map_err(|reason| Failure::bad_input([reason]))
+    }
+
     pub async fn connect(&self) -> Result<Client, Failure> {
         let Some(url) = &self.url else {
-            return Err(Failure::bad_input(["say where the broker is, with --url or VMJOBS_URL"]));
+            return Err(Failure::bad_input([
+                "say where a worker or the broker is, with --url or VMJOBS_URL",
+            ]));
         };
         let mut builder = Client::builder([url])
             .name("vmjobs command")
@@ -40,4 +75,11 @@ impl Service {
         }
         Ok(builder.connect(self.connect_timeout.0).await?)
     }
+}
+
+fn read_token(path: &Path) -> Result<String, Failure> {
+    let unusable = |reason: String| Failure::bad_input([format!("{}: {reason}", path.display())]);
+    let bytes = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
+    let text = decode_text(&bytes).map_err(|problem| unusable(problem.to_string()))?;
+    if text.trim().is_empty() { Err(unusable("the file holds no token".into())) } else { Ok(text.into()) }
 }

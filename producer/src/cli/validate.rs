@@ -16,6 +16,6 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<Exit, Failure> {
     let jobs = files::read(&options.files).map_err(Failure::bad_input)?;
-    output::answer(format_args!("valid: {}", output::jobs(jobs.all.len())))?;
+    output::answer(format_args!("valid: {}", output::count(jobs.all.len(), "job")))?;
     Ok(Exit::Success)
 }

@@ -1,0 +1,152 @@
+//! `show`, `cancel`, `retry` and `resolve`.
+
+use indicatif::ProgressBar;
+use serde_json::json;
+use vmjobs::{
+    Report, Status,
+    render::{self, printable},
+    schemas::{
+        Key,
+        api::{JobView, Moment, Resolution, Verdict},
+    },
+};
+
+use crate::{
+    api::Api,
+    exit::{Exit, Failure},
+    output::{self, Format},
+    table,
+};
+
+#[derive(clap::Args)]
+pub struct Show {
+    key: Key,
+    /// First wait for the job to end, and exit with 1 unless it succeeded
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Args)]
+pub struct Cancel {
+    #[arg(required = true, value_name = "KEY")]
+    keys: Vec<Key>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Args)]
+pub struct Retry {
+    #[arg(required = true, value_name = "KEY")]
+    keys: Vec<Key>,
+    /// Wait for each job's result
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Args)]
+pub struct Resolve {
+    key: Key,
+    /// What you found on the platform: succeeded or failed
+    #[arg(long = "as", value_name = "STATUS")]
+    verdict: Verdict,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn show(Show { key, wait, format }: &Show, api: &Api) -> Result<Exit, Failure> {
+    let job = if *wait { until_ended(api, key, *format).await } else { look_up(api, key, None).await }?;
+    format.one(&job, |job| format!("{}\n\n{}", standing(job), timeline(&job.timeline)))?;
+    Ok(if *wait { job.report.status.into() } else { Exit::Success })
+}
+
+pub async fn cancel(Cancel { keys, format }: &Cancel, api: &Api) -> Result<Exit, Failure> {
+    let (jobs, exit) = apply(api, "cancel", keys).await;
+    jobs.iter().try_for_each(|job| format.one(job, standing))?;
+    Ok(exit)
+}
+
+pub async fn retry(Retry { keys, wait, format }: &Retry, api: &Api) -> Result<Exit, Failure> {
+    let (jobs, mut exit) = apply(api, "retry", keys).await;
+    for mut job in jobs {
+        if *wait {
+            job = until_ended(api, &job.report.key, *format).await?;
+            exit = exit.max(job.report.status.into());
+        }
+        format.one(&job, standing)?;
+    }
+    Ok(exit)
+}
+
+pub async fn resolve(Resolve { key, verdict, format }: &Resolve, api: &Api) -> Result<Exit, Failure> {
+    let resolved = api.post(&["jobs", key, "resolve"], &Resolution { verdict: *verdict }).await;
+    format.one(&resolved.map_err(|error| Failure::from(error).about(key))?, standing)?;
+    Ok(Exit::Success)
+}
+
+/// One job's refusal does not stop the verb for the others. An outage does.
+async fn apply(api: &Api, verb: &str, keys: &[Key]) -> (Vec<JobView>, Exit) {
+    let (mut jobs, mut exit) = (Vec::new(), Exit::Success);
+    for key in keys {
+        if exit == Exit::Unreachable {
+            output::note(format_args!("{key}: not tried"));
+            continue;
+        }
+        match api.post(&["jobs", key, verb], &json!({})).await {
+            Ok(job) => jobs.push(job),
+            Err(error) => exit = exit.max(Failure::from(error).about(key).report()),
+        }
+    }
+    (jobs, exit)
+}
+
+async fn look_up(api: &Api, key: &str, wait: Option<&str>) -> Result<JobView, Failure> {
+    let job = api.get(&["jobs", key], &[("wait", wait.map(String::from))]).await;
+    job.map_err(|error| Failure::from(error).about(key))
+}
+
+async fn until_ended(api: &Api, key: &str, format: Format) -> Result<JobView, Failure> {
+    let _spinner = if format.json { ProgressBar::hidden() } else { output::progress(1) };
+    loop {
+        let job = look_up(api, key, Some("30s")).await?;
+        if job.report.status.is_final() {
+            return Ok(job);
+        }
+    }
+}
+
+fn standing(JobView { report, waiting, .. }: &JobView) -> String {
+    let mut notes = Vec::new();
+    notes.extend(report.batch.iter().map(|batch| format!("batch: {batch}")));
+    notes.extend(waiting.iter().map(|waiting| format!("waiting: {}", waiting.message)));
+    if report.status == Status::InDoubt {
+        notes.extend(how_to_resolve(report));
+    } else if let (Some(operator), false) = (&report.cancelled_by, report.status.is_final()) {
+        notes.push(format!("cancelled by {operator}: it ends after its present step"));
+    }
+    notes.iter().fold(render::result(report), |text, note| format!("{text}\n  {}", printable(note)))
+}
+
+fn how_to_resolve(report: &Report) -> [String; 3] {
+    let error = report.outcome.error.as_ref();
+    let call =
+        error.and_then(|error| error.step.as_ref()).map_or("the job".into(), |step| format!("`{step}`"));
+    let task = error
+        .and_then(|error| error.task.as_ref())
+        .map_or("its task log".into(), |task| format!("task {task}"));
+    [
+        format!("in question: whether {call} took effect"),
+        format!("look at: {} on {}, and {task}", report.subject().unwrap_or_default(), report.target),
+        format!("then: vmjobs resolve {} --as succeeded (or failed)", output::shell_word(&report.key)),
+    ]
+}
+
+fn timeline(moments: &[Moment]) -> String {
+    let row = |Moment { at, what, detail, by }: &Moment| {
+        [format!("{at:.3}"), what.clone(), by.clone().unwrap_or_default(), detail.clone().unwrap_or_default()]
+    };
+    table::of(["TIME", "EVENT", "BY", "DETAILS"], moments.iter().map(row))
+}

@@ -1,0 +1,142 @@
+//! Submitting through a worker: many requests at once, yet in the file's order wherever order matters.
+
+use std::{
+    cell::Cell,
+    collections::{BTreeSet, HashMap},
+    pin::pin,
+};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
+use tokio::sync::SetOnce;
+use vmjobs::{
+    Error, Event, Job, JobResult, Notice, Status,
+    schemas::{Code, EventData, api::ProblemDetails},
+};
+
+use super::{Options, Tally};
+use crate::api::{self, Api};
+
+const REQUESTS_AT_ONCE: usize = 16;
+/// A rejection is the answer to a request. One that comes as an event is of some other submission.
+const RESULTS: [Status; 5] =
+    [Status::Succeeded, Status::Failed, Status::Cancelled, Status::Expired, Status::InDoubt];
+
+/// Leaves open only those jobs whose result is to be waited for.
+pub async fn admit(api: &Api, jobs: &[Job], options: &Options, tally: &mut Tally<'_>) {
+    let answered: Vec<_> = jobs.iter().map(|_| SetOnce::new()).collect();
+    let has_broken_off = Cell::new(false);
+    let send = async |(place, ahead): (usize, Vec<usize>)| {
+        for earlier in ahead {
+            answered[earlier].wait().await;
+        }
+        let fate =
+            if has_broken_off.get() { Err(Error::Skipped) } else { submit(api, &jobs[place], options).await };
+        // Whatever followed a job that has to be sent again could overtake it.
+        has_broken_off.set(has_broken_off.get() || fate.is_err());
+        let _ = answered[place].set(());
+        (place, fate)
+    };
+    let mut fates =
+        pin!(stream::iter(precedence(jobs).into_iter().enumerate()).map(send).buffered(REQUESTS_AT_ONCE));
+    while let Some((place, fate)) = fates.next().await {
+        match fate {
+            Ok(Some(result)) if options.waits() || result.status == Status::Rejected => {
+                tally.ended(place, &result)
+            }
+            Ok(_) if options.waits() => {}
+            Ok(_) => tally.submitted(place),
+            Err(error) => tally.lost(place, &error),
+        }
+    }
+}
+
+/// For each job, the earlier ones that must be admitted first: the last on its VM, those that it comes
+/// `after`, and the canaries of its batch. The first job of a batch also fixes the batch's settings.
+fn precedence(jobs: &[Job]) -> Vec<Vec<usize>> {
+    let (mut last_on_vm, mut with_key, mut leaders) = (HashMap::new(), HashMap::new(), HashMap::new());
+    let mut ahead_of = Vec::new();
+    for (place, job) in jobs.iter().enumerate() {
+        let mut ahead = Vec::from_iter(last_on_vm.insert((&job.target, job.subject()), place));
+        ahead.extend(job.after.iter().filter_map(|key| with_key.get(key).copied()));
+        ahead.extend(with_key.insert(&job.key, place));
+        if let Some(batch) = &job.batch {
+            let leaders: &mut Vec<usize> = leaders.entry(&batch.id).or_default();
+            ahead.extend(leaders.last());
+            if leaders.len() < batch.canary.unwrap_or(0).max(1) as usize {
+                leaders.push(place);
+            }
+        }
+        ahead_of.push(ahead);
+    }
+    ahead_of
+}
+
+async fn submit(api: &Api, job: &Job, options: &Options) -> Result<Option<JobResult>, Error> {
+    match api.submit(job, options.traceparent.as_deref()).await {
+        Ok(result) => Ok(result),
+        Err(error) => match &error {
+            api::Error::Refused(problem) => match problem.status {
+                400 | 403 | 409 | 422 => Ok(rejection(job, problem)),
+                503 => Err(Error::Unreachable(error.to_string())),
+                _ => Err(Error::Refused(error.to_string())),
+            },
+            api::Error::Unreachable(reason) => Err(Error::Unreachable(reason.clone())),
+        },
+    }
+}
+
+/// The result that the job would have had over AMQP.
+fn rejection(job: &Job, problem: &ProblemDetails) -> Option<JobResult> {
+    let report = json!({
+        "key": job.key, "digest": job.digest(), "target": job.target, "vm": job.vm, "pool": job.pool,
+        "action": job.action, "status": Status::Rejected, "dry_run": job.dry_run, "metadata": job.metadata,
+        "batch": job.batch.as_ref().map(|batch| &batch.id),
+        "error": {"code": problem.code.parse().unwrap_or(Code::Other), "message": problem.detail},
+    });
+    let data = EventData::Job(serde_json::from_value(report).expect("these are a report's fields"));
+    JobResult::from_event(Event::new(uuid::Uuid::new_v4().to_string(), jiff::Timestamp::now(), data))
+}
+
+/// One stream of events serves any number of jobs.
+pub async fn await_results(api: &Api, tally: &mut Tally<'_>) {
+    if !tally.is_complete()
+        && let Err(error) = follow(api, tally).await
+    {
+        let error = Error::ResultUnknown(error.to_string());
+        tally.open().into_iter().for_each(|(place, _)| tally.lost(place, &error));
+    }
+}
+
+async fn follow(api: &Api, tally: &mut Tally<'_>) -> Result<(), api::Error> {
+    let open = tally.open();
+    let mut places = HashMap::<_, Vec<_>>::new();
+    open.iter().for_each(|(place, job)| places.entry(&job.key).or_default().push(*place));
+    let targets: BTreeSet<_> = open.iter().map(|(_, job)| &job.target).collect();
+
+    // Subscribed first, so that a result is either there to collect or still to be heard.
+    let mut notices = pin!(api.subscribe(targets, &RESULTS).await?);
+    collect(api, tally).await?;
+    while !tally.is_complete()
+        && let Some(notice) = notices.try_next().await?
+    {
+        let Notice::Event(event) = notice else {
+            collect(api, tally).await?;
+            continue;
+        };
+        if let Some(result) = JobResult::from_event(*event) {
+            places.get(&result.key).into_iter().flatten().for_each(|place| tally.ended(*place, &result));
+        }
+    }
+    Ok(())
+}
+
+/// Asks after each open job.
+pub async fn collect(api: &Api, tally: &mut Tally<'_>) -> Result<(), api::Error> {
+    let ask = async |(place, job): (usize, &Job)| api.result(&job.key).await.map(|result| (place, result));
+    let mut answers = pin!(stream::iter(tally.open()).map(ask).buffered(REQUESTS_AT_ONCE));
+    while let Some((place, result)) = answers.try_next().await? {
+        result.iter().for_each(|result| tally.ended(place, result));
+    }
+    Ok(())
+}

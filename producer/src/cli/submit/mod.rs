@@ -1,0 +1,127 @@
+mod broker;
+mod fleet;
+mod http;
+mod plan;
+mod tally;
+
+use std::{path::PathBuf, time::Duration};
+
+use tokio::time::timeout;
+use vmjobs::{
+    files, render,
+    schemas::{BatchId, Period},
+};
+
+use self::tally::Tally;
+use crate::{
+    batch,
+    exit::{Exit, Failure},
+    output,
+    selector::{self, Selector},
+    service::Service,
+};
+
+#[derive(Clone, clap::Args)]
+#[command(group = clap::ArgGroup::new("waits").multiple(true))]
+pub struct Options {
+    /// YAML, JSON or JSON Lines; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    #[arg(long, value_name = "SELECTOR", help = format!("Submit the jobs once for each VM that matches: {}", selector::HELP))]
+    each: Option<Selector>,
+    /// The id of the batch that --each makes, in place of the file's `batch.id`
+    #[arg(long, requires = "each", value_name = "ID")]
+    batch: Option<BatchId>,
+    /// Print what the jobs would do; this changes nothing, and uses up no key
+    #[arg(long, group = "waits")]
+    dry_run: bool,
+    /// Wait for each job's result
+    #[arg(long, group = "waits")]
+    wait: bool,
+    /// Stop waiting after this long; the jobs carry on
+    #[arg(long, requires = "waits", value_name = "TIME")]
+    timeout: Option<Period>,
+    /// Print one event a line
+    #[arg(long)]
+    json: bool,
+    /// The W3C trace that the jobs belong to
+    #[arg(long, env = "TRACEPARENT", value_name = "HEADER")]
+    traceparent: Option<String>,
+}
+
+impl Options {
+    fn waits(&self) -> bool {
+        self.wait || self.dry_run
+    }
+
+    fn wait_limit(&self) -> Duration {
+        self.timeout.map_or(Duration::MAX, |limit| limit.0)
+    }
+}
+
+pub async fn run(options: &Options, service: &Service) -> Result<Exit, Failure> {
+    match &options.each {
+        Some(selector) => submit_fleet(selector, options, service).await,
+        None => submit_files(options, service).await,
+    }
+}
+
+async fn submit_files(options: &Options, service: &Service) -> Result<Exit, Failure> {
+    let files::Jobs { all: mut jobs, made_up_keys } = files::read(&options.files).map_err(refuse)?;
+    if options.dry_run {
+        plan::rehearse(&mut jobs);
+    }
+    // Told first: someone who interrupts the wait needs the key in order not to run the job twice.
+    for job in jobs.iter().filter(|job| options.wait && made_up_keys.contains(job.key.as_str())) {
+        output::note(render::job("new key", job));
+    }
+    if !service.is_http() {
+        return broker::submit(service, &jobs, options).await;
+    }
+    let api = service.api()?;
+    let mut tally = Tally::new(&jobs, options);
+    http::admit(&api, &jobs, options, &mut tally).await;
+    let _ = timeout(options.wait_limit(), http::await_results(&api, &mut tally)).await;
+    tally.stopped_waiting();
+    tally.finish()
+}
+
+async fn submit_fleet(selector: &Selector, options: &Options, service: &Service) -> Result<Exit, Failure> {
+    let api = service.api()?;
+    let mut jobs = fleet::jobs(selector, &selector.find(&api).await?, options).map_err(refuse)?;
+    // A file that says `dry_run` must not use up the keys of the run that follows it either.
+    let options =
+        &Options { dry_run: options.dry_run || jobs.iter().any(|job| job.dry_run), ..options.clone() };
+    if options.dry_run {
+        plan::rehearse(&mut jobs);
+    }
+    let id = jobs.first().and_then(|job| job.batch.as_ref()).map(|batch| &batch.id);
+
+    let mut tally = Tally::new(&jobs, options);
+    http::admit(&api, &jobs, options, &mut tally).await;
+    let waiting = async {
+        let halted = async { batch::follow(&api, id?, batch::is_halted).await.ok() };
+        tokio::select! {
+            biased;
+            () = http::await_results(&api, &mut tally) => {}
+            Some(_) = halted => if http::collect(&api, &mut tally).await.is_ok() {
+                tally.held_by_their_batch();
+            },
+        }
+    };
+    let _ = timeout(options.wait_limit(), waiting).await;
+    tally.stopped_waiting();
+
+    let exit = tally.finish()?;
+    if let Some(id) = id.filter(|_| !options.json && exit != Exit::Unreachable)
+        && let Ok(found) = batch::look_up(&api, id).await
+    {
+        output::note(batch::describe(&found.status));
+    }
+    Ok(exit)
+}
+
+fn refuse(mut problems: Vec<String>) -> Failure {
+    problems.push("nothing was submitted".into());
+    Failure::bad_input(problems)
+}

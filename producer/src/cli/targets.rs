@@ -1,0 +1,67 @@
+//! `targets`, `target pause` and `target resume`.
+
+use serde_json::json;
+use vmjobs::schemas::{
+    TargetName,
+    api::{TargetList, TargetView},
+};
+
+use crate::{
+    api::Api,
+    exit::{Exit, Failure},
+    output::Format,
+    table,
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Start no more jobs on a target; those that are running finish
+    Pause(Options),
+    /// Let a paused target start jobs again
+    Resume(Options),
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    name: TargetName,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn list(format: Format, api: &Api) -> Result<Exit, Failure> {
+    print(format, &api.get::<TargetList>(&["targets"], &[]).await?.targets)
+}
+
+pub async fn run(command: &Command, api: &Api) -> Result<Exit, Failure> {
+    let (verb, Options { name, format }) = match command {
+        Command::Pause(options) => ("pause", options),
+        Command::Resume(options) => ("resume", options),
+    };
+    let target = api.post(&["targets", name, verb], &json!({})).await;
+    print(*format, &[target.map_err(|error| Failure::from(error).about(name))?])
+}
+
+fn print(format: Format, targets: &[TargetView]) -> Result<Exit, Failure> {
+    let header = ["TARGET", "DRIVER", "STATE", "SLOTS", "BACKLOG", "OLDEST", "IN_DOUBT", "DETAILS"];
+    format.list("targets", targets, header, row)?;
+    Ok(Exit::Success)
+}
+
+fn row(target: &TargetView) -> [String; 8] {
+    let paused = target.paused_by.as_ref().map(|operator| format!("paused by {operator}"));
+    let state = match (target.up, &paused) {
+        (false, _) => "down",
+        (true, Some(_)) => "paused",
+        (true, None) => "up",
+    };
+    [
+        target.name.clone(),
+        target.driver.clone(),
+        state.into(),
+        format!("{}/{}", target.running, target.max_concurrent),
+        target.backlog.to_string(),
+        target.oldest_job_at.map(table::age).unwrap_or_default(),
+        target.in_doubt.to_string(),
+        paused.into_iter().chain(target.reason.clone()).collect::<Vec<_>>().join("; "),
+    ]
+}
