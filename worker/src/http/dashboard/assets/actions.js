@@ -52,7 +52,7 @@ const VERBS = {
     path: ["batches", "resume"],
   },
   cancelBatch: {
-    label: "Cancel batch",
+    label: "Cancel rest",
     ask: "Cancel this batch?",
     effect: "Jobs that have started finish, and the rest are cancelled. This cannot be undone.",
     path: ["batches", "cancel"],

@@ -49,15 +49,11 @@ function entry(batch, me) {
       { class: "row" },
       html("a", { class: "grow name", href: linkTo({ batch: id }), title: id }, id),
       badge(state, state === "drained" && succeeded === total ? "good" : TONES[state]),
-    ),
-    bar(progress, total, { good: succeeded, bad: failed, idle: skipped, busy: active }),
-    html(
-      "div",
-      { class: "row" },
-      html("span", { class: "muted grow" }, summary),
       me.operator && state === "paused" && action("resumeBatch", id, "small"),
       me.operator && isOpen && action("cancelBatch", id, "small"),
     ),
-    state === "paused" && html("p", { class: "cause warn" }, batch.reason),
+    bar(progress, total, { good: succeeded, bad: failed, idle: skipped, busy: active }),
+    html("p", { class: "muted" }, summary),
+    state === "paused" && html("p", { class: "cause warn", title: batch.reason ?? "" }, batch.reason),
   );
 }

@@ -42,7 +42,7 @@ function row(job, isOpen) {
     html("td", {}, words(job.action), job.dry_run && html("span", { class: "muted" }, " (dry run)")),
     html("td", {}, subject),
     html("td", {}, job.target),
-    html("td", { class: "muted" }, gist(job)),
+    html("td", { class: "muted", title: gist(job) }, gist(job)),
     html("td", { class: "muted" }, job.ended_at && elapsed(job.submitted_at, job.ended_at)),
     html("td", { class: "muted" }, moment(job.submitted_at, `${age(job.submitted_at)} ago`)),
   );
