@@ -1,1 +1,8 @@
 //! What people use: the `vmjobs` command over HTTP, the dashboard, and the fleet recipes.
+
+mod connection;
+mod dashboard;
+mod desk;
+mod each;
+mod operating;
+mod recipes;

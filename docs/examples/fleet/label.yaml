@@ -1,0 +1,4 @@
+action: update
+spec:
+  labels: {backup: nightly}
+batch: {id: enable-backups}

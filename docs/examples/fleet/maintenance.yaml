@@ -1,0 +1,6 @@
+action: update
+spec:
+  cpu: {sockets: 2}
+disruption: restart
+priority: bulk
+batch: {id: two-sockets, max_parallel: 5}

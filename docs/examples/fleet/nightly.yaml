@@ -1,0 +1,3 @@
+action: snapshot
+params: {prefix: nightly-, keep: 7}
+priority: bulk

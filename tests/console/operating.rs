@@ -1,0 +1,106 @@
+//! The commands for whoever is on call.
+
+use serde_json::{Value, json};
+use vmjobs_tests::wait::{until, until_true};
+
+use crate::desk::{Desk, act, with};
+
+#[tokio::test]
+async fn a_failed_job_is_found_explained_and_retried() {
+    let desk = Desk::new(2).await;
+    desk.spoil(101);
+    let jobs = json!([act("bad", "web-1", "reset"), act("good", "web-2", "reset")]);
+    desk.feed("submit - --wait", jobs).await.exits(1).notes("2 jobs: 1 failed, 1 succeeded");
+
+    let failed = desk.run("jobs --status failed").await.exits(0).says("bad failed reset lab web-1");
+    assert_eq!(failed.says("permission_denied").first_column(), ["bad"]);
+    assert_eq!(desk.run("jobs --vm web-2 --target lab").await.exits(0).first_column(), ["good"]);
+    assert_eq!(desk.run("jobs --limit 1").await.exits(0).notes("older jobs").first_column().len(), 1);
+    desk.run("show bad").await.exits(0).says("VM.PowerMgmt").says("queued oncall");
+    desk.run("show nobody").await.exits(2).notes("nobody: no job has this key");
+
+    desk.mend();
+    desk.run("retry good bad --wait")
+        .await
+        .exits(1)
+        .notes("good: only a job that")
+        .says("succeeded reset lab/web-1");
+    assert_eq!(desk.job("bad").await["retried_by"], "oncall");
+    assert_eq!([desk.effects("web-1"), desk.effects("web-2")], [["reset"], ["reset"]]);
+}
+
+#[tokio::test]
+async fn a_paused_target_holds_its_jobs_says_why_and_lets_one_be_cancelled() {
+    let desk = Desk::new(1).await;
+    desk.run("target pause lab").await.exits(0).says("lab proxmox paused").says("paused by oncall");
+    let jobs = json!([act("unwanted", "web-1", "stop"), act("wanted", "web-1", "reset")]);
+    desk.feed("submit - --wait --timeout 100ms", jobs).await.exits(1).notes("stopped waiting");
+    desk.run("show wanted").await.exits(0).says("waiting: lab was paused by oncall");
+    assert_eq!(desk.run("targets --json").await.exits(0).json()[0]["backlog"], 2);
+
+    desk.run("cancel unwanted").await.exits(0).says("cancelled stop lab/web-1");
+    desk.run("target resume lab").await.exits(0).says("lab proxmox up");
+    desk.run("show wanted --wait").await.exits(0);
+    assert_eq!(desk.effects("web-1"), ["reset"]);
+    desk.run("target pause lba").await.exits(2).notes("lba: ");
+}
+
+#[tokio::test]
+async fn a_job_in_doubt_names_its_call_and_holds_its_vm_until_it_is_resolved() {
+    let desk = Desk::new(1).await;
+    desk.leave_in_doubt("it's", "web-1").await;
+    desk.feed("submit -", act("behind", "web-1", "stop")).await.exits(0);
+
+    let shown = desk.run("show it's").await.exits(0).says("in question: whether `reset` took effect");
+    shown.says("look at: web-1 on lab, and task UPID:").says(r"vmjobs resolve 'it'\''s' --as");
+    desk.run("show behind").await.exits(0).says("waiting: it's is in doubt");
+    desk.run("resolve behind --as failed").await.exits(1).notes("only a job in doubt");
+
+    desk.run("resolve it's --as failed").await.exits(0).says("failed reset lab/web-1");
+    desk.run("show behind --wait").await.exits(0);
+}
+
+#[tokio::test]
+async fn a_listing_follows_its_pages_and_keeps_control_characters_from_the_terminal() {
+    let desk = Desk::new(1).await;
+    let noisy = with(act("noisy", "web-1", "update"), json!({"spec": {"description": "a\u{1b}[2Jb"}}));
+    desk.feed("submit - --wait", noisy).await.exits(0);
+    for arguments in ["jobs", "show noisy"] {
+        assert!(!desk.run(arguments).await.exits(0).says(r"a\u{1b}[2Jb").out.contains('\u{1b}'));
+    }
+
+    desk.run("target pause lab").await.exits(0);
+    let jobs =
+        Value::from_iter((0..205).map(|number| act(&number.to_string(), &format!("vm-{number}"), "read")));
+    desk.feed("submit -", jobs).await.exits(0);
+    assert_eq!(desk.run("jobs --all --json").await.exits(0).json().len(), 206);
+    assert_eq!(desk.run("jobs --limit 203").await.exits(0).notes("older jobs").first_column().len(), 203);
+}
+
+#[tokio::test]
+async fn dead_messages_are_listed_and_replayed() {
+    let desk = Desk::new(1).await;
+    desk.run("dead list").await.exits(0).notes("no dead messages");
+    desk.site.plain().await.publish("not a job", Default::default()).await;
+    let listed = async || desk.run("dead list --json").await.exits(0).json().pop();
+    let message = until("the message to be set aside", listed).await;
+    assert_eq!(message["size"], 9);
+
+    desk.run("dead replay no-such-id").await.exits(2).notes("1 id matched no dead message");
+    until_true("the listing to put it back", async || listed().await.is_some()).await;
+    desk.run(&format!("dead replay {}", message["id"].as_str().unwrap()))
+        .await
+        .exits(0)
+        .says("replayed 1 message");
+    desk.run("dead replay").await.exits(2).notes("required");
+}
+
+#[tokio::test]
+async fn bash_completes_subcommands() {
+    let script = "source <(\"$0\" completions bash); COMP_WORDS=(vmjobs batch re); COMP_CWORD=2; \
+                  _vmjobs vmjobs re batch; echo \"${COMPREPLY[@]}\"";
+    let vmjobs = vmjobs_tests::site::program("vmjobs");
+    let mut bash = tokio::process::Command::new("bash");
+    let output = bash.args(["-c", script]).arg(vmjobs.as_std().get_program()).output().await.unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stdout), "resume\n");
+}

@@ -1,0 +1,37 @@
+//! The recipes of docs/fleet.md: its commands, run on its files.
+
+mod customer;
+mod fleet;
+mod timing;
+
+use vmjobs_tests::needs::repository;
+
+use crate::desk::{Desk, Ran};
+
+impl Desk {
+    /// Runs a command that the page shows.
+    async fn follow(&self, arguments: &str) -> Ran {
+        assert_shown(arguments);
+        self.run(arguments).await
+    }
+
+    /// Like [`Self::follow`], with the values in its file changed as a user would.
+    async fn follow_with(&self, arguments: &str, changes: &[(&str, &str)]) -> Ran {
+        assert_shown(arguments);
+        let name = arguments.split(' ').find(|word| word.ends_with(".yaml")).unwrap();
+        self.feed(&arguments.replace(name, "-"), file(name, changes)).await
+    }
+}
+
+fn assert_shown(arguments: &str) {
+    let page = std::fs::read_to_string(repository().join("docs/fleet.md")).unwrap();
+    assert!(page.contains(&format!("$ vmjobs {arguments}\n")), "docs/fleet.md has no `vmjobs {arguments}`");
+}
+
+fn file(name: &str, changes: &[(&str, &str)]) -> String {
+    let text = std::fs::read_to_string(repository().join("docs/examples/fleet").join(name)).unwrap();
+    changes.iter().fold(text, |text, (from, to)| {
+        assert!(text.contains(from), "{name} has no `{from}`");
+        text.replace(from, to)
+    })
+}
