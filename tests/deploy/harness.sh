@@ -54,7 +54,8 @@ check() {
     report ok "${1//_/ }"
   else
     report FAILED "${1//_/ }"
-    tail -n 40 "$WORK/check.out" | sed 's/^/        /'
+    # Unlike sed, awk ends a last line that has no end, so the next report starts its own.
+    tail -n 40 "$WORK/check.out" | awk '{ print "        " $0 }'
   fi
 }
 
