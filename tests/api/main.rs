@@ -1,1 +1,14 @@
 //! The HTTP API, access control, webhooks and traces, on real workers.
+
+mod access;
+mod contract;
+mod dead;
+mod events;
+mod examples;
+mod limits;
+mod operate;
+mod rig;
+mod routes_by_client;
+mod submit;
+mod traces;
+mod webhooks;

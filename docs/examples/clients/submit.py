@@ -1,0 +1,39 @@
+"""Submits a job to RabbitMQ and prints its result. Needs `pip install pika`."""
+
+import json
+import os
+import sys
+import uuid
+from urllib.parse import unquote, urlsplit
+
+import pika
+
+url = os.environ.get("AMQP_URL", "amqp://guest:guest@127.0.0.1:5672/%2f")
+namespace = os.environ.get("VMJOBS_NAMESPACE", "vmjobs")
+job = {
+    "key": "order-1235-resize",
+    "target": "lab",
+    "vm": "web-1",
+    "action": "update",
+    "spec": {"memory": "6GiB"},
+}
+
+with pika.BlockingConnection(pika.URLParameters(url)) as connection:
+    channel = connection.channel()
+    replies = f"{namespace}.replies.{uuid.uuid4()}"
+    channel.queue_declare(replies, exclusive=True)
+    properties = pika.BasicProperties(
+        delivery_mode=2,  # persistent
+        reply_to=replies,
+        user_id=unquote(urlsplit(url).username or "guest"),  # says which client this is
+    )
+    # With confirms and `mandatory`, this raises unless the broker has the job.
+    channel.confirm_delivery()
+    channel.basic_publish(
+        f"{namespace}.jobs", "", json.dumps(job), properties, mandatory=True
+    )
+    body = next(channel.consume(replies, auto_ack=True))[2]
+
+result = json.loads(body or "")
+print(json.dumps(result, indent=2))
+sys.exit(result["data"]["status"] != "succeeded")

@@ -1,0 +1,121 @@
+//! Signed webhooks.
+
+use lapin::BasicProperties;
+use serde_json::{Value, json};
+use tokio::process::Command;
+use vmjobs_tests::{site::Site, wait::until_true};
+
+use crate::rig::{Api, Lab, Receiver, output_of, reset, tools, with};
+
+const SECRETS: [&str; 2] =
+    ["whsec_dGhlIG9sZCBzZWNyZXQgb2YgdGhpcyB0ZXN0", "whsec_dGhlIG5ldyBzZWNyZXQgb2YgdGhpcyB0ZXN0"];
+
+async fn endpoint(site: &mut Site, name: &str, answer: fn(usize, &[u8]) -> Option<u16>) -> Receiver {
+    let receiver = Receiver::start(answer).await;
+    site.set(&format!("webhooks.{name}.url"), &*receiver.url)
+        .set(&format!("webhooks.{name}.secret"), SECRETS.to_vec());
+    receiver
+}
+
+fn events(receiver: &Receiver) -> Vec<Value> {
+    receiver.received().iter().map(|(_, body)| serde_json::from_slice(body).unwrap()).collect()
+}
+
+fn count(receiver: &Receiver, key: &str) -> usize {
+    events(receiver).iter().filter(|event| event["data"]["key"] == key).count()
+}
+
+async fn arrival(receiver: &Receiver, key: &str, times: usize) {
+    until_true(&format!("{key} to arrive {times} times"), async || count(receiver, key) >= times).await;
+}
+
+#[tokio::test]
+async fn the_reference_library_accepts_the_signature_with_either_secret() {
+    let Some(tools) = tools() else { return };
+    let mut lab = Lab::new("").await;
+    let receiver = endpoint(&mut lab.site, "billing", |_, _| Some(204)).await;
+    let worker = lab.site.worker().await;
+    let result = Api::of(&worker).post("/v1/jobs?wait=80s", reset("ü.1", "web-1")).await.expect(200);
+    arrival(&receiver, "ü.1", 1).await;
+    assert_eq!(events(&receiver), [result]);
+
+    let (headers, body) = receiver.received().remove(0);
+    let headers: Value =
+        headers.iter().map(|(name, value)| (name.as_str(), value.to_str().unwrap())).collect();
+    let verify = "import json, sys, standardwebhooks\n\
+                  headers, body, *secrets = sys.argv[1:]\n\
+                  for secret in secrets: print(standardwebhooks.Webhook(secret).verify(body, json.loads(headers))['id'])";
+    let mut python = Command::new(tools.join("venv/bin/python"));
+    python.args(["-c", verify, &headers.to_string(), str::from_utf8(&body).unwrap()]).args(SECRETS);
+    assert_eq!(
+        output_of(&mut python).await,
+        format!("{}\n", headers["webhook-id"].as_str().unwrap()).repeat(2)
+    );
+}
+
+#[tokio::test]
+async fn an_event_is_retried_under_one_id_and_outlives_the_worker_that_was_sending_it() {
+    let mut lab = Lab::new("").await;
+    let answers =
+        |earlier: usize, _: &[u8]| [Some(500), Some(302), None].get(earlier).copied().unwrap_or(Some(200));
+    let receiver = endpoint(&mut lab.site, "billing", answers).await;
+    let worker = lab.site.worker().await;
+    Api::of(&worker).run(reset("k", "web-1")).await;
+    arrival(&receiver, "k", 3).await;
+    worker.kill().await;
+
+    let worker = lab.site.worker().await;
+    let delivered = r#"vmjobs_webhook_events_total{outcome="delivered""#;
+    until_true("the delivery", async || worker.metric(delivered).await >= 1.0).await;
+    let received = receiver.received();
+    assert!(received.len() >= 4);
+    assert!(received.iter().all(
+        |(headers, body)| headers["webhook-id"] == received[0].0["webhook-id"] && *body == received[0].1
+    ));
+}
+
+#[tokio::test]
+async fn an_endpoint_that_is_silent_gone_or_refuses_one_event_delays_nothing_else() {
+    let mut lab = Lab::new("").await;
+    let silent = endpoint(&mut lab.site, "silent", |_, _| None).await;
+    let gone = endpoint(&mut lab.site, "gone", |_, _| Some(410)).await;
+    let choosy =
+        |_, body: &[u8]| Some(if String::from_utf8_lossy(body).contains("poison") { 400 } else { 200 });
+    let choosy = endpoint(&mut lab.site, "choosy", choosy).await;
+    let worker = lab.site.worker().await;
+    let api = Api::of(&worker);
+
+    api.run(reset("poison", "web-1")).await;
+    tokio::join!(arrival(&silent, "poison", 1), arrival(&choosy, "poison", 2), worker.logged("answered 410"));
+    api.run(reset("next", "web-1")).await;
+    arrival(&choosy, "next", 1).await;
+    assert_eq!(gone.received().len(), 1);
+    let plain = lab.site.plain().await;
+    until_true("both events to wait for a restart", async || plain.depth("webhook.gone").await == 2).await;
+}
+
+#[tokio::test]
+async fn an_endpoint_gets_only_its_events_and_none_that_a_producer_addresses_to_it() {
+    let mut lab =
+        Lab::new("[webhooks.near]\nevents = ['job.queued', 'job.rejected']\ntargets = ['lab']").await;
+    let near = endpoint(&mut lab.site, "near", |_, _| Some(200)).await;
+    let stale = endpoint(&mut lab.site, "stale", |_, _| Some(500)).await;
+    lab.site.set("webhooks.stale.max_age", "1s");
+    let (worker, plain) = tokio::join!(lab.site.worker(), lab.site.plain());
+
+    plain.run(with(reset("far", "web-2"), json!({"target": "far"}))).await;
+    let to_endpoint =
+        BasicProperties::default().with_reply_to(format!("{}.webhook.near", lab.site.namespace).into());
+    plain.publish(with(reset("bad", "web-1"), json!({"action": 7})).to_string(), to_endpoint).await;
+    plain.result("bad").await;
+    plain.run(reset("near", "web-1")).await;
+    tokio::join!(arrival(&near, "bad", 1), arrival(&near, "near", 1));
+    let mut types: Vec<_> =
+        events(&near).iter().map(|event| event["type"].as_str().unwrap().to_owned()).collect();
+    types.sort();
+    assert_eq!(types, ["vmjobs.job.queued", "vmjobs.job.rejected"]);
+
+    let expired = r#"vmjobs_webhook_events_total{outcome="expired",webhook="stale""#;
+    until_true("the worker to give up", async || worker.metric(expired).await >= 3.0).await;
+    drop(stale);
+}
