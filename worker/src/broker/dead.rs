@@ -1,6 +1,6 @@
 //! Looking through the dead queue, and sending its messages to intake again.
 //!
-//! AMQP cannot peek. A message is fetched and left unacknowledged, so that it returns to its place
+//! AMQP cannot peek. A message is fetched and left unacknowledged, so that it returns to the queue
 //! whatever becomes of this worker.
 
 use std::time::Duration;
@@ -88,6 +88,8 @@ struct Visit {
     queue: String,
     total: u32,
     fetched: u32,
+    /// Whether the latest message had been fetched by an earlier visit.
+    among_returned: bool,
     /// Early enough to answer the request with what has been done.
     deadline: Instant,
     _turn: MutexGuard<'static, ()>,
@@ -100,7 +102,16 @@ impl Visit {
         let connection = worker.broker.connect(&format!("vmjobs {} dead queue", worker.id)).await?;
         let (channel, queue) = (connection.create_channel().await?, worker.config.namespace.dead());
         let total = length(&channel, &queue).await?;
-        Ok(Self { connection, channel, queue, total, fetched: 0, deadline, _turn: turn })
+        Ok(Self {
+            connection,
+            channel,
+            queue,
+            total,
+            fetched: 0,
+            among_returned: false,
+            deadline,
+            _turn: turn,
+        })
     }
 
     async fn next(&mut self) -> lapin::Result<Option<Delivery>> {
@@ -110,11 +121,14 @@ impl Visit {
         }
         self.fetched += 1;
         let fetched = self.channel.basic_get(self.queue.as_str().into(), BasicGetOptions::default()).await?;
+        self.among_returned = fetched.as_ref().is_some_and(|message| message.redelivered);
         Ok(fetched.map(|message| message.delivery))
     }
 
     /// Returns what was not `removed`, and waits for that to show, so that the next visit sees it.
-    async fn end(self, removed: u32) -> lapin::Result<()> {
+    async fn end(mut self, removed: u32) -> lapin::Result<()> {
+        // A message returns behind those that were returned before, so the order holds only if all of them go.
+        while self.among_returned && self.next().await?.is_some() {}
         self.channel.close(200, "".into()).await?;
         let (channel, deadline) = (self.connection.create_channel().await?, Instant::now() + RETURN_DEADLINE);
         while length(&channel, &self.queue).await? < self.total - removed && Instant::now() < deadline {
