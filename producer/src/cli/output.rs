@@ -36,7 +36,7 @@ pub fn shell_word(text: &str) -> String {
 pub fn progress(total: u64) -> ProgressBar {
     let template = match total {
         1 => "{spinner} waiting for the result, {elapsed}",
-        _ => "{spinner} [{bar:30}] {pos}/{len} {elapsed}  {wide_msg}",
+        _ => "{spinner} [{bar:20}] {pos}/{len} {elapsed}  {wide_msg}",
     };
     let style = ProgressStyle::with_template(template).expect("a valid template").progress_chars("=> ");
     let bar = ProgressBar::new(total).with_style(style);

@@ -32,7 +32,11 @@ export function chart(throughput) {
         "svg",
         { role: "img", "aria-label": span },
         svg("rect", { class: "unknown", width: percent(unknown / BUCKETS), height: "100%" }),
-        svg("text", { x: 8, y: 16 }, unknown > BUCKETS / 4 && "Earlier results are not all loaded"),
+        svg(
+          "text",
+          { x: 8, y: 16 },
+          unknown > BUCKETS / 4 && "Some results from before the page opened are missing",
+        ),
         ...[0, 0.5, 1].map((share) => gridLine(share, top)),
         ...buckets.map((bucket, position) => column(bucket, position, top)),
       ),
@@ -46,7 +50,7 @@ export function chart(throughput) {
  */
 function roundUp(count) {
   const unit = 10 ** Math.floor(Math.log10(Math.max(count, 1)));
-  return ([2, 4, 6, 8].find((step) => step * unit >= count) ?? 10) * unit;
+  return ([1, 2, 4, 6, 8].find((step) => step * unit >= Math.max(count, 2)) ?? 10) * unit;
 }
 
 /** @type {(share: number, top: number) => Element} */

@@ -5,7 +5,7 @@ import { get, now } from "./api.js";
 
 export const BUCKET_MS = 5000;
 export const BUCKETS = 60;
-const HISTORY = "200";
+const HISTORY = "500";
 
 /** @typedef {{start: number, good: number, bad: number}} Bucket */
 
@@ -42,7 +42,8 @@ export class Throughput {
         this.#listed.add(`${time} ${job.key}`);
         return time;
       });
-      if (next) this.knownSince = Math.max(this.knownSince, Math.min(now(), ...times));
+      // Lists go by admission, so the jobs beyond a page may have ended at any time that the chart shows.
+      if (next && (times.at(-1) ?? now()) > now() - BUCKETS * BUCKET_MS) this.knownSince = now();
     }
   }
 
