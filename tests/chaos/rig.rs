@@ -41,7 +41,7 @@ pub struct Rig {
 }
 
 pub enum Servers {
-    Single { broker: Broker, redis: Redis, redis_proxy: Proxy },
+    Single { broker: Box<Broker>, redis: Box<Redis>, redis_proxy: Proxy },
     Replicated { cluster: Box<Cluster>, sentinels: Box<Sentinels> },
 }
 
@@ -110,6 +110,10 @@ impl Servers {
             return Self::Replicated { cluster: cluster.into(), sentinels: sentinels.into() };
         }
         let (broker, redis) = tokio::join!(Broker::start(), Redis::start());
-        Self::Single { redis_proxy: Proxy::start(&redis.url()).await, broker, redis }
+        Self::Single {
+            redis_proxy: Proxy::start(&redis.url()).await,
+            broker: broker.into(),
+            redis: redis.into(),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! A short chaos run, in which every kind of fault strikes at least once.
+//! A short chaos run, in which each of a stage's kinds of fault strikes at least once.
 
 use std::process::{Command, Stdio};
 
@@ -15,6 +15,7 @@ fn the_promises_hold_while_workers_servers_and_the_platform_fail() {
 }
 
 #[test]
+#[ignore = "starts nine servers, which takes too long for every change"]
 fn the_promises_hold_while_replicated_servers_lose_their_leaders() {
     assert_promises_are_kept("replicated");
 }

@@ -68,7 +68,7 @@ pub fn judge(history: &History) -> Verdict {
     let by_key: HashMap<_, _> = cases.iter().map(|case| (case.job.key.as_str(), case)).collect();
     for case in &cases {
         let dependency = case.job.after.as_deref().and_then(|key| by_key.get(key).copied());
-        check_result(case, dependency, history.flushed, &mut verdict);
+        check_result(case, dependency, history, &mut verdict);
         check_start(case, dependency, &mut verdict);
     }
 
@@ -122,7 +122,7 @@ fn gather<'a>(history: &'a History, verdict: &mut Verdict) -> Vec<Case<'a>> {
 }
 
 /// Faults may delay a job, but must not change how it ends.
-fn check_result(case: &Case<'_>, dependency: Option<&Case<'_>>, flushed: bool, verdict: &mut Verdict) {
+fn check_result(case: &Case<'_>, dependency: Option<&Case<'_>>, history: &History, verdict: &mut Verdict) {
     let job = case.job;
     let Some(result) = case.result else { return verdict.blame(job, Breach::Lost, "it has no result") };
     let due = match job.work {
@@ -134,7 +134,10 @@ fn check_result(case: &Case<'_>, dependency: Option<&Case<'_>>, flushed: bool, v
     };
     let lost_its_dependency =
         dependency.is_some() && matches!(result.code, Some(Code::UnknownDependency | Code::DependencyFailed));
-    if (result.status, result.code) != due && !(flushed && (result.is_state_lost() || lost_its_dependency)) {
+    let found_it_stopped = || result.code == Some(Code::InvalidState) && was_left_stopped(job.vm, history);
+    let is_down_to_a_flush =
+        || history.flushed && (result.is_state_lost() || lost_its_dependency || found_it_stopped());
+    if (result.status, result.code) != due && !is_down_to_a_flush() {
         let breach =
             if result.status == Status::InDoubt { Breach::UnexplainedDoubt } else { Breach::WrongResult };
         let cause = result.message.as_deref().unwrap_or("no error");
@@ -145,6 +148,13 @@ fn check_result(case: &Case<'_>, dependency: Option<&Case<'_>>, flushed: bool, v
         let detail = format!("it had the effects {kinds:?}, and not {:?}", job.work.effects());
         verdict.blame(job, Breach::SuccessWithoutEffect, detail);
     }
+}
+
+/// As it is when Redis forgets a job that has shut it down.
+fn was_left_stopped(vm: u32, history: &History) -> bool {
+    let vm = vm.to_string();
+    let last = history.effects.iter().rfind(|effect| effect.vm_id == vm && effect.kind != "config");
+    last.is_some_and(|effect| effect.kind == "shutdown")
 }
 
 fn check_start(case: &Case<'_>, dependency: Option<&Case<'_>>, verdict: &mut Verdict) {

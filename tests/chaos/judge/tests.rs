@@ -265,6 +265,21 @@ fn a_forgotten_job_may_have_had_its_effect_but_only_once() {
 }
 
 #[test]
+fn a_flush_explains_a_stopped_vm_only_if_a_forgotten_job_left_it_so() {
+    for (effects, breaches) in [(&["shutdown"][..], vec![]), (&["shutdown", "start"], vec![WrongResult])] {
+        let mut story = Story::flushed();
+        story.submit("cycle", 1, Work::PowerCycle);
+        for (at, kind) in (1..).zip(effects) {
+            story.effect(1, kind, at, at + 1);
+        }
+        story.forget("cycle", 10);
+        story.submit("next", 1, Work::Reset);
+        story.event("next", Status::Failed, 20).code = Some(Code::InvalidState);
+        assert_eq!(story.breaches(), breaches);
+    }
+}
+
+#[test]
 fn a_job_must_wait_for_its_dependency_to_succeed() {
     let mut story = Story::new();
     story.reset("a", 1, 0);
