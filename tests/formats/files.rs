@@ -79,7 +79,7 @@ fn each_problem_comes_with_its_line() {
         (format!("{YAML}vm: 105\n"), 9, "vm"),
         (format!("{JSON}\n{{\"vm\": 1, \"vm\": 2}}"), 2, "duplicate field `vm`"),
         (format!("{JSON}\n{{\"vm\": "), 2, "EOF"),
-        ("key: a\n\tvm: 1\n".into(), 2, "tab"),
+        ("spec:\n\tcpu: 1\n".into(), 2, "tab"),
     ] {
         let found = errors(&text).remove(0);
         assert!(found.starts_with(&format!("line {line}: ")) && found.contains(cause), "{text}: {found}");
@@ -96,5 +96,5 @@ fn a_file_that_holds_no_job_says_so() {
 fn aliases_that_multiply_are_refused() {
     let level = |n: u32| format!("a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(", "));
     let bomb = format!("a0: &a0 [x]\n{}", (1..12).map(level).collect::<String>());
-    assert!(errors(bomb)[0].contains("alias"), "the refusal names the cause");
+    assert!(errors(bomb)[0].contains("too large or too complex"), "the refusal names the cause");
 }

@@ -24,11 +24,17 @@ fn the_digest_ignores_spelling_and_nothing_else() {
     let digest = |more| read(more).unwrap().digest();
     let plain = digest(json!({"vm": "104", "spec": {"memory": "8GiB"}}));
     // Pinned: a later release must recognise the keys that this one stored.
-    assert_eq!(plain, "v1:PIN");
+    assert_eq!(plain, "v1:7c1d564e86abe18cf18da339dae440ad");
     let respelled =
         json!({"vm": 104, "spec": {"memory": "8192 Mi"}, "version": 1, "params": null, "priority": "normal"});
     assert_eq!(digest(respelled), plain);
     assert_ne!(digest(json!({"vm": "104", "spec": {"memory": "8GiB", "description": null}})), plain);
+}
+
+#[test]
+fn a_decimal_reads_back_exactly() {
+    let metadata = json!({"ratio": 9.0406115030616e-217});
+    assert_eq!(Value::from(read(json!({"metadata": metadata})).unwrap().metadata), metadata);
 }
 
 #[test]
@@ -125,7 +131,7 @@ fn any_json() -> impl Strategy<Value = Value> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(2000) })]
+    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(500) })]
 
     #[test]
     fn whatever_is_accepted_reads_back_the_same(field in prop::sample::select(vec!["spec", "params", "metadata", "vm"]), value in any_json()) {

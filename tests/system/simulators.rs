@@ -1,4 +1,4 @@
-//! Each driver as a user first meets it: its simulator's printed table, `check`, and its example job.
+//! Each driver as a user first meets it: its simulator's printed table, `check`, its example job and `vms`.
 
 use std::process::Stdio;
 
@@ -23,10 +23,14 @@ async fn example_runs_on(platform: &str) {
     assert!(check.status.success(), "{check:?}");
 
     let example = std::fs::read(repository().join(format!("docs/examples/{platform}.yaml"))).unwrap();
-    let (_worker, plain) = tokio::join!(site.worker(), site.plain());
-    for job in vmjobs_schemas::read_file(&example).unwrap() {
+    let (worker, plain) = tokio::join!(site.worker(), site.plain());
+    let jobs = vmjobs_schemas::read_file(&example).unwrap();
+    for job in &jobs {
         assert_succeeded(&plain.run(serde_json::to_value(job).unwrap()).await);
     }
+
+    let listed = program("vmjobs").args(["vms", "lab", "--url", &worker.url]).output().await.unwrap();
+    assert!(String::from_utf8_lossy(&listed.stdout).contains(jobs[0].subject()), "{listed:?}");
 }
 
 #[tokio::test]

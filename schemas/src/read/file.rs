@@ -170,7 +170,7 @@ fn parse_yaml(text: &str) -> Result<Vec<Part<'_>>, FileError> {
 }
 
 fn without_place(message: &str) -> &str {
-    message.rsplit_once(" at line ").map_or(message, |(cause, _)| cause)
+    message.split_once(" at line ").map_or(message, |(cause, _)| cause)
 }
 
 pub(super) fn yaml_options() -> serde_saphyr::Options {
@@ -180,7 +180,7 @@ pub(super) fn yaml_options() -> serde_saphyr::Options {
         leading_zero_numbers_as_strings: true,
         // A snippet could show a password.
         with_snippet: false,
-        // The size of the file bounds these. What aliases may expand to keeps its default limits.
+        // The size of the file bounds these. It does not bound what aliases expand to.
         budget: serde_saphyr::budget! {
             max_events: usize::MAX,
             max_nodes: usize::MAX,
@@ -188,6 +188,7 @@ pub(super) fn yaml_options() -> serde_saphyr::Options {
             max_merge_keys: usize::MAX,
             max_total_scalar_bytes: limits::FILE_BYTES,
             enforce_alias_anchor_ratio: false,
+            max_recorded_anchor_events: 50_000,
         },
     }
 }
