@@ -192,10 +192,12 @@ async fn assert_result_is_true(world: &impl World, ran: &Job, outcome: &Outcome,
     let platform = world.platform();
     let subject = if platform.support().subject == Subject::Pool { "pool" } else { "vm" };
     let Some(state) = &outcome.state else {
-        assert!(
-            !outcome.changed || world.power().await.is_none(),
-            "{case}: the result leaves out a VM that exists"
-        );
+        if world.power().await.is_some() {
+            assert!(!outcome.changed, "{case}: the result leaves out a VM that exists");
+        } else {
+            let power = outcome.resource.as_ref().and_then(|resource| resource.power);
+            assert_eq!(power, None, "{case}: the result gives a power state to a VM that is gone");
+        }
         return;
     };
     let resource = outcome.resource.as_ref().expect("a state comes with a resource");

@@ -56,8 +56,11 @@ impl Run<'_> {
         let (job, pin, marker) = (self.job, self.record.pin.as_ref(), self.record.marker);
         let observation = self.platform.observe(&Look { job, pin, purpose, taken, marker }).await?;
         let ours = observation.view.clone().filter(|view| self.is_pinned_vm(view));
-        if let Some(view) = &ours {
-            self.record.resource = Some(view.resource.clone());
+        match (&ours, &mut self.record.resource) {
+            (Some(view), resource) => *resource = Some(view.resource.clone()),
+            // The result still says which VM it was, but not that it runs.
+            (None, Some(gone)) => (gone.power, gone.addresses) = (None, Vec::new()),
+            (None, None) => {}
         }
         self.view = Some(ours);
         Ok(observation)
