@@ -54,6 +54,11 @@ impl Broker {
         format!("n{}@localhost", self.port)
     }
 
+    /// The server's process id.
+    pub fn pid(&self) -> u32 {
+        self.sandbox.pid()
+    }
+
     /// SIGKILL, once the node has saved the names of its quorum queues.
     ///
     /// RabbitMQ 4.2 saves them a moment after it confirms a declaration. Killed in between, a lone node

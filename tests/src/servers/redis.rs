@@ -60,6 +60,11 @@ impl Redis {
         self.sandbox.ca_file()
     }
 
+    /// The server's process id.
+    pub fn pid(&self) -> u32 {
+        self.sandbox.pid()
+    }
+
     /// SIGKILL.
     pub async fn kill(&self) {
         self.sandbox.signal("KILL").await;

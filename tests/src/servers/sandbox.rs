@@ -81,6 +81,11 @@ impl Sandbox {
         self.dir.join("server.pid").exists()
     }
 
+    pub(super) fn pid(&self) -> u32 {
+        let noted = fs::read_to_string(self.dir.join("server.pid")).expect("the server is running");
+        noted.split(' ').next().and_then(|pid| pid.parse().ok()).expect("the file begins with an id")
+    }
+
     pub(super) async fn signal(&self, signal: &str) {
         self.run("signal", &[signal]).await;
     }

@@ -16,8 +16,7 @@ pub use self::{
 use crate::servers;
 
 /// Short enough to wait out, and long enough that a busy machine loses no lease.
-const SETTINGS: &str = "
-listen = '127.0.0.1:0'
+const SHORT_TIMES: &str = "
 lease = '5s'
 settle = '500ms'
 retry_delay = '20ms'
@@ -40,13 +39,19 @@ impl Site {
 
     /// Like [`Self::new`], on servers of the test's own.
     pub fn on(amqp_url: &str, redis_url: &str, config: &str) -> Self {
+        let mut site = Self::with_defaults(amqp_url, redis_url, SHORT_TIMES);
+        site.config.extend(config.parse::<Table>().expect("the test's configuration is TOML"));
+        site
+    }
+
+    /// Like [`Self::on`], with the lease and delays that a real worker has.
+    pub fn with_defaults(amqp_url: &str, redis_url: &str, config: &str) -> Self {
         let namespace = servers::random_namespace();
         let folder = TempDir::new().expect("a temporary folder");
         let mut site = Self { namespace: namespace.clone(), config: Table::new(), folder };
         site.set("namespace", namespace).set("amqp_url", amqp_url).set("redis_url", redis_url);
-        for text in [SETTINGS, config] {
-            site.config.extend(text.parse::<Table>().expect("the test's configuration is TOML"));
-        }
+        site.set("listen", "127.0.0.1:0");
+        site.config.extend(config.parse::<Table>().expect("the test's configuration is TOML"));
         site
     }
 

@@ -10,14 +10,18 @@ use vmjobs_schemas::{Outcome, Status};
 use vmjobs_tests::{conformance::job, site::Site};
 use vmjobs_worker::store::{Handout, Incoming, JobFilter, Origin, Registration, Store};
 
+use crate::{
+    figures::{row, table},
+    trial::Rig,
+};
+
 const SIZES: [u64; 2] = [1_000, 100_000];
 const PAGE: u32 = 50;
 const ROUNDS: usize = 101;
 const LEASE: Duration = Duration::from_secs(600);
 
-#[tokio::main]
-async fn main() -> anyhow::Result<()> {
-    let [small, large] = [retaining(SIZES[0]).await?, retaining(SIZES[1]).await?];
+pub async fn measure(rig: Rig<'_>) -> anyhow::Result<()> {
+    let [small, large] = [retaining(rig, SIZES[0]).await?, retaining(rig, SIZES[1]).await?];
     let all = JobFilter::default;
     let filters: [(&str, &dyn Fn(u64) -> JobFilter); 5] = [
         ("newest", &|_| all()),
@@ -26,7 +30,8 @@ async fn main() -> anyhow::Result<()> {
         ("by VM", &|_| JobFilter { vm: Some("vm-0".into()), ..all() }),
         ("by a rare status", &|_| JobFilter { status: Some(Status::Succeeded), ..all() }),
     ];
-    println!("a page of {PAGE}, median of {ROUNDS}: {} jobs, {} jobs, ratio", SIZES[0], SIZES[1]);
+    let [few, many] = SIZES.map(|size| format!("of {size}"));
+    table(&format!("a page of {PAGE} jobs, ms"), [&few, &many, "ratio"]);
     for (name, filter) in filters {
         let mut times = [Vec::new(), Vec::new()];
         // In turns, so that whatever else the machine does falls on both alike.
@@ -39,14 +44,16 @@ async fn main() -> anyhow::Result<()> {
             }
         }
         let [few, many] = times.map(|mut times| *times.select_nth_unstable(ROUNDS / 2).1);
-        println!("{name:<18}{few:>10.2?}{many:>10.2?}{:>8.2}", many.div_duration_f64(few));
+        let figures = [few.as_secs_f64() * 1000.0, many.as_secs_f64() * 1000.0, many.div_duration_f64(few)];
+        row(name, figures.map(|figure| format!("{figure:.2}")));
     }
+    rig.redis.flush().await;
     Ok(())
 }
 
 /// A store with so many ended jobs on ten VMs. The oldest hundred ran; the rest expired on arrival.
-async fn retaining(size: u64) -> anyhow::Result<Store> {
-    let site = Site::new("[targets.lab]\ndriver = 'proxmox'");
+async fn retaining(rig: Rig<'_>, size: u64) -> anyhow::Result<Store> {
+    let site = Site::on(&rig.brokers[0].url(), &rig.redis.url(), "[targets.lab]\ndriver = 'proxmox'");
     let store = site.store();
     let epoch =
         store.register(&site.parsed_config(), Registration { set_up_before: false, overwrite: true }).await?;

@@ -1,0 +1,12 @@
+//! Each module answers one question, and prints its own tables.
+
+pub mod admission;
+pub mod backlog;
+pub mod calls;
+mod drain;
+pub mod durability;
+mod latency;
+pub mod listing;
+pub mod rivals;
+pub mod scaling;
+pub mod slow_tasks;
