@@ -4,9 +4,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use vmjobs_engine::View;
 use vmjobs_schemas::{
-    Name, Patch, Power, Resource, Size, VmSpec,
+    Name, Patch, Resource, Size, VmSpec,
     spec::{
-        self, Cpu, WantedPower,
+        self, Cpu,
         dynamix::{Cd, DynamixSpec, MAX_DATA_DISKS, PortForward},
     },
 };
@@ -15,6 +15,7 @@ use super::{
     compute::{Compute, Disk, OUR_DISK, Summary},
     unverified,
 };
+use crate::common::power_in_state;
 
 /// The name of the boot disk in `disks`.
 pub const BOOT: &str = "boot";
@@ -76,11 +77,7 @@ pub fn state(compute: &Compute) -> VmSpec {
             .collect(),
         description: Patch::observed(text(summary.description())),
         autostart: recent(compute, unverified::AUTO_START),
-        power: match summary.power() {
-            Power::Running => Some(WantedPower::Running),
-            Power::Stopped => Some(WantedPower::Stopped),
-            Power::Paused | Power::Unknown => None,
-        },
+        power: power_in_state(summary.power()),
         dynamix: Some(block(compute)),
         ..VmSpec::default()
     }

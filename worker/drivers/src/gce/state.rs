@@ -6,9 +6,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use vmjobs_engine::View;
 use vmjobs_schemas::{
-    Patch, Power, Resource, Size, VmSpec,
+    Patch, Resource, Size, VmSpec,
     spec::{
-        Cpu, Disk, Nic, WantedPower,
+        Cpu, Disk, Nic,
         gce::{
             AccessConfig, AliasIpRange, GceDisk, GceNic, GceSpec, ReservationAffinity, Scheduling,
             ServiceAccount, ShieldedVmConfig,
@@ -21,6 +21,7 @@ use super::{
     place::{Place, name_of, shortest},
     version::{self, is_set},
 };
+use crate::common::power_in_state;
 
 pub fn view(instance: &Instance, snapshots: Option<&[SnapshotSet]>, place: &Place) -> View {
     let raw = &instance.raw;
@@ -84,11 +85,7 @@ pub fn state(instance: &Instance, place: &Place) -> VmSpec {
         labels: labels(raw).into_iter().map(|(key, value)| (key, value.into())).collect(),
         description: shown(&raw["description"]),
         autostart: shown(&raw["scheduling"]["automaticRestart"]),
-        power: match power(raw) {
-            Power::Running => Some(WantedPower::Running),
-            Power::Stopped => Some(WantedPower::Stopped),
-            Power::Paused | Power::Unknown => None,
-        },
+        power: power_in_state(power(raw)),
         gce: Some(block(instance, place)),
         ..VmSpec::default()
     }

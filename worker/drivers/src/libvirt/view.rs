@@ -6,7 +6,7 @@ use serde_json::json;
 use vmjobs_engine::View;
 use vmjobs_schemas::{
     Patch, Power, Resource, Size, VmSpec,
-    spec::{Cpu, Disk, Nic, WantedPower, libvirt::LibvirtSpec},
+    spec::{Cpu, Disk, Nic, libvirt::LibvirtSpec},
 };
 
 use super::{
@@ -14,6 +14,7 @@ use super::{
     gap,
     observe::domain::{Backing, Vm},
 };
+use crate::common::power_in_state;
 
 pub(super) fn of(vm: &Vm) -> View {
     let domain = &vm.domain;
@@ -27,11 +28,7 @@ pub(super) fn of(vm: &Vm) -> View {
         ("saved", domain.saved.then_some(json!(true))),
     ];
     resource.details = details.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
-    let power = match domain.power {
-        Power::Running => Some(WantedPower::Running),
-        Power::Stopped => Some(WantedPower::Stopped),
-        Power::Paused | Power::Unknown => None,
-    };
+    let power = power_in_state(domain.power);
     let state = VmSpec { autostart: domain.autostart.into(), power, ..state(&domain.next, &vm.disks) };
     let is_staged = domain.live.as_ref().is_some_and(|live| !gap::between(live, &domain.next).is_empty());
     View { reboot_required: is_staged, ..View::new(resource, state) }

@@ -3,6 +3,7 @@
 use vmjobs_engine::{Plan, Planned, Request, changes};
 use vmjobs_schemas::{Code, Failure, Period, Power, VmSpec};
 
+use crate::common::Stop;
 use crate::dynamix::{
     compute::Compute,
     state::state,
@@ -14,14 +15,6 @@ pub struct Draft<'a> {
     pub spec: &'a VmSpec,
     pub compute: Compute,
     pub plan: Plan<Step>,
-}
-
-/// What follows a stop.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Stop {
-    ForGood,
-    /// The engine starts the compute again, however the job ends.
-    UntilDone,
 }
 
 impl<'a> Draft<'a> {
@@ -91,11 +84,7 @@ impl<'a> Draft<'a> {
     fn push_stop(&mut self, write: Write, summary: &str, stop: Stop) {
         let start = self.step(Write::Start);
         let planned = self.push(write, summary);
-        planned.interrupts = true;
-        if stop == Stop::UntilDone {
-            planned.changes.clear();
-            planned.restart = Some(start);
-        }
+        stop.mark(planned, start);
     }
 
     fn step(&self, write: Write) -> Step {

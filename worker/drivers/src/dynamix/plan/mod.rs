@@ -11,7 +11,7 @@ use serde_json::Value;
 use vmjobs_engine::{Plan, Planned, Request, change};
 use vmjobs_schemas::{Action, Code, DataDisks, Failure, Power};
 
-use self::draft::{Draft, Stop};
+use self::draft::Draft;
 pub use self::{create::create_form, limits::image_id};
 use super::{
     compute::Compute,
@@ -19,6 +19,7 @@ use super::{
     state::BOOT,
     steps::{Step, Write},
 };
+use crate::common::Stop;
 
 pub fn plan(request: &Request<'_, Step>, observed: &Observed, groups: &[u64]) -> Result<Plan<Step>, Failure> {
     let job = request.job;

@@ -3,10 +3,8 @@
 use serde_json::Value;
 use vmjobs_schemas::{Action, Code, Failure, Job, Power, spec::WantedPower};
 
-use super::{
-    draft::{Draft, Stop},
-    hardware, limits, settings,
-};
+use super::{draft::Draft, hardware, limits, settings};
+use crate::common::Stop;
 use crate::dynamix::{state::BOOT, steps::Write};
 
 pub fn plan(draft: &mut Draft<'_>) -> Result<(), Failure> {

@@ -10,12 +10,8 @@ use vmjobs_schemas::{
     },
 };
 
-use super::{
-    disks,
-    draft::{Draft, Stop},
-    update::hidden_changes,
-    wanted,
-};
+use super::{disks, draft::Draft, update::hidden_changes, wanted};
+use crate::common::Stop;
 use crate::gce::{
     instance::{Instance, JOB_LABEL, compact, fields, items},
     machine,

@@ -4,6 +4,7 @@ use serde_json::Value;
 use vmjobs_engine::{Plan, Planned, Request, changes};
 use vmjobs_schemas::{Code, Failure, Power, VmSpec};
 
+use crate::common::Stop;
 use crate::gce::{
     instance::{Instance, power},
     place::Place,
@@ -18,14 +19,6 @@ pub struct Draft<'a> {
     pub place: &'a Place,
     pub instance: Instance,
     pub plan: Plan<Step>,
-}
-
-/// What follows a stop.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Stop {
-    ForGood,
-    /// The engine starts the instance again, however the job ends.
-    UntilDone,
 }
 
 impl<'a> Draft<'a> {
@@ -90,11 +83,7 @@ impl<'a> Draft<'a> {
         let (write, start) =
             (Write::Stop { discard_local_ssd: self.local_ssd_choice()?, at_once }, self.step(Write::Start));
         let planned = self.change(write, "stop", |instance| instance.raw["status"] = "TERMINATED".into());
-        planned.interrupts = true;
-        if stop == Stop::UntilDone {
-            planned.changes.clear();
-            planned.restart = Some(start);
-        }
+        stop.mark(planned, start);
         Ok(())
     }
 

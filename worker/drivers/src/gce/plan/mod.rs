@@ -11,13 +11,14 @@ mod wanted;
 use vmjobs_engine::{Plan, Request};
 use vmjobs_schemas::{Action, Code, Failure, Power};
 
-use self::draft::{Draft, Stop};
+use self::draft::Draft;
 use super::{
     instance::text,
     observe::Observed,
     place::Place,
     steps::{Collection, Step, Write},
 };
+use crate::common::Stop;
 
 pub fn plan(request: &Request<'_, Step>, observed: &Observed, place: &Place) -> Result<Plan<Step>, Failure> {
     let Some(instance) = &observed.instance else { return create::plan(request, observed, place) };

@@ -10,9 +10,10 @@ use vmjobs_schemas::{Code, Failure, Power, spec::WantedPower};
 
 use super::{
     disks::{self, Asked},
-    draft::{Draft, Stop},
+    draft::Draft,
     update,
 };
+use crate::common::Stop;
 use crate::gce::{
     instance::{
         BOOT, INSTANCE_LABEL, JOB_LABEL, SavedDisk, SnapshotSet, compact, images_of, items, long, text,

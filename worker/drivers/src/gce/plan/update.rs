@@ -4,11 +4,8 @@ use serde_json::{Map, Value, json};
 use vmjobs_engine::change;
 use vmjobs_schemas::{Action, Change, Code, Failure, Power, Sensitive, spec::WantedPower};
 
-use super::{
-    disks,
-    draft::{Draft, Stop},
-    nics, wanted,
-};
+use super::{disks, draft::Draft, nics, wanted};
+use crate::common::Stop;
 use crate::gce::{
     instance::{difference, fields, items, metadata, text},
     machine::{self, Machine},

@@ -11,9 +11,10 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use vmjobs_schemas::spec::kubevirt::{KubevirtSpec, names};
-use vmjobs_schemas::{Failure, Patch, Power, Problem, Size, VmSpec, spec::WantedPower};
+use vmjobs_schemas::{Failure, Patch, Problem, Size, VmSpec};
 
 use super::vm::Vm;
+use crate::common::power_in_state;
 use crate::kube::Marker;
 use crate::kube::object::{apply_entries, apply_plain, entries, given, items, set, text};
 
@@ -58,11 +59,7 @@ pub fn read(vm: &Vm) -> VmSpec {
         labels: entries(&metadata["labels"]),
         description: Patch::observed(given(&metadata["annotations"][DESCRIPTION])),
         cloud_init: Patch::observed(cloud_init::read(vm)),
-        power: match vm.power() {
-            Power::Running => Some(WantedPower::Running),
-            Power::Stopped => Some(WantedPower::Stopped),
-            Power::Paused | Power::Unknown => None,
-        },
+        power: power_in_state(vm.power()),
         ..VmSpec::default()
     };
     compute::read(vm.template(), &mut spec, &mut block);
