@@ -2,14 +2,18 @@
 
 mod context;
 mod http;
+mod merge_patch;
 mod power;
 mod settings;
 mod tls;
 
-pub(crate) use self::power::{Stop, power_in_state};
 pub use self::{
     context::{CallMetrics, Context},
     http::{Http, Kind, Reply, causes, join},
     settings::{OneOrMany, Secret, read_settings},
     tls::{Fingerprint, Trust, install_crypto},
+};
+pub(crate) use self::{
+    merge_patch::merge_patch,
+    power::{Stop, power_in_state},
 };

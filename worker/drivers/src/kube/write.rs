@@ -12,7 +12,8 @@ use uuid::Uuid;
 use vmjobs_engine::{Call, Fault, Probe, Sent};
 
 use super::client::{Client, Exchange, Kind};
-use super::object::{get, is_deleting, merge_patch, name, set, text, uid};
+use super::object::{get, is_deleting, name, set, text, uid};
+use crate::common::merge_patch;
 
 const RECEIPTS: [&str; 3] = ["metadata", "annotations", "receipts.vmjobs.io/recent"];
 /// Enough for every pool of a large cluster to have a write in flight.

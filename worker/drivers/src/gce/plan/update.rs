@@ -1,11 +1,11 @@
 //! Taking an instance to a spec: what can be done live, then one stop at most, then the rest.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use vmjobs_engine::change;
 use vmjobs_schemas::{Action, Change, Code, Failure, Power, Sensitive, spec::WantedPower};
 
 use super::{disks, draft::Draft, nics, wanted};
-use crate::common::Stop;
+use crate::common::{Stop, merge_patch};
 use crate::gce::{
     instance::{difference, fields, items, metadata, text},
     machine::{self, Machine},
@@ -82,7 +82,8 @@ fn live(draft: &mut Draft<'_>, wanted: &Value) -> Result<(), Failure> {
             hidden_changes(&held, wanted, "metadata");
     }
     if differs("partnerMetadata") {
-        let patch = merge_patch(&fields(&held["partnerMetadata"]), &fields(&wanted["partnerMetadata"]));
+        let namespaces = |raw: &Value| Value::Object(fields(&raw["partnerMetadata"]));
+        let patch = merge_patch(&namespaces(&held), &namespaces(wanted));
         let planned = draft.adopt(
             edit(Edit::PartnerMetadata(patch)),
             "set partner metadata",
@@ -160,13 +161,4 @@ pub fn hidden_changes(held: &Value, wanted: &Value, field: &str) -> Vec<Change> 
         .keys()
         .map(|key| change(format!("gce.{field}.{key}"), hidden(&held, key), hidden(&wanted, key)))
         .collect()
-}
-
-/// The JSON merge patch that makes `after` of `before`.
-fn merge_patch(before: &Map<String, Value>, after: &Map<String, Value>) -> Value {
-    let entry = |(key, new): (String, Value)| match (before.get(&key), &new) {
-        (Some(Value::Object(old)), Value::Object(new)) => (key, merge_patch(old, new)),
-        _ => (key, new),
-    };
-    json!(difference(before, after).into_iter().map(entry).collect::<Map<_, _>>())
 }
