@@ -3,8 +3,10 @@
 //! virsh speaks every transport and login that a libvirt URI can name, and needs nothing at build
 //! time. The price is a process for each call, and errors that have to be told apart by their text.
 
+mod check;
 mod client;
 mod definition;
+mod errors;
 mod gap;
 mod inventory;
 mod observe;
@@ -186,7 +188,7 @@ impl Driver for Libvirt {
     }
 
     async fn check(&self) -> Vec<Finding> {
-        join_all(self.hosts.iter().map(|host| inventory::check(host, &self.pool))).await.concat()
+        join_all(self.hosts.iter().map(|host| check::findings(host, &self.pool))).await.concat()
     }
 
     async fn list(&self) -> Result<Vec<Listed>, Fault> {

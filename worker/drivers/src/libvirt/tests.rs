@@ -5,8 +5,8 @@ use vmjobs_engine::Fault;
 use vmjobs_schemas::Code;
 
 use super::{
-    client::classify,
     definition::Definition,
+    errors::classify,
     gap,
     observe::domain::{addresses, oldest_first},
     seed, view,
