@@ -5,6 +5,7 @@ mod access;
 mod check;
 mod client;
 mod faults;
+mod marker;
 pub(crate) mod object;
 pub(crate) mod quantity;
 mod write;
@@ -13,5 +14,6 @@ pub use self::access::Settings;
 pub(crate) use self::{
     check::Need,
     client::{Client, Kind, SECRET},
-    write::{Marker, Write},
+    marker::Marker,
+    write::Write,
 };

@@ -7,8 +7,6 @@
 use http::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
-use uuid::Uuid;
 use vmjobs_engine::{Call, Fault, Probe, Sent};
 
 use super::client::{Client, Exchange, Kind};
@@ -19,24 +17,6 @@ const RECEIPTS: [&str; 3] = ["metadata", "annotations", "receipts.vmjobs.io/rece
 /// Enough for every pool of a large cluster to have a write in flight.
 const MOST_RECEIPTS: usize = 64;
 const OPTIONS: &str = "?fieldManager=vmjobs&fieldValidation=Strict";
-
-/// Names the objects that one run of a job makes.
-pub struct Marker(pub Uuid);
-
-impl Marker {
-    /// A name of at most 55 characters, which leaves controllers room for their suffixes.
-    pub fn name_for(&self, owner: &str, role: &str) -> String {
-        let digest = Sha256::digest(format!("{}/{owner}/{role}", self.0));
-        let start = |text: &str, length| text.chars().take(length).collect::<String>().replace('.', "-");
-        format!("{}-{}-{}", start(owner, 29), start(role, 16), hex::encode(&digest[..4]))
-    }
-
-    /// Whether some job's [`name_for`](Self::name_for) gave `name` for this role.
-    pub fn has_named(name: &str, role: &str) -> bool {
-        name.rsplit_once(&format!("-{role}-"))
-            .is_some_and(|(_, digest)| digest.len() == 8 && hex::decode(digest).is_ok())
-    }
-}
 
 /// One write. This is a stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
