@@ -113,6 +113,16 @@ pub fn attachment(draft: &Draft<'_>, asked: &Asked) -> Result<(Value, Option<Val
     ))
 }
 
+/// How a disk is attached, whichever disk it is.
+pub fn entry_of(attached: &Value) -> Value {
+    compact(
+        ["deviceName", "boot", "autoDelete", "interface"]
+            .into_iter()
+            .map(|field| (field, attached[field].clone()))
+            .collect(),
+    )
+}
+
 /// Makes `instance` show a disk under the entry's device name, in place of any that is there.
 pub fn put(instance: &mut Instance, attachment: &Value, new: Option<&Value>) {
     let (mut entry, source) = (attachment.clone(), text(attachment, "source"));

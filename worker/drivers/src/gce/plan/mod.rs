@@ -4,6 +4,7 @@ mod create;
 mod disks;
 mod draft;
 mod nics;
+mod replace;
 mod snapshots;
 mod update;
 mod wanted;
@@ -37,9 +38,9 @@ pub fn plan(request: &Request<'_, Step>, observed: &Observed, place: &Place) -> 
             draft.push(write, "delete").interrupts = power != Power::Stopped;
         }
         (Action::Update, _) => update::plan(&mut draft, observed)?,
-        (Action::Rebuild, _) => snapshots::rebuild(&mut draft, observed)?,
+        (Action::Rebuild, _) => replace::rebuild(&mut draft, observed)?,
         (Action::Snapshot | Action::DeleteSnapshot, _) => snapshots::take_and_prune(&mut draft, sets)?,
-        (Action::Rollback, _) => snapshots::roll_back(&mut draft, sets)?,
+        (Action::Rollback, _) => replace::roll_back(&mut draft, sets)?,
         (Action::Start, _) | (Action::Resume, Power::Paused | Power::Running) => draft.start(),
         (Action::Stop, _) => draft.stop(Stop::ForGood)?,
         // Google has no gentle reboot. If the job is planning again, the stop is behind it.
