@@ -52,11 +52,6 @@ impl Fault {
         Self::Error { status: 429, message: None, retry_after_s: Some(retry_after.as_secs()) }
     }
 
-    /// [`Fault::LateRequest`] that takes effect after `delay`.
-    pub fn late_by(delay: Duration) -> Self {
-        Self::LateRequest { delay_ms: Some(delay.as_millis() as u64) }
-    }
-
     /// [`Fault::LateRequest`] that takes effect only on [`Injected::release`].
     pub fn late_until_released() -> Self {
         Self::LateRequest { delay_ms: None }

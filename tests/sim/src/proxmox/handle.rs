@@ -1,6 +1,6 @@
 //! Seeding and inspecting a cluster from a test. Nothing done here is logged as an effect.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use tokio_util::task::AbortOnDropHandle;
 
@@ -8,7 +8,7 @@ use super::{
     Guest, Power, Sim, StorageKind, TOKEN, lab,
     model::{
         access::PRIVILEGES,
-        cluster::{Cluster, Container, Node, VmRef},
+        cluster::{Cluster, Node, VmRef},
         property::GIB,
         vm::Vm,
     },
@@ -108,11 +108,6 @@ impl Proxmox {
     pub fn violations(&self) -> Vec<String> {
         self.sim.schema.as_ref().map(|schema| schema.violations()).unwrap_or_default()
     }
-
-    /// The schema that requests are checked against, if any.
-    pub fn api_schema(&self) -> Option<&Path> {
-        self.sim.options.api_schema.as_deref()
-    }
 }
 
 /// Seeding VMs. Cluster listings show these changes at once.
@@ -132,11 +127,6 @@ impl Proxmox {
         lab::add_typical_vm(&mut cluster, &VmRef::new(node, id), name);
         cluster.report(id);
         id
-    }
-
-    /// Adds a container, which takes up an id and shows in cluster listings.
-    pub fn add_container(&self, id: u32, node: &str, name: &str) {
-        self.sim.cluster().containers.insert(id, Container { node: node.into(), name: name.into() });
     }
 
     /// Removes a VM and its volumes.
@@ -218,11 +208,6 @@ impl Proxmox {
     /// Adds a storage to every node.
     pub fn add_storage(&self, name: &str, kind: StorageKind) {
         self.sim.cluster().storages.add(name, kind);
-    }
-
-    /// Adds a volume, such as `local:import/alpine.qcow2`, where `node` sees it.
-    pub fn add_volume(&self, node: &str, volume: &str, bytes: u64) {
-        self.sim.cluster().storages.adopt(node, volume, bytes);
     }
 
     /// Brings names, states and memory figures in cluster listings up to date.
