@@ -137,6 +137,14 @@ async fn a_write_of_unknown_fate_is_resent_under_its_own_request_id() {
 }
 
 #[tokio::test]
+async fn a_server_error_that_quotes_metadata_does_not_leak_it() {
+    let cloud = Cloud::running().await;
+    cloud.sim.controls.faults.add(Rule::new(Fault::error(500, "Cannot store 'echo swordfish'")).writes());
+    let spec = json!({"gce": {"metadata": {"startup-script": "echo swordfish"}}});
+    assert_eq!(cloud.update(spec).await.failure().message, "Cannot store '(hidden)'");
+}
+
+#[tokio::test]
 async fn once_google_has_forgotten_a_request_the_instance_decides() {
     let cloud = Cloud::running().await;
     let (platform, job) = (cloud.platform(), job("reset", json!({})));

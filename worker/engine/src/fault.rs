@@ -42,7 +42,8 @@ impl Fault {
         }
     }
 
-    pub(crate) fn failure_mut(&mut self) -> &mut Failure {
+    /// The cause, to be edited without changing what happens next.
+    pub fn failure_mut(&mut self) -> &mut Failure {
         match self {
             Self::Transient(failure)
             | Self::Throttled(failure, _)

@@ -192,7 +192,7 @@ impl Gce {
     }
 
     /// Google's errors quote what they were sent.
-    fn without_metadata(&self, step: &Step, fault: Fault) -> Fault {
+    fn without_metadata(&self, step: &Step, mut fault: Fault) -> Fault {
         let body = step.request(&self.place).body.unwrap_or_default();
         let own = matches!(step.write, Write::Edit { edit: Edit::Metadata(_), .. });
         let values = items(if own { &body["items"] } else { &body["metadata"]["items"] })
@@ -201,18 +201,12 @@ impl Gce {
         // Shorter ones are words such as `true`, and hiding those would garble the message.
         let secrets: Vec<_> =
             values.flat_map(str::lines).map(str::trim).filter(|line| line.len() >= 6).collect();
-        let scrubbed = |mut failure: Failure| {
-            failure.message.truncate(failure.message.floor_char_boundary(4096));
-            secrets
-                .iter()
-                .for_each(|secret| failure.message = failure.message.replace(secret, Sensitive::HIDDEN));
-            failure
-        };
-        match fault {
-            Fault::Permanent(failure) => Fault::Permanent(scrubbed(failure)),
-            Fault::Transient(failure) => Fault::Transient(scrubbed(failure)),
-            other => other,
+        let message = &mut fault.failure_mut().message;
+        message.truncate(message.floor_char_boundary(4096));
+        for secret in secrets {
+            *message = message.replace(secret, Sensitive::HIDDEN);
         }
+        fault
     }
 }
 
