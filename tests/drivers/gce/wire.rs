@@ -125,6 +125,16 @@ async fn a_wrong_zone_is_not_taken_for_a_deleted_instance() {
 }
 
 #[tokio::test]
+async fn an_instance_that_shows_no_cards_is_not_taken_for_a_new_one() {
+    let cloud = Cloud::running().await;
+    let mut reply = cloud.instance();
+    reply.as_object_mut().unwrap().remove("networkInterfaces");
+    cloud.sim.controls.faults.add(Rule::new(Fault::error(200, reply.to_string())).path("/instances/"));
+    let relabel = json!({"spec": {"labels": {"team": "web"}}, "dry_run": true});
+    assert_eq!(cloud.run("update", relabel).await.success().steps, ["set labels (v1)"]);
+}
+
+#[tokio::test]
 async fn a_write_of_unknown_fate_is_resent_under_its_own_request_id() {
     for fault in [Fault::LostReply, Fault::LostRequest, Fault::status(503)] {
         let cloud = Cloud::running().await;

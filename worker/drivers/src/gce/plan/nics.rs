@@ -15,12 +15,12 @@ use crate::gce::{
 
 const ADDRESSING: [&str; 3] = ["network", "subnetwork", "networkIP"];
 
-/// The instance's `networkInterfaces` as the spec would have them.
+/// The instance's `networkInterfaces` as the spec would have them. `before` is null for a new instance.
 pub fn wanted(before: &Value, spec: &VmSpec, place: &Place) -> Result<Value, Failure> {
     let more = &block(spec).nics;
     let named = |name: &str| spec.nics.get(name).map_or(more.contains_key(name), |nic| nic.value().is_some());
     let mut nics: Vec<_> = items(&before["networkInterfaces"]).iter().map(fields).collect();
-    let is_new = before["networkInterfaces"].is_null();
+    let is_new = before.is_null();
     while is_new && (nics.is_empty() || named(&format!("nic{}", nics.len()))) {
         nics.push(fields(&json!({"name": format!("nic{}", nics.len())})));
     }
