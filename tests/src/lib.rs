@@ -2,6 +2,7 @@
 
 pub mod conformance;
 pub mod needs;
+pub mod properties;
 pub mod servers;
 pub mod site;
 pub mod wait;

@@ -3,7 +3,6 @@
 mod actions;
 mod conformance;
 mod contract;
-mod corrupt;
 mod fields;
 mod properties;
 mod wire;

@@ -4,11 +4,9 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use vmjobs_schemas::{Code, Job, Status};
 use vmjobs_sim::{Fault, Rule};
+use vmjobs_tests::properties::{PartialSpec, check_updates, corrupt, partial_spec};
 
-use crate::{
-    corrupt::corrupt,
-    world::{Cloud, VM},
-};
+use crate::world::{Cloud, VM};
 
 fn some_of(rng: &mut Rng, items: impl IntoIterator<Item = Value>) -> Value {
     let mut chosen: Vec<_> = items.into_iter().filter(|_| rng.bool()).collect();
@@ -16,8 +14,8 @@ fn some_of(rng: &mut Rng, items: impl IntoIterator<Item = Value>) -> Value {
     chosen.into()
 }
 
-/// A spec that any compute can take, and the pointers of the fields that it leaves out.
-fn random_spec(rng: &mut Rng) -> (Value, Vec<&'static str>) {
+/// A spec that any compute can take.
+fn random_spec(rng: &mut Rng) -> PartialSpec {
     let rules = ["a", "b", "c"]
         .map(|key| json!({"topology": "node", "policy": "REQUIRED", "mode": "EQ", "key": key}));
     let mut networks = some_of(
@@ -59,17 +57,7 @@ fn random_spec(rng: &mut Rng) -> (Value, Vec<&'static str>) {
         ("/dynamix/pin_to_stack", true, json!(rng.bool())),
         ("/dynamix/chipset", true, json!("Q35")),
     ];
-    let (mut spec, mut left_out) = (json!({}), Vec::new());
-    for (pointer, nullable, value) in fields {
-        match rng.u8(..8) {
-            0..5 => left_out.push(pointer),
-            dice => {
-                *pointer[1..].split('/').fold(&mut spec, |at, name| &mut at[name]) =
-                    if nullable && dice == 5 { Value::Null } else { value }
-            }
-        }
-    }
-    (spec, left_out)
+    partial_spec(rng, fields)
 }
 
 /// Sets have no order.
@@ -82,25 +70,11 @@ fn at(state: &Value, pointer: &str) -> Option<Value> {
 #[tokio::test]
 async fn an_applied_plan_plans_nothing_stops_once_at_most_and_leaves_the_rest_alone() {
     for seed in 0..8 {
-        let (mut rng, cloud) = (Rng::with_seed(seed), Cloud::running().await);
-        let mut before = cloud.read().await.state.unwrap();
-        for _ in 0..8 {
-            let (spec, left_out) = random_spec(&mut rng);
-            cloud.sim.controls.effects.clear();
-            let after = cloud.update(spec.clone()).await.success().state.unwrap();
-            assert!(cloud.sim.controls.effects.count(VM, "stop") <= 1, "seed {seed}: {spec}");
-            for pointer in left_out {
-                assert_eq!(at(&after, pointer), at(&before, pointer), "seed {seed}: {pointer} after {spec}");
-            }
-            for again in [&spec, &after] {
-                assert_eq!(
-                    cloud.update(again.clone()).await.success().steps,
-                    [""; 0],
-                    "seed {seed}: {again}"
-                );
-            }
-            before = after;
-        }
+        let cloud = Cloud::running().await;
+        let before = cloud.read().await.state.unwrap();
+        let update = async |spec: Value| cloud.update(spec).await.success();
+        let stops = || cloud.sim.controls.effects.count(VM, "stop");
+        check_updates(seed, before, random_spec, update, stops, at).await;
     }
 }
 

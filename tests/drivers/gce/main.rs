@@ -3,8 +3,6 @@
 mod actions;
 mod conformance;
 mod contract;
-#[path = "../dynamix/corrupt.rs"]
-mod corrupt;
 mod fields;
 mod properties;
 mod versions;

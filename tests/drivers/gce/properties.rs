@@ -4,18 +4,16 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use vmjobs_schemas::{Job, Status};
 use vmjobs_sim::{Fault, Rule};
+use vmjobs_tests::properties::{PartialSpec, check_updates, corrupt, partial_spec};
 
-use crate::{
-    corrupt::corrupt,
-    world::{Cloud, VM},
-};
+use crate::world::{Cloud, VM};
 
 fn some_of(rng: &mut Rng, items: impl IntoIterator<Item = Value>) -> Value {
     items.into_iter().filter(|_| rng.bool()).collect()
 }
 
-/// A spec that any instance can take, and the pointers of the fields that it leaves out.
-fn random_spec(rng: &mut Rng) -> (Value, Vec<&'static str>) {
+/// A spec that any instance can take.
+fn random_spec(rng: &mut Rng) -> PartialSpec {
     let ranges = [
         json!({"ip_cidr_range": "10.1.0.0/24"}),
         json!({"ip_cidr_range": "/28"}),
@@ -53,17 +51,7 @@ fn random_spec(rng: &mut Rng) -> (Value, Vec<&'static str>) {
         ("/gce/post_key_revocation_action_type", true, json!("SHUTDOWN")),
         ("/gce/shielded_vm_config/enable_vtpm", true, json!(rng.bool())),
     ];
-    let (mut spec, mut left_out) = (json!({}), Vec::new());
-    for (pointer, nullable, value) in fields {
-        match rng.u8(..8) {
-            0..5 => left_out.push(pointer),
-            dice => {
-                *pointer[1..].split('/').fold(&mut spec, |at, name| &mut at[name]) =
-                    if nullable && dice == 5 { Value::Null } else { value }
-            }
-        }
-    }
-    (spec, left_out)
+    partial_spec(rng, fields)
 }
 
 /// The state, with the values that it hides.
@@ -78,29 +66,18 @@ fn with_secrets(cloud: &Cloud, mut state: Value) -> Value {
 #[tokio::test]
 async fn an_applied_plan_plans_nothing_stops_once_at_most_and_leaves_the_rest_alone() {
     for seed in 0..8 {
-        let (mut rng, cloud) = (Rng::with_seed(seed), Cloud::running().await);
-        let mut before = with_secrets(&cloud, cloud.read().await.state.unwrap());
-        for _ in 0..8 {
-            let (spec, left_out) = random_spec(&mut rng);
-            cloud.sim.controls.effects.clear();
-            let after = with_secrets(&cloud, cloud.update(spec.clone()).await.success().state.unwrap());
-            assert!(cloud.sim.controls.effects.count(VM, "stop") <= 1, "seed {seed}: {spec}");
-            for pointer in left_out {
-                assert_eq!(
-                    after.pointer(pointer),
-                    before.pointer(pointer),
-                    "seed {seed}: {pointer} after {spec}"
-                );
-            }
-            for again in [&spec, &after] {
-                assert_eq!(
-                    cloud.update(again.clone()).await.success().steps,
-                    [""; 0],
-                    "seed {seed}: {again}"
-                );
-            }
-            before = after;
-        }
+        let cloud = Cloud::running().await;
+        let before = with_secrets(&cloud, cloud.read().await.state.unwrap());
+        let update = async |spec: Value| {
+            let mut outcome = cloud.update(spec).await.success();
+            outcome.state = outcome.state.map(|state| with_secrets(&cloud, state));
+            outcome
+        };
+        let stops = || cloud.sim.controls.effects.count(VM, "stop");
+        check_updates(seed, before, random_spec, update, stops, |state, pointer| {
+            state.pointer(pointer).cloned()
+        })
+        .await;
     }
 }
 

@@ -12,6 +12,7 @@ use vmjobs_sim::kube::{self, Cluster};
 use vmjobs_sim::{kubevirt, rancher};
 use vmjobs_tests::conformance::{Finished, World, apply, job};
 use vmjobs_tests::needs;
+use vmjobs_tests::properties::corrupt_with;
 
 use crate::api_server::{Real, shipped_rbac};
 
@@ -221,15 +222,7 @@ pub fn random_spec(random: &mut fastrand::Rng, choices: &[(&str, Value)]) -> Val
 
 /// Replaces one value somewhere in `value` with one of another shape.
 pub fn garble(random: &mut fastrand::Rng, value: &mut Value) {
-    let children: Vec<&mut Value> = match value {
-        Value::Object(fields) => fields.values_mut().collect(),
-        Value::Array(items) => items.iter_mut().collect(),
-        _ => Vec::new(),
-    };
     let junk =
         json!([null, true, -1, 1e300, u64::MAX, "", "é/../ü", "9e999", [], [null], [[]], {}, {"name": 7}]);
-    match random.choice(children).filter(|_| random.u8(..8) > 0) {
-        Some(child) => garble(random, child),
-        None => *value = random.choice(junk.as_array().unwrap()).unwrap().clone(),
-    }
+    corrupt_with(junk.as_array().unwrap(), value, random);
 }
