@@ -24,10 +24,15 @@ pub fn optional<T>(name: &str, found: Option<T>) -> Option<T> {
     found
 }
 
-/// A file or folder of the vendors' own schemas and recordings, which their licences keep out of
-/// this repository.
+/// Where the vendors' own schemas and recordings are, if a machine has them. Their licences keep them
+/// out of this repository.
+pub fn specs() -> PathBuf {
+    repository().join("../shared/specs")
+}
+
+/// A file or folder in [`specs`], without which the test skips.
 pub fn spec(path: &str) -> Option<PathBuf> {
-    optional("specs", Some(repository().join("../shared/specs").join(path)).filter(|path| path.exists()))
+    optional("specs", Some(specs().join(path)).filter(|path| path.exists()))
 }
 
 /// A program on the `PATH`.

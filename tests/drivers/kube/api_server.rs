@@ -119,7 +119,7 @@ impl Real {
                 vec![rancher::CLUSTER, release.deployment(), release.machine(), rancher::VSPHERE_CONFIG],
             ),
         ];
-        let specs = needs::repository().join("../shared/specs");
+        let specs = needs::specs();
         for (vendor, kinds) in &kinds {
             for kind in kinds {
                 let file = specs.join(format!("{vendor}/{}.{}.yaml", kind.plural, kind.group));
