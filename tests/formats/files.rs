@@ -87,6 +87,26 @@ fn each_problem_comes_with_its_line() {
 }
 
 #[test]
+fn a_comment_with_slashes_is_named_and_never_read_as_data() {
+    let with = |metadata: &str| JSON.replace(r#""spec""#, &format!("\"metadata\": {{{metadata}}}, \"spec\""));
+    for (text, line) in [
+        (format!("// exported\n{JSON}"), 1),
+        (format!("{JSON}\r\n/* the rest */\r\n{JSON}"), 2),
+        (format!("{JSON} // the first"), 1),
+        (with("\n  // the order\n  \"order\": 1"), 2),
+        (with("\n  \"größe\": 1 // the order\n"), 2),
+    ] {
+        let found = errors(&text).remove(0);
+        assert!(
+            found.starts_with(&format!("line {line}: `//` and `/*` start no comment")),
+            "{text}: {found}"
+        );
+    }
+    assert_eq!(read(with(r#""share": "//nas/isos""#))[0].metadata["share"], "//nas/isos");
+    assert_eq!(read(with("\n  # the order\n  \"order\": 1"))[0].metadata["order"], 1);
+}
+
+#[test]
 fn a_file_that_holds_no_job_says_so() {
     assert_eq!(errors("# only this\n---\n"), ["the file holds no job"]);
     assert_eq!(errors(b"vm: gr\xf6\xdfe"), ["the file is not UTF-8 text; save it as UTF-8"]);

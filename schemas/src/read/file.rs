@@ -123,14 +123,25 @@ impl<'a> Part<'a> {
 fn parse(text: &str) -> Result<Vec<Part<'_>>, FileError> {
     match parse_json(text) {
         Ok(parts) => Ok(parts),
-        Err((error, values_before)) => {
+        // YAML would take the comment for part of a name or a value.
+        Err(NotJson::Comment { line }) => Err(FileError {
+            line: Some(line),
+            problem: Problem::new("`//` and `/*` start no comment; remove the comment, or start it with `#`"),
+        }),
+        Err(NotJson::Other { error, values_before }) => {
             parse_yaml(text).map_err(|yaml_error| if values_before > 0 { error } else { yaml_error })
         }
     }
 }
 
-/// JSON values one after another, with `#` comments between them. An error says how many were read.
-fn parse_json(text: &str) -> Result<Vec<Part<'_>>, (FileError, usize)> {
+/// Where a file stopped being JSON.
+enum NotJson {
+    Comment { line: u64 },
+    Other { error: FileError, values_before: usize },
+}
+
+/// JSON values one after another, with `#` comments between them.
+fn parse_json(text: &str) -> Result<Vec<Part<'_>>, NotJson> {
     let (mut parts, mut rest, mut lines_before) = (Vec::new(), text, 0);
     loop {
         let start = rest.len() - rest.trim_start().len();
@@ -138,13 +149,17 @@ fn parse_json(text: &str) -> Result<Vec<Part<'_>>, (FileError, usize)> {
             None => return Ok(parts),
             Some('#') => rest[start..].find('\n').map_or(rest.len(), |end| start + end),
             Some(first) => {
-                let read = parts.len();
-                let stop = |line: usize, cause: &str| {
-                    (FileError { line: Some(lines_before + line as u64), problem: Problem::new(cause) }, read)
+                let values_before = parts.len();
+                let stop = |line: usize, cause: &str| NotJson::Other {
+                    error: FileError { line: Some(lines_before + line as u64), problem: Problem::new(cause) },
+                    values_before,
                 };
                 let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Strict>();
                 let value = match values.next() {
                     Some(Ok(Strict(value))) if matches!(first, '{' | '[') => value,
+                    Some(Err(error)) if is_at_comment(rest, &error) => {
+                        return Err(NotJson::Comment { line: lines_before + error.line() as u64 });
+                    }
                     Some(Err(error)) => return Err(stop(error.line(), without_place(&error.to_string()))),
                     _ => return Err(stop(rest[..start].matches('\n').count() + 1, "expected a job")),
                 };
@@ -155,6 +170,12 @@ fn parse_json(text: &str) -> Result<Vec<Part<'_>>, (FileError, usize)> {
         lines_before += rest[..length].matches('\n').count() as u64;
         rest = &rest[length..];
     }
+}
+
+fn is_at_comment(json: &str, error: &serde_json::Error) -> bool {
+    let line = json.split('\n').nth(error.line().saturating_sub(1));
+    let found = line.and_then(|line| line.get(error.column().saturating_sub(1)..));
+    found.is_some_and(|found| found.starts_with("//") || found.starts_with("/*"))
 }
 
 fn parse_yaml(text: &str) -> Result<Vec<Part<'_>>, FileError> {
