@@ -117,8 +117,8 @@ impl Config {
         let mut table: Map<String, Value> = toml::from_str(text).map_err(|error| {
             // The error's own text shows the line, which may hold a password.
             let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
-            let setting = text.lines().nth(line - 1).and_then(|line| line.split_once('='));
-            let setting = setting.map_or(String::new(), |(name, _)| format!("{}: ", name.trim()));
+            let setting = text.lines().nth(line - 1).and_then(setting_name);
+            let setting = setting.map_or(String::new(), |name| format!("{name}: "));
             anyhow!("line {line}: {setting}{}", error.message())
         })?;
         apply_overrides(&mut table, environment);
@@ -188,6 +188,13 @@ impl Config {
         }
         Ok(platforms)
     }
+}
+
+/// What a line sets. In a malformed line the first `=` may be part of a secret, so only a plain name counts.
+fn setting_name(line: &str) -> Option<&str> {
+    let name = line.split_once('=')?.0.trim();
+    let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c == '_');
+    (is_plain && !name.is_empty()).then_some(name)
 }
 
 /// The tables under `section`, in each of which a secret may come from a file or the environment.

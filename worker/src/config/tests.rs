@@ -20,6 +20,8 @@ fn a_bad_setting_is_named_and_no_secret_is_shown() {
         ("lease = 30".into(), "lease: `30` is not a length of time"),
         ("lease = '1ms'".into(), "lease: must be at least 500ms"),
         ("\nredis_url = redis://:hunter2@h".into(), "line 2: redis_url: "),
+        ("amqp_url: amqp://jobs:hunter2@h?heartbeat=10".into(), "line 1: "),
+        ("[webhooks.billing]\nsecret 'whsec_hunter2='".into(), "line 2: "),
         ("lease = '3s'\nlease = '4s'".into(), "line 2: lease: duplicate key"),
         ("redis_url = 'hunter2'\nredis_url_env = 'X'".into(), "give only one of `redis_url`"),
         ("redis_url_file = '/no/such/file'".into(), "redis_url: cannot read /no/such/file"),
