@@ -159,7 +159,7 @@ pub enum Verdict {
     Failed,
 }
 
-crate::report::display_as_serialized!(Verdict);
+crate::spelling::display_as_serialized!(Verdict);
 
 /// The front of the dead queue.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Report, report::display_as_serialized};
+use crate::{Report, spelling::display_as_serialized};
 
 /// Something that happened to a job, a target, a batch or a worker.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

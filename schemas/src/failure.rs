@@ -106,4 +106,4 @@ pub enum Code {
     Other,
 }
 
-crate::report::display_as_serialized!(Code);
+crate::spelling::display_as_serialized!(Code);

@@ -25,6 +25,7 @@ mod problem;
 mod read;
 mod report;
 pub mod spec;
+mod spelling;
 mod units;
 
 pub use self::{

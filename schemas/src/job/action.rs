@@ -44,7 +44,7 @@ pub enum Action {
     Restore,
 }
 
-crate::report::display_as_serialized!(Action);
+crate::spelling::display_as_serialized!(Action);
 
 impl Action {
     /// Every action.

@@ -17,8 +17,8 @@ pub use self::{
     params::{DataDisks, Params, WaitFor},
 };
 use crate::{
-    BatchId, Key, Name, Problem, Spec, TargetName, VmSpec, read, report::display_as_serialized,
-    spec::pool::PoolSpec,
+    BatchId, Key, Name, Problem, Spec, TargetName, VmSpec, read, spec::pool::PoolSpec,
+    spelling::display_as_serialized,
 };
 
 /// The limits that a job is held to.

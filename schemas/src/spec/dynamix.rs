@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Name, Patch, Problem, report::display_as_serialized};
+use crate::{Name, Patch, Problem, spelling::display_as_serialized};
 
 /// The most data disks that a compute can have.
 pub const MAX_DATA_DISKS: usize = 12;

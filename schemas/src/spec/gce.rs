@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Patch, Problem, Sensitive, report::display_as_serialized};
+use crate::{Patch, Problem, Sensitive, spelling::display_as_serialized};
 
 /// What only Google Compute Engine has. A field marked *beta* makes the job use the beta API.
 #[serde_with::apply(

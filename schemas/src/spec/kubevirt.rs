@@ -191,7 +191,7 @@ pub enum Protocol {
     Udp,
 }
 
-crate::report::display_as_serialized!(RunStrategy, Binding);
+crate::spelling::display_as_serialized!(RunStrategy, Binding);
 
 /// The labels that KubeVirt sets on an instance, and refuses from anyone else.
 const RESERVED_LABELS: [&str; 6] = [

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, ops::RangeInclusive};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Patch, Problem, report::display_as_serialized};
+use crate::{Patch, Problem, spelling::display_as_serialized};
 
 /// What only Proxmox VE has.
 #[serde_with::apply(

@@ -4,6 +4,7 @@ mod dashboard;
 mod description;
 mod guard;
 mod input;
+mod inventory;
 mod probes;
 mod problem;
 mod route;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 use axum::{Json, Router, middleware::from_fn_with_state, routing::get};
 
 use self::problem::{Kind, Refusal};
-pub use self::{server::serve, v1::Inventories};
+pub use self::{inventory::Inventories, server::serve};
 use crate::worker::Worker;
 
 pub fn routes(worker: Arc<Worker>) -> Router {

@@ -14,7 +14,6 @@ use axum::{Extension, Json, extract::FromRequestParts, http::request::Parts};
 use tokio::time::timeout;
 use vmjobs_schemas::api::Me;
 
-pub use self::targets::Inventories;
 use super::{
     guard::Need,
     input::Query,

@@ -1,18 +1,10 @@
 //! Targets: their health, pausing them, and what is on them.
 
-use std::{collections::BTreeMap, sync::Arc};
-
 use axum::Json;
 use serde_json::json;
-use tokio::{
-    sync::Mutex,
-    time::{Instant, timeout},
-};
-use vmjobs_engine::{Fault, Listed, Platform, Subject};
-use vmjobs_schemas::{
-    TargetName,
-    api::{TargetList, TargetView, VmList, VmView},
-};
+use tokio::time::timeout;
+use vmjobs_engine::{Listed, Subject};
+use vmjobs_schemas::api::{TargetList, TargetView, VmList, VmView};
 
 use super::Call;
 use crate::{
@@ -75,7 +67,7 @@ async fn target(call: &Call, name: &str) -> Result<TargetView, Refusal> {
 async fn vms(call: Call, Named(name): Named) -> Result<Json<VmList>, Refusal> {
     call.caller.may_use(&name)?;
     let (node, labels) = (call.query.one::<String>("node")?, call.query.all::<String>("label")?);
-    let Some(inventory) = call.worker.inventories.0.get(&name) else {
+    let Some(inventory) = call.worker.inventories.of(&name) else {
         target(&call, &name).await?;
         let advice = format!("this worker does not serve `{name}`; ask one that has it in its configuration");
         return Err(Refusal::new(Kind::NotServedHere, advice));
@@ -98,36 +90,4 @@ async fn vms(call: Call, Named(name): Named) -> Result<Json<VmList>, Refusal> {
         Subject::Pool => VmView { vm: None, pool: Some(subject), resource, labels },
     };
     Ok(Json(VmList { vms: listed.iter().filter(wanted).cloned().map(view).collect() }))
-}
-
-/// The inventories of this worker's targets.
-pub struct Inventories(BTreeMap<String, Inventory>);
-
-struct Inventory {
-    platform: Arc<dyn Platform>,
-    /// When the latest listing began, and what it found.
-    latest: Mutex<Option<(Instant, Arc<[Listed]>)>>,
-}
-
-impl Inventories {
-    pub fn new(platforms: &BTreeMap<TargetName, Arc<dyn Platform>>) -> Self {
-        let inventory =
-            |platform: &Arc<dyn Platform>| Inventory { platform: platform.clone(), latest: None.into() };
-        Self(platforms.iter().map(|(name, platform)| (name.to_string(), inventory(platform))).collect())
-    }
-}
-
-impl Inventory {
-    /// One listing at a time, however many ask. Requests share one that began after they came.
-    async fn read(&self) -> Result<Arc<[Listed]>, Fault> {
-        let asked = Instant::now();
-        let mut latest = self.latest.lock().await;
-        if let Some((_, listed)) = latest.as_ref().filter(|(began, _)| *began > asked) {
-            return Ok(listed.clone());
-        }
-        let began = Instant::now();
-        let mut listed = self.platform.list().await?;
-        listed.sort_by(|a, b| a.subject.cmp(&b.subject));
-        Ok(latest.insert((began, listed.into())).1.clone())
-    }
 }

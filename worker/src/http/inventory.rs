@@ -1,0 +1,43 @@
+//! Listing what is on a platform, without letting many requests become many listings.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use tokio::{sync::Mutex, time::Instant};
+use vmjobs_engine::{Fault, Listed, Platform};
+use vmjobs_schemas::TargetName;
+
+/// The inventories of this worker's targets.
+pub struct Inventories(BTreeMap<String, Inventory>);
+
+pub(super) struct Inventory {
+    pub(super) platform: Arc<dyn Platform>,
+    /// When the latest listing began, and what it found.
+    latest: Mutex<Option<(Instant, Arc<[Listed]>)>>,
+}
+
+impl Inventories {
+    pub fn new(platforms: &BTreeMap<TargetName, Arc<dyn Platform>>) -> Self {
+        let inventory =
+            |platform: &Arc<dyn Platform>| Inventory { platform: platform.clone(), latest: None.into() };
+        Self(platforms.iter().map(|(name, platform)| (name.to_string(), inventory(platform))).collect())
+    }
+
+    pub(super) fn of(&self, target: &str) -> Option<&Inventory> {
+        self.0.get(target)
+    }
+}
+
+impl Inventory {
+    /// One listing at a time, however many ask. Requests share one that began after they came.
+    pub(super) async fn read(&self) -> Result<Arc<[Listed]>, Fault> {
+        let asked = Instant::now();
+        let mut latest = self.latest.lock().await;
+        if let Some((_, listed)) = latest.as_ref().filter(|(began, _)| *began > asked) {
+            return Ok(listed.clone());
+        }
+        let began = Instant::now();
+        let mut listed = self.platform.list().await?;
+        listed.sort_by(|a, b| a.subject.cmp(&b.subject));
+        Ok(latest.insert((began, listed.into())).1.clone())
+    }
+}
