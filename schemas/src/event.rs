@@ -9,6 +9,7 @@ use crate::{Report, spelling::display_as_serialized};
 
 /// Something that happened to a job, a target, a batch or a worker.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Event {
     /// Always `1.0`.
     pub specversion: String,
@@ -52,6 +53,7 @@ pub enum EventData {
 
 /// Whether workers can use a target.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct TargetHealth {
     /// The target.
     pub target: String,
@@ -64,6 +66,7 @@ pub struct TargetHealth {
 
 /// How far a batch has come.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct BatchStatus {
     /// The batch's id.
     pub batch: String,
@@ -89,6 +92,7 @@ pub struct BatchStatus {
 /// Whether a batch is letting jobs run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum BatchState {
     /// Its jobs run, as many at once as it allows.
     Running,

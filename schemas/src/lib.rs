@@ -12,7 +12,8 @@
 //! # Ok::<(), vmjobs_schemas::Problem>(())
 //! ```
 //!
-//! Later releases add fields to these structs: build them with `..Default::default()`.
+//! Later releases add fields to these structs, also to those that are not `#[non_exhaustive]`. Match them
+//! with `..`. Build them with `new` or `..Default::default()`, or read them with [`from_value`].
 
 pub mod api;
 mod event;

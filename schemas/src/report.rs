@@ -11,6 +11,7 @@ display_as_serialized!(Status, Power);
 /// Where a job stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Status {
     /// Admitted, and waiting for its turn.
     Queued,
@@ -45,6 +46,7 @@ impl Status {
 
 /// A job and where it stands: the `data` of its events.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Report {
     /// The job's idempotency key.
     pub key: Key,
@@ -95,6 +97,29 @@ pub struct Report {
 }
 
 impl Report {
+    /// A report with every optional field left out, and an empty outcome.
+    pub fn new(key: Key, digest: String, target: String, action: String, status: Status) -> Self {
+        Self {
+            key,
+            digest,
+            target,
+            vm: None,
+            pool: None,
+            action,
+            status,
+            dry_run: false,
+            replayed: false,
+            attempts: 0,
+            submitted_by: None,
+            cancelled_by: None,
+            retried_by: None,
+            resolved_by: None,
+            batch: None,
+            metadata: Map::new(),
+            outcome: Outcome::default(),
+        }
+    }
+
     /// The VM or pool.
     pub fn subject(&self) -> Option<&str> {
         self.vm.as_deref().or(self.pool.as_deref())

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
-use vmjobs_schemas::{Job, Patch, Period, Remains, Size};
+use vmjobs_schemas::{Batch, Job, Patch, Period, Remains, Size};
 
 fn read(more: Value) -> Result<Job, String> {
     let mut job = json!({"key": "k", "target": "lab", "vm": "web-1", "action": "update", "spec": {}});
@@ -29,6 +29,12 @@ fn the_digest_ignores_spelling_and_nothing_else() {
         json!({"vm": 104, "spec": {"memory": "8192 Mi"}, "version": 1, "params": null, "priority": "normal"});
     assert_eq!(digest(respelled), plain);
     assert_ne!(digest(json!({"vm": "104", "spec": {"memory": "8GiB", "description": null}})), plain);
+}
+
+#[test]
+fn a_batch_that_is_built_equals_one_that_is_read() {
+    let built = Batch::new("rollout".parse().unwrap());
+    assert_eq!(read(json!({"batch": {"id": "rollout"}})).unwrap().batch, Some(built));
 }
 
 #[test]

@@ -107,6 +107,7 @@ pub struct Expect {
 /// Whether a change of spec may stop or restart a running VM.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Disruption {
     /// No: the change is staged for the next restart, or refused.
     #[default]
@@ -118,6 +119,7 @@ pub enum Disruption {
 /// Which jobs get a free slot first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Priority {
     /// Somebody is waiting for it.
     #[default]
@@ -132,6 +134,7 @@ display_as_serialized!(Disruption, Priority);
 #[serde_with::apply(Option => #[serde(default, skip_serializing_if = "Option::is_none")])]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Batch {
     /// Names the batch.
     pub id: BatchId,
@@ -141,6 +144,13 @@ pub struct Batch {
     pub max_failures: Option<NonZeroU32>,
     /// How many jobs must succeed before the rest start. The batch pauses if one of them fails.
     pub canary: Option<u32>,
+}
+
+impl Batch {
+    /// A batch with no limits.
+    pub fn new(id: BatchId) -> Self {
+        Self { id, max_parallel: None, max_failures: None, canary: None }
+    }
 }
 
 impl Job {

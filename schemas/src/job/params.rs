@@ -78,6 +78,7 @@ pub enum WaitFor {
 /// What a rebuild does with data disks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum DataDisks {
     /// They stay attached.
     #[serde(alias = "KEEP")]

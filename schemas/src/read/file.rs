@@ -14,6 +14,7 @@ use crate::{Job, Problem, limits};
 
 /// A problem in a file, with its place.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub struct FileError {
     /// The line, counted from 1, unless the whole file is at fault.
     pub line: Option<u64>,

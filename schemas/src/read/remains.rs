@@ -10,6 +10,7 @@ use crate::{Action, Key, Name, TargetName, job::digest_of, limits};
 
 /// What can still be read from a message that is not a valid job: enough to address a refusal.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Remains {
     /// The key, without which there is nobody to answer.
     pub key: Key,

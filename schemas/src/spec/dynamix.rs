@@ -75,6 +75,7 @@ pub struct DynamixSpec {
 
 /// The virtualization driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub enum ComputeDriver {
     /// An ordinary compute.
     #[serde(rename = "KVM_X86")]
@@ -106,6 +107,7 @@ pub struct Network {
 /// A kind of network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
+#[non_exhaustive]
 pub enum NetType {
     /// An external network.
     Extnet,
@@ -145,6 +147,7 @@ pub struct AffinityRule {
 /// Whose tags a rule looks at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Topology {
     /// Other computes'.
     Compute,
@@ -155,6 +158,7 @@ pub enum Topology {
 /// How strict a rule is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
+#[non_exhaustive]
 pub enum Policy {
     /// Followed where possible.
     Recommended,
@@ -165,6 +169,7 @@ pub enum Policy {
 /// How a rule compares a tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
+#[non_exhaustive]
 pub enum Mode {
     /// It has the value.
     Eq,
@@ -192,6 +197,7 @@ pub struct PortForward {
 /// A transport protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Protocol {
     /// TCP.
     Tcp,
@@ -212,6 +218,7 @@ pub struct UserAccess {
 /// A level of access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
+#[non_exhaustive]
 pub enum AccessType {
     /// Read.
     R,
@@ -224,6 +231,7 @@ pub enum AccessType {
 /// How a compute is aligned with the host's NUMA nodes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum NumaAffinity {
     /// Not at all.
     #[default]
@@ -236,6 +244,7 @@ pub enum NumaAffinity {
 
 /// An emulated chipset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub enum Chipset {
     /// Intel 440FX.
     #[default]

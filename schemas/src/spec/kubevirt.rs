@@ -99,6 +99,7 @@ pub struct KubevirtDisk {
 
 /// How a volume may be mounted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub enum AccessMode {
     /// By one node.
     ReadWriteOnce,
@@ -133,6 +134,7 @@ pub struct KubevirtNic {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", try_from = "String")]
 #[schemars(!try_from)]
+#[non_exhaustive]
 pub enum Binding {
     /// Through a Linux bridge.
     Bridge,
@@ -181,6 +183,7 @@ pub struct Port {
 /// A transport protocol.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
+#[non_exhaustive]
 pub enum Protocol {
     /// TCP.
     #[default]

@@ -23,6 +23,7 @@ use crate::{Patch, Problem, Size, read};
 /// The spec of a VM or of a pool, as the job's subject demands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
+#[non_exhaustive]
 pub enum Spec {
     /// For a job with `vm`.
     Vm(Box<VmSpec>),

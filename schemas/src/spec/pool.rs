@@ -95,6 +95,7 @@ pub struct Taint {
 
 /// What a taint does to pods that do not tolerate it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub enum TaintEffect {
     /// They are not placed on the node.
     #[default]

@@ -57,6 +57,7 @@ pub struct ProxmoxCpu {
 /// A processor architecture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Architecture {
     /// 64-bit Intel and AMD.
     X86_64,
@@ -67,6 +68,7 @@ pub enum Architecture {
 /// Something that can change while a VM runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Hotplug {
     /// Network cards.
     Network,

@@ -136,25 +136,16 @@ impl Head {
 
     fn report(self, status: Status, outcome: Outcome, attempts: u32) -> Report {
         let Self { key, digest, target, vm, pool, action, dry_run, batch, metadata, client, .. } = self;
-        Report {
-            key,
-            digest,
-            target,
-            vm,
-            pool,
-            action,
-            status,
-            dry_run,
-            replayed: false,
-            attempts,
-            submitted_by: client,
-            cancelled_by: None,
-            retried_by: None,
-            resolved_by: None,
-            batch,
-            metadata,
-            outcome,
-        }
+        let mut report = Report::new(key, digest, target, action, status);
+        report.vm = vm;
+        report.pool = pool;
+        report.dry_run = dry_run;
+        report.attempts = attempts;
+        report.submitted_by = client;
+        report.batch = batch;
+        report.metadata = metadata;
+        report.outcome = outcome;
+        report
     }
 
     /// A result for a job that Redis keeps no record of. Its id follows from what it says, so that
@@ -163,7 +154,9 @@ impl Head {
         let id = format!("{}:{status}:{}", self.digest, serde_json::json!(outcome));
         let traceparent = self.traceparent.clone();
         let data = EventData::Job(Box::new(self.report(status, outcome, attempts)));
-        Event { traceparent, ..Event::new(event_id(&id), Timestamp::now(), data) }
+        let mut event = Event::new(event_id(&id), Timestamp::now(), data);
+        event.traceparent = traceparent;
+        event
     }
 }
 
@@ -174,12 +167,11 @@ impl Snapshot {
         if self.status == Status::Succeeded && outcome.error.take().is_some() {
             outcome.changed = true;
         }
-        Report {
-            cancelled_by: self.cancelled_by.clone().filter(|_| self.status == Status::Cancelled),
-            retried_by: self.retried_by.clone(),
-            resolved_by: self.resolved_by.clone(),
-            ..self.head.clone().report(self.status, outcome, self.attempts)
-        }
+        let mut report = self.head.clone().report(self.status, outcome, self.attempts);
+        report.cancelled_by = self.cancelled_by.clone().filter(|_| self.status == Status::Cancelled);
+        report.retried_by = self.retried_by.clone();
+        report.resolved_by = self.resolved_by.clone();
+        report
     }
 }
 
@@ -192,7 +184,9 @@ impl Notice {
             About::Batch(status) => (EventData::Batch(status.clone()), None),
             About::Hold { .. } => return None,
         };
-        Some(Event { traceparent, ..Event::new(event_id(&self.id), self.at.timestamp(), data) })
+        let mut event = Event::new(event_id(&self.id), self.at.timestamp(), data);
+        event.traceparent = traceparent;
+        Some(event)
     }
 
     /// The job, if the notice is its result.

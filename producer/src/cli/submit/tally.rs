@@ -160,10 +160,10 @@ fn receipt(job: &Job) -> Event {
         "key": job.key, "digest": job.digest(), "target": job.target, subject: job.subject(),
         "action": job.action, "status": "submitted",
     });
-    Event {
-        source: format!("/vmjobs/{}", job.target),
-        kind: "vmjobs.job.submitted".into(),
-        subject: Some(job.subject().into()),
-        ..Event::new(uuid::Uuid::new_v4().to_string(), jiff::Timestamp::now(), EventData::Other(data))
-    }
+    let mut event =
+        Event::new(uuid::Uuid::new_v4().to_string(), jiff::Timestamp::now(), EventData::Other(data));
+    event.source = format!("/vmjobs/{}", job.target);
+    event.kind = "vmjobs.job.submitted".into();
+    event.subject = Some(job.subject().into());
+    event
 }
