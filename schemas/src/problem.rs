@@ -91,6 +91,7 @@ fn in_plain_words(expected: &dyn Expected) -> String {
         "a boolean" => "true or false".into(),
         "a string" => "text".into(),
         "a sequence" => "a list".into(),
+        name if name.starts_with("a nonzero u") => "a whole number in range, above zero".into(),
         name if name.starts_with("struct ") => "a map".into(),
         _ => expected,
     }

@@ -79,6 +79,7 @@ fn each_problem_comes_with_its_line() {
         (format!("{YAML}vm: 105\n"), 9, "vm"),
         (format!("{JSON}\n{{\"vm\": 1, \"vm\": 2}}"), 2, "duplicate field `vm`"),
         (format!("{JSON}\n{{\"vm\": "), 2, "EOF"),
+        (format!("{{\"vm\": NaN}}\n{JSON}"), 1, "expected value"),
         ("spec:\n\tcpu: 1\n".into(), 2, "tab"),
     ] {
         let found = errors(&text).remove(0);
@@ -104,6 +105,21 @@ fn a_comment_with_slashes_is_named_and_never_read_as_data() {
     }
     assert_eq!(read(with(r#""share": "//nas/isos""#))[0].metadata["share"], "//nas/isos");
     assert_eq!(read(with("\n  # the order\n  \"order\": 1"))[0].metadata["order"], 1);
+}
+
+#[test]
+fn a_no_break_space_is_pointed_out_where_it_spoils_a_file() {
+    for (text, line) in [
+        (YAML.replace("key: ", "key:\u{a0}"), 1),
+        ("key: a\ntarget: lab\nvm: 1\naction: update\nspec:\n\u{a0}\u{a0}memory: 8GiB\n".into(), 6),
+    ] {
+        let found = errors(&text).pop().unwrap();
+        assert!(
+            found.starts_with(&format!("line {line}: this line has a no-break space")),
+            "{text}: {found}"
+        );
+    }
+    assert_eq!(read(YAML.replace("two", "two:\u{a0}three")).len(), 1);
 }
 
 #[test]

@@ -53,15 +53,25 @@ pub fn read_file(bytes: &[u8]) -> Result<Vec<Job>, Vec<FileError>> {
 /// Like [`read_file`], but `complete` may first fill in what a job leaves out, such as its key.
 pub fn read_file_with(
     bytes: &[u8],
-    mut complete: impl FnMut(&mut Map<String, Value>),
+    complete: impl FnMut(&mut Map<String, Value>),
 ) -> Result<Vec<Job>, Vec<FileError>> {
     if bytes.len() > limits::FILE_BYTES {
         return Err(vec![Problem::new("the file is larger than 256 MiB").into()]);
     }
     let text = decode_text(bytes).map_err(|problem| vec![problem.into()])?;
+    read_text(&text, complete).map_err(|mut errors| {
+        errors.extend(no_break_space(&text));
+        errors
+    })
+}
+
+fn read_text(
+    text: &str,
+    mut complete: impl FnMut(&mut Map<String, Value>),
+) -> Result<Vec<Job>, Vec<FileError>> {
     let (mut jobs, mut errors) = (Vec::<Job>::new(), Vec::new());
     let mut first_with_key = HashMap::<_, usize>::new();
-    for mut part in parse(&text).map_err(|error| vec![error])? {
+    for mut part in parse(text).map_err(|error| vec![error])? {
         for (place, mut value) in part.take_jobs() {
             value.as_object_mut().map(&mut complete);
             let read = Job::from_value(value).and_then(|job| match first_with_key.entry(job.key.clone()) {
@@ -84,6 +94,15 @@ pub fn read_file_with(
         (true, true) => Err(vec![Problem::new("the file holds no job").into()]),
         (false, _) => Err(errors),
     }
+}
+
+/// Text that is copied from a web page has these. They cannot be seen, and the errors that they cause
+/// point elsewhere.
+fn no_break_space(text: &str) -> Option<FileError> {
+    let has_one = |line: &str| line.trim_start_matches(' ').starts_with('\u{a0}') || line.contains(":\u{a0}");
+    let line = text.lines().position(has_one)? as u64 + 1;
+    let problem = Problem::new("this line has a no-break space (U+00A0); type a plain space in its place");
+    Some(FileError { line: Some(line), problem })
 }
 
 /// A stretch of a file that is YAML by itself: the whole file, or one value of JSON Lines.
@@ -130,7 +149,9 @@ fn parse(text: &str) -> Result<Vec<Part<'_>>, FileError> {
             problem: Problem::new("`//` and `/*` start no comment; remove the comment, or start it with `#`"),
         }),
         Err(NotJson::Other { error, values_before }) => {
-            parse_yaml(text).map_err(|yaml_error| if values_before > 0 { error } else { yaml_error })
+            // Where the first of several lines of JSON is at fault, YAML would blame the second.
+            let meant_as_json = values_before > 0 || text.trim_start().starts_with("{\"");
+            parse_yaml(text).map_err(|yaml_error| if meant_as_json { error } else { yaml_error })
         }
     }
 }

@@ -117,9 +117,11 @@ impl Config {
         let mut table: Map<String, Value> = toml::from_str(text).map_err(|error| {
             // The error's own text shows the line, which may hold a password.
             let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
-            let setting = text.lines().nth(line - 1).and_then(setting_name);
-            let setting = setting.map_or(String::new(), |name| format!("{name}: "));
-            anyhow!("line {line}: {setting}{}", error.message())
+            let written = text.lines().nth(line - 1).unwrap_or_default();
+            let setting = setting_name(written).map_or(String::new(), |name| format!("{name}: "));
+            let unseen =
+                if written.contains('\u{a0}') { "; the line has a no-break space (U+00A0)" } else { "" };
+            anyhow!("line {line}: {setting}{}{unseen}", error.message())
         })?;
         apply_overrides(&mut table, environment);
         let targets = table.remove("targets").unwrap_or_else(|| Map::new().into());

@@ -22,6 +22,8 @@ fn a_bad_setting_is_named_and_no_secret_is_shown() {
         ("\nredis_url = redis://:hunter2@h".into(), "line 2: redis_url: "),
         ("amqp_url: amqp://jobs:hunter2@h?heartbeat=10".into(), "line 1: "),
         ("[webhooks.billing]\nsecret 'whsec_hunter2='".into(), "line 2: "),
+        ("lease =\u{a0}'3s'".into(), "the line has a no-break space"),
+        ("max_jobs = 0".into(), "max_jobs: expected a whole number in range, above zero"),
         ("lease = '3s'\nlease = '4s'".into(), "line 2: lease: duplicate key"),
         ("redis_url = 'hunter2'\nredis_url_env = 'X'".into(), "give only one of `redis_url`"),
         ("redis_url_file = '/no/such/file'".into(), "redis_url: cannot read /no/such/file"),
