@@ -123,6 +123,17 @@ fn a_no_break_space_is_pointed_out_where_it_spoils_a_file() {
 }
 
 #[test]
+fn a_mistyped_password_is_neither_dropped_nor_shown() {
+    for (cloud_init, expected) in [
+        ("\n    password: !hunter2", "`!` starts a YAML tag; put text that starts with it in quotes"),
+        (" {password:hunter2}", "spec.cloud_init.password: put a space after the colon"),
+    ] {
+        let found = errors(format!("{YAML}  cloud_init:{cloud_init}\n")).remove(0);
+        assert!(found.ends_with(expected) && !found.contains("hunter2"), "{found}");
+    }
+}
+
+#[test]
 fn a_file_that_holds_no_job_says_so() {
     assert_eq!(errors("# only this\n---\n"), ["the file holds no job"]);
     assert_eq!(errors(b"vm: gr\xf6\xdfe"), ["the file is not UTF-8 text; save it as UTF-8"]);

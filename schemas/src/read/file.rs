@@ -203,12 +203,18 @@ fn is_at_comment(json: &str, error: &serde_json::Error) -> bool {
 fn parse_yaml(text: &str) -> Result<Vec<Part<'_>>, FileError> {
     match serde_saphyr::from_multiple_with_options(text, yaml_options()) {
         Ok(documents) => Ok(vec![Part::new(text, 0, documents)]),
-        Err(error) => Err(FileError {
-            line: error.location().map(|location| location.line()),
-            problem: Problem::new(without_place(
-                &error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
-            )),
-        }),
+        Err(error) => {
+            let problem = match error.original_error() {
+                // Its own message quotes the tag, which may be a password.
+                serde_saphyr::Error::UnsupportedTag { .. } => {
+                    Problem::new("`!` starts a YAML tag; put text that starts with it in quotes")
+                }
+                _ => Problem::new(without_place(
+                    &error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+                )),
+            };
+            Err(FileError { line: error.location().map(|location| location.line()), problem })
+        }
     }
 }
 
@@ -221,6 +227,8 @@ pub(super) fn yaml_options() -> serde_saphyr::Options {
         // Otherwise `on`, `no` and `0104` would not stay the text that was typed.
         strict_booleans: true,
         leading_zero_numbers_as_strings: true,
+        // Otherwise `password: !x` would be null, and remove the password.
+        reject_unsupported_tags: true,
         // A snippet could show a password.
         with_snippet: false,
         // The size of the file bounds these. It does not bound what aliases expand to.
