@@ -4,33 +4,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Failure, Key};
-
-/// Gives a unit enum the same spelling for people as on the wire.
-macro_rules! display_as_serialized {
-    ($($name:ty),+) => {$(
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                serde::Serialize::serialize(self, f)
-            }
-        }
-
-        impl std::str::FromStr for $name {
-            type Err = $crate::Problem;
-
-            fn from_str(text: &str) -> Result<Self, Self::Err> {
-                $crate::from_value(&text.into())
-            }
-        }
-    )+};
-}
-pub(crate) use display_as_serialized;
+use crate::{Failure, Key, spelling::display_as_serialized};
 
 display_as_serialized!(Status, Power);
 
 /// Where a job stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Status {
     /// Admitted, and waiting for its turn.
     Queued,
@@ -65,6 +46,7 @@ impl Status {
 
 /// A job and where it stands: the `data` of its events.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Report {
     /// The job's idempotency key.
     pub key: Key,
@@ -115,6 +97,29 @@ pub struct Report {
 }
 
 impl Report {
+    /// A report with every optional field left out, and an empty outcome.
+    pub fn new(key: Key, digest: String, target: String, action: String, status: Status) -> Self {
+        Self {
+            key,
+            digest,
+            target,
+            vm: None,
+            pool: None,
+            action,
+            status,
+            dry_run: false,
+            replayed: false,
+            attempts: 0,
+            submitted_by: None,
+            cancelled_by: None,
+            retried_by: None,
+            resolved_by: None,
+            batch: None,
+            metadata: Map::new(),
+            outcome: Outcome::default(),
+        }
+    }
+
     /// The VM or pool.
     pub fn subject(&self) -> Option<&str> {
         self.vm.as_deref().or(self.pool.as_deref())

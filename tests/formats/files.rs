@@ -79,10 +79,57 @@ fn each_problem_comes_with_its_line() {
         (format!("{YAML}vm: 105\n"), 9, "vm"),
         (format!("{JSON}\n{{\"vm\": 1, \"vm\": 2}}"), 2, "duplicate field `vm`"),
         (format!("{JSON}\n{{\"vm\": "), 2, "EOF"),
+        (format!("{{\"vm\": NaN}}\n{JSON}"), 1, "expected value"),
         ("spec:\n\tcpu: 1\n".into(), 2, "tab"),
     ] {
         let found = errors(&text).remove(0);
         assert!(found.starts_with(&format!("line {line}: ")) && found.contains(cause), "{text}: {found}");
+    }
+}
+
+#[test]
+fn a_comment_with_slashes_is_named_and_never_read_as_data() {
+    let with = |metadata: &str| JSON.replace(r#""spec""#, &format!("\"metadata\": {{{metadata}}}, \"spec\""));
+    for (text, line) in [
+        (format!("// exported\n{JSON}"), 1),
+        (format!("{JSON}\r\n/* the rest */\r\n{JSON}"), 2),
+        (format!("{JSON} // the first"), 1),
+        (with("\n  // the order\n  \"order\": 1"), 2),
+        (with("\n  \"größe\": 1 // the order\n"), 2),
+    ] {
+        let found = errors(&text).remove(0);
+        assert!(
+            found.starts_with(&format!("line {line}: `//` and `/*` start no comment")),
+            "{text}: {found}"
+        );
+    }
+    assert_eq!(read(with(r#""share": "//nas/isos""#))[0].metadata["share"], "//nas/isos");
+    assert_eq!(read(with("\n  # the order\n  \"order\": 1"))[0].metadata["order"], 1);
+}
+
+#[test]
+fn a_no_break_space_is_pointed_out_where_it_spoils_a_file() {
+    for (text, line) in [
+        (YAML.replace("key: ", "key:\u{a0}"), 1),
+        ("key: a\ntarget: lab\nvm: 1\naction: update\nspec:\n\u{a0}\u{a0}memory: 8GiB\n".into(), 6),
+    ] {
+        let found = errors(&text).pop().unwrap();
+        assert!(
+            found.starts_with(&format!("line {line}: this line has a no-break space")),
+            "{text}: {found}"
+        );
+    }
+    assert_eq!(read(YAML.replace("two", "two:\u{a0}three")).len(), 1);
+}
+
+#[test]
+fn a_mistyped_password_is_neither_dropped_nor_shown() {
+    for (cloud_init, expected) in [
+        ("\n    password: !hunter2", "`!` starts a YAML tag; put text that starts with it in quotes"),
+        (" {password:hunter2}", "spec.cloud_init.password: put a space after the colon"),
+    ] {
+        let found = errors(format!("{YAML}  cloud_init:{cloud_init}\n")).remove(0);
+        assert!(found.ends_with(expected) && !found.contains("hunter2"), "{found}");
     }
 }
 

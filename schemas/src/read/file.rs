@@ -14,6 +14,7 @@ use crate::{Job, Problem, limits};
 
 /// A problem in a file, with its place.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub struct FileError {
     /// The line, counted from 1, unless the whole file is at fault.
     pub line: Option<u64>,
@@ -52,15 +53,25 @@ pub fn read_file(bytes: &[u8]) -> Result<Vec<Job>, Vec<FileError>> {
 /// Like [`read_file`], but `complete` may first fill in what a job leaves out, such as its key.
 pub fn read_file_with(
     bytes: &[u8],
-    mut complete: impl FnMut(&mut Map<String, Value>),
+    complete: impl FnMut(&mut Map<String, Value>),
 ) -> Result<Vec<Job>, Vec<FileError>> {
     if bytes.len() > limits::FILE_BYTES {
         return Err(vec![Problem::new("the file is larger than 256 MiB").into()]);
     }
     let text = decode_text(bytes).map_err(|problem| vec![problem.into()])?;
+    read_text(&text, complete).map_err(|mut errors| {
+        errors.extend(no_break_space(&text));
+        errors
+    })
+}
+
+fn read_text(
+    text: &str,
+    mut complete: impl FnMut(&mut Map<String, Value>),
+) -> Result<Vec<Job>, Vec<FileError>> {
     let (mut jobs, mut errors) = (Vec::<Job>::new(), Vec::new());
     let mut first_with_key = HashMap::<_, usize>::new();
-    for mut part in parse(&text).map_err(|error| vec![error])? {
+    for mut part in parse(text).map_err(|error| vec![error])? {
         for (place, mut value) in part.take_jobs() {
             value.as_object_mut().map(&mut complete);
             let read = Job::from_value(value).and_then(|job| match first_with_key.entry(job.key.clone()) {
@@ -83,6 +94,15 @@ pub fn read_file_with(
         (true, true) => Err(vec![Problem::new("the file holds no job").into()]),
         (false, _) => Err(errors),
     }
+}
+
+/// Text that is copied from a web page has these. They cannot be seen, and the errors that they cause
+/// point elsewhere.
+fn no_break_space(text: &str) -> Option<FileError> {
+    let has_one = |line: &str| line.trim_start_matches(' ').starts_with('\u{a0}') || line.contains(":\u{a0}");
+    let line = text.lines().position(has_one)? as u64 + 1;
+    let problem = Problem::new("this line has a no-break space (U+00A0); type a plain space in its place");
+    Some(FileError { line: Some(line), problem })
 }
 
 /// A stretch of a file that is YAML by itself: the whole file, or one value of JSON Lines.
@@ -123,14 +143,27 @@ impl<'a> Part<'a> {
 fn parse(text: &str) -> Result<Vec<Part<'_>>, FileError> {
     match parse_json(text) {
         Ok(parts) => Ok(parts),
-        Err((error, values_before)) => {
-            parse_yaml(text).map_err(|yaml_error| if values_before > 0 { error } else { yaml_error })
+        // YAML would take the comment for part of a name or a value.
+        Err(NotJson::Comment { line }) => Err(FileError {
+            line: Some(line),
+            problem: Problem::new("`//` and `/*` start no comment; remove the comment, or start it with `#`"),
+        }),
+        Err(NotJson::Other { error, values_before }) => {
+            // Where the first of several lines of JSON is at fault, YAML would blame the second.
+            let meant_as_json = values_before > 0 || text.trim_start().starts_with("{\"");
+            parse_yaml(text).map_err(|yaml_error| if meant_as_json { error } else { yaml_error })
         }
     }
 }
 
-/// JSON values one after another, with `#` comments between them. An error says how many were read.
-fn parse_json(text: &str) -> Result<Vec<Part<'_>>, (FileError, usize)> {
+/// Where a file stopped being JSON.
+enum NotJson {
+    Comment { line: u64 },
+    Other { error: FileError, values_before: usize },
+}
+
+/// JSON values one after another, with `#` comments between them.
+fn parse_json(text: &str) -> Result<Vec<Part<'_>>, NotJson> {
     let (mut parts, mut rest, mut lines_before) = (Vec::new(), text, 0);
     loop {
         let start = rest.len() - rest.trim_start().len();
@@ -138,13 +171,17 @@ fn parse_json(text: &str) -> Result<Vec<Part<'_>>, (FileError, usize)> {
             None => return Ok(parts),
             Some('#') => rest[start..].find('\n').map_or(rest.len(), |end| start + end),
             Some(first) => {
-                let read = parts.len();
-                let stop = |line: usize, cause: &str| {
-                    (FileError { line: Some(lines_before + line as u64), problem: Problem::new(cause) }, read)
+                let values_before = parts.len();
+                let stop = |line: usize, cause: &str| NotJson::Other {
+                    error: FileError { line: Some(lines_before + line as u64), problem: Problem::new(cause) },
+                    values_before,
                 };
                 let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Strict>();
                 let value = match values.next() {
                     Some(Ok(Strict(value))) if matches!(first, '{' | '[') => value,
+                    Some(Err(error)) if is_at_comment(rest, &error) => {
+                        return Err(NotJson::Comment { line: lines_before + error.line() as u64 });
+                    }
                     Some(Err(error)) => return Err(stop(error.line(), without_place(&error.to_string()))),
                     _ => return Err(stop(rest[..start].matches('\n').count() + 1, "expected a job")),
                 };
@@ -157,15 +194,27 @@ fn parse_json(text: &str) -> Result<Vec<Part<'_>>, (FileError, usize)> {
     }
 }
 
+fn is_at_comment(json: &str, error: &serde_json::Error) -> bool {
+    let line = json.split('\n').nth(error.line().saturating_sub(1));
+    let found = line.and_then(|line| line.get(error.column().saturating_sub(1)..));
+    found.is_some_and(|found| found.starts_with("//") || found.starts_with("/*"))
+}
+
 fn parse_yaml(text: &str) -> Result<Vec<Part<'_>>, FileError> {
     match serde_saphyr::from_multiple_with_options(text, yaml_options()) {
         Ok(documents) => Ok(vec![Part::new(text, 0, documents)]),
-        Err(error) => Err(FileError {
-            line: error.location().map(|location| location.line()),
-            problem: Problem::new(without_place(
-                &error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
-            )),
-        }),
+        Err(error) => {
+            let problem = match error.original_error() {
+                // Its own message quotes the tag, which may be a password.
+                serde_saphyr::Error::UnsupportedTag { .. } => {
+                    Problem::new("`!` starts a YAML tag; put text that starts with it in quotes")
+                }
+                _ => Problem::new(without_place(
+                    &error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+                )),
+            };
+            Err(FileError { line: error.location().map(|location| location.line()), problem })
+        }
     }
 }
 
@@ -178,6 +227,8 @@ pub(super) fn yaml_options() -> serde_saphyr::Options {
         // Otherwise `on`, `no` and `0104` would not stay the text that was typed.
         strict_booleans: true,
         leading_zero_numbers_as_strings: true,
+        // Otherwise `password: !x` would be null, and remove the password.
+        reject_unsupported_tags: true,
         // A snippet could show a password.
         with_snippet: false,
         // The size of the file bounds these. It does not bound what aliases expand to.

@@ -99,6 +99,7 @@ pub struct KubevirtDisk {
 
 /// How a volume may be mounted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub enum AccessMode {
     /// By one node.
     ReadWriteOnce,
@@ -133,6 +134,7 @@ pub struct KubevirtNic {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", try_from = "String")]
 #[schemars(!try_from)]
+#[non_exhaustive]
 pub enum Binding {
     /// Through a Linux bridge.
     Bridge,
@@ -181,6 +183,7 @@ pub struct Port {
 /// A transport protocol.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
+#[non_exhaustive]
 pub enum Protocol {
     /// TCP.
     #[default]
@@ -191,7 +194,7 @@ pub enum Protocol {
     Udp,
 }
 
-crate::report::display_as_serialized!(RunStrategy, Binding);
+crate::spelling::display_as_serialized!(RunStrategy, Binding);
 
 /// The labels that KubeVirt sets on an instance, and refuses from anyone else.
 const RESERVED_LABELS: [&str; 6] = [

@@ -117,9 +117,11 @@ impl Config {
         let mut table: Map<String, Value> = toml::from_str(text).map_err(|error| {
             // The error's own text shows the line, which may hold a password.
             let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
-            let setting = text.lines().nth(line - 1).and_then(|line| line.split_once('='));
-            let setting = setting.map_or(String::new(), |(name, _)| format!("{}: ", name.trim()));
-            anyhow!("line {line}: {setting}{}", error.message())
+            let written = text.lines().nth(line - 1).unwrap_or_default();
+            let setting = setting_name(written).map_or(String::new(), |name| format!("{name}: "));
+            let unseen =
+                if written.contains('\u{a0}') { "; the line has a no-break space (U+00A0)" } else { "" };
+            anyhow!("line {line}: {setting}{}{unseen}", error.message())
         })?;
         apply_overrides(&mut table, environment);
         let targets = table.remove("targets").unwrap_or_else(|| Map::new().into());
@@ -188,6 +190,13 @@ impl Config {
         }
         Ok(platforms)
     }
+}
+
+/// What a line sets. In a malformed line the first `=` may be part of a secret, so only a plain name counts.
+fn setting_name(line: &str) -> Option<&str> {
+    let name = line.split_once('=')?.0.trim();
+    let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c == '_');
+    (is_plain && !name.is_empty()).then_some(name)
 }
 
 /// The tables under `section`, in each of which a secret may come from a file or the environment.
