@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use vmjobs_schemas::{Code, Status};
 use vmjobs_tests::{site::Site, wait::until_true};
 use vmjobs_worker::store::{
-    Audited, Error, Handout, HeldCopy, Incoming, JobFilter, Origin, Registration, Verdict,
+    Audited, Error, Handout, HeldCopy, Incoming, JobFilter, Operation, Origin, Registration, Verdict,
 };
 
 use crate::desk::{Desk, LONG, incoming};
@@ -134,6 +134,24 @@ async fn retention_starts_once_the_result_is_out_and_leaves_nothing_behind() {
     left.retain(|key| !keys_when_empty.contains(key));
     assert_eq!(left, ["sequence"]);
     desk.add("k", "another", Value::Null).await;
+}
+
+#[tokio::test]
+async fn a_retried_job_is_not_retired_for_its_first_result() {
+    let desk = Desk::new("").await;
+    let copy = admit_and_copy(&desk, "k").await;
+    desk.end(&desk.next_claim().await, Status::Failed).await;
+    desk.add("too-late", "k", json!({"after": ["k"]})).await;
+    assert!(!desk.redis_keys().await.contains(&"dependants:k".into()), "nothing would ever remove it");
+    desk.send_notices().await;
+    desk.order(Operation::Retry { key: "k" }).await;
+    desk.end(&desk.next_claim().await, Status::Succeeded).await;
+
+    desk.tick(Duration::ZERO).await.unwrap();
+    assert_eq!(desk.audit(&[&copy]).await.unwrap(), [Audited::Unfinished]);
+    desk.send_notices().await;
+    desk.tick(Duration::ZERO).await.unwrap();
+    assert!(desk.job("k").await.unwrap().is_none());
 }
 
 #[tokio::test]

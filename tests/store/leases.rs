@@ -50,7 +50,8 @@ async fn a_worker_whose_lease_was_taken_over_can_write_nothing() {
     assert_eq!(new.crashes, 1);
 
     assert_eq!(desk.save(&old, LONG, 1, &in_flight("late")).await.unwrap(), Standing::Lost);
-    assert_eq!(desk.renew(&[&old, &new.ticket], LONG).await.unwrap(), [Standing::Lost, Standing::Held]);
+    let standings = tokio::try_join!(desk.renew(&old, LONG), desk.renew(&new.ticket, LONG));
+    assert_eq!(standings.unwrap(), (Standing::Lost, Standing::Held));
     assert_eq!(desk.lock(&old, "101").await.unwrap(), None);
     assert!(!desk.release(&old, &Release::HandOver).await.unwrap());
     assert!(!desk.finish(&old, Status::Failed, &Outcome::default(), 1).await.unwrap());

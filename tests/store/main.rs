@@ -7,3 +7,4 @@ mod doubt;
 mod leases;
 mod limits;
 mod schedule;
+mod sharing;

@@ -38,6 +38,8 @@ async fn check_reports_each_service_and_says_by_its_status_what_is_wrong() {
     redis.query::<()>(&["CONFIG", "SET", "appendfsync", "no"]).await.unwrap();
     lab.site.set("redis_url", redis.url());
     assert!(worker_command(&lab, &["check"]).await.1.contains("warning Redis: Redis may forget"));
+    redis.query::<()>(&["ACL", "SETUSER", "default", "-evalsha"]).await.unwrap();
+    assert!(worker_command(&lab, &["check"]).await.1.contains("FAILED  Redis: "));
     redis.kill().await;
     let (status, report) = worker_command(&lab, &["check"]).await;
     assert!(status == 3 && report.contains("FAILED  Redis: "), "{status}: {report}");

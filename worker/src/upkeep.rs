@@ -14,6 +14,14 @@ const TICK: Duration = Duration::from_secs(1);
 /// Redis is told of maintenance windows weeks ahead, and this often.
 const WINDOW_REFRESH: Duration = Duration::from_secs(6 * 3600);
 
+/// Moves to the primary that Sentinel names, even while the old one still answers.
+pub async fn follow_primary(worker: &Worker) {
+    loop {
+        worker.store.follow_primary().await;
+        tokio::time::sleep(TICK).await;
+    }
+}
+
 /// Fires timers and retires old records. Any worker can, so every worker does.
 pub async fn keep_time(worker: &Worker) {
     let mut refreshed = Instant::now();
@@ -30,7 +38,6 @@ pub async fn keep_time(worker: &Worker) {
 
 async fn tick(worker: &Worker, refreshed: &mut Instant) -> Result<Duration, Error> {
     let (store, config) = (&worker.store, &worker.config);
-    store.follow_primary().await;
     // Until the broker has said whether this is a first start, a missing marker could mean either.
     let Some(known_epoch) = store.epoch() else { return Err(Error::NoEpoch) };
     let ticked = store.tick(config.retention.0).await;

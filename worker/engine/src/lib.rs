@@ -26,7 +26,7 @@ pub use self::{
         Sent, View,
     },
     fault::Fault,
-    journal::{Interrupted, Journal, Lock, MemoryJournal, Order},
+    journal::{Interrupted, Journal, Lock, MemoryJournal, Order, held},
     plan::{Plan, Planned},
     platform::{Observation, Platform},
     record::Record,

@@ -1,16 +1,13 @@
 //! How to reach the broker, and whether it is being reached.
 
-use std::{
-    path::PathBuf,
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::{path::PathBuf, sync::Mutex, time::Duration};
 
 use anyhow::Context as _;
 use lapin::{Connection, ConnectionStatus};
 use secrecy::{ExposeSecret, SecretString};
 use vmjobs::amqp::Brokers;
 use vmjobs_drivers::common::Secret;
+use vmjobs_engine::held;
 
 use crate::config::Config;
 
@@ -57,15 +54,15 @@ impl Link {
 
     /// Whether the topology exists and the broker takes messages.
     pub fn is_up(&self) -> bool {
-        let session = self.session.lock().unwrap_or_else(PoisonError::into_inner);
+        let session = held(&self.session);
         session.as_ref().is_some_and(|status| status.connected() && !status.blocked())
     }
 
     pub(super) fn set_up(&self, publishing: &Connection) {
-        *self.session.lock().unwrap_or_else(PoisonError::into_inner) = Some(publishing.status().clone());
+        *held(&self.session) = Some(publishing.status().clone());
     }
 
     pub(super) fn set_down(&self) {
-        *self.session.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *held(&self.session) = None;
     }
 }

@@ -58,6 +58,7 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
     tokio::select! {
         () = stop => {}
         () = upkeep::keep_time(&worker) => {}
+        () = upkeep::follow_primary(&worker) => {}
         () = jobs::renew_leases(&worker) => {}
         () = broker::relay(&worker) => {}
         () = http::serve(listener, http::routes(worker.clone()), worker.config.request_timeout.0) => {}

@@ -21,14 +21,14 @@ use super::{
 #[derive(Deserialize)]
 pub struct Target {
     pub driver: DriverName,
-    #[serde(default = "default_max_concurrent")]
+    #[serde(default = "Target::default_max_concurrent")]
     pub max_concurrent: NonZeroU32,
     #[serde(default)]
     pub reserved_slots: u32,
     pub rate_limit: Option<Rate>,
-    #[serde(default = "default_max_backlog")]
+    #[serde(default = "Target::default_max_backlog")]
     pub max_backlog: NonZeroU32,
-    #[serde(default = "default_max_backlog_size")]
+    #[serde(default = "Target::default_max_backlog_size")]
     pub max_backlog_size: Size,
     #[serde(default)]
     windows: Vec<Window>,
@@ -37,19 +37,19 @@ pub struct Target {
     driver_settings: Map<String, Value>,
 }
 
-const fn default_max_concurrent() -> NonZeroU32 {
-    count(8)
-}
-
-const fn default_max_backlog() -> NonZeroU32 {
-    count(100_000)
-}
-
-const fn default_max_backlog_size() -> Size {
-    Size::from_mib(256)
-}
-
 impl Target {
+    const fn default_max_concurrent() -> NonZeroU32 {
+        count(8)
+    }
+
+    pub const fn default_max_backlog() -> NonZeroU32 {
+        count(100_000)
+    }
+
+    pub const fn default_max_backlog_size() -> Size {
+        Size::from_mib(256)
+    }
+
     fn read(table: Map<String, Value>) -> Result<Self, Problem> {
         let is_ours = |(name, _): &(String, Value)| fields::of::<Self>().contains(&name.as_str());
         let (ours, driver_settings): (Map<_, _>, _) = table.into_iter().partition(is_ours);

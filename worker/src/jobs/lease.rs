@@ -2,15 +2,16 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
 use async_trait::async_trait;
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
-use vmjobs_engine::{Interrupted, Journal, Lock, Order, Record};
+use vmjobs_engine::{Interrupted, Journal, Lock, Order, Record, held};
 use vmjobs_schemas::{Code, Failure};
 
 use crate::{
@@ -21,6 +22,7 @@ use crate::{
 
 /// After this many workers have died with a job, it sends nothing more but a restart that it owes.
 pub const MOST_CRASHES: u32 = 10;
+const RENEWALS_AT_ONCE: usize = 2000;
 
 /// The leases that this worker holds.
 #[derive(Default)]
@@ -50,10 +52,6 @@ pub struct Lease {
     locked: Mutex<Option<String>>,
 }
 
-fn held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Leases {
     pub fn count(&self) -> usize {
         held(&self.0).len()
@@ -76,13 +74,14 @@ pub async fn renew_leases(worker: &Worker) {
     let lease = worker.config.lease.0;
     loop {
         sleep((lease / 4).min(Duration::from_secs(5))).await;
-        let holds: Vec<_> = held(&worker.leases.0).clone().into_iter().collect();
-        for some in holds.chunks(200) {
-            let (asked, tickets) =
-                (Instant::now(), some.iter().map(|(ticket, _)| ticket).collect::<Vec<_>>());
-            let Ok(standings) = worker.store.renew(&tickets, lease).await else { break };
-            some.iter().zip(standings).for_each(|((_, hold), standing)| hold.update(standing, asked));
-        }
+        let holds = held(&worker.leases.0).clone();
+        let renew = async |(ticket, hold): (Ticket, Arc<Hold>)| {
+            let asked = Instant::now();
+            if let Ok(standing) = worker.store.renew(&ticket, lease).await {
+                hold.update(standing, asked);
+            }
+        };
+        stream::iter(holds).for_each_concurrent(RENEWALS_AT_ONCE, renew).await;
     }
 }
 

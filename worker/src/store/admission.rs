@@ -82,7 +82,7 @@ impl Incoming {
             "expires_at": job.expires_at.map(Millis::from),
             "after": (!job.after.is_empty()).then_some(&job.after),
             "batch": job.batch,
-            "head": json!(self.head).to_string(),
+            "head": serde_json::to_string(&self.head).expect("a head has only text for keys"),
             "body": job.to_json(),
             "client": self.origin.client,
             "reply": self.origin.reply,

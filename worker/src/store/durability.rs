@@ -13,10 +13,14 @@ const NEEDED: [(&str, &str, &str); 3] = [
 impl Store {
     /// The ways in which this Redis may forget. An error means that it cannot be used at all.
     pub async fn durability_warnings(&self) -> Result<Vec<String>, Error> {
-        self.connection.query::<()>(redis::pipe().cmd("PING")).await?;
+        match self.targets().await {
+            Ok(_) | Err(Error::NoEpoch) => {}
+            Err(error) => return Err(error),
+        }
+        let connection = &self.caller.connection;
         let mut warnings = Vec::new();
         for (setting, needed, otherwise) in NEEDED {
-            let asked = self.connection.query(redis::pipe().cmd("CONFIG").arg("GET").arg(setting)).await;
+            let asked = connection.query(redis::pipe().cmd("CONFIG").arg("GET").arg(setting)).await;
             let found = asked.ok().and_then(|(mut found,): (HashMap<String, String>,)| found.remove(setting));
             match found {
                 Some(found) if found == needed => {}
@@ -29,7 +33,7 @@ impl Store {
                 }
             }
         }
-        if self.connection.uses_sentinel() && self.connection.wait_replicas == 0 {
+        if connection.uses_sentinel() && connection.wait_replicas == 0 {
             warnings.push(
                 "Redis may forget in a failover, and jobs may then be repeated: set `wait_replicas`".into(),
             );

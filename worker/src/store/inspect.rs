@@ -1,6 +1,6 @@
 //! Reading jobs, targets and batches for people.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 use serde_json::{Value, json};
 use vmjobs_schemas::{
     Event, Status,
@@ -35,17 +35,18 @@ struct StoredJob {
     snapshot: Snapshot,
     ended: Option<Millis>,
     waiting: Option<Wait>,
-    #[serde(default)]
-    timeline: Vec<StoredMoment>,
+    #[serde(default, deserialize_with = "timeline")]
+    timeline: Vec<Moment>,
     result: Option<Notice>,
 }
 
 #[derive(Deserialize)]
-struct StoredMoment {
-    at: Millis,
-    what: String,
-    detail: Option<String>,
-    by: Option<String>,
+struct StoredMoment(Millis, String, #[serde(default)] Option<String>, #[serde(default)] Option<String>);
+
+fn timeline<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Moment>, D::Error> {
+    let lines = String::deserialize(deserializer)?;
+    let moment = |StoredMoment(at, what, detail, by)| Moment { at: at.timestamp(), what, detail, by };
+    lines.lines().map(|line| serde_json::from_str(line).map(moment).map_err(D::Error::custom)).collect()
 }
 
 #[derive(Deserialize)]
@@ -77,7 +78,9 @@ impl Store {
     /// Up to `limit` jobs, which must be at least 1.
     pub async fn jobs(&self, filter: &JobFilter, limit: u32) -> Result<JobPage, Error> {
         let mut args = json!(filter);
+        let statuses = [Status::Queued, Status::Running, Status::Retrying].into_iter().chain(Status::FINAL);
         (args["view"], args["limit"]) = ("jobs".into(), limit.into());
+        args["statuses"] = json!(statuses.collect::<Vec<_>>());
         let found = self.inspect(args).await?;
         let next = found.cursor.map(|cursor| cursor.to_string());
         Ok(JobPage { jobs: found.jobs.into_iter().map(Into::into).collect(), next })
@@ -108,13 +111,12 @@ impl Store {
 
 impl From<StoredJob> for JobView {
     fn from(job: StoredJob) -> Self {
-        let moment = |StoredMoment { at, what, detail, by }| Moment { at: at.timestamp(), what, detail, by };
         Self {
             report: job.snapshot.report(),
             submitted_at: job.snapshot.admitted.timestamp(),
             ended_at: job.ended.map(Millis::timestamp),
             waiting: job.waiting.map(|wait| wait.explained(&job.snapshot)),
-            timeline: job.timeline.into_iter().map(moment).collect(),
+            timeline: job.timeline,
         }
     }
 }

@@ -2,16 +2,22 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 use vmjobs_engine::{Lock, Record};
 use vmjobs_schemas::{Failure, Key, Outcome, Status};
 
-use super::{Error, FORMAT, Head, Millis, Store, millis, notice::embedded, scripts};
+use super::{
+    Error, FORMAT, Head, Millis, Store,
+    caller::{Leased, encode},
+    millis,
+    notice::embedded,
+    scripts,
+};
 
 /// Proof of a lease. Every write to the job must show it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 pub struct Ticket {
     pub key: Key,
     pub token: String,
@@ -42,8 +48,7 @@ pub struct Claims {
     pub next: Option<Millis>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
     Held,
     /// Held, and an operator has cancelled the job.
@@ -61,11 +66,13 @@ pub enum Release {
     Panic { delay: Duration },
 }
 
-impl Ticket {
-    fn with(&self, mut args: Value) -> Value {
-        args["key"] = self.key.as_str().into();
-        args["token"] = self.token.as_str().into();
-        args
+impl From<Leased> for Standing {
+    fn from(answer: Leased) -> Self {
+        match answer {
+            Leased::Held => Self::Held,
+            Leased::Cancelled => Self::Cancelled,
+            _ => Self::Lost,
+        }
     }
 }
 
@@ -87,11 +94,10 @@ impl Store {
 
     /// `None` if the lease is lost.
     pub async fn lock(&self, ticket: &Ticket, id: &str) -> Result<Option<Lock>, Error> {
-        let answer = self.call::<String>(&scripts::LOCK, ticket.with(json!({"id": id}))).await?;
-        Ok(match answer.result.as_str() {
-            "held" => Some(Lock::Held),
-            "held_after_another" => Some(Lock::HeldAfterAnother),
-            "busy" => Some(Lock::Busy),
+        Ok(match self.leased("lock", ticket, json!({"id": id})).await? {
+            Leased::Held => Some(Lock::Held),
+            Leased::HeldAfterAnother => Some(Lock::HeldAfterAnother),
+            Leased::Busy => Some(Lock::Busy),
             _ => None,
         })
     }
@@ -114,12 +120,11 @@ impl Store {
             "steps": record.steps_done(),
             "sending": record.step_in_flight(),
         });
-        Ok(self.call(&scripts::SAVE, ticket.with(args)).await?.result)
+        self.leased("save", ticket, args).await.map(Standing::from)
     }
 
-    /// `tickets` must not be empty.
-    pub async fn renew(&self, tickets: &[&Ticket], lease: Duration) -> Result<Vec<Standing>, Error> {
-        Ok(self.call(&scripts::RENEW, json!({"leases": tickets, "lease": millis(lease)})).await?.result)
+    pub async fn renew(&self, ticket: &Ticket, lease: Duration) -> Result<Standing, Error> {
+        self.leased("renew", ticket, json!({"lease": millis(lease)})).await.map(Standing::from)
     }
 
     /// False if the lease was lost, or this has been done already.
@@ -138,7 +143,7 @@ impl Store {
             Release::HandOver => json!({"why": "hand_over"}),
             Release::Panic { delay } => json!({"why": "panic", "delay": millis(*delay)}),
         };
-        Ok(self.call(&scripts::RELEASE, ticket.with(args)).await?.result)
+        Ok(self.leased("release", ticket, args).await? == Leased::Done)
     }
 
     /// False if the lease was lost, or this has been done already.
@@ -151,11 +156,18 @@ impl Store {
     ) -> Result<bool, Error> {
         let args =
             json!({"status": status, "outcome": serde_json::to_string(outcome)?, "attempts": attempts});
-        Ok(self.call(&scripts::FINISH, ticket.with(args)).await?.result)
+        Ok(self.leased("finish", ticket, args).await? == Leased::Done)
     }
 
     /// Records the ping of a target that is down, and why it failed if it did.
     pub async fn probed(&self, target: &str, failure: Option<&str>) -> Result<(), Error> {
         self.call::<bool>(&scripts::PROBED, json!({"target": target, "reason": failure})).await.map(drop)
+    }
+
+    async fn leased(&self, verb: &str, ticket: &Ticket, mut args: Value) -> Result<Leased, Error> {
+        args["verb"] = verb.into();
+        args["key"] = ticket.key.as_str().into();
+        args["token"] = ticket.token.as_str().into();
+        self.together.call(encode(args)).await
     }
 }

@@ -1,6 +1,7 @@
 //! Redis, which decides what may run now. Each change of state is one script in `lua/`.
 
 mod admission;
+mod caller;
 mod connection;
 mod durability;
 mod inspect;
@@ -11,7 +12,7 @@ mod scripts;
 mod upkeep;
 
 use std::{
-    sync::{Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -19,9 +20,9 @@ use jiff::Timestamp;
 use secrecy::SecretString;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use uuid::Uuid;
-use vmjobs_schemas::Namespace;
+use vmjobs_engine::held;
 
 pub use self::{
     admission::{Audited, HeldCopy, Incoming, Verdict},
@@ -31,23 +32,26 @@ pub use self::{
     operate::{Operated, Operation},
     upkeep::{Handout, Registration, Tick},
 };
-use self::{connection::Connection, scripts::Script};
+use self::{
+    caller::{Answer, Caller, Together},
+    connection::Connection,
+    scripts::Script,
+};
 use crate::config::Config;
 
 /// The newest stored format that this release can read. A job written in a newer one is not claimed.
 pub const FORMAT: u32 = vmjobs_engine::Record::VERSION;
 
 pub struct Store {
-    namespace: Namespace,
-    connection: Connection,
+    caller: Arc<Caller>,
+    together: Together,
     /// The epoch in which this worker last registered.
     epoch: watch::Sender<Option<String>>,
     seal_key: Mutex<SecretString>,
-    outbox_filled: Notify,
 }
 
 /// After any of these, the script may or may not have run.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Redis(#[from] redis::RedisError),
@@ -56,16 +60,13 @@ pub enum Error {
     #[error("Redis has not been set up for this namespace, or has lost its data")]
     NoEpoch,
     #[error("Redis holds a record that this release cannot read: {0}")]
-    Unreadable(#[from] serde_json::Error),
+    Unreadable(String),
 }
 
-/// What every script returns.
-#[derive(Deserialize)]
-struct Answer<T> {
-    result: T,
-    now: Millis,
-    #[serde(default)]
-    notices: bool,
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Unreadable(error.to_string())
+    }
 }
 
 /// A moment on Redis's clock.
@@ -75,12 +76,12 @@ pub struct Millis(i64);
 impl Store {
     /// Checks the settings, and connects at first use.
     pub fn new(config: &Config) -> anyhow::Result<Self> {
+        let caller = Arc::new(Caller::new(config.namespace.clone(), Connection::new(config)?));
         Ok(Self {
-            namespace: config.namespace.clone(),
-            connection: Connection::new(config)?,
+            together: Together::new(caller.clone()),
+            caller,
             epoch: watch::Sender::default(),
             seal_key: Mutex::new(format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple()).into()),
-            outbox_filled: Notify::new(),
         })
     }
 
@@ -96,44 +97,26 @@ impl Store {
 
     /// A secret that registered workers share, and that never passes through the broker.
     pub fn seal_key(&self) -> SecretString {
-        self.seal_key.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        held(&self.seal_key).clone()
     }
 
     /// Waits until something may have become claimable on one of this worker's targets.
     pub async fn stirred(&self, target: &str) {
-        self.connection.stirred(target).await;
+        self.caller.connection.stirred(target).await;
     }
 
     /// Waits until a script of this worker's has left something in the outbox.
     pub async fn outbox_filled(&self) {
-        self.outbox_filled.notified().await;
+        self.caller.outbox_filled().await;
     }
 
     /// Drops the connection if Sentinel has named another primary.
     pub async fn follow_primary(&self) {
-        self.connection.follow_primary().await;
+        self.caller.connection.follow_primary().await;
     }
 
-    async fn call<T: DeserializeOwned>(&self, script: &Script, mut args: Value) -> Result<Answer<T>, Error> {
-        drop_nulls(&mut args);
-        let reply = self.connection.run(script, &self.namespace, &args.to_string()).await?;
-        let answer: Answer<T> = serde_json::from_slice(&reply)?;
-        if answer.notices {
-            self.outbox_filled.notify_one();
-        }
-        Ok(answer)
-    }
-}
-
-/// In Lua a JSON null is not nil, and is true.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
+    async fn call<T: DeserializeOwned>(&self, script: &Script, args: Value) -> Result<Answer<T>, Error> {
+        self.caller.call(script, &caller::encode(args)).await
     }
 }
 

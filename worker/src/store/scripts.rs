@@ -12,6 +12,7 @@ macro_rules! scripts {
         $(pub static $name: Script = Script {
             source: concat!(
                 include_str!("lua/lib/core.lua"),
+                include_str!("lua/lib/record.lua"),
                 include_str!("lua/lib/job.lua"),
                 include_str!("lua/lib/target.lua"),
                 include_str!("lua/lib/line.lua"),
@@ -31,11 +32,7 @@ scripts! {
     REGISTER = "register.lua",
     ADMIT = "admit.lua",
     CLAIM = "claim.lua",
-    LOCK = "lock.lua",
-    SAVE = "save.lua",
-    RENEW = "renew.lua",
-    RELEASE = "release.lua",
-    FINISH = "finish.lua",
+    LEASED = "leased.lua",
     PROBED = "probed.lua",
     OUTBOX = "outbox.lua",
     AUDIT = "audit.lua",

@@ -1,12 +1,13 @@
 //! Setting up, keeping time and emptying the outbox.
 
-use std::{sync::PoisonError, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
+use vmjobs_engine::held;
 
 use super::{Error, Millis, Notice, Store, millis, scripts};
 use crate::config::{Config, Target};
@@ -55,11 +56,12 @@ impl Store {
             "seal_key": self.seal_key().expose_secret(),
             "defaults": {
                 "max_concurrent": 0, "reserved_slots": 0, "max_age": millis(config.max_age.0),
-                "max_backlog": 100_000, "max_backlog_bytes": 256 << 20,
+                "max_backlog": Target::default_max_backlog(),
+                "max_backlog_bytes": Target::default_max_backlog_size().bytes(),
             },
         });
         let Registered { epoch, was_lost, seal_key } = self.call(&scripts::REGISTER, args).await?.result;
-        *self.seal_key.lock().unwrap_or_else(PoisonError::into_inner) = seal_key.into();
+        *held(&self.seal_key) = seal_key.into();
         if was_lost {
             tracing::error!(
                 ?pause,

@@ -20,7 +20,7 @@ end
 
 local function duplicate(job, incoming)
   if job.digest ~= incoming.digest then
-    return { conflict = on('HGET', 'job:' .. job.key, 'body') }
+    return { conflict = Job.texts(job, 'body').body }
   elseif job.ended and not incoming.lost then
     return { replay = Outbox.replay(job) }
   end
@@ -93,7 +93,7 @@ local function record(incoming)
   if incoming.batch then
     Batch.open(incoming.batch, job.target)
   end
-  on('HSET', 'job:' .. job.key, 'head', incoming.head, 'body', incoming.body)
+  Job.create(job, incoming.head, incoming.body)
   Job.begin(job, incoming.client)
   return job
 end

@@ -28,17 +28,17 @@ end
 
 local function lease(job)
   job.token, job.worker = args.nonce .. ':' .. #claims, args.worker
-  job.claimed, job.started, job.revision, job.error = now, job.started or now, 0, nil
-  on('ZADD', 'running:' .. target.name, now + args.lease, Job.ticket(job))
+  job.claimed, job.started, job.revision, job.error, job.sending = now, job.started or now, 0, nil, nil
+  set_score('running:' .. target.name, Job.ticket(job), now + args.lease)
+  local texts = Job.texts(job, 'head', 'body', 'journal', 'timeline')
   Job.note(job, job.status == 'running' and 'resumed' or 'running', args.worker)
   if job.status ~= 'running' then
     job.attempts = (job.failed_attempts or 0) + 1
     Job.set_status(job, 'running')
     Outbox.announce(job)
   end
-  local stored = on('HMGET', 'job:' .. job.key, 'head', 'body', 'journal')
   table.insert(claims, {
-    key = job.key, token = job.token, head = stored[1], body = stored[2], journal = stored[3] or nil,
+    key = job.key, token = job.token, head = texts.head, body = texts.body, journal = texts.journal or nil,
     deadline = job.deadline, crashes = job.crashes or 0, cancelled = job.cancelled_by ~= nil,
   })
 end
@@ -62,9 +62,10 @@ local function resume()
   end
 end
 
-local function choose()
+local function choose(any_bulk)
   local settings = target.settings
-  local bulk = on('SCARD', 'running-bulk:' .. target.name) < settings.max_concurrent - settings.reserved_slots
+  local bulk = any_bulk
+    and on('SCARD', 'running-bulk:' .. target.name) < settings.max_concurrent - settings.reserved_slots
     and first_due('due:bulk')
   local normal = not (bulk and Target.number(target, 'streak') >= BULK_TURN) and first_due('due:normal')
   return normal or bulk, normal and 'normal' or 'bulk', bulk
@@ -72,8 +73,9 @@ end
 
 local function start()
   local interval = target.settings.interval
-  while Target.free_slots(target) > 0 and has_capacity() do
-    local job, priority, bulk_waits = choose()
+  local free, any_bulk = Target.free_slots(target), on('EXISTS', 'due:bulk:' .. target.name) == 1
+  while free > 0 and has_capacity() do
+    local job, priority, bulk_waits = choose(any_bulk)
     if not job then
       return
     end
@@ -81,8 +83,10 @@ local function start()
       return math.ceil(Target.number(target, 'next_start'))
     end
     -- Its deadline, window or batch may have closed while it waited.
-    Gate.review(job)
-    if job.joined then
+    if not Gate.is_open(job) then
+      Gate.review(job)
+    else
+      free = free - 1
       on('ZREM', 'due:' .. priority .. ':' .. target.name, Job.ticket(job))
       if priority == 'bulk' then
         on('SADD', 'running-bulk:' .. target.name, Job.ticket(job))

@@ -73,20 +73,36 @@ function views.job()
     return {}
   end
   local view = job_view(job)
-  view.timeline, view.result = job.timeline, job.ended and Outbox.replay(job)
+  view.timeline, view.result = Job.texts(job, 'timeline').timeline, job.ended and Outbox.replay(job)
   return { found = view }
 end
 
-local function smallest_index()
-  local best, size = 'index:all', math.huge
+-- The smallest index that holds every match, or else those that between them hold every job.
+local function indexes_to_search()
+  local best, size = {}, math.huge
+  for i, status in ipairs(args.statuses) do
+    best[i] = 'index:status:' .. status
+  end
   local only_target = args.targets and not args.targets[2] and args.targets[1] or nil
   for kind, name in pairs({ target = only_target, vm = args.vm, status = args.status, batch = args.batch }) do
     local index = 'index:' .. kind .. ':' .. name
     if on('ZCARD', index) < size then
-      best, size = index, on('ZCARD', index)
+      best, size = { index }, on('ZCARD', index)
     end
   end
   return best
+end
+
+local function newest_before(cursor, indexes)
+  local keys, seqs, below = {}, {}, cursor and '(' .. cursor or '+inf'
+  for _, index in ipairs(indexes) do
+    local rows = on('ZREVRANGEBYSCORE', index, below, '-inf', 'WITHSCORES', 'LIMIT', 0, 100)
+    for i = 1, #rows, 2 do
+      keys[#keys + 1], seqs[rows[i]] = rows[i], tonumber(rows[i + 1])
+    end
+  end
+  table.sort(keys, function(a, b) return seqs[a] > seqs[b] end)
+  return { unpack(keys, 1, math.min(#keys, 100)) }
 end
 
 local function matches(job)
@@ -99,9 +115,9 @@ local function matches(job)
 end
 
 function views.jobs()
-  local index, cursor, found = smallest_index(), args.cursor, {}
+  local indexes, cursor, found = indexes_to_search(), args.cursor, {}
   for _ = 1, MOST_EXAMINED / 100 do
-    local keys = on('ZREVRANGEBYSCORE', index, cursor and '(' .. cursor or '+inf', '-inf', 'LIMIT', 0, 100)
+    local keys = newest_before(cursor, indexes)
     for _, key in ipairs(keys) do
       local job = Job.load(key)
       if matches(job) then

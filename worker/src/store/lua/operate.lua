@@ -49,17 +49,16 @@ function on_job.retry(job)
   if job.status == 'in_doubt' then
     Job.resolve(job, 'failed', args.by)
   end
-  on('ZREM', 'retained', job.key)
-  on('HDEL', 'job:' .. job.key, 'outcome')
-  job.ended, job.out, job.started, job.failed_attempts, job.cancelled_by, job.resolved_by = nil, nil, nil, nil, nil, nil
+  Job.set_text(job, 'outcome', nil)
+  job.ended, job.started, job.failed_attempts, job.cancelled_by, job.resolved_by = nil, nil, nil, nil, nil
   job.retried_by = args.by
   if job.expires_at and job.expires_at <= now then
     job.expires_at = nil
   end
   Job.begin(job, args.by)
   -- The broker let go of its copy when the first result went out.
-  local stored = on('HMGET', 'job:' .. job.key, 'head', 'body')
-  Outbox.push({ hold = { head = stored[1], body = stored[2], epoch = epoch.id } })
+  local texts = Job.texts(job, 'head', 'body')
+  Outbox.push({ hold = { head = texts.head, body = texts.body, epoch = epoch.id } })
   Outbox.announce(job)
   Gate.review(job)
 end

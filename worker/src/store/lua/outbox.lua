@@ -3,33 +3,32 @@
 -- args: token, next_token, first and sent (the id of the first confirmed notice, and how many), results,
 -- most, lease
 
-return Script.run(function()
-  -- By identity, so that a repeat drops nothing twice, and a sender whose turn has lapsed still counts.
-  local oldest = args.first and on('LINDEX', 'outbox', 0)
-  if oldest and cjson.decode(oldest).id == args.first then
+-- By identity, so that a repeat drops nothing twice, and a sender whose turn has lapsed still counts.
+local function drop_confirmed()
+  if args.first and Outbox.oldest_id() == args.first then
     on('LTRIM', 'outbox', args.sent, -1)
-  end
-  local holder = on('GET', 'outbox-sender')
-  if holder and holder == args.token then
-    on('DEL', 'outbox-sender')
-    holder = false
-  end
-  for _, result in ipairs(args.results) do
-    local job = Job.load(result.key)
-    if job and job.ended and job.result_id == result.id and not job.out then
-      job.out = now
-      Job.changed(job)
-      if job.status ~= 'in_doubt' then
-        on('ZADD', 'retained', now, job.key)
-      end
+    local retained = {}
+    for i, result in ipairs(args.results) do
+      retained[i] = string.format('%d %d %s', now, Outbox.number(result.id), result.key)
     end
+    call_in_parts('RPUSH', 'retained', retained)
   end
-  if holder or args.most == 0 then
+end
+
+return Script.run(function()
+  drop_confirmed()
+  local holder = on('GET', 'outbox-sender')
+  if holder and holder ~= args.token then
     return {}
   end
-  local notices = unless_empty(on('LRANGE', 'outbox', 0, args.most - 1))
+  local notices = args.most > 0 and unless_empty(on('LRANGE', 'outbox', 0, args.most - 1)) or nil
+  -- Whose turn it is need not wait for the disk: were it forgotten, the worst would be an event twice.
+  redis.set_repl(redis.REPL_REPLICA)
   if notices then
     on('SET', 'outbox-sender', args.next_token, 'PX', args.lease)
+  elseif holder then
+    on('DEL', 'outbox-sender')
   end
+  redis.set_repl(redis.REPL_ALL)
   return { notices = notices }
 end)

@@ -3,20 +3,22 @@
 
 local MOST = 400
 
+-- `retained` lists each result that has gone out: when, its number, and its job. That may have a later one.
 local function retire()
-  local keys = on('ZRANGEBYSCORE', 'retained', '-inf', now - args.retention, 'LIMIT', 0, MOST)
-  for _, key in ipairs(keys) do
+  for _ = 1, MOST do
+    local out, result, key = (on('LINDEX', 'retained', 0) or ''):match('(%d+) (%d+) (.+)')
+    if not out or tonumber(out) > now - args.retention then
+      return false
+    end
+    on('LTRIM', 'retained', 1, -1)
     local job = Job.load(key)
-    on('ZREM', 'retained', key)
-    if job then
+    if job and job.ended and job.result == tonumber(result) and job.status ~= 'in_doubt' then
       epoch.retired = math.max(epoch.retired, job.ended)
+      save_epoch()
       Job.delete(job)
     end
   end
-  if keys[1] then
-    save_epoch()
-  end
-  return #keys == MOST
+  return true
 end
 
 return Script.run(function()
@@ -30,6 +32,6 @@ return Script.run(function()
   end
   Gate.review_all()
   local more = retire()
-  Outbox.filled = on('EXISTS', 'outbox') == 1
+  Outbox.filled = Outbox.filled or on('EXISTS', 'outbox') == 1 and 'urgent' or nil
   return { epoch = epoch.id, next = more and now or tonumber(on('ZRANGE', 'timers', 0, 0, 'WITHSCORES')[2]) }
 end)

@@ -1,5 +1,8 @@
 -- Every script is these library files, one operation, and `Script.run`. It gets the namespace and
 -- one JSON argument, and returns JSON. A caller may lose the reply, so each is safe to repeat.
+--
+-- A command costs far more than the Lua around it. So a script serves many jobs, reads each thing once,
+-- and writes what they share once, at its end.
 
 local Script, Job, Target, Line, Gate, Batch, Outbox = {}, {}, {}, {}, {}, {}, {}
 
@@ -8,8 +11,40 @@ local args = cjson.decode(ARGV[2])
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
+-- Lua can pass only so many arguments.
+local function call_in_parts(command, name, list)
+  for from = 1, #list, 1000 do
+    redis.call(command, prefix .. name, unpack(list, from, math.min(from + 999, #list)))
+  end
+end
+
+local unwritten_scores = {}
+
+-- ZADD, or ZREM if there is no score, put off until the set is next used or the script ends.
+local function set_score(sorted_set, member, score)
+  unwritten_scores[sorted_set] = unwritten_scores[sorted_set] or {}
+  unwritten_scores[sorted_set][member] = score or false
+end
+
+local function write_scores(sorted_set)
+  local added, removed = {}, {}
+  for member, score in pairs(unwritten_scores[sorted_set]) do
+    if score then
+      added[#added + 1], added[#added + 2] = score, member
+    else
+      removed[#removed + 1] = member
+    end
+  end
+  unwritten_scores[sorted_set] = nil
+  call_in_parts('ZADD', sorted_set, added)
+  call_in_parts('ZREM', sorted_set, removed)
+end
+
 -- A command on one key of the namespace. Users' text only ever comes last in a key's name.
 local function on(command, name, ...)
+  if unwritten_scores[name] then
+    write_scores(name)
+  end
   return redis.call(command, prefix .. name, ...)
 end
 
@@ -30,6 +65,13 @@ local function next_score(sorted_set)
   return tonumber(on('ZRANGEBYSCORE', sorted_set, '(' .. now, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)[2])
 end
 
+local sequence
+
+local function next_in_sequence()
+  sequence = (sequence or tonumber(on('GET', 'sequence') or 0)) + 1
+  return sequence
+end
+
 -- The epoch marker is written once. If it is missing, Redis has forgotten everything.
 local epoch = cjson.decode(on('GET', 'epoch') or 'false')
 
@@ -45,6 +87,13 @@ function Script.run(operation, makes_epoch)
   Gate.review_all()
   Batch.flush()
   Job.flush()
+  Outbox.flush()
+  for sorted_set in pairs(unwritten_scores) do
+    write_scores(sorted_set)
+  end
+  if sequence then
+    on('SET', 'sequence', sequence)
+  end
   Target.flush()
   return cjson.encode({ result = result, now = now, notices = Outbox.filled })
 end

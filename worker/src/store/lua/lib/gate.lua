@@ -10,7 +10,7 @@ function Gate.review_later(ticket)
   if #reviews < REVIEW_BUDGET then
     table.insert(reviews, ticket)
   else
-    on('ZADD', 'timers', now, ticket)
+    set_score('timers', ticket, now)
   end
 end
 
@@ -20,14 +20,14 @@ function Gate.review_all()
     if job and Job.ticket(job) == ticket then
       Gate.review(job)
     else
-      on('ZREM', 'timers', ticket)
+      set_score('timers', ticket, nil)
     end
   end
   reviews = {}
 end
 
 function Gate.review_dependants(job)
-  local tickets = on('SMEMBERS', 'dependants:' .. job.key)
+  local tickets = job.needed and on('SMEMBERS', 'dependants:' .. job.key) or {}
   table.sort(tickets)
   for _, ticket in ipairs(tickets) do
     Gate.review_later(ticket)
@@ -69,7 +69,7 @@ end
 
 function Gate.forget(job)
   wait_at(job, nil)
-  on('ZREM', 'timers', Job.ticket(job))
+  set_score('timers', Job.ticket(job), nil)
 end
 
 -- Drops from `needs` what has succeeded, and returns a job that never will.
@@ -127,9 +127,14 @@ local function closed_gate(job)
   end
 end
 
+-- Whether a review would leave this job, which is in line, where it is.
+function Gate.is_open(job)
+  return job.written or not (ending(job) or closed_gate(job))
+end
+
 function Gate.review(job)
   if job.ended or job.token or job.written then
-    on('ZREM', 'timers', Job.ticket(job))
+    set_score('timers', Job.ticket(job), nil)
     return
   end
   local status, outcome = ending(job)
@@ -141,24 +146,19 @@ function Gate.review(job)
   wait_at(job, gate)
   if gate and job.joined then
     -- It has written nothing, so it can start afresh, and hold nobody up meanwhile.
-    on('HDEL', 'job:' .. job.key, 'journal')
+    Job.set_text(job, 'journal', nil)
     Line.unlock(job)
     Line.leave(job)
     Job.set_status(job, 'queued')
     Job.note(job, 'held', gate)
     Gate.review_dependants(job)
-  elseif not gate then
-    if not job.joined then
-      Line.join(job)
-      Gate.review_dependants(job)
-    end
+  elseif job.joined then
     Line.advance(job)
+  elseif not gate then
+    Line.join(job)
+    Gate.review_dependants(job)
   end
 
   local alarm = earliest(job.expires_at or job.deadline, gate == 'not_before' and job.not_before or nil)
-  if alarm then
-    on('ZADD', 'timers', alarm, Job.ticket(job))
-  else
-    on('ZREM', 'timers', Job.ticket(job))
-  end
+  set_score('timers', Job.ticket(job), alarm)
 end

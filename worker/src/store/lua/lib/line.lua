@@ -9,8 +9,8 @@ local function line_of(job)
 end
 
 local function unschedule(job)
-  on('ZREM', 'due:normal:' .. job.target, Job.ticket(job))
-  on('ZREM', 'due:bulk:' .. job.target, Job.ticket(job))
+  set_score('due:normal:' .. job.target, Job.ticket(job), nil)
+  set_score('due:bulk:' .. job.target, Job.ticket(job), nil)
 end
 
 local function schedule(job)
@@ -23,11 +23,9 @@ local function schedule(job)
     job.due = now
     Job.changed(job)
   end
-  on('ZREM', (urgent and 'due:bulk:' or 'due:normal:') .. job.target, Job.ticket(job))
-  if on('ZADD', (urgent and 'due:normal:' or 'due:bulk:') .. job.target, 'CH', job.due, Job.ticket(job)) == 1
-    and Target.free_slots(Target.load(job.target)) > 0 then
-    Target.stir(job.target)
-  end
+  unschedule(job)
+  set_score((urgent and 'due:normal:' or 'due:bulk:') .. job.target, Job.ticket(job), job.due)
+  Target.stir_if_free(job.target)
 end
 
 function Line.head(job)
@@ -36,7 +34,8 @@ function Line.head(job)
 end
 
 function Line.doubt(job)
-  return on('SRANDMEMBER', 'doubts:' .. line_of(job)) or nil
+  local any = Target.number(Target.load(job.target), 'in_doubt') > 0
+  return any and on('SRANDMEMBER', 'doubts:' .. line_of(job)) or nil
 end
 
 -- Makes the right job the head of this job's line.
@@ -60,26 +59,28 @@ function Line.advance(job)
 end
 
 function Line.join(job)
-  local ticket, place = Job.ticket(job), on('INCR', 'sequence')
+  local ticket, place = Job.ticket(job), next_in_sequence()
   job.joined = place
   job.deadline = job.expires_at or now + Target.load(job.target).settings.max_age
   Job.changed(job)
   on('ZADD', 'line:' .. line_of(job), place, ticket)
-  on('ZADD', 'lined:' .. job.target, now, ticket)
+  set_score('lined:' .. job.target, ticket, now)
   if job.reads then
     on('ZADD', 'reads:' .. line_of(job), place, ticket)
   end
-  if not job.bulk then
-    on('HINCRBY', 'urgent:' .. job.target, job.subject, 1)
-  end
+  local was_urgent = not job.bulk and on('HINCRBY', 'urgent:' .. job.target, job.subject, 1) > 1
   Batch.activate(job)
+  -- Behind another urgent job, only a read can change which job may run, or how soon.
+  if job.reads or not was_urgent then
+    Line.advance(job)
+  end
 end
 
 -- Removes this very job, wherever in the line it is.
 function Line.leave(job)
   local ticket = Job.ticket(job)
   on('ZREM', 'line:' .. line_of(job), ticket)
-  on('ZREM', 'lined:' .. job.target, ticket)
+  set_score('lined:' .. job.target, ticket, nil)
   if job.reads then
     on('ZREM', 'reads:' .. line_of(job), ticket)
   end
@@ -101,12 +102,11 @@ function Line.leave(job)
 end
 
 function Line.free_slot(job)
-  if on('ZREM', 'running:' .. job.target, Job.ticket(job)) == 1 then
+  set_score('running:' .. job.target, Job.ticket(job), nil)
+  if job.bulk then
     on('SREM', 'running-bulk:' .. job.target, Job.ticket(job))
-    if on('EXISTS', 'due:normal:' .. job.target, prefix .. 'due:bulk:' .. job.target) > 0 then
-      Target.stir(job.target)
-    end
   end
+  Target.stir_if_free(job.target)
 end
 
 -- Takes the head from its worker until `due`. Its slot stays with it while the platform is busy for it.
@@ -114,7 +114,7 @@ function Line.put_back(job, due)
   job.token, job.worker, job.due = nil, nil, due
   Job.changed(job)
   if job.occupying then
-    on('ZADD', 'running:' .. job.target, due, Job.ticket(job))
+    set_score('running:' .. job.target, Job.ticket(job), due)
     Target.stir(job.target)
   else
     Line.free_slot(job)

@@ -1,18 +1,39 @@
 -- Whatever must reach the broker is written here in the script that caused it. Each notice is
 -- complete in itself, since its job may have moved on by the time that it is sent.
 
-function Outbox.push(notice)
-  local entry = { v = 1, at = now, id = epoch.id .. ':' .. on('INCR', 'sequence'), about = notice }
-  on('RPUSH', 'outbox', cjson.encode(entry))
-  Outbox.filled = true
-  return entry.id
+local unwritten_notices = {}
+
+local function notice_id(number)
+  return string.format('%s:%d', epoch.id, number)
+end
+
+-- Returns the notice's number. One that is `routine` may wait a moment for others to leave with.
+function Outbox.push(notice, routine)
+  local number = next_in_sequence()
+  table.insert(unwritten_notices, cjson.encode({ v = 1, at = now, id = notice_id(number), about = notice }))
+  Outbox.filled = routine and (Outbox.filled or 'routine') or 'urgent'
+  return number
+end
+
+function Outbox.flush()
+  call_in_parts('RPUSH', 'outbox', unwritten_notices)
+end
+
+function Outbox.number(id)
+  return tonumber(id:match('%d+$'))
+end
+
+function Outbox.oldest_id()
+  local oldest = on('LINDEX', 'outbox', 0)
+  return oldest and cjson.decode(oldest).id
 end
 
 -- The job as its events and the HTTP API show it.
 function Outbox.snapshot(job, outcome)
+  local texts = Job.texts(job, 'head', job.ended and 'outcome')
   return {
-    head = on('HGET', 'job:' .. job.key, 'head'),
-    outcome = outcome or (job.ended and on('HGET', 'job:' .. job.key, 'outcome')) or job.error,
+    head = texts.head,
+    outcome = outcome or (job.ended and texts.outcome) or job.error,
     status = job.status,
     attempts = job.attempts,
     admitted = job.admitted,
@@ -26,13 +47,13 @@ end
 function Outbox.announce(job, outcome)
   local snapshot = Outbox.snapshot(job, outcome)
   snapshot.replies = job.ended and job.replies
-  local id = Outbox.push({ job = snapshot })
+  local number = Outbox.push({ job = snapshot }, not job.ended)
   if job.ended then
-    job.result_id, job.replies = id, nil
+    job.result, job.replies = number, nil
   end
 end
 
 -- The result once more, under the id that it first had.
 function Outbox.replay(job)
-  return { v = 1, at = job.ended, id = job.result_id, about = { job = Outbox.snapshot(job) } }
+  return { v = 1, at = job.ended, id = notice_id(job.result), about = { job = Outbox.snapshot(job) } }
 end

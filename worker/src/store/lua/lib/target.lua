@@ -1,6 +1,6 @@
 -- A target is the hash target:<name>: the settings that workers registered, and what they share.
 
-local loaded_targets, stirred_targets = {}, {}
+local loaded_targets, counted_targets, stirred_targets = {}, {}, {}
 
 function Target.load(name)
   if not loaded_targets[name] then
@@ -30,7 +30,9 @@ function Target.number(target, field)
 end
 
 function Target.add(target, field, amount)
-  target[field] = on('HINCRBY', 'target:' .. target.name, field, amount)
+  target[field] = Target.number(target, field) + amount
+  counted_targets[target] = counted_targets[target] or {}
+  counted_targets[target][field] = true
 end
 
 function Target.count(job, sign)
@@ -60,12 +62,29 @@ end
 
 -- Something may have become claimable.
 function Target.stir(name)
-  stirred_targets[name] = true
+  stirred_targets[name] = 'always'
+end
+
+-- Likewise, if the script ends with a free slot and a job that wants one.
+function Target.stir_if_free(name)
+  stirred_targets[name] = stirred_targets[name] or 'if_free'
+end
+
+local function could_start_a_job(name)
+  return Target.free_slots(Target.load(name)) > 0
+    and on('EXISTS', 'due:normal:' .. name) + on('EXISTS', 'due:bulk:' .. name) > 0
 end
 
 function Target.flush()
-  for name in pairs(stirred_targets) do
-    redis.call('PUBLISH', prefix .. 'wake', name)
+  for target, fields in pairs(counted_targets) do
+    for field in pairs(fields) do
+      Target.set(target, field, target[field])
+    end
+  end
+  for name, when in pairs(stirred_targets) do
+    if when == 'always' or could_start_a_job(name) then
+      redis.call('PUBLISH', prefix .. 'wake', name)
+    end
   end
 end
 
