@@ -155,6 +155,14 @@ async fn a_server_error_that_quotes_metadata_does_not_leak_it() {
 }
 
 #[tokio::test]
+async fn a_long_error_is_not_cut_in_the_middle_of_metadata() {
+    let (cloud, filler) = (Cloud::running().await, "x".repeat(4085));
+    cloud.sim.controls.faults.add(Rule::new(Fault::error(400, format!("{filler}echo swordfish"))).writes());
+    let spec = json!({"gce": {"metadata": {"startup-script": "echo swordfish"}}});
+    assert_eq!(cloud.update(spec).await.failure().message, filler);
+}
+
+#[tokio::test]
 async fn once_google_has_forgotten_a_request_the_instance_decides() {
     let cloud = Cloud::running().await;
     let (platform, job) = (cloud.platform(), job("reset", json!({})));

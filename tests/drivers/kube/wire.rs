@@ -280,6 +280,7 @@ fn settings_that_cannot_work_are_refused_with_their_cause() {
     };
     let insecure =
         file("insecure", kubeconfig(json!({"server": url, "insecure-skip-tls-verify": true}), "t", "a"));
+    let proxied = file("proxied", kubeconfig(json!({"server": url, "proxy-url": url}), "t", "a"));
     let broken = file("broken", "users:\n- user: {token: hunter2\n".into());
     for (settings, words) in [
         (json!({"url": url}), "url: needs `token`"),
@@ -290,6 +291,7 @@ fn settings_that_cannot_work_are_refused_with_their_cause() {
         (json!({"url": url, "token": "t", "namespce": "a"}), "did you mean `namespace`"),
         (json!({"kubeconfig": broken}), "is not a kubeconfig"),
         (json!({"kubeconfig": insecure}), "insecure-skip-tls-verify"),
+        (json!({"kubeconfig": proxied}), "proxy"),
         (json!({"kubeconfig": insecure, "context": "nope"}), "nope"),
     ] {
         let problem = driver("kubevirt", &settings).err().unwrap().to_string();

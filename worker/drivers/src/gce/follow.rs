@@ -193,6 +193,7 @@ impl Gce {
 
     /// Google's errors quote what they were sent.
     fn without_metadata(&self, step: &Step, mut fault: Fault) -> Fault {
+        const LONGEST_MESSAGE: usize = 4096;
         let body = step.request(&self.place).body.unwrap_or_default();
         let own = matches!(step.write, Write::Edit { edit: Edit::Metadata(_), .. });
         let values = items(if own { &body["items"] } else { &body["metadata"]["items"] })
@@ -202,7 +203,16 @@ impl Gce {
         let secrets: Vec<_> =
             values.flat_map(str::lines).map(str::trim).filter(|line| line.len() >= 6).collect();
         let message = &mut fault.failure_mut().message;
-        message.truncate(message.floor_char_boundary(4096));
+        // Cut first, to bound the work, but not inside a secret, whose start would then go unrecognised.
+        if message.len() > LONGEST_MESSAGE {
+            let cut = message.floor_char_boundary(LONGEST_MESSAGE);
+            let straddles = |start: &usize| {
+                message.get(*start..).is_some_and(|rest| {
+                    secrets.iter().any(|secret| secret.len() > cut - start && rest.starts_with(secret))
+                })
+            };
+            message.truncate((0..cut).find(straddles).unwrap_or(cut));
+        }
         for secret in secrets {
             *message = message.replace(secret, Sensitive::HIDDEN);
         }

@@ -1,10 +1,10 @@
 //! Reading an instance, its disks and its snapshots.
 
-use std::{collections::BTreeMap, sync::PoisonError, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
 use tokio::time::Instant;
-use vmjobs_engine::{Fault, Look, Purpose};
+use vmjobs_engine::{Fault, Look, Purpose, held};
 use vmjobs_schemas::{
     Action, Code, Failure, Power,
     spec::gce::{NAME_RULE, is_resource_name},
@@ -115,7 +115,7 @@ impl Gce {
     }
 
     async fn machine(&self, name: &str) -> Result<Option<Machine>, Fault> {
-        let cache = || self.machines.lock().unwrap_or_else(PoisonError::into_inner);
+        let cache = || held(&self.machines);
         if let Some(known) = cache().get(name) {
             return Ok(Some(known.clone()));
         }

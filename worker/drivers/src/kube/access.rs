@@ -68,8 +68,11 @@ impl Settings {
         };
         let mut file = Kubeconfig::read_from(path).map_err(problem)?;
         file.current_context = self.context.clone().or(file.current_context);
+        let context = file.contexts.iter().find(|it| Some(&it.name) == file.current_context.as_ref());
+        let chosen = context.and_then(|it| it.context.as_ref()).map(|it| &it.cluster);
+        let cluster = file.clusters.iter().find(|it| Some(&it.name) == chosen);
         let names_a_proxy =
-            file.clusters.iter().filter_map(|it| it.cluster.as_ref()).any(|it| it.proxy_url.is_some());
+            cluster.and_then(|it| it.cluster.as_ref()).is_some_and(|it| it.proxy_url.is_some());
         let mut config = Config::try_from(file).map_err(problem)?;
         if config.accept_invalid_certs {
             return Err(Problem::new(
