@@ -12,6 +12,10 @@ use vmjobs_tests::servers::{Broker, Redis};
 
 use crate::trial::Rig;
 
+/// The worker's, so that the bare loop has no handicap.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Measures vmjobs beside a bare loop and Celery. Figures are medians, with the range of the rounds.
 #[derive(Parser)]
 struct Options {

@@ -6,6 +6,10 @@ use vmjobs_worker::{
     config::Config,
 };
 
+/// The system's allocator takes a quarter of a busy worker's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Applies VM change jobs to hypervisors.
 #[derive(Parser)]
 #[command(

@@ -69,7 +69,7 @@ impl Contender {
                 command
                     .args(["--quiet", "--app", "celery_worker", "worker", "--pool", pool, "--concurrency"])
                     .arg(size.to_string())
-                    .args(["--without-gossip", "--without-mingle", "--without-heartbeat"])
+                    .args(["--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel=error"])
                     .env("PYTHONWARNINGS", "ignore")
                     .current_dir(trial.site.folder());
                 command

@@ -34,7 +34,7 @@ pub struct Cpu {
 /// Whether the CPU time includes that of dropping the broker's copies, which comes after the results.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Audit {
-    /// The copies come round after five seconds rather than a minute, and all are waited for.
+    /// The copies come round after 30 s rather than a minute, and all are waited for.
     Counted,
     AsItFalls,
 }
@@ -43,7 +43,7 @@ pub enum Audit {
 pub async fn drain(rig: Rig<'_>, contender: Contender, jobs: u32, audit: Audit) -> anyhow::Result<Drained> {
     let mut trial = Trial::new(rig, Platform::start(VMS, |_| Duration::ZERO)?).await?;
     if audit == Audit::Counted {
-        trial.site.set("audit_interval", "5s");
+        trial.site.set("audit_interval", "30s");
     }
     trial.submit(contender, (0..jobs).map(|number| trial.update(number))).await?;
     let empty = redis_memory(rig).await?;

@@ -4,9 +4,16 @@ use std::{collections::BTreeSet, time::Duration};
 
 use futures::future::join_all;
 use serde_json::{Value, json};
+use vmjobs_drivers::common::{Context, Http, Kind, Trust};
 use vmjobs_schemas::Code;
-use vmjobs_sim::proxmox::{Guest, TEMPLATE_ID};
-use vmjobs_tests::conformance::{World, apply, job};
+use vmjobs_sim::{
+    Fault, Rule,
+    proxmox::{Guest, TEMPLATE_ID},
+};
+use vmjobs_tests::{
+    conformance::{World, apply, job},
+    wait::until_true,
+};
 
 use crate::lab::{Lab, WEB, clone_as, on_web};
 
@@ -124,4 +131,23 @@ async fn an_address_that_cannot_come_is_not_waited_for() {
     let off =
         json!({"vm": "new", "action": "clone", "params": {"from": "tpl-debian", "wait_for": "address"}});
     lab.refuses(off, Code::InvalidSpec, "power: running").await;
+}
+
+#[tokio::test]
+async fn only_so_many_reads_are_open_at_once_and_a_write_does_not_wait_for_them() {
+    let lab = Lab::new().await;
+    let (controls, url) = (&lab.sim.controls, lab.sim.url().parse().unwrap());
+    let http = Http::new(vec![url], &Trust::default(), Context::default()).unwrap();
+    let slow = controls.faults.add(Rule::new(Fault::LateReply { delay_ms: None }).method("GET"));
+    let reads =
+        join_all((0..300).map(|_| http.call(Kind::Read, "read", |client, url| client.get(url.clone()))));
+    let write = async {
+        until_true("the reads", async || slow.fired() >= 256).await;
+        http.call(Kind::Write, "write", |client, url| client.post(url.clone())).await.unwrap();
+        assert_eq!(slow.fired(), 256);
+    };
+    tokio::select! {
+        _ = reads => panic!("the reads were held back"),
+        () = write => {}
+    }
 }

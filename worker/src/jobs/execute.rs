@@ -23,30 +23,31 @@ pub async fn execute(lease: &Lease, platform: &dyn Platform, claim: Claim) {
     let vm = head.vm.as_ref().or(head.pool.as_ref());
     let span = tracing::info_span!("job", key = %head.key, target = head.target, vm, action = head.action, otel.kind = "consumer", otel.status_code = tracing::field::Empty);
     continue_trace(&span, head.traceparent.as_deref());
+    run_and_report(lease, platform, &claim).instrument(span).await;
+}
+
+async fn run_and_report(lease: &Lease, platform: &dyn Platform, claim: &Claim) {
     let out_of_time = async {
         lease.worker.stopping.cancelled().await;
         tokio::time::sleep(ANSWER_GRACE).await;
     };
-    let work = async {
-        let next = tokio::select! {
-            next = AssertUnwindSafe(run(lease, platform, &claim)).catch_unwind() => next.ok(),
-            () = out_of_time => Some(Next::Interrupted),
-            () = lease.lost() => return tracing::warn!("the lease was lost; another worker has the job"),
-        };
-        report(lease, &head.target, next).await;
+    let next = tokio::select! {
+        next = AssertUnwindSafe(run(lease, platform, claim)).catch_unwind() => next.ok(),
+        () = out_of_time => Some(Next::Interrupted),
+        () = lease.lost() => return tracing::warn!("the lease was lost; another worker has the job"),
     };
-    work.instrument(span).await;
+    report(lease, &claim.head.target, next).await;
 }
 
 async fn run(lease: &Lease, platform: &dyn Platform, claim: &Claim) -> Next {
     let job = Job::from_json(claim.body.as_bytes());
     let record = claim.journal.as_deref().map(serde_json::from_str::<Record>).transpose();
-    match (job, record) {
+    match (&job, record) {
         (Ok(job), Ok(record)) if claim.crashes >= MOST_CRASHES + LAST_CHANCES => {
-            vmjobs_engine::give_up(&job, record, lease.crash_loop())
+            vmjobs_engine::give_up(job, record, lease.crash_loop())
         }
         (Ok(job), Ok(record)) => {
-            vmjobs_engine::run(platform, &job, record, lease, lease.worker.config.policy()).await
+            vmjobs_engine::run(platform, job, record, lease, lease.worker.config.policy()).await
         }
         (Err(problem), Ok(None)) => unreadable(Status::Failed, Failure::new(Code::InvalidJob, problem)),
         _ => unreadable(

@@ -37,7 +37,7 @@ impl Traces {
             .with_threads(false)
             .with_target(false)
             .with_tracked_inactivity(false)
-            .with_filter(Targets::new().with_target("vmjobs", Level::INFO))
+            .with_filter(Targets::new().with_target("vmjobs", Level::DEBUG))
     }
 
     /// Sends what is left.

@@ -49,7 +49,8 @@ impl Context {
         call: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
         let started = Instant::now();
-        let span = tracing::info_span!("call", otel.name = operation, otel.kind = "client");
+        // Below the level of logs, where it would only cost time. Traces take it.
+        let span = tracing::debug_span!("call", otel.name = operation, otel.kind = "client");
         let result = call.instrument(span).await;
         let outcome = if result.is_ok() { "ok" } else { "error" };
         self.metrics.calls.with_label_values(&[self.target.as_str(), operation, outcome]).inc();

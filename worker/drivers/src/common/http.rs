@@ -7,12 +7,16 @@ use std::{
 
 use reqwest::{Client, RequestBuilder, StatusCode, Url, header::HeaderMap};
 use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
 use vmjobs_engine::Fault;
 use vmjobs_schemas::{Code, Failure, Problem};
 
 use super::{Context, Trust, install_crypto};
 
 const LARGEST_REPLY: usize = 64 << 20;
+/// Or thousands of jobs that poll their tasks would each open a connection. A write never waits: its lease was
+/// checked just now.
+const MOST_READS_AT_ONCE: usize = 256;
 const LONGEST_THROTTLE: Duration = Duration::from_secs(3600);
 
 /// Whether a request can change anything.
@@ -30,6 +34,7 @@ pub struct Http {
     urls: Vec<Url>,
     /// The address that last worked.
     preferred: AtomicUsize,
+    reads: Semaphore,
     context: Context,
 }
 
@@ -69,7 +74,13 @@ impl Http {
             builder = builder.tls_certs_only([]);
         }
         let client = trust.apply(builder)?.build().map_err(|error| Problem::at("url", causes(&error)))?;
-        Ok(Self { client, urls, preferred: AtomicUsize::new(0), context })
+        Ok(Self {
+            client,
+            urls,
+            preferred: AtomicUsize::new(0),
+            reads: Semaphore::new(MOST_READS_AT_ONCE),
+            context,
+        })
     }
 
     /// Sends the request that `build` makes from a base address. It moves on to the next address only
@@ -80,13 +91,15 @@ impl Http {
         operation: &'static str,
         build: impl Fn(&Client, &Url) -> RequestBuilder,
     ) -> Result<Reply, Fault> {
+        let _turn = if kind == Kind::Read { self.reads.acquire().await.ok() } else { None };
         let first = self.preferred.load(Ordering::Relaxed);
         let mut tried = 0;
         loop {
             let position = (first + tried) % self.urls.len();
             let url = &self.urls[position];
             let exchange = async {
-                match exchange(build(&self.client, url), kind, url).await {
+                // Boxed, so that a job which waits for its turn holds little.
+                match Box::pin(exchange(build(&self.client, url), kind, url)).await {
                     Ok(reply) if reply.status.is_success() => Ok(reply),
                     unsuccessful => Err(unsuccessful),
                 }

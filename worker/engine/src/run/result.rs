@@ -19,7 +19,7 @@ impl Run<'_> {
         if self.view.is_none() && self.record.has_written() {
             self.read_back().await?;
         }
-        Ok(finish(self.job, self.record.clone(), self.view.take().flatten()))
+        Ok(finish(self.job, &self.record, self.view.take().flatten()))
     }
 
     async fn read_back(&mut self) -> Result<(), Fault> {
@@ -95,19 +95,19 @@ pub fn give_up(job: &Job, record: Option<Record>, mut failure: Failure) -> Next 
     failure.task = record.intent.as_ref().and_then(|intent| intent.task.clone());
     let in_doubt = record.occupies_platform() || matches!(record.ending, Some((Status::InDoubt, _)));
     record.ending = Some((if in_doubt { Status::InDoubt } else { Status::Failed }, failure));
-    finish(job, record, None)
+    finish(job, &record, None)
 }
 
-fn finish(job: &Job, record: Record, view: Option<View>) -> Next {
+fn finish(job: &Job, record: &Record, view: Option<View>) -> Next {
     let attempts = record.attempt();
     let staged = view.as_ref().is_some_and(|view| view.reboot_required);
     let mut outcome = outcome(job, &record.done, &record.uncertain, view);
     outcome.reboot_required = staged || record.reboot_required;
     outcome.disruptive &= !record.created();
-    outcome.resource = outcome.resource.or(record.resource);
-    outcome.warnings = record.warnings;
+    outcome.resource = outcome.resource.or_else(|| record.resource.clone());
+    outcome.warnings.clone_from(&record.warnings);
     let status = record.ending.as_ref().map_or(Status::Succeeded, |(status, _)| *status);
-    outcome.error = record.ending.map(|(_, failure)| failure);
+    outcome.error = record.ending.as_ref().map(|(_, failure)| failure.clone());
     let messages = outcome.error.iter_mut().map(|failure| &mut failure.message);
     messages.chain(&mut outcome.warnings).for_each(|message| scrub(job, message));
     Next::Finish { status, outcome: Box::new(outcome), attempts }

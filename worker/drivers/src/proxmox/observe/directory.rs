@@ -5,15 +5,15 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     time::{Duration, Instant},
 };
 
 use futures::future::join_all;
-use vmjobs_engine::{Fault, Listed};
+use vmjobs_engine::{Fault, Listed, held};
 use vmjobs_schemas::{Code, Failure, Power, Resource};
 
-use super::Vm;
+use super::{Vm, hints::Hints};
 use crate::proxmox::{
     client::{Client, Guest},
     config::tags,
@@ -29,20 +29,10 @@ const MOST_MOVES: usize = 4;
 #[derive(Default)]
 pub struct Directory {
     hints: Mutex<Hints>,
+    /// When the last census began.
+    counted: Mutex<Option<Instant>>,
     listing: Shared<Listing>,
     census: Shared<Census>,
-}
-
-#[derive(Default)]
-struct Hints {
-    vms: HashMap<u32, Hint>,
-    counted: Option<Instant>,
-}
-
-struct Hint {
-    node: String,
-    /// `None` if it was never learnt. Empty for a VM that has no name.
-    name: Option<String>,
 }
 
 /// The cluster's VMs and containers by id.
@@ -59,14 +49,13 @@ struct Census {
 
 impl Directory {
     pub async fn by_id(&self, client: &Client, id: u32) -> Result<Option<Vm>, Fault> {
-        let mut node = self.hints().vms.get(&id).map(|hint| hint.node.clone());
+        let mut node = self.hints().node(id).map(String::from);
         for _ in 0..MOST_MOVES {
             let mut fault = None;
             if let Some(node) = &node {
                 match Vm::read(client, node, id).await {
                     Ok(vm) => {
-                        let name = Some(vm.name().unwrap_or_default().to_owned());
-                        self.hints().vms.insert(id, Hint { node: node.clone(), name });
+                        self.hints().saw(id, node, Some(vm.name().unwrap_or_default()));
                         return Ok(Some(vm));
                     }
                     Err(Fault::Stale(_)) => {}
@@ -81,7 +70,7 @@ impl Directory {
             }
             let listing = self.listing(client, Instant::now()).await?;
             let Some(listed) = listing.get(&id).filter(|guest| guest.r#type == "qemu") else {
-                self.hints().vms.remove(&id);
+                self.hints().forget(id);
                 return Ok(None);
             };
             if let Some(fault) = fault.filter(|_| node.as_ref() == Some(&listed.node)) {
@@ -123,7 +112,7 @@ impl Directory {
 
     /// Notes where a VM that a job has just made or moved should be.
     pub fn expect_on(&self, id: u32, node: &str) {
-        self.hints().vms.entry(id).or_insert(Hint { node: String::new(), name: None }).node = node.to_owned();
+        self.hints().saw(id, node, None);
     }
 
     /// A listing that began no earlier than `moment`.
@@ -134,7 +123,7 @@ impl Directory {
             vms.for_each(|(id, guest)| self.expect_on(*id, &guest.node));
             Ok(listing)
         };
-        self.listing.since(moment, list).await
+        self.listing.since(moment, Box::pin(list)).await
     }
 
     pub async fn inventory(&self, client: &Client) -> Result<Vec<Listed>, Fault> {
@@ -165,14 +154,13 @@ impl Directory {
     }
 
     fn only_holder(&self, name: &str) -> Option<u32> {
-        let hints = self.hints();
-        hints.counted.filter(|counted| counted.elapsed() < NAMES_HOLD_FOR)?;
-        let mut holders = hints.vms.iter().filter(|(_, hint)| hint.name.as_deref() == Some(name));
-        holders.next().filter(|_| holders.next().is_none()).map(|(id, _)| *id)
+        held(&self.counted).filter(|counted| counted.elapsed() < NAMES_HOLD_FOR)?;
+        self.hints().only_holder(name)
     }
 
     async fn census(&self, client: &Client) -> Result<Arc<Census>, Fault> {
-        self.census.since(Instant::now(), self.count(client)).await
+        // Boxed, like the listing: few jobs need it, and every job's future would have room for it.
+        self.census.since(Instant::now(), Box::pin(self.count(client))).await
     }
 
     async fn count(&self, client: &Client) -> Result<Census, Fault> {
@@ -199,23 +187,20 @@ impl Directory {
             }
         }
         let mut hints = self.hints();
+        let earlier = std::mem::take(&mut *hints);
         for (id, guest) in &mut census.vms {
-            let remembered = || hints.vms.get(id)?.name.clone();
             // Proxmox lists a VM that has no name as `VM 100`.
             let listed =
                 guest.name.0.take().map(|name| if name.contains(' ') { String::new() } else { name });
-            guest.name.0 = listed.or_else(remembered);
+            guest.name.0 = listed.or_else(|| earlier.name(*id).map(String::from));
+            hints.saw(*id, &guest.node, guest.name.text());
         }
-        let hint = |guest: &Guest| Hint { node: guest.node.clone(), name: guest.name.0.clone() };
-        *hints = Hints {
-            vms: census.vms.iter().map(|(id, guest)| (*id, hint(guest))).collect(),
-            counted: Some(began),
-        };
+        *held(&self.counted) = Some(began);
         Ok(census)
     }
 
     fn hints(&self) -> MutexGuard<'_, Hints> {
-        self.hints.lock().unwrap_or_else(PoisonError::into_inner)
+        held(&self.hints)
     }
 }
 

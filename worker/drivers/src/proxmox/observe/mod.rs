@@ -1,6 +1,7 @@
 //! Reading all that a plan needs, and no more: a simple update takes two calls.
 
 mod directory;
+mod hints;
 mod placement;
 mod vm;
 
@@ -8,7 +9,7 @@ use std::{collections::BTreeMap, net::IpAddr, time::Instant};
 
 use serde_json::{Map, Value};
 use vmjobs_engine::{Fault, Look, Purpose, Readiness, View};
-use vmjobs_schemas::{Action, Code, Failure, Job, Power, Resource, WaitFor, spec::WantedPower};
+use vmjobs_schemas::{Action, Code, Failure, Job, Resource, WaitFor};
 
 pub use self::{
     directory::Directory,
@@ -20,6 +21,7 @@ use super::{
     client::Snapshot,
     config::{is_cloud_init, tags},
 };
+use crate::common::power_in_state;
 
 /// What the driver saw. Beyond `vm`, a field is filled only for the jobs that need it.
 #[derive(Debug, Default)]
@@ -62,11 +64,7 @@ impl Observed {
             details,
         };
         let mut state = vm.config.state();
-        state.power = match vm.power {
-            Power::Running => Some(WantedPower::Running),
-            Power::Stopped => Some(WantedPower::Stopped),
-            Power::Paused | Power::Unknown => None,
-        };
+        state.power = power_in_state(vm.power);
         let mut view = View::new(resource, state);
         view.reboot_required = vm.reboot_required();
         if self.awaits_address && !vm.in_force.has_agent() && vm.config.static_addresses().is_empty() {
@@ -108,7 +106,7 @@ impl Proxmox {
             }
         }
         if look.purpose == Purpose::Plan {
-            self.look_further(look, began, &mut observed).await?;
+            Box::pin(self.look_further(look, began, &mut observed)).await?;
         }
         Ok(observed)
     }

@@ -2,12 +2,12 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard},
     time::{Duration, Instant},
 };
 
 use uuid::Uuid;
-use vmjobs_engine::{Fault, Look, choose_node};
+use vmjobs_engine::{Fault, Look, choose_node, held};
 use vmjobs_schemas::{Code, Failure, Job, Size};
 
 use super::{Vm, images, is_id, parse_id};
@@ -47,7 +47,7 @@ struct Claim {
 
 impl Claims {
     fn current(&self) -> MutexGuard<'_, HashMap<Uuid, Claim>> {
-        let mut claims = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut claims = held(&self.0);
         claims.retain(|_, claim| claim.made.elapsed() < CLAIMS_HOLD_FOR);
         claims
     }
