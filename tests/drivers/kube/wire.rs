@@ -291,7 +291,7 @@ fn settings_that_cannot_work_are_refused_with_their_cause() {
         (json!({"url": url, "token": "t", "namespce": "a"}), "did you mean `namespace`"),
         (json!({"kubeconfig": broken}), "is not a kubeconfig"),
         (json!({"kubeconfig": insecure}), "insecure-skip-tls-verify"),
-        (json!({"kubeconfig": proxied}), "proxy"),
+        (json!({"kubeconfig": proxied}), "`proxy-url` is refused"),
         (json!({"kubeconfig": insecure, "context": "nope"}), "nope"),
     ] {
         let problem = driver("kubevirt", &settings).err().unwrap().to_string();

@@ -71,8 +71,9 @@ impl Settings {
         let context = file.contexts.iter().find(|it| Some(&it.name) == file.current_context.as_ref());
         let chosen = context.and_then(|it| it.context.as_ref()).map(|it| &it.cluster);
         let cluster = file.clusters.iter().find(|it| Some(&it.name) == chosen);
-        let names_a_proxy =
-            cluster.and_then(|it| it.cluster.as_ref()).is_some_and(|it| it.proxy_url.is_some());
+        if cluster.and_then(|it| it.cluster.as_ref()).is_some_and(|it| it.proxy_url.is_some()) {
+            return Err(Problem::new("`proxy-url` is refused; give an address that needs no proxy"));
+        }
         let mut config = Config::try_from(file).map_err(problem)?;
         if config.accept_invalid_certs {
             return Err(Problem::new(
@@ -80,7 +81,7 @@ impl Settings {
             ));
         }
         // An `HTTPS_PROXY` that is meant for other targets must not make this one unusable.
-        config.proxy_url.take_if(|_| !names_a_proxy);
+        config.proxy_url = None;
         Ok(config)
     }
 
