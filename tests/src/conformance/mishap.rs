@@ -16,7 +16,7 @@ use vmjobs_engine::{
 };
 use vmjobs_schemas::{Code, Failure, Job};
 
-use super::{Finished, POLICY, World, finished};
+use super::{Finished, POLICY, World, finished, samples};
 use crate::wait::within;
 
 /// What can go wrong with one write.
@@ -130,8 +130,9 @@ impl Saboteur {
     fn next_write(&self) -> Option<Mishap> {
         let mut state = self.state();
         state.writes += 1;
-        let (mishap, _) = self.plan.filter(|(_, write)| write + 1 == state.writes)?;
         let record = self.journal.record().expect("a write is journaled before it is sent");
+        samples::keep(state.platform.support().driver, &record);
+        let (mishap, _) = self.plan.filter(|(_, write)| write + 1 == state.writes)?;
         state.struck = Some(record.step_in_flight().expect("its intent is journaled").to_owned());
         Some(mishap)
     }

@@ -1,6 +1,7 @@
 //! One harness for every driver: it breaks each step of a job in each way, and checks the promises.
 
 mod mishap;
+mod samples;
 
 use std::{sync::Arc, time::Duration};
 

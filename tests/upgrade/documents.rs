@@ -1,0 +1,80 @@
+//! Jobs, events, journals and a configuration of version 1 are read with nothing lost.
+
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use vmjobs_drivers::{DriverName, common::CallMetrics, dynamix, gce, kubevirt, libvirt, proxmox, rancher};
+use vmjobs_engine::{Driver, Record};
+use vmjobs_schemas::{Event, Job};
+use vmjobs_worker::config::Config;
+
+use crate::{lines, samples};
+
+/// A later release may add fields, and nothing else.
+#[track_caller]
+pub fn assert_holds(today: &Value, sample: &Value) {
+    match (today, sample) {
+        (Value::Object(today), Value::Object(sample)) => {
+            for (name, value) in sample {
+                assert_holds(today.get(name).unwrap_or_else(|| panic!("`{name}` was lost")), value);
+            }
+        }
+        (Value::Array(today), Value::Array(sample)) if today.len() == sample.len() => {
+            today.iter().zip(sample).for_each(|(today, sample)| assert_holds(today, sample));
+        }
+        _ => assert_eq!(today, sample),
+    }
+}
+
+fn assert_reads_as<T: DeserializeOwned + Serialize>(sample: &Value) {
+    let read = T::deserialize(sample).unwrap_or_else(|error| panic!("{error}: {sample}"));
+    assert_holds(&json!(read), sample);
+}
+
+#[test]
+fn jobs_keep_their_digests() {
+    for sample in lines::<Value>("jobs.jsonl") {
+        assert_eq!(Job::from_value(sample["job"].clone()).unwrap().digest(), sample["digest"], "{sample}");
+    }
+}
+
+#[test]
+fn events_are_read_whole() {
+    for mut event in lines::<Value>("events.jsonl") {
+        let routing_key = event.as_object_mut().unwrap().remove("routing_key").unwrap();
+        assert_reads_as::<Event>(&event);
+        assert_eq!(serde_json::from_value::<Event>(event).unwrap().routing_key(), routing_key);
+    }
+}
+
+#[test]
+fn each_drivers_journals_are_read_whole() {
+    fn check<D: Driver>() {
+        for journal in lines::<Value>(&format!("journals/{}.jsonl", D::SUPPORT.driver)) {
+            assert_reads_as::<Record>(&journal);
+            let planned = ["done", "todo"].into_iter().flat_map(|list| journal[list].as_array().unwrap());
+            let steps = planned.flat_map(|planned| [&planned["step"], &planned["restart"]]);
+            steps
+                .chain([&journal["restart"]["step"]])
+                .filter(|step| !step.is_null())
+                .for_each(assert_reads_as::<D::Step>);
+        }
+    }
+    for driver in DriverName::ALL {
+        match driver {
+            DriverName::Proxmox => check::<proxmox::Proxmox>(),
+            DriverName::Libvirt => check::<libvirt::Libvirt>(),
+            DriverName::Kubevirt => check::<kubevirt::Kubevirt>(),
+            DriverName::Rancher => check::<rancher::Rancher>(),
+            DriverName::Dynamix => check::<dynamix::Dynamix>(),
+            DriverName::Gce => check::<gce::Gce>(),
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_configuration_opens_every_target() {
+    let text = std::fs::read_to_string(samples(1).join("worker.toml")).unwrap();
+    let config = Config::parse(&text, |_| None).unwrap();
+    let platforms = config.platforms(&CallMetrics::default()).unwrap();
+    assert_eq!((platforms.len(), config.clients.len(), config.webhooks.len()), (8, 2, 1));
+}

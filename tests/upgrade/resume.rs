@@ -1,0 +1,130 @@
+//! Today's worker takes over what a killed worker of version 1 left in Redis and RabbitMQ.
+
+use jiff::{SignedDuration, Timestamp};
+use regex::{Captures, Regex};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use vmjobs_sim::proxmox::Power;
+use vmjobs_tests::{
+    site::{Plain, Site},
+    wait::until_true,
+};
+use vmjobs_worker::store::{JobFilter, Operated, Operation};
+
+use crate::{
+    lines,
+    record::lab,
+    snapshot::{self, Message},
+};
+
+/// A sample with its times moved on, as if it were an hour old, so that no deadline or retention has passed.
+fn an_hour_old<T: DeserializeOwned>(name: &str) -> Vec<T> {
+    let recorded: Timestamp = lines::<Value>("events.jsonl")[0]["time"].as_str().unwrap().parse().unwrap();
+    let age = (Timestamp::now() - SignedDuration::from_hours(1)).duration_since(recorded).as_millis();
+    let milliseconds = Regex::new(r"\b1\d{12}\b").unwrap();
+    let moved = |time: &Captures<'_>| (time[0].parse::<i128>().unwrap() + age).to_string();
+    let read =
+        |line: Value| serde_json::from_str(&milliseconds.replace_all(&line.to_string(), moved)).unwrap();
+    lines(name).into_iter().map(read).collect()
+}
+
+async fn restore_the_broker(site: &Site) -> Plain {
+    let plain = site.plain().await;
+    let channel = plain.channel().await;
+    snapshot::declare(site, &channel, lines("queues.jsonl")).await.unwrap();
+    snapshot::write_messages(site, &channel, an_hour_old("messages.jsonl")).await.unwrap();
+    plain
+}
+
+fn held_jobs() -> Vec<Value> {
+    let copies = lines::<Message>("messages.jsonl").into_iter().filter(|message| message.queue == "hold");
+    copies.map(|copy| serde_json::from_str(&copy.body).unwrap()).collect()
+}
+
+#[tokio::test]
+async fn every_job_is_finished_from_where_it_stood_and_nothing_is_repeated() {
+    let (sim, mut site) = lab().await;
+    site.set("audit_interval", "200ms");
+    // What the killed worker had done.
+    sim.set_config(108, "description", Some("new"));
+    sim.set_power(109, Power::Stopped);
+    snapshot::write_keys(&site, an_hour_old("redis.jsonl")).unwrap();
+    let plain = restore_the_broker(&site).await;
+    let (_worker, store) = (site.worker().await, site.store());
+    let succeeds = async |key| plain.result_where(key, |result| result["status"] == "succeeded").await;
+
+    for key in
+        ["never-arrived", "in-line", "dependant", "unanswered", "owes-a-start", "retrying", "has-a-task"]
+    {
+        assert_eq!(succeeds(key).await["changed"], true, "{key}");
+    }
+    succeeds("not-admitted").await;
+    assert_eq!(succeeds("unsent").await["retried_by"], "oncall");
+    assert_eq!(plain.result("unsent").await["status"], "cancelled");
+
+    for (key, reason) in
+        [("behind-doubt", "job_in_doubt"), ("in-paused-batch", "batch_paused"), ("scheduled", "not_before")]
+    {
+        assert_eq!(store.job(key).await.unwrap().unwrap().0.waiting.unwrap().reason, reason);
+    }
+    sim.set_config(102, "tags", Some("ready+yes"));
+    for operation in [
+        Operation::Resolve { key: "in-doubt", succeeded: true },
+        Operation::ResumeBatch { id: "rollout" },
+        Operation::Cancel { key: "scheduled" },
+        Operation::Retry { key: "failed" },
+    ] {
+        assert_eq!(store.operate(operation, "oncall").await.unwrap(), Operated::Done);
+    }
+    for key in ["behind-doubt", "in-paused-batch", "failed"] {
+        succeeds(key).await;
+    }
+
+    let mut first = lines::<Value>("events.jsonl")
+        .into_iter()
+        .find(|event| event["type"] == "vmjobs.job.succeeded")
+        .unwrap();
+    plain.run(held_jobs().remove(0)).await;
+    let replay = plain.results("succeeded").remove(0);
+    first["data"]["replayed"] = true.into();
+    assert_eq!(replay["id"], first["id"]);
+    crate::documents::assert_holds(&replay["data"], &first["data"]);
+
+    let effects: Vec<_> =
+        (1..=13).map(|vm| sim.controls.effects.kinds(&format!("web-{vm}")).join(" ")).collect();
+    let expected = [
+        "reset",
+        "reset",
+        "snapshot",
+        "",
+        "reset",
+        "",
+        "reset snapshot",
+        "",
+        "start",
+        "snapshot",
+        "",
+        "reset",
+        "reset",
+    ];
+    assert_eq!(effects, expected);
+    let timeline = store.job("never-arrived").await.unwrap().unwrap().0.timeline;
+    assert_eq!(
+        json!(timeline.iter().map(|moment| &moment.what).take(4).collect::<Vec<_>>()),
+        json!(["queued", "running", "step", "abandoned"])
+    );
+    assert_eq!(store.jobs(&JobFilter::default(), 100).await.unwrap().jobs.len(), held_jobs().len() + 2);
+    until_true("the audit", async || plain.depth("hold").await + plain.depth("audit").await == 0).await;
+    assert_eq!((plain.depth("dead").await, store.targets().await.unwrap()[0].backlog), (1, 0));
+}
+
+#[tokio::test]
+async fn the_held_copies_account_for_every_job_if_redis_is_empty() {
+    let (_sim, site) = lab().await;
+    let plain = restore_the_broker(&site).await;
+    let _worker = site.worker().await;
+    for job in held_jobs() {
+        let result = plain.result(job["key"].as_str().unwrap()).await;
+        assert_eq!((&result["error"]["code"], &result["vm"]), (&json!("state_lost"), &job["vm"]));
+    }
+}
