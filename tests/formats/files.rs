@@ -134,6 +134,14 @@ fn a_mistyped_password_is_neither_dropped_nor_shown() {
 }
 
 #[test]
+fn a_colon_with_no_space_is_not_taken_for_a_label_that_must_be_absent() {
+    let found = errors(format!("{YAML}expect: {{labels: {{team:web}}}}\n")).remove(0);
+    assert!(found.ends_with("expect.labels.team: put a space after the colon"), "{found}");
+    let meant = r#"{"key": "k", "target": "lab", "vm": "a", "action": "start", "expect": {"labels": {"team:web": null}}}"#;
+    assert!(vmjobs_schemas::read_file(meant.as_bytes()).unwrap()[0].expect.labels.contains_key("team:web"));
+}
+
+#[test]
 fn a_file_that_holds_no_job_says_so() {
     assert_eq!(errors("# only this\n---\n"), ["the file holds no job"]);
     assert_eq!(errors(b"vm: gr\xf6\xdfe"), ["the file is not UTF-8 text; save it as UTF-8"]);

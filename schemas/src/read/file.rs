@@ -74,7 +74,10 @@ fn read_text(
     for mut part in parse(text).map_err(|error| vec![error])? {
         for (place, mut value) in part.take_jobs() {
             value.as_object_mut().map(&mut complete);
-            let read = Job::from_value(value).and_then(|job| match first_with_key.entry(job.key.clone()) {
+            let typed_well = if part.is_json { Ok(()) } else { refuse_glued_colons(&value) };
+            let read = typed_well.and_then(|()| Job::from_value(value)).and_then(|job| match first_with_key
+                .entry(job.key.clone())
+            {
                 Entry::Occupied(first) if jobs[*first.get()].digest() != job.digest() => {
                     Err(Problem::at("key", "an earlier, different job in this file has the same key"))
                 }
@@ -109,13 +112,18 @@ fn no_break_space(text: &str) -> Option<FileError> {
 struct Part<'a> {
     text: &'a str,
     lines_before: u64,
+    is_json: bool,
     documents: Vec<Value>,
     outline: OnceCell<Outline>,
 }
 
 impl<'a> Part<'a> {
-    fn new(text: &'a str, lines_before: u64, documents: Vec<Value>) -> Self {
-        Self { text, lines_before, documents, outline: OnceCell::new() }
+    fn json(text: &'a str, lines_before: u64, value: Value) -> Self {
+        Self { text, lines_before, is_json: true, documents: vec![value], outline: OnceCell::new() }
+    }
+
+    fn yaml(text: &'a str, documents: Vec<Value>) -> Self {
+        Self { text, lines_before: 0, is_json: false, documents, outline: OnceCell::new() }
     }
 
     /// Each job, with the path that leads to it. A document is a job or a list of jobs.
@@ -185,7 +193,7 @@ fn parse_json(text: &str) -> Result<Vec<Part<'_>>, NotJson> {
                     Some(Err(error)) => return Err(stop(error.line(), without_place(&error.to_string()))),
                     _ => return Err(stop(rest[..start].matches('\n').count() + 1, "expected a job")),
                 };
-                parts.push(Part::new(&rest[..values.byte_offset()], lines_before, vec![value]));
+                parts.push(Part::json(&rest[..values.byte_offset()], lines_before, value));
                 values.byte_offset()
             }
         };
@@ -202,7 +210,7 @@ fn is_at_comment(json: &str, error: &serde_json::Error) -> bool {
 
 fn parse_yaml(text: &str) -> Result<Vec<Part<'_>>, FileError> {
     match serde_saphyr::from_multiple_with_options(text, yaml_options()) {
-        Ok(documents) => Ok(vec![Part::new(text, 0, documents)]),
+        Ok(documents) => Ok(vec![Part::yaml(text, documents)]),
         Err(error) => {
             let problem = match error.original_error() {
                 // Its own message quotes the tag, which may be a password.
@@ -216,6 +224,15 @@ fn parse_yaml(text: &str) -> Result<Vec<Part<'_>>, FileError> {
             Err(FileError { line: error.location().map(|location| location.line()), problem })
         }
     }
+}
+
+/// YAML reads `{team:web}` as the name `team:web` with the value null, which here would mean "remove it". What
+/// follows the colon may be a password, so it is not quoted.
+fn refuse_glued_colons(value: &Value) -> Result<(), Problem> {
+    value.as_object().into_iter().flatten().try_for_each(|(name, value)| match name.split_once(':') {
+        Some((field, _)) if value.is_null() => Err(Problem::new("put a space after the colon").within(field)),
+        _ => refuse_glued_colons(value).map_err(|problem| problem.within(name)),
+    })
 }
 
 fn without_place(message: &str) -> &str {

@@ -109,13 +109,9 @@ impl<'de> de::MapAccess<'de> for Fields<'de> {
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Problem> {
         self.current = self.rest.next();
-        let Some((name, value)) = self.current else { return Ok(None) };
+        let Some((name, _)) = self.current else { return Ok(None) };
         let key = seed.deserialize(de::value::BorrowedStrDeserializer::<Problem>::new(name));
-        key.map(Some).map_err(|problem| match name.split_once(':') {
-            // YAML reads `{password:x}` as one name, and that must not be quoted.
-            Some((field, _)) if value.is_null() => Problem::new("put a space after the colon").within(field),
-            _ => problem.within(name),
-        })
+        key.map(Some).map_err(|problem| problem.within(name))
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Problem> {
