@@ -55,23 +55,26 @@ pub enum Next {
 /// Takes `job` from `record`, or from the start, as far as it can go now.
 ///
 /// Safe to drop at any await: the journal then holds all that the next call needs.
-pub async fn run(
-    platform: &dyn Platform,
-    job: &Job,
+pub fn run<'a>(
+    platform: &'a dyn Platform,
+    job: &'a Job,
     record: Option<Record>,
-    journal: &dyn Journal,
+    journal: &'a dyn Journal,
     policy: Policy,
-) -> Next {
+) -> impl Future<Output = Next> + Send + 'a {
     let record = record.unwrap_or_else(|| Record::new(journal.now()));
+    // Made outside the future, which would otherwise have room for the record twice.
     let mut run = Run { platform, job, journal, policy, record, view: None, verified: false, conflicts: 0 };
-    loop {
-        let next = match run.advance().await {
-            Ok(()) => continue,
-            Err(Halt::Next(next)) => Some(next),
-            Err(Halt::Fault(fault)) => run.absorb(fault).await.err(),
-        };
-        if let Some(next) = next {
-            return next;
+    async move {
+        loop {
+            let next = match run.advance().await {
+                Ok(()) => continue,
+                Err(Halt::Next(next)) => Some(next),
+                Err(Halt::Fault(fault)) => run.absorb(fault).await.err(),
+            };
+            if let Some(next) = next {
+                return next;
+            }
         }
     }
 }

@@ -34,6 +34,8 @@ impl Run<'_> {
         }
         self.record.replan = plan.then_replan && !plan.steps.is_empty();
         self.record.todo = plan.steps.into();
+        // It was allocated for the driver's own steps, which are larger, and the job may wait for hours.
+        self.record.todo.shrink_to_fit();
         self.verified = true;
         Ok(())
     }

@@ -32,14 +32,25 @@ impl Proxmox {
             Err(Fault::Permanent(failure)) if failure.message.contains("no such task") => KILLED.to_owned(),
             Err(fault) => return Err(fault),
         };
+        // Boxed, or each of the many polls that find the task running would have room for all this.
+        Box::pin(self.after_exit(step, &task, exit, call)).await
+    }
+
+    async fn after_exit(
+        &self,
+        step: &Step,
+        task: &Task,
+        exit: String,
+        call: &Call<'_>,
+    ) -> Result<Progress, Fault> {
         if exit == KILLED {
             return self.after_kill(step, call).await;
         }
         if !is_success(&exit) {
-            return self.after_failure(step, &task, exit, call).await;
+            return self.after_failure(step, task, exit, call).await;
         }
-        Ok(match self.after_success(step, &task, call).await? {
-            Progress::Done(_) if exit != "OK" => warned(self.with_log(&task, exit, "WARN").await),
+        Ok(match self.after_success(step, task, call).await? {
+            Progress::Done(_) if exit != "OK" => warned(self.with_log(task, exit, "WARN").await),
             progress => progress,
         })
     }
