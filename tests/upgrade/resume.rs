@@ -17,14 +17,18 @@ use crate::{
     snapshot::{self, Message},
 };
 
-/// A sample with its times moved on, as if it were an hour old, so that no deadline or retention has passed.
-fn an_hour_old<T: DeserializeOwned>(name: &str) -> Vec<T> {
+/// A sample as if it were recent. Redis's times become an hour old, so that leases and delays have passed and
+/// deadlines have not. A journal's become now, so that the platform would still remember its request.
+fn freshened<T: DeserializeOwned>(name: &str) -> Vec<T> {
     let recorded: Timestamp = lines::<Value>("events.jsonl")[0]["time"].as_str().unwrap().parse().unwrap();
-    let age = (Timestamp::now() - SignedDuration::from_hours(1)).duration_since(recorded).as_millis();
-    let milliseconds = Regex::new(r"\b1\d{12}\b").unwrap();
-    let moved = |time: &Captures<'_>| (time[0].parse::<i128>().unwrap() + age).to_string();
-    let read =
-        |line: Value| serde_json::from_str(&milliseconds.replace_all(&line.to_string(), moved)).unwrap();
+    let now = Timestamp::now();
+    let shift = (now - SignedDuration::from_hours(1)).duration_since(recorded).as_millis();
+    let times = Regex::new(r"\b1\d{12}\b|\d{4}-\d\d-\d\dT[\d:]{8}\.\d+Z").unwrap();
+    let moved = |time: &Captures<'_>| match time[0].parse::<i128>() {
+        Ok(milliseconds) => (milliseconds + shift).to_string(),
+        Err(_) => now.to_string(),
+    };
+    let read = |line: Value| serde_json::from_str(&times.replace_all(&line.to_string(), moved)).unwrap();
     lines(name).into_iter().map(read).collect()
 }
 
@@ -32,7 +36,7 @@ async fn restore_the_broker(site: &Site) -> Plain {
     let plain = site.plain().await;
     let channel = plain.channel().await;
     snapshot::declare(site, &channel, lines("queues.jsonl")).await.unwrap();
-    snapshot::write_messages(site, &channel, an_hour_old("messages.jsonl")).await.unwrap();
+    snapshot::write_messages(site, &channel, freshened("messages.jsonl")).await.unwrap();
     plain
 }
 
@@ -48,7 +52,7 @@ async fn every_job_is_finished_from_where_it_stood_and_nothing_is_repeated() {
     // What the killed worker had done.
     sim.set_config(108, "description", Some("new"));
     sim.set_power(109, Power::Stopped);
-    snapshot::write_keys(&site, an_hour_old("redis.jsonl")).unwrap();
+    snapshot::write_keys(&site, freshened("redis.jsonl")).unwrap();
     let plain = restore_the_broker(&site).await;
     let (_worker, store) = (site.worker().await, site.store());
     let succeeds = async |key| plain.result_where(key, |result| result["status"] == "succeeded").await;
