@@ -58,7 +58,13 @@ def update(job: dict[str, Any]) -> None:
     change = job["spec"] | {"digest": read(session, vm)["digest"]}
     session.put(f"{vm}/config", data=change).raise_for_status()
     producer.publish(
-        {"data": {"key": job["key"], "status": "succeeded", "state": read(session, vm)}},
+        {
+            "data": {
+                "key": job["key"],
+                "status": "succeeded",
+                "state": read(session, vm),
+            }
+        },
         exchange=f"{NAMESPACE}.events",
         routing_key="job.succeeded.lab",
         delivery_mode=2,
