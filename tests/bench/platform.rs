@@ -4,7 +4,7 @@
 use std::{
     net::SocketAddr,
     sync::{
-        Arc, Mutex, MutexGuard,
+        Arc, Mutex,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -19,6 +19,7 @@ use axum::{
 use serde::Deserialize;
 use serde_json::json;
 use tokio::{net::TcpSocket, sync::Notify, task::JoinHandle};
+use vmjobs_engine::held;
 
 const FIRST_ID: u32 = 100;
 
@@ -174,8 +175,4 @@ async fn task_status(State(cluster): State<Arc<Cluster>>, Path(upid): Path<Strin
         Some(_) => r#"{"data":{"status":"stopped","exitstatus":"OK"}}"#,
         None => r#"{"data":{"status":"running"}}"#,
     }
-}
-
-fn held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("no panic while it was held")
 }
