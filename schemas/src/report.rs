@@ -34,9 +34,11 @@ pub enum Status {
 }
 
 impl Status {
+    /// The statuses of a job that has not ended.
+    pub const PROGRESS: &[Self] = &[Self::Queued, Self::Running, Self::Retrying];
     /// The statuses that a job ends in.
-    pub const FINAL: [Self; 6] =
-        [Self::Succeeded, Self::Failed, Self::Rejected, Self::Cancelled, Self::Expired, Self::InDoubt];
+    pub const FINAL: &[Self] =
+        &[Self::Succeeded, Self::Failed, Self::Rejected, Self::Cancelled, Self::Expired, Self::InDoubt];
 
     /// Whether this is a result rather than progress.
     pub fn is_final(self) -> bool {

@@ -29,7 +29,7 @@ pub async fn run(options: &Options, service: &Service) -> Result<Exit, Failure> 
     let api;
     let mut notices = if service.is_http() {
         api = service.api()?;
-        let statuses = if options.results { &Status::FINAL[..] } else { &[] };
+        let statuses = if options.results { Status::FINAL } else { &[] };
         api.subscribe(&options.target, statuses).await?.map_err(Failure::from).boxed_local()
     } else {
         let client = service.connect().await?;
@@ -59,7 +59,9 @@ impl Options {
     fn patterns(&self) -> Vec<String> {
         let target = self.target.as_deref();
         match (self.results, target) {
-            (true, _) => Status::FINAL.map(|status| format!("job.{status}.{}", target.unwrap_or("*"))).into(),
+            (true, _) => {
+                Status::FINAL.iter().map(|status| format!("job.{status}.{}", target.unwrap_or("*"))).collect()
+            }
             (false, Some(target)) => vec![format!("job.*.{target}"), format!("target.*.{target}")],
             (false, None) => vec!["#".into()],
         }

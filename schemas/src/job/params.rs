@@ -68,6 +68,7 @@ impl Params {
 /// What a job can wait for before it finishes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum WaitFor {
     /// The VM reports an IP address.
     Address,

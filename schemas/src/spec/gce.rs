@@ -58,6 +58,7 @@ pub struct GceSpec {
 /// A series that has custom machine types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Series {
     /// N1.
     N1,

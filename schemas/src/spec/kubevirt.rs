@@ -40,6 +40,7 @@ pub struct KubevirtSpec {
 
 /// When the cluster runs a VM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub enum RunStrategy {
     /// Whenever it is not running, it is started.
     #[serde(alias = "always")]

@@ -78,9 +78,8 @@ impl Store {
     /// Up to `limit` jobs, which must be at least 1.
     pub async fn jobs(&self, filter: &JobFilter, limit: u32) -> Result<JobPage, Error> {
         let mut args = json!(filter);
-        let statuses = [Status::Queued, Status::Running, Status::Retrying].into_iter().chain(Status::FINAL);
         (args["view"], args["limit"]) = ("jobs".into(), limit.into());
-        args["statuses"] = json!(statuses.collect::<Vec<_>>());
+        args["statuses"] = json!([Status::PROGRESS, Status::FINAL].concat());
         let found = self.inspect(args).await?;
         let next = found.cursor.map(|cursor| cursor.to_string());
         Ok(JobPage { jobs: found.jobs.into_iter().map(Into::into).collect(), next })

@@ -92,7 +92,7 @@ impl Metrics {
             self.retries.with_label_values(&[target]);
             self.duplicates.with_label_values(&[target]);
             for (action, status) in
-                Action::ALL.iter().flat_map(|action| Status::FINAL.map(|status| (action, status)))
+                Action::ALL.iter().flat_map(|action| Status::FINAL.iter().map(move |status| (action, status)))
             {
                 self.finished.with_label_values(&[target, &action.to_string(), &status.to_string()]);
             }

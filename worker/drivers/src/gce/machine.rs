@@ -90,6 +90,7 @@ fn custom(series: Series, cpus: u64, memory_mb: u64) -> Result<String, Failure> 
             (offered, "2, 4, 8, 16, 32, 48, 64, 80 or 96 vCPUs", 512, 8192, 768 * GIB)
         }
         Series::E2 => (even_to(32), "an even number of vCPUs up to 32", 512, 8192, 0),
+        _ => return Err(Failure::unsupported("gce.series", format!("{series} has no known custom types"))),
     };
     if !offered {
         return Err(Failure::invalid(

@@ -51,6 +51,7 @@ impl Run<'_> {
                 (_, Some(View { readiness: Readiness::Pending(reason), .. })) => reason.clone(),
                 (WaitFor::Address, Some(_)) => "the guest has reported none".to_owned(),
                 (WaitFor::Ready, Some(_)) => return Ok(()),
+                (_, Some(_)) => return Err(Failure::unsupported("params.wait_for", condition).into()),
             };
             let left = between(self.journal.now(), deadline);
             if left.is_zero() {
