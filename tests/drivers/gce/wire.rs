@@ -150,8 +150,12 @@ async fn a_write_of_unknown_fate_is_resent_under_its_own_request_id() {
 async fn a_server_error_that_quotes_metadata_does_not_leak_it() {
     let cloud = Cloud::running().await;
     cloud.sim.controls.faults.add(Rule::new(Fault::error(500, "Cannot store 'echo swordfish'")).writes());
-    let spec = json!({"gce": {"metadata": {"startup-script": "echo swordfish"}}});
-    assert_eq!(cloud.update(spec).await.failure().message, "Cannot store '(hidden)'");
+    for block in [
+        json!({"metadata": {"startup-script": "echo swordfish"}}),
+        json!({"partner_metadata": {"a.example.com": {"steps": ["echo swordfish"]}}}),
+    ] {
+        assert_eq!(cloud.update(json!({"gce": block})).await.failure().message, "Cannot store '(hidden)'");
+    }
 }
 
 #[tokio::test]

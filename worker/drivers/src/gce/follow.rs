@@ -198,7 +198,8 @@ impl Gce {
         let own = matches!(step.write, Write::Edit { edit: Edit::Metadata(_), .. });
         let values = items(if own { &body["items"] } else { &body["metadata"]["items"] })
             .iter()
-            .map(|item| text(item, "value"));
+            .map(|item| text(item, "value"))
+            .chain(texts_within(&body["partnerMetadata"]));
         // Shorter ones are words such as `true`, and hiding those would garble the message.
         let secrets: Vec<_> =
             values.flat_map(str::lines).map(str::trim).filter(|line| line.len() >= 6).collect();
@@ -217,6 +218,14 @@ impl Gce {
             *message = message.replace(secret, Sensitive::HIDDEN);
         }
         fault
+    }
+}
+
+fn texts_within(value: &Value) -> Vec<&str> {
+    match value {
+        Value::Object(fields) => fields.values().flat_map(texts_within).collect(),
+        Value::Array(items) => items.iter().flat_map(texts_within).collect(),
+        other => other.as_str().into_iter().collect(),
     }
 }
 
