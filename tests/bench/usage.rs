@@ -1,11 +1,14 @@
 //! What a process and its children have used, as Linux counts it.
 
-use procfs::{ProcResult, process::Process};
+use procfs::{CurrentSI, KernelStats, ProcResult, process::Process};
 
 const MIB: f64 = 1024.0;
 
+/// Children that have ended count too: Redis rewrites its append-only file in one.
 pub fn cpu_seconds(pid: u32) -> ProcResult<f64> {
-    let ticks = sum(pid, |process| process.stat().map(|stat| stat.utime + stat.stime))?;
+    let ticks = sum(pid, |process| {
+        process.stat().map(|stat| stat.utime + stat.stime + (stat.cutime + stat.cstime).unsigned_abs())
+    })?;
     Ok(ticks / procfs::ticks_per_second() as f64)
 }
 
@@ -21,6 +24,12 @@ pub fn peak_resident_mib(pid: u32) -> ProcResult<f64> {
 pub fn own_cpu_seconds() -> ProcResult<f64> {
     let stat = Process::myself()?.stat()?;
     Ok((stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64)
+}
+
+/// How long the machine's cores have been idle, on average.
+pub fn idle_seconds() -> ProcResult<f64> {
+    let KernelStats { total, cpu_time, .. } = KernelStats::current()?;
+    Ok((total.idle_ms() + total.iowait_ms().unwrap_or(0)) as f64 / 1000.0 / cpu_time.len() as f64)
 }
 
 fn sum(pid: u32, figure: fn(&Process) -> ProcResult<u64>) -> ProcResult<f64> {

@@ -10,7 +10,11 @@ use crate::{
 
 pub async fn measure(rig: Rig<'_>, options: &Options) -> anyhow::Result<()> {
     let sizes = &options.backlogs;
-    let one_drain = async |jobs| drain(rig, Contender::Vmjobs, jobs, Audit::AsItFalls).await;
+    let one_drain = async |jobs| {
+        let drained = drain(rig, Contender::Vmjobs, jobs, Audit::Throughout).await?;
+        eprintln!("drained {jobs} jobs at {:.0} a second", drained.jobs_per_second);
+        Ok(drained)
+    };
     let drains = interleaved(options.rounds, sizes, one_drain).await?;
 
     table("a backlog of", sizes);
@@ -20,6 +24,8 @@ pub async fn measure(rig: Rig<'_>, options: &Options) -> anyhow::Result<()> {
     let cpu = compare("all CPU a job, ms", &drains, |drained| drained.cpu.total());
     compare("the worker's CPU a job, ms", &drains, |drained| drained.cpu.worker);
     compare_servers(&drains);
+    // Its work is the same for every job, so this takes out how fast the machine was at the time.
+    compare("all CPU, over the stand-in's", &drains, |drained| drained.cpu.total() / drained.cpu.platform);
 
     let growth = sizes.iter().enumerate().skip(1).flat_map(|(case, size)| {
         let name = |figure| format!("{figure} at {size}, over that at {}", sizes[0]);

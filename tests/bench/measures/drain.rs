@@ -31,19 +31,21 @@ pub struct Cpu {
     pub platform: f64,
 }
 
-/// Whether the CPU time includes that of dropping the broker's copies, which comes after the results.
+/// When the broker's copies come round. But for `AsItFalls`, the CPU time covers the audit of them all.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Audit {
-    /// The copies come round after 30 s rather than a minute, and all are waited for.
+    /// After 30 s rather than a minute.
     Counted,
+    /// After a second, so that the audit runs beside a short drain as it does beside a long one.
+    Throughout,
     AsItFalls,
 }
 
 /// The clock runs from the first call to the platform until the broker has the last result.
 pub async fn drain(rig: Rig<'_>, contender: Contender, jobs: u32, audit: Audit) -> anyhow::Result<Drained> {
     let mut trial = Trial::new(rig, Platform::start(VMS, |_| Duration::ZERO)?).await?;
-    if audit == Audit::Counted {
-        trial.site.set("audit_interval", "30s");
+    if audit != Audit::AsItFalls {
+        trial.site.set("audit_interval", if audit == Audit::Counted { "30s" } else { "1s" });
     }
     trial.submit(contender, (0..jobs).map(|number| trial.update(number))).await?;
     let empty = redis_memory(rig).await?;
@@ -53,7 +55,7 @@ pub async fn drain(rig: Rig<'_>, contender: Contender, jobs: u32, audit: Audit) 
     let (began, before) = (Instant::now(), Cpu::so_far(rig, &running)?);
     trial.finished(jobs).await?;
     let jobs_per_second = f64::from(jobs) / began.elapsed().as_secs_f64();
-    if audit == Audit::Counted {
+    if audit != Audit::AsItFalls {
         let copies =
             async || trial.depth(trial.namespace.hold()).await + trial.depth(trial.namespace.audit()).await;
         until_true("the audit", async || copies().await == 0).await;
