@@ -145,3 +145,28 @@ async fn a_native_id_has_one_holder_who_wakes_the_next() {
     desk.expect(["by-id"]).await;
     assert_eq!(desk.lock(&slow.ticket, "101").await.unwrap(), Some(Lock::HeldAfterAnother));
 }
+
+#[tokio::test]
+async fn an_intent_is_saved_with_its_lock_only_if_nobody_else_had_the_vm() {
+    let desk = Desk::new("").await;
+    desk.add("first", "web-1", Value::Null).await;
+    desk.add("second", "101", Value::Null).await;
+    let [first, second] = desk.expect(["first", "second"]).await;
+    let intend =
+        async |ticket| desk.lock_and_save(ticket, "101", LONG, 1, &in_flight("reset")).await.unwrap();
+    for _as_if_the_reply_were_lost in 0..2 {
+        assert_eq!(intend(&first.ticket).await, Ok(Standing::Held));
+    }
+    assert_eq!(intend(&second.ticket).await, Err(Lock::Busy));
+    desk.release(&first.ticket, &Release::HandOver).await.unwrap();
+    let [resumed] = desk.expect(["first"]).await;
+    assert!(resumed.journal.as_ref().unwrap().contains("reset"));
+    assert_eq!(intend(&first.ticket).await, Ok(Standing::Lost));
+
+    desk.end(&resumed, Status::Succeeded).await;
+    assert_eq!(intend(&second.ticket).await, Err(Lock::HeldAfterAnother));
+    // So a call that had timed out can leave the lock with a job that was told `Busy`.
+    desk.release(&second.ticket, &Release::Blocked("101".into())).await.unwrap();
+    let [not_blocked_by_itself] = desk.expect(["second"]).await;
+    assert_eq!(not_blocked_by_itself.journal, None);
+}

@@ -6,6 +6,7 @@ mod cpu;
 mod fields;
 mod finding;
 mod fleet;
+mod journal;
 mod lab;
 mod properties;
 mod recorded;

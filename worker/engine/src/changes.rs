@@ -25,7 +25,9 @@ fn compare(path: &str, before: &Value, after: &Value, found: &mut Vec<Change>) {
     let group = |value: &Value| value.is_object() || value.is_null();
     if group(before) && group(after) {
         let names = [before, after].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys());
-        for name in names.collect::<std::collections::BTreeSet<_>>() {
+        for name in
+            names.filter(|name| before[name] != after[name]).collect::<std::collections::BTreeSet<_>>()
+        {
             let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
             compare(&path, &before[name], &after[name], found);
         }

@@ -17,11 +17,21 @@ pub trait Journal: Send + Sync {
     /// The time, on a clock that every worker shares.
     fn now(&self) -> Timestamp;
 
-    /// Stores the record. Once this returns, whoever resumes the job will see it.
+    /// Stores the record. Once this returns, whoever resumes the job will see it. A save that is dropped
+    /// may still take effect, but never after a later one.
     async fn save(&self, record: &Record) -> Result<(), Interrupted>;
 
     /// Takes the VM with this native id for the job, in place of any that it held.
     async fn lock(&self, id: &str) -> Result<Lock, Interrupted>;
+
+    /// Takes the VM, and stores the record only if the answer is [`Lock::Held`].
+    async fn lock_and_save(&self, id: &str, record: &Record) -> Result<Lock, Interrupted> {
+        let lock = self.lock(id).await?;
+        if lock == Lock::Held {
+            self.save(record).await?;
+        }
+        Ok(lock)
+    }
 
     /// Whether this worker may still write to the platform. It does no I/O, so that it can be asked
     /// at the last moment.

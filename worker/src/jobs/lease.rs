@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU32, Ordering},
+    },
     time::Duration,
 };
 
@@ -48,7 +51,7 @@ pub struct Lease {
     clock: (Timestamp, Instant),
     deadline: Timestamp,
     crashes: u32,
-    revision: Mutex<u32>,
+    revision: AtomicU32,
     locked: Mutex<Option<String>>,
 }
 
@@ -97,7 +100,7 @@ impl Lease {
             clock: (now.timestamp(), Instant::now()),
             deadline: claim.deadline.timestamp(),
             crashes: claim.crashes,
-            revision: Mutex::new(0),
+            revision: AtomicU32::new(0),
             locked: Mutex::new(None),
         }
     }
@@ -127,6 +130,27 @@ impl Lease {
             format_args!("{} workers in a row died while they ran this job", self.crashes),
         )
     }
+
+    fn next_revision(&self) -> u32 {
+        self.revision.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    fn stands(&self, standing: Standing, asked: Instant) -> Result<(), Interrupted> {
+        self.hold.update(standing, asked);
+        if standing == Standing::Lost { Err(Interrupted) } else { Ok(()) }
+    }
+
+    /// If so, Redis is not asked again: it would go on saying that another job had the VM a moment ago.
+    fn has_locked(&self, id: &str) -> bool {
+        held(&self.locked).as_deref() == Some(id)
+    }
+
+    fn note_lock(&self, id: &str, lock: Lock) -> Lock {
+        if lock != Lock::Busy {
+            *held(&self.locked) = Some(id.to_owned());
+        }
+        lock
+    }
 }
 
 impl Drop for Lease {
@@ -142,32 +166,34 @@ impl Journal for Lease {
     }
 
     async fn save(&self, record: &Record) -> Result<(), Interrupted> {
-        let revision = {
-            let mut revision = held(&self.revision);
-            *revision += 1;
-            *revision
-        };
+        let (store, lease, revision) = (&self.worker.store, self.worker.config.lease.0, self.next_revision());
+        let save =
+            || async { Ok((Instant::now(), store.save(&self.ticket, lease, revision, record).await?)) };
+        let (asked, standing) = self.persist(save).await;
+        self.stands(standing, asked)
+    }
+
+    async fn lock_and_save(&self, id: &str, record: &Record) -> Result<Lock, Interrupted> {
+        if self.has_locked(id) {
+            return self.save(record).await.map(|()| Lock::Held);
+        }
+        let (store, lease, revision) = (&self.worker.store, self.worker.config.lease.0, self.next_revision());
         let save = || async {
-            let asked = Instant::now();
-            let standing =
-                self.worker.store.save(&self.ticket, self.worker.config.lease.0, revision, record).await?;
-            Ok((standing, asked))
+            Ok((Instant::now(), store.lock_and_save(&self.ticket, id, lease, revision, record).await?))
         };
-        let (standing, asked) = self.persist(save).await;
-        self.hold.update(standing, asked);
-        if standing == Standing::Lost { Err(Interrupted) } else { Ok(()) }
+        let lock = match self.persist(save).await {
+            (asked, Ok(standing)) => self.stands(standing, asked).map(|()| Lock::Held)?,
+            (_, Err(lock)) => lock,
+        };
+        Ok(self.note_lock(id, lock))
     }
 
     async fn lock(&self, id: &str) -> Result<Lock, Interrupted> {
-        // Redis would go on saying that another job had it a moment ago.
-        if held(&self.locked).as_deref() == Some(id) {
+        if self.has_locked(id) {
             return Ok(Lock::Held);
         }
         let lock = self.persist(|| self.worker.store.lock(&self.ticket, id)).await.ok_or(Interrupted)?;
-        if lock != Lock::Busy {
-            *held(&self.locked) = Some(id.to_owned());
-        }
-        Ok(lock)
+        Ok(self.note_lock(id, lock))
     }
 
     fn may_send(&self) -> Result<(), Interrupted> {

@@ -2,9 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use vmjobs_schemas::{Code, Failure, Job, Key, Outcome, Priority};
+use vmjobs_schemas::{Batch, Code, Failure, Job, Key, Outcome, Priority};
 
-use super::{Error, FORMAT, Head, Millis, Notice, Origin, Store, scripts};
+use super::{
+    Error, FORMAT, Head, Millis, Notice, Origin, Store,
+    caller::{encode, without_nulls},
+    scripts,
+};
 
 /// A valid job, on its way in.
 #[derive(Clone, Debug)]
@@ -56,6 +60,39 @@ pub enum Audited {
     Lost,
 }
 
+#[derive(Serialize)]
+struct AdmitArgs<'a> {
+    epoch: &'a str,
+    jobs: Vec<JobArgs<'a>>,
+    state_lost: String,
+}
+
+/// What `admit.lua` needs to know of a job.
+#[serde_with::apply(
+    Option => #[serde(skip_serializing_if = "Option::is_none")],
+    bool => #[serde(skip_serializing_if = "std::ops::Not::not")],
+)]
+#[derive(Serialize)]
+struct JobArgs<'a> {
+    v: u32,
+    key: &'a Key,
+    digest: &'a str,
+    target: &'a str,
+    subject: &'a str,
+    reads: bool,
+    bulk: bool,
+    windowed: bool,
+    not_before: Option<Millis>,
+    expires_at: Option<Millis>,
+    after: Option<&'a [Key]>,
+    batch: Option<&'a Batch>,
+    client: Option<&'a str>,
+    reply: Option<Value>,
+    redelivered: bool,
+    lost: bool,
+    visible: Option<&'a [String]>,
+}
+
 impl Incoming {
     pub fn new(job: Job, origin: Origin) -> Self {
         Self { head: Head::of(&job, &origin), job, origin, redelivered: false, lost: false, visible: None }
@@ -66,30 +103,28 @@ impl Incoming {
         Failure::new(Code::StateLost, advice)
     }
 
-    fn to_args(&self) -> Value {
+    fn to_args(&self) -> JobArgs<'_> {
         let job = &self.job;
         let bulk = job.priority == Priority::Bulk;
-        json!({
-            "v": FORMAT,
-            "key": job.key,
-            "digest": self.head.digest,
-            "target": job.target,
-            "subject": job.subject(),
-            "reads": job.only_reads(),
-            "bulk": bulk,
-            "windowed": bulk && job.permits_interruption() && !job.only_reads(),
-            "not_before": job.not_before.map(Millis::from),
-            "expires_at": job.expires_at.map(Millis::from),
-            "after": (!job.after.is_empty()).then_some(&job.after),
-            "batch": job.batch,
-            "head": serde_json::to_string(&self.head).expect("a head has only text for keys"),
-            "body": job.to_json(),
-            "client": self.origin.client,
-            "reply": self.origin.reply,
-            "redelivered": self.redelivered,
-            "lost": self.lost,
-            "visible": self.visible,
-        })
+        JobArgs {
+            v: FORMAT,
+            key: &job.key,
+            digest: &self.head.digest,
+            target: &self.head.target,
+            subject: job.subject(),
+            reads: job.only_reads(),
+            bulk,
+            windowed: bulk && job.permits_interruption() && !job.only_reads(),
+            not_before: job.not_before.map(Millis::from),
+            expires_at: job.expires_at.map(Millis::from),
+            after: (!job.after.is_empty()).then_some(&job.after),
+            batch: job.batch.as_ref(),
+            client: self.origin.client.as_deref(),
+            reply: self.origin.reply.as_ref().map(|reply| without_nulls(json!(reply))),
+            redelivered: self.redelivered,
+            lost: self.lost,
+            visible: self.visible.as_deref(),
+        }
     }
 }
 
@@ -112,12 +147,15 @@ impl Store {
         if jobs.is_empty() {
             return Ok((Vec::new(), Millis(0)));
         }
-        let args = json!({
-            "epoch": epoch,
-            "jobs": jobs.iter().map(|incoming| incoming.to_args()).collect::<Vec<_>>(),
-            "state_lost": json!(Outcome::from(Incoming::state_lost())).to_string(),
-        });
-        self.call(&scripts::ADMIT, args).await.map(|answer| (answer.result, answer.now))
+        let args = AdmitArgs {
+            epoch,
+            jobs: jobs.iter().map(|incoming| incoming.to_args()).collect(),
+            state_lost: encode(&Outcome::from(Incoming::state_lost())),
+        };
+        let texts: Vec<_> =
+            jobs.iter().flat_map(|incoming| [encode(&incoming.head), incoming.job.to_json()]).collect();
+        let answer = self.caller.call(&scripts::ADMIT, &encode(&args), &texts).await?;
+        Ok((answer.result, answer.now))
     }
 
     pub async fn audit(&self, copies: &[&HeldCopy]) -> Result<Vec<Audited>, Error> {

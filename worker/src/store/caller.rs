@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::sync::{Notify, mpsc, oneshot};
 use vmjobs_schemas::Namespace;
@@ -11,6 +11,7 @@ use vmjobs_schemas::Namespace;
 use super::{
     Error, Millis,
     connection::Connection,
+    leased::Leased,
     scripts::{self, Script},
 };
 
@@ -33,6 +34,8 @@ pub struct Answer<T> {
     pub result: T,
     pub now: Millis,
     notices: Option<Notices>,
+    #[serde(skip)]
+    pub texts: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -47,15 +50,20 @@ impl Caller {
         Self { namespace, connection, urgent_notice: Notify::new(), routine_notice: Notify::new() }
     }
 
-    pub async fn call<T: DeserializeOwned>(&self, script: &Script, args: &str) -> Result<Answer<T>, Error> {
-        let reply = self.connection.run(script, &self.namespace, args).await?;
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        script: &Script,
+        args: &str,
+        texts: &[String],
+    ) -> Result<Answer<T>, Error> {
+        let (reply, texts) = self.connection.run(script, &self.namespace, args, texts).await?;
         let answer: Answer<T> = serde_json::from_slice(&reply)?;
         match answer.notices {
             Some(Notices::Urgent) => self.urgent_notice.notify_one(),
             Some(Notices::Routine) => self.routine_notice.notify_one(),
             None => {}
         }
-        Ok(answer)
+        Ok(Answer { texts, ..answer })
     }
 
     pub async fn outbox_filled(&self) {
@@ -75,19 +83,8 @@ pub struct Together(mpsc::UnboundedSender<Waiting>);
 
 struct Waiting {
     call: String,
+    text: String,
     answer: oneshot::Sender<Result<Leased, Error>>,
-}
-
-/// What `leased.lua` says to one call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Leased {
-    Held,
-    HeldAfterAnother,
-    Busy,
-    Cancelled,
-    Done,
-    Lost,
 }
 
 impl Together {
@@ -97,25 +94,28 @@ impl Together {
         Self(sender)
     }
 
-    pub async fn call(&self, call: String) -> Result<Leased, Error> {
+    pub async fn call(&self, call: String, text: String) -> Result<Leased, Error> {
         let (answer, answered) = oneshot::channel();
-        let _else_the_answer_is_dropped = self.0.send(Waiting { call, answer });
+        let _else_the_answer_is_dropped = self.0.send(Waiting { call, text, answer });
         answered.await.map_err(|_| Error::Unusable("a call got no answer".into()))?
     }
 }
 
 async fn carry(caller: Arc<Caller>, mut waiting: mpsc::UnboundedReceiver<Waiting>) {
     while let Some(first) = waiting.recv().await {
-        let (mut calls, mut askers) = (first.call, vec![first.answer]);
+        let mut bytes = first.call.len() + first.text.len();
+        let (mut calls, mut texts, mut askers) = (first.call, vec![first.text], vec![first.answer]);
         while askers.len() < MOST_CALLS
-            && calls.len() < MOST_BYTES
+            && bytes < MOST_BYTES
             && let Ok(next) = waiting.try_recv()
         {
+            bytes += next.call.len() + next.text.len();
             calls.extend([",", &next.call]);
+            texts.push(next.text);
             askers.push(next.answer);
         }
-        let answers =
-            caller.call::<Vec<Leased>>(&scripts::LEASED, &format!(r#"{{"calls":[{calls}]}}"#)).await;
+        let args = format!(r#"{{"calls":[{calls}]}}"#);
+        let answers = caller.call::<Vec<Leased>>(&scripts::LEASED, &args, &texts).await;
         let answers = match answers {
             Ok(answers) => answers.result.into_iter().map(Ok).collect(),
             Err(error) => vec![Err(error); askers.len()],
@@ -127,9 +127,14 @@ async fn carry(caller: Arc<Caller>, mut waiting: mpsc::UnboundedReceiver<Waiting
 }
 
 /// Arguments as a script reads them. In Lua a JSON null is not nil, and is true, so there are none.
-pub fn encode(mut args: Value) -> String {
+pub fn without_nulls(mut args: Value) -> Value {
     drop_nulls(&mut args);
-    serde_json::to_string(&args).expect("a value has only text for keys")
+    args
+}
+
+/// For arguments and texts alike. The busiest scripts' arguments are structs, which must skip their nulls.
+pub fn encode(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("ours have only text for keys")
 }
 
 fn drop_nulls(value: &mut Value) {

@@ -88,16 +88,22 @@ impl Connection {
     }
 
     /// Runs a script, and waits until enough replicas have whatever it saw or wrote.
-    pub async fn run(&self, script: &Script, namespace: &Namespace, args: &str) -> Result<Vec<u8>, Error> {
+    pub async fn run(
+        &self,
+        script: &Script,
+        namespace: &Namespace,
+        args: &str,
+        texts: &[String],
+    ) -> Result<(Vec<u8>, Vec<String>), Error> {
         let mut pipeline = redis::pipe();
-        pipeline.cmd("EVALSHA").arg(&*script.hash).arg(0).arg(namespace.as_str()).arg(args);
+        pipeline.cmd("EVALSHA").arg(&*script.hash).arg(0).arg(namespace.as_str()).arg(args).arg(texts);
         if self.wait_replicas == 0 {
             return self.query(&pipeline).await.map(|(reply,)| reply);
         }
         // WAIT covers only this connection's writes, and a repeated script may have made none.
         pipeline.cmd("INCR").arg(format!("{namespace}:fence")).ignore();
         pipeline.cmd("WAIT").arg(self.wait_replicas).arg(REPLICA_TIMEOUT_MS);
-        match self.query::<(Vec<u8>, u32)>(&pipeline).await? {
+        match self.query::<(_, u32)>(&pipeline).await? {
             (reply, replicas) if replicas >= self.wait_replicas => Ok(reply),
             (_, replicas) => Err(Error::Unusable(format!(
                 "{replicas} of {} replicas confirmed a write",

@@ -2,22 +2,23 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 use uuid::Uuid;
 use vmjobs_engine::{Lock, Record};
 use vmjobs_schemas::{Failure, Key, Outcome, Status};
 
 use super::{
     Error, FORMAT, Head, Millis, Store,
-    caller::{Leased, encode},
+    caller::encode,
+    leased::{Call, Leased, Verb, Why},
     millis,
     notice::embedded,
     scripts,
 };
 
 /// Proof of a lease. Every write to the job must show it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Ticket {
     pub key: Key,
     pub token: String,
@@ -34,7 +35,9 @@ pub struct Claim {
     /// The job must not start after this.
     pub deadline: Millis,
     /// How many workers have died with it since it last completed a step.
+    #[serde(default)]
     pub crashes: u32,
+    #[serde(default)]
     pub cancelled: bool,
 }
 
@@ -94,12 +97,7 @@ impl Store {
 
     /// `None` if the lease is lost.
     pub async fn lock(&self, ticket: &Ticket, id: &str) -> Result<Option<Lock>, Error> {
-        Ok(match self.leased("lock", ticket, json!({"id": id})).await? {
-            Leased::Held => Some(Lock::Held),
-            Leased::HeldAfterAnother => Some(Lock::HeldAfterAnother),
-            Leased::Busy => Some(Lock::Busy),
-            _ => None,
-        })
+        Ok(self.leased(ticket, Verb::Lock { id }, String::new()).await?.lock())
     }
 
     /// Stores the record and renews the lease. `revision` rises with each new record under one lease.
@@ -110,40 +108,43 @@ impl Store {
         revision: u32,
         record: &Record,
     ) -> Result<Standing, Error> {
-        let args = json!({
-            "lease": millis(lease),
-            "revision": revision,
-            "journal": serde_json::to_string(record)?,
-            "format": FORMAT,
-            "written": record.has_written(),
-            "occupying": record.occupies_platform(),
-            "steps": record.steps_done(),
-            "sending": record.step_in_flight(),
-        });
-        self.leased("save", ticket, args).await.map(Standing::from)
+        let verb = Verb::save(lease, revision, record, None);
+        self.leased(ticket, verb, encode(record)).await.map(Standing::from)
+    }
+
+    /// Locks `id`, and saves only if that gives [`Lock::Held`]. Any other answer to the lock is the inner error.
+    pub async fn lock_and_save(
+        &self,
+        ticket: &Ticket,
+        id: &str,
+        lease: Duration,
+        revision: u32,
+        record: &Record,
+    ) -> Result<Result<Standing, Lock>, Error> {
+        let answer =
+            self.leased(ticket, Verb::save(lease, revision, record, Some(id)), encode(record)).await?;
+        Ok(answer.lock().filter(|lock| *lock != Lock::Held).map_or(Ok(answer.into()), Err))
     }
 
     pub async fn renew(&self, ticket: &Ticket, lease: Duration) -> Result<Standing, Error> {
-        self.leased("renew", ticket, json!({"lease": millis(lease)})).await.map(Standing::from)
+        self.leased(ticket, Verb::Renew { lease: millis(lease) }, String::new()).await.map(Standing::from)
     }
 
     /// False if the lease was lost, or this has been done already.
     pub async fn release(&self, ticket: &Ticket, release: &Release) -> Result<bool, Error> {
-        let args = match release {
-            Release::Retry { failure, attempts, delay, throttle } => json!({
-                "why": "retry",
-                "message": failure.message,
-                "outcome": serde_json::to_string(&Outcome::from(failure.clone()))?,
-                "attempts": attempts,
-                "delay": millis(*delay),
-                "throttle": throttle.map(millis),
-            }),
-            Release::TargetDown(failure) => json!({"why": "target_down", "message": failure.message}),
-            Release::Blocked(id) => json!({"why": "blocked", "id": id}),
-            Release::HandOver => json!({"why": "hand_over"}),
-            Release::Panic { delay } => json!({"why": "panic", "delay": millis(*delay)}),
+        let mut outcome = String::new();
+        let why = match release {
+            Release::Retry { failure, attempts, delay, throttle } => {
+                outcome = encode(&Outcome::from(failure.clone()));
+                let (delay, throttle) = (millis(*delay), throttle.map(millis));
+                Why::Retry { message: &failure.message, attempts: *attempts, delay, throttle }
+            }
+            Release::TargetDown(failure) => Why::TargetDown { message: &failure.message },
+            Release::Blocked(id) => Why::Blocked { id },
+            Release::HandOver => Why::HandOver,
+            Release::Panic { delay } => Why::Panic { delay: millis(*delay) },
         };
-        Ok(self.leased("release", ticket, args).await? == Leased::Done)
+        Ok(self.leased(ticket, Verb::Release(why), outcome).await? == Leased::Done)
     }
 
     /// False if the lease was lost, or this has been done already.
@@ -154,9 +155,7 @@ impl Store {
         outcome: &Outcome,
         attempts: u32,
     ) -> Result<bool, Error> {
-        let args =
-            json!({"status": status, "outcome": serde_json::to_string(outcome)?, "attempts": attempts});
-        Ok(self.leased("finish", ticket, args).await? == Leased::Done)
+        Ok(self.leased(ticket, Verb::Finish { status, attempts }, encode(outcome)).await? == Leased::Done)
     }
 
     /// Records the ping of a target that is down, and why it failed if it did.
@@ -164,10 +163,7 @@ impl Store {
         self.call::<bool>(&scripts::PROBED, json!({"target": target, "reason": failure})).await.map(drop)
     }
 
-    async fn leased(&self, verb: &str, ticket: &Ticket, mut args: Value) -> Result<Leased, Error> {
-        args["verb"] = verb.into();
-        args["key"] = ticket.key.as_str().into();
-        args["token"] = ticket.token.as_str().into();
-        self.together.call(encode(args)).await
+    async fn leased(&self, ticket: &Ticket, verb: Verb<'_>, text: String) -> Result<Leased, Error> {
+        self.together.call(encode(&Call { ticket, verb }), text).await
     }
 }

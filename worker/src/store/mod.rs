@@ -5,6 +5,7 @@ mod caller;
 mod connection;
 mod durability;
 mod inspect;
+mod leased;
 mod leases;
 mod notice;
 mod operate;
@@ -116,7 +117,7 @@ impl Store {
     }
 
     async fn call<T: DeserializeOwned>(&self, script: &Script, args: Value) -> Result<Answer<T>, Error> {
-        self.caller.call(script, &caller::encode(args)).await
+        self.caller.call(script, &caller::encode(&caller::without_nulls(args)), &[]).await
     }
 }
 

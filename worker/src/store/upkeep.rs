@@ -90,11 +90,6 @@ impl Store {
         most: usize,
         lease: Duration,
     ) -> Result<Handout, Error> {
-        #[derive(Deserialize)]
-        struct Taken {
-            #[serde(default)]
-            notices: Vec<String>,
-        }
         let result = |notice: &Notice| Some(json!({"key": notice.result()?.head.key, "id": notice.id}));
         let token = Uuid::new_v4().simple().to_string();
         let args = json!({
@@ -106,9 +101,8 @@ impl Store {
             "most": most,
             "lease": millis(lease),
         });
-        let taken: Taken = self.call(&scripts::OUTBOX, args).await?.result;
-        let notices =
-            taken.notices.iter().map(|notice| serde_json::from_str(notice)).collect::<Result<_, _>>()?;
+        let taken = self.call::<bool>(&scripts::OUTBOX, args).await?.texts;
+        let notices = taken.iter().map(|notice| serde_json::from_str(notice)).collect::<Result<_, _>>()?;
         Ok(Handout { token: Some(token), notices })
     }
 }

@@ -1,5 +1,6 @@
 //! Runs one job until it ends or has to wait.
 
+mod locking;
 mod planning;
 mod result;
 mod step;
@@ -10,7 +11,7 @@ use serde_json::Value;
 use vmjobs_schemas::{Code, Failure, Job, Outcome, Status};
 
 pub use self::result::give_up;
-use crate::{Fault, Interrupted, Journal, Order, Planned, Platform, Record, View, record::Restart};
+use crate::{Fault, Interrupted, Journal, Order, Pin, Planned, Platform, Record, View, record::Restart};
 
 /// How patient the engine is.
 #[derive(Clone, Copy, Debug)]
@@ -64,7 +65,18 @@ pub fn run<'a>(
 ) -> impl Future<Output = Next> + Send + 'a {
     let record = record.unwrap_or_else(|| Record::new(journal.now()));
     // Made outside the future, which would otherwise have room for the record twice.
-    let mut run = Run { platform, job, journal, policy, record, view: None, verified: false, conflicts: 0 };
+    let mut run = Run {
+        platform,
+        job,
+        journal,
+        policy,
+        record,
+        view: None,
+        verified: false,
+        conflicts: 0,
+        unlocked: None,
+        unsaved: false,
+    };
     async move {
         loop {
             let next = match run.advance().await {
@@ -72,8 +84,11 @@ pub fn run<'a>(
                 Err(Halt::Next(next)) => Some(next),
                 Err(Halt::Fault(fault)) => run.absorb(fault).await.err(),
             };
-            if let Some(next) = next {
-                return next;
+            match next {
+                None => {}
+                Some(next @ Next::Finish { .. }) => return next,
+                Some(_) if run.unsaved && run.save().await.is_err() => return Next::Interrupted,
+                Some(next) => return next,
             }
         }
     }
@@ -91,6 +106,10 @@ struct Run<'a> {
     verified: bool,
     /// How often in a row somebody else's write has come between an observation and ours.
     conflicts: u32,
+    /// The VM that the plan is for, while the job does not hold its lock.
+    unlocked: Option<Pin>,
+    /// Whether the journal may not know yet that the last step is done.
+    unsaved: bool,
 }
 
 /// Why [`Run::advance`] could not simply go on.
@@ -145,6 +164,12 @@ impl Run<'_> {
             return Ok(());
         }
         Err(Halt::Next(self.conclude().await?))
+    }
+
+    async fn save(&mut self) -> Result<(), Interrupted> {
+        self.journal.save(&self.record).await?;
+        self.unsaved = false;
+        Ok(())
     }
 
     /// The ending that a standing order calls for, if it applies to this job.
@@ -213,7 +238,7 @@ impl Run<'_> {
             return Ok(());
         }
         self.record.failed_attempts += 1;
-        self.journal.save(&self.record).await?;
+        self.save().await?;
         Err(Next::Retry {
             failure: self.without_secrets(failure),
             attempts: self.record.failed_attempts,
@@ -242,7 +267,7 @@ impl Run<'_> {
         match self.platform.ping().await {
             Ok(()) | Err(Fault::Throttled(..)) => Ok(()),
             Err(fault) => {
-                self.journal.save(&self.record).await?;
+                self.save().await?;
                 Err(Next::TargetDown(fault.failure().clone()))
             }
         }

@@ -4,7 +4,7 @@ use serde_json::Value;
 use vmjobs_schemas::{Action, Code, Failure, Power};
 
 use super::{Halt, Next, Run};
-use crate::{Fault, Lock, Look, Observation, Pin, Plan, Purpose, Request, View, record::Restart};
+use crate::{Lock, Look, Observation, Plan, Purpose, Request, View, record::Restart};
 
 /// More than any real job needs: a driver whose writes do not take would otherwise plan for ever.
 const MOST_REPEATS: usize = 8;
@@ -16,9 +16,16 @@ impl Run<'_> {
         self.platform.support().admits(self.job)?;
         let mut taken = Vec::new();
         let plan = loop {
-            let observation = self.observe_locked(&taken).await?;
-            let plan = self.plan_from(&observation)?;
-            let new_id = plan.steps.iter().find_map(|planned| planned.new_id.clone());
+            let observation = self.observe(Purpose::Plan, &taken).await?;
+            self.pin(observation.view.as_ref());
+            let plan = self.plan_from(&observation);
+            let steps = plan.as_ref().map_or(&[][..], |plan| &plan.steps);
+            let new_id = steps.iter().find_map(|planned| planned.new_id.clone());
+            let locks_with_first_write = !steps.is_empty() && new_id.is_none() && !self.record.has_written();
+            if !locks_with_first_write && !self.lock().await? {
+                continue;
+            }
+            let plan = plan?;
             match new_id {
                 Some(id) if !self.job.dry_run && self.journal.lock(&id).await? == Lock::Busy => {
                     if taken.contains(&id) || taken.len() == MOST_TAKEN_IDS {
@@ -54,9 +61,22 @@ impl Run<'_> {
         Ok(())
     }
 
-    pub(super) async fn observe(&mut self, purpose: Purpose, taken: &[String]) -> Result<Observation, Fault> {
+    pub(super) async fn observe(&mut self, purpose: Purpose, taken: &[String]) -> Result<Observation, Halt> {
         let (job, pin, marker) = (self.job, self.record.pin.as_ref(), self.record.marker);
-        let observation = self.platform.observe(&Look { job, pin, purpose, taken, marker }).await?;
+        let look = Look { job, pin, purpose, taken, marker };
+        let mut observing = self.platform.observe(&look);
+        // A read need not wait for the journal. If it ends first, the next save or the result says more.
+        let observation = loop {
+            tokio::select! {
+                biased;
+                saved = async { self.journal.save(&self.record).await }, if self.unsaved => {
+                    saved?;
+                    self.unsaved = false;
+                }
+                observation = &mut observing => break observation?,
+            }
+        };
+        drop(observing);
         let ours = observation.view.clone().filter(|view| self.is_pinned_vm(view));
         match (&ours, &mut self.record.resource) {
             (Some(view), resource) => *resource = Some(view.resource.clone()),
@@ -66,31 +86,6 @@ impl Run<'_> {
         }
         self.view = Some(ours);
         Ok(observation)
-    }
-
-    /// Observes the VM while no other job, however it spells the VM, is working on it.
-    async fn observe_locked(&mut self, taken: &[String]) -> Result<Observation, Halt> {
-        loop {
-            let observation = self.observe(Purpose::Plan, taken).await?;
-            let Some(view) = observation.view.as_ref().filter(|view| self.is_pinned_vm(view)) else {
-                return Ok(observation);
-            };
-            let pin = Pin { id: view.resource.id.clone(), uid: view.resource.uid.clone() };
-            let locked =
-                self.job.only_reads() || self.record.pin.as_ref().is_some_and(|held| held.id == pin.id);
-            match if locked { Lock::Held } else { self.journal.lock(&pin.id).await? } {
-                Lock::Held => {
-                    self.record.pin = Some(pin);
-                    return Ok(observation);
-                }
-                Lock::HeldAfterAnother => {}
-                Lock::Busy => return Err(Halt::Next(Next::Blocked(pin.id))),
-            }
-        }
-    }
-
-    fn is_pinned_vm(&self, view: &View) -> bool {
-        self.record.pin.as_ref().is_none_or(|pin| pin.uid.is_none() || pin.uid == view.resource.uid)
     }
 
     fn check_identity(&self, view: Option<&View>) -> Result<(), Failure> {

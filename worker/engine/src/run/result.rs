@@ -22,11 +22,14 @@ impl Run<'_> {
         Ok(finish(self.job, &self.record, self.view.take().flatten()))
     }
 
-    async fn read_back(&mut self) -> Result<(), Fault> {
-        let Err(fault) = self.observe(Purpose::View, &[]).await else { return Ok(()) };
+    async fn read_back(&mut self) -> Result<(), Halt> {
+        let fault = match self.observe(Purpose::View, &[]).await {
+            Err(Halt::Fault(fault)) => fault,
+            observed => return observed.map(drop),
+        };
         let worth_another_try = !matches!(fault, Fault::Permanent(_) | Fault::Stale(_));
         if worth_another_try && self.record.ending.is_none() && !self.is_last_attempt() {
-            return Err(fault);
+            return Err(fault.into());
         }
         // The writes stand, whether or not they can be read.
         self.record.warnings.push(format!("the VM could not be read back: {fault}"));
@@ -36,7 +39,7 @@ impl Run<'_> {
     async fn wait_for(&mut self, condition: WaitFor) -> Result<(), Halt> {
         let limit = self.job.params.timeout.map_or(DEFAULT_WAIT, |timeout| timeout.0);
         let deadline = *self.record.wait_until.get_or_insert(self.journal.now() + limit);
-        self.journal.save(&self.record).await?;
+        self.save().await?;
         loop {
             self.observe(Purpose::View, &[]).await?;
             let reason = match (condition, self.view.as_ref().and_then(Option::as_ref)) {

@@ -17,8 +17,11 @@ impl<'a> Run<'a> {
     /// Sends the first step of the plan.
     pub(super) async fn send(&mut self) -> Result<(), Halt> {
         let (call, mut step) = (self.call(), self.current().step.clone());
-        let prepared = self.platform.prepare(&mut step, &call).await.map_err(|fault| self.blame(fault))?;
-        if prepared == Prepared::Skip {
+        let prepared = self.platform.prepare(&mut step, &call).await.map_err(|fault| self.blame(fault));
+        if !matches!(prepared, Ok(Prepared::Needed)) && !self.lock().await? {
+            return Ok(());
+        }
+        if prepared? == Prepared::Skip {
             self.leave_step();
             return Ok(());
         }
@@ -27,16 +30,18 @@ impl<'a> Run<'a> {
         self.journal.may_send()?;
         self.record.intent =
             Some(Intent { sent: self.journal.now(), task: None, settled: None, unanswered: None });
-        self.journal.save(&self.record).await?;
+        if !self.lock_and_save_intent().await? {
+            return Ok(());
+        }
 
         // The save took time and may have brought an order. Only we know that nothing was sent.
         let intent = self.record.intent.take();
         if !self.record.is_restarting() && self.obey() {
-            return Ok(self.journal.save(&self.record).await?);
+            return Ok(self.save().await?);
         }
         tracing::info!(step = self.current().summary, "sending");
         if let Err(interrupted) = self.journal.may_send() {
-            self.journal.save(&self.record).await?;
+            self.save().await?;
             return Err(interrupted.into());
         }
         self.record.intent = intent;
@@ -93,7 +98,7 @@ impl<'a> Run<'a> {
                 let settled = asked + self.policy.settle;
                 self.intent().settled = Some(settled);
                 tracing::warn!(step = self.current().summary, "no answer; finding out what happened");
-                self.journal.save(&self.record).await?;
+                self.save().await?;
                 settled
             }
         };
@@ -157,7 +162,7 @@ impl<'a> Run<'a> {
             Sent::Done(completion) => self.complete(completion).await,
             Sent::Task(task) => {
                 self.intent().task = Some(task);
-                Ok(self.journal.save(&self.record).await?)
+                Ok(self.save().await?)
             }
         }
     }
@@ -176,7 +181,9 @@ impl<'a> Run<'a> {
         self.record.warnings.extend(completion.warning);
         self.record.done.push(planned);
         self.conflicts = 0;
-        Ok(self.journal.save(&self.record).await?)
+        // After the last step comes an observation, and the save goes beside it.
+        self.unsaved = self.record.todo.is_empty() && !is_stopped;
+        if self.unsaved { Ok(()) } else { Ok(self.save().await?) }
     }
 
     /// The write has ended badly, and can do nothing more.
@@ -186,7 +193,7 @@ impl<'a> Run<'a> {
         if let Fault::Permanent(failure) = &fault {
             self.end(Status::Failed, failure.clone());
         }
-        self.journal.save(&self.record).await?;
+        self.save().await?;
         if matches!(fault, Fault::Permanent(_)) { Ok(()) } else { Err(fault.into()) }
     }
 
@@ -196,7 +203,7 @@ impl<'a> Run<'a> {
         self.owe_restart();
         self.record.intent = None;
         self.end(Status::InDoubt, failure);
-        Ok(self.journal.save(&self.record).await?)
+        Ok(self.save().await?)
     }
 
     fn leave_step(&mut self) -> Planned<Value> {

@@ -4,8 +4,8 @@ read_globals = { 'redis', 'cjson', 'ARGV' }
 
 local tables = { 'Script', 'Job', 'Target', 'Line', 'Gate', 'Batch', 'Outbox', 'epoch' }
 local helpers = {
-  'prefix', 'args', 'now', 'on', 'call_in_parts', 'set_score', 'first', 'unless_empty', 'earliest', 'next_score',
-  'next_in_sequence', 'save_epoch',
+  'prefix', 'args', 'now', 'on', 'given_text', 'call_in_parts', 'set_score', 'first', 'unless_empty', 'earliest',
+  'next_score', 'next_in_sequence', 'save_epoch',
 }
 files['**/*.lua'] = { globals = tables, read_globals = helpers }
 files['**/lib/core.lua'] = { ignore = { '21[12]', '231', '241' } }

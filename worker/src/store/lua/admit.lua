@@ -1,5 +1,6 @@
 -- Admits jobs in the order in which the broker delivered them.
 -- args: epoch, jobs, state_lost (the outcome for a job that Redis has forgotten)
+-- texts: each job's head and body
 
 local MOST_REPLIES = 100
 local REFUSAL_MEMORY = 600000
@@ -20,7 +21,7 @@ end
 
 local function duplicate(job, incoming)
   if job.digest ~= incoming.digest then
-    return { conflict = Job.texts(job, 'body').body }
+    return { conflict = Job.text(job, 'body') }
   elseif job.ended and not incoming.lost then
     return { replay = Outbox.replay(job) }
   end
@@ -85,8 +86,8 @@ end
 local function record(incoming)
   local job = {
     v = incoming.v, key = incoming.key, digest = incoming.digest, target = incoming.target,
-    subject = incoming.subject, size = #incoming.body, reads = incoming.reads or nil,
-    bulk = incoming.bulk or nil, windowed = incoming.windowed or nil, not_before = incoming.not_before,
+    subject = incoming.subject, size = #incoming.body, reads = incoming.reads,
+    bulk = incoming.bulk, windowed = incoming.windowed, not_before = incoming.not_before,
     expires_at = incoming.expires_at, after = incoming.after, batch = incoming.batch and incoming.batch.id,
     replies = incoming.reply and { incoming.reply },
   }
@@ -125,6 +126,7 @@ end
 return Script.run(function()
   local verdicts = {}
   for i, incoming in ipairs(args.jobs) do
+    incoming.head, incoming.body = given_text(2 * i - 1), given_text(2 * i)
     verdicts[i] = admit(incoming)
   end
   return verdicts

@@ -30,7 +30,6 @@ local function lease(job)
   job.token, job.worker = args.nonce .. ':' .. #claims, args.worker
   job.claimed, job.started, job.revision, job.error, job.sending = now, job.started or now, 0, nil, nil
   set_score('running:' .. target.name, Job.ticket(job), now + args.lease)
-  local texts = Job.texts(job, 'head', 'body', 'journal', 'timeline')
   Job.note(job, job.status == 'running' and 'resumed' or 'running', args.worker)
   if job.status ~= 'running' then
     job.attempts = (job.failed_attempts or 0) + 1
@@ -38,8 +37,9 @@ local function lease(job)
     Outbox.announce(job)
   end
   table.insert(claims, {
-    key = job.key, token = job.token, head = texts.head, body = texts.body, journal = texts.journal or nil,
-    deadline = job.deadline, crashes = job.crashes or 0, cancelled = job.cancelled_by ~= nil,
+    key = job.key, token = job.token, head = Job.text(job, 'head'), body = Job.text(job, 'body'),
+    journal = Job.text(job, 'journal'), deadline = job.deadline, crashes = job.crashes,
+    cancelled = job.cancelled_by and true,
   })
 end
 

@@ -73,7 +73,7 @@ function views.job()
     return {}
   end
   local view = job_view(job)
-  view.timeline, view.result = Job.texts(job, 'timeline').timeline, job.ended and Outbox.replay(job)
+  view.timeline, view.result = Job.text(job, 'timeline'), job.ended and Outbox.replay(job)
   return { found = view }
 end
 

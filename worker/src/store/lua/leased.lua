@@ -1,5 +1,6 @@
 -- What the holders of leases do to their jobs, many to a script.
 -- args: calls, each with a verb, the lease's key and token, and what that verb takes
+-- texts: for each call, the journal or the outcome that it stores, if any
 
 -- A blocked job is woken when the lock is freed. This is only in case that it never is.
 local BLOCKED_WAIT = 3600000
@@ -18,7 +19,7 @@ function reasons.retry(job, call, target)
   if call.throttle then
     Target.set(target, 'throttled_until', math.max(Target.number(target, 'throttled_until'), now + call.throttle))
   end
-  job.failed_attempts, job.attempts, job.error = call.attempts, call.attempts, call.outcome
+  job.failed_attempts, job.attempts, job.error = call.attempts, call.attempts, call.text
   Job.set_status(job, 'retrying')
   Job.note(job, 'retrying', call.message)
   Outbox.announce(job)
@@ -34,7 +35,8 @@ end
 
 function reasons.blocked(job, call)
   back_to_queued(job)
-  if on('HEXISTS', 'locks:' .. job.target, call.id) == 0 or job.cancelled_by then
+  -- The job has the lock itself if a call that had timed out arrived after all.
+  if job.lock == call.id or on('HEXISTS', 'locks:' .. job.target, call.id) == 0 or job.cancelled_by then
     return now
   end
   if job.blocked then
@@ -68,11 +70,15 @@ function verbs.renew(job, call)
   return job.cancelled_by and 'cancelled' or 'held'
 end
 
--- Stores the job's journal, and renews its lease.
+-- Stores the job's journal, and renews its lease. With `lock`, it stores only what that lock bears out.
 function verbs.save(job, call)
+  local lock = call.lock and Line.lock(job, call.lock) or 'held'
+  if lock ~= 'held' then
+    return lock
+  end
   -- A save that timed out on an old connection may still arrive, after a newer one.
   if call.revision > job.revision then
-    Job.set_text(job, 'journal', call.journal)
+    Job.set_text(job, 'journal', call.text)
     job.v, job.revision = math.max(job.v, call.format), call.revision
     job.written, job.occupying = call.written or nil, call.occupying or nil
     if call.steps > (job.steps or 0) then
@@ -99,7 +105,7 @@ function verbs.finish(job, call)
   job.attempts = call.attempts
   -- A cancel that came too late to stop anything did not end the job.
   job.cancelled_by = call.status == 'cancelled' and job.cancelled_by or nil
-  Job.finish(job, call.status, call.outcome, job.cancelled_by)
+  Job.finish(job, call.status, call.text, job.cancelled_by)
   return 'done'
 end
 
@@ -107,6 +113,7 @@ return Script.run(function()
   local answers = {}
   for i, call in ipairs(args.calls) do
     local job = Job.load(call.key)
+    call.text = given_text(i)
     answers[i] = job and job.token == call.token and verbs[call.verb](job, call) or 'lost'
   end
   return answers

@@ -57,8 +57,7 @@ function on_job.retry(job)
   end
   Job.begin(job, args.by)
   -- The broker let go of its copy when the first result went out.
-  local texts = Job.texts(job, 'head', 'body')
-  Outbox.push({ hold = { head = texts.head, body = texts.body, epoch = epoch.id } })
+  Outbox.push({ hold = { head = Job.text(job, 'head'), body = Job.text(job, 'body'), epoch = epoch.id } })
   Outbox.announce(job)
   Gate.review(job)
 end

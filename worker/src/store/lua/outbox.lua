@@ -2,6 +2,7 @@
 -- a time, so events leave in order.
 -- args: token, next_token, first and sent (the id of the first confirmed notice, and how many), results,
 -- most, lease
+-- It returns the notices as texts.
 
 -- By identity, so that a repeat drops nothing twice, and a sender whose turn has lapsed still counts.
 local function drop_confirmed()
@@ -19,7 +20,7 @@ return Script.run(function()
   drop_confirmed()
   local holder = on('GET', 'outbox-sender')
   if holder and holder ~= args.token then
-    return {}
+    return true
   end
   local notices = args.most > 0 and unless_empty(on('LRANGE', 'outbox', 0, args.most - 1)) or nil
   -- Whose turn it is need not wait for the disk: were it forgotten, the worst would be an event twice.
@@ -30,5 +31,5 @@ return Script.run(function()
     on('DEL', 'outbox-sender')
   end
   redis.set_repl(redis.REPL_ALL)
-  return { notices = notices }
+  return true, notices
 end)

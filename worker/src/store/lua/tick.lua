@@ -14,7 +14,6 @@ local function retire()
     local job = Job.load(key)
     if job and job.ended and job.result == tonumber(result) and job.status ~= 'in_doubt' then
       epoch.retired = math.max(epoch.retired, job.ended)
-      save_epoch()
       Job.delete(job)
     end
   end
@@ -31,7 +30,10 @@ return Script.run(function()
     end
   end
   Gate.review_all()
-  local more = retire()
+  local retired, more = epoch.retired, retire()
+  if epoch.retired ~= retired then
+    save_epoch()
+  end
   Outbox.filled = Outbox.filled or on('EXISTS', 'outbox') == 1 and 'urgent' or nil
   return { epoch = epoch.id, next = more and now or tonumber(on('ZRANGE', 'timers', 0, 0, 'WITHSCORES')[2]) }
 end)

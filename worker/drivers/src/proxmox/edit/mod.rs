@@ -117,15 +117,14 @@ impl Edit {
     }
 
     /// The spec's fields that it changes.
-    pub fn changes(&self, vm: &Vm) -> Vec<Change> {
-        let after = vm.after(self);
+    pub fn changes(&self, vm: &Vm, after: &Vm) -> Vec<Change> {
         let mut found = changes(vm.config.state(), after.config.state());
         if self.names("name") {
             found.push(change("proxmox.name", vm.name(), after.name()));
         }
         if self.names("cipassword") {
             let hidden = |vm: &Vm| vm.config.get("cipassword").map(|_| Sensitive::HIDDEN);
-            found.push(change("cloud_init.password", hidden(vm), hidden(&after)));
+            found.push(change("cloud_init.password", hidden(vm), hidden(after)));
         }
         found
     }

@@ -34,7 +34,7 @@ pub fn plan(
         return Err(no_way_to_an_address());
     }
     if !edit.is_empty() {
-        plan.push(configure(vm, edit));
+        plan.push(configure(vm, &after, edit));
     }
 
     let vm = &after;
@@ -85,9 +85,9 @@ pub fn refuse_fields_of_new_vms(request: &Request<'_>) -> Result<(), Failure> {
     Ok(())
 }
 
-fn configure(vm: &Vm, edit: Edit) -> Planned<Step> {
+fn configure(vm: &Vm, after: &Vm, edit: Edit) -> Planned<Step> {
     let summary = format!("set {}", edit.keys().collect::<Vec<_>>().join(", "));
-    let changes = edit.changes(vm);
+    let changes = edit.changes(vm, after);
     let write = Write::Configure { digest: vm.digest(), in_task: edit.needs_task(vm), edit };
     planned(vm, write, summary).changing(changes)
 }

@@ -1,5 +1,6 @@
 -- Every script is these library files, one operation, and `Script.run`. It gets the namespace and
 -- one JSON argument, and returns JSON. A caller may lose the reply, so each is safe to repeat.
+-- Long texts that it only passes on follow the JSON, both ways, which spares quoting them.
 --
 -- A command costs far more than the Lua around it. So a script serves many jobs, reads each thing once,
 -- and writes what they share once, at its end.
@@ -10,6 +11,10 @@ local prefix = ARGV[1] .. ':'
 local args = cjson.decode(ARGV[2])
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+local function given_text(number)
+  return ARGV[2 + number]
+end
 
 -- Lua can pass only so many arguments.
 local function call_in_parts(command, name, list)
@@ -83,7 +88,7 @@ function Script.run(operation, makes_epoch)
   if not makes_epoch and (not epoch or (args.epoch and args.epoch ~= epoch.id)) then
     return redis.error_reply('NOEPOCH Redis has lost its data')
   end
-  local result = operation()
+  local result, texts = operation()
   Gate.review_all()
   Batch.flush()
   Job.flush()
@@ -95,5 +100,5 @@ function Script.run(operation, makes_epoch)
     on('SET', 'sequence', sequence)
   end
   Target.flush()
-  return cjson.encode({ result = result, now = now, notices = Outbox.filled })
+  return { cjson.encode({ result = result, now = now, notices = Outbox.filled }), texts or {} }
 end

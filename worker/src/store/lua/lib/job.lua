@@ -42,10 +42,9 @@ end
 function Job.conclude(job, status, outcome, by)
   job.ended = now
   Job.set_status(job, status)
-  Job.texts(job, 'head', 'timeline')
   Job.note(job, status, nil, by)
   Job.set_text(job, 'outcome', outcome)
-  Outbox.announce(job, outcome)
+  Outbox.announce(job)
 end
 
 function Job.finish(job, status, outcome, by)
@@ -78,7 +77,7 @@ end
 -- Settles a job in doubt, and lets its VM's line move again.
 function Job.resolve(job, status, by)
   job.resolved_by = by
-  Job.conclude(job, status, Job.texts(job, 'outcome').outcome, by)
+  Job.conclude(job, status, Job.text(job, 'outcome'), by)
   Line.unlock(job)
   Line.release(job)
 end

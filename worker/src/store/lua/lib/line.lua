@@ -38,23 +38,29 @@ function Line.doubt(job)
   return any and on('SRANDMEMBER', 'doubts:' .. line_of(job)) or nil
 end
 
--- Makes the right job the head of this job's line.
+local function choose_head(job, head)
+  local ticket = first((Line.doubt(job) and 'reads:' or 'line:') .. line_of(job))
+  local wanted = ticket and Job.of(ticket)
+  if head and head ~= wanted then
+    unschedule(head)
+  end
+  if wanted then
+    schedule(wanted)
+  end
+  if wanted and wanted ~= head then
+    on('HSET', 'heads:' .. job.target, job.subject, ticket)
+  elseif head and not wanted then
+    on('HDEL', 'heads:' .. job.target, job.subject)
+  end
+end
+
+-- Makes the right job the head of this job's line. One that has started stays so.
 function Line.advance(job)
   local head = Line.head(job)
-  if not (head and (head.token or head.written)) then
-    local ticket = first((Line.doubt(job) and 'reads:' or 'line:') .. line_of(job))
-    local wanted = ticket and Job.of(ticket)
-    if head and head ~= wanted then
-      unschedule(head)
-      on('HDEL', 'heads:' .. job.target, job.subject)
-    end
-    if wanted and wanted ~= head then
-      on('HSET', 'heads:' .. job.target, job.subject, ticket)
-    end
-    head = wanted
-  end
-  if head then
+  if head and (head.token or head.written) then
     schedule(head)
+  else
+    choose_head(job, head)
   end
 end
 
@@ -87,18 +93,18 @@ function Line.leave(job)
   if not job.bulk and on('HINCRBY', 'urgent:' .. job.target, job.subject, -1) == 0 then
     on('HDEL', 'urgent:' .. job.target, job.subject)
   end
-  if Line.head(job) == job then
-    on('HDEL', 'heads:' .. job.target, job.subject)
-    unschedule(job)
-    Line.free_slot(job)
-  end
   if job.blocked then
     on('SREM', 'blocked:' .. job.target .. ':' .. job.blocked, ticket)
   end
   job.joined, job.deadline, job.due, job.blocked = nil, nil, nil, nil
   Job.changed(job)
   Batch.deactivate(job)
-  Line.advance(job)
+  if Line.head(job) == job then
+    Line.free_slot(job)
+    choose_head(job, job)
+  else
+    Line.advance(job)
+  end
 end
 
 function Line.free_slot(job)

@@ -29,11 +29,10 @@ function Outbox.oldest_id()
 end
 
 -- The job as its events and the HTTP API show it.
-function Outbox.snapshot(job, outcome)
-  local texts = Job.texts(job, 'head', job.ended and 'outcome')
+function Outbox.snapshot(job)
   return {
-    head = texts.head,
-    outcome = outcome or (job.ended and texts.outcome) or job.error,
+    head = Job.text(job, 'head'),
+    outcome = job.ended and Job.text(job, 'outcome') or job.error,
     status = job.status,
     attempts = job.attempts,
     admitted = job.admitted,
@@ -44,8 +43,8 @@ function Outbox.snapshot(job, outcome)
   }
 end
 
-function Outbox.announce(job, outcome)
-  local snapshot = Outbox.snapshot(job, outcome)
+function Outbox.announce(job)
+  local snapshot = Outbox.snapshot(job)
   snapshot.replies = job.ended and job.replies
   local number = Outbox.push({ job = snapshot }, not job.ended)
   if job.ended then

@@ -21,20 +21,12 @@ function Job.changed(job)
   unwritten_texts[job.key] = unwritten_texts[job.key] or {}
 end
 
--- The job's texts, with at least those that are named.
-function Job.texts(job, ...)
-  local texts, missing = loaded_texts[job.key], {}
-  for _, field in ipairs({ ... }) do
-    if texts[field] == nil then
-      table.insert(missing, field)
-    end
+function Job.text(job, field)
+  local texts = loaded_texts[job.key]
+  if texts[field] == nil then
+    texts[field] = on('HGET', 'job:' .. job.key, field)
   end
-  if missing[1] then
-    for i, text in ipairs(on('HMGET', 'job:' .. job.key, unpack(missing))) do
-      texts[missing[i]] = text
-    end
-  end
-  return texts
+  return texts[field] or nil
 end
 
 function Job.set_text(job, field, text)
@@ -70,7 +62,7 @@ end
 
 -- A moment is [at, what, detail, by]. A full timeline keeps its first, and its latest.
 function Job.note(job, what, detail, by)
-  local timeline = Job.texts(job, 'timeline').timeline
+  local timeline = Job.text(job, 'timeline')
   if job.moments == TIMELINE_LENGTH then
     timeline = timeline:gsub('\n[^\n]*', '', 1)
   else
