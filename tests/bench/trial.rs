@@ -15,6 +15,7 @@ use vmjobs_tests::{
     site::Site,
     wait::{PATIENCE, until_true},
 };
+use vmjobs_worker::store::{Operation, Registration, Store};
 
 use crate::{contenders::Contender, platform::Platform};
 
@@ -59,6 +60,15 @@ impl<'a> Trial<'a> {
         let channel = connection.create_channel().await?;
         channel.confirm_select(Default::default()).await?;
         Ok(Self { rig, site, platform, namespace, channel, _connection: connection })
+    }
+
+    /// Pauses the target before any worker starts, and returns a store to follow it through.
+    pub async fn pause(&self) -> anyhow::Result<Store> {
+        let (store, first_start) =
+            (self.site.store(), Registration { set_up_before: false, overwrite: true });
+        store.register(&self.site.parsed_config(), first_start).await?;
+        store.operate(Operation::PauseTarget { name: "lab" }, "bench").await?;
+        Ok(store)
     }
 
     /// A simple update. Successive ones go round the VMs.

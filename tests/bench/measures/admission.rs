@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use vmjobs_tests::wait::until_true;
-use vmjobs_worker::store::{Operation, Registration};
 
 use super::drain::VMS;
 use crate::{
@@ -23,11 +22,7 @@ pub async fn measure(rig: Rig<'_>, options: &Options) -> anyhow::Result<()> {
 
 async fn admit(rig: Rig<'_>, jobs: u32) -> anyhow::Result<f64> {
     let trial = Trial::new(rig, Platform::start(VMS, |_| Duration::ZERO)?).await?;
-    let store = trial.site.store();
-    store
-        .register(&trial.site.parsed_config(), Registration { set_up_before: false, overwrite: true })
-        .await?;
-    store.operate(Operation::PauseTarget { name: "lab" }, "bench").await?;
+    trial.pause().await?;
     trial.submit(Vmjobs, (0..jobs).map(|number| trial.update(number))).await?;
 
     let worker = trial.site.worker().await;

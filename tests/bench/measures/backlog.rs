@@ -1,6 +1,6 @@
 //! Does a job cost more when more are waiting?
 
-use super::drain::{Audit, compare_servers, drain};
+use super::drain::{Course, Drained, compare_servers, drain};
 use crate::{
     Options,
     contenders::Contender,
@@ -11,8 +11,9 @@ use crate::{
 pub async fn measure(rig: Rig<'_>, options: &Options) -> anyhow::Result<()> {
     let sizes = &options.backlogs;
     let one_drain = async |jobs| {
-        let drained = drain(rig, Contender::Vmjobs, jobs, Audit::Throughout).await?;
-        eprintln!("drained {jobs} jobs at {:.0} a second", drained.jobs_per_second);
+        let drained = drain(rig, Contender::Vmjobs, jobs, Course::AdmittedFirst).await?;
+        let Drained { jobs_per_second: rate, cpu, peak_mib, .. } = &drained;
+        eprintln!("{jobs} jobs: {rate:.0} a second, {:.2} ms of CPU each, {peak_mib:.1} MiB", cpu.total());
         Ok(drained)
     };
     let drains = interleaved(options.rounds, sizes, one_drain).await?;

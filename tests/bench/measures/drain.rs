@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, ensure};
 use vmjobs_tests::wait::{until_true, within};
+use vmjobs_worker::store::{Operation, Store};
 
 use crate::{
     contenders::{Contender, Running},
@@ -31,31 +32,38 @@ pub struct Cpu {
     pub platform: f64,
 }
 
-/// When the broker's copies come round. But for `AsItFalls`, the CPU time covers the audit of them all.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Audit {
-    /// After 30 s rather than a minute.
-    Counted,
-    /// After a second, so that the audit runs beside a short drain as it does beside a long one.
-    Throughout,
-    AsItFalls,
+pub enum Course {
+    /// Default settings. What is audited after the last result is not counted.
+    Plain,
+    /// The broker's copies come round after 30 s rather than a minute, and the CPU time covers them all.
+    Audited,
+    /// The target is paused until Redis has the whole backlog, and that time counts. Copies come round after a
+    /// second, so that the audit runs beside a short drain as it does beside a long one.
+    AdmittedFirst,
 }
 
-/// The clock runs from the first call to the platform until the broker has the last result.
-pub async fn drain(rig: Rig<'_>, contender: Contender, jobs: u32, audit: Audit) -> anyhow::Result<Drained> {
+/// The clock runs from the contender's first work until the broker has the last result.
+pub async fn drain(rig: Rig<'_>, contender: Contender, jobs: u32, course: Course) -> anyhow::Result<Drained> {
     let mut trial = Trial::new(rig, Platform::start(VMS, |_| Duration::ZERO)?).await?;
-    if audit != Audit::AsItFalls {
-        trial.site.set("audit_interval", if audit == Audit::Counted { "30s" } else { "1s" });
+    if course != Course::Plain {
+        trial.site.set("audit_interval", if course == Course::Audited { "30s" } else { "1s" });
     }
+    let paused = if course == Course::AdmittedFirst { Some(trial.pause().await?) } else { None };
     trial.submit(contender, (0..jobs).map(|number| trial.update(number))).await?;
     let empty = redis_memory(rig).await?;
 
     let running = contender.start(&trial).await?;
-    within("the first call", trial.platform.first_read()).await;
+    if paused.is_none() {
+        within("the first call", trial.platform.first_read()).await;
+    }
     let (began, before) = (Instant::now(), Cpu::so_far(rig, &running)?);
+    if let Some(store) = paused {
+        resume_once_admitted(&store, jobs).await?;
+    }
     trial.finished(jobs).await?;
     let jobs_per_second = f64::from(jobs) / began.elapsed().as_secs_f64();
-    if audit != Audit::AsItFalls {
+    if course != Course::Plain {
         let copies =
             async || trial.depth(trial.namespace.hold()).await + trial.depth(trial.namespace.audit()).await;
         until_true("the audit", async || copies().await == 0).await;
@@ -72,6 +80,16 @@ pub async fn drain(rig: Rig<'_>, contender: Contender, jobs: u32, audit: Audit) 
     let redis_bytes = (redis_memory(rig).await? - empty) / f64::from(jobs);
     trial.clear().await?;
     Ok(Drained { jobs_per_second, cpu, peak_mib, redis_bytes })
+}
+
+async fn resume_once_admitted(store: &Store, jobs: u32) -> anyhow::Result<()> {
+    // In stages, each of which has a deadline of its own.
+    for goal in (0..jobs).step_by(10_000).chain([jobs]) {
+        let is_reached = async || store.targets().await.is_ok_and(|all| all[0].backlog >= goal.into());
+        until_true("jobs to be admitted", is_reached).await;
+    }
+    store.operate(Operation::ResumeTarget { name: "lab" }, "bench").await?;
+    Ok(())
 }
 
 /// Prints where the CPU time went, beside the worker's.

@@ -3,7 +3,7 @@
 use vmjobs_tests::servers::{Cluster, Redis, RedisOptions};
 
 use super::{
-    drain::{Audit, compare_servers, drain},
+    drain::{Course, compare_servers, drain},
     latency::latency,
 };
 use crate::{
@@ -17,7 +17,7 @@ pub async fn measure(rig: Rig<'_>, options: &Options) -> anyhow::Result<()> {
     let lazy = RedisOptions { config: vec!["appendfsync everysec".into()], ..Default::default() };
     let (redis, cluster) = tokio::join!(Redis::start_with(lazy), Cluster::start());
     let rigs = [rig, Rig { redis: &redis, ..rig }, Rig { brokers: &cluster.nodes, ..rig }];
-    let one_drain = async |rig| drain(rig, Vmjobs, options.jobs / 2, Audit::AsItFalls).await;
+    let one_drain = async |rig| drain(rig, Vmjobs, options.jobs / 2, Course::Plain).await;
     let drains = interleaved(options.rounds, &rigs, one_drain).await?;
     let waits = interleaved(options.rounds, &rigs, async |rig| latency(rig, Vmjobs).await).await?;
 

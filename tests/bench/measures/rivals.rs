@@ -1,7 +1,7 @@
 //! vmjobs beside the bare loop and Celery.
 
 use super::{
-    drain::{Audit, compare_servers, drain},
+    drain::{Course, compare_servers, drain},
     latency::latency,
 };
 use crate::{
@@ -18,7 +18,7 @@ pub async fn measure(rig: Rig<'_>, options: &Options) -> anyhow::Result<()> {
     let contenders = [Contender::Vmjobs, Contender::Bare, fastest_celery(rig, options.jobs / 20).await?];
     let share = |contender| if matches!(contender, Contender::Celery { .. }) { 5 } else { 1 };
     let one_drain =
-        async |contender| drain(rig, contender, options.jobs / share(contender), Audit::Counted).await;
+        async |contender| drain(rig, contender, options.jobs / share(contender), Course::Audited).await;
     let drains = interleaved(options.rounds, &contenders, one_drain).await?;
     let waits =
         interleaved(options.rounds, &contenders, async |contender| latency(rig, contender).await).await?;
@@ -47,7 +47,7 @@ async fn fastest_celery(rig: Rig<'_>, jobs: u32) -> anyhow::Result<Contender> {
     table("one short round of each pool", ["jobs a second"]);
     let mut fastest = (0.0, Contender::CELERY_POOLS[0]);
     for pool in Contender::CELERY_POOLS {
-        let rate = drain(rig, pool, jobs, Audit::AsItFalls).await?.jobs_per_second;
+        let rate = drain(rig, pool, jobs, Course::Plain).await?.jobs_per_second;
         row(pool, [rate.round()]);
         if rate > fastest.0 {
             fastest = (rate, pool);
