@@ -15,7 +15,7 @@ async fn in_doubt() -> Desk {
     desk.add("doubt", "a", Value::Null).await;
     desk.add("behind", "a", Value::Null).await;
     let [doubt] = desk.expect(["doubt"]).await;
-    desk.lock(&doubt.ticket, "101").await.unwrap();
+    desk.lock(&doubt.ticket, "101", 1).await.unwrap();
     desk.end(&doubt, Status::InDoubt).await;
     desk
 }
@@ -27,7 +27,7 @@ async fn a_job_in_doubt_holds_its_vm_for_all_but_reads_until_it_is_resolved() {
     desk.add("by-id", "101", Value::Null).await;
     let [look, by_id] = desk.expect(["look", "by-id"]).await;
     assert_eq!(desk.waits_for("behind").await, "job_in_doubt");
-    assert_eq!(desk.lock(&by_id.ticket, "101").await.unwrap(), Some(Lock::Busy));
+    assert_eq!(desk.lock(&by_id.ticket, "101", 1).await.unwrap(), Some(Lock::Busy));
 
     desk.send_notices().await;
     desk.tick(Duration::ZERO).await.unwrap();

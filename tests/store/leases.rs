@@ -11,6 +11,14 @@ use crate::desk::{Desk, LONG, in_flight};
 
 const AN_INSTANT: Duration = Duration::from_millis(1);
 
+async fn edit_state(desk: &Desk, key: &str, edit: impl FnOnce(&mut Value)) {
+    let key = format!("{}:job:{key}", desk.site.namespace);
+    let stored: String = desk.redis(redis::cmd("HGET").arg(&key).arg("state")).await;
+    let mut state = serde_json::from_str(&stored).unwrap();
+    edit(&mut state);
+    desk.redis::<()>(redis::cmd("HSET").arg(&key).arg("state").arg(state.to_string())).await;
+}
+
 #[tokio::test]
 async fn a_line_runs_one_job_at_a_time_in_order_of_arrival() {
     let desk = Desk::new("").await;
@@ -52,7 +60,7 @@ async fn a_worker_whose_lease_was_taken_over_can_write_nothing() {
     assert_eq!(desk.save(&old, LONG, 1, &in_flight("late")).await.unwrap(), Standing::Lost);
     let standings = tokio::try_join!(desk.renew(&old, LONG), desk.renew(&new.ticket, LONG));
     assert_eq!(standings.unwrap(), (Standing::Lost, Standing::Held));
-    assert_eq!(desk.lock(&old, "101").await.unwrap(), None);
+    assert_eq!(desk.lock(&old, "101", 1).await.unwrap(), None);
     assert!(!desk.release(&old, &Release::HandOver).await.unwrap());
     assert!(!desk.finish(&old, Status::Failed, &Outcome::default(), 1).await.unwrap());
     assert_eq!(desk.status("k").await, (Status::Running, None));
@@ -115,10 +123,7 @@ async fn a_job_in_a_later_format_is_left_for_a_worker_that_can_read_it() {
     let desk = Desk::new("").await;
     desk.add("newer", "a", Value::Null).await;
     desk.add("ours", "b", Value::Null).await;
-    let key = format!("{}:job:newer", desk.site.namespace);
-    let state: String = desk.redis(redis::cmd("HGET").arg(&key).arg("state")).await;
-    desk.redis::<()>(redis::cmd("HSET").arg(&key).arg("state").arg(state.replace("\"v\":1", "\"v\":2")))
-        .await;
+    edit_state(&desk, "newer", |state| state["v"] = 2.into()).await;
 
     desk.expect(["ours"]).await;
     let (found, now) = desk.claim("lab", "tester", 8, LONG).await.unwrap();
@@ -135,15 +140,15 @@ async fn a_native_id_has_one_holder_who_wakes_the_next() {
     desk.add("by-id", "101", Value::Null).await;
     desk.add("slow", "WEB-1", Value::Null).await;
     let [by_name, by_id, slow] = desk.expect(["by-name", "by-id", "slow"]).await;
-    assert_eq!(desk.lock(&by_name.ticket, "101").await.unwrap(), Some(Lock::Held));
-    assert_eq!(desk.lock(&by_id.ticket, "101").await.unwrap(), Some(Lock::Busy));
+    assert_eq!(desk.lock(&by_name.ticket, "101", 1).await.unwrap(), Some(Lock::Held));
+    assert_eq!(desk.lock(&by_id.ticket, "101", 1).await.unwrap(), Some(Lock::Busy));
     desk.release(&by_id.ticket, &Release::Blocked("101".into())).await.unwrap();
     desk.expect([]).await;
     assert_eq!(desk.view("by-id").await.waiting.unwrap().job.as_deref(), Some("by-name"));
 
     desk.end(&by_name, Status::Succeeded).await;
     desk.expect(["by-id"]).await;
-    assert_eq!(desk.lock(&slow.ticket, "101").await.unwrap(), Some(Lock::HeldAfterAnother));
+    assert_eq!(desk.lock(&slow.ticket, "101", 1).await.unwrap(), Some(Lock::HeldAfterAnother));
 }
 
 #[tokio::test]
@@ -169,4 +174,28 @@ async fn an_intent_is_saved_with_its_lock_only_if_nobody_else_had_the_vm() {
     desk.release(&second.ticket, &Release::Blocked("101".into())).await.unwrap();
     let [not_blocked_by_itself] = desk.expect(["second"]).await;
     assert_eq!(not_blocked_by_itself.journal, None);
+}
+
+#[tokio::test]
+async fn a_lock_that_arrives_late_does_not_replace_a_newer_one() {
+    let desk = Desk::new("").await;
+    desk.add("k", "a", Value::Null).await;
+    desk.add("rival", "b", Value::Null).await;
+    let [claim, rival] = desk.expect(["k", "rival"]).await;
+    desk.lock(&claim.ticket, "105", 3).await.unwrap();
+    desk.lock(&claim.ticket, "104", 1).await.unwrap();
+    let _unheard = desk.lock_and_save(&claim.ticket, "104", LONG, 2, &in_flight("withdrawn")).await.unwrap();
+    assert_eq!(desk.lock(&rival.ticket, "105", 1).await.unwrap(), Some(Lock::Busy));
+
+    desk.release(&claim.ticket, &Release::HandOver).await.unwrap();
+    assert_eq!(desk.next_claim().await.journal, None);
+}
+
+#[tokio::test]
+async fn a_job_that_was_claimed_long_ago_looks_again_once_it_has_the_lock() {
+    let desk = Desk::new("").await;
+    desk.add("k", "a", Value::Null).await;
+    let [claim] = desk.expect(["k"]).await;
+    edit_state(&desk, "k", |state| state["claimed"] = 1.into()).await;
+    assert_eq!(desk.lock(&claim.ticket, "101", 1).await.unwrap(), Some(Lock::HeldAfterAnother));
 }

@@ -19,12 +19,12 @@ async fn calls_that_share_a_script_act_in_order_and_each_get_their_own_answer() 
     let [a, b, c] = desk.expect(["a", "b", "c"]).await.map(|claim| claim.ticket);
     let (stale, outcome) = (Ticket { token: "stale".into(), ..c.clone() }, Outcome::default());
     let answers = futures::try_join!(
-        desk.lock(&a, "104"),
-        desk.lock(&b, "104"),
+        desk.lock(&a, "104", 1),
+        desk.lock(&b, "104", 1),
         desk.finish(&stale, Status::Failed, &outcome, 1),
         desk.finish(&a, Status::Succeeded, &outcome, 1),
         desk.renew(&a, LONG),
-        desk.lock(&c, "104"),
+        desk.lock(&c, "104", 1),
     );
     let expected =
         (Some(Lock::Held), Some(Lock::Busy), false, true, Standing::Lost, Some(Lock::HeldAfterAnother));

@@ -53,6 +53,7 @@ pub trait Driver: Send + Sync + 'static {
 
     /// Reads, and notes in the step, what [`probe`](Self::probe) will need to tell before from
     /// after. The step is journaled next. This is also the place to log in, so that `send` is quick.
+    /// It must write nothing: the job may not hold the VM's lock yet.
     ///
     /// It runs again before a resend, and must then keep any id that the step has chosen. A step
     /// that starts a VM must be skipped if the VM runs.

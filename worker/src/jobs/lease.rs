@@ -192,7 +192,9 @@ impl Journal for Lease {
         if self.has_locked(id) {
             return Ok(Lock::Held);
         }
-        let lock = self.persist(|| self.worker.store.lock(&self.ticket, id)).await.ok_or(Interrupted)?;
+        let revision = self.next_revision();
+        let lock =
+            self.persist(|| self.worker.store.lock(&self.ticket, id, revision)).await.ok_or(Interrupted)?;
         Ok(self.note_lock(id, lock))
     }
 

@@ -23,6 +23,7 @@ pub struct Call<'a> {
 pub enum Verb<'a> {
     Lock {
         id: &'a str,
+        revision: u32,
     },
     Save {
         lease: u64,

@@ -95,12 +95,12 @@ impl Store {
         self.call(&scripts::CLAIM, args).await.map(|answer| (answer.result, answer.now))
     }
 
-    /// `None` if the lease is lost.
-    pub async fn lock(&self, ticket: &Ticket, id: &str) -> Result<Option<Lock>, Error> {
-        Ok(self.leased(ticket, Verb::Lock { id }, String::new()).await?.lock())
+    /// `None` if the lease is lost. `revision` rises with each lock or save under one lease.
+    pub async fn lock(&self, ticket: &Ticket, id: &str, revision: u32) -> Result<Option<Lock>, Error> {
+        Ok(self.leased(ticket, Verb::Lock { id, revision }, String::new()).await?.lock())
     }
 
-    /// Stores the record and renews the lease. `revision` rises with each new record under one lease.
+    /// Stores the record and renews the lease.
     pub async fn save(
         &self,
         ticket: &Ticket,

@@ -60,9 +60,18 @@ end
 
 local verbs = {}
 
+-- A call that timed out on an old connection may still arrive, after a newer one. Nobody hears its answer.
+local function is_latest(job, call)
+  if call.revision > job.revision then
+    job.revision = call.revision
+    Job.changed(job)
+  end
+  return call.revision == job.revision
+end
+
 -- Takes a VM's native id for the job.
 function verbs.lock(job, call)
-  return Line.lock(job, call.id)
+  return is_latest(job, call) and Line.lock(job, call.id) or 'busy'
 end
 
 function verbs.renew(job, call)
@@ -72,15 +81,13 @@ end
 
 -- Stores the job's journal, and renews its lease. With `lock`, it stores only what that lock bears out.
 function verbs.save(job, call)
-  local lock = call.lock and Line.lock(job, call.lock) or 'held'
-  if lock ~= 'held' then
-    return lock
-  end
-  -- A save that timed out on an old connection may still arrive, after a newer one.
-  if call.revision > job.revision then
+  if is_latest(job, call) then
+    local lock = call.lock and Line.lock(job, call.lock) or 'held'
+    if lock ~= 'held' then
+      return lock
+    end
     Job.set_text(job, 'journal', call.text)
-    job.v, job.revision = math.max(job.v, call.format), call.revision
-    job.written, job.occupying = call.written or nil, call.occupying or nil
+    job.v, job.written, job.occupying = math.max(job.v, call.format), call.written or nil, call.occupying or nil
     if call.steps > (job.steps or 0) then
       job.steps, job.crashes = call.steps, nil
     end

@@ -156,7 +156,9 @@ function Line.lock(job, id)
     Job.changed(job)
   end
   local last = cjson.decode(on('GET', 'unlocked:' .. job.target .. ':' .. id) or 'false')
-  return last and last.subject ~= job.subject and last.at >= job.claimed and 'held_after_another' or 'held'
+  local another_had_it = last and last.subject ~= job.subject and last.at >= job.claimed
+  local cannot_tell = now - job.claimed >= UNLOCK_MEMORY
+  return (another_had_it or cannot_tell) and 'held_after_another' or 'held'
 end
 
 function Line.unlock(job)
