@@ -6,7 +6,7 @@ WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target,sharing=locked \
-    cargo build --release --locked --workspace --bins \
+    cargo build --release --locked --workspace --bin vmjobs --bin vmjobs-worker --bin vmjobs-sim \
     && install -D --target-directory /out target/release/vmjobs target/release/vmjobs-worker target/release/vmjobs-sim
 
 # Stands in for a hypervisor.

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use vmjobs_tests::site::Plain;
 use vmjobs_worker::config::Config;
 
-use crate::rig::{CLIENTS, Lab, each, reset, scheduled, with};
+use super::rig::{CLIENTS, Lab, each, reset, scheduled, with};
 
 pub fn from_guest() -> BasicProperties {
     BasicProperties::default().with_user_id("guest".into())
@@ -107,7 +107,7 @@ async fn a_token_file_can_be_replaced_while_the_worker_runs() {
     let file = lab.site.file("token", "token-of-old\r\n");
     lab.site.set("clients.portal.token_file", file.to_str().unwrap());
     let worker = lab.site.worker().await;
-    let api = crate::rig::Api::of(&worker);
+    let api = super::rig::Api::of(&worker);
     let me = json!({"name": "portal", "targets": ["lab"], "actions": [], "operator": false});
     assert_eq!(api.by("old").get("/v1/me").await.expect(200), me);
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 use vmjobs_tests::needs::repository;
 
-use crate::rig::{CLIENTS, Lab, output_of, reset, scheduled, tools, with};
+use super::rig::{CLIENTS, Lab, output_of, reset, scheduled, tools, with};
 
 #[tokio::test]
 async fn the_committed_documents_are_those_that_a_worker_serves() {
@@ -16,7 +16,10 @@ async fn the_committed_documents_are_those_that_a_worker_serves() {
             std::fs::write(&path, format!("{served:#}\n")).unwrap();
         }
         let committed: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
-        assert!(committed == served, "{name} is stale: run `VMJOBS_BLESS=1 tests/run --test api committed`");
+        assert!(
+            committed == served,
+            "{name} is stale: run `VMJOBS_BLESS=1 tests/run --test service api::contract`"
+        );
 
         let text = served.to_string();
         for reference in text.split(r##""$ref":"#"##).skip(1).filter_map(|rest| rest.split('"').next()) {

@@ -8,7 +8,7 @@ use lapin::{
 use serde_json::{Value, json};
 use vmjobs_tests::wait::until;
 
-use crate::{
+use super::{
     access::{assert_forbidden, from_guest},
     rig::{Api, CLIENTS, Lab, each, reset},
 };

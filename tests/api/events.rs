@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use vmjobs_tests::servers::{self, Proxy};
 
-use crate::rig::{Api, CLIENTS, Lab, reset, with};
+use super::rig::{Api, CLIENTS, Lab, reset, with};
 
 #[tokio::test]
 async fn a_stream_carries_what_it_asked_for_and_its_client_may_see_from_any_worker() {

@@ -4,7 +4,7 @@ use serde_json::Value;
 use tokio::process::Command;
 use vmjobs_tests::{needs::repository, servers};
 
-use crate::rig::{CLIENTS, Lab, output_of, tools};
+use super::rig::{CLIENTS, Lab, output_of, tools};
 
 #[path = "../../docs/examples/clients/submit.rs"]
 #[expect(dead_code, reason = "its `main` only reads the environment")]

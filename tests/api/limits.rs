@@ -8,7 +8,7 @@ use tokio::{
 };
 use vmjobs_tests::wait::{until_true, within};
 
-use crate::rig::{Api, Lab, scheduled, send, with};
+use super::rig::{Api, Lab, scheduled, send, with};
 
 /// What the worker sends before it closes the connection.
 async fn answer_to(api: &Api, request: &str) -> String {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use vmjobs_sim::{Fault, Rule};
 
-use crate::rig::{Api, CLIENTS, Lab, each, reset, scheduled, with};
+use super::rig::{Api, CLIENTS, Lab, each, reset, scheduled, with};
 
 #[tokio::test]
 async fn lists_are_filtered_and_paged_newest_first() {

@@ -20,6 +20,8 @@ use vmjobs_tests::{
 };
 use vmjobs_worker::store::{Incoming, Origin};
 
+use crate::worker_view::WorkerView;
+
 /// Each client's token is `token-of-<name>`.
 pub const CLIENTS: &str = "
 [clients]

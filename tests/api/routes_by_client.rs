@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::rig::{CLIENTS, Lab, scheduled, send, with};
+use super::rig::{CLIENTS, Lab, scheduled, send, with};
 
 /// Each request is about a job or a batch on `lab`, or `lab` itself. `nobody` sends no token, `wrong` one
 /// that is no client's, and `local` calls a worker that has no clients. The others are in [`CLIENTS`].

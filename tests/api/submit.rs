@@ -8,7 +8,7 @@ use vmjobs_tests::{
     wait::until_true,
 };
 
-use crate::rig::{Api, Lab, each, reset, scheduled, send, with};
+use super::rig::{Api, Lab, each, reset, scheduled, send, with};
 
 #[tokio::test]
 async fn an_accepted_job_is_found_straight_afterwards_on_any_worker() {

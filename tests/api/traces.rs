@@ -8,7 +8,7 @@ use reqwest::Method;
 use serde_json::json;
 use vmjobs_tests::wait::until_true;
 
-use crate::rig::{Lab, Receiver, reset, send, with};
+use super::rig::{Lab, Receiver, reset, send, with};
 
 const PRODUCER_SPAN: &str = "00f067aa0ba902b7";
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 use vmjobs_tests::{site::Site, wait::until_true};
 
-use crate::rig::{Api, Lab, Receiver, output_of, reset, tools, with};
+use super::rig::{Api, Lab, Receiver, output_of, reset, tools, with};
 
 const SECRETS: [&str; 2] =
     ["whsec_dGhlIG9sZCBzZWNyZXQgb2YgdGhpcyB0ZXN0", "whsec_dGhlIG5ldyBzZWNyZXQgb2YgdGhpcyB0ZXN0"];

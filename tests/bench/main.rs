@@ -6,6 +6,8 @@ mod measures;
 mod platform;
 mod trial;
 mod usage;
+#[path = "../worker_view.rs"]
+mod worker_view;
 
 use clap::{Parser, ValueEnum, builder::RangedU64ValueParser, value_parser};
 use vmjobs_tests::servers::{Broker, Redis};

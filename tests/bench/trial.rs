@@ -17,6 +17,7 @@ use vmjobs_tests::{
 };
 use vmjobs_worker::store::{Operation, Registration, Store};
 
+use crate::worker_view::WorkerView;
 use crate::{contenders::Contender, platform::Platform};
 
 /// How many jobs vmjobs and the bare loop work on at once.

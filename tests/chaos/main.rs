@@ -15,6 +15,8 @@ mod recovery;
 mod report;
 mod rig;
 mod stage;
+#[path = "../worker_view.rs"]
+mod worker_view;
 mod workload;
 
 use std::{panic::resume_unwind, path::PathBuf, process::ExitCode, thread, time::Duration};

@@ -15,6 +15,7 @@ use vmjobs_tests::{
     site::{Site, Worker},
 };
 
+use crate::worker_view::WorkerView;
 use crate::{
     plan::Stage,
     workload::{TARGET, VMS},

@@ -16,6 +16,7 @@ use tokio::{sync::mpsc, time::sleep};
 use vmjobs_schemas::Status;
 use vmjobs_worker::store::{Operation, Store};
 
+use crate::worker_view::WorkerView;
 use crate::{
     client::{self, News, Producer},
     faults::{Saboteur, Struck},

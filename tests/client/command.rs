@@ -13,7 +13,7 @@ use vmjobs_tests::{
     wait::{PATIENCE, within},
 };
 
-use crate::rig::{StandIn, client, event, job, namespace};
+use super::rig::{StandIn, client, event, job, namespace};
 
 const RESIZE: &str = "key: resize\ntarget: lab\nvm: web-1\naction: update\nspec:\n  memory: 8GiB\n";
 
@@ -36,7 +36,7 @@ async fn start(namespace: &Namespace, arguments: &[&str], input: &str) -> Child 
         .stderr(Stdio::piped())
         .kill_on_drop(true)
         .spawn()
-        .expect("the command is built: run `cargo build --workspace --bins`, as tests/run does");
+        .expect("the command is built: run tests/run");
     // A command that refuses its arguments reads nothing.
     let _ = child.stdin.take().unwrap().write_all(input.as_bytes()).await;
     child
@@ -178,7 +178,7 @@ async fn a_wait_that_times_out_names_the_open_job() {
 #[tokio::test]
 async fn a_reader_that_goes_away_does_not_stop_the_submitting() {
     let (mut worker, namespace) = stand_in().await;
-    let input: String = crate::rig::numbered_jobs(1200).iter().map(|job| job.to_json() + "\n").collect();
+    let input: String = super::rig::numbered_jobs(1200).iter().map(|job| job.to_json() + "\n").collect();
     let mut child = start(&namespace, &["submit", "-"], &input).await;
     drop(child.stdout.take());
     let ended = end(child).await;

@@ -9,7 +9,7 @@ use vmjobs_tests::{
     wait::{PATIENCE, within},
 };
 
-use crate::rig::{StandIn, client, event, job, job_with_cores, namespace, numbered_jobs};
+use super::rig::{StandIn, client, event, job, job_with_cores, namespace, numbered_jobs};
 
 async fn start() -> (Client, StandIn, Namespace) {
     let (url, namespace) = (&shared().amqp_url, namespace());

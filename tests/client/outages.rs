@@ -11,7 +11,7 @@ use vmjobs_tests::{
     wait::{PATIENCE, until_true, within},
 };
 
-use crate::rig::{StandIn, client, event, job, namespace, numbered_jobs};
+use super::rig::{StandIn, client, event, job, namespace, numbered_jobs};
 
 const IMPATIENT: Duration = Duration::from_millis(300);
 
@@ -186,7 +186,7 @@ async fn a_user_who_may_only_publish_submits_and_waits_once_the_topology_exists(
     assert_eq!(within("the result", result).await.unwrap().status, Status::Succeeded);
 
     assert!(matches!(client.subscribe(["#"]).await, Err(Error::Refused(_))));
-    let elsewhere = portal.namespace(crate::rig::namespace()).build().unwrap();
+    let elsewhere = portal.namespace(super::rig::namespace()).build().unwrap();
     assert!(matches!(elsewhere.submit(&job("k")).await, Err(Error::Refused(_))));
 }
 

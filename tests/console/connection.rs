@@ -11,7 +11,7 @@ use vmjobs_tests::{
     wait::{until_true, within},
 };
 
-use crate::desk::{Desk, OPERATOR_TOKEN, PORTAL_TOKEN, act, with};
+use super::desk::{Desk, OPERATOR_TOKEN, PORTAL_TOKEN, act, with};
 
 /// A reverse proxy in front of the worker, which fails on request. It passes on no event stream.
 async fn gateway(desk: &Desk, tls: bool) -> (Server, Faults) {

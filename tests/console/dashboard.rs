@@ -9,7 +9,7 @@ use vmjobs_tests::{
     wait::PATIENCE,
 };
 
-use crate::desk::{Desk, OPERATOR_TOKEN, PORTAL_TOKEN, act, with};
+use super::desk::{Desk, OPERATOR_TOKEN, PORTAL_TOKEN, act, with};
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>/?#&";
 

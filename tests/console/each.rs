@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::desk::{Desk, act, with};
+use super::desk::{Desk, act, with};
 
 #[tokio::test]
 async fn an_impossible_request_is_refused_with_its_cause_and_submits_nothing() {

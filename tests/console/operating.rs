@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use vmjobs_tests::wait::{until, until_true};
 
-use crate::desk::{Desk, act, with};
+use super::desk::{Desk, act, with};
 
 #[tokio::test]
 async fn a_failed_job_is_found_explained_and_retried() {

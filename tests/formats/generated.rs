@@ -16,7 +16,7 @@ fn assert_current(path: &str, made: impl FnOnce(&str) -> String) {
     } else {
         assert!(
             committed == made,
-            "{path} has drifted from the code: run VMJOBS_BLESS=1 tests/run --test formats"
+            "{path} has drifted from the code: run VMJOBS_BLESS=1 tests/run --test service formats::"
         );
     }
 }

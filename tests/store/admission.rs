@@ -9,7 +9,8 @@ use vmjobs_worker::store::{
     Audited, Error, Handout, HeldCopy, Incoming, JobFilter, Operation, Origin, Registration, Verdict,
 };
 
-use crate::desk::{Desk, LONG, incoming};
+use super::desk::{Desk, LONG, incoming};
+use crate::worker_view::WorkerView;
 
 #[track_caller]
 fn refusal(verdict: Verdict) -> Code {

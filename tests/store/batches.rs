@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use vmjobs_schemas::{BatchState, Code, Status};
 use vmjobs_worker::store::{Operation, Verdict};
 
-use crate::desk::{Desk, incoming};
+use super::desk::{Desk, incoming};
 
 /// Jobs `0`, `1`, … of the batch `b`, each on its own VM.
 async fn rollout(jobs: u32, mut settings: Value) -> Desk {
@@ -64,7 +64,7 @@ async fn a_failed_canary_pauses_and_the_next_job_takes_its_place() {
 async fn a_paused_batch_blocks_no_other_job_for_its_vms() {
     let desk = rollout(2, json!({"max_failures": 1})).await;
     let [failing, retrying] = desk.expect(["0", "1"]).await;
-    desk.retry_in(&retrying, crate::desk::LONG).await;
+    desk.retry_in(&retrying, super::desk::LONG).await;
     desk.add("dependant", "other", json!({"after": ["1"]})).await;
     desk.add("customer", "vm1", Value::Null).await;
     desk.add("another", "other", Value::Null).await;
@@ -72,7 +72,7 @@ async fn a_paused_batch_blocks_no_other_job_for_its_vms() {
 
     desk.end(&failing, Status::Failed).await;
     let mut keys: Vec<_> =
-        desk.claim_for(crate::desk::LONG).await.iter().map(|claim| claim.ticket.key.to_string()).collect();
+        desk.claim_for(super::desk::LONG).await.iter().map(|claim| claim.ticket.key.to_string()).collect();
     keys.sort();
     assert_eq!(keys, ["another", "customer"]);
 }
@@ -83,7 +83,7 @@ async fn cancelling_a_large_batch_ends_what_waits_and_leaves_what_runs() {
     let [running] = desk.expect(["0"]).await;
     desk.order(Operation::CancelBatch { id: "b" }).await;
     vmjobs_tests::wait::until_true("the batch to empty", async || {
-        desk.tick(crate::desk::LONG).await.unwrap();
+        desk.tick(super::desk::LONG).await.unwrap();
         desk.expect([]).await;
         desk.batch("b").await.unwrap().unwrap().status.unfinished == 1
     })

@@ -10,6 +10,8 @@ use vmjobs_worker::store::{
     Claim, Handout, Incoming, Notice, Operated, Operation, Origin, Registration, Release, Store, Verdict,
 };
 
+use crate::worker_view::WorkerView;
+
 pub const LONG: Duration = Duration::from_secs(600);
 
 pub struct Desk {

@@ -7,7 +7,7 @@ use vmjobs_engine::Lock;
 use vmjobs_schemas::{Code, Status};
 use vmjobs_worker::store::{About, Operated, Operation};
 
-use crate::desk::Desk;
+use super::desk::Desk;
 
 /// `doubt` is in doubt on `a`, with `behind` after it in line.
 async fn in_doubt() -> Desk {

@@ -7,7 +7,7 @@ use vmjobs_engine::Lock;
 use vmjobs_schemas::{Code, Outcome, Status};
 use vmjobs_worker::store::{Operation, Release, Standing};
 
-use crate::desk::{Desk, LONG, in_flight};
+use super::desk::{Desk, LONG, in_flight};
 
 const AN_INSTANT: Duration = Duration::from_millis(1);
 

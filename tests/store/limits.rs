@@ -5,7 +5,7 @@ use vmjobs_schemas::Status;
 use vmjobs_tests::wait::until_true;
 use vmjobs_worker::store::{Operation, Release};
 
-use crate::desk::{Desk, LONG, failure, in_flight};
+use super::desk::{Desk, LONG, failure, in_flight};
 
 fn bulk() -> Value {
     json!({"priority": "bulk"})

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use vmjobs_schemas::{Code, Status};
 use vmjobs_worker::store::{Operation, Verdict};
 
-use crate::desk::{Desk, LONG, in_flight, incoming, soon};
+use super::desk::{Desk, LONG, in_flight, incoming, soon};
 
 #[tokio::test]
 async fn a_job_for_later_blocks_nothing_now_and_nor_do_its_dependants() {

@@ -8,7 +8,7 @@ use vmjobs_engine::Lock;
 use vmjobs_schemas::{Outcome, Status};
 use vmjobs_worker::store::{JobFilter, Operation, Standing, Ticket};
 
-use crate::desk::{Desk, LONG, incoming};
+use super::desk::{Desk, LONG, incoming};
 
 #[tokio::test]
 async fn calls_that_share_a_script_act_in_order_and_each_get_their_own_answer() {

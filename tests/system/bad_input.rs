@@ -3,7 +3,7 @@
 use lapin::{BasicProperties, types::AMQPValue};
 use serde_json::json;
 
-use crate::lab::{Lab, act, assert_ended, assert_succeeded, with};
+use super::lab::{Lab, act, assert_ended, assert_succeeded, with};
 
 #[tokio::test]
 async fn a_message_that_is_no_job_goes_whole_to_the_dead_queue() {

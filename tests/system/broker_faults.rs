@@ -9,7 +9,7 @@ use vmjobs_tests::{
     wait::until_true,
 };
 
-use crate::lab::{Lab, act, assert_succeeded, snapshot};
+use super::lab::{Lab, act, assert_succeeded, snapshot};
 
 /// One test, since a broker takes many seconds to start.
 #[tokio::test]

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use vmjobs_tests::site::program;
 
-use crate::lab::Lab;
+use super::lab::Lab;
 
 const RESIZE: &str = "key: resize\ntarget: lab\nvm: 101\naction: update\nspec: {cpu: {cores: 6}}\n";
 
@@ -98,7 +98,7 @@ async fn a_job_submitted_before_any_worker_has_started_is_kept() {
 
     let plain = lab.site.plain().await;
     let _worker = lab.site.worker().await;
-    crate::lab::assert_succeeded(&plain.result("resize").await);
+    super::lab::assert_succeeded(&plain.result("resize").await);
     let replay: Value = serde_json::from_slice(&submit(&["--wait", "--json"]).await).unwrap();
     assert_eq!(replay["data"]["replayed"], true);
 }

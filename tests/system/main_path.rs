@@ -6,7 +6,7 @@ use lapin::{BasicProperties, options::QueueDeclareOptions, types::AMQPValue};
 use serde_json::{Value, json};
 use vmjobs_sim::{Fault, Rule};
 
-use crate::lab::{Lab, act, assert_ended, assert_succeeded, snapshot, with};
+use super::lab::{Lab, act, assert_ended, assert_succeeded, snapshot, with};
 
 #[tokio::test]
 async fn a_job_changes_a_vm_and_its_result_is_a_cloud_event() {

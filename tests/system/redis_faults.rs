@@ -8,7 +8,8 @@ use vmjobs_tests::{
 };
 use vmjobs_worker::store::Operation;
 
-use crate::lab::{Lab, act, assert_ended, assert_succeeded, snapshot};
+use super::lab::{Lab, act, assert_ended, assert_succeeded, snapshot};
+use crate::worker_view::WorkerView;
 
 async fn lab_on(redis_url: String) -> Lab {
     let mut lab = Lab::new().await;
@@ -148,7 +149,7 @@ async fn valkey_serves_as_redis() {
     let (_worker, plain) = lab.start().await;
     plain.submit(act("first", "web-1", "reset")).await;
     let batched = json!({"after": ["first"], "batch": {"id": "b", "canary": 1}});
-    assert_succeeded(&plain.run(crate::lab::with(snapshot("second", "web-2", "later"), batched)).await);
+    assert_succeeded(&plain.run(super::lab::with(snapshot("second", "web-2", "later"), batched)).await);
 }
 
 #[tokio::test]

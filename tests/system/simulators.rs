@@ -8,7 +8,7 @@ use vmjobs_tests::{
     site::{Site, program},
 };
 
-use crate::lab::assert_succeeded;
+use super::lab::assert_succeeded;
 
 async fn example_runs_on(platform: &str) {
     let mut simulator = program("vmjobs-sim").arg(platform).stdout(Stdio::piped()).spawn().unwrap();

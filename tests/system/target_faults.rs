@@ -6,7 +6,7 @@ use serde_json::json;
 use vmjobs_sim::{Fault, Rule, peak_concurrency, proxmox};
 use vmjobs_tests::wait::until_true;
 
-use crate::lab::{Lab, act, add_target, assert_ended, assert_succeeded, simulator, snapshot, with};
+use super::lab::{Lab, act, add_target, assert_ended, assert_succeeded, simulator, snapshot, with};
 
 #[tokio::test]
 async fn max_concurrent_holds_over_all_workers() {

@@ -7,7 +7,7 @@ use tokio::io::AsyncWriteExt;
 use vmjobs_sim::{Fault, Rule};
 use vmjobs_tests::{needs, wait::until_true};
 
-use crate::lab::{Lab, act, with};
+use super::lab::{Lab, act, with};
 
 #[tokio::test]
 async fn metrics_count_what_happened_and_pass_promtool() {

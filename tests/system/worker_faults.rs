@@ -5,7 +5,8 @@ use vmjobs_sim::{Fault, Rule};
 use vmjobs_tests::wait::{until, until_true};
 use vmjobs_worker::store::{Incoming, Operation, Origin, Registration};
 
-use crate::lab::{Lab, act, assert_ended, assert_succeeded, snapshot, with};
+use super::lab::{Lab, act, assert_ended, assert_succeeded, snapshot, with};
+use crate::worker_view::WorkerView;
 
 async fn timeline(lab: &Lab, key: &str) -> Vec<String> {
     let (job, _) = lab.site.store().job(key).await.unwrap().unwrap();

@@ -7,7 +7,7 @@ use vmjobs_engine::{Driver, Record};
 use vmjobs_schemas::{Event, Job};
 use vmjobs_worker::config::Config;
 
-use crate::{lines, samples};
+use super::{lines, samples};
 
 /// A later release may add fields, and nothing else.
 #[track_caller]

@@ -16,7 +16,8 @@ use vmjobs_tests::{
 };
 use vmjobs_worker::store::{FORMAT, Incoming, Operation, Origin};
 
-use crate::{samples, snapshot};
+use super::{samples, snapshot};
+use crate::worker_view::WorkerView;
 
 /// The simulator is the same each time that it starts, with `web-1` (101) to `web-14` running.
 pub async fn lab() -> (Proxmox, Site) {

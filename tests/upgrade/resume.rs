@@ -11,11 +11,12 @@ use vmjobs_tests::{
 };
 use vmjobs_worker::store::{JobFilter, Operated, Operation};
 
-use crate::{
+use super::{
     lines,
     record::lab,
     snapshot::{self, Message},
 };
+use crate::worker_view::WorkerView;
 
 /// A sample as if it were recent. Redis's times become an hour old, so that leases and delays have passed and
 /// deadlines have not. A journal's become now, so that the platform would still remember its request.
@@ -92,7 +93,7 @@ async fn every_job_is_finished_from_where_it_stood_and_nothing_is_repeated() {
     let replay = plain.results("succeeded").remove(0);
     first["data"]["replayed"] = true.into();
     assert_eq!(replay["id"], first["id"]);
-    crate::documents::assert_holds(&replay["data"], &first["data"]);
+    super::documents::assert_holds(&replay["data"], &first["data"]);
 
     let effects: Vec<_> =
         (1..=13).map(|vm| sim.controls.effects.kinds(&format!("web-{vm}")).join(" ")).collect();

@@ -5,7 +5,8 @@ use std::{collections::VecDeque, time::Duration};
 use serde_json::json;
 use vmjobs_tests::wait::until_true;
 
-use crate::record::lab;
+use super::record::lab;
+use crate::worker_view::WorkerView;
 
 const VMS: usize = 8;
 const RESTARTS: usize = 4;

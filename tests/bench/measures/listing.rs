@@ -10,6 +10,7 @@ use vmjobs_schemas::{Outcome, Status};
 use vmjobs_tests::{conformance::job, site::Site};
 use vmjobs_worker::store::{Handout, Incoming, JobFilter, Origin, Registration, Store};
 
+use crate::worker_view::WorkerView;
 use crate::{
     figures::{row, table},
     trial::Rig,

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use vmjobs_sim::proxmox::{Guest, Power};
 
 use super::file;
-use crate::desk::Desk;
+use crate::console::desk::Desk;
 
 const GIB: u64 = 1 << 30;
 const ORDER: &str = "submit order.yaml --wait --json";

@@ -7,7 +7,7 @@ use vmjobs_sim::{Effect, peak_concurrency, proxmox::Power};
 use vmjobs_tests::wait::within;
 
 use super::file;
-use crate::desk::{Desk, act, with};
+use crate::console::desk::{Desk, act, with};
 
 const NIGHTLY: &str = "submit --each lab nightly.yaml --batch nightly-2030-01-12 --wait";
 

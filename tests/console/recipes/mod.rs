@@ -6,7 +6,7 @@ mod timing;
 
 use vmjobs_tests::needs::repository;
 
-use crate::desk::{Desk, Ran};
+use crate::console::desk::{Desk, Ran};
 
 impl Desk {
     /// Runs a command that the page shows.

@@ -5,7 +5,7 @@ use vmjobs_sim::proxmox::Power;
 use vmjobs_tests::wait::within;
 
 use super::file;
-use crate::desk::{Desk, act};
+use crate::console::desk::{Desk, act};
 
 const UPGRADE: &str = "submit --each lab upgrade.yaml";
 

@@ -8,7 +8,7 @@ use vmjobs_schemas::{Code, Status};
 use vmjobs_sim::{Fault, Rule, dynamix::Options};
 use vmjobs_tests::conformance::World;
 
-use crate::world::{Cloud, VM};
+use super::world::{Cloud, VM};
 
 fn small() -> Value {
     json!({"spec": {"cpu": {"cores": 1}, "memory": "1GiB", "image": "1"}})

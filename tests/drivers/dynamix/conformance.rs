@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use vmjobs_tests::conformance::{check, check_with_doubt};
 
-use crate::world::{Cloud, job};
+use super::world::{Cloud, job};
 
 async fn update(before: Value, spec: Value) {
     let arrange = async || {

@@ -10,7 +10,7 @@ use vmjobs_tests::{
     needs,
 };
 
-use crate::world::Cloud;
+use super::world::Cloud;
 
 static TABLE: LazyLock<Option<Value>> = LazyLock::new(|| {
     let mut table: Value =

@@ -7,7 +7,7 @@ use vmjobs_sim::{
     dynamix::{Options, PLANTED_SECRET},
 };
 
-use crate::world::{Cloud, VM};
+use super::world::{Cloud, VM};
 
 fn rule(key: &str) -> Value {
     json!({"topology": "node", "policy": "REQUIRED", "mode": "NE", "key": key, "value": "x"})

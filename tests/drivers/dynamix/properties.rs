@@ -6,7 +6,7 @@ use vmjobs_schemas::{Code, Job, Status};
 use vmjobs_sim::{Fault, Rule};
 use vmjobs_tests::properties::{PartialSpec, check_updates, corrupt, partial_spec};
 
-use crate::world::{Cloud, VM};
+use super::world::{Cloud, VM};
 
 fn some_of(rng: &mut Rng, items: impl IntoIterator<Item = Value>) -> Value {
     let mut chosen: Vec<_> = items.into_iter().filter(|_| rng.bool()).collect();

@@ -18,7 +18,7 @@ use vmjobs_tests::{
     wait::until_true,
 };
 
-use crate::world::{Cloud, job};
+use super::world::{Cloud, job};
 
 fn logging_in_with(mut cloud: Cloud, mut login: Value) -> Cloud {
     (login["url"], login["rg_id"]) = (cloud.settings["url"].clone(), 10.into());

@@ -120,7 +120,7 @@ impl World for Cloud {
 impl Drop for Cloud {
     fn drop(&mut self) {
         if !std::thread::panicking() {
-            self.sim.controls.requests.all().iter().for_each(crate::contract::check);
+            self.sim.controls.requests.all().iter().for_each(super::contract::check);
         }
     }
 }

@@ -11,7 +11,7 @@ use vmjobs_sim::{
 };
 use vmjobs_tests::conformance::World;
 
-use crate::world::{Cloud, DEBIAN, UBUNTU, VM, driver};
+use super::world::{Cloud, DEBIAN, UBUNTU, VM, driver};
 
 async fn with_a_data_disk() -> Cloud {
     let spec = json!({"disks": {"data": {"size": "20GiB", "storage": "pd-ssd"}}, "gce": {"disks": {"data": {"auto_delete": false}}}});

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use vmjobs_tests::conformance::check;
 
-use crate::world::{Cloud, DEBIAN, UBUNTU, job};
+use super::world::{Cloud, DEBIAN, UBUNTU, job};
 
 async fn update(before: Value, spec: Value) {
     let arrange = async || {

@@ -11,7 +11,7 @@ use vmjobs_tests::{
     needs,
 };
 
-use crate::world::Cloud;
+use super::world::Cloud;
 
 /// v1, then beta.
 static DOCUMENTS: LazyLock<Option<[Value; 2]>> = LazyLock::new(|| {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use vmjobs_schemas::Code;
 use vmjobs_sim::{Fault, Rule};
 
-use crate::world::{Cloud, DEBIAN, UBUNTU};
+use super::world::{Cloud, DEBIAN, UBUNTU};
 
 const SCOPE: &str = "https://www.googleapis.com/auth/devstorage.read_only";
 

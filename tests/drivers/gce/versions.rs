@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use vmjobs_schemas::Code;
 
-use crate::world::{Cloud, DEBIAN};
+use super::world::{Cloud, DEBIAN};
 
 /// Runs an update, and checks that every write went through `version`, and that the result says so.
 async fn assert_uses(cloud: &Cloud, spec: Value, version: &str, because: Option<&str>) {

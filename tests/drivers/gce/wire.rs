@@ -19,7 +19,7 @@ use vmjobs_tests::{
     wait::until_true,
 };
 
-use crate::world::{Cloud, DEBIAN, VM, driver, job};
+use super::world::{Cloud, DEBIAN, VM, driver, job};
 
 fn small() -> Value {
     json!({"spec": {"image": DEBIAN, "gce": {"machine_type": "e2-small"}}})
@@ -77,7 +77,7 @@ async fn default_credentials_come_from_the_environment() {
     let cloud = Cloud::with(Options { key_file: Some(key.path().into()), ..Options::default() }).await;
     cloud.sim.add_instance(VM, json!({})).unwrap();
     let mut child = tokio::process::Command::new(std::env::current_exe().unwrap());
-    child.args(["--exact", "wire::default_credentials_come_from_the_environment"]);
+    child.args(["--exact", "gce::wire::default_credentials_come_from_the_environment"]);
     let output = child.env(KEY, key.path()).env(URL, cloud.sim.server.url()).output().await.unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
     assert_eq!(cloud.kinds(), ["stop"]);

@@ -126,7 +126,7 @@ impl Drop for Cloud {
                     [&request.method, &request.path, &request.query, &request.body].map(String::clone),
                 )
             });
-            requests.iter().for_each(crate::contract::check);
+            requests.iter().for_each(super::contract::check);
         }
     }
 }

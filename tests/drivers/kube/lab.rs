@@ -14,7 +14,7 @@ use vmjobs_tests::conformance::{Finished, World, apply, job};
 use vmjobs_tests::needs;
 use vmjobs_tests::properties::corrupt_with;
 
-use crate::api_server::{Real, shipped_rbac};
+use super::api_server::{Real, shipped_rbac};
 
 /// The VM that jobs are about, unless they say otherwise.
 pub const WEB: &str = "web";

@@ -8,10 +8,10 @@ use vmjobs_engine::Finding;
 use vmjobs_schemas::Code;
 use vmjobs_sim::kube::Call;
 
-use crate::api_server::{Real, real};
-use crate::kubevirt::{NEWER_IMAGE, full_spec, large_user_data};
-use crate::lab::Lab;
-use crate::rancher::{config, disruptive};
+use super::api_server::{Real, real};
+use super::kubevirt::{NEWER_IMAGE, full_spec, large_user_data};
+use super::lab::Lab;
+use super::rancher::{config, disruptive};
 
 /// Each privilege of the lab's Role, as `verb resource`.
 async fn granted(real: &Real, lab: &Lab) -> BTreeSet<String> {
@@ -106,7 +106,7 @@ async fn check_names_each_missing_privilege_and_api() {
 
     let older = Lab::rancher_of(None, vmjobs_sim::rancher::Release::V2_12).await;
     assert_eq!(bad(older.driver.check().await), []);
-    let wrong = crate::lab::driver("kubevirt", &older.settings).unwrap().check().await;
+    let wrong = super::lab::driver("kubevirt", &older.settings).unwrap().check().await;
     assert_eq!(
         bad(wrong)[0],
         Finding::Problem("the cluster does not serve virtualmachines in kubevirt.io/v1".into())

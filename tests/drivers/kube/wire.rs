@@ -12,8 +12,8 @@ use vmjobs_sim::kubevirt::{VM, sample_vm};
 use vmjobs_sim::{CommonOptions, Controls, Fault, PlainDialect, Rule, Server};
 use vmjobs_tests::conformance::{POLICY, apply};
 
-use crate::api_server::{real, real_with_schemas};
-use crate::lab::{Lab, WEB, driver};
+use super::api_server::{real, real_with_schemas};
+use super::lab::{Lab, WEB, driver};
 
 /// A server that answers every GET with the object that it holds for that plural.
 pub struct Canned {
@@ -188,7 +188,7 @@ async fn a_missing_api_is_not_taken_for_a_missing_vm() {
     let lab = Lab::rancher(None).await;
     let kubevirt = driver("kubevirt", &lab.settings).unwrap();
     let failure =
-        apply(&*kubevirt, &crate::lab::job_for("kubevirt", json!({"action": "delete"}))).await.failure();
+        apply(&*kubevirt, &super::lab::job_for("kubevirt", json!({"action": "delete"}))).await.failure();
     assert_eq!((failure.code, failure.message.contains("404 page not found")), (Code::Unsupported, true));
 }
 

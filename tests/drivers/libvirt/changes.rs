@@ -5,7 +5,7 @@ use vmjobs_engine::{Call, Fault, Look, Platform, Purpose, Request};
 use vmjobs_schemas::{Action, Code};
 use vmjobs_tests::conformance::job;
 
-use crate::guest::{Guest, IMAGE};
+use super::guest::{Guest, IMAGE};
 
 #[tokio::test]
 async fn xml_that_the_job_does_not_name_is_kept() {

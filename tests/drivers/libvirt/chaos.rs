@@ -10,7 +10,7 @@ use vmjobs_tests::{
     wait::until,
 };
 
-use crate::{
+use super::{
     daemon::Daemon,
     guest::{Guest, about},
 };
@@ -142,7 +142,7 @@ async fn killed_workers_repeat_and_reorder_nothing() {
 }
 
 #[tokio::test]
-#[ignore = "takes minutes: tests/run --test libvirt full_size -- --ignored --nocapture"]
+#[ignore = "takes minutes: tests/run --test drivers full_size -- --ignored --nocapture"]
 async fn killed_workers_repeat_and_reorder_nothing_at_full_size() {
     run(40).await;
 }

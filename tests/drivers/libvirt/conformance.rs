@@ -9,7 +9,7 @@ use vmjobs_engine::Platform;
 use vmjobs_schemas::Power;
 use vmjobs_tests::conformance::{World, check_with_doubt, job};
 
-use crate::guest::{Guest, IMAGE, about};
+use super::guest::{Guest, IMAGE, about};
 
 /// What libvirt has no event for is read from it instead.
 const FACTS: &str =

@@ -10,7 +10,7 @@ use vmjobs_tests::{
     wait::until_true,
 };
 
-use crate::daemon::{Daemon, driver};
+use super::daemon::{Daemon, driver};
 
 pub const IMAGE: &str = "default/idle.qcow2";
 

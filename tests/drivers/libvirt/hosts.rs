@@ -9,7 +9,7 @@ use vmjobs_engine::{Driver, Platform};
 use vmjobs_schemas::{Code, Power};
 use vmjobs_tests::conformance::{World, apply, check, job};
 
-use crate::{
+use super::{
     daemon::{Daemon, driver},
     guest::{Guest, about},
 };

@@ -5,7 +5,7 @@ use vmjobs_engine::Driver;
 use vmjobs_schemas::{Code, Power};
 use vmjobs_tests::{conformance::apply, needs};
 
-use crate::{
+use super::{
     daemon::{Daemon, driver},
     guest::{Guest, IMAGE},
 };

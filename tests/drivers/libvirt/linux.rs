@@ -6,7 +6,7 @@ use regex::Regex;
 use serde_json::json;
 use vmjobs_tests::{needs, wait::until};
 
-use crate::guest::Guest;
+use super::guest::Guest;
 
 /// Where `install` leaves the kernel, and an initramfs that runs `init`.
 fn linux() -> Option<PathBuf> {

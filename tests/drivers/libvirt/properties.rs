@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use vmjobs_engine::changes;
 
-use crate::guest::Guest;
+use super::guest::Guest;
 
 /// Disks only grow, so their size follows `round`.
 fn random_spec(random: &mut Rng, round: u32) -> Value {

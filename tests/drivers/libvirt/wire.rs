@@ -16,7 +16,7 @@ use vmjobs_engine::{Call, Fault, Finding, Platform, Probe};
 use vmjobs_schemas::{Code, Power};
 use vmjobs_tests::conformance::{apply, job};
 
-use crate::{
+use super::{
     daemon::{Daemon, driver},
     guest::Guest,
 };

@@ -5,7 +5,7 @@ use vmjobs_schemas::Code;
 use vmjobs_sim::proxmox::{CLOUD_IMAGE, Guest, Power, Release};
 use vmjobs_tests::{conformance::apply, needs};
 
-use crate::lab::{Lab, SSH_KEY, WEB, clone_as, on_web, update};
+use super::lab::{Lab, SSH_KEY, WEB, clone_as, on_web, update};
 
 #[tokio::test]
 async fn the_example_runs_with_the_documented_role_and_then_has_nothing_to_do() {

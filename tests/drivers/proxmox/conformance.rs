@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use vmjobs_sim::proxmox::{CLOUD_IMAGE, Power, Release};
 use vmjobs_tests::conformance::{check, job};
 
-use crate::lab::{Lab, SSH_KEY, WEB, clone_as, on_web, update};
+use super::lab::{Lab, SSH_KEY, WEB, clone_as, on_web, update};
 
 async fn conforms_on(release: Release, fields: Value, arrange: impl AsyncFn(&Lab)) {
     let job = job(fields);

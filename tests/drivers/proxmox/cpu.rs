@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use vmjobs_schemas::Code;
 use vmjobs_sim::proxmox::{Guest, Power, ROOT_TOKEN, TEMPLATE_ID};
 
-use crate::lab::{Lab, WEB, clone_as, driver, on_web, update};
+use super::lab::{Lab, WEB, clone_as, driver, on_web, update};
 
 fn own(cpu: Value) -> Value {
     update(json!({"proxmox": {"cpu": cpu}}))

@@ -4,7 +4,7 @@ use serde_json::json;
 use vmjobs_schemas::Code;
 use vmjobs_sim::proxmox::{CLOUD_IMAGE, TEMPLATE_ID};
 
-use crate::lab::{Lab, SSH_KEY, WEB, clone_as, on_web, update};
+use super::lab::{Lab, SSH_KEY, WEB, clone_as, on_web, update};
 
 #[tokio::test]
 async fn disks_are_added_imported_and_grown_once() {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use vmjobs_schemas::Code;
 use vmjobs_tests::conformance::{World, apply, job};
 
-use crate::lab::{Lab, WEB, clone_as, on_web, update};
+use super::lab::{Lab, WEB, clone_as, on_web, update};
 
 fn read(vm: &str) -> Value {
     json!({"vm": vm, "action": "read"})

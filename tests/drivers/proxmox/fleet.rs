@@ -15,7 +15,7 @@ use vmjobs_tests::{
     wait::until_true,
 };
 
-use crate::lab::{Lab, WEB, clone_as, on_web};
+use super::lab::{Lab, WEB, clone_as, on_web};
 
 const GIB: u64 = 1 << 30;
 

@@ -13,7 +13,7 @@ use vmjobs_tests::{
     wait::{until_true, within},
 };
 
-use crate::lab::{Lab, WEB, on_web, update};
+use super::lab::{Lab, WEB, on_web, update};
 
 /// A journal whose answers a test chooses.
 #[derive(Default)]

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use vmjobs_schemas::{Job, Status};
 use vmjobs_tests::conformance::apply;
 
-use crate::{
+use super::{
     lab::{Lab, SSH_KEY, WEB, on_web, update},
     recorded::{answer, replay},
 };

@@ -17,7 +17,7 @@ use vmjobs_tests::{
     needs,
 };
 
-use crate::lab::driver;
+use super::lab::driver;
 
 /// Exchanges by the end of the path that they answer.
 type Script = Vec<(&'static str, Value)>;

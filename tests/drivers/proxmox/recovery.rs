@@ -11,7 +11,7 @@ use vmjobs_tests::{
     wait::{until_true, within},
 };
 
-use crate::lab::{Lab, WEB, clone_as, on_web, update};
+use super::lab::{Lab, WEB, clone_as, on_web, update};
 
 /// Runs a job whose first write meets `fault`, and lets `meddle` act before the job can ask why.
 async fn with_first_write(lab: &Lab, fault: Fault, fields: Value, meddle: impl AsyncFnOnce()) -> Finished {

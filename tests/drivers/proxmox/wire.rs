@@ -10,7 +10,7 @@ use vmjobs_sim::{
     proxmox::{PASSWORD, Release, TOKEN, USER},
 };
 
-use crate::lab::{Lab, WEB, driver, on_web, update};
+use super::lab::{Lab, WEB, driver, on_web, update};
 
 fn describe(text: &str) -> Value {
     update(json!({"description": text}))

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 use toml::{Table, Value};
-use vmjobs_worker::{config::Config, store::Store};
 
 pub use self::{
     plain::Plain,
@@ -108,14 +107,5 @@ impl Site {
     /// An AMQP client with no code of ours, which records every event from now on.
     pub async fn plain(&self) -> Plain {
         Plain::connect(self.amqp_urls(), &self.namespace).await
-    }
-
-    pub fn parsed_config(&self) -> Config {
-        Config::parse(&self.config.to_string(), |_| None).expect("the test's configuration is valid")
-    }
-
-    /// The workers' view of Redis.
-    pub fn store(&self) -> Store {
-        Store::new(&self.parsed_config()).expect("the test's Redis settings are valid")
     }
 }

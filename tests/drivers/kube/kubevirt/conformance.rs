@@ -5,8 +5,8 @@ use vmjobs_sim::kubevirt::sample_vm;
 use vmjobs_tests::conformance::check;
 
 use super::{NEWER_IMAGE, full_spec, large_user_data};
-use crate::api_server::real;
-use crate::lab::{Lab, WEB, job_for};
+use crate::kube::api_server::real;
+use crate::kube::lab::{Lab, WEB, job_for};
 
 /// Checks `job` on a VM with this run strategy, after the jobs in `before`.
 async fn survives(run_strategy: &str, before: &[Value], job: Value) {

@@ -6,8 +6,8 @@ use vmjobs_sim::kube::SECRET;
 use vmjobs_sim::kubevirt::{CLAIM, DATA_VOLUME, VM, sample_vm};
 
 use super::{IMAGE, NEWER_IMAGE, full_spec, large_user_data};
-use crate::api_server::{Real, real, real_with_schemas};
-use crate::lab::{Lab, WEB, assert_contains};
+use crate::kube::api_server::{Real, real, real_with_schemas};
+use crate::kube::lab::{Lab, WEB, assert_contains};
 
 async fn template(lab: &Lab) -> Value {
     lab.get(VM, WEB).await.unwrap()["spec"]["template"]["spec"].clone()

@@ -6,7 +6,7 @@ use vmjobs_sim::kubevirt::{CLAIM, Options, SNAPSHOT, VM, sample_vm};
 use vmjobs_tests::wait::until_true;
 
 use super::{IMAGE, NEWER_IMAGE, full_spec};
-use crate::lab::{Lab, WEB, assert_contains};
+use crate::kube::lab::{Lab, WEB, assert_contains};
 
 fn with(action: &str, params: Value) -> Value {
     json!({"action": action, "params": params})

@@ -8,7 +8,7 @@ use vmjobs_sim::kubevirt::{Options, VM, VMI, sample_vm};
 use vmjobs_tests::conformance::World;
 use vmjobs_tests::wait::until_true;
 
-use crate::lab::{Lab, WEB};
+use crate::kube::lab::{Lab, WEB};
 
 async fn run_fields(lab: &Lab) -> Value {
     let vm = lab.get(VM, WEB).await.unwrap();
@@ -62,7 +62,7 @@ async fn every_run_strategy_leads_to_every_other() {
                 continue;
             }
             lab.update(spec.clone()).await;
-            crate::lab::assert_contains(&lab.state().await, &spec);
+            crate::kube::lab::assert_contains(&lab.state().await, &spec);
             assert!(lab.happened().len() <= 1, "{from} to {to}, {power}: {:?}", lab.happened());
         }
     }

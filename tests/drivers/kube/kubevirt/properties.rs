@@ -6,8 +6,8 @@ use vmjobs_sim::kubevirt::{CLAIM, DATA_VOLUME, VM, VMI};
 use vmjobs_tests::conformance::apply;
 
 use super::{NEWER_IMAGE, full_spec, large_user_data};
-use crate::lab::{Lab, WEB, garble, random_spec};
-use crate::wire::Canned;
+use crate::kube::lab::{Lab, WEB, garble, random_spec};
+use crate::kube::wire::Canned;
 
 fn choices() -> Vec<(&'static str, Value)> {
     vec![

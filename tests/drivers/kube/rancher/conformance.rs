@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use vmjobs_tests::conformance::check;
 
 use super::{config, disruptive, full_spec, new_workers};
-use crate::api_server::real;
-use crate::lab::{Lab, job_for};
+use crate::kube::api_server::real;
+use crate::kube::lab::{Lab, job_for};
 
 async fn survives(job: Value) {
     check(&job_for("rancher", job), async || Lab::rancher(None).await).await;

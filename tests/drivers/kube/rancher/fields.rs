@@ -8,9 +8,9 @@ use vmjobs_sim::rancher::{CLUSTER, VSPHERE_CONFIG};
 use vmjobs_tests::conformance::apply;
 
 use super::{config, disruptive, edit_pools, full_spec, new_workers, pools};
-use crate::api_server::{Real, real, real_with_schemas, shipped_rbac};
-use crate::lab::{Lab, assert_contains, garble, random_spec};
-use crate::wire::Canned;
+use crate::kube::api_server::{Real, real, real_with_schemas, shipped_rbac};
+use crate::kube::lab::{Lab, assert_contains, garble, random_spec};
+use crate::kube::wire::Canned;
 
 async fn round_trip(real: Option<&Real>) {
     let lab = Lab::rancher(real).await;

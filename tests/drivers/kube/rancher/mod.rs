@@ -6,7 +6,7 @@ mod safety;
 use serde_json::{Value, json};
 use vmjobs_sim::rancher::CLUSTER;
 
-use crate::lab::Lab;
+use crate::kube::lab::Lab;
 
 pub fn config(name: &str) -> Value {
     json!({"kind": "VmwarevsphereConfig", "name": name})

@@ -6,7 +6,7 @@ use vmjobs_sim::rancher::{Release, VSPHERE_CONFIG};
 use vmjobs_tests::wait::until_true;
 
 use super::{config, disruptive, edit_pools, new_workers};
-use crate::lab::Lab;
+use crate::kube::lab::Lab;
 
 fn waiting(pool: &str, spec: Value, timeout: &str) -> Value {
     let mut job = disruptive(pool, spec);

@@ -5,7 +5,7 @@ use vmjobs_schemas::Code::{DisruptionNotAllowed, UnsafeChange};
 use vmjobs_schemas::Status;
 
 use super::{config, disruptive, new_workers};
-use crate::lab::Lab;
+use crate::kube::lab::Lab;
 
 fn forced(pool: &str, spec: Value) -> Value {
     let mut job = disruptive(pool, spec);

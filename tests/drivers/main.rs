@@ -1,0 +1,8 @@
+//! The drivers, each against its simulator or a real daemon. No driver's tests use another's, so while you
+//! work on one you can comment out the rest.
+
+mod dynamix;
+mod gce;
+mod kube;
+mod libvirt;
+mod proxmox;
