@@ -12,7 +12,12 @@ use axum::{
 use hyper::{body::Incoming, service::Service};
 use hyper_util::service::TowerToHyperService;
 
-use crate::{Controls, Fault, admin, dialect::NoReply, drop_connection, faults::Strike};
+use crate::{
+    Controls, Fault, admin,
+    dialect::NoReply,
+    drop_connection,
+    faults::{NoEffect, Strike},
+};
 
 const MAX_BODY_BYTES: usize = 16 << 20;
 
@@ -35,7 +40,7 @@ impl App {
             let Ok(response) = self.admin.call(request).await;
             return Ok(response);
         }
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
         let body = axum::body::to_bytes(Body::new(body), MAX_BODY_BYTES).await.map_err(io::Error::other)?;
         let write = self.controls.dialect.is_write(&head);
         let logged = self.controls.requests.arrived(&head, &body, write);
@@ -44,6 +49,9 @@ impl App {
             tokio::time::sleep(latency).await;
         }
 
+        if strike.as_ref().is_some_and(|strike| strike.fault == Fault::NoEffect) {
+            head.extensions.insert(NoEffect);
+        }
         // Nothing runs until this is awaited.
         let handler = self.platform.call(Request::from_parts(head, Body::from(body)));
         let handler = async {
@@ -69,7 +77,7 @@ impl App {
         handler: impl Future<Output = Response> + Send + 'static,
     ) -> Response {
         match strike.fault.clone() {
-            Fault::Latency { .. } => handler.await,
+            Fault::Latency { .. } | Fault::NoEffect => handler.await,
             Fault::RefusedCredential => self.controls.dialect.refuse_credential(),
             Fault::Error { status, message, retry_after_s } => {
                 let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);

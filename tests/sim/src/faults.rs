@@ -29,6 +29,18 @@ pub enum Fault {
     LateRequest { delay_ms: Option<u64> },
     /// The platform refuses the credential, whatever it is.
     RefusedCredential,
+    /// The platform says that a write is done, its task too, and changes nothing. It strikes no read.
+    NoEffect,
+}
+
+/// Marks a request that [`Fault::NoEffect`] struck, since only the platform knows what "done" looks like.
+#[derive(Clone, Copy)]
+pub(crate) struct NoEffect;
+
+impl NoEffect {
+    pub fn struck(request: &Parts) -> bool {
+        request.extensions.get::<Self>().is_some()
+    }
 }
 
 impl Fault {
@@ -130,7 +142,7 @@ impl Rule {
     }
 
     fn matches(&self, request: &Parts, write: bool) -> bool {
-        (write || !self.writes)
+        (write || !(self.writes || self.fault == Fault::NoEffect))
             && self.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(request.method.as_str()))
             && self.path.as_ref().is_none_or(|part| request.uri.path().contains(part))
     }

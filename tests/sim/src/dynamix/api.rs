@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::form::{Answer, Form, refuse, require};
 use super::model::Cloud;
-use crate::{Controls, Dialect, lock};
+use crate::{Controls, Dialect, faults::NoEffect, lock};
 
 const API: &str = "/restmachine/cloudapi/";
 const SSO_LOGIN: &str = "/v1/oauth/access_token";
@@ -76,7 +76,17 @@ impl Platform {
             }
             call
         };
-        self.write(call, form).await
+        if NoEffect::struck(request) { self.pretend(call, form) } else { self.write(call, form).await }
+    }
+
+    /// Answers as the call would, and puts back what it changed.
+    fn pretend(&self, call: &str, form: &Form) -> Answer<Response> {
+        let mut cloud = lock(&self.cloud);
+        let (id, _) = cloud.subject(call, form)?;
+        let before = (cloud.computes.clone(), cloud.disks.clone());
+        let outcome = cloud.apply(call, id, form);
+        (cloud.computes, cloud.disks) = before;
+        outcome.map(|(status, reply)| (status, Json(reply)).into_response())
     }
 
     /// Calls are synchronous: the reply waits for the task, whose effect shows only at its end.

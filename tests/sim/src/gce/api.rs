@@ -16,7 +16,7 @@ use super::error::{Answer, Error, require};
 use super::model::{Call, Project, items, last_segment, text};
 use super::versions::{BETA_METHODS, Version, remove};
 use super::{Options, PROJECT, ZONE, catalog};
-use crate::{Controls, Dialect, lock};
+use crate::{Controls, Dialect, faults::NoEffect, lock};
 
 pub(super) const TOKEN_PATH: &str = "/token";
 /// Google holds a `wait` for up to two minutes, and may give up at any time before.
@@ -78,7 +78,7 @@ pub(super) async fn handle(State(platform): State<Platform>, request: Parts, bod
         let call =
             parse(&request.method, request.uri.path(), request.uri.query().unwrap_or_default(), &body)?;
         let version = call.version;
-        platform.answer(call).await.map(|reply| Json(version.show(reply)))
+        platform.answer(call, NoEffect::struck(&request)).await.map(|reply| Json(version.show(reply)))
     };
     reply.await.into_response()
 }
@@ -123,7 +123,7 @@ pub(super) fn parse(verb: &Method, path: &str, query: &str, body: &[u8]) -> Answ
 }
 
 impl Platform {
-    async fn answer(&self, mut call: Call) -> Answer {
+    async fn answer(&self, mut call: Call, no_effect: bool) -> Answer {
         lock(&self.project).resolve_id(&mut call);
         let verb = if call.method == "insert" { "create" } else { &call.method };
         let permission = format!("compute.{}.{verb}", call.collection);
@@ -151,7 +151,7 @@ impl Platform {
                     json!({"permissions": items(&call.body["permissions"]).iter().filter(held).collect::<Vec<_>>()}),
                 )
             }
-            _ => self.write(call).await,
+            _ => self.write(call, no_effect).await,
         }
     }
 }

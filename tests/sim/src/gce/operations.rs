@@ -10,7 +10,7 @@ use crate::{OpenEffect, lock};
 
 impl Platform {
     /// Returns the call's operation, which says only that the call was accepted.
-    pub async fn write(&self, call: Call) -> Answer {
+    pub async fn write(&self, call: Call, no_effect: bool) -> Answer {
         let (operation, effect) = {
             let mut project = lock(&self.project);
             if let Some(id) = call.query.get("requestId") {
@@ -21,6 +21,11 @@ impl Platform {
                 }
             }
             let operation = project.accept(&call)?;
+            if no_effect {
+                project.end_passing_status(&call);
+                project.end_operation(text(&operation["selfLink"]), None);
+                return Ok(operation);
+            }
             let (id, name) = project.instance_behind(&call);
             let detail = json!({"api": call.version.name(), "resource": last_segment(&call.path)});
             (operation, self.controls.effects.open(id, &name, &effect_kind(&call), detail))
@@ -81,17 +86,25 @@ impl Project {
 
     /// The call is checked again, so a conflict that arose meanwhile shows inside the operation.
     fn finish(&mut self, call: &Call, operation: &str, verdict: Answer<()>, effect: OpenEffect) {
+        self.end_passing_status(call);
+        let outcome = verdict.and_then(|()| self.writes_of(call)).map(|writes| self.store(writes));
+        self.end_operation(operation, outcome.as_ref().err());
+        if let Err(error) = outcome {
+            effect.fail(error.message);
+        }
+    }
+
+    fn end_passing_status(&mut self, call: &Call) {
         if passing_status(call).is_some() {
             self.passing.remove(&call.path);
         }
+    }
+
+    fn end_operation(&mut self, operation: &str, error: Option<&Error>) {
         let mut end = json!({"status": "DONE", "progress": 100, "endTime": now()});
-        match verdict.and_then(|()| self.writes_of(call)) {
-            Ok(writes) => self.store(writes),
-            Err(error) => {
-                end["error"] = error.in_operation();
-                end["httpErrorStatusCode"] = error.status.into();
-                effect.fail(error.message);
-            }
+        if let Some(error) = error {
+            end["error"] = error.in_operation();
+            end["httpErrorStatusCode"] = error.status.into();
         }
         if let Some(operation) = self.operations.get_mut(operation) {
             *operation = merged(operation.take(), &end);

@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 use super::api::{Call, JSON, Reply};
 use super::memory::ACCESS_REVIEWS;
 use super::state::State;
-use crate::Dialect;
+use crate::{Dialect, faults::NoEffect};
 
 /// Where Rancher's proxy serves its own cluster. The API answers with and without it.
 const RANCHER_PROXY: &str = "/k8s/clusters/local";
@@ -58,7 +58,8 @@ async fn handle(Shared(state): Shared<Arc<Mutex<State>>>, head: Parts, body: Byt
         token: Some(token.to_owned()),
         body,
     };
-    respond(state.lock().await.serve(&call).await)
+    let mut state = state.lock().await;
+    respond(if NoEffect::struck(&head) { state.pretend(&call).await } else { state.serve(&call).await })
 }
 
 fn respond(reply: Reply) -> Response {

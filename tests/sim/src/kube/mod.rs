@@ -92,6 +92,11 @@ pub(crate) trait Platform: Send + Sync + 'static {
         Reply::no_such_page()
     }
 
+    /// The status of an operation that went well, if objects of this kind only ask for one.
+    fn success_status(&self, _kind: Kind) -> Option<Value> {
+        None
+    }
+
     /// Logs what a client's write did.
     fn log_write(&self, effects: &EffectLog, kind: Kind, old: Option<&Value>, new: Option<&Value>);
 

@@ -37,6 +37,24 @@ impl State {
         reply
     }
 
+    /// Answers a write as if it were stored. An object that only asks for an operation really is, and has
+    /// succeeded before any controller sees it.
+    pub async fn pretend(&mut self, call: &Call) -> Reply {
+        let created = call.route().filter(|route| route.verb == "create");
+        let kind = created.and_then(|route| route.kind_among(&self.kinds));
+        let Some((kind, status)) = kind.and_then(|kind| Some((kind, self.platform.success_status(kind)?)))
+        else {
+            return self.answer(&call.dry_run()).await;
+        };
+        let reply = self.answer(call).await;
+        if reply.is_ok() {
+            let mut operation = reply.body.clone();
+            operation["status"] = status;
+            self.commit(kind, name(&reply.body), Edit::Put(operation)).await;
+        }
+        reply
+    }
+
     async fn answer(&mut self, call: &Call) -> Reply {
         let Some(route) = call.route() else { return self.store.call(call).await };
         if self.platform.aggregated_group() == Some(route.group) {
@@ -95,6 +113,9 @@ impl State {
         }
         if verdict.body["status"]["allowed"] != true {
             return route.forbidden();
+        }
+        if call.is_dry_run() {
+            return Reply { code: 202, body: Value::Null };
         }
         // The tasks of the controllers are not this draft's to end.
         let mut no_tasks = Underway::default();

@@ -144,6 +144,14 @@ impl Platform for KubeVirt {
         subresources::serve(draft, route, body).unwrap_or_else(|refusal| refusal)
     }
 
+    fn success_status(&self, kind: Kind) -> Option<Value> {
+        match kind {
+            MIGRATION | CLONE => Some(json!({"phase": "Succeeded"})),
+            RESTORE => Some(json!({"complete": true})),
+            _ => None,
+        }
+    }
+
     fn log_write(&self, effects: &EffectLog, kind: Kind, old: Option<&Value>, new: Option<&Value>) {
         let record = |vm: &str, effect| effects.record(vm, vm, effect, json!({}));
         let new = new.filter(|new| !is_deleting(new));

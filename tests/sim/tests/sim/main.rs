@@ -1,6 +1,7 @@
 //! The simulators' own tests.
 
 mod command;
+mod no_effect;
 mod proxmox;
 mod shared_core;
 

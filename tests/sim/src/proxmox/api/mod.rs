@@ -9,6 +9,7 @@ mod destroy;
 mod listings;
 mod migrate;
 mod power;
+mod pretend;
 mod read;
 mod resize;
 mod snapshots;
@@ -21,7 +22,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-pub(super) use self::access::log_in;
+pub(super) use self::{access::log_in, pretend::pretend};
 use super::{
     Sim,
     error::{ApiError, Result, die},

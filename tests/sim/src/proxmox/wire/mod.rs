@@ -21,7 +21,7 @@ use super::{
     error::{ApiError, Result},
     model::access::Caller,
 };
-use crate::{Dialect, with_reason};
+use crate::{Dialect, faults::NoEffect, with_reason};
 
 const MAX_BODY_BYTES: usize = 512 << 10;
 const LOGIN: &str = "/api2/json/access/ticket";
@@ -75,6 +75,9 @@ async fn answer(sim: &Arc<Sim>, head: &Parts, body: &[u8]) -> Result<Value> {
         return api::log_in(sim, &params);
     }
     let call = api::Call { sim: sim.clone(), caller: authenticate(sim, head)?, params };
+    if NoEffect::struck(head) {
+        return api::pretend(&call, head.method.as_str(), &segments);
+    }
     api::route(call, head.method.as_str(), &segments).await
 }
 
