@@ -3,7 +3,9 @@
 //! Nothing here ends in a line break, and no text of a user or a platform can move the cursor.
 
 use serde_json::Value;
-use vmjobs_schemas::{Change, Event, EventData, Failure, Job, Outcome, Report, Resource, Status};
+use vmjobs_schemas::{
+    Change, Event, EventData, Failure, Job, Outcome, Report, Resource, Spared, Status, Thing,
+};
 
 /// A result, with its before and after.
 ///
@@ -14,7 +16,8 @@ use vmjobs_schemas::{Change, Event, EventData, Failure, Job, Outcome, Report, Re
 ///   id 104, on pve1, running
 /// ```
 pub fn result(report: &Report) -> String {
-    let Outcome { changes, steps, state, resource, warnings, error, .. } = &report.outcome;
+    let Outcome { changes, destroys, spared, steps, state, resource, warnings, error, first_error, .. } =
+        &report.outcome;
     let mut fields: Vec<_> =
         changes.iter().map(|change| (change.path.clone(), before_and_after(change))).collect();
     if let Some(state) = state.as_ref().filter(|_| report.action == "read") {
@@ -27,10 +30,17 @@ pub fn result(report: &Report) -> String {
         let label = if report.dry_run { "would" } else { "done" };
         lines.extend(steps.iter().map(|step| format!("{label}: {step}")));
     }
+    lines.extend(destroys.iter().map(|thing| printable(&format!("{} {thing}", destroyed_verb(report)))));
+    lines.extend(
+        spared
+            .iter()
+            .map(|Spared { thing, reason }| printable(&format!("{} {thing}: {reason}", spared_verb(report)))),
+    );
     lines.extend(resource.as_ref().map(whereabouts));
     lines.extend(consequence(report).map(String::from));
     lines.extend(warnings.iter().map(|warning| format!("warning: {warning}")));
     lines.extend(error.as_ref().map(failure));
+    lines.extend(first_error.as_ref().map(|error| format!("first error: {}", failure(error))));
     let details = lines.iter().flat_map(|line| line.lines()).map(|line| format!("\n  {}", printable(line)));
     headline(report) + &details.collect::<String>()
 }
@@ -41,13 +51,22 @@ pub fn before_and_after(change: &Change) -> String {
 }
 
 /// What a job did or why it did not, on one line.
-pub fn gist(outcome: &Outcome) -> String {
+pub fn gist(report: &Report) -> String {
+    let Outcome { changes, destroys, spared, steps, reverted, error, .. } = &report.outcome;
     let change = |change: &Change| format!("{} {}", change.path, before_and_after(change));
-    printable(&match &outcome.error {
+    let story = match error {
         Some(error) => format!("{}: {}", error.code, error.message.trim_end()),
-        None if outcome.changes.is_empty() => outcome.steps.join(", "),
-        None => outcome.changes.iter().map(change).collect::<Vec<_>>().join(", "),
-    })
+        None if changes.is_empty() => steps.join(", "),
+        None => changes.iter().map(change).collect::<Vec<_>>().join(", "),
+    };
+    // What cannot be undone comes first, where a narrow table does not cut it off.
+    let parts = [
+        listed(destroyed_verb(report), destroys.iter()),
+        story,
+        listed(spared_verb(report), spared.iter().map(|spared| &spared.thing)),
+        if *reverted { "reverted".into() } else { String::new() },
+    ];
+    printable(&parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; "))
 }
 
 /// A job on one line, after a word on where it stands.
@@ -100,8 +119,8 @@ fn job_line(standing: &str, action: &str, target: &str, subject: &str, key: &str
 
 fn headline(report: &Report) -> String {
     let only_looks = report.dry_run || report.action == "read";
-    let idle =
-        report.status == Status::Succeeded && !report.outcome.changed && report.outcome.changes.is_empty();
+    let Outcome { changed, changes, destroys, .. } = &report.outcome;
+    let idle = report.status == Status::Succeeded && !changed && changes.is_empty() && destroys.is_empty();
     let notes: Vec<String> = [
         report.dry_run.then(|| "dry run".into()),
         (idle && !only_looks).then(|| "unchanged".into()),
@@ -117,7 +136,24 @@ fn headline(report: &Report) -> String {
     if notes.is_empty() { line } else { format!("{line}  ({})", notes.join(", ")) }
 }
 
+fn destroyed_verb(report: &Report) -> &'static str {
+    if report.dry_run { "would destroy" } else { "destroyed" }
+}
+
+fn spared_verb(report: &Report) -> &'static str {
+    if report.dry_run { "would spare" } else { "spared" }
+}
+
+/// `destroyed vm 104, disk local:vm-104-disk-0`. It is empty where there are no things.
+fn listed<'a>(verb: &str, things: impl Iterator<Item = &'a Thing>) -> String {
+    let names: Vec<_> = things.map(Thing::to_string).collect();
+    if names.is_empty() { String::new() } else { format!("{verb} {}", names.join(", ")) }
+}
+
 fn consequence(report: &Report) -> Option<&'static str> {
+    if report.outcome.reverted {
+        return Some("reverted: the VM could not start with the new values, so the old ones were put back");
+    }
     match (report.dry_run, report.outcome.reboot_required, report.outcome.disruptive) {
         (true, true, _) => Some("would need a reboot to take effect"),
         (false, true, _) => Some("needs a reboot to take effect"),

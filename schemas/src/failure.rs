@@ -87,6 +87,8 @@ pub enum Code {
     PlatformError,
     /// The platform took the request, and its task failed.
     TaskFailed,
+    /// The platform took the writes, but read afterwards it does not have what was asked.
+    NotApplied,
     /// What the job waited for did not come in time.
     Timeout,
     /// A call may or may not have taken effect.

@@ -18,27 +18,36 @@
 pub mod api;
 mod event;
 mod failure;
+mod file;
 mod job;
 mod json_schema;
+pub mod limits;
 mod names;
 mod patch;
 mod problem;
 mod read;
+mod remains;
 mod report;
 pub mod spec;
 mod spelling;
+mod thing;
 mod units;
 
 pub use self::{
     event::{BatchState, BatchStatus, Event, EventData, TargetHealth, WorkerMetrics},
     failure::{Code, Failure},
-    job::{Action, Batch, DataDisks, Disruption, Expect, Job, Params, Priority, WaitFor, limits},
+    file::{FileError, decode_text, read_file, read_file_with},
+    job::{
+        Action, Batch, DataDisks, Disruption, Expect, Interruption, Job, Params, Priority, SpecUse, WaitFor,
+    },
     json_schema::{event_schema, job_schema},
     names::{BatchId, Key, Name, Namespace, TargetName},
     patch::Patch,
     problem::{Problem, nearest},
-    read::{FileError, Remains, decode_text, from_value, read_file, read_file_with, read_json},
+    read::{from_value, read_json},
+    remains::Remains,
     report::{Change, Outcome, Power, Report, Resource, Status},
     spec::{Sensitive, Spec, VmSpec},
+    thing::{Spared, Thing, ThingKind},
     units::{Period, Size},
 };

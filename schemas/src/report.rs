@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Failure, Key, spelling::display_as_serialized};
+use crate::{Failure, Key, Spared, Thing, spelling::display_as_serialized};
 
 display_as_serialized!(Status, Power);
 
@@ -17,7 +17,7 @@ pub enum Status {
     Queued,
     /// A worker has taken it up.
     Running,
-    /// It met a passing error, and keeps its place in line.
+    /// It met a transient error, and keeps its place in line.
     Retrying,
     /// It did all that was asked.
     Succeeded,
@@ -138,8 +138,19 @@ pub struct Outcome {
     pub reboot_required: bool,
     /// Whether a running VM was stopped, restarted or replaced.
     pub disruptive: bool,
-    /// The fields that changed. It is filled on failure too.
+    /// Whether the VM could not start with the new values, so that the old ones were put back.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reverted: bool,
+    /// What differs between before and after, whether or not the job named it, and the fields written
+    /// that never read back. It is filled on failure too.
     pub changes: Vec<Change>,
+    /// What went for good. For a dry run, what would.
+    // Left out when empty, so that a result from before this field never claims that nothing went.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub destroys: Vec<Thing>,
+    /// What was left in place, because it is not certainly this VM's alone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub spared: Vec<Spared>,
     /// The steps that were carried out, in words.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<String>,
@@ -152,6 +163,9 @@ pub struct Outcome {
     pub warnings: Vec<String>,
     /// Why the job did not succeed.
     pub error: Option<Failure>,
+    /// The error of the job's first run, in a result after `retry` or `resolve`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_error: Option<Failure>,
 }
 
 impl From<Failure> for Outcome {
@@ -163,7 +177,7 @@ impl From<Failure> for Outcome {
 /// One field, before and after. `null` is unset.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
-    /// The field's dotted path in the spec, such as `cpu.cores`.
+    /// The field's dotted path in the spec, such as `cpu.cores`; or `power`, `node` or `snapshots.<name>`.
     pub path: String,
     /// The old value.
     pub from: Value,

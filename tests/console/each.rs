@@ -58,6 +58,12 @@ async fn a_dry_run_uses_up_no_key_however_it_is_asked_for() {
     let stop = json!({"action": "stop", "batch": {"id": "halt"}});
     let planned = desk.feed("submit --each lab -", with(stop.clone(), json!({"dry_run": true}))).await;
     planned.exits(0).says("dry run of 2 VMs: 2 would change, 0 would restart, 2 would stop");
+    let delete = with(act("gone", "web-1", "delete"), json!({"params": {"force": true}}));
+    let planned = desk.feed("submit - --dry-run", json!([delete, act("absent", "web-9", "delete")])).await;
+    planned
+        .exits(0)
+        .says("lab/web-1 delete delete")
+        .says("1 would change, 0 would restart, 1 would be deleted");
     let jobs =
         json!([act("one", "web-1", "reset"), act("two", "web-2", "start"), act("three", "web-9", "start")]);
     let planned = desk.feed("submit - --dry-run", &jobs).await.exits(1).says("lab/web-2 start stay");

@@ -46,6 +46,31 @@ fn a_file_holds_many_jobs_in_any_of_its_forms() {
 }
 
 #[test]
+fn yaml_that_starts_like_json_is_read() {
+    let job = read(YAML);
+    for text in [
+        JSON.replace(r#""lab""#, "lab"),
+        JSON.replace(r#""key""#, "key"),
+        JSON.replace("}}", "},}"),
+        format!("[{JSON},]"),
+        format!("[\n  # the first\n  {JSON}\n]"),
+        format!("{JSON} # the first\n---\n"),
+        format!("{JSON}\n...\n"),
+    ] {
+        assert_eq!(read(&text), job, "{text}");
+    }
+}
+
+#[test]
+fn the_first_value_decides_how_the_whole_file_is_read() {
+    assert_eq!(errors(format!("{JSON}\n{{key: b}}")), ["line 2: key must be a string"]);
+    assert_eq!(errors(format!("{JSON}\n\n{YAML}")), ["line 3: expected a job in JSON, like the first"]);
+    let found = errors("{key: a,\n vm: !x 1}");
+    assert_eq!(found[0], "line 1: this is not JSON (key must be a string), so the file is read as YAML");
+    assert!(found[1].starts_with("line 2: `!` starts a YAML tag"), "{found:?}");
+}
+
+#[test]
 fn text_that_looks_like_something_else_stays_as_typed() {
     let job = read(
         "{key: 007, target: lab, vm: no, action: update, spec: {labels: {on: yes, tier: 1, paid: true}}}",
@@ -143,7 +168,9 @@ fn a_colon_with_no_space_is_not_taken_for_a_label_that_must_be_absent() {
 
 #[test]
 fn a_file_that_holds_no_job_says_so() {
-    assert_eq!(errors("# only this\n---\n"), ["the file holds no job"]);
+    for text in ["", "\n", "# only this", "# only this\n---\n", "[]"] {
+        assert_eq!(errors(text), ["the file holds no job"], "{text}");
+    }
     assert_eq!(errors(b"vm: gr\xf6\xdfe"), ["the file is not UTF-8 text; save it as UTF-8"]);
 }
 

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use vmjobs_drivers::DriverName;
 use vmjobs_engine::{Subject, Support};
-use vmjobs_schemas::Action;
+use vmjobs_schemas::{Action, Interruption, SpecUse};
 use vmjobs_tests::needs::repository;
 
 fn assert_current(path: &str, made: impl FnOnce(&str) -> String) {
@@ -29,6 +29,40 @@ fn the_json_schemas_match_the_types() {
         schema.sort_all_objects();
         assert_current(&format!("schemas/json/{name}.schema.json"), |_| format!("{schema:#}\n"));
     }
+}
+
+#[test]
+fn the_manuals_table_of_actions_matches_the_code() {
+    let mut table =
+        "| action | | params | `spec` | interrupts | may destroy |\n|---|---|---|---|---|---|\n".to_owned();
+    for action in Action::ALL {
+        let needed = action.needs_one_of();
+        let choice: Vec<_> = needed.iter().map(|name| format!("**`{name}`**")).collect();
+        let mut params = Vec::from_iter((!choice.is_empty()).then(|| choice.join(" or ")));
+        params.extend(
+            action.params().iter().filter(|name| !needed.contains(name)).map(|name| format!("`{name}`")),
+        );
+        let spec = match action.spec_use() {
+            SpecUse::Refused => "",
+            SpecUse::Optional => "optional",
+            SpecUse::Required => "required",
+        };
+        let interrupts = match action.interruption() {
+            Interruption::No => "",
+            Interruption::WithForce => "with `force`",
+            Interruption::Yes => "yes",
+        };
+        let kinds: Vec<_> = action.may_destroy().iter().map(ToString::to_string).collect();
+        let cells = [action.description(), &params.join(", "), spec, interrupts, &kinds.join(", ")];
+        writeln!(table, "| `{action}` | {} |", cells.join(" | ")).unwrap();
+    }
+
+    const START: &str = "<!-- The table is made from schemas/src/job/action.rs. -->\n";
+    const END: &str = "<!-- End of the table. -->\n";
+    assert_current("docs/jobs.md", |page| {
+        let (before, after) = (page.split_once(START).unwrap().0, page.split_once(END).unwrap().1);
+        format!("{before}{START}\n{table}\n{END}{after}")
+    });
 }
 
 const PORTABLE_FIELDS: [&str; 24] = [

@@ -68,7 +68,7 @@ pub async fn run(options: &Options, api: &Api) -> Result<Exit, Failure> {
 }
 
 fn row(JobView { report, submitted_at, waiting, .. }: &JobView) -> [String; 7] {
-    let details = waiting.as_ref().map_or_else(|| render::gist(&report.outcome), |why| why.message.clone());
+    let details = waiting.as_ref().map_or_else(|| render::gist(report), |why| why.message.clone());
     [
         report.key.to_string(),
         report.status.to_string(),

@@ -1,6 +1,7 @@
 //! The job: what a producer asks for.
 
 mod action;
+pub(crate) mod digest;
 mod params;
 mod validate;
 
@@ -10,30 +11,14 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use sha2::{Digest, Sha256};
 
 pub use self::{
-    action::Action,
+    action::{Action, Interruption, SpecUse},
     params::{DataDisks, Params, WaitFor},
 };
 use crate::{
-    BatchId, Key, Name, Problem, Spec, TargetName, VmSpec, read, spec::pool::PoolSpec,
-    spelling::display_as_serialized,
+    BatchId, Key, Name, Spec, TargetName, VmSpec, spec::pool::PoolSpec, spelling::display_as_serialized,
 };
-
-/// The limits that a job is held to.
-pub mod limits {
-    /// The size of a job, as JSON.
-    pub const JOB_BYTES: usize = 1 << 20;
-    /// The size of `metadata`, as JSON. Every event of the job repeats it.
-    pub const METADATA_BYTES: usize = 16 << 10;
-    /// How deep maps and lists may nest.
-    pub const DEPTH: usize = 32;
-    /// The number of keys in `after`.
-    pub const DEPENDENCIES: usize = 100;
-    /// The size of a file of jobs.
-    pub const FILE_BYTES: usize = 256 << 20;
-}
 
 /// One change to one VM or machine pool.
 ///
@@ -177,46 +162,9 @@ impl Job {
         }
     }
 
-    /// Reads and validates a job as it travels on the wire.
-    pub fn from_json(json: &[u8]) -> Result<Self, Problem> {
-        Self::from_value(read::read_json(json)?)
-    }
-
-    /// Reads and validates a job that is already parsed.
-    pub fn from_value(mut value: Value) -> Result<Self, Problem> {
-        validate::depth(&value, limits::DEPTH)?;
-        // The type of `spec` depends on what the job is about, so it is read second.
-        let spec = value.as_object_mut().and_then(|job| job.remove("spec")).filter(|spec| !spec.is_null());
-        let mut job: Self = read::from_value(&value)?;
-        if let Some(spec) = spec {
-            job.spec = Some(Spec::read(&spec, job.pool.is_some()).map_err(|problem| problem.within("spec"))?);
-        }
-        job.validate()?;
-        Ok(job)
-    }
-
     /// The job as it travels on the wire. It holds the job's secrets.
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("a job has only text for keys")
-    }
-
-    /// Identifies what the job asks for, however it was spelled.
-    pub fn digest(&self) -> String {
-        digest_of(self.canonical().to_string().as_bytes())
-    }
-
-    /// The dotted paths of the fields in which two jobs differ.
-    pub fn differences(&self, other: &Self) -> Vec<String> {
-        let mut paths = Vec::new();
-        differences("", Some(&self.canonical()), Some(&other.canonical()), &mut paths);
-        paths
-    }
-
-    fn canonical(&self) -> Value {
-        let mut value = serde_json::to_value(self).expect("a job has only text for keys");
-        value["version"] = 1.into();
-        value.sort_all_objects();
-        value
     }
 
     /// The VM or pool, as the job spells it.
@@ -244,30 +192,14 @@ impl Job {
 
     /// Whether the job writes nothing, whatever it finds.
     pub fn only_reads(&self) -> bool {
-        self.dry_run || self.action == Action::Read
+        self.dry_run || !self.action.writes()
     }
 
     /// Whether the job has permission to interrupt a running VM.
     pub fn permits_interruption(&self) -> bool {
         let stops = self.vm_spec().power == Some(crate::spec::WantedPower::Stopped);
-        let forced_delete = self.action == Action::Delete && self.params.force;
-        self.action.interrupts() || self.disruption == Disruption::Restart || stops || forced_delete
-    }
-}
-
-/// The prefix says how the digest was made, so that a later release can tell.
-pub(crate) fn digest_of(bytes: &[u8]) -> String {
-    format!("v1:{}", hex::encode(&Sha256::digest(bytes)[..16]))
-}
-
-fn differences(path: &str, ours: Option<&Value>, theirs: Option<&Value>, paths: &mut Vec<String>) {
-    if let (Some(Value::Object(ours)), Some(Value::Object(theirs))) = (ours, theirs) {
-        for field in ours.keys().chain(theirs.keys().filter(|field| !ours.contains_key(*field))) {
-            let path = if path.is_empty() { field.clone() } else { format!("{path}.{field}") };
-            differences(&path, ours.get(field), theirs.get(field), paths);
-        }
-    } else if ours != theirs {
-        paths.push(path.to_owned());
+        let forced = self.action.interruption() == Interruption::WithForce && self.params.force;
+        self.action.interrupts() || forced || stops || self.disruption == Disruption::Restart
     }
 }
 
@@ -282,8 +214,4 @@ where
     T: Deserialize<'de> + Default,
 {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
-}
-
-pub(crate) fn is_shallow(metadata: &Value) -> bool {
-    validate::depth(metadata, limits::DEPTH - 1).is_ok()
 }

@@ -1,11 +1,30 @@
-//! The rules that span several fields, and so are beyond the types.
+//! Reads jobs, and checks the rules that span several fields and so are beyond the types. A job that is read
+//! here is valid as far as can be known without the platform.
 
 use serde_json::Value;
 
-use super::{Action, Job, limits};
-use crate::{Problem, Spec};
+use super::{Action, Job, SpecUse};
+use crate::{Problem, Spec, limits, read};
 
 impl Job {
+    /// Reads and validates a job as it travels on the wire.
+    pub fn from_json(json: &[u8]) -> Result<Self, Problem> {
+        Self::from_value(read::read_json(json)?)
+    }
+
+    /// Reads and validates a job that is already parsed.
+    pub fn from_value(mut value: Value) -> Result<Self, Problem> {
+        limits::check_depth(&value, limits::DEPTH)?;
+        // The type of `spec` depends on what the job is about, so it is read second.
+        let spec = value.as_object_mut().and_then(|job| job.remove("spec")).filter(|spec| !spec.is_null());
+        let mut job: Self = read::from_value(&value)?;
+        if let Some(spec) = spec {
+            job.spec = Some(Spec::read(&spec, job.pool.is_some()).map_err(|problem| problem.within("spec"))?);
+        }
+        job.validate()?;
+        Ok(job)
+    }
+
     /// Checks everything that can be known without asking the platform.
     pub fn validate(&self) -> Result<(), Problem> {
         require(self.version.is_none_or(|version| version == 1), "version", "only version 1 is known")?;
@@ -31,7 +50,7 @@ impl Job {
     fn validate_spec(&self) -> Result<(), Problem> {
         let action = self.action;
         let Some(spec) = &self.spec else {
-            let needed = matches!(action, Action::Update | Action::Rebuild);
+            let needed = action.spec_use() == SpecUse::Required;
             return require(!needed, "spec", format_args!("`{action}` needs a spec"));
         };
         require(action.takes_spec(), "spec", format_args!("`{action}` takes no spec"))?;
@@ -44,20 +63,45 @@ impl Job {
     }
 
     fn validate_params(&self) -> Result<(), Problem> {
-        let (action, params) = (self.action, &self.params);
+        let (action, given) = (self.action, self.params.given());
         let known = action.params();
-        if let Some(name) = params.given().iter().find(|name| !known.contains(&name.as_str())) {
+        if let Some(name) = given.iter().find(|name| !known.contains(&name.as_str())) {
             let takes = if known.is_empty() { "no parameters".into() } else { known.join(", ") };
             return Err(Problem::at(
                 name,
                 format_args!("not a parameter of `{action}`, which takes {takes}"),
             ));
         }
-        let needs = |field: &str, given: bool| require(given, field, format_args!("`{action}` needs this"));
-        match action {
-            Action::Clone => needs("from", params.from.is_some())?,
-            Action::Rollback => needs("snapshot", params.snapshot.is_some())?,
-            Action::Snapshot | Action::DeleteSnapshot => self.validate_snapshot_params()?,
+        let choices = action.needs_one_of();
+        let has_one = given.iter().filter(|name| choices.contains(&name.as_str())).count() == 1;
+        match choices {
+            [] => {}
+            [only] => require(has_one, only, format_args!("`{action}` needs this"))?,
+            [first, ..] => {
+                require(has_one, first, format_args!("`{action}` needs either `{}`", choices.join("` or `")))?
+            }
+        }
+        self.validate_param_values()
+    }
+
+    /// The rules between params, which the table of actions cannot state.
+    fn validate_param_values(&self) -> Result<(), Problem> {
+        let params = &self.params;
+        require(
+            params.prefix.as_deref() != Some(""),
+            "prefix",
+            "an empty prefix would match every snapshot",
+        )?;
+        require(params.keep.is_none() || params.prefix.is_some(), "keep", "needs `prefix`")?;
+        let excluded = params.node.as_ref().is_some_and(|node| params.exclude_nodes.contains(node));
+        require(!excluded, "node", "this node is also in `exclude_nodes`")?;
+        match self.action {
+            Action::Snapshot => {
+                require(params.keep != Some(0), "keep", "0 would delete the snapshot just taken")
+            }
+            Action::DeleteSnapshot if params.prefix.is_some() => {
+                require(params.keep.is_some(), "keep", "say how many to keep; 0 keeps none")
+            }
             Action::Ensure if params.from.is_none() => {
                 let for_clone =
                     params.snapshot.is_some() || params.full.is_some() || params.storage.is_some();
@@ -65,32 +109,9 @@ impl Job {
                     !for_clone,
                     "from",
                     "`snapshot`, `full` and `storage` describe a clone, and need this",
-                )?;
+                )
             }
-            _ => {}
-        }
-        let excluded = params.node.as_ref().is_some_and(|node| params.exclude_nodes.contains(node));
-        require(!excluded, "node", "this node is also in `exclude_nodes`")
-    }
-
-    fn validate_snapshot_params(&self) -> Result<(), Problem> {
-        let params = &self.params;
-        let one = params.snapshot.is_some() != params.prefix.is_some();
-        require(one, "snapshot", format_args!("`{}` needs either `snapshot` or `prefix`", self.action))?;
-        require(
-            params.prefix.as_deref() != Some(""),
-            "prefix",
-            "an empty prefix would match every snapshot",
-        )?;
-        require(params.keep.is_none() || params.prefix.is_some(), "keep", "needs `prefix`")?;
-        if self.action == Action::Snapshot {
-            require(params.keep != Some(0), "keep", "0 would delete the snapshot just taken")
-        } else {
-            require(
-                params.prefix.is_none() || params.keep.is_some(),
-                "keep",
-                "say how many to keep; 0 keeps none",
-            )
+            _ => Ok(()),
         }
     }
 
@@ -111,7 +132,7 @@ impl Job {
 
     fn validate_size(&self) -> Result<(), Problem> {
         let metadata = Value::Object(self.metadata.clone());
-        depth(&metadata, limits::DEPTH - 1).map_err(|problem| problem.within("metadata"))?;
+        limits::check_depth(&metadata, limits::DEPTH - 1).map_err(|problem| problem.within("metadata"))?;
         require(metadata.to_string().len() <= limits::METADATA_BYTES, "metadata", "is larger than 16 KiB")?;
         if self.to_json().len() > limits::JOB_BYTES {
             return Err(Problem::new("the job is larger than 1 MiB"));
@@ -122,15 +143,4 @@ impl Job {
 
 fn require(holds: bool, path: &str, otherwise: impl std::fmt::Display) -> Result<(), Problem> {
     if holds { Ok(()) } else { Err(Problem::at(path, otherwise)) }
-}
-
-pub(super) fn depth(value: &Value, left: usize) -> Result<(), Problem> {
-    match value {
-        Value::Array(_) | Value::Object(_) if left == 0 => {
-            Err(Problem::new(format_args!("maps and lists nest more than {} deep", limits::DEPTH)))
-        }
-        Value::Array(items) => items.iter().try_for_each(|item| depth(item, left - 1)),
-        Value::Object(fields) => fields.values().try_for_each(|field| depth(field, left - 1)),
-        _ => Ok(()),
-    }
 }

@@ -18,11 +18,11 @@ pub fn read_json(json: &[u8]) -> Result<Value, Problem> {
     serde_json::from_slice(without_bom(json)).map(|Strict(value)| value).map_err(Problem::new)
 }
 
-pub(super) fn without_bom(json: &[u8]) -> &[u8] {
+pub(crate) fn without_bom(json: &[u8]) -> &[u8] {
     json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)
 }
 
-pub(super) struct Strict(pub Value);
+pub(crate) struct Strict(pub Value);
 
 impl<'de> Deserialize<'de> for Strict {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

@@ -1,14 +1,7 @@
-//! From bytes to typed values: strict about meaning, lenient about spelling.
+//! From bytes to typed values: strict about meaning, lenient about spelling. Nothing here knows what a job is.
 
-mod file;
 mod json;
-mod outline;
-mod remains;
 mod typed;
 
-pub use self::{
-    file::{FileError, decode_text, read_file, read_file_with},
-    json::read_json,
-    remains::Remains,
-    typed::from_value,
-};
+pub(crate) use self::json::{Strict, without_bom};
+pub use self::{json::read_json, typed::from_value};

@@ -1,6 +1,5 @@
 use std::{
     collections::BTreeMap,
-    fmt,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     str::FromStr,
 };
@@ -8,6 +7,7 @@ use std::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{checks::each, sensitive::Sensitive};
 use crate::{Patch, Problem};
 
 /// The guest's first-boot settings: either the simple fields, or raw `user_data`.
@@ -24,7 +24,7 @@ pub struct CloudInit {
     pub password: Patch<Sensitive>,
     /// That account's public keys, one to an entry.
     pub ssh_keys: Patch<Vec<String>>,
-    /// Addresses by network card.
+    /// Addresses by NIC.
     pub addresses: BTreeMap<String, Patch<Address>>,
     /// DNS servers.
     pub nameservers: Patch<Vec<IpAddr>>,
@@ -34,7 +34,7 @@ pub struct CloudInit {
     pub user_data: Patch<Sensitive>,
 }
 
-/// The addresses of one network card.
+/// The addresses of one NIC.
 #[serde_with::apply(Patch => #[serde(skip_serializing_if = "Patch::is_absent")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -47,33 +47,6 @@ pub struct Address {
     pub ip6: Patch<String>,
     /// The IPv6 gateway.
     pub gateway6: Patch<Ipv6Addr>,
-}
-
-/// Text that travels to the platform, and appears in no event, log or error.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(transparent)]
-pub struct Sensitive(String);
-
-impl Sensitive {
-    /// What stands in for it wherever it would be shown.
-    pub const HIDDEN: &str = "(hidden)";
-
-    /// The text itself, to be sent to the platform.
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl<T: Into<String>> From<T> for Sensitive {
-    fn from(text: T) -> Self {
-        Self(text.into())
-    }
-}
-
-impl fmt::Debug for Sensitive {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(Self::HIDDEN)
-    }
 }
 
 impl CloudInit {
@@ -95,7 +68,7 @@ impl CloudInit {
                 return Err(problem.within(position).within("ssh_keys"));
             }
         }
-        super::each("addresses", &self.addresses, Address::validate)
+        each("addresses", &self.addresses, Address::validate)
     }
 }
 

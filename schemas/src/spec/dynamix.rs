@@ -113,7 +113,7 @@ pub enum NetType {
     Extnet,
     /// A virtual network segment.
     Vins,
-    /// A virtual function of a host's card.
+    /// A virtual function of a host's NIC.
     Vfnic,
     /// A DPDK network.
     Dpdk,

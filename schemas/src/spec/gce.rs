@@ -8,7 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Patch, Problem, Sensitive, spelling::display_as_serialized};
+use super::sensitive::Sensitive;
+use crate::{Patch, Problem, spelling::display_as_serialized};
 
 /// What only Google Compute Engine has. A field marked *beta* makes the job use the beta API.
 #[serde_with::apply(
@@ -27,7 +28,7 @@ pub struct GceSpec {
     pub min_cpu_platform: Patch<String>,
     /// More about the disks in `disks`, by device name.
     pub disks: BTreeMap<String, GceDisk>,
-    /// More about the cards in `nics`, by name.
+    /// More about the NICs in `nics`, by name.
     pub nics: BTreeMap<String, GceNic>,
     /// Metadata by key. A null entry is removed. Values are never read back.
     pub metadata: BTreeMap<String, Patch<Sensitive>>,
@@ -85,7 +86,7 @@ pub struct GceDisk {
     pub multi_writer: Option<bool>,
 }
 
-/// More about one network card.
+/// More about one NIC.
 #[serde_with::apply(
     Patch => #[serde(skip_serializing_if = "Patch::is_absent")],
     Option => #[serde(skip_serializing_if = "Option::is_none")],
@@ -103,7 +104,7 @@ pub struct GceNic {
     pub access_config: Patch<AccessConfig>,
 }
 
-/// More addresses for a network card.
+/// More addresses for a NIC.
 #[serde_with::apply(
     Option => #[serde(default, skip_serializing_if = "Option::is_none")],
     Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")],

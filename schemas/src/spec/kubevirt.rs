@@ -34,7 +34,7 @@ pub struct KubevirtSpec {
     pub memory: Patch<MemoryResources>,
     /// More about the disks in `disks`.
     pub disks: BTreeMap<String, KubevirtDisk>,
-    /// More about the cards in `nics`.
+    /// More about the NICs in `nics`.
     pub nics: BTreeMap<String, KubevirtNic>,
 }
 
@@ -93,7 +93,7 @@ pub struct MemoryResources {
 pub struct KubevirtDisk {
     /// How a new disk may be mounted. By default as its storage class prefers.
     pub access_modes: Option<Vec<AccessMode>>,
-    /// Its place among the disks and cards to boot from, counted from 1.
+    /// Its place among the disks and NICs to boot from, counted from 1.
     #[schemars(range(min = 1))]
     pub boot_order: Patch<u32>,
 }
@@ -112,7 +112,7 @@ pub enum AccessMode {
     ReadOnlyMany,
 }
 
-/// More about a network card.
+/// More about a NIC.
 #[serde_with::apply(
     Patch => #[serde(skip_serializing_if = "Patch::is_absent")],
     Option => #[serde(skip_serializing_if = "Option::is_none")],
@@ -120,18 +120,18 @@ pub enum AccessMode {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct KubevirtNic {
-    /// How it joins its network. A new card has `masquerade` on the pod network, and else `bridge`.
+    /// How it joins its network. A new NIC has `masquerade` on the pod network, and else `bridge`.
     pub binding: Option<Binding>,
     /// Where the guest finds it, such as `0000:81:00.1`.
     pub pci_address: Patch<String>,
-    /// Its place among the disks and cards to boot from, counted from 1.
+    /// Its place among the disks and NICs to boot from, counted from 1.
     #[schemars(range(min = 1))]
     pub boot_order: Patch<u32>,
     /// The ports that reach the guest. By default all.
     pub ports: Patch<Vec<Port>>,
 }
 
-/// How a card joins its network.
+/// How a NIC joins its network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", try_from = "String")]
 #[schemars(!try_from)]
@@ -141,7 +141,7 @@ pub enum Binding {
     Bridge,
     /// Behind NAT, on the pod network only.
     Masquerade,
-    /// As a virtual function of the node's card, on a Multus network only.
+    /// As a virtual function of the node's NIC, on a Multus network only.
     Sriov,
 }
 

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::checks::not_zero;
 use crate::{Patch, Problem, Size};
 
 /// What only libvirt has.
@@ -32,6 +33,6 @@ impl LibvirtSpec {
         if let Some(machine) = &self.machine {
             machine.parse::<crate::Name>().map_err(|problem| problem.within("machine"))?;
         }
-        super::not_zero(self.max_memory.value(), "max_memory")
+        not_zero(self.max_memory.value(), "max_memory")
     }
 }

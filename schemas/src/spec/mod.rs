@@ -3,6 +3,7 @@
 //! A [`Patch`] field can be left out, set, or reset with `null`. An `Option` field has no default to
 //! go back to, so `null` is refused there.
 
+mod checks;
 mod cloud_init;
 pub mod dynamix;
 pub mod gce;
@@ -10,6 +11,7 @@ pub mod kubevirt;
 pub mod libvirt;
 pub mod pool;
 pub mod proxmox;
+mod sensitive;
 
 use std::collections::BTreeMap;
 
@@ -17,7 +19,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::cloud_init::{Address, CloudInit, Sensitive};
+use self::checks::{each, not_zero};
+pub use self::{
+    cloud_init::{Address, CloudInit},
+    sensitive::Sensitive,
+};
 use crate::{Patch, Problem, Size, read};
 
 /// The spec of a VM or of a pool, as the job's subject demands.
@@ -46,7 +52,7 @@ pub struct VmSpec {
     pub memory: Patch<Size>,
     /// Disks by the platform's slot, such as `scsi0` or `vda`. A null disk is detached, never destroyed.
     pub disks: BTreeMap<String, Patch<Disk>>,
-    /// Network cards by the platform's name, such as `net0`. A null card is removed.
+    /// NICs by the platform's name, such as `net0`. A null NIC is removed.
     pub nics: BTreeMap<String, Patch<Nic>>,
     /// What the boot disk of a new or rebuilt VM is made from.
     pub image: Option<String>,
@@ -103,7 +109,7 @@ pub struct Disk {
     pub image: Option<String>,
 }
 
-/// A network card. It keeps its MAC address unless the job gives another.
+/// A NIC. It keeps its MAC address unless the job gives another.
 #[serde_with::apply(
     Patch => #[serde(skip_serializing_if = "Patch::is_absent")],
     Option => #[serde(skip_serializing_if = "Option::is_none")],
@@ -209,27 +215,4 @@ impl Nic {
         }
         Ok(())
     }
-}
-
-fn not_zero(size: Option<&Size>, field: &str) -> Result<(), Problem> {
-    match size {
-        Some(size) if size.bytes() == 0 => Err(Problem::at(field, "must be more than zero")),
-        _ => Ok(()),
-    }
-}
-
-/// Checks the names in a map, and each entry that is not null.
-fn each<T>(
-    field: &str,
-    entries: &BTreeMap<String, Patch<T>>,
-    check: impl Fn(&T) -> Result<(), Problem>,
-) -> Result<(), Problem> {
-    entries.iter().try_for_each(|(name, entry)| {
-        // Serialized, it would read as null, and remove what the caller meant to leave alone.
-        let checked = match entry {
-            Patch::Absent => Err(Problem::new("leave an absent entry out of the map")),
-            _ => name.parse::<crate::Name>().and_then(|_| entry.value().map_or(Ok(()), &check)),
-        };
-        checked.map_err(|problem| problem.within(name).within(field))
-    })
 }

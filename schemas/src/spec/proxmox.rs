@@ -70,7 +70,7 @@ pub enum Architecture {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Hotplug {
-    /// Network cards.
+    /// NICs.
     Network,
     /// SCSI and VirtIO disks.
     Disk,

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use vmjobs::{Job, Report, Status, render, schemas::Key};
+use vmjobs::{
+    Job, Report, Status, render,
+    schemas::{Key, ThingKind},
+};
 
 use crate::{output, table};
 
@@ -29,7 +32,7 @@ impl Plan {
     pub fn table(&self) -> String {
         let row = |report: &Report| {
             let subject = format!("{}/{}", report.target, report.subject().unwrap_or_default());
-            [subject, report.action.clone(), effect(report).into(), render::gist(&report.outcome)]
+            [subject, report.action.clone(), effect(report).into(), render::gist(report)]
         };
         table::of(["VM", "ACTION", "WOULD", "DETAILS"], self.0.values().map(row))
     }
@@ -46,6 +49,7 @@ impl Plan {
         let mut parts = vec![format!("{changed} would change"), format!("{} would restart", with("restart"))];
         let rarer = [
             (with("stop"), "would stop"),
+            (with("delete"), "would be deleted"),
             (with("stage"), "would need a reboot later"),
             (with("fail"), "would fail"),
             (all.len().saturating_sub(vms(&|_| true)), "gave no plan"),
@@ -53,18 +57,37 @@ impl Plan {
         parts.extend(
             rarer.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")),
         );
-        format!("dry run of {}: {}", output::count(all.len(), "VM"), parts.join(", "))
+        format!("dry run of {}: {}{}", output::count(all.len(), "VM"), parts.join(", "), self.losses())
+    }
+
+    /// `; would destroy 2 VMs, 3 disks`. A thing that several jobs of one VM name counts once.
+    fn losses(&self) -> String {
+        let mut by_kind = BTreeMap::<_, HashSet<_>>::new();
+        for report in self.0.values() {
+            for thing in &report.outcome.destroys {
+                by_kind.entry(thing.kind).or_default().insert((
+                    &report.target,
+                    report.subject(),
+                    &thing.name,
+                ));
+            }
+        }
+        let noun = |kind: ThingKind| if kind == ThingKind::Vm { "VM".into() } else { kind.to_string() };
+        let counts: Vec<_> =
+            by_kind.iter().map(|(kind, things)| output::count(things.len(), &noun(*kind))).collect();
+        if counts.is_empty() { String::new() } else { format!("; would destroy {}", counts.join(", ")) }
     }
 }
 
 fn effect(Report { status, action, outcome, .. }: &Report) -> &'static str {
-    let stays_down = action == "delete"
-        || outcome.changes.iter().any(|change| change.path == "power" && change.to != "running");
+    let idle = outcome.steps.is_empty() && outcome.changes.is_empty() && outcome.destroys.is_empty();
+    let stays_down = outcome.changes.iter().any(|change| change.path == "power" && change.to != "running");
     match outcome {
         _ if *status != Status::Succeeded => "fail",
+        _ if idle => "stay",
+        _ if action == "delete" => "delete",
         _ if outcome.disruptive && stays_down => "stop",
         _ if outcome.disruptive => "restart",
-        _ if outcome.steps.is_empty() && outcome.changes.is_empty() => "stay",
         _ if outcome.reboot_required => "stage",
         _ => "change",
     }

@@ -1,7 +1,7 @@
 // One job: where it stands, its before and after, and its timeline.
 
 /** @import {Child} from "./dom.js" */
-/** @import {Failure, Job, Me, Moment} from "./types.js" */
+/** @import {Failure, Job, Me, Moment, Thing} from "./types.js" */
 import { action } from "./actions.js";
 import { html } from "./dom.js";
 import { badge, clock, elapsed, moment, STATUS_TONES, value, words } from "./format.js";
@@ -13,6 +13,7 @@ export function jobDetails(job, me) {
   const warnings = [
     ...(job.warnings ?? []),
     ...(job.reboot_required ? ["It takes effect at the next reboot."] : []),
+    ...(job.reverted ? ["The VM could not start with the new values, so the old ones were put back."] : []),
   ];
   return [
     heading(`${words(job.action)} ${job.vm ?? job.pool}`, badge(job.status)),
@@ -25,6 +26,8 @@ export function jobDetails(job, me) {
       verbs.length > 0 && html("div", { class: "buttons" }, ...verbs),
     ),
     facts(job),
+    job.destroys && section(job.dry_run ? "Would destroy" : "Destroyed", things(job.destroys)),
+    job.spared && section(job.dry_run ? "Would spare" : "Spared", things(job.spared)),
     job.changes.length > 0 && section(job.dry_run ? "Would change" : "Changes", changes(job)),
     section("Timeline", html("ol", { class: "timeline" }, ...(job.timeline ?? []).map(step))),
   ];
@@ -77,7 +80,7 @@ function failure(job, error) {
 
 /** @type {(job: Job) => Element} */
 function facts(job) {
-  const { resource, error, batch } = job;
+  const { resource, error, first_error: firstError, batch } = job;
   const found = resource && [`id ${resource.id}`, resource.node, resource.power, ...resource.addresses];
   /** @type {[string, Child][]} */
   const rows = [
@@ -87,6 +90,7 @@ function facts(job) {
     [job.pool ? "Pool" : "VM", found?.filter(Boolean).join(" · ")],
     ["Step", error?.step],
     ["Task", error?.task && html("code", {}, error.task)],
+    ["First error", firstError && `${words(firstError.code)}: ${firstError.message}`],
     [
       "Submitted",
       `${new Date(job.submitted_at).toLocaleDateString(undefined, { dateStyle: "medium" })}, ${clock(job.submitted_at)}`,
@@ -113,6 +117,14 @@ function changes(job) {
   );
   const names = ["Field", "Before", "After"].map((name) => html("th", { scope: "col" }, name));
   return html("table", {}, html("thead", {}, html("tr", {}, ...names)), html("tbody", {}, ...rows));
+}
+
+/** @type {(listed: (Thing & {reason?: string})[]) => Element} */
+function things(listed) {
+  const items = listed.map(({ kind, name, reason }) =>
+    html("li", {}, `${words(kind)} `, html("code", {}, name), reason && `: ${reason}`),
+  );
+  return html("ul", {}, ...items);
 }
 
 /** @type {(entry: Moment) => Element} */

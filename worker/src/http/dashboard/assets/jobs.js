@@ -51,9 +51,12 @@ function row(job, isOpen) {
 /** @type {(job: Job) => string} */
 function gist(job) {
   if (job.waiting) return job.waiting.message;
-  if (job.error) return job.error.message;
   const changes = job.changes.map(({ path, from, to }) => `${path} ${value(from)} → ${value(to)}`);
-  return (changes.length > 0 ? changes : (job.steps ?? [])).join(", ") || (job.ended_at ? "no change" : "");
+  const story = job.error ? job.error.message : (changes.length > 0 ? changes : (job.steps ?? [])).join(", ");
+  const things = job.destroys?.map(({ kind, name }) => `${words(kind)} ${name}`).join(", ");
+  const losses = things && `${job.dry_run ? "would destroy" : "destroyed"} ${things}`;
+  const parts = [losses, story, job.reverted && "reverted"];
+  return parts.filter(Boolean).join("; ") || (job.ended_at ? "no change" : "");
 }
 
 /**

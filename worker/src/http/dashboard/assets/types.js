@@ -18,10 +18,14 @@
  * @property {boolean} changed
  * @property {boolean} reboot_required
  * @property {{path: string, from: unknown, to: unknown}[]} changes
+ * @property {Thing[]} [destroys]
+ * @property {(Thing & {reason: string})[]} [spared]
+ * @property {boolean} [reverted]
  * @property {string[]} [steps]
  * @property {string[]} [warnings]
  * @property {Resource | null} resource
  * @property {Failure | null} error
+ * @property {Failure} [first_error]
  */
 
 /**
@@ -37,6 +41,7 @@
 /** @typedef {{at: string, what: string, detail: string | null, by: string | null}} Moment */
 /** @typedef {{code: string, message: string, step: string | null, task: string | null}} Failure */
 /** @typedef {{id: string, node: string | null, power: string | null, addresses: string[]}} Resource */
+/** @typedef {{kind: string, name: string}} Thing */
 /** @typedef {{name: string, operator: boolean}} Me */
 /** @typedef {{type: string, time: string, data: unknown}} CloudEvent */
 

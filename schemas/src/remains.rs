@@ -6,7 +6,7 @@ use serde::{
 };
 use serde_json::{Map, Value, value::RawValue};
 
-use crate::{Action, Key, Name, TargetName, job::digest_of, limits};
+use crate::{Action, Key, Name, TargetName, job::digest::digest_of, limits, read};
 
 /// What can still be read from a message that is not a valid job: enough to address a refusal.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,8 +31,9 @@ pub struct Remains {
 impl Remains {
     /// `None` unless the message is a JSON object with one well-formed `key`.
     pub fn of(message: &[u8]) -> Option<Self> {
-        let fields: Fields<'_> = serde_json::from_slice(super::json::without_bom(message)).ok()?;
-        let metadata = fields.get::<Value>("metadata").filter(crate::job::is_shallow);
+        let fields: Fields<'_> = serde_json::from_slice(read::without_bom(message)).ok()?;
+        let is_shallow = |metadata: &Value| limits::check_depth(metadata, limits::DEPTH - 1).is_ok();
+        let metadata = fields.get::<Value>("metadata").filter(is_shallow);
         Some(Self {
             key: fields.get("key")?,
             digest: digest_of(message),
@@ -54,7 +55,7 @@ impl Fields<'_> {
     fn get<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
         let text = (*self.0.get(name)?)?.get();
         let value = (text.len() <= limits::METADATA_BYTES).then(|| serde_json::from_str(text))?.ok()?;
-        super::from_value(&value).ok()
+        read::from_value(&value).ok()
     }
 }
 

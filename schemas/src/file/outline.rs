@@ -16,7 +16,7 @@ impl Outline {
     /// The documents of `text` by position. Empty if it does not parse.
     pub fn of(text: &str) -> Self {
         let documents: Vec<Spanned<Self>> =
-            serde_saphyr::from_multiple_with_options(text, super::file::yaml_options()).unwrap_or_default();
+            serde_saphyr::from_multiple_with_options(text, super::yaml::options()).unwrap_or_default();
         Self::numbered(documents)
     }
 
