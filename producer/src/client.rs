@@ -1,11 +1,11 @@
 use std::{fmt, path::PathBuf, slice, sync::Arc, time::Duration};
 
 use tokio::sync::{mpsc, oneshot};
+use vmjobs_plumbing::amqp::{self, Brokers};
 use vmjobs_schemas::{Job, Namespace};
 
 use crate::{
     Error, JobResult, Pending, Subscription,
-    amqp::{self, Brokers},
     courier::{Courier, Request, Session},
     ledger::{Caller, Submission},
     link::Link,

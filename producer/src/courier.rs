@@ -14,13 +14,13 @@ use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, sleep},
 };
+use vmjobs_plumbing::amqp::{self, Message, PERSISTENT, Publisher};
 use vmjobs_schemas::Namespace;
 
 use crate::{
     Error, JobResult,
-    amqp::{self, Message, PERSISTENT, Publisher},
     ledger::{Caller, Ledger, Submission},
-    link::{self, Backoff, Link},
+    link::{self, Link, Outage},
 };
 
 /// RabbitMQ's direct reply-to, which needs no queue and so no permission to make or read one.
@@ -57,7 +57,7 @@ pub(crate) struct Courier {
     link: Arc<Link>,
     ledger: Ledger,
     session: Option<Session>,
-    backoff: Backoff,
+    outage: Outage,
     /// When a batch last went through, or there was none to send. Patience runs from here, or from a later
     /// submission.
     last_worked: Instant,
@@ -70,7 +70,7 @@ impl Courier {
             link,
             session,
             ledger: Ledger::default(),
-            backoff: Backoff::default(),
+            outage: Outage::default(),
             last_worked: Instant::now(),
         };
         tokio::spawn(courier.run(requests));
@@ -115,7 +115,7 @@ impl Courier {
         let time_left = patience.saturating_sub(submitted.max(self.last_worked).elapsed());
         let Err(failure) = self.send_batch(time_left).await else {
             self.last_worked = Instant::now();
-            self.backoff = Backoff::default();
+            self.outage = Outage::default();
             return;
         };
         self.lose_session();
@@ -124,7 +124,7 @@ impl Courier {
             |submitted: Instant| !failure.is_transient() || now - submitted.max(last_worked) >= patience;
         self.ledger.fail_overdue(overdue, &Error::from_amqp(&failure));
         if self.ledger.oldest_unsent().is_some() {
-            sleep(self.backoff.after(&failure)).await;
+            sleep(self.outage.delay_after(&failure)).await;
         }
     }
 

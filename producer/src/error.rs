@@ -1,6 +1,5 @@
+use vmjobs_plumbing::amqp;
 use vmjobs_schemas::{Key, Problem};
-
-use crate::amqp;
 
 /// Why the client could not do as asked. No variant holds a password.
 ///
@@ -41,7 +40,7 @@ impl Error {
     pub(crate) fn from_amqp(error: &amqp::Error) -> Self {
         let reason = error.to_string();
         match error {
-            amqp::Error::Url { .. } | amqp::Error::CaFile { .. } => Self::Settings(reason),
+            amqp::Error::Url { .. } | amqp::Error::CaFile(_) => Self::Settings(reason),
             amqp::Error::Refused { .. } | amqp::Error::Nacked => Self::Refused(reason),
             amqp::Error::Unreachable { .. } | amqp::Error::Blocked | amqp::Error::Returned { .. } => {
                 Self::Unreachable(reason)

@@ -22,13 +22,9 @@
 //! The library runs on Tokio. Turn off the default `cli` feature to leave out the command's dependencies.
 #![warn(missing_docs)]
 
-#[doc(hidden)]
-pub mod amqp;
 mod client;
 mod courier;
 mod error;
-#[doc(hidden)]
-pub mod files;
 mod ledger;
 mod link;
 mod pending;

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use lapin::{Connection, protocol::constants::REPLY_SUCCESS};
 use tokio::time::{Instant, sleep, timeout};
+use vmjobs_plumbing::{
+    amqp::{self, Brokers, topology},
+    backoff::Backoff,
+};
 use vmjobs_schemas::Namespace;
-
-use crate::amqp::{self, Brokers, topology};
 
 /// What one try gets even when patience has nearly run out, so that a slow broker is not taken for none.
 const SHORTEST_TRY: Duration = Duration::from_secs(5);
@@ -46,11 +48,11 @@ impl Link {
         patience: Duration,
         prepare: impl Fn(Connection) -> F,
     ) -> Result<T, amqp::Error> {
-        let (started, mut backoff) = (Instant::now(), Backoff::default());
+        let (started, mut outage) = (Instant::now(), Outage::default());
         loop {
             match self.open(patience.saturating_sub(started.elapsed()), &prepare).await {
                 Err(error) if error.is_transient() && started.elapsed() < patience => {
-                    sleep(backoff.after(&error)).await;
+                    sleep(outage.delay_after(&error)).await;
                 }
                 outcome => return outcome,
             }
@@ -67,21 +69,20 @@ pub(crate) async fn close(connection: &Connection) {
     let _ = timeout(Duration::from_secs(2), connection.close(REPLY_SUCCESS, "OK".into())).await;
 }
 
-/// Pauses that double from 100 ms to 2 s, jittered so that clients do not all come back at once.
+/// Counts the failures since the broker last worked.
 #[derive(Debug, Default)]
-pub(crate) struct Backoff {
+pub(crate) struct Outage {
     failures: u32,
 }
 
-impl Backoff {
+impl Outage {
     /// How long to pause after this failure. Only the first of an outage is logged as a warning.
-    pub(crate) fn after(&mut self, error: &amqp::Error) -> Duration {
+    pub(crate) fn delay_after(&mut self, error: &amqp::Error) -> Duration {
         match self.failures {
             0 => tracing::warn!("{error}; trying again"),
             _ => tracing::debug!("{error}; trying again"),
         }
-        let longest = (100 << self.failures.min(5)).min(2000);
         self.failures = self.failures.saturating_add(1);
-        Duration::from_millis(fastrand::u64(longest / 2..=longest))
+        Backoff::CLIENT_RECONNECT.delay(self.failures)
     }
 }

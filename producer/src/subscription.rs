@@ -14,9 +14,10 @@ use lapin::{
     options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions, QueueBindOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable, ShortString},
 };
+use vmjobs_plumbing::amqp;
 use vmjobs_schemas::{Event, Namespace};
 
-use crate::{Error, amqp, link::Link};
+use crate::{Error, link::Link};
 
 const PREFETCH: u16 = 256;
 /// A subscriber that has stopped reading must not fill the broker.

@@ -101,7 +101,7 @@ pub struct Reply {
 
 impl Api {
     pub fn of(worker: &Worker) -> Self {
-        vmjobs_drivers::common::install_crypto();
+        vmjobs_plumbing::tls::install_crypto();
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
         Self { url: worker.url.clone(), token: None, http: http.build().unwrap() }
     }

@@ -4,7 +4,7 @@
 use std::{
     net::SocketAddr,
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -16,10 +16,10 @@ use axum::{
     routing::{get, post, put},
     serve::ListenerExt,
 };
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::{net::TcpSocket, sync::Notify, task::JoinHandle};
-use vmjobs_engine::held;
 
 const FIRST_ID: u32 = 100;
 
@@ -125,7 +125,7 @@ impl Platform {
     }
 
     pub fn tasks(&self) -> Vec<Task> {
-        held(&self.cluster.tasks).clone()
+        self.cluster.tasks.lock().clone()
     }
 }
 
@@ -137,7 +137,7 @@ impl Drop for Platform {
 
 async fn settings(State(cluster): State<Arc<Cluster>>, Path(id): Path<u32>) -> String {
     cluster.read.notify_one();
-    let Vm { description, version } = &*held(&cluster.vms[(id - FIRST_ID) as usize]);
+    let Vm { description, version } = &*cluster.vms[(id - FIRST_ID) as usize].lock();
     format!(
         r#"{{"data":[{{"key":"name","value":"vm-{id}"}},{{"key":"description","value":"{description}"}},
 {{"key":"boot","value":"order=scsi0"}},{{"key":"cores","value":2}},{{"key":"cpu","value":"x86-64-v2-AES"}},
@@ -152,14 +152,14 @@ async fn configure(
     Path(id): Path<u32>,
     Form(wanted): Form<Vm>,
 ) -> &'static str {
-    let mut vm = held(&cluster.vms[(id - FIRST_ID) as usize]);
+    let mut vm = cluster.vms[(id - FIRST_ID) as usize].lock();
     *vm = Vm { version: vm.version + 1, ..wanted };
     cluster.writes.fetch_add(1, Relaxed);
     r#"{"data":null}"#
 }
 
 async fn reset(State(cluster): State<Arc<Cluster>>, Path(id): Path<u32>) -> String {
-    let mut tasks = held(&cluster.tasks);
+    let mut tasks = cluster.tasks.lock();
     let (number, length) = (tasks.len(), (cluster.task_time)(id - FIRST_ID));
     tasks.push(Task { began: Instant::now(), length, polls: 0, noticed_after: None });
     cluster.writes.fetch_add(1, Relaxed);
@@ -168,7 +168,7 @@ async fn reset(State(cluster): State<Arc<Cluster>>, Path(id): Path<u32>) -> Stri
 
 async fn task_status(State(cluster): State<Arc<Cluster>>, Path(upid): Path<String>) -> &'static str {
     let number = upid.split(':').nth(2).and_then(|number| number.parse::<usize>().ok());
-    let task = &mut held(&cluster.tasks)[number.expect("an id that `reset` made")];
+    let task = &mut cluster.tasks.lock()[number.expect("an id that `reset` made")];
     task.polls += 1;
     task.noticed_after = task.noticed_after.or(task.began.elapsed().checked_sub(task.length));
     match task.noticed_after {

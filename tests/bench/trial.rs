@@ -8,7 +8,7 @@ use lapin::{
     Channel, Confirmation, Connection, ConnectionProperties, options::QueueDeclareOptions, types::FieldTable,
 };
 use serde_json::{Value, json};
-use vmjobs::amqp::topology;
+use vmjobs_plumbing::amqp::topology;
 use vmjobs_schemas::Namespace;
 use vmjobs_tests::{
     servers::{Broker, Redis},

@@ -10,7 +10,7 @@ use lapin::{
 };
 use serde::Deserialize;
 use tokio::time::sleep;
-use vmjobs::amqp::{Brokers, Message, PERSISTENT, Publisher};
+use vmjobs_plumbing::amqp::{Brokers, Message, PERSISTENT, Publisher};
 use vmjobs_schemas::{Failure, Namespace, Status};
 
 use crate::{

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use tokio::sync::Mutex;
-use vmjobs::amqp::Brokers;
+use vmjobs_plumbing::amqp::Brokers;
 use vmjobs_schemas::Namespace;
 use vmjobs_sim::{
     CommonOptions,

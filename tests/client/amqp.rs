@@ -1,7 +1,7 @@
 //! The topology and the confirmed publishing that producers and workers share.
 
 use lapin::{BasicProperties, Connection, options::BasicGetOptions};
-use vmjobs::amqp::{Brokers, Error, Message, Publisher, topology};
+use vmjobs_plumbing::amqp::{Brokers, Error, Message, Publisher, topology};
 use vmjobs_schemas::Namespace;
 use vmjobs_tests::{
     servers::{random_namespace, shared},

@@ -81,7 +81,7 @@ async fn valkey_stands_in_for_redis() {
 async fn redis_serves_tls_and_takes_other_settings() {
     let config = vec!["appendfsync everysec".into()];
     let redis = Redis::start_with(RedisOptions { config, tls: true, ..Default::default() }).await;
-    vmjobs::amqp::install_crypto_provider();
+    vmjobs_plumbing::tls::install_crypto();
     let trusted = redis::TlsCertificates { client_tls: None, root_cert: std::fs::read(redis.ca_file()).ok() };
     let mut sealed = redis::Client::build_with_tls(redis.tls_url(), trusted).unwrap();
     let setting: [String; 2] = redis::cmd("CONFIG").arg(&["GET", "appendfsync"]).query(&mut sealed).unwrap();

@@ -17,7 +17,7 @@ use super::desk::{Desk, OPERATOR_TOKEN, PORTAL_TOKEN, act, with};
 async fn gateway(desk: &Desk, tls: bool) -> (Server, Faults) {
     let options = CommonOptions { tls, ..CommonOptions::default() };
     let (controls, worker) = (Controls::new(&options, PlainDialect), desk.worker.url.clone());
-    vmjobs_drivers::common::install_crypto();
+    vmjobs_plumbing::tls::install_crypto();
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     let forward = async move |request: Request| {
         let (head, body) = request.into_parts();

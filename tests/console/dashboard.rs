@@ -55,7 +55,7 @@ async fn a_browser_walks_from_a_failed_job_to_its_retry_and_success() {
 #[tokio::test]
 async fn every_file_is_served_without_a_token_under_a_strict_policy() {
     let desk = Desk::new(0).await;
-    vmjobs_drivers::common::install_crypto();
+    vmjobs_plumbing::tls::install_crypto();
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     for entry in repository().join("worker/src/http/dashboard/assets").read_dir().unwrap() {
         let file = entry.unwrap().path();

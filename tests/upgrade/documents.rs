@@ -2,7 +2,7 @@
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use vmjobs_drivers::{DriverName, common::CallMetrics, dynamix, gce, kubevirt, libvirt, proxmox, rancher};
+use vmjobs_drivers::{CallMetrics, DriverName, dynamix, gce, kubevirt, libvirt, proxmox, rancher};
 use vmjobs_engine::{Driver, Record};
 use vmjobs_schemas::{Event, Job};
 use vmjobs_worker::config::Config;

@@ -50,7 +50,10 @@ impl Access {
         let shown = Sha256::digest(shown);
         let fits = |caller: &&Arc<Caller>| {
             let tokens = caller.rights.tokens().filter_map(|token| {
-                token.get().inspect_err(|error| tracing::warn!(client = caller.name, %error, "no token")).ok()
+                token
+                    .read()
+                    .inspect_err(|error| tracing::warn!(client = caller.name, %error, "no token"))
+                    .ok()
             });
             tokens
                 .filter(|token| Sha256::digest(token.expose_secret()).as_slice().ct_eq(&shown).into())

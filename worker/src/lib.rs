@@ -8,7 +8,6 @@
 #![doc(hidden)]
 
 mod access;
-mod backoff;
 mod broker;
 pub mod commands;
 pub mod config;

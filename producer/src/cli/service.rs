@@ -1,11 +1,10 @@
 //! Where vmjobs is, for the commands that talk to it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use vmjobs::{
-    Client, Namespace,
-    schemas::{Period, decode_text},
-};
+use secrecy::ExposeSecret;
+use vmjobs::{Client, Namespace, schemas::Period};
+use vmjobs_plumbing::secret;
 
 use crate::{
     api::{Api, Settings},
@@ -49,10 +48,12 @@ impl Service {
                 "this needs a worker's HTTP API: set --url or VMJOBS_URL to http://host:9464, or https://…";
             return Err(Failure::bad_input([advice]));
         };
-        let token = self.token_file.as_deref().map(read_token).transpose()?.or(self.token.clone());
+        let from_file = self.token_file.as_deref().map(secret::read_file).transpose();
+        let from_file = from_file.map_err(|error| Failure::bad_input([error]))?;
+        let token = from_file.as_ref().map(ExposeSecret::expose_secret).or(self.token.as_deref());
         let settings = Settings {
             urls,
-            token: token.as_deref().map(str::trim).filter(|token| !token.is_empty()),
+            token: token.map(str::trim).filter(|token| !token.is_empty()),
             ca_file: self.ca_file.as_deref(),
             connect_timeout: self.connect_timeout.0,
             patience: self.patience.0,
@@ -75,11 +76,4 @@ impl Service {
         }
         Ok(builder.connect(self.connect_timeout.0).await?)
     }
-}
-
-fn read_token(path: &Path) -> Result<String, Failure> {
-    let unusable = |reason: String| Failure::bad_input([format!("{}: {reason}", path.display())]);
-    let bytes = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
-    let text = decode_text(&bytes).map_err(|problem| unusable(problem.to_string()))?;
-    if text.trim().is_empty() { Err(unusable("the file holds no token".into())) } else { Ok(text.into()) }
 }

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use vmjobs::files;
+use vmjobs_plumbing::job_files;
 
 use crate::{
     exit::{Exit, Failure},
@@ -15,7 +15,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<Exit, Failure> {
-    let jobs = files::read(&options.files).map_err(Failure::bad_input)?;
+    let jobs = job_files::read(&options.files).map_err(Failure::bad_input)?;
     output::answer(format_args!("valid: {}", output::count(jobs.all.len(), "job")))?;
     Ok(Exit::Success)
 }

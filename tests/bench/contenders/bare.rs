@@ -23,7 +23,7 @@ struct Bare {
 }
 
 pub async fn serve() -> anyhow::Result<()> {
-    vmjobs_drivers::common::install_crypto();
+    vmjobs_plumbing::tls::install_crypto();
     let amqp_url = env::var("BENCH_AMQP_URL")?;
     let connect = || Connection::connect(&amqp_url, ConnectionProperties::default());
     let (consuming, publishing) = tokio::try_join!(connect(), connect())?;
@@ -83,7 +83,7 @@ impl Bare {
 
     async fn publish(&self, result: &Value) -> anyhow::Result<()> {
         let (exchange, body) = (format!("{}.events", self.namespace), serde_json::to_vec(result)?);
-        let persistent = BasicProperties::default().with_delivery_mode(vmjobs::amqp::PERSISTENT);
+        let persistent = BasicProperties::default().with_delivery_mode(vmjobs_plumbing::amqp::PERSISTENT);
         let key = "job.succeeded.lab".into();
         let sent = self.results.basic_publish(exchange.into(), key, Default::default(), &body, persistent);
         ensure!(matches!(sent.await?.await?, Confirmation::Ack(None)), "the broker refused a result");

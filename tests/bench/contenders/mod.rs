@@ -44,7 +44,7 @@ impl Contender {
     /// A job as this contender takes it.
     pub fn message(self, job: &Value) -> (Vec<u8>, BasicProperties) {
         let properties = BasicProperties::default()
-            .with_delivery_mode(vmjobs::amqp::PERSISTENT)
+            .with_delivery_mode(vmjobs_plumbing::amqp::PERSISTENT)
             .with_content_type("application/json".into());
         let Self::Celery { .. } = self else { return (job.to_string().into(), properties) };
         let mut headers = FieldTable::default();

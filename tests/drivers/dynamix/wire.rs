@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use vmjobs_drivers::{
-    common::{Context, read_settings},
-    dynamix::Dynamix,
-};
+use vmjobs_drivers::{common::Context, dynamix::Dynamix};
 use vmjobs_engine::{Fault as Verdict, MemoryJournal, Next};
+use vmjobs_plumbing::settings::read_settings;
 use vmjobs_schemas::Code;
 use vmjobs_sim::{
     Fault, Rule,

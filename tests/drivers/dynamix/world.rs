@@ -4,11 +4,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use vmjobs_drivers::{
-    common::{Context, read_settings},
-    dynamix::Dynamix,
-};
+use vmjobs_drivers::{common::Context, dynamix::Dynamix};
 use vmjobs_engine::Platform;
+use vmjobs_plumbing::settings::read_settings;
 use vmjobs_schemas::{Job, Outcome, Power};
 use vmjobs_sim::dynamix::{self as sim, Options, Simulator};
 use vmjobs_tests::conformance::{self, Finished, World, apply};

@@ -4,11 +4,9 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::{Value, json};
 use uuid::Uuid;
-use vmjobs_drivers::{
-    common::{Context, read_settings},
-    gce::Gce,
-};
+use vmjobs_drivers::{common::Context, gce::Gce};
 use vmjobs_engine::{Call, MemoryJournal, Next, Probe, Progress};
+use vmjobs_plumbing::settings::read_settings;
 use vmjobs_schemas::{Code, Status};
 use vmjobs_sim::{
     Fault, Rule,

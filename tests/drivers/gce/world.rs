@@ -4,11 +4,9 @@ use std::{collections::HashSet, sync::Arc};
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use vmjobs_drivers::{
-    common::{Context, read_settings},
-    gce::Gce,
-};
+use vmjobs_drivers::{common::Context, gce::Gce};
 use vmjobs_engine::Platform;
+use vmjobs_plumbing::settings::read_settings;
 use vmjobs_schemas::{Job, Outcome, Power};
 use vmjobs_sim::{
     LoggedRequest,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use vmjobs_drivers::{DriverName, common::Context};
+use vmjobs_drivers::{CallMetrics, DriverName};
 use vmjobs_engine::Platform;
 use vmjobs_schemas::{Code, Failure, Job, Outcome, Power, Problem};
 use vmjobs_sim::kube::{self, Cluster};
@@ -39,7 +39,7 @@ impl Deref for Lab {
 pub fn driver(name: &str, settings: &Value) -> Result<Arc<dyn Platform>, Problem> {
     // With neither, the driver would look for the account of a pod that this machine may be.
     assert!(settings.get("url").or(settings.get("kubeconfig")).is_some());
-    vmjobs_schemas::from_value::<DriverName>(&name.into())?.open(settings, Context::default())
+    vmjobs_schemas::from_value::<DriverName>(&name.into())?.open(name, settings, &CallMetrics::default())
 }
 
 /// The simulator's options, a namespace, and a token. On a real server that token has the shipped RBAC.

@@ -11,10 +11,8 @@ use std::{
 
 use serde_json::Value;
 use uuid::Uuid;
-use vmjobs_drivers::{
-    common::{Context, read_settings},
-    libvirt::Libvirt,
-};
+use vmjobs_drivers::{common::Context, libvirt::Libvirt};
+use vmjobs_plumbing::settings::read_settings;
 use vmjobs_tests::{needs, wait::within};
 
 pub struct Daemon {

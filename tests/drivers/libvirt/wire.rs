@@ -8,11 +8,9 @@ use tokio::{
     net::{UnixListener, UnixStream},
 };
 use uuid::Uuid;
-use vmjobs_drivers::{
-    common::{Context, read_settings},
-    libvirt::Libvirt,
-};
+use vmjobs_drivers::{common::Context, libvirt::Libvirt};
 use vmjobs_engine::{Call, Fault, Finding, Platform, Probe};
+use vmjobs_plumbing::settings::read_settings;
 use vmjobs_schemas::{Code, Power};
 use vmjobs_tests::conformance::{apply, job};
 

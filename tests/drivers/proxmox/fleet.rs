@@ -4,7 +4,8 @@ use std::{collections::BTreeSet, time::Duration};
 
 use futures::future::join_all;
 use serde_json::{Value, json};
-use vmjobs_drivers::common::{Context, Http, Kind, Trust};
+use vmjobs_drivers::common::{Context, Http, Kind};
+use vmjobs_plumbing::http::Trust;
 use vmjobs_schemas::Code;
 use vmjobs_sim::{
     Fault, Rule,

@@ -1,11 +1,12 @@
 //! The engine does not wait for the journal where it need not. These are the places where it must.
 
-use std::{collections::VecDeque, future::pending, sync::Mutex, time::Duration};
+use std::{collections::VecDeque, future::pending, time::Duration};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
-use vmjobs_engine::{Interrupted, Journal, Lock, MemoryJournal, Next, Order, Record, held};
+use vmjobs_engine::{Interrupted, Journal, Lock, MemoryJournal, Next, Order, Record};
 use vmjobs_schemas::Status;
 use vmjobs_sim::{Fault, Rule};
 use vmjobs_tests::{
@@ -34,12 +35,12 @@ impl Journal for Scripted<'_> {
     }
 
     async fn save(&self, record: &Record) -> Result<(), Interrupted> {
-        let stalls = held(&self.stall).take_if(|_| record.steps_done() == 1).map(|meddle| meddle()).is_some();
+        let stalls = self.stall.lock().take_if(|_| record.steps_done() == 1).map(|meddle| meddle()).is_some();
         if stalls { pending().await } else { self.kept.save(record).await }
     }
 
     async fn lock(&self, _id: &str) -> Result<Lock, Interrupted> {
-        Ok(held(&self.locks).pop_front().map_or(Lock::Held, |(answer, meddle)| {
+        Ok(self.locks.lock().pop_front().map_or(Lock::Held, |(answer, meddle)| {
             meddle();
             answer
         }))

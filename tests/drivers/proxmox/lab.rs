@@ -4,11 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use vmjobs_drivers::{
-    common::{Context, read_settings},
-    proxmox::Proxmox,
-};
+use vmjobs_drivers::{common::Context, proxmox::Proxmox};
 use vmjobs_engine::Platform;
+use vmjobs_plumbing::settings::read_settings;
 use vmjobs_schemas::{Code, Outcome, Power, Problem};
 use vmjobs_sim::proxmox::{self as sim, Options, VmView};
 use vmjobs_tests::{

@@ -71,7 +71,7 @@ impl Worker {
     /// The status and the body.
     pub async fn get(&self, path: &str) -> (u16, String) {
         static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
-            vmjobs_drivers::common::install_crypto();
+            vmjobs_plumbing::tls::install_crypto();
             // A kept connection would belong to the runtime of whichever test opened it.
             let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
             client.build().expect("a plain client builds")

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use vmjobs_engine::{Driver, Platform, Support};
+use vmjobs_plumbing::settings::read_settings;
 use vmjobs_schemas::Problem;
 
-use crate::common::{Context, read_settings};
+use crate::{common::Context, metrics::CallMetrics};
 
 macro_rules! drivers {
     ($($name:ident: $driver:ty),* $(,)?) => {
@@ -23,7 +24,13 @@ macro_rules! drivers {
             pub const ALL: &[Self] = &[$(Self::$name),*];
 
             /// Makes a driver from its part of a target's table. It calls nothing yet.
-            pub fn open(self, settings: &Value, context: Context) -> Result<Arc<dyn Platform>, Problem> {
+            pub fn open(
+                self,
+                target: &str,
+                settings: &Value,
+                metrics: &CallMetrics,
+            ) -> Result<Arc<dyn Platform>, Problem> {
+                let context = Context { target: target.into(), metrics: metrics.clone() };
                 match self {
                     $(Self::$name => Ok(Arc::new(<$driver>::new(read_settings(settings)?, context)?))),*
                 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lapin::{Connection, Consumer};
-use vmjobs::amqp::Publisher;
+use vmjobs_plumbing::amqp::Publisher;
 use vmjobs_schemas::Job;
 
 use super::{

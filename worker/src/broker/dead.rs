@@ -16,7 +16,7 @@ use tokio::{
     sync::{Mutex, MutexGuard},
     time::{Instant, sleep},
 };
-use vmjobs::amqp::{Message, Publisher};
+use vmjobs_plumbing::amqp::{Message, Publisher};
 use vmjobs_schemas::api::{DeadList, DeadMessage, Replay};
 
 use super::{

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use lapin::{Connection, Consumer, message::Delivery};
-use vmjobs::amqp::Publisher;
+use vmjobs_plumbing::amqp::Publisher;
 use vmjobs_schemas::{Code, Failure, Job, Remains, Status};
 
 use super::{

@@ -1,13 +1,13 @@
 //! How to reach the broker, and whether it is being reached.
 
-use std::{path::PathBuf, sync::Mutex, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context as _;
 use lapin::{Connection, ConnectionStatus};
+use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
-use vmjobs::amqp::Brokers;
-use vmjobs_drivers::common::Secret;
-use vmjobs_engine::held;
+use vmjobs_plumbing::amqp::Brokers;
+use vmjobs_plumbing::secret::Secret;
 
 use crate::config::Config;
 
@@ -45,7 +45,7 @@ impl Link {
     }
 
     fn urls(&self) -> anyhow::Result<Vec<SecretString>> {
-        self.urls.iter().map(Secret::get).collect::<Result<_, _>>().context("amqp_url")
+        self.urls.iter().map(Secret::read).collect::<Result<_, _>>().context("amqp_url")
     }
 
     pub async fn connect(&self, name: &str) -> anyhow::Result<Connection> {
@@ -54,15 +54,15 @@ impl Link {
 
     /// Whether the topology exists and the broker takes messages.
     pub fn is_up(&self) -> bool {
-        let session = held(&self.session);
+        let session = self.session.lock();
         session.as_ref().is_some_and(|status| status.connected() && !status.blocked())
     }
 
     pub(super) fn set_up(&self, publishing: &Connection) {
-        *held(&self.session) = Some(publishing.status().clone());
+        *self.session.lock() = Some(publishing.status().clone());
     }
 
     pub(super) fn set_down(&self) {
-        *held(&self.session) = None;
+        *self.session.lock() = None;
     }
 }

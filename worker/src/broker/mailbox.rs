@@ -12,7 +12,7 @@ use lapin::{
     options::{BasicAckOptions, QueueBindOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable},
 };
-use vmjobs::amqp::{Message, PERSISTENT, Publisher};
+use vmjobs_plumbing::amqp::{Message, PERSISTENT, Publisher};
 use vmjobs_schemas::Namespace;
 
 use super::{close, confirmed, messages::header, next_batch, subscribe};

@@ -6,7 +6,7 @@ use lapin::{
     types::{AMQPValue, FieldTable, ShortString},
 };
 use secrecy::SecretString;
-use vmjobs::amqp::{Error, Message, PERSISTENT, Publisher};
+use vmjobs_plumbing::amqp::{Error, Message, PERSISTENT, Publisher};
 use vmjobs_schemas::{Event, EventData, Namespace};
 
 use super::{Receipt, confirmed, mailbox, sender::Sender};

@@ -26,7 +26,10 @@ use lapin::{
 };
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use vmjobs::amqp::{Message, Publisher, topology};
+use vmjobs_plumbing::{
+    amqp::{Message, Publisher, topology},
+    backoff::Backoff,
+};
 
 pub use self::{
     feed::{Feed, Listener},
@@ -35,7 +38,7 @@ pub use self::{
     messages::as_replay,
     relay::{Receipt, Relay, relay},
 };
-use crate::{backoff::reconnect_delay, store::Registration, worker::Worker};
+use crate::{store::Registration, worker::Worker};
 
 /// The same on every worker of every release: with two values, redelivery loses its order.
 const PREFETCH: u16 = 128;
@@ -52,7 +55,7 @@ pub async fn serve(worker: &Worker, done: &CancellationToken) {
         if failures.is_power_of_two() {
             tracing::warn!(error = format!("{error:#}"), failures, "not admitting jobs; trying again");
         }
-        done.run_until_cancelled(sleep(reconnect_delay(failures))).await;
+        done.run_until_cancelled(sleep(Backoff::WORKER_RECONNECT.delay(failures))).await;
     }
 }
 
@@ -185,6 +188,6 @@ async fn replace(
     Ok(())
 }
 
-async fn confirmed(publisher: &mut Publisher, messages: &[Message]) -> Vec<vmjobs::amqp::Fate> {
+async fn confirmed(publisher: &mut Publisher, messages: &[Message]) -> Vec<vmjobs_plumbing::amqp::Fate> {
     if messages.is_empty() { Vec::new() } else { publisher.publish(messages, CONFIRM_DEADLINE).await }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use lapin::Connection;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use tokio_util::sync::CancellationToken;
-use vmjobs::amqp::Publisher;
+use vmjobs_plumbing::amqp::Publisher;
 use vmjobs_schemas::{Event, EventData};
 
 use super::messages::Outgoing;

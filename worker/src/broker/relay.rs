@@ -12,7 +12,7 @@ use lapin::{
 };
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, mpsc, oneshot};
-use vmjobs::amqp::{Message, PERSISTENT, Publisher};
+use vmjobs_plumbing::amqp::{Message, PERSISTENT, Publisher};
 use vmjobs_schemas::{Failure, Job};
 
 use super::{close, sender::Sender};

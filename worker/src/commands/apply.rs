@@ -5,7 +5,7 @@ use std::{collections::HashMap, io::Write, path::PathBuf, time::Duration};
 use anyhow::{anyhow, bail};
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
-use vmjobs_drivers::common::CallMetrics;
+use vmjobs_drivers::CallMetrics;
 use vmjobs_engine::{Journal, MemoryJournal, Next, Order, Platform};
 use vmjobs_schemas::{Code, Failure, Job, Key, Outcome, Status};
 
@@ -19,7 +19,8 @@ use crate::{
 type Ending = (Status, Outcome, u32);
 
 pub async fn apply(config: Config, files: &[PathBuf], dry_run: bool, json: bool) -> anyhow::Result<Exit> {
-    let mut jobs = vmjobs::files::read(files).map_err(|problems| anyhow!(problems.join("\n")))?.all;
+    let mut jobs =
+        vmjobs_plumbing::job_files::read(files).map_err(|problems| anyhow!(problems.join("\n")))?.all;
     jobs.iter_mut().for_each(|job| job.dry_run |= dry_run);
     let platforms = config.platforms(&CallMetrics::default())?;
     let jobs = runnable_here(&config, jobs)?;

@@ -1,7 +1,7 @@
 //! `vmjobs-worker check`: tries each service and credential, and changes nothing.
 
 use futures::future::join_all;
-use vmjobs_drivers::common::CallMetrics;
+use vmjobs_drivers::CallMetrics;
 use vmjobs_engine::Finding;
 
 use super::Exit;
@@ -49,7 +49,7 @@ async fn check_broker(link: Option<Link>) -> Finding {
             let _closed_or_dead = connection.close(200, "".into()).await;
             Finding::Good(format!("logged in as {}", connection.status().username()))
         }
-        Err(error) if error.downcast_ref().is_some_and(vmjobs::amqp::Error::is_transient) => {
+        Err(error) if error.downcast_ref().is_some_and(vmjobs_plumbing::amqp::Error::is_transient) => {
             Finding::Unreachable(error.to_string())
         }
         Err(error) => Finding::Problem(format!("{error:#}")),

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt::Display, num::NonZeroU32};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::Value;
-use vmjobs_drivers::common::{OneOrMany, Secret};
+use vmjobs_plumbing::{secret::Secret, settings::OneOrMany};
 use vmjobs_schemas::{Action, Problem, TargetName};
 
 use super::{Word, count};
@@ -57,7 +57,7 @@ pub(super) fn validate(clients: &BTreeMap<Word, Client>) -> Result<(), Problem> 
         if name.as_str() == LOCAL {
             return refuse(Problem::new("this name stands for callers of a worker that has no clients"));
         }
-        let tokens = client.tokens().filter_map(|token| token.get().ok());
+        let tokens = client.tokens().filter_map(|token| token.read().ok());
         let tokens = tokens.map(|token| ("token", token.expose_secret().to_owned()));
         let credentials: Vec<_> =
             tokens.chain(client.amqp_user.clone().map(|user| ("amqp_user", user))).collect();

@@ -20,8 +20,13 @@ use anyhow::{Context as _, anyhow};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 use url::Url;
-use vmjobs_drivers::common::{CallMetrics, OneOrMany, Secret, read_settings};
+use vmjobs_drivers::CallMetrics;
 use vmjobs_engine::{Platform, Policy};
+use vmjobs_plumbing::{
+    backoff::Backoff,
+    secret::Secret,
+    settings::{OneOrMany, read_settings},
+};
 use vmjobs_schemas::{Namespace, Period, Problem, TargetName};
 
 pub use self::{
@@ -174,7 +179,7 @@ impl Config {
 
     /// How long a job waits after so many failed attempts.
     pub fn backoff(&self, attempts: u32) -> Duration {
-        crate::backoff::delay(attempts, self.retry_delay.0, self.max_retry_delay.0)
+        Backoff { first: self.retry_delay.0, longest: self.max_retry_delay.0 }.delay(attempts)
     }
 
     /// A driver for each target. None of them has called its platform yet.

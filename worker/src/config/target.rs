@@ -5,10 +5,7 @@ use std::{collections::BTreeMap, fmt, num::NonZeroU32, sync::Arc};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use vmjobs_drivers::{
-    DriverName,
-    common::{CallMetrics, Context},
-};
+use vmjobs_drivers::{CallMetrics, DriverName};
 use vmjobs_engine::Platform;
 use vmjobs_schemas::{Problem, Size, TargetName};
 
@@ -68,8 +65,7 @@ impl Target {
         name: &TargetName,
         metrics: &CallMetrics,
     ) -> Result<Arc<dyn Platform>, Problem> {
-        let context = Context { target: name.to_string(), metrics: metrics.clone() };
-        let platform = self.driver.open(&self.driver_settings.clone().into(), context);
+        let platform = self.driver.open(name, &self.driver_settings.clone().into(), metrics);
         platform.map_err(|mut problem| {
             // The driver knows only its own names, and this may be a misspelling of one of ours.
             if let ([typed], true) = (problem.path.as_slice(), problem.message.starts_with("unknown field"))

@@ -61,7 +61,7 @@ fn the_environment_replaces_a_setting_in_any_of_its_forms() {
         _ => None,
     };
     let config = Config::parse("redis_url_file = '/no/such/file'\nlease = '1m'", environment).unwrap();
-    assert_eq!(config.redis_url.unwrap().get().unwrap().expose_secret(), "redis://from-environment");
+    assert_eq!(config.redis_url.unwrap().read().unwrap().expose_secret(), "redis://from-environment");
     assert_eq!((config.max_jobs.get(), config.lease), (7, Period::from_secs(5)));
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 use url::Url;
-use vmjobs_drivers::common::{OneOrMany, Secret};
+use vmjobs_plumbing::{secret::Secret, settings::OneOrMany};
 use vmjobs_schemas::{Event, EventData, Period, Status, TargetName};
 
 use super::Scope;

@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicU32, Ordering},
     },
     time::Duration,
@@ -12,13 +12,14 @@ use std::{
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
-use vmjobs_engine::{Interrupted, Journal, Lock, Order, Record, held};
+use vmjobs_engine::{Interrupted, Journal, Lock, Order, Record};
+use vmjobs_plumbing::backoff::Backoff;
 use vmjobs_schemas::{Code, Failure};
 
 use crate::{
-    backoff::reconnect_delay,
     store::{Claim, Error, Millis, Standing, Ticket},
     worker::Worker,
 };
@@ -57,13 +58,13 @@ pub struct Lease {
 
 impl Leases {
     pub fn count(&self) -> usize {
-        held(&self.0).len()
+        self.0.lock().len()
     }
 }
 
 impl Hold {
     fn update(&self, standing: Standing, asked: Instant) {
-        let mut state = held(&self.state);
+        let mut state = self.state.lock();
         state.cancelled |= standing == Standing::Cancelled;
         match standing {
             Standing::Lost => self.lost.cancel(),
@@ -77,7 +78,7 @@ pub async fn renew_leases(worker: &Worker) {
     let lease = worker.config.lease.0;
     loop {
         sleep((lease / 4).min(Duration::from_secs(5))).await;
-        let holds = held(&worker.leases.0).clone();
+        let holds = worker.leases.0.lock().clone();
         let renew = async |(ticket, hold): (Ticket, Arc<Hold>)| {
             let asked = Instant::now();
             if let Ok(standing) = worker.store.renew(&ticket, lease).await {
@@ -92,7 +93,7 @@ impl Lease {
     pub fn new(worker: Arc<Worker>, claim: &Claim, asked: Instant, now: Millis) -> Self {
         let state = HoldState { renewed: asked, cancelled: claim.cancelled };
         let hold = Arc::new(Hold { state: state.into(), lost: CancellationToken::new() });
-        held(&worker.leases.0).insert(claim.ticket.clone(), hold.clone());
+        worker.leases.0.lock().insert(claim.ticket.clone(), hold.clone());
         Self {
             worker,
             ticket: claim.ticket.clone(),
@@ -120,7 +121,7 @@ impl Lease {
                 Err(_) => {}
             }
             failures += 1;
-            sleep(reconnect_delay(failures)).await;
+            sleep(Backoff::WORKER_RECONNECT.delay(failures)).await;
         }
     }
 
@@ -142,12 +143,12 @@ impl Lease {
 
     /// If so, Redis is not asked again: it would go on saying that another job had the VM a moment ago.
     fn has_locked(&self, id: &str) -> bool {
-        held(&self.locked).as_deref() == Some(id)
+        self.locked.lock().as_deref() == Some(id)
     }
 
     fn note_lock(&self, id: &str, lock: Lock) -> Lock {
         if lock != Lock::Busy {
-            *held(&self.locked) = Some(id.to_owned());
+            *self.locked.lock() = Some(id.to_owned());
         }
         lock
     }
@@ -155,7 +156,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        held(&self.worker.leases.0).remove(&self.ticket);
+        self.worker.leases.0.lock().remove(&self.ticket);
     }
 }
 
@@ -200,13 +201,13 @@ impl Journal for Lease {
 
     fn may_send(&self) -> Result<(), Interrupted> {
         // The margin is for clocks that run at different rates, and for the send to get under way.
-        let valid = held(&self.hold.state).renewed.elapsed() < self.worker.config.lease.0.mul_f32(0.8);
+        let valid = self.hold.state.lock().renewed.elapsed() < self.worker.config.lease.0.mul_f32(0.8);
         let ours = valid && !self.hold.lost.is_cancelled() && !self.worker.stopping.is_cancelled();
         if ours { Ok(()) } else { Err(Interrupted) }
     }
 
     fn order(&self) -> Option<Order> {
-        if held(&self.hold.state).cancelled {
+        if self.hold.state.lock().cancelled {
             Some(Order::Cancel)
         } else if self.crashes >= MOST_CRASHES {
             Some(Order::Abandon(self.crash_loop()))

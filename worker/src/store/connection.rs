@@ -16,7 +16,10 @@ use redis::{
 };
 use secrecy::ExposeSecret;
 use tokio::sync::{Mutex, Notify};
-use vmjobs_drivers::common::{Secret, install_crypto};
+use vmjobs_plumbing::{
+    secret::Secret,
+    tls::{CaFile, install_crypto},
+};
 use vmjobs_schemas::Namespace;
 
 use super::{
@@ -61,14 +64,13 @@ impl Connection {
         for sentinel in &sentinels {
             parse(sentinel).map_err(|cause| anyhow!("redis_sentinel_url: {cause}"))?;
         }
-        let read = |path: &std::path::PathBuf| {
-            std::fs::read(path).with_context(|| format!("redis_ca_file: {}", path.display()))
-        };
+        let ca_file =
+            config.redis_ca_file.as_deref().map(CaFile::read).transpose().context("redis_ca_file")?;
         Ok(Self {
             url,
             sentinels,
             primary_name: config.redis_sentinel_primary.clone(),
-            trusted_pem: config.redis_ca_file.as_ref().map(read).transpose()?,
+            trusted_pem: ca_file.map(|file| file.pem.into_bytes()),
             wait_replicas: config.wait_replicas,
             wake_channel: format!("{}:wake", config.namespace),
             wakers: Arc::new(config.targets.keys().map(|name| (name.to_string(), Notify::new())).collect()),
@@ -243,7 +245,7 @@ fn options() -> AsyncConnectionConfig {
 }
 
 fn parse(url: &Secret) -> Result<ConnectionInfo, String> {
-    let url = url.get().map_err(|fault| fault.to_string())?;
+    let url = url.read().map_err(|error| error.to_string())?;
     let parsed = url.expose_secret().into_connection_info();
     parsed.map_err(|_| "expected a URL such as redis://127.0.0.1:6379 or rediss://…".into())
 }

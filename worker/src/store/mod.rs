@@ -12,18 +12,15 @@ mod operate;
 mod scripts;
 mod upkeep;
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use secrecy::SecretString;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::sync::watch;
 use uuid::Uuid;
-use vmjobs_engine::held;
 
 pub use self::{
     admission::{Audited, HeldCopy, Incoming, Verdict},
@@ -98,7 +95,7 @@ impl Store {
 
     /// A secret that registered workers share, and that never passes through the broker.
     pub fn seal_key(&self) -> SecretString {
-        held(&self.seal_key).clone()
+        self.seal_key.lock().clone()
     }
 
     /// Waits until something may have become claimable on one of this worker's targets.

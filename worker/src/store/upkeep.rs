@@ -7,7 +7,6 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
-use vmjobs_engine::held;
 
 use super::{Error, Millis, Notice, Store, millis, scripts};
 use crate::config::{Config, Target};
@@ -61,7 +60,7 @@ impl Store {
             },
         });
         let Registered { epoch, was_lost, seal_key } = self.call(&scripts::REGISTER, args).await?.result;
-        *held(&self.seal_key) = seal_key.into();
+        *self.seal_key.lock() = seal_key.into();
         if was_lost {
             tracing::error!(
                 ?pause,

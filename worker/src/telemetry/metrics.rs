@@ -6,7 +6,7 @@ use prometheus::{
     GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     TextEncoder, core::Collector,
 };
-use vmjobs_drivers::common::CallMetrics;
+use vmjobs_drivers::CallMetrics;
 use vmjobs_schemas::{Action, Status, TargetName, WorkerMetrics, api::TargetView};
 
 use crate::store::{Head, Notice};

@@ -18,7 +18,7 @@ pub struct Traces(SdkTracerProvider);
 
 impl Traces {
     pub fn new(collector: &Url) -> anyhow::Result<Self> {
-        vmjobs_drivers::common::install_crypto();
+        vmjobs_plumbing::tls::install_crypto();
         let base = collector.as_str().trim_end_matches('/').trim_end_matches("/v1/traces");
         let exporter = SpanExporter::builder().with_http().with_endpoint(format!("{base}/v1/traces")).build();
         let name = std::env::var("OTEL_SERVICE_NAME").unwrap_or_else(|_| "vmjobs-worker".into());

@@ -1,10 +1,15 @@
 //! One request to one endpoint.
 
-use std::time::Duration;
+use std::{slice, time::Duration};
 
+use anyhow::anyhow;
 use jiff::Timestamp;
-use reqwest::{StatusCode, header::CONTENT_TYPE};
-use vmjobs_drivers::common::{CallMetrics, Context, Http, Kind, Reply, Secret, Trust};
+use reqwest::{Client, Response, StatusCode, Url, header::CONTENT_TYPE};
+use tracing::Instrument;
+use vmjobs_plumbing::{
+    http::{self, Trust},
+    secret::Secret,
+};
 use vmjobs_schemas::{Event, Problem};
 
 use super::signature;
@@ -14,8 +19,9 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Endpoint {
     pub name: Word,
+    url: Url,
     secrets: Vec<Secret>,
-    http: Http,
+    client: Client,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -37,36 +43,42 @@ impl Endpoint {
 
     fn new(name: &Word, settings: &Webhook) -> Result<Self, Problem> {
         let trust = Trust { ca_file: settings.ca_file.clone(), ..Trust::default() };
-        // Not the worker's metrics, which count calls to platforms.
-        let context = Context { target: name.to_string(), metrics: CallMetrics::default() };
-        let http = Http::new(vec![settings.url.clone()], &trust, context)?;
-        Ok(Self { name: name.clone(), secrets: settings.secret.0.clone(), http })
+        let client = http::client(slice::from_ref(&settings.url), &trust)?;
+        Ok(Self { name: name.clone(), url: settings.url.clone(), secrets: settings.secret.0.clone(), client })
     }
 
     pub(super) async fn send(&self, id: &str, body: &[u8]) -> Answer {
         let (cause, asked) = match self.post(id, body).await {
-            Ok(reply) if reply.status.is_success() => return Answer::Done,
-            Ok(reply) if reply.status == StatusCode::GONE => return Answer::Gone,
-            Ok(reply) => (format!("it answered {}", reply.status), reply.retry_after()),
+            Ok(reply) if reply.status().is_success() => return Answer::Done,
+            Ok(reply) if reply.status() == StatusCode::GONE => return Answer::Gone,
+            Ok(reply) => (format!("it answered {}", reply.status()), http::retry_after(reply.headers())),
             Err(error) => (error.to_string(), None),
         };
         tracing::warn!(webhook = %self.name, event = id, cause, "the endpoint did not take an event");
         Answer::NotNow(asked.unwrap_or_default())
     }
 
-    async fn post(&self, id: &str, body: &[u8]) -> anyhow::Result<Reply> {
+    /// Gives the response, whose body has been read and dropped so that its connection can be used again.
+    async fn post(&self, id: &str, body: &[u8]) -> anyhow::Result<Response> {
         let now = Timestamp::now().as_second();
-        let signatures = signature::sign(&self.secrets, id, now, body)?;
-        let request = |client: &reqwest::Client, url: &url::Url| {
-            client
-                .post(url.clone())
-                .timeout(TIMEOUT)
-                .header(CONTENT_TYPE, Event::CONTENT_TYPE)
-                .header("webhook-id", id)
-                .header("webhook-timestamp", now)
-                .header("webhook-signature", &signatures)
-                .body(body.to_vec())
+        let request = self
+            .client
+            .post(self.url.clone())
+            .timeout(TIMEOUT)
+            .header(CONTENT_TYPE, Event::CONTENT_TYPE)
+            .header("webhook-id", id)
+            .header("webhook-timestamp", now)
+            .header("webhook-signature", signature::sign(&self.secrets, id, now, body)?)
+            .body(body.to_vec());
+        let exchange = async {
+            let mut response = request.send().await?;
+            while response.chunk().await?.is_some() {}
+            Ok(response)
         };
-        Ok(self.http.call(Kind::Write, "webhook", request).await?)
+        let span = tracing::debug_span!("call", otel.name = "webhook", otel.kind = "client");
+        exchange.instrument(span).await.map_err(|error: reqwest::Error| {
+            // Only the origin is shown, since a webhook's path or query may be a secret.
+            anyhow!("{}: {}", self.url.origin().ascii_serialization(), http::causes(&error.without_url()))
+        })
     }
 }

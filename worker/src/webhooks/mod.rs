@@ -8,12 +8,12 @@ use std::{sync::Arc, time::Duration};
 use futures::future::join_all;
 use jiff::Timestamp;
 use tokio::time::sleep;
+use vmjobs_plumbing::backoff::Backoff;
 use vmjobs_schemas::{Event, Problem};
 
 use self::endpoint::Answer;
 pub use self::endpoint::Endpoint;
 use crate::{
-    backoff::{self, reconnect_delay},
     broker::{Letter, Mailbox},
     config::Webhook,
     worker::Worker,
@@ -41,7 +41,7 @@ pub async fn deliver(worker: Arc<Worker>, endpoint: Endpoint) {
                 tracing::warn!(webhook = %endpoint.name, error = format!("{error:#}"), "not sending events");
             }
         }
-        sleep(reconnect_delay(failures.max(3))).await;
+        sleep(Backoff::WORKER_RECONNECT.delay(failures.max(3))).await;
     }
 }
 
@@ -76,7 +76,7 @@ async fn serve(worker: &Worker, endpoint: &Endpoint, mailbox: &mut Mailbox) -> a
         fruitless_rounds = if answers.contains(&Answer::Done) { 0 } else { fruitless_rounds + 1 };
         if fruitless_rounds > 0 {
             let longest = LONGEST_PAUSE.min(worker.config.max_retry_delay.0);
-            sleep(backoff::delay(fruitless_rounds, worker.config.retry_delay.0, longest)).await;
+            sleep(Backoff { first: worker.config.retry_delay.0, longest }.delay(fruitless_rounds)).await;
         }
     }
 }

@@ -5,13 +5,13 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use hmac::{Hmac, KeyInit, Mac};
 use secrecy::ExposeSecret;
 use sha2::Sha256;
-use vmjobs_drivers::common::Secret;
+use vmjobs_plumbing::secret::Secret;
 
 /// One signature for each secret, so that a receiver that knows any of them is content.
 pub fn sign(secrets: &[Secret], id: &str, timestamp: i64, body: &[u8]) -> anyhow::Result<String> {
     let sign = |secret: &Secret| {
         let key =
-            key(secret.get()?.expose_secret()).context("expected `whsec_` and 24 to 64 bytes in base64")?;
+            key(secret.read()?.expose_secret()).context("expected `whsec_` and 24 to 64 bytes in base64")?;
         let mac = Hmac::<Sha256>::new_from_slice(&key)?
             .chain_update(format!("{id}.{timestamp}."))
             .chain_update(body);

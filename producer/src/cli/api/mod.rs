@@ -5,18 +5,20 @@ mod events;
 use std::{cell::Cell, path::Path, time::Duration};
 
 use reqwest::{
-    Certificate, Method, RequestBuilder, Response, StatusCode, Url,
+    Method, RequestBuilder, Response, StatusCode, Url,
     header::{AUTHORIZATION, HeaderMap, HeaderValue, RETRY_AFTER},
     redirect::Policy,
 };
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep};
 use vmjobs::{Event, Job, JobResult, schemas::api::ProblemDetails};
+use vmjobs_plumbing::{
+    backoff::Backoff,
+    tls::{CaFile, install_crypto},
+};
 
 /// Longer than any wait that we ask for, and than the gap between an event stream's signs of life.
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct Settings<'a> {
     /// With commas between.
@@ -63,9 +65,10 @@ impl Api {
         let workers: Vec<_> = urls.map(parse_url).collect::<Result<_, _>>()?;
         let mut headers = HeaderMap::new();
         headers.extend(settings.token.map(bearer).transpose()?.map(|token| (AUTHORIZATION, token)));
-        let trusted = settings.ca_file.map(certificates).transpose()?.unwrap_or_default();
+        let ca_file = settings.ca_file.map(CaFile::read).transpose().map_err(|error| error.to_string())?;
+        let trusted = ca_file.iter().flat_map(CaFile::for_reqwest);
 
-        vmjobs::amqp::install_crypto_provider();
+        install_crypto();
         let builder = reqwest::Client::builder()
             .user_agent(concat!("vmjobs/", env!("CARGO_PKG_VERSION")))
             .default_headers(headers)
@@ -117,7 +120,7 @@ impl Api {
         complete: impl Fn(RequestBuilder) -> RequestBuilder,
         read: impl AsyncFn(Response) -> Result<T, Setback>,
     ) -> Result<T, Error> {
-        let (mut failing_since, mut pause) = (None, FIRST_PAUSE);
+        let (mut failing_since, mut failures) = (None, 0);
         loop {
             let turn = self.turn.get();
             let mut url = self.workers[turn].clone();
@@ -135,18 +138,18 @@ impl Api {
             };
 
             let failing_for = failing_since.get_or_insert_with(Instant::now).elapsed();
-            let wait = setback.retry_after.unwrap_or(pause);
+            failures += 1;
+            let wait = setback.retry_after.unwrap_or_else(|| Backoff::CLIENT_RECONNECT.delay(failures));
             let gives_up = !setback.may_pass(resend) || failing_for + wait > self.allowance.get();
             let error = setback.into_error(&self.workers[turn], resend);
             if gives_up {
                 return Err(error);
             }
-            if pause == FIRST_PAUSE && self.allowance.get() == self.patience {
+            if failures == 1 && self.allowance.get() == self.patience {
                 tracing::warn!("{}; trying again", vmjobs::render::printable(&error.to_string()));
             }
             self.turn.set((turn + 1) % self.workers.len());
             sleep(wait).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
         }
     }
 }
@@ -247,10 +250,4 @@ fn bearer(token: &str) -> Result<HeaderValue, String> {
         HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| "the token must be one line of text")?;
     value.set_sensitive(true);
     Ok(value)
-}
-
-fn certificates(path: &Path) -> Result<Vec<Certificate>, String> {
-    let pem = std::fs::read(path).map_err(|error| format!("{}: {error}", path.display()))?;
-    let found = Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty());
-    found.ok_or_else(|| format!("{}: the file holds no PEM certificate", path.display()))
 }

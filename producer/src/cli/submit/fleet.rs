@@ -3,9 +3,10 @@
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 use vmjobs::{
-    Job, files,
+    Job,
     schemas::{Key, api::VmView},
 };
+use vmjobs_plumbing::job_files;
 
 use super::Options;
 use crate::selector::{Selector, subject};
@@ -29,7 +30,7 @@ pub fn jobs(selector: &Selector, found: &[VmView], options: &Options) -> Result<
 /// Completes each job as for `example`, so that it is checked like any other.
 fn read(selector: &Selector, example: &VmView, options: &Options) -> Result<Vec<Job>, Vec<String>> {
     let (mut problems, mut number, mut first_batch) = (Vec::new(), 0, None);
-    let read = files::read_with(&options.files, |job| {
+    let read = job_files::read_with(&options.files, |job| {
         number += 1;
         let mut refuse = |problem: &str| problems.push(format!("job {number}: {problem}"));
         if [job.remove("vm"), job.remove("pool")].iter().any(Option::is_some) {

@@ -8,9 +8,10 @@ use std::{path::PathBuf, time::Duration};
 
 use tokio::time::timeout;
 use vmjobs::{
-    files, render,
+    render,
     schemas::{BatchId, Period},
 };
+use vmjobs_plumbing::job_files;
 
 use self::tally::Tally;
 use crate::{
@@ -67,7 +68,7 @@ pub async fn run(options: &Options, service: &Service) -> Result<Exit, Failure> 
 }
 
 async fn submit_files(options: &Options, service: &Service) -> Result<Exit, Failure> {
-    let files::Jobs { all: mut jobs, made_up_keys } = files::read(&options.files).map_err(refuse)?;
+    let job_files::Jobs { all: mut jobs, made_up_keys } = job_files::read(&options.files).map_err(refuse)?;
     if options.dry_run {
         plan::rehearse(&mut jobs);
     }

@@ -9,15 +9,15 @@ use reqwest::{Client, RequestBuilder, StatusCode, Url, header::HeaderMap};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 use vmjobs_engine::Fault;
+use vmjobs_plumbing::http::{self, Trust, causes};
 use vmjobs_schemas::{Code, Failure, Problem};
 
-use super::{Context, Trust, install_crypto};
+use super::Context;
 
 const LARGEST_REPLY: usize = 64 << 20;
-/// Or thousands of jobs that poll their tasks would each open a connection. A write never waits: its lease was
-/// checked just now.
+/// Without a limit, thousands of jobs that poll their tasks would each open a connection. Writes are not limited,
+/// because a write must go out right after its lease was checked.
 const MOST_READS_AT_ONCE: usize = 256;
-const LONGEST_THROTTLE: Duration = Duration::from_secs(3600);
 
 /// Whether a request can change anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,25 +55,7 @@ pub struct Reply {
 impl Http {
     /// Requests time out after a minute, unless they set a timeout of their own.
     pub fn new(urls: Vec<Url>, trust: &Trust, context: Context) -> Result<Self, Problem> {
-        if urls.is_empty() || urls.iter().any(|url| !matches!(url.scheme(), "http" | "https")) {
-            return Err(Problem::at("url", "expected an address that starts with https:// or http://"));
-        }
-        if urls.iter().any(|url| url.password().is_some()) {
-            return Err(Problem::at("url", "must not hold a password"));
-        }
-        install_crypto();
-        let mut builder = Client::builder()
-            .user_agent(concat!("vmjobs/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            .retry(reqwest::retry::never())
-            .connect_timeout(Duration::from_secs(5))
-            .timeout(Duration::from_secs(60))
-            // Servers close idle connections after 5 s, and a write that races with that is unanswered.
-            .pool_idle_timeout(Duration::from_secs(3));
-        if urls.iter().all(|url| url.scheme() == "http") {
-            builder = builder.tls_certs_only([]);
-        }
-        let client = trust.apply(builder)?.build().map_err(|error| Problem::at("url", causes(&error)))?;
+        let client = http::client(&urls, trust)?;
         Ok(Self {
             client,
             urls,
@@ -168,13 +150,7 @@ impl Reply {
 
     /// How long the server asked to be left alone, up to an hour.
     pub fn retry_after(&self) -> Option<Duration> {
-        let text = self.headers.get(reqwest::header::RETRY_AFTER)?.to_str().ok()?.trim();
-        let until = || jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok();
-        let length = match text.parse() {
-            Ok(seconds) => Duration::from_secs(seconds),
-            Err(_) => until()?.duration_since(jiff::Timestamp::now()).try_into().ok()?,
-        };
-        Some(length.min(LONGEST_THROTTLE))
+        http::retry_after(&self.headers)
     }
 
     /// What the status means where the platform's own errors say nothing more exact.
@@ -215,10 +191,4 @@ pub fn join<S: AsRef<str>>(base: &Url, segments: impl IntoIterator<Item = S>) ->
         path.pop_if_empty().extend(segments.into_iter().map(kept));
     }
     url
-}
-
-/// An error and its sources, on one line.
-pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

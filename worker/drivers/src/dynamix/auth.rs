@@ -6,10 +6,11 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use tokio::sync::Mutex;
 use vmjobs_engine::Fault;
+use vmjobs_plumbing::{http::Trust, secret::Secret};
 use vmjobs_schemas::{Code, Failure, Problem};
 
 use super::Settings;
-use crate::common::{Context, Http, Kind, Reply, Secret, Trust, join};
+use crate::common::{Context, Http, Kind, ReadSecret, Reply, join};
 
 /// A token is renewed this long before it expires, or at half its life if that is later.
 const MARGIN: SignedDuration = SignedDuration::from_secs(60);

@@ -6,13 +6,14 @@ use reqwest::{StatusCode, header::ACCEPT};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use vmjobs_engine::Fault;
+use vmjobs_plumbing::http::Trust;
 use vmjobs_schemas::{Code, Failure, Problem, Sensitive};
 
 use super::{
     Settings,
     auth::{Credential, Login},
 };
-use crate::common::{Context, Http, Kind, Reply, Trust, join};
+use crate::common::{Context, Http, Kind, Reply, join};
 
 /// A call's parameters. An array repeats its key.
 pub type Form = Vec<(&'static str, String)>;

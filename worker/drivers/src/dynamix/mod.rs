@@ -23,10 +23,11 @@ use vmjobs_engine::{
     Call, Driver, Fault, Finding, Listed, Look, Plan, Prepared, Probe, Progress, Request, Sent, Subject,
     Support, View,
 };
+use vmjobs_plumbing::{secret::Secret, settings::OneOrMany};
 use vmjobs_schemas::{Action, Failure, Period, Problem};
 
 use self::{client::Client, observe::Observed, steps::Step};
-use crate::common::{Context, OneOrMany, Secret};
+use crate::common::Context;
 
 /// A Dynamix target. It logs in with `app_id` and `app_secret`, a `jwt`, or `username` and `password`.
 #[derive(Clone, Debug, Deserialize)]

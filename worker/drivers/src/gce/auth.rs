@@ -7,9 +7,10 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use tokio::sync::Mutex;
 use vmjobs_engine::Fault;
+use vmjobs_plumbing::{http::causes, secret::Secret};
 use vmjobs_schemas::{Code, Failure};
 
-use crate::common::{Secret, causes};
+use crate::common::ReadSecret;
 
 const SCOPE: &str = "https://www.googleapis.com/auth/compute";
 /// Google's own libraries sign for this audience, whatever the key's `token_uri`.

@@ -3,10 +3,11 @@
 use reqwest::{Method, StatusCode};
 use serde_json::Value;
 use vmjobs_engine::Fault;
+use vmjobs_plumbing::http::Trust;
 use vmjobs_schemas::{Code, Problem};
 
 use super::{Settings, auth::Tokens, errors, instance::items, version::Version};
-use crate::common::{Context, Http, Kind, Trust, join};
+use crate::common::{Context, Http, Kind, join};
 
 pub struct Client {
     http: Http,

@@ -26,12 +26,13 @@ use vmjobs_engine::{
     Call, Driver, Fault, Finding, Listed, Look, Plan, Prepared, Probe, Progress, Request, Sent, Subject,
     Support, View,
 };
+use vmjobs_plumbing::secret::Secret;
 use vmjobs_schemas::{Action, Failure, Problem};
 
 use self::{
     client::Client, machine::Machine, observe::Observed, place::Place, steps::Step, version::Version,
 };
-use crate::common::{Context, Secret};
+use crate::common::Context;
 
 /// A Compute Engine target. It needs `key` or `default_credentials`.
 #[derive(Clone, Debug, Deserialize)]

@@ -7,9 +7,8 @@ use kube::config::{Config, Kubeconfig, KubeconfigError};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde::Deserialize;
 use url::Url;
+use vmjobs_plumbing::secret::Secret;
 use vmjobs_schemas::{Period, Problem};
-
-use crate::common::Secret;
 
 /// A KubeVirt or Rancher target. With neither `kubeconfig` nor `url`, the worker uses the account of
 /// the pod that it runs in.

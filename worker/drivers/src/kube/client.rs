@@ -11,13 +11,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::Mutex;
 use vmjobs_engine::Fault;
+use vmjobs_plumbing::{http::causes, tls::install_crypto};
 use vmjobs_schemas::spec::kubevirt::names;
 use vmjobs_schemas::{Code, Failure, Problem};
 
 use super::Settings;
 use super::faults::{self, Reply};
 use super::object::text;
-use crate::common::{Context, causes, install_crypto};
+use crate::common::{Context, ReadSecret};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const PAGE: usize = 500;

@@ -5,10 +5,10 @@ use std::time::Duration;
 use http::StatusCode;
 use serde_json::Value;
 use vmjobs_engine::Fault;
+use vmjobs_plumbing::http::causes;
 use vmjobs_schemas::{Code, Failure};
 
 use super::object::text;
-use crate::common::causes;
 
 /// Refusals that pass by themselves, though they come as 400, 422 or 500.
 const PASSING: [&str; 6] = [

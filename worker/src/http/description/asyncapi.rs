@@ -1,6 +1,6 @@
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
-use vmjobs::amqp::PERSISTENT;
+use vmjobs_plumbing::amqp::PERSISTENT;
 use vmjobs_schemas::{Event, Namespace};
 
 use super::{generator, info, whole_job};

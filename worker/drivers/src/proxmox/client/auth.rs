@@ -7,10 +7,11 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use tokio::sync::Mutex;
 use vmjobs_engine::Fault;
+use vmjobs_plumbing::secret::Secret;
 use vmjobs_schemas::{Code, Failure, Problem};
 
 use super::{Settings, data, errors::reply_fault};
-use crate::common::{Http, Kind, Secret, join};
+use crate::common::{Http, Kind, ReadSecret, join};
 
 /// Half of a ticket's life.
 const RENEW_AFTER: Duration = Duration::from_secs(3600);

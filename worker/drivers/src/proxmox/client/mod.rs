@@ -11,6 +11,11 @@ use reqwest::{Method, StatusCode};
 use serde::{Deserialize, de::DeserializeOwned};
 use url::Url;
 use vmjobs_engine::Fault;
+use vmjobs_plumbing::{
+    http::{Fingerprint, Trust},
+    secret::Secret,
+    settings::OneOrMany,
+};
 use vmjobs_schemas::Problem;
 
 use self::auth::Credential;
@@ -19,7 +24,7 @@ pub use self::{
     reads::TaskFilter,
     rows::{Guest, Snapshot, Storage, Task},
 };
-use crate::common::{Context, Fingerprint, Http, Kind, OneOrMany, Reply, Secret, Trust, join};
+use crate::common::{Context, Http, Kind, Reply, join};
 
 /// A Proxmox target's part of its `[targets.x]` table.
 #[derive(Clone, Debug, Deserialize)]

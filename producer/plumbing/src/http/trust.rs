@@ -1,8 +1,8 @@
-//! Which certificates a target's HTTPS server may show. There is no way to turn checking off.
+//! Which certificates a platform's or a webhook's HTTPS server may show. There is no way to turn checking off.
 
 use std::{path::PathBuf, sync::Arc};
 
-use reqwest::{Certificate, ClientBuilder};
+use reqwest::ClientBuilder;
 use rustls::{
     DigitallySignedStruct, SignatureScheme,
     client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
@@ -13,15 +13,7 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use vmjobs_schemas::Problem;
 
-/// Makes ring the process's TLS provider. Calling it again does nothing.
-pub fn install_crypto() {
-    let _already_installed = provider().install_default();
-}
-
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
-fn provider() -> crypto::CryptoProvider {
-    crypto::ring::default_provider()
-}
+use crate::tls::{CaFile, crypto_provider};
 
 /// The certificates to accept. By default, those that the operating system does.
 #[derive(Clone, Debug, Default)]
@@ -51,19 +43,13 @@ impl Trust {
         match (&self.ca_file, self.fingerprints.is_empty()) {
             (Some(_), false) => Err(Problem::at("fingerprint", "give this or `ca_file`, not both")),
             (Some(path), true) => {
-                let bad = |cause: &dyn std::fmt::Display| {
-                    Problem::at("ca_file", format!("{}: {cause}", path.display()))
-                };
-                let pem = std::fs::read(path).map_err(|error| bad(&error))?;
-                match Certificate::from_pem_bundle(&pem) {
-                    Ok(authorities) if !authorities.is_empty() => Ok(client.tls_certs_only(authorities)),
-                    _ => Err(bad(&"the file holds no PEM certificate")),
-                }
+                let authorities = CaFile::read(path).map_err(|error| Problem::at("ca_file", error))?;
+                Ok(client.tls_certs_only(authorities.for_reqwest()))
             }
             (None, false) => {
-                let algorithms = provider().signature_verification_algorithms;
+                let algorithms = crypto_provider().signature_verification_algorithms;
                 let pinned = Pinned { fingerprints: self.fingerprints.clone(), algorithms };
-                let config = rustls::ClientConfig::builder_with_provider(provider().into())
+                let config = rustls::ClientConfig::builder_with_provider(crypto_provider().into())
                     .with_safe_default_protocol_versions()
                     .expect("ring has the default versions")
                     .dangerous()

@@ -1,4 +1,4 @@
-//! Job files as the commands read them. Not part of the library's stable interface.
+//! Job files, as `vmjobs submit` and `vmjobs-worker apply` both read them.
 
 use std::{
     collections::HashSet,

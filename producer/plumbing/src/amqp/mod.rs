@@ -1,5 +1,5 @@
 //! What producers and workers share of RabbitMQ: how to reach it, what to declare on it, and how to
-//! publish so that nothing is lost. Not part of the library's stable interface.
+//! publish so that nothing is lost.
 
 mod brokers;
 mod error;
@@ -7,7 +7,7 @@ mod publisher;
 pub mod topology;
 
 pub use self::{
-    brokers::{Brokers, install_crypto_provider},
+    brokers::Brokers,
     error::Error,
     publisher::{Fate, Message, PERSISTENT, Publisher},
 };

@@ -1,21 +1,13 @@
 use std::{fmt, path::Path, str::FromStr, time::Duration};
 
 use lapin::{Connection, ConnectionProperties, DefaultConnectionBuilder, tcp::OwnedTLSConfig, uri::AMQPUri};
-use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio::time::{Instant, timeout};
 
 use super::Error;
+use crate::tls::{CaFile, install_crypto};
 
 /// RabbitMQ's own default of 60 s would leave a dead peer unnoticed for minutes.
 const HEARTBEAT_SECONDS: u16 = 10;
-
-/// Makes `ring` the process's TLS provider, unless it has one already. rustls panics at first use when
-/// a program's dependencies enable two providers and nobody has chosen.
-pub fn install_crypto_provider() {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
-    let provider = rustls::crypto::ring::default_provider();
-    let _already_installed = provider.install_default();
-}
 
 /// The nodes of one RabbitMQ cluster. `Display` and `Debug` show no credentials.
 #[derive(Clone)]
@@ -41,11 +33,7 @@ impl Brokers {
 
     /// For `amqps`, trusts the certificates in this PEM file besides the system's.
     pub fn with_ca_file(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
-        let unusable = |reason: String| Error::CaFile { path: path.as_ref().into(), reason };
-        let pem = std::fs::read_to_string(&path).map_err(|error| unusable(error.to_string()))?;
-        CertificateDer::from_pem_slice(pem.as_bytes())
-            .map_err(|_| unusable("it holds no PEM certificate".into()))?;
-        self.trusted_pem = Some(pem);
+        self.trusted_pem = Some(CaFile::read(path.as_ref()).map_err(Error::CaFile)?.pem);
         Ok(self)
     }
 
@@ -54,7 +42,7 @@ impl Brokers {
     /// The nodes share `deadline`, so that a silent one cannot use up the time of those behind it.
     /// The connection does not recover by itself: when it breaks, call this again.
     pub async fn connect(&self, name: &str, deadline: Duration) -> Result<Connection, Error> {
-        install_crypto_provider();
+        install_crypto();
         let started = Instant::now();
         let mut failures = Vec::new();
         for (tried, node) in self.nodes.iter().enumerate() {

@@ -1,6 +1,8 @@
-use std::{io, path::PathBuf, time::Duration};
+use std::{io, time::Duration};
 
 use lapin::ErrorKind;
+
+use crate::tls::BadCaFile;
 
 // Reply codes of AMQP 0-9-1.
 pub(super) const ACCESS_REFUSED: u16 = 403;
@@ -10,7 +12,6 @@ const NOT_ALLOWED: u16 = 530;
 
 /// Why something could not be done on the broker. No variant holds a password.
 #[derive(Clone, Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// A broker URL is malformed.
     #[error("bad broker URL: {reason}")]
@@ -19,13 +20,8 @@ pub enum Error {
         reason: String,
     },
     /// The file of trusted certificates cannot be used.
-    #[error("cannot use the CA file {}: {reason}", path.display())]
-    CaFile {
-        /// The file.
-        path: PathBuf,
-        /// What is wrong with it.
-        reason: String,
-    },
+    #[error("cannot use the CA file {0}")]
+    CaFile(BadCaFile),
     /// The broker could not be reached, or the connection to it broke.
     #[error("cannot {act}: {reason}")]
     Unreachable {
@@ -81,7 +77,7 @@ impl Error {
 
     /// Whether the same thing may succeed later, on a new connection.
     pub fn is_transient(&self) -> bool {
-        !matches!(self, Self::Url { .. } | Self::CaFile { .. } | Self::Refused { .. })
+        !matches!(self, Self::Url { .. } | Self::CaFile(_) | Self::Refused { .. })
     }
 }
 
