@@ -22,6 +22,7 @@ fn every_spelling_of_a_file_gives_the_same_job() {
     for text in [
         format!("\u{feff}{YAML}"),
         YAML.replace('\n', "\r\n"),
+        format!("# a comment\n{YAML}").replace('\n', "\r"),
         format!("# a comment\n---\n---\n{YAML}---\n# nothing here\n"),
         JSON.into(),
         format!("\u{feff}[\r\n\t{JSON}\r\n]\r\n"),
