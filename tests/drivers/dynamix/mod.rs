@@ -5,5 +5,6 @@ mod conformance;
 mod contract;
 mod fields;
 mod properties;
+mod upgrade;
 mod wire;
 mod world;

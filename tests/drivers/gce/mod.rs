@@ -5,6 +5,7 @@ mod conformance;
 mod contract;
 mod fields;
 mod properties;
+mod upgrade;
 mod versions;
 mod wire;
 mod world;

@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
@@ -10,7 +11,7 @@ use vmjobs_engine::Platform;
 use vmjobs_schemas::{Code, Failure, Job, Outcome, Power, Problem};
 use vmjobs_sim::kube::{self, Cluster};
 use vmjobs_sim::{kubevirt, rancher};
-use vmjobs_tests::conformance::{Finished, World, apply, job};
+use vmjobs_tests::conformance::{Finished, World, apply, job, upgrade::Restorable};
 use vmjobs_tests::needs;
 use vmjobs_tests::properties::corrupt_with;
 
@@ -196,6 +197,30 @@ impl World for Lab {
             "Stopped" => Power::Stopped,
             _ => Power::Unknown,
         })
+    }
+}
+
+#[async_trait(?Send)]
+impl Restorable for Lab {
+    async fn save(&self) -> Value {
+        self.cluster.save().await.unwrap()
+    }
+
+    async fn restore(&mut self, saved: &Value) {
+        self.cluster.restore(saved).await.unwrap();
+    }
+
+    fn slow_down(&self, task_time: Duration) {
+        self.controls.tasks.set_duration(task_time);
+    }
+
+    /// Controllers find their work in the objects, so they need nothing more to finish it.
+    async fn save_end_of_tasks(&self) -> Option<Value> {
+        if self.is_busy().await { Some(self.cluster.save().await.unwrap()) } else { None }
+    }
+
+    async fn end_tasks(&mut self, _saved: &Value) {
+        self.freeze(false).await;
     }
 }
 

@@ -15,15 +15,15 @@ use super::guest::{Guest, IMAGE, about};
 const FACTS: &str =
     "domblkinfo VM vda; vcpucount VM --live; dominfo VM; snapshot-list VM --name; snapshot-current VM --name";
 
-struct Arranged<'a> {
-    guest: &'a Guest<'static>,
+pub struct Arranged<'a> {
+    pub guest: &'a Guest<'a>,
     events_before: usize,
     facts_before: Vec<String>,
 }
 
 impl<'a> Arranged<'a> {
     /// Clears away the last run, and runs `commands`.
-    async fn new(guest: &'a Guest<'static>, commands: &str) -> Self {
+    pub async fn new(guest: &'a Guest<'a>, commands: &str) -> Self {
         let volumes: String = guest.volumes().iter().map(|name| format!("vol-delete {name} VM;")).collect();
         let boots = guest.boots();
         let script = format!("destroy VM; undefine VM --snapshots-metadata; {volumes} {commands}");

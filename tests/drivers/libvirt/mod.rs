@@ -9,4 +9,5 @@ mod hosts;
 mod lifecycle;
 mod linux;
 mod properties;
+mod upgrade;
 mod wire;

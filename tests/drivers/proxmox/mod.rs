@@ -11,4 +11,5 @@ mod lab;
 mod properties;
 mod recorded;
 mod recovery;
+mod upgrade;
 mod wire;

@@ -16,7 +16,7 @@ use vmjobs_engine::{
 };
 use vmjobs_schemas::{Code, Failure, Job};
 
-use super::{Finished, POLICY, World, finished, samples};
+use super::{Finished, POLICY, World, finished};
 use crate::wait::within;
 
 /// What can go wrong with one write.
@@ -64,8 +64,13 @@ pub(super) struct Run {
     pub struck: Option<String>,
 }
 
+/// Is shown the number of writes so far and the journal, at each save and each start of a worker. If it
+/// says true, the worker dies there and none takes over.
+pub(super) type Watch<'a> = &'a (dyn Fn(usize, &Record) -> bool + Sync);
+
 /// Both the job's platform and its journal, so that it can crash the worker between any two of their calls.
-pub(super) struct Saboteur {
+pub(super) struct Saboteur<'a> {
+    watch: Watch<'a>,
     plan: Option<(Mishap, usize)>,
     journal: MemoryJournal,
     crashed: Notify,
@@ -87,8 +92,18 @@ struct Late {
     sent: Timestamp,
 }
 
-impl Saboteur {
+impl<'a> Saboteur<'a> {
     pub async fn run(world: &impl World, job: &Job, plan: Option<(Mishap, usize)>) -> Run {
+        Self::run_until(world, job, plan, &|_, _| false).await.expect("a worker always takes over")
+    }
+
+    /// `None` if `watch` ended the run.
+    pub async fn run_until(
+        world: &impl World,
+        job: &Job,
+        plan: Option<(Mishap, usize)>,
+        watch: Watch<'a>,
+    ) -> Option<Run> {
         let state = State {
             platform: world.platform(),
             writes: 0,
@@ -96,26 +111,39 @@ impl Saboteur {
             crash_after_save: false,
             late: None,
         };
-        let this =
-            Self { plan, journal: MemoryJournal::default(), crashed: Notify::new(), state: state.into() };
+        let this = Self {
+            watch,
+            plan,
+            journal: MemoryJournal::default(),
+            crashed: Notify::new(),
+            state: state.into(),
+        };
         let running = async {
             loop {
                 // Through JSON, as it would reach another worker.
                 let stored = serde_json::to_string(&this.journal.record()).expect("a record serializes");
                 let record: Option<Record> = serde_json::from_str(&stored).expect("a record reads back");
+                if record.as_ref().is_some_and(|record| this.is_fatal(record)) {
+                    return None;
+                }
                 tokio::select! {
                     next = vmjobs_engine::run(&this, job, record, &this, POLICY) => {
                         if let Some(finished) = finished(next).await {
-                            return finished;
+                            return Some(finished);
                         }
                     }
                     () = this.crashed.notified() => this.state().platform = world.platform(),
                 }
             }
         };
-        let finished = within(&format!("{} with {plan:?} to end", job.action), running).await;
+        let finished = within(&format!("{} with {plan:?} to end", job.action), running).await?;
         let state = this.state();
-        Run { finished, writes: state.writes, struck: state.struck.clone() }
+        Some(Run { finished, writes: state.writes, struck: state.struck.clone() })
+    }
+
+    fn is_fatal(&self, record: &Record) -> bool {
+        let writes = self.state().writes;
+        (self.watch)(writes, record)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -131,7 +159,6 @@ impl Saboteur {
         let mut state = self.state();
         state.writes += 1;
         let record = self.journal.record().expect("a write is journaled before it is sent");
-        samples::keep(state.platform.support().driver, &record);
         let (mishap, _) = self.plan.filter(|(_, write)| write + 1 == state.writes)?;
         state.struck = Some(record.step_in_flight().expect("its intent is journaled").to_owned());
         Some(mishap)
@@ -144,7 +171,7 @@ impl Saboteur {
 }
 
 #[async_trait]
-impl Platform for Saboteur {
+impl Platform for Saboteur<'_> {
     async fn send(&self, step: &Value, call: &Call<'_>) -> Result<Sent, Fault> {
         let injected = |code| Failure::new(code, "injected");
         let inner = self.inner();
@@ -217,7 +244,7 @@ impl Platform for Saboteur {
 }
 
 #[async_trait]
-impl Journal for Saboteur {
+impl Journal for Saboteur<'_> {
     fn now(&self) -> Timestamp {
         self.state().late.as_ref().map_or_else(Timestamp::now, |late| late.sent)
     }
@@ -225,7 +252,7 @@ impl Journal for Saboteur {
     async fn save(&self, record: &Record) -> Result<(), Interrupted> {
         self.journal.save(record).await?;
         let crash = std::mem::take(&mut self.state().crash_after_save);
-        if crash { self.crash().await } else { Ok(()) }
+        if crash || self.is_fatal(record) { self.crash().await } else { Ok(()) }
     }
 
     async fn lock(&self, id: &str) -> Result<Lock, Interrupted> {

@@ -1,7 +1,7 @@
 //! One harness for every driver: it breaks each step of a job in each way, and checks the promises.
 
 mod mishap;
-mod samples;
+pub mod upgrade;
 
 use std::{sync::Arc, time::Duration};
 
@@ -67,10 +67,14 @@ pub fn job(mut fields: Value) -> Job {
 
 /// Runs a job to its end, retrying at once.
 pub async fn apply(platform: &dyn Platform, job: &Job) -> Finished {
-    let journal = MemoryJournal::default();
+    resume(platform, job, &MemoryJournal::default()).await
+}
+
+/// The same, from where `journal` has it.
+async fn resume(platform: &dyn Platform, job: &Job, journal: &MemoryJournal) -> Finished {
     let running = async {
         loop {
-            let next = vmjobs_engine::run(platform, job, journal.record(), &journal, POLICY).await;
+            let next = vmjobs_engine::run(platform, job, journal.record(), journal, POLICY).await;
             if let Some(finished) = finished(next).await {
                 return finished;
             }

@@ -3,6 +3,7 @@ mod fields;
 mod operations;
 mod power;
 mod properties;
+mod upgrade;
 
 use serde_json::{Value, json};
 

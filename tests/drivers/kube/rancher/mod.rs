@@ -2,6 +2,7 @@ mod conformance;
 mod fields;
 mod readiness;
 mod safety;
+mod upgrade;
 
 use serde_json::{Value, json};
 use vmjobs_sim::rancher::CLUSTER;

@@ -15,6 +15,7 @@ mod form;
 mod lifecycle;
 mod model;
 mod reads;
+mod saved;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Options;
 use super::auth::Logins;
 use super::form::{Answer, refuse};
+use super::saved;
 
 /// Stands wherever the platform returns a password, so that a test can look for leaks.
 pub const PLANTED_SECRET: &str = "planted-dynamix-secret";
@@ -23,15 +24,19 @@ pub(super) const PCI_DEVICES: [i64; 2] = [60, 61];
 pub(super) const USERS: [&str; 3] = ["ops", "audit", "portal"];
 const SPARE_DISKS: std::ops::Range<i64> = 70..84;
 
+/// A `status` or a `techStatus`, such as `ENABLED`.
+pub(super) type Status = &'static str;
+
 pub(super) struct Cloud {
     pub options: Options,
     pub logins: Logins,
     pub computes: BTreeMap<i64, Compute>,
     pub disks: BTreeMap<i64, Disk>,
-    last_id: i64,
+    pub last_id: i64,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Compute {
     pub id: i64,
     pub name: String,
@@ -42,10 +47,13 @@ pub(super) struct Compute {
     pub ram: i64,
     pub image_id: i64,
     pub userdata: Option<String>,
-    pub status: &'static str,
-    pub tech_status: &'static str,
+    #[serde(deserialize_with = "saved::status")]
+    pub status: Status,
+    #[serde(deserialize_with = "saved::status")]
+    pub tech_status: Status,
     /// The `status` and `techStatus` that a passing state gives way to, and when.
-    pub settles: Option<(Instant, &'static str, &'static str)>,
+    #[serde(skip)]
+    pub settles: Option<(Instant, Status, Status)>,
     pub disks: Vec<i64>,
     pub interfaces: Vec<Interface>,
     pub affinity_label: String,
@@ -65,8 +73,8 @@ pub(super) struct Compute {
 }
 
 /// The fields that platform 4 added.
-#[derive(Clone, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(super) struct Recent {
     pub numa_affinity: String,
     pub cpupin: bool,
@@ -91,7 +99,8 @@ impl Default for Recent {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Disk {
     pub name: String,
     pub desc: String,
@@ -99,10 +108,12 @@ pub(super) struct Disk {
     pub size: i64,
     pub sep_id: i64,
     pub pool: String,
-    pub status: &'static str,
+    #[serde(deserialize_with = "saved::status")]
+    pub status: Status,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Interface {
     pub net_type: String,
     pub net_id: i64,
@@ -111,7 +122,8 @@ pub(super) struct Interface {
     pub mtu: i64,
 }
 
-#[derive(Clone, PartialEq, Serialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Rule {
     pub topology: String,
     pub policy: String,
@@ -120,8 +132,8 @@ pub(super) struct Rule {
     pub value: String,
 }
 
-#[derive(Clone, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(super) struct Forward {
     pub id: i64,
     pub local_ip: String,
@@ -132,7 +144,8 @@ pub(super) struct Forward {
     pub vm_id: i64,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Snapshot {
     pub disks: Vec<i64>,
     pub guid: String,

@@ -23,10 +23,11 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use axum::Router;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::api::{Google, Platform, TOKEN_PATH};
-use self::model::zonal;
+use self::model::{Project, zonal};
 use crate::{CommonOptions, Controls, Server, lock, parse_duration};
 
 /// The one project.
@@ -140,6 +141,29 @@ impl Simulator {
         let project = lock(&self.platform.project);
         let paths = project.resources.keys().filter(|path| path.rsplit('/').nth(1) == Some(collection));
         paths.filter_map(|path| project.view(path).ok()).collect()
+    }
+
+    /// The resources and operations as they are now.
+    pub fn save(&self) -> Value {
+        json!(*lock(&self.platform.project))
+    }
+
+    /// Replaces them with what [`save`](Self::save) gave. An operation that was running stays so until the
+    /// next restore.
+    pub fn restore(&self, saved: &Value) -> anyhow::Result<()> {
+        let mut restored = Project::deserialize(saved)?;
+        let mut project = lock(&self.platform.project);
+        std::mem::swap(&mut restored.tokens, &mut project.tokens);
+        std::mem::swap(&mut restored.denied_permissions, &mut project.denied_permissions);
+        *project = restored;
+        self.platform.operation_ended.notify_waiters();
+        Ok(())
+    }
+
+    /// How many operations are running.
+    pub fn running_operations(&self) -> usize {
+        let project = lock(&self.platform.project);
+        project.operations.values().filter(|operation| operation["status"] != "DONE").count()
     }
 
     /// Takes a permission such as `compute.instances.stop` from the service account.

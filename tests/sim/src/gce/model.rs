@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -13,7 +14,9 @@ use super::error::{Answer, Error, require};
 use super::versions::Version;
 use super::{PROJECT, ZONE};
 
-#[derive(Default)]
+/// Samples of earlier releases hold this as JSON, so a field may be added but never changed or required.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Project {
     /// By path, from `projects/` on. References inside them have the same form.
     pub resources: BTreeMap<String, Value>,
@@ -22,7 +25,9 @@ pub(super) struct Project {
     pub operations: BTreeMap<String, Value>,
     /// The operation that each `requestId` started.
     pub request_ids: HashMap<String, String>,
+    #[serde(skip)]
     pub tokens: Tokens,
+    #[serde(skip)]
     pub denied_permissions: Vec<String>,
 }
 

@@ -22,8 +22,8 @@ pub struct Memory {
     pub token: String,
     /// The verbs and resources that the token may not use.
     pub denied: BTreeSet<(String, String)>,
-    objects: BTreeMap<Key, Value>,
-    revision: u64,
+    pub objects: BTreeMap<Key, Value>,
+    pub revision: u64,
 }
 
 impl Memory {

@@ -5,10 +5,12 @@ mod api;
 mod front;
 mod memory;
 pub(crate) mod object;
+mod saved;
 mod state;
 mod store;
 mod world;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -63,6 +65,9 @@ impl Default for Options {
     }
 }
 
+/// What lies behind objects, such as a snapshot's copy of its VM, by their uids.
+pub(crate) type Contents = std::sync::Mutex<HashMap<String, Value>>;
+
 /// What a vendor adds to Kubernetes.
 pub(crate) trait Platform: Send + Sync + 'static {
     /// The value of `driver` in a worker's configuration.
@@ -102,6 +107,11 @@ pub(crate) trait Platform: Send + Sync + 'static {
 
     /// The controllers.
     fn reconcile(&self, draft: &mut Draft<'_>);
+
+    /// What the controllers keep outside the API.
+    fn contents(&self) -> Option<&Contents> {
+        None
+    }
 }
 
 /// A running cluster. Its methods act as an administrator would, unseen by the logs and faults.
@@ -199,9 +209,14 @@ impl Cluster {
         Ok(reply.body)
     }
 
+    /// Whether a task runs.
+    pub async fn is_busy(&self) -> bool {
+        !self.state.lock().await.underway.is_idle()
+    }
+
     /// Waits until no task runs.
     pub async fn settle(&self) {
-        while !self.state.lock().await.underway.is_idle() {
+        while self.is_busy().await {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     }

@@ -179,6 +179,10 @@ impl Platform for KubeVirt {
         }
         storage::reconcile(draft);
     }
+
+    fn contents(&self) -> Option<&kube::Contents> {
+        Some(&self.saved)
+    }
 }
 
 /// What counts as an `update` when it changes. The run strategy shows as a `start` or a `stop`.

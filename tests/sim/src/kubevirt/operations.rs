@@ -1,7 +1,6 @@
 //! Migrations, snapshots, restores and clones: objects that each stand for one operation.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 
 use serde_json::{Value, json};
 
@@ -9,11 +8,11 @@ use super::{
     CLONE, DATA_VOLUME, MIGRATION, RESTORE, SNAPSHOT, VM, VMI, instance, is_final, set_run_strategy,
 };
 use crate::kube::object::{has_condition, items, merge, name, now, set_condition, text};
-use crate::kube::{Draft, Kind, Progress, Reply, World};
+use crate::kube::{Contents, Draft, Kind, Progress, Reply, World};
 use crate::lock;
 
 /// The VM as each snapshot saw it, by the snapshot's uid.
-pub type SavedVms = Mutex<HashMap<String, Value>>;
+pub type SavedVms = Contents;
 
 fn is_over(operation: &Value) -> bool {
     let status = &operation["status"];

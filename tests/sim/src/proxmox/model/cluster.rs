@@ -235,6 +235,15 @@ impl Cluster {
         self.lowest_free = self.lowest_free.min(id.max(FIRST_ID));
     }
 
+    /// Puts other VMs in place of all, as if the cluster had never known any but these.
+    pub fn replace_vms(&mut self, vms: BTreeMap<u32, Vm>) {
+        let pids = vms.values().filter_map(|vm| Some(vm.process.as_ref()?.pid));
+        self.last_pid = pids.fold(self.last_pid, u32::max);
+        (self.vms, self.lowest_free) = (vms, FIRST_ID);
+        self.statistics.clear();
+        self.send_statistics();
+    }
+
     pub fn new_process(&mut self) -> Process {
         self.last_pid += 1;
         Process::new(self.last_pid, Duration::ZERO)

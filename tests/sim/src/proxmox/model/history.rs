@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::cluster::VmRef;
@@ -11,16 +12,19 @@ use crate::proxmox::error::Result;
 const LOGS_KEPT: usize = 20_000;
 const FIRST_PID: u32 = 0x1000;
 
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Record {
     pub upid: String,
     pub pid: u32,
-    pub kind: &'static str,
+    pub kind: String,
     pub vmid: u32,
     pub user: String,
     pub started: i64,
     /// When it ended, and its exit status.
     pub end: Option<(i64, String)>,
     pub log: Vec<String>,
+    #[serde(skip)]
     pub abort: CancellationToken,
 }
 
@@ -44,10 +48,25 @@ pub struct History {
 }
 
 impl History {
+    /// A history that lists these tasks, which come oldest first.
+    pub fn of(tasks: impl IntoIterator<Item = Record>) -> Self {
+        let mut history = Self::default();
+        for task in tasks {
+            history.started = task.pid.saturating_sub(FIRST_PID) + 1;
+            match task.end {
+                Some(_) => history.archive.push_back(task.pid),
+                None => history.running.extend([task.pid]),
+            }
+            history.by_vm.insert((task.vmid, task.pid));
+            history.records.insert(task.pid, task);
+        }
+        history
+    }
+
     /// Returns the task's pid and UPID.
     pub fn start(
         &mut self,
-        kind: &'static str,
+        kind: &str,
         vm: &VmRef,
         user: &str,
         now: i64,
@@ -58,7 +77,7 @@ impl History {
         let mut record = Record {
             upid: String::new(),
             pid,
-            kind,
+            kind: kind.to_owned(),
             vmid,
             user,
             started: now,

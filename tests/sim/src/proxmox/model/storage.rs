@@ -196,6 +196,15 @@ impl Storages {
         self.pools.values().flat_map(move |pool| pool.owned_by(id))
     }
 
+    /// Every volume, with its node.
+    pub fn volumes(&self) -> impl Iterator<Item = (&str, &Volume)> {
+        self.pools.iter().flat_map(|((_, node), pool)| pool.all().map(move |volume| (node.as_str(), volume)))
+    }
+
+    pub fn free_everything(&mut self) {
+        self.pools.clear();
+    }
+
     pub fn free_all_of(&mut self, id: u32) {
         for pool in self.pools.values_mut() {
             let owned: Vec<_> = pool.owned_by(id).map(|volume| volume.id.clone()).collect();
