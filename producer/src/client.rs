@@ -6,9 +6,9 @@ use vmjobs_schemas::{Job, Namespace};
 
 use crate::{
     Error, JobResult, Pending, Subscription,
-    courier::{Courier, Request, Session},
-    ledger::{Caller, Submission},
-    link::Link,
+    connector::Connector,
+    outstanding::{Awaited, Submission},
+    submitter::{Request, Session, Submitter},
 };
 
 /// A connection to RabbitMQ that submits jobs and repairs itself.
@@ -16,8 +16,8 @@ use crate::{
 /// Clones are cheap and share the connection. Jobs reach the broker in the order of the calls.
 #[derive(Clone, Debug)]
 pub struct Client {
-    link: Arc<Link>,
-    courier: mpsc::UnboundedSender<Request>,
+    connector: Arc<Connector>,
+    submitter: mpsc::UnboundedSender<Request>,
     traceparent: Option<String>,
 }
 
@@ -62,12 +62,12 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn submit_all(&self, jobs: &[Job]) -> Result<Vec<Pending<()>>, Error> {
-        self.send(jobs, Caller::Confirm)
+        self.send(jobs, Awaited::Confirm)
     }
 
     /// Like [`Self::submit_all`], but gives each job's result.
     pub fn submit_all_and_wait(&self, jobs: &[Job]) -> Result<Vec<Pending<JobResult>>, Error> {
-        self.send(jobs, Caller::Result)
+        self.send(jobs, Awaited::Result)
     }
 
     /// Follows the events whose routing key fits any of `patterns`, from when this returns.
@@ -79,7 +79,7 @@ impl Client {
         patterns: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<Subscription, Error> {
         let patterns = patterns.into_iter().map(|pattern| pattern.as_ref().to_owned()).collect();
-        Subscription::open(self.link.clone(), patterns).await
+        Subscription::open(self.connector.clone(), patterns).await
     }
 
     /// A clone whose jobs carry this W3C `traceparent`, so that their events and spans join your trace.
@@ -95,14 +95,14 @@ impl Client {
     /// Dropping the last clone does the same in the background; this is for a program about to exit.
     pub async fn close(self) {
         let (closer, closed) = oneshot::channel();
-        let _ = self.courier.send(Request::Close(closer));
+        let _ = self.submitter.send(Request::Close(closer));
         let _ = closed.await;
     }
 
     fn send<T>(
         &self,
         jobs: &[Job],
-        caller: fn(oneshot::Sender<Result<T, Error>>) -> Caller,
+        awaits: fn(oneshot::Sender<Result<T, Error>>) -> Awaited,
     ) -> Result<Vec<Pending<T>>, Error> {
         let (mut call, mut pending) = (Vec::with_capacity(jobs.len()), Vec::with_capacity(jobs.len()));
         for job in jobs {
@@ -113,11 +113,11 @@ impl Client {
                 digest: job.digest(),
                 json: job.to_json(),
                 traceparent: self.traceparent.clone(),
-                caller: caller(sender),
+                awaits: awaits(sender),
             });
-            pending.push(Pending { answer, _keeps_sending: self.clone() });
+            pending.push(Pending { answer, _keeps_sending: self.submitter.clone() });
         }
-        self.courier.send(Request::Submit(call)).map_err(|_| Error::Closed)?;
+        self.submitter.send(Request::Submit(call)).map_err(|_| Error::Closed)?;
         Ok(pending)
     }
 }
@@ -161,10 +161,12 @@ impl Builder {
     /// Connects now, so that a wrong address or password shows at once. While the broker is down, keeps
     /// trying for `within`.
     pub async fn connect(self, within: Duration) -> Result<Client, Error> {
-        let link = self.into_link()?;
-        let session =
-            link.open_patiently(within, Session::open).await.map_err(|error| Error::from_amqp(&error))?;
-        Ok(Self::client(link, Some(session)))
+        let connector = self.into_connector()?;
+        let session = connector
+            .open_patiently(within, Session::open)
+            .await
+            .map_err(|error| Error::from_amqp(&error))?;
+        Ok(Self::client(connector, Some(session)))
     }
 
     /// Makes a client that connects when it is first used, so that a service can start before its broker.
@@ -172,20 +174,25 @@ impl Builder {
     /// # Panics
     /// Outside a Tokio runtime.
     pub fn build(self) -> Result<Client, Error> {
-        Ok(Self::client(self.into_link()?, None))
+        Ok(Self::client(self.into_connector()?, None))
     }
 
-    fn into_link(self) -> Result<Link, Error> {
+    fn into_connector(self) -> Result<Connector, Error> {
         let Self { brokers, namespace, ca_file, name, patience } = self;
         let brokers = match ca_file {
             Some(path) => brokers.and_then(|brokers| brokers.with_ca_file(path)),
             None => brokers,
         };
-        Ok(Link { brokers: brokers.map_err(|error| Error::from_amqp(&error))?, namespace, name, patience })
+        Ok(Connector {
+            brokers: brokers.map_err(|error| Error::from_amqp(&error))?,
+            namespace,
+            name,
+            patience,
+        })
     }
 
-    fn client(link: Link, session: Option<Session>) -> Client {
-        let link = Arc::new(link);
-        Client { courier: Courier::spawn(link.clone(), session), link, traceparent: None }
+    fn client(connector: Connector, session: Option<Session>) -> Client {
+        let connector = Arc::new(connector);
+        Client { submitter: Submitter::spawn(connector.clone(), session), connector, traceparent: None }
     }
 }

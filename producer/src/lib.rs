@@ -23,20 +23,27 @@
 #![warn(missing_docs)]
 
 mod client;
-mod courier;
+mod connector;
 mod error;
-mod ledger;
-mod link;
+mod outstanding;
 mod pending;
+mod submitter;
+// The wording that `vmjobs` and `vmjobs-worker apply` share. It is not a public interface.
 #[doc(hidden)]
 pub mod render;
+mod result;
 mod subscription;
 
-pub use vmjobs_schemas::{self as schemas, Event, Job, Namespace, Report, Status};
+// A job, and the types in the results, events and errors that the client gives.
+pub use vmjobs_schemas::{
+    BatchState, BatchStatus, Change, Code, Event, EventData, Failure, Job, Key, Namespace, Outcome, Power,
+    Problem, Report, Resource, Spared, Status, TargetHealth, Thing, ThingKind, WorkerMetrics,
+};
 
 pub use self::{
     client::{Builder, Client},
     error::Error,
-    pending::{JobResult, Pending},
+    pending::Pending,
+    result::JobResult,
     subscription::{Notice, Subscription},
 };

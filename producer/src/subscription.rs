@@ -17,7 +17,7 @@ use lapin::{
 use vmjobs_plumbing::amqp;
 use vmjobs_schemas::{Event, Namespace};
 
-use crate::{Error, link::Link};
+use crate::{Error, connector::Connector};
 
 const PREFETCH: u16 = 256;
 /// A subscriber that has stopped reading must not fill the broker.
@@ -41,10 +41,10 @@ pub enum Notice {
 pub struct Subscription(BoxStream<'static, Result<Notice, Error>>);
 
 impl Subscription {
-    pub(crate) async fn open(link: Arc<Link>, patterns: Vec<String>) -> Result<Self, Error> {
+    pub(crate) async fn open(connector: Arc<Connector>, patterns: Vec<String>) -> Result<Self, Error> {
         let patterns = patterns.into_iter().map(ShortString::try_new).collect::<Result<_, _>>();
         let patterns = patterns.map_err(|error| Error::Settings(format!("bad routing pattern: {error}")))?;
-        let mut listener = Listener { link, patterns, session: None };
+        let mut listener = Listener { connector, patterns, session: None };
         listener.connect().await?;
         Ok(Self(
             stream::unfold(listener, async |mut listener| Some((listener.next().await, listener))).boxed(),
@@ -67,7 +67,7 @@ impl fmt::Debug for Subscription {
 }
 
 struct Listener {
-    link: Arc<Link>,
+    connector: Arc<Connector>,
     patterns: Vec<ShortString>,
     session: Option<(Connection, Consumer)>,
 }
@@ -90,9 +90,9 @@ impl Listener {
     }
 
     async fn connect(&mut self) -> Result<(), Error> {
-        let (link, patterns) = (&self.link, &self.patterns);
-        let opening = link.open_patiently(link.patience, |connection| async move {
-            match consume(&connection, &link.namespace, patterns).await {
+        let (connector, patterns) = (&self.connector, &self.patterns);
+        let opening = connector.open_patiently(connector.patience, |connection| async move {
+            match consume(&connection, &connector.namespace, patterns).await {
                 Ok(consumer) => Ok((connection, consumer)),
                 Err(error) => Err(amqp::Error::from_lapin("subscribe to events", &error)),
             }

@@ -213,5 +213,5 @@ async fn validate_and_schema_need_no_broker() {
     let ended = run(&namespace(), &["--url", "none", "validate", "-"], RESIZE).await;
     assert_eq!((ended.status, ended.out.as_str()), (0, "valid: 1 job\n"));
     let ended = run(&namespace(), &["--url", "none", "schema"], "").await;
-    assert_eq!(serde_json::from_str::<Value>(&ended.out).unwrap(), vmjobs::schemas::job_schema());
+    assert_eq!(serde_json::from_str::<Value>(&ended.out).unwrap(), vmjobs_schemas::job_schema());
 }

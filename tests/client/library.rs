@@ -3,7 +3,8 @@
 use futures::{StreamExt, future::try_join_all};
 use lapin::types::AMQPValue;
 use serde_json::json;
-use vmjobs::{Client, Error, Namespace, Notice, Status, schemas::Code};
+use vmjobs::{Client, Error, Namespace, Notice, Status};
+use vmjobs_schemas::Code;
 use vmjobs_tests::{
     servers::shared,
     wait::{PATIENCE, within},

@@ -1,62 +1,72 @@
-//! What a worker does by the clock.
+//! What a worker does by the clock: it fires the timers in Redis, and checks that Redis is there and has its data.
 
 use std::{
-    sync::atomic::Ordering,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use crate::{
-    store::{Error, Registration},
-    worker::Worker,
+    config::Config,
+    store::{Error, Registration, Store},
+    telemetry::Readiness,
 };
 
 const TICK: Duration = Duration::from_secs(1);
-/// Redis is told of maintenance windows weeks ahead, and this often.
+/// Redis holds each target's maintenance windows for some weeks ahead. This is how often the list is extended.
 const WINDOW_REFRESH: Duration = Duration::from_secs(6 * 3600);
 
 /// Moves to the primary that Sentinel names, even while the old one still answers.
-pub async fn follow_primary(worker: &Worker) {
+pub async fn follow_primary(store: &Store) {
     loop {
-        worker.store.follow_primary().await;
+        store.follow_primary().await;
         tokio::time::sleep(TICK).await;
     }
 }
 
-/// Fires timers and retires old records. Any worker can, so every worker does.
-pub async fn keep_time(worker: &Worker) {
-    let mut refreshed = Instant::now();
-    loop {
-        let pause = tick(worker, &mut refreshed).await;
-        match (&pause, worker.redis_is_up.swap(pause.is_ok(), Ordering::Relaxed)) {
-            (Ok(_), false) => warn_if_redis_may_forget(worker).await,
-            (Err(error), true) => tracing::warn!(%error, "cannot use Redis"),
-            _ => {}
-        }
-        tokio::time::sleep(pause.unwrap_or(TICK / 4)).await;
-    }
+pub struct Ticker {
+    pub config: Arc<Config>,
+    pub store: Arc<Store>,
+    pub readiness: Arc<Readiness>,
 }
 
-async fn tick(worker: &Worker, refreshed: &mut Instant) -> Result<Duration, Error> {
-    let (store, config) = (&worker.store, &worker.config);
-    // Until the broker has said whether this is a first start, a missing marker could mean either.
-    let Some(known_epoch) = store.epoch() else { return Err(Error::NoEpoch) };
-    let ticked = store.tick(config.retention.0).await;
-    if refreshed.elapsed() > WINDOW_REFRESH {
-        store.register(config, Registration { set_up_before: true, overwrite: true }).await?;
-        *refreshed = Instant::now();
-    }
-    match ticked {
-        Ok(tick) if tick.epoch == known_epoch => Ok(tick.next.map_or(TICK, |next| next.min(TICK))),
-        Ok(_) | Err(Error::NoEpoch) => {
-            store.register(config, Registration { set_up_before: true, overwrite: false }).await?;
-            Ok(Duration::ZERO)
+impl Ticker {
+    /// Fires timers and retires old records. Every worker does this, so that no leader is needed.
+    pub async fn run(&self) {
+        let mut refreshed = Instant::now();
+        loop {
+            let pause = self.tick(&mut refreshed).await;
+            match (&pause, self.readiness.set_redis_is_up(pause.is_ok())) {
+                (Ok(_), false) => self.warn_if_redis_may_forget().await,
+                (Err(error), true) => tracing::warn!(%error, "cannot use Redis"),
+                _ => {}
+            }
+            tokio::time::sleep(pause.unwrap_or(TICK / 4)).await;
         }
-        Err(error) => Err(error),
     }
-}
 
-async fn warn_if_redis_may_forget(worker: &Worker) {
-    for warning in worker.store.durability_warnings().await.unwrap_or_default() {
-        tracing::warn!("{warning}");
+    async fn tick(&self, refreshed: &mut Instant) -> Result<Duration, Error> {
+        let (store, config) = (&self.store, &self.config);
+        // The session registers first, once the broker has said whether this namespace was set up before. Until
+        // then we cannot tell a first start from a Redis that has lost its data.
+        let Some(known_epoch) = store.epoch() else { return Err(Error::NoEpoch) };
+        let ticked = store.tick(config.retention.0).await;
+        if refreshed.elapsed() > WINDOW_REFRESH {
+            store.register(config, Registration { set_up_before: true, overwrite: true }).await?;
+            *refreshed = Instant::now();
+        }
+        match ticked {
+            Ok(tick) if tick.epoch == known_epoch => Ok(tick.next.map_or(TICK, |next| next.min(TICK))),
+            Ok(_) | Err(Error::NoEpoch) => {
+                store.register(config, Registration { set_up_before: true, overwrite: false }).await?;
+                Ok(Duration::ZERO)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn warn_if_redis_may_forget(&self) {
+        for warning in self.store.durability_warnings().await.unwrap_or_default() {
+            tracing::warn!("{warning}");
+        }
     }
 }

@@ -2,12 +2,10 @@ use std::time::Duration;
 
 use indicatif::ProgressBar;
 use serde_json::json;
-use vmjobs::{
-    render::printable,
-    schemas::{
-        BatchId, BatchState, BatchStatus,
-        api::{BatchList, BatchView},
-    },
+use vmjobs::render::printable;
+use vmjobs_schemas::{
+    BatchId, BatchState, BatchStatus,
+    api::{BatchList, BatchView},
 };
 
 use crate::{

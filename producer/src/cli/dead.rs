@@ -1,6 +1,6 @@
 use std::num::NonZeroU32;
 
-use vmjobs::schemas::api::{DeadList, DeadMessage, Replay, Replayed};
+use vmjobs_schemas::api::{DeadList, DeadMessage, Replay, Replayed};
 
 use crate::{
     api::Api,

@@ -1,7 +1,8 @@
 use std::num::NonZeroUsize;
 
 use futures::{StreamExt, TryStreamExt};
-use vmjobs::{Notice, Status, render, schemas::TargetName};
+use vmjobs::{Notice, Status, render};
+use vmjobs_schemas::TargetName;
 
 use crate::{
     exit::{Exit, Failure},

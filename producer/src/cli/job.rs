@@ -5,10 +5,10 @@ use serde_json::json;
 use vmjobs::{
     Report, Status,
     render::{self, printable},
-    schemas::{
-        Key,
-        api::{JobView, Moment, Resolution, Verdict},
-    },
+};
+use vmjobs_schemas::{
+    Key,
+    api::{JobView, Moment, Resolution, Verdict},
 };
 
 use crate::{

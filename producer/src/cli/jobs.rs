@@ -1,11 +1,9 @@
 use std::num::NonZeroUsize;
 
-use vmjobs::{
-    Status, render,
-    schemas::{
-        BatchId, Name, TargetName,
-        api::{JobPage, JobView},
-    },
+use vmjobs::{Status, render};
+use vmjobs_schemas::{
+    BatchId, Name, TargetName,
+    api::{JobPage, JobView},
 };
 
 use crate::{

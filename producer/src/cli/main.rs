@@ -20,7 +20,7 @@ mod vms;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
@@ -110,6 +110,6 @@ async fn run(command: Command, service: &Service) -> Result<Exit, Failure> {
         Command::Batch(command) => batch::run(&command, &service.api()?).await,
         Command::Dead(command) => dead::run(command, &service.api()?).await,
         Command::Schema(options) => schema::run(&options),
-        Command::Completions(options) => completions::run(&options),
+        Command::Completions(options) => completions::run(&options, Arguments::command()),
     }
 }

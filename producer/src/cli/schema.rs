@@ -1,4 +1,4 @@
-use vmjobs::schemas::{event_schema, job_schema};
+use vmjobs_schemas::{event_schema, job_schema};
 
 use crate::{
     exit::{Exit, Failure},

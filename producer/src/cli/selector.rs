@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use vmjobs::schemas::{
+use vmjobs_schemas::{
     Power, TargetName,
     api::{VmList, VmView},
 };

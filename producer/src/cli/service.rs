@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use secrecy::ExposeSecret;
-use vmjobs::{Client, Namespace, schemas::Period};
+use vmjobs::{Client, Namespace};
 use vmjobs_plumbing::secret;
+use vmjobs_schemas::Period;
 
 use crate::{
     api::{Api, Settings},

@@ -1,7 +1,7 @@
 //! `targets`, `target pause` and `target resume`.
 
 use serde_json::json;
-use vmjobs::schemas::{
+use vmjobs_schemas::{
     TargetName,
     api::{TargetList, TargetView},
 };

@@ -1,4 +1,4 @@
-use vmjobs::schemas::api::VmView;
+use vmjobs_schemas::api::VmView;
 
 use crate::{
     api::Api,

@@ -17,63 +17,82 @@ use tokio::{
     time::{Instant, sleep},
 };
 use vmjobs_plumbing::amqp::{Message, Publisher};
-use vmjobs_schemas::api::{DeadList, DeadMessage, Replay};
+use vmjobs_schemas::{
+    Namespace,
+    api::{DeadList, DeadMessage, Replay},
+};
 
 use super::{
-    close, confirmed,
-    messages::{ID_HEADER, REASON_HEADER, USER_HEADER, copied_properties, header},
+    channel::publish_all,
+    connection::{Broker, close},
+    headers::{ID_HEADER, REASON_HEADER, USER_HEADER, copied_properties, header},
 };
-use crate::worker::Worker;
+use crate::config::Config;
 
 const RETURN_DEADLINE: Duration = Duration::from_secs(1);
 
-/// What one visit has fetched, another would not see.
-static ONE_VISIT: Mutex<()> = Mutex::const_new(());
+/// Scans take turns, because one would not see the messages that another has fetched.
+static ONE_SCAN: Mutex<()> = Mutex::const_new(());
 
-pub async fn list(worker: &Worker, limit: usize) -> anyhow::Result<DeadList> {
-    let mut visit = Visit::begin(worker).await?;
-    let mut messages = Vec::new();
-    while messages.len() < limit
-        && let Some(delivery) = visit.next().await?
-    {
-        let seconds = delivery.properties.timestamp().and_then(|seconds| seconds.try_into().ok());
-        messages.push(DeadMessage {
-            id: id(&delivery),
-            reason: header(&delivery, REASON_HEADER).unwrap_or("unknown").into(),
-            time: seconds.and_then(|seconds| Timestamp::from_second(seconds).ok()),
-            size: delivery.data.len() as u64,
-            user: header(&delivery, USER_HEADER).map(String::from),
-        });
-    }
-    let total = visit.total.into();
-    visit.end(0).await?;
-    Ok(DeadList { messages, total })
+pub struct DeadQueue {
+    broker: Broker,
+    namespace: Namespace,
+    /// Half of `request_timeout`, which leaves time to answer the request with what has been done.
+    longest_scan: Duration,
 }
 
-/// Each message keeps the seal that it was set aside with, and so has its sender's rights and no others.
-pub async fn replay(worker: &Worker, wanted: &Replay) -> anyhow::Result<u32> {
-    let mut visit = Visit::begin(worker).await?;
-    let mut publisher = Publisher::open(&visit.connection).await?;
-    let mut replayed = 0;
-    while (wanted.all || (replayed as usize) < wanted.ids.len())
-        && let Some(delivery) = visit.next().await?
-    {
-        if wanted.all || wanted.ids.contains(&id(&delivery)) {
-            let message = Message {
-                exchange: worker.config.namespace.jobs().into(),
-                routing_key: "".into(),
-                mandatory: true,
-                properties: copied_properties(&delivery, |_| true, FieldTable::default()),
-                body: delivery.data,
-            };
-            confirmed(&mut publisher, &[message]).await.into_iter().collect::<Result<(), _>>()?;
-            // The ack comes last: if we die before it, the message is there twice rather than not at all.
-            delivery.acker.ack(BasicAckOptions::default()).await?;
-            replayed += 1;
-        }
+impl DeadQueue {
+    pub fn new(broker: Broker, config: &Config) -> Self {
+        Self { broker, namespace: config.namespace.clone(), longest_scan: config.request_timeout.0 / 2 }
     }
-    visit.end(replayed).await?;
-    Ok(replayed)
+
+    /// The oldest messages, which stay in the queue.
+    pub async fn list(&self, limit: usize) -> anyhow::Result<DeadList> {
+        let mut scan = Scan::begin(self).await?;
+        let mut messages = Vec::new();
+        while messages.len() < limit
+            && let Some(delivery) = scan.next().await?
+        {
+            let seconds = delivery.properties.timestamp().and_then(|seconds| seconds.try_into().ok());
+            messages.push(DeadMessage {
+                id: id(&delivery),
+                reason: header(&delivery, REASON_HEADER).unwrap_or("unknown").into(),
+                time: seconds.and_then(|seconds| Timestamp::from_second(seconds).ok()),
+                size: delivery.data.len() as u64,
+                user: header(&delivery, USER_HEADER).map(String::from),
+            });
+        }
+        let total = scan.total.into();
+        scan.end(0).await?;
+        Ok(DeadList { messages, total })
+    }
+
+    /// Sends messages to intake again. Each keeps the seal that it was set aside with, so it is admitted with its
+    /// sender's rights and not with the operator's.
+    pub async fn replay(&self, wanted: &Replay) -> anyhow::Result<u32> {
+        let mut scan = Scan::begin(self).await?;
+        let mut publisher = Publisher::open(&scan.connection).await?;
+        let mut replayed = 0;
+        while (wanted.all || (replayed as usize) < wanted.ids.len())
+            && let Some(delivery) = scan.next().await?
+        {
+            if wanted.all || wanted.ids.contains(&id(&delivery)) {
+                let message = Message {
+                    exchange: self.namespace.jobs().into(),
+                    routing_key: "".into(),
+                    mandatory: true,
+                    properties: copied_properties(&delivery, |_| true, FieldTable::default()),
+                    body: delivery.data,
+                };
+                publish_all(&mut publisher, &[message]).await?;
+                // The ack comes last: if we die before it, the message is there twice rather than not at all.
+                delivery.acker.ack(BasicAckOptions::default()).await?;
+                replayed += 1;
+            }
+        }
+        scan.end(replayed).await?;
+        Ok(replayed)
+    }
 }
 
 fn id(delivery: &Delivery) -> String {
@@ -82,25 +101,24 @@ fn id(delivery: &Delivery) -> String {
 }
 
 /// One pass over the messages that were there when it began.
-struct Visit {
+struct Scan {
     connection: Connection,
     channel: Channel,
     queue: String,
     total: u32,
     fetched: u32,
-    /// Whether the latest message had been fetched by an earlier visit.
+    /// Whether the latest message had been fetched by an earlier scan.
     among_returned: bool,
-    /// Early enough to answer the request with what has been done.
     deadline: Instant,
     _turn: MutexGuard<'static, ()>,
 }
 
-impl Visit {
-    async fn begin(worker: &Worker) -> anyhow::Result<Self> {
-        let deadline = Instant::now() + worker.config.request_timeout.0 / 2;
-        let turn = ONE_VISIT.lock().await;
-        let connection = worker.broker.connect(&format!("vmjobs {} dead queue", worker.id)).await?;
-        let (channel, queue) = (connection.create_channel().await?, worker.config.namespace.dead());
+impl Scan {
+    async fn begin(dead: &DeadQueue) -> anyhow::Result<Self> {
+        let deadline = Instant::now() + dead.longest_scan;
+        let turn = ONE_SCAN.lock().await;
+        let connection = dead.broker.connect("dead queue").await?;
+        let (channel, queue) = (connection.create_channel().await?, dead.namespace.dead());
         let total = length(&channel, &queue).await?;
         Ok(Self {
             connection,
@@ -125,9 +143,10 @@ impl Visit {
         Ok(fetched.map(|message| message.delivery))
     }
 
-    /// Returns what was not `removed`, and waits for that to show, so that the next visit sees it.
+    /// Returns what was not `removed`, and waits for that to show, so that the next scan sees it.
     async fn end(mut self, removed: u32) -> lapin::Result<()> {
-        // A message returns behind those that were returned before, so the order holds only if all of them go.
+        // The broker puts a returned message behind those that were returned earlier. To keep their order, we
+        // fetch all of those too, and return them together.
         while self.among_returned && self.next().await?.is_some() {}
         self.channel.close(200, "".into()).await?;
         let (channel, deadline) = (self.connection.create_channel().await?, Instant::now() + RETURN_DEADLINE);

@@ -1,4 +1,4 @@
-//! One subscription to every event, shared by a worker's listeners. It lasts only while there are any.
+//! One subscription to every event, shared by all of a worker's event streams. It lasts only while there are any.
 
 use std::{
     sync::{Arc, Weak},
@@ -9,39 +9,45 @@ use futures::StreamExt;
 use tokio::sync::{Mutex, broadcast};
 use tokio_util::task::AbortOnDropHandle;
 use vmjobs::Notice;
-use vmjobs_schemas::Event;
+use vmjobs_schemas::{Event, Namespace};
 
-use crate::worker::Worker;
+use super::connection::Broker;
 
-/// How far a listener may fall behind.
+/// How far a subscriber may fall behind.
 const BACKLOG: usize = 4096;
 const PATIENCE: Duration = Duration::from_secs(5);
 
-#[derive(Default)]
-pub struct Feed(Mutex<Weak<Source>>);
+pub struct EventFeed {
+    broker: Broker,
+    namespace: Namespace,
+    source: Mutex<Weak<Source>>,
+}
 
 struct Source {
     events: broadcast::WeakSender<Arc<Event>>,
     _forwarding: AbortOnDropHandle<()>,
 }
 
-pub struct Listener {
+pub struct FeedSubscriber {
     events: broadcast::Receiver<Arc<Event>>,
     _source: Arc<Source>,
 }
 
-impl Feed {
-    /// Hears every event that is published after this returns.
-    pub async fn listen(&self, worker: &Worker) -> anyhow::Result<Listener> {
-        let mut shared = self.0.lock().await;
+impl EventFeed {
+    pub fn new(broker: Broker, namespace: Namespace) -> Self {
+        Self { broker, namespace, source: Mutex::default() }
+    }
+
+    /// The subscriber gets every event that is published after this returns.
+    pub async fn subscribe(&self) -> anyhow::Result<FeedSubscriber> {
+        let mut shared = self.source.lock().await;
         if let Some(source) = shared.upgrade()
             && let Some(events) = source.events.upgrade()
         {
-            return Ok(Listener { events: events.subscribe(), _source: source });
+            return Ok(FeedSubscriber { events: events.subscribe(), _source: source });
         }
-        let client = worker.broker.client()?.namespace(worker.config.namespace.clone());
         let client =
-            client.name(format_args!("vmjobs {} listening", worker.id)).patience(PATIENCE).build()?;
+            self.broker.client("listening")?.namespace(self.namespace.clone()).patience(PATIENCE).build()?;
         let mut notices = client.subscribe(["#"]).await?;
         let (sender, events) = broadcast::channel(BACKLOG);
         let weak = sender.downgrade();
@@ -52,12 +58,12 @@ impl Feed {
         });
         let source = Arc::new(Source { events: weak, _forwarding: AbortOnDropHandle::new(forwarding) });
         *shared = Arc::downgrade(&source);
-        Ok(Listener { events, _source: source })
+        Ok(FeedSubscriber { events, _source: source })
     }
 }
 
-impl Listener {
-    /// `None` once an event has been missed, because the listener was slow or the broker was lost.
+impl FeedSubscriber {
+    /// `None` once an event has been missed, because the subscriber was slow or the broker was lost.
     pub async fn next(&mut self) -> Option<Arc<Event>> {
         self.events.recv().await.ok()
     }

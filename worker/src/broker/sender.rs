@@ -14,7 +14,7 @@ use lapin::{
 use secrecy::{ExposeSecret, SecretString};
 use sha2::Sha256;
 
-use super::messages::header;
+use super::headers::header;
 
 const SENDER_HEADER: &str = "vmjobs-sender";
 const SEAL_HEADER: &str = "vmjobs-seal";

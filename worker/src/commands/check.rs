@@ -6,19 +6,19 @@ use vmjobs_engine::Finding;
 
 use super::Exit;
 use crate::{
-    broker::Link,
+    broker::Broker,
     config::Config,
     store::{Error, Store},
 };
 
 pub async fn check(config: Config) -> anyhow::Result<Exit> {
     let platforms = config.platforms(&CallMetrics::default())?;
-    let link = config.amqp_url.as_ref().map(|_| Link::new(&config)).transpose()?;
+    let broker = config.amqp_url.as_ref().map(|_| Broker::new(&config, "vmjobs".into())).transpose()?;
     let store = config.redis_url.as_ref().map(|_| Store::new(&config)).transpose()?;
     let targets = join_all(
         platforms.iter().map(async |(name, platform)| (format!("target {name}"), platform.check().await)),
     );
-    let (broker, redis, targets) = tokio::join!(check_broker(link), check_redis(store), targets);
+    let (broker, redis, targets) = tokio::join!(check_broker(broker), check_redis(store), targets);
 
     let mut exit = Exit::Success;
     for (subject, findings) in
@@ -42,9 +42,9 @@ fn not_set(setting: &str) -> Finding {
     Finding::Warning(format!("`{setting}` is not set, so `apply` will work and `run` will not"))
 }
 
-async fn check_broker(link: Option<Link>) -> Finding {
-    let Some(link) = link else { return not_set("amqp_url") };
-    match link.connect("vmjobs check").await {
+async fn check_broker(broker: Option<Broker>) -> Finding {
+    let Some(broker) = broker else { return not_set("amqp_url") };
+    match broker.connect("check").await {
         Ok(connection) => {
             let _closed_or_dead = connection.close(200, "".into()).await;
             Finding::Good(format!("logged in as {}", connection.status().username()))

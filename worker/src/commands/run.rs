@@ -1,24 +1,35 @@
-//! `vmjobs-worker run`: starts the parts of a worker, and stops them in the right order.
+//! `vmjobs-worker run`: builds the parts of a worker, starts them, and stops them in the right order.
+//!
+//! The parts fall into two groups. HTTP is served from the moment that the settings are known to be good. Whatever
+//! admits, claims, audits or publishes is in [`Pipeline`], and does nothing until that is run.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
-use tokio::{net::TcpListener, time::timeout};
+use tokio::{net::TcpListener, sync::Semaphore, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use vmjobs_engine::Platform;
+use vmjobs_schemas::TargetName;
 
 use super::{Exit, stop_signal};
 use crate::{
-    broker,
+    access::Access,
+    admit::{Admitter, Relay},
+    audit::Auditor,
+    broker::{Broker, DeadQueue, EventFeed},
     config::Config,
-    http, jobs,
-    telemetry::{self, Traces},
-    upkeep,
-    webhooks::{self, Endpoint},
-    worker::Worker,
+    http::{self, Api, Inventories, Probes},
+    publish::EventPublisher,
+    run::{Dispatcher, Executor, LeaseRenewer},
+    session::BrokerSession,
+    store::Store,
+    telemetry::{self, Metrics, Readiness, Traces},
+    upkeep::{self, Ticker},
+    webhooks::{Endpoint, WebhookSender},
 };
 
-/// For each of handing jobs over and sending the last events. Whatever is left, leases and the
-/// outbox bring to another worker.
+/// How long a stopping worker waits for its jobs to be handed over, and then again for its last events to be
+/// published. Another worker picks up what is left, through the leases and the outbox.
 const STOP_DEADLINE: Duration = Duration::from_secs(5);
 
 pub async fn run(config: Config) -> anyhow::Result<Exit> {
@@ -26,49 +37,148 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
     telemetry::start_logging(&config.log, traces.as_ref());
     let endpoints = Endpoint::all(&config)?;
     let stop_signal = stop_signal()?;
-    let worker = Arc::new(Worker::new(config)?);
-    let listen = worker.config.listen;
-    let listener = TcpListener::bind(listen).await.with_context(|| format!("listen: cannot use {listen}"))?;
-    tracing::info!(worker = worker.id, address = %listener.local_addr()?, "listening");
 
-    let (jobs, jobs_are_over) = (TaskTracker::new(), CancellationToken::new());
-    for (target, platform) in &worker.platforms {
-        jobs.spawn(jobs::dispatch(worker.clone(), target.to_string(), platform.clone(), jobs.clone()));
-    }
-    for endpoint in endpoints {
-        jobs.spawn(webhooks::deliver(worker.clone(), endpoint));
-    }
-    let mut broker = tokio::spawn({
-        let (worker, done) = (worker.clone(), jobs_are_over.clone());
-        async move { broker::serve(&worker, &done).await }
-    });
-    let stop = async {
-        stop_signal.await;
-        tracing::info!(jobs = worker.leases.count(), "stopping");
-        worker.stopping.cancel();
-        jobs.close();
-        if timeout(STOP_DEADLINE, jobs.wait()).await.is_err() {
-            tracing::warn!(
-                jobs = worker.leases.count(),
-                "could not hand over; these resume when their leases end"
-            );
-        }
+    let (worker_id, config, stopping) = (new_worker_id(), Arc::new(config), CancellationToken::new());
+    let metrics = Arc::new(Metrics::new(config.targets.keys()));
+    let readiness = Arc::new(Readiness::new(stopping.clone()));
+    let access = Arc::new(Access::new(&config));
+    let platforms = config.platforms(&metrics.calls)?;
+    let store = Arc::new(Store::new(&config)?);
+    let broker = Broker::new(&config, format!("vmjobs {worker_id}"))?;
+
+    let (relay, relay_queue) = Relay::new(broker.clone(), config.namespace.clone(), store.clone());
+    let api = Api {
+        relay: relay_queue,
+        feed: EventFeed::new(broker.clone(), config.namespace.clone()),
+        dead_queue: DeadQueue::new(broker.clone(), &config),
+        inventories: Inventories::new(&platforms),
+        request_timeout: config.request_timeout,
+        access: access.clone(),
+        store: store.clone(),
+        readiness: readiness.clone(),
+        stopping: stopping.clone(),
+    };
+    let probes = Probes { readiness: readiness.clone(), metrics: metrics.clone(), store: store.clone() };
+
+    let session = BrokerSession {
+        admitter: Admitter { config: config.clone(), access, store: store.clone(), metrics: metrics.clone() },
+        auditor: Auditor { config: config.clone(), store: store.clone(), metrics: metrics.clone() },
+        publisher: EventPublisher {
+            worker_id: worker_id.clone(),
+            config: config.clone(),
+            store: store.clone(),
+            metrics: metrics.clone(),
+        },
+        worker_id: worker_id.clone(),
+        config: config.clone(),
+        broker: broker.clone(),
+        store: store.clone(),
+        metrics: metrics.clone(),
+        readiness: readiness.clone(),
+        stopping: stopping.clone(),
+    };
+    let dispatcher = Dispatcher {
+        executor: Executor {
+            config: config.clone(),
+            store: store.clone(),
+            metrics: metrics.clone(),
+            stopping: stopping.clone(),
+        },
+        renewer: Arc::new(LeaseRenewer::new(store.clone(), metrics.clone(), config.lease.0)),
+        capacity: Arc::new(Semaphore::new(config.max_jobs.get() as usize)),
+        worker_id: worker_id.clone(),
+        config: config.clone(),
+        store: store.clone(),
+        readiness: readiness.clone(),
+        stopping: stopping.clone(),
+    };
+    let webhook = |endpoint| WebhookSender {
+        endpoint,
+        config: config.clone(),
+        broker: broker.clone(),
+        metrics: metrics.clone(),
+        readiness: readiness.clone(),
+        stopping: stopping.clone(),
+    };
+    let pipeline = Pipeline {
+        session,
+        dispatcher: Arc::new(dispatcher),
+        platforms,
+        ticker: Ticker { config: config.clone(), store: store.clone(), readiness: readiness.clone() },
+        webhooks: endpoints.into_iter().map(webhook).collect(),
     };
 
+    let listen = config.listen;
+    let listener = TcpListener::bind(listen).await.with_context(|| format!("listen: cannot use {listen}"))?;
+    tracing::info!(worker = worker_id, address = %listener.local_addr()?, "listening");
+    let stop_on_signal = async {
+        stop_signal.await;
+        tracing::info!(jobs = metrics.running.get(), "stopping");
+        stopping.cancel();
+        std::future::pending().await
+    };
+    // Only the pipeline ends, once it has stopped.
     tokio::select! {
-        () = stop => {}
-        () = upkeep::keep_time(&worker) => {}
-        () = upkeep::follow_primary(&worker) => {}
-        () = jobs::renew_leases(&worker) => {}
-        () = broker::relay(&worker) => {}
-        () = http::serve(listener, http::routes(worker.clone()), worker.config.request_timeout.0) => {}
-        // Better to be restarted than to look healthy and admit nothing.
-        panicked = &mut broker => std::panic::resume_unwind(panicked.expect_err("it runs until told").into_panic()),
+        () = pipeline.run(&stopping, &metrics) => {}
+        () = stop_on_signal => {}
+        () = http::serve(listener, http::routes(api, probes), config.request_timeout.0) => {}
+        () = relay.run() => {}
+        () = upkeep::follow_primary(&store) => {}
     }
-    jobs_are_over.cancel();
-    let _sent_or_left = timeout(STOP_DEADLINE, broker).await;
     if let Some(traces) = traces {
         traces.finish().await;
     }
     Ok(Exit::Success)
+}
+
+/// The parts that move jobs along.
+struct Pipeline {
+    session: BrokerSession,
+    dispatcher: Arc<Dispatcher>,
+    platforms: BTreeMap<TargetName, Arc<dyn Platform>>,
+    ticker: Ticker,
+    webhooks: Vec<WebhookSender>,
+}
+
+impl Pipeline {
+    /// Runs until `stopping` is cancelled. It then hands its jobs over first, so that their events are among the
+    /// last that it publishes.
+    async fn run(self, stopping: &CancellationToken, metrics: &Metrics) {
+        let Self { session, dispatcher, platforms, ticker, webhooks } = self;
+        let (tasks, jobs_are_over) = (TaskTracker::new(), CancellationToken::new());
+        for (target, platform) in platforms {
+            tasks.spawn(dispatcher.clone().dispatch(target.to_string(), platform, tasks.clone()));
+        }
+        for webhook in webhooks {
+            tasks.spawn(webhook.run());
+        }
+        let mut session = tokio::spawn({
+            let done = jobs_are_over.clone();
+            async move { session.serve(&done).await }
+        });
+        let hand_over = async {
+            stopping.cancelled().await;
+            tasks.close();
+            if timeout(STOP_DEADLINE, tasks.wait()).await.is_err() {
+                let jobs = metrics.running.get();
+                tracing::warn!(jobs, "could not hand over; these resume when their leases end");
+            }
+        };
+        tokio::select! {
+            () = hand_over => {}
+            () = ticker.run() => {}
+            () = dispatcher.renewer.run() => {}
+            // It is better to exit and be restarted than to look healthy and admit nothing.
+            panicked = &mut session => std::panic::resume_unwind(panicked.expect_err("it runs until told").into_panic()),
+        }
+        jobs_are_over.cancel();
+        let _published_or_left = timeout(STOP_DEADLINE, session).await;
+    }
+}
+
+/// An id that is unique to this process, and fits one word of a routing key.
+fn new_worker_id() -> String {
+    let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "worker".into());
+    let host: String = host.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '-').take(48).collect();
+    format!("{host}-{:06x}", fastrand::u32(..1 << 24))
 }

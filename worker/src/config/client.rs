@@ -1,22 +1,21 @@
 //! A `[clients.<name>]` table: how a client is recognised, and what it may do.
 
-use std::{collections::BTreeMap, fmt::Display, num::NonZeroU32};
+use std::{collections::BTreeMap, num::NonZeroU32};
 
 use secrecy::ExposeSecret;
-use serde::{Deserialize, Deserializer, de::DeserializeOwned};
-use serde_json::Value;
+use serde::Deserialize;
 use vmjobs_plumbing::{secret::Secret, settings::OneOrMany};
 use vmjobs_schemas::{Action, Problem, TargetName};
 
-use super::{Word, count};
+use super::values::{Scope, TableName, count};
 
-/// Whoever calls a worker that has no clients, from its own machine.
+/// The name of anyone who calls from the worker's own machine, when no clients are configured.
 pub const LOCAL: &str = "local";
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Client {
-    /// Several, while one replaces another.
+    /// There may be several, so that a token can be rotated without a gap.
     pub token: Option<OneOrMany<Secret>>,
     pub amqp_user: Option<String>,
     pub targets: Scope<TargetName>,
@@ -49,8 +48,8 @@ impl Client {
     }
 }
 
-/// No credential may fit two clients.
-pub(super) fn validate(clients: &BTreeMap<Word, Client>) -> Result<(), Problem> {
+/// Checks that each client has a usable credential, and that no two clients share one.
+pub(super) fn validate(clients: &BTreeMap<TableName, Client>) -> Result<(), Problem> {
     let mut owners = BTreeMap::new();
     for (name, client) in clients {
         let refuse = |problem: Problem| Err(problem.within(name).within("clients"));
@@ -77,46 +76,4 @@ pub(super) fn validate(clients: &BTreeMap<Word, Client>) -> Result<(), Problem> 
         }
     }
     Ok(())
-}
-
-/// A list in which `*` stands for every value.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Scope<T> {
-    Every,
-    Only(Vec<T>),
-}
-
-impl<T: Display> Scope<T> {
-    pub(super) fn every() -> Self {
-        Self::Every
-    }
-
-    fn nothing() -> Self {
-        Self::Only(Vec::new())
-    }
-
-    /// `None` is every value.
-    pub fn names(&self) -> Option<Vec<String>> {
-        match self {
-            Self::Every => None,
-            Self::Only(values) => Some(values.iter().map(ToString::to_string).collect()),
-        }
-    }
-
-    pub fn includes(&self, name: &str) -> bool {
-        match self {
-            Self::Every => true,
-            Self::Only(values) => values.iter().any(|value| value.to_string() == name),
-        }
-    }
-}
-
-impl<'de, T: DeserializeOwned> Deserialize<'de> for Scope<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let written = Vec::<String>::deserialize(deserializer)?;
-        let named = written.iter().filter(|name| *name != "*");
-        let values = named.map(|name| vmjobs_schemas::from_value(&Value::from(name.as_str())));
-        let values: Vec<T> = values.collect::<Result<_, _>>().map_err(serde::de::Error::custom)?;
-        Ok(if values.len() < written.len() { Self::Every } else { Self::Only(values) })
-    }
 }

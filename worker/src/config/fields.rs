@@ -7,13 +7,13 @@ use serde::{
 
 pub fn of<T: DeserializeOwned>() -> &'static [&'static str] {
     let mut fields: &[&str] = &[];
-    let _always_fails = T::deserialize(Eavesdropper(&mut fields));
+    let _always_fails = T::deserialize(FieldRecorder(&mut fields));
     fields
 }
 
-struct Eavesdropper<'a>(&'a mut &'static [&'static str]);
+struct FieldRecorder<'a>(&'a mut &'static [&'static str]);
 
-impl<'de> Deserializer<'de> for Eavesdropper<'_> {
+impl<'de> Deserializer<'de> for FieldRecorder<'_> {
     type Error = value::Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Self::Error> {

@@ -4,6 +4,7 @@ mod client;
 mod fields;
 mod rate;
 mod target;
+mod values;
 mod webhook;
 mod windows;
 
@@ -29,14 +30,13 @@ use vmjobs_plumbing::{
 };
 use vmjobs_schemas::{Namespace, Period, Problem, TargetName};
 
+use self::values::count;
 pub use self::{
-    client::{Client, LOCAL, Scope},
+    client::{Client, LOCAL},
     target::Target,
+    values::{Scope, TableName},
     webhook::Webhook,
 };
-
-/// Clients and webhooks are named by the same rule as targets.
-pub type Word = TargetName;
 
 /// Each setting is described in docs/configuration.md.
 #[derive(Debug, Deserialize)]
@@ -67,8 +67,8 @@ pub struct Config {
     pub log: String,
     pub otlp_endpoint: Option<Url>,
     pub targets: BTreeMap<TargetName, Target>,
-    pub clients: BTreeMap<Word, Client>,
-    pub webhooks: BTreeMap<Word, Webhook>,
+    pub clients: BTreeMap<TableName, Client>,
+    pub webhooks: BTreeMap<TableName, Webhook>,
 }
 
 impl Default for Config {
@@ -103,10 +103,6 @@ impl Default for Config {
             webhooks: BTreeMap::new(),
         }
     }
-}
-
-const fn count(number: u32) -> NonZeroU32 {
-    NonZeroU32::new(number).expect("a default is not zero")
 }
 
 impl Config {
@@ -164,7 +160,7 @@ impl Config {
             ));
         }
         for (name, webhook) in &self.webhooks {
-            crate::webhooks::check(webhook).map_err(|problem| problem.within(name).within("webhooks"))?;
+            webhook.validate().map_err(|problem| problem.within(name).within("webhooks"))?;
         }
         client::validate(&self.clients)
     }
@@ -208,9 +204,9 @@ fn setting_name(line: &str) -> Option<&str> {
 fn take_tables<T: DeserializeOwned>(
     settings: &mut Map<String, Value>,
     section: &str,
-) -> Result<BTreeMap<Word, T>, Problem> {
+) -> Result<BTreeMap<TableName, T>, Problem> {
     let read = |tables: Value| {
-        let read_one = |(name, table): (Word, Value)| {
+        let read_one = |(name, table): (TableName, Value)| {
             let one = read_settings(&table).map_err(|problem| problem.within(&name))?;
             Ok((name, one))
         };

@@ -10,8 +10,9 @@ use vmjobs_engine::Platform;
 use vmjobs_schemas::{Problem, Size, TargetName};
 
 use super::{
-    count, fields,
+    fields,
     rate::Rate,
+    values::count,
     windows::{self, Window},
 };
 

@@ -2,19 +2,22 @@
 
 use std::path::PathBuf;
 
+use anyhow::Context as _;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 use url::Url;
 use vmjobs_plumbing::{secret::Secret, settings::OneOrMany};
-use vmjobs_schemas::{Event, EventData, Period, Status, TargetName};
+use vmjobs_schemas::{Event, EventData, Period, Problem, Status, TargetName};
 
-use super::Scope;
+use super::values::Scope;
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Webhook {
     pub url: Url,
     pub ca_file: Option<PathBuf>,
-    /// Several, while one replaces another.
+    /// There may be several, so that a secret can be rotated without a gap.
     pub secret: OneOrMany<Secret>,
     #[serde(default = "results")]
     pub events: OneOrMany<Topic>,
@@ -53,7 +56,24 @@ const fn three_days() -> Period {
 }
 
 impl Webhook {
-    /// The broker keeps the bindings of earlier configurations, so they alone do not decide this.
+    pub(super) fn validate(&self) -> Result<(), Problem> {
+        self.signing_keys().map(drop).map_err(|error| Problem::at("secret", error))
+    }
+
+    /// The key in each secret as it is now, in the format of Standard Webhooks.
+    pub fn signing_keys(&self) -> anyhow::Result<Vec<Vec<u8>>> {
+        let key = |secret: &Secret| {
+            let secret = secret.read()?;
+            let text = secret.expose_secret();
+            let key = BASE64_STANDARD.decode(text.strip_prefix("whsec_").unwrap_or(text)).ok();
+            key.filter(|key| (24..=64).contains(&key.len()))
+                .context("expected `whsec_` and 24 to 64 bytes in base64")
+        };
+        self.secret.0.iter().map(key).collect()
+    }
+
+    /// Whether to send this event. The queue's bindings are not enough to decide, because the broker also
+    /// keeps those of earlier configurations.
     pub fn wants(&self, event: &Event) -> bool {
         let on_target = match &event.data {
             EventData::Job(report) => self.targets.includes(&report.target),

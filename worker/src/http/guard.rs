@@ -16,8 +16,8 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::{
     input::header_text,
     problem::{Kind, Refusal},
+    state::Api,
 };
-use crate::worker::Worker;
 
 /// What a route asks of its caller. Its handler then keeps to the caller's targets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,13 +34,13 @@ pub struct OpenRequest(#[expect(dead_code, reason = "held for its drop")] Arc<Ow
 
 /// Gives the handler its `Arc<Caller>` and [`OpenRequest`].
 pub async fn authorize(
-    State((worker, need)): State<(Arc<Worker>, Need)>,
+    State((api, need)): State<(Arc<Api>, Need)>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    let caller = match (worker.access.local(), bearer_token(request.headers())) {
+    let caller = match (api.access.local(), bearer_token(request.headers())) {
         (Some(local), _) => Ok(local),
-        (None, Some(token)) => worker.access.by_token(token).ok_or("the token is no client's"),
+        (None, Some(token)) => api.access.by_token(token).ok_or("the token is no client's"),
         (None, None) => Err("send a client's token, as `Authorization: Bearer <token>`"),
     };
     let caller = caller.map_err(|detail| Refusal::new(Kind::Unauthorized, detail))?;
@@ -71,12 +71,12 @@ fn bearer_token(headers: &HeaderMap) -> Option<&str> {
 }
 
 pub async fn local_unless_there_are_clients(
-    State(worker): State<Arc<Worker>>,
+    State(api): State<Arc<Api>>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    match worker.access.local().and_then(|_| why_not_local(peer.ip(), request.headers())) {
+    match api.access.local().and_then(|_| why_not_local(peer.ip(), request.headers())) {
         None => Ok(next.run(request).await),
         Some(reason) => Err(Refusal::new(
             Kind::Forbidden,

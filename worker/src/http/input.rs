@@ -13,8 +13,10 @@ use serde_json::Value;
 use tokio::time::timeout;
 use vmjobs_schemas::{Problem, limits};
 
-use super::problem::{Kind, Refusal};
-use crate::worker::Worker;
+use super::{
+    problem::{Kind, Refusal},
+    state::Api,
+};
 
 pub fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
@@ -82,10 +84,10 @@ pub fn invalid(parameter: &str, cause: impl Display) -> Refusal {
 /// A body that came within the limits of size and time. It is JSON, whatever its content type says.
 pub struct Body(Vec<u8>);
 
-impl FromRequest<Arc<Worker>> for Body {
+impl FromRequest<Arc<Api>> for Body {
     type Rejection = Refusal;
 
-    async fn from_request(request: Request, worker: &Arc<Worker>) -> Result<Self, Refusal> {
+    async fn from_request(request: Request, api: &Arc<Api>) -> Result<Self, Refusal> {
         let too_large = || Refusal::new(Kind::TooLarge, "a body is at most 1 MiB");
         if request.body().size_hint().lower() > limits::JOB_BYTES as u64 {
             return Err(too_large());
@@ -96,7 +98,7 @@ impl FromRequest<Arc<Worker>> for Body {
             body.extend_from_slice(&chunk);
             if body.len() > limits::JOB_BYTES { Err(too_large()) } else { Ok(body) }
         });
-        let patience = worker.config.request_timeout;
+        let patience = api.request_timeout;
         let late =
             |_| Refusal::new(Kind::RequestTimeout, format_args!("the body did not arrive within {patience}"));
         timeout(patience.0, reading).await.map_err(late)?.map(Self)

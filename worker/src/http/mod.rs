@@ -8,7 +8,9 @@ mod inventory;
 mod probes;
 mod problem;
 mod route;
+mod schemas;
 mod server;
+mod state;
 mod v1;
 
 use std::sync::Arc;
@@ -16,21 +18,21 @@ use std::sync::Arc;
 use axum::{Json, Router, middleware::from_fn_with_state, routing::get};
 
 use self::problem::{Kind, Refusal};
-pub use self::{inventory::Inventories, server::serve};
-use crate::worker::Worker;
+pub use self::{inventory::Inventories, probes::Probes, server::serve, state::Api};
 
-pub fn routes(worker: Arc<Worker>) -> Router {
-    let mut api = Router::new();
+pub fn routes(api: Api, probes: Probes) -> Router {
+    let (api, mut router) = (Arc::new(api), Router::new());
     for route in v1::routes() {
-        let guard = from_fn_with_state((worker.clone(), route.need), guard::authorize);
-        api = api.route(route.path, route.handler.route_layer(guard));
+        let guard = from_fn_with_state((api.clone(), route.need), guard::authorize);
+        router = router.route(route.path, route.handler.route_layer(guard));
     }
-    api.route("/openapi.json", get(async || Json(description::openapi())))
+    router
+        .route("/openapi.json", get(async || Json(description::openapi())))
         .route("/asyncapi.json", get(async || Json(description::asyncapi())))
         .merge(dashboard::routes())
         .method_not_allowed_fallback(async || Refusal::new(Kind::MethodNotAllowed, "see the Allow header"))
         .fallback(async || Refusal::new(Kind::NotFound, "there is no such route; /openapi.json lists them"))
-        .layer(from_fn_with_state(worker.clone(), guard::local_unless_there_are_clients))
-        .merge(probes::routes())
-        .with_state(worker)
+        .layer(from_fn_with_state(api.clone(), guard::local_unless_there_are_clients))
+        .merge(probes.routes())
+        .with_state(api)
 }

@@ -10,29 +10,41 @@ use axum::{
     routing::get,
 };
 
-use crate::{telemetry::Moment, worker::Worker};
+use crate::{
+    store::Store,
+    telemetry::{Metrics, Readiness, Scrape},
+};
 
-pub fn routes() -> Router<Arc<Worker>> {
-    Router::new()
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready))
-        .route("/metrics", get(metrics))
+#[derive(Clone)]
+pub struct Probes {
+    pub readiness: Arc<Readiness>,
+    pub metrics: Arc<Metrics>,
+    pub store: Arc<Store>,
 }
 
-async fn ready(State(worker): State<Arc<Worker>>) -> impl IntoResponse {
-    match worker.why_not_ready() {
+impl Probes {
+    pub(super) fn routes<S>(self) -> Router<S> {
+        Router::new()
+            .route("/healthz", get(async || "ok\n"))
+            .route("/readyz", get(ready))
+            .route("/metrics", get(metrics))
+            .with_state(self)
+    }
+}
+
+async fn ready(State(probes): State<Probes>) -> impl IntoResponse {
+    match probes.readiness.why_not_ready() {
         None => (StatusCode::OK, "ready\n".to_owned()),
         Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
     }
 }
 
-async fn metrics(State(worker): State<Arc<Worker>>) -> impl IntoResponse {
-    // The worker's own figures matter most just when Redis is away.
-    let targets = tokio::time::timeout(Duration::from_secs(2), worker.store.targets()).await;
-    let moment = Moment {
-        ready: worker.why_not_ready().is_none(),
-        jobs_in_flight: worker.leases.count(),
+async fn metrics(State(probes): State<Probes>) -> impl IntoResponse {
+    // A scrape does not fail with Redis, since that is when the worker's own figures matter most.
+    let targets = tokio::time::timeout(Duration::from_secs(2), probes.store.targets()).await;
+    let scrape = Scrape {
+        ready: probes.readiness.why_not_ready().is_none(),
         targets: &targets.ok().and_then(Result::ok).unwrap_or_default(),
     };
-    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], worker.metrics.render(&moment))
+    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], probes.metrics.render(&scrape))
 }

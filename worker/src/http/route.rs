@@ -16,8 +16,8 @@ use super::{
     guard::Need,
     input::Query,
     problem::{Kind, Refusal},
+    state::Api,
 };
-use crate::worker::Worker;
 
 pub type SchemaOf = fn(&mut SchemaGenerator) -> Schema;
 
@@ -33,7 +33,7 @@ pub struct Route {
     pub answers: Vec<Answer>,
     /// Beyond those that any route can have.
     pub problems: Vec<Kind>,
-    pub handler: MethodRouter<Arc<Worker>>,
+    pub handler: MethodRouter<Arc<Api>>,
 }
 
 pub struct Parameter {
@@ -52,16 +52,16 @@ pub struct Answer {
 }
 
 impl Route {
-    pub fn get<T: 'static>(path: &'static str, handler: impl Handler<T, Arc<Worker>>) -> Self {
+    pub fn get<T: 'static>(path: &'static str, handler: impl Handler<T, Arc<Api>>) -> Self {
         Self::new(Method::GET, path, routing::get(handler))
     }
 
-    pub fn post<T: 'static>(path: &'static str, handler: impl Handler<T, Arc<Worker>>) -> Self {
+    pub fn post<T: 'static>(path: &'static str, handler: impl Handler<T, Arc<Api>>) -> Self {
         Self::new(Method::POST, path, routing::post(handler))
     }
 
     /// It starts with the highest need, so that a forgotten one opens nothing.
-    fn new(method: Method, path: &'static str, handler: MethodRouter<Arc<Worker>>) -> Self {
+    fn new(method: Method, path: &'static str, handler: MethodRouter<Arc<Api>>) -> Self {
         Self {
             method,
             path,

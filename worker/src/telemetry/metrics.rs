@@ -1,6 +1,9 @@
 //! What Prometheus scrapes. No label holds a key, a VM or anything else that a producer can invent.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use prometheus::{
     GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
@@ -8,8 +11,6 @@ use prometheus::{
 };
 use vmjobs_drivers::CallMetrics;
 use vmjobs_schemas::{Action, Status, TargetName, WorkerMetrics, api::TargetView};
-
-use crate::store::{Head, Notice};
 
 const SECONDS: [f64; 13] = [0.01, 0.05, 0.25, 1.0, 2.5, 5.0, 15.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 21600.0];
 
@@ -25,13 +26,14 @@ pub struct Metrics {
     webhooks: IntCounterVec,
     pub dead_letters: IntCounter,
     pub admitting: IntGauge,
+    /// The jobs on which this worker holds a lease.
+    pub running: IntGauge,
     pub calls: CallMetrics,
 }
 
 /// What is true at the moment of a scrape.
-pub struct Moment<'a> {
+pub struct Scrape<'a> {
     pub ready: bool,
-    pub jobs_in_flight: usize,
     pub targets: &'a [TargetView],
 }
 
@@ -76,6 +78,10 @@ impl Metrics {
                 &registry,
                 IntGauge::new("vmjobs_admitting", "Whether the broker sends new jobs to this worker."),
             ),
+            running: registered(
+                &registry,
+                IntGauge::new("vmjobs_worker_jobs", "Jobs that this worker is running."),
+            ),
             calls: CallMetrics::default(),
             registry: registry.clone(),
         };
@@ -86,7 +92,8 @@ impl Metrics {
         metrics
     }
 
-    /// A series that begins at 1 has no increase, so the first failure would raise no alert.
+    /// Prometheus sees no increase in a series that first appears at 1, so without this the first failure would
+    /// raise no alert.
     fn start_at_zero(&self) {
         for target in &self.targets {
             self.retries.with_label_values(&[target]);
@@ -99,24 +106,21 @@ impl Metrics {
         }
     }
 
-    pub fn published(&self, notice: &Notice) {
-        let Some(job) = notice.result() else { return };
-        let (target, action) = (&job.head.target, &job.head.action);
-        self.finished.with_label_values(&[target, action, &job.status.to_string()]).inc();
-        if let Some(started) = job.started.filter(|_| job.resolved_by.is_none()) {
-            self.waiting_time
-                .with_label_values(&[target, action])
-                .observe(job.admitted.until(started).as_secs_f64());
-            self.running_time
-                .with_label_values(&[target, action])
-                .observe(started.until(notice.at).as_secs_f64());
-        }
+    /// Counts a job whose result has been published.
+    pub fn finished(&self, target: &str, action: &str, status: Status) {
+        self.finished.with_label_values(&[target, action, &status.to_string()]).inc();
     }
 
-    /// A job that was not admitted, whose target may be anything.
-    pub fn refused(&self, head: &Head, status: Status) {
-        let target = if self.targets.contains(&head.target) { &head.target } else { "" };
-        self.finished.with_label_values(&[target, &head.action, &status.to_string()]).inc();
+    /// Records how long a finished job waited for its first run, and how long it took from then on.
+    pub fn timed(&self, target: &str, action: &str, waited: Duration, ran: Duration) {
+        self.waiting_time.with_label_values(&[target, action]).observe(waited.as_secs_f64());
+        self.running_time.with_label_values(&[target, action]).observe(ran.as_secs_f64());
+    }
+
+    /// Counts a job that was not admitted. Its producer may have invented the target, so only ours become labels.
+    pub fn refused(&self, target: &str, action: &str, status: Status) {
+        let is_ours = self.targets.iter().any(|ours| ours == target);
+        self.finished(if is_ours { target } else { "" }, action, status);
     }
 
     pub fn retried(&self, target: &str) {
@@ -131,14 +135,14 @@ impl Metrics {
         self.webhooks.with_label_values(&[name, outcome])
     }
 
-    /// The text format.
-    pub fn render(&self, moment: &Moment<'_>) -> String {
+    /// Every metric, in Prometheus's text format.
+    pub fn render(&self, scrape: &Scrape<'_>) -> String {
         let mut families = self.registry.gather();
-        families.extend(moment.gauges().gather());
+        families.extend(scrape.gauges().gather());
         TextEncoder::new().encode_to_string(&families).expect("the metrics are well formed")
     }
 
-    pub fn summary(&self, worker: &str, targets: Vec<String>, running: usize) -> WorkerMetrics {
+    pub fn summary(&self, worker: &str) -> WorkerMetrics {
         let series = |counters: &IntCounterVec| {
             counters.collect().into_iter().flat_map(|mut family| family.take_metric())
         };
@@ -153,9 +157,9 @@ impl Metrics {
             worker: worker.into(),
             version: env!("CARGO_PKG_VERSION").into(),
             uptime_seconds: self.started.elapsed().as_secs(),
-            targets,
+            targets: self.targets.clone(),
             admitting: self.admitting.get() == 1,
-            running: running as u64,
+            running: self.running.get().unsigned_abs(),
             finished,
             retries: total(&self.retries),
             duplicates: total(&self.duplicates),
@@ -163,13 +167,12 @@ impl Metrics {
     }
 }
 
-impl Moment<'_> {
+impl Scrape<'_> {
     /// Made anew for each scrape, so that nothing stale is shown while Redis is away.
     fn gauges(&self) -> Registry {
         let registry = Registry::new();
-        let own = |name, help, value| registered(&registry, IntGauge::new(name, help)).set(value);
-        own("vmjobs_ready", "Whether this worker has RabbitMQ and Redis.", self.ready.into());
-        own("vmjobs_worker_jobs", "Jobs that this worker is running.", self.jobs_in_flight as i64);
+        let ready = IntGauge::new("vmjobs_ready", "Whether this worker has RabbitMQ and Redis.");
+        registered(&registry, ready).set(self.ready.into());
 
         let shared = |name, help, value: fn(&TargetView) -> Option<f64>| {
             let gauge = registered(&registry, GaugeVec::new(Opts::new(name, help), &["target"]));

@@ -1,11 +1,13 @@
-//! Logs, metrics and traces.
+//! Logs, metrics, traces and readiness.
 
 mod logs;
 mod metrics;
+mod readiness;
 mod traces;
 
 pub use self::{
     logs::start_logging,
-    metrics::{Metrics, Moment},
+    metrics::{Metrics, Scrape},
+    readiness::Readiness,
     traces::{Traces, continue_trace, is_traceparent},
 };

@@ -4,31 +4,29 @@ use std::{slice, time::Duration};
 
 use anyhow::anyhow;
 use jiff::Timestamp;
-use reqwest::{Client, Response, StatusCode, Url, header::CONTENT_TYPE};
+use reqwest::{Client, Response, StatusCode, header::CONTENT_TYPE};
 use tracing::Instrument;
-use vmjobs_plumbing::{
-    http::{self, Trust},
-    secret::Secret,
-};
+use vmjobs_plumbing::http::{self, Trust};
 use vmjobs_schemas::{Event, Problem};
 
 use super::signature;
-use crate::config::{Config, Webhook, Word};
+use crate::config::{Config, TableName, Webhook};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Endpoint {
-    pub name: Word,
-    url: Url,
-    secrets: Vec<Secret>,
+    pub name: TableName,
+    pub settings: Webhook,
     client: Client,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Answer {
+    /// The event needs no further attempt.
     Done,
     /// Try again, and no sooner than this.
-    NotNow(Duration),
+    RetryAfter(Duration),
+    /// The endpoint answered 410, and wants no more events.
     Gone,
 }
 
@@ -41,10 +39,10 @@ impl Endpoint {
         config.webhooks.iter().map(open).collect()
     }
 
-    fn new(name: &Word, settings: &Webhook) -> Result<Self, Problem> {
+    fn new(name: &TableName, settings: &Webhook) -> Result<Self, Problem> {
         let trust = Trust { ca_file: settings.ca_file.clone(), ..Trust::default() };
         let client = http::client(slice::from_ref(&settings.url), &trust)?;
-        Ok(Self { name: name.clone(), url: settings.url.clone(), secrets: settings.secret.0.clone(), client })
+        Ok(Self { name: name.clone(), settings: settings.clone(), client })
     }
 
     pub(super) async fn send(&self, id: &str, body: &[u8]) -> Answer {
@@ -55,7 +53,7 @@ impl Endpoint {
             Err(error) => (error.to_string(), None),
         };
         tracing::warn!(webhook = %self.name, event = id, cause, "the endpoint did not take an event");
-        Answer::NotNow(asked.unwrap_or_default())
+        Answer::RetryAfter(asked.unwrap_or_default())
     }
 
     /// Gives the response, whose body has been read and dropped so that its connection can be used again.
@@ -63,12 +61,12 @@ impl Endpoint {
         let now = Timestamp::now().as_second();
         let request = self
             .client
-            .post(self.url.clone())
+            .post(self.settings.url.clone())
             .timeout(TIMEOUT)
             .header(CONTENT_TYPE, Event::CONTENT_TYPE)
             .header("webhook-id", id)
             .header("webhook-timestamp", now)
-            .header("webhook-signature", signature::sign(&self.secrets, id, now, body)?)
+            .header("webhook-signature", signature::sign(&self.settings.signing_keys()?, id, now, body))
             .body(body.to_vec());
         let exchange = async {
             let mut response = request.send().await?;
@@ -78,7 +76,11 @@ impl Endpoint {
         let span = tracing::debug_span!("call", otel.name = "webhook", otel.kind = "client");
         exchange.instrument(span).await.map_err(|error: reqwest::Error| {
             // Only the origin is shown, since a webhook's path or query may be a secret.
-            anyhow!("{}: {}", self.url.origin().ascii_serialization(), http::causes(&error.without_url()))
+            anyhow!(
+                "{}: {}",
+                self.settings.url.origin().ascii_serialization(),
+                http::causes(&error.without_url())
+            )
         })
     }
 }

@@ -9,5 +9,5 @@ pub mod topology;
 pub use self::{
     brokers::Brokers,
     error::Error,
-    publisher::{Fate, Message, PERSISTENT, Publisher},
+    publisher::{Message, PERSISTENT, PublishResult, Publisher},
 };

@@ -30,7 +30,7 @@ pub struct Message {
 }
 
 /// `Ok` once the broker has confirmed a message. After an error it may or may not hold the message.
-pub type Fate = Result<(), Error>;
+pub type PublishResult = Result<(), Error>;
 
 /// A channel in confirm mode, on which one batch is in flight at a time.
 #[derive(Debug)]
@@ -62,11 +62,11 @@ impl Publisher {
         !self.unsettled && self.channel.status().connected()
     }
 
-    /// Sends `batch` in order without waiting in between, and gives each message's fate within `deadline`.
+    /// Sends `batch` in order without waiting in between, and gives each message's result within `deadline`.
     ///
     /// If the broker returns any mandatory message, the whole batch fails, because lapin may attach a
     /// return to the wrong confirm.
-    pub async fn publish(&mut self, batch: &[Message], deadline: Duration) -> Vec<Fate> {
+    pub async fn publish(&mut self, batch: &[Message], deadline: Duration) -> Vec<PublishResult> {
         if !self.is_usable() {
             let closed = Error::Unreachable { act: "publish".into(), reason: "the channel is closed".into() };
             return vec![Err(closed); batch.len()];
@@ -75,22 +75,22 @@ impl Publisher {
         let mut answers = Vec::with_capacity(batch.len());
         self.unsettled = timeout(deadline, self.send(batch, &mut answers)).await.is_err();
 
-        let mut fates: Vec<Fate> = answers.into_iter().map(fate).collect();
+        let mut results: Vec<PublishResult> = answers.into_iter().map(result_of).collect();
         let complete = !self.unsettled && self.channel.status().connected();
         let silence =
             if self.connection.blocked() { Error::Blocked } else { Error::timed_out("publish", deadline) };
-        fates.resize(batch.len(), Err(silence));
+        results.resize(batch.len(), Err(silence));
 
         // A return comes before its message's confirm and goes to whichever confirm completes next. When
         // the batch was cut short, that confirm may be one that we never saw.
-        let mut failures = fates.iter().filter_map(|fate| fate.as_ref().err());
-        let spoiler = match failures.clone().find(|error| matches!(error, Error::Returned { .. })) {
+        let mut failures = results.iter().filter_map(|result| result.as_ref().err());
+        let batch_error = match failures.clone().find(|error| matches!(error, Error::Returned { .. })) {
             None if !complete && batch.iter().any(|message| message.mandatory) => failures.next(),
             returned => returned,
         };
-        match spoiler {
+        match batch_error {
             Some(error) => vec![Err(error.clone()); batch.len()],
-            None => fates,
+            None => results,
         }
     }
 
@@ -119,7 +119,7 @@ impl Publisher {
     }
 }
 
-fn fate(answer: lapin::Result<Confirmation>) -> Fate {
+fn result_of(answer: lapin::Result<Confirmation>) -> PublishResult {
     match answer.map_err(|error| Error::from_lapin("publish", &error))? {
         Confirmation::Ack(None) => Ok(()),
         Confirmation::Ack(Some(returned)) | Confirmation::Nack(Some(returned)) => Err(Error::Returned {

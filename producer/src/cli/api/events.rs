@@ -4,7 +4,8 @@ use std::{collections::VecDeque, time::Duration};
 
 use futures::{Stream, stream};
 use reqwest::{Method, RequestBuilder, Response};
-use vmjobs::{Notice, Status, schemas::TargetName};
+use vmjobs::{Notice, Status};
+use vmjobs_schemas::TargetName;
 
 use super::{Api, Error, Resend};
 

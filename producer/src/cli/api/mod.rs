@@ -11,11 +11,12 @@ use reqwest::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep};
-use vmjobs::{Event, Job, JobResult, schemas::api::ProblemDetails};
+use vmjobs::{Event, Job, JobResult};
 use vmjobs_plumbing::{
     backoff::Backoff,
     tls::{CaFile, install_crypto},
 };
+use vmjobs_schemas::api::ProblemDetails;
 
 /// Longer than any wait that we ask for, and than the gap between an event stream's signs of life.
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
@@ -118,30 +119,30 @@ impl Api {
         path: &[&str],
         resend: Resend,
         complete: impl Fn(RequestBuilder) -> RequestBuilder,
-        read: impl AsyncFn(Response) -> Result<T, Setback>,
+        read: impl AsyncFn(Response) -> Result<T, FailedAttempt>,
     ) -> Result<T, Error> {
         let (mut failing_since, mut failures) = (None, 0);
         loop {
             let turn = self.turn.get();
             let mut url = self.workers[turn].clone();
             url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().push("v1").extend(path);
-            let setback = match complete(self.http.request(method.clone(), url)).send().await {
+            let failed = match complete(self.http.request(method.clone(), url)).send().await {
                 Ok(response) if response.status().is_success() => {
                     self.allowance.set(self.patience);
                     match read(response).await {
                         Ok(answer) => return Ok(answer),
-                        Err(setback) => setback,
+                        Err(failed) => failed,
                     }
                 }
-                Ok(response) => Setback::of(response).await,
+                Ok(response) => FailedAttempt::of(response).await,
                 Err(error) => error.into(),
             };
 
             let failing_for = failing_since.get_or_insert_with(Instant::now).elapsed();
             failures += 1;
-            let wait = setback.retry_after.unwrap_or_else(|| Backoff::CLIENT_RECONNECT.delay(failures));
-            let gives_up = !setback.may_pass(resend) || failing_for + wait > self.allowance.get();
-            let error = setback.into_error(&self.workers[turn], resend);
+            let wait = failed.retry_after.unwrap_or_else(|| Backoff::CLIENT_RECONNECT.delay(failures));
+            let gives_up = !failed.is_transient(resend) || failing_for + wait > self.allowance.get();
+            let error = failed.into_error(&self.workers[turn], resend);
             if gives_up {
                 return Err(error);
             }
@@ -155,7 +156,7 @@ impl Api {
 }
 
 /// Why one attempt failed.
-struct Setback {
+struct FailedAttempt {
     cause: Cause,
     retry_after: Option<Duration>,
 }
@@ -168,7 +169,7 @@ enum Cause {
     Foreign(String),
 }
 
-impl Setback {
+impl FailedAttempt {
     async fn of(response: Response) -> Self {
         let status = response.status();
         let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
@@ -182,7 +183,7 @@ impl Setback {
         Self { cause, retry_after: seconds.map(|seconds: u32| Duration::from_secs(seconds.max(1).into())) }
     }
 
-    fn may_pass(&self, resend: Resend) -> bool {
+    fn is_transient(&self, resend: Resend) -> bool {
         match &self.cause {
             Cause::Unsent(_) => true,
             Cause::Unanswered(_) => resend == Resend::Harmless,
@@ -208,20 +209,22 @@ impl Setback {
     }
 }
 
-impl From<reqwest::Error> for Setback {
+impl From<reqwest::Error> for FailedAttempt {
     fn from(error: reqwest::Error) -> Self {
         let cause = if error.is_connect() { Cause::Unsent } else { Cause::Unanswered };
         Self { cause: cause(root_cause(&error)), retry_after: None }
     }
 }
 
-async fn read<T: DeserializeOwned>(response: Response) -> Result<T, Setback> {
-    let foreign =
-        |error: serde_json::Error| Setback { cause: Cause::Foreign(error.to_string()), retry_after: None };
+async fn read<T: DeserializeOwned>(response: Response) -> Result<T, FailedAttempt> {
+    let foreign = |error: serde_json::Error| FailedAttempt {
+        cause: Cause::Foreign(error.to_string()),
+        retry_after: None,
+    };
     serde_json::from_slice(&response.bytes().await?).map_err(foreign)
 }
 
-async fn read_result(response: Response) -> Result<Option<JobResult>, Setback> {
+async fn read_result(response: Response) -> Result<Option<JobResult>, FailedAttempt> {
     if response.status() == StatusCode::ACCEPTED {
         // Read to its end, so that the connection serves the next request.
         return read::<serde::de::IgnoredAny>(response).await.map(|_| None);

@@ -2,11 +2,9 @@
 
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
-use vmjobs::{
-    Job,
-    schemas::{Key, api::VmView},
-};
+use vmjobs::Job;
 use vmjobs_plumbing::job_files;
+use vmjobs_schemas::{Key, api::VmView};
 
 use super::Options;
 use crate::selector::{Selector, subject};

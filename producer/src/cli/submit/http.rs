@@ -9,10 +9,8 @@ use std::{
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tokio::sync::SetOnce;
-use vmjobs::{
-    Error, Event, Job, JobResult, Notice, Status,
-    schemas::{Code, EventData, api::ProblemDetails},
-};
+use vmjobs::{Error, Event, Job, JobResult, Notice, Status};
+use vmjobs_schemas::{Code, EventData, api::ProblemDetails};
 
 use super::{Options, Tally};
 use crate::api::{self, Api};

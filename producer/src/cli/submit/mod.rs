@@ -1,64 +1,23 @@
 mod broker;
 mod fleet;
 mod http;
+mod options;
 mod plan;
 mod tally;
 
-use std::{path::PathBuf, time::Duration};
-
 use tokio::time::timeout;
-use vmjobs::{
-    render,
-    schemas::{BatchId, Period},
-};
+use vmjobs::render;
 use vmjobs_plumbing::job_files;
 
+pub use self::options::Options;
 use self::tally::Tally;
 use crate::{
     batch,
     exit::{Exit, Failure},
     output,
-    selector::{self, Selector},
+    selector::Selector,
     service::Service,
 };
-
-#[derive(Clone, clap::Args)]
-#[command(group = clap::ArgGroup::new("waits").multiple(true))]
-pub struct Options {
-    /// YAML, JSON or JSON Lines; - is standard input
-    #[arg(required = true, value_name = "FILE")]
-    files: Vec<PathBuf>,
-    #[arg(long, value_name = "SELECTOR", help = format!("Submit the jobs once for each VM that matches: {}", selector::HELP))]
-    each: Option<Selector>,
-    /// The id of the batch that --each makes, in place of the file's `batch.id`
-    #[arg(long, requires = "each", value_name = "ID")]
-    batch: Option<BatchId>,
-    /// Print what the jobs would do; this changes nothing, and uses up no key
-    #[arg(long, group = "waits")]
-    dry_run: bool,
-    /// Wait for each job's result
-    #[arg(long, group = "waits")]
-    wait: bool,
-    /// Stop waiting after this long; the jobs carry on
-    #[arg(long, requires = "waits", value_name = "TIME")]
-    timeout: Option<Period>,
-    /// Print one event a line
-    #[arg(long)]
-    json: bool,
-    /// The W3C trace that the jobs belong to
-    #[arg(long, env = "TRACEPARENT", value_name = "HEADER")]
-    traceparent: Option<String>,
-}
-
-impl Options {
-    fn waits(&self) -> bool {
-        self.wait || self.dry_run
-    }
-
-    fn wait_limit(&self) -> Duration {
-        self.timeout.map_or(Duration::MAX, |limit| limit.0)
-    }
-}
 
 pub async fn run(options: &Options, service: &Service) -> Result<Exit, Failure> {
     match &options.each {

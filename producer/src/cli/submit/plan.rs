@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use vmjobs::{
-    Job, Report, Status, render,
-    schemas::{Key, ThingKind},
-};
+use vmjobs::{Job, Report, Status, render};
+use vmjobs_schemas::{Key, ThingKind};
 
 use crate::{output, table};
 

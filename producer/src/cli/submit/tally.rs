@@ -7,7 +7,8 @@ use std::{
 
 use indicatif::ProgressBar;
 use serde_json::json;
-use vmjobs::{Error, Event, Job, JobResult, render, schemas::EventData};
+use vmjobs::{Error, Event, Job, JobResult, render};
+use vmjobs_schemas::EventData;
 
 use super::{Options, plan::Plan};
 use crate::{

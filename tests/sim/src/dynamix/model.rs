@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Options;
 use super::auth::Logins;
 use super::form::{Answer, refuse};
-use super::saved;
 
 /// Stands wherever the platform returns a password, so that a test can look for leaks.
 pub const PLANTED_SECRET: &str = "planted-dynamix-secret";
@@ -47,9 +46,9 @@ pub(super) struct Compute {
     pub ram: i64,
     pub image_id: i64,
     pub userdata: Option<String>,
-    #[serde(deserialize_with = "saved::status")]
+    #[serde(deserialize_with = "read_status")]
     pub status: Status,
-    #[serde(deserialize_with = "saved::status")]
+    #[serde(deserialize_with = "read_status")]
     pub tech_status: Status,
     /// The `status` and `techStatus` that a passing state gives way to, and when.
     #[serde(skip)]
@@ -108,7 +107,7 @@ pub(super) struct Disk {
     pub size: i64,
     pub sep_id: i64,
     pub pool: String,
-    #[serde(deserialize_with = "saved::status")]
+    #[serde(deserialize_with = "read_status")]
     pub status: Status,
 }
 
@@ -282,4 +281,9 @@ fn acl(compute: &Compute) -> Value {
         json!({"userGroupId": user, "right": right, "explicit": explicit, "type": "U", "status": "CONFIRMED"})
     };
     compute.access.iter().enumerate().map::<Value, _>(entry).collect()
+}
+
+/// The model's statuses are literals, so one that is read has to live as long.
+fn read_status<'de, D: Deserializer<'de>>(from: D) -> Result<Status, D::Error> {
+    Ok(String::deserialize(from)?.leak())
 }

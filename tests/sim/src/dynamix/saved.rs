@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Simulator;
-use super::model::{Compute, Disk, Status};
+use super::model::{Compute, Disk};
 use crate::lock;
 
 /// Longer than any test.
@@ -24,11 +24,6 @@ struct Saved {
     transitions: BTreeMap<i64, (String, String)>,
     disks: BTreeMap<i64, Disk>,
     last_id: i64,
-}
-
-/// The model's statuses are literals, so one that is read has to live as long.
-pub(super) fn status<'de, D: Deserializer<'de>>(from: D) -> Result<Status, D::Error> {
-    Ok(String::deserialize(from)?.leak())
 }
 
 impl Simulator {

@@ -32,6 +32,7 @@ mod handle;
 mod lab;
 mod model;
 mod options;
+mod params;
 mod saved;
 mod task;
 mod wire;

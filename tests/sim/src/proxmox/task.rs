@@ -50,7 +50,7 @@ impl Sim {
         let (pid, upid) = {
             let mut cluster = self.cluster();
             let now = cluster.now();
-            cluster.history(&vm.node).start(kind, vm, user, now, abort.clone())
+            cluster.history(&vm.node).start(kind, &vm.node, vm.id, user, now, abort.clone())
         };
         let body = body(Task { sim: self.clone(), vm: vm.clone(), user: user.to_owned(), kind, pid, abort });
         let (sim, node) = (self.clone(), vm.node.clone());

@@ -3,7 +3,8 @@ use serde_json::{Value, json};
 use vmjobs_plumbing::amqp::PERSISTENT;
 use vmjobs_schemas::{Event, Namespace};
 
-use super::{generator, info, whole_job};
+use super::info;
+use crate::http::schemas::{generator, whole_job};
 
 /// The AsyncAPI 3 document: the broker as a worker sees it.
 pub fn asyncapi() -> Value {

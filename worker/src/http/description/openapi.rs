@@ -2,8 +2,8 @@ use schemars::{SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 use vmjobs_schemas::{Event, api::ProblemDetails};
 
-use super::{generator, info};
-use crate::http::{guard::Need, problem::Kind, route::Route, v1};
+use super::info;
+use crate::http::{guard::Need, problem::Kind, route::Route, schemas::generator, v1};
 
 /// The OpenAPI 3.1 document.
 pub fn openapi() -> Value {

@@ -3,7 +3,7 @@
 use axum::Json;
 use vmjobs_schemas::api::{BatchList, BatchView};
 
-use super::Call;
+use super::request::ApiRequest;
 use crate::{
     http::{
         guard::Need,
@@ -33,35 +33,32 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-async fn list(Call { worker, caller, query }: Call) -> Result<Json<BatchList>, Refusal> {
+async fn list(ApiRequest { api, caller, query }: ApiRequest) -> Result<Json<BatchList>, Refusal> {
     let limit = query.limit()?;
     let examined = if caller.sees_everything() { limit } else { Query::HIGHEST_LIMIT };
     let visible =
-        worker.store.batches(examined).await?.into_iter().filter(|batch| caller.sees_all(&batch.targets));
+        api.store.batches(examined).await?.into_iter().filter(|batch| caller.sees_all(&batch.targets));
     Ok(Json(BatchList { batches: visible.take(limit as usize).collect() }))
 }
 
-async fn show(call: Call, Named(id): Named) -> Result<Json<BatchView>, Refusal> {
-    call.batch(&id).await.map(Json)
+async fn show(request: ApiRequest, Named(id): Named) -> Result<Json<BatchView>, Refusal> {
+    request.batch(&id).await.map(Json)
 }
 
-async fn resume(call: Call, Named(id): Named) -> Result<Json<BatchView>, Refusal> {
-    operate(&call, &id, Operation::ResumeBatch { id: &id }).await
+async fn resume(request: ApiRequest, Named(id): Named) -> Result<Json<BatchView>, Refusal> {
+    operate(&request, &id, Operation::ResumeBatch { id: &id }).await
 }
 
-async fn cancel(call: Call, Named(id): Named) -> Result<Json<BatchView>, Refusal> {
-    operate(&call, &id, Operation::CancelBatch { id: &id }).await
+async fn cancel(request: ApiRequest, Named(id): Named) -> Result<Json<BatchView>, Refusal> {
+    operate(&request, &id, Operation::CancelBatch { id: &id }).await
 }
 
-async fn operate(call: &Call, id: &str, operation: Operation<'_>) -> Result<Json<BatchView>, Refusal> {
-    call.batch(id).await?;
-    call.operate(operation).await?;
-    call.batch(id).await.map(Json)
-}
-
-impl Call {
-    pub(super) async fn batch(&self, id: &str) -> Result<BatchView, Refusal> {
-        let visible = self.worker.store.batch(id).await?.filter(|batch| self.caller.sees_all(&batch.targets));
-        visible.ok_or_else(|| Refusal::new(Kind::NotFound, "no batch has this id"))
-    }
+async fn operate(
+    request: &ApiRequest,
+    id: &str,
+    operation: Operation<'_>,
+) -> Result<Json<BatchView>, Refusal> {
+    request.batch(id).await?;
+    request.operate(operation).await?;
+    request.batch(id).await.map(Json)
 }

@@ -6,15 +6,12 @@ use vmjobs_schemas::{
     api::{DeadList, Replay, Replayed},
 };
 
-use super::Call;
-use crate::{
-    broker::dead,
-    http::{
-        guard::Need,
-        input::Body,
-        problem::{Kind, Refusal},
-        route::Route,
-    },
+use super::request::ApiRequest;
+use crate::http::{
+    guard::Need,
+    input::Body,
+    problem::{Kind, Refusal},
+    route::Route,
 };
 
 pub fn routes() -> Vec<Route> {
@@ -38,11 +35,11 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-async fn list(call: Call) -> Result<Json<DeadList>, Refusal> {
-    call.on_broker(dead::list(&call.worker, call.query.limit()? as usize)).await.map(Json)
+async fn list(request: ApiRequest) -> Result<Json<DeadList>, Refusal> {
+    request.on_broker(request.api.dead_queue.list(request.query.limit()? as usize)).await.map(Json)
 }
 
-async fn replay(call: Call, body: Body) -> Result<Json<Replayed>, Refusal> {
+async fn replay(request: ApiRequest, body: Body) -> Result<Json<Replayed>, Refusal> {
     let wanted: Replay = body.read()?;
     if wanted.all != wanted.ids.is_empty() {
         return Err(Refusal::of_body(
@@ -50,7 +47,7 @@ async fn replay(call: Call, body: Body) -> Result<Json<Replayed>, Refusal> {
             &Problem::new("give either `ids` or `\"all\": true`"),
         ));
     }
-    let replayed = call.on_broker(dead::replay(&call.worker, &wanted)).await?;
-    tracing::info!(client = call.caller.name, replayed, "an operator replayed dead messages");
+    let replayed = request.on_broker(request.api.dead_queue.replay(&wanted)).await?;
+    tracing::info!(client = request.caller.name, replayed, "an operator replayed dead messages");
     Ok(Json(Replayed { replayed: replayed.into() }))
 }

@@ -14,9 +14,9 @@ use futures::{StreamExt, stream};
 use serde_json::json;
 use vmjobs_schemas::{Event, EventData, Status, TargetName};
 
-use super::Call;
+use super::request::ApiRequest;
 use crate::{
-    broker::Listener,
+    broker::FeedSubscriber,
     http::{
         guard::{Need, OpenRequest},
         problem::Refusal,
@@ -41,19 +41,22 @@ pub fn routes() -> Vec<Route> {
 }
 
 struct Follower {
-    call: Call,
+    request: ApiRequest,
     targets: Vec<TargetName>,
     statuses: Vec<Status>,
-    listener: Listener,
+    subscriber: FeedSubscriber,
     _open: OpenRequest,
 }
 
-async fn follow(call: Call, Extension(open): Extension<OpenRequest>) -> Result<impl IntoResponse, Refusal> {
-    let (targets, statuses) = (call.query.all::<TargetName>("target")?, call.query.all("status")?);
-    targets.iter().try_for_each(|target| call.caller.may_use(target))?;
-    let listener = call.on_broker(call.worker.feed.listen(&call.worker)).await?;
-    let stopping = call.worker.stopping.clone().cancelled_owned();
-    let follower = Follower { call, targets, statuses, listener, _open: open };
+async fn follow(
+    request: ApiRequest,
+    Extension(open): Extension<OpenRequest>,
+) -> Result<impl IntoResponse, Refusal> {
+    let (targets, statuses) = (request.query.all::<TargetName>("target")?, request.query.all("status")?);
+    targets.iter().try_for_each(|target| request.caller.may_use(target))?;
+    let subscriber = request.on_broker(request.api.feed.subscribe()).await?;
+    let stopping = request.api.stopping.clone().cancelled_owned();
+    let follower = Follower { request, targets, statuses, subscriber, _open: open };
 
     let events = stream::unfold(follower, async |mut follower| Some((follower.next().await?, follower)));
     let messages = events.map(|event| sse::Event::default().json_data(&*event)).take_until(stopping);
@@ -66,8 +69,8 @@ async fn follow(call: Call, Extension(open): Extension<OpenRequest>) -> Result<i
 impl Follower {
     async fn next(&mut self) -> Option<Arc<Event>> {
         loop {
-            let event = self.listener.next().await?;
-            if self.asked_for(&event) && may_see(&self.call, &event).await {
+            let event = self.subscriber.next().await?;
+            if self.asked_for(&event) && may_see(&self.request, &event).await {
                 return Some(event);
             }
         }
@@ -80,11 +83,11 @@ impl Follower {
     }
 }
 
-async fn may_see(call: &Call, event: &Event) -> bool {
+async fn may_see(request: &ApiRequest, event: &Event) -> bool {
     match &event.data {
-        _ if call.caller.sees_everything() => true,
-        EventData::Batch(status) => call.batch(&status.batch).await.is_ok(),
-        _ => target_of(event).is_some_and(|target| call.caller.sees(target)),
+        _ if request.caller.sees_everything() => true,
+        EventData::Batch(status) => request.batch(&status.batch).await.is_ok(),
+        _ => target_of(event).is_some_and(|target| request.caller.sees(target)),
     }
 }
 

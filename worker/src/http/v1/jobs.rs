@@ -7,7 +7,7 @@ use vmjobs_schemas::{
     api::{JobPage, JobView, Resolution, Verdict},
 };
 
-use super::{Call, wait::Standing};
+use super::{request::ApiRequest, wait::FoundJob};
 use crate::{
     http::{
         guard::Need,
@@ -38,7 +38,7 @@ pub fn routes() -> Vec<Route> {
         Route::get("/v1/jobs/{key}/result", result)
             .is("get_result", Need::Client, "A job's result, as it was published")
             .waits()
-            .gives_standing(),
+            .gives_job_or_result(),
         verb(Route::post("/v1/jobs/{key}/cancel", cancel)).is(
             "cancel_job",
             Need::Operator,
@@ -55,7 +55,7 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-async fn list(Call { worker, caller, query }: Call) -> Result<Json<JobPage>, Refusal> {
+async fn list(ApiRequest { api, caller, query }: ApiRequest) -> Result<Json<JobPage>, Refusal> {
     let targets = match query.one::<TargetName>("target")? {
         Some(target) => caller.may_use(&target).map(|()| Some(vec![target.to_string()]))?,
         None => caller.rights.targets.names(),
@@ -72,32 +72,36 @@ async fn list(Call { worker, caller, query }: Call) -> Result<Json<JobPage>, Ref
         batch: query.one::<BatchId>("batch")?.map(|batch| batch.to_string()),
         cursor: cursor.transpose()?,
     };
-    Ok(Json(worker.store.jobs(&filter, query.limit()?).await?))
+    Ok(Json(api.store.jobs(&filter, query.limit()?).await?))
 }
 
-async fn show(call: Call, Named(key): Named) -> Result<Json<JobView>, Refusal> {
-    Ok(Json(call.job_after(&key, call.wait()?).await?.view))
+async fn show(request: ApiRequest, Named(key): Named) -> Result<Json<JobView>, Refusal> {
+    Ok(Json(request.job_after(&key, request.wait()?).await?.view))
 }
 
-async fn result(call: Call, Named(key): Named) -> Result<Standing, Refusal> {
-    call.job_after(&key, call.wait()?).await
+async fn result(request: ApiRequest, Named(key): Named) -> Result<FoundJob, Refusal> {
+    request.job_after(&key, request.wait()?).await
 }
 
-async fn cancel(call: Call, Named(key): Named) -> Result<Json<JobView>, Refusal> {
-    operate(&call, &key, Operation::Cancel { key: &key }).await
+async fn cancel(request: ApiRequest, Named(key): Named) -> Result<Json<JobView>, Refusal> {
+    operate(&request, &key, Operation::Cancel { key: &key }).await
 }
 
-async fn retry(call: Call, Named(key): Named) -> Result<Json<JobView>, Refusal> {
-    operate(&call, &key, Operation::Retry { key: &key }).await
+async fn retry(request: ApiRequest, Named(key): Named) -> Result<Json<JobView>, Refusal> {
+    operate(&request, &key, Operation::Retry { key: &key }).await
 }
 
-async fn resolve(call: Call, Named(key): Named, body: Body) -> Result<Json<JobView>, Refusal> {
+async fn resolve(request: ApiRequest, Named(key): Named, body: Body) -> Result<Json<JobView>, Refusal> {
     let succeeded = body.read::<Resolution>()?.verdict == Verdict::Succeeded;
-    operate(&call, &key, Operation::Resolve { key: &key, succeeded }).await
+    operate(&request, &key, Operation::Resolve { key: &key, succeeded }).await
 }
 
-async fn operate(call: &Call, key: &str, operation: Operation<'_>) -> Result<Json<JobView>, Refusal> {
-    call.job(key).await?;
-    call.operate(operation).await?;
-    Ok(Json(call.job(key).await?.view))
+async fn operate(
+    request: &ApiRequest,
+    key: &str,
+    operation: Operation<'_>,
+) -> Result<Json<JobView>, Refusal> {
+    request.job(key).await?;
+    request.operate(operation).await?;
+    Ok(Json(request.job(key).await?.view))
 }

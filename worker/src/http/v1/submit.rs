@@ -6,16 +6,17 @@ use tokio::time::timeout;
 use tracing::Instrument;
 use vmjobs_schemas::{Job, Problem};
 
-use super::{Call, wait::Standing};
+use super::{request::ApiRequest, wait::FoundJob};
 use crate::{
-    broker::{Receipt, as_replay},
+    admit::Receipt,
     http::{
-        description::Submission,
         guard::Need,
         input::{Body, header_text},
         problem::{Kind, Refusal},
         route::Route,
+        schemas::SubmittedJob,
     },
+    publish::as_replay,
     telemetry::{continue_trace, is_traceparent},
 };
 
@@ -26,28 +27,29 @@ pub fn routes() -> Vec<Route> {
             .waits()
             .header("Idempotency-Key", "The job's key, quoted or bare, where the body has none.")
             .header("traceparent", "The W3C trace that the job's events and spans belong to.")
-            .takes::<Submission>()
-            .gives_standing()
+            .takes::<SubmittedJob>()
+            .gives_job_or_result()
             .may_refuse(&[Kind::InvalidJob, Kind::UnknownTarget, Kind::UnknownDependency])
             .may_refuse(&[Kind::BatchConflict, Kind::KeyConflict, Kind::BacklogFull]),
     ]
 }
 
-async fn submit(call: Call, headers: HeaderMap, body: Body) -> Result<Standing, Refusal> {
-    let wait = call.wait()?;
+async fn submit(request: ApiRequest, headers: HeaderMap, body: Body) -> Result<FoundJob, Refusal> {
+    let wait = request.wait()?;
     let job = read(&body, &headers).map_err(|problem| Refusal::of_body(Kind::InvalidJob, &problem))?;
     drop(body);
-    call.caller.may_submit(&job)?;
+    request.caller.may_submit(&job)?;
 
     let traceparent = header_text(&headers, "traceparent").filter(|text| is_traceparent(text));
-    let span = tracing::info_span!("submit", key = %job.key, client = call.caller.name, otel.kind = "server");
+    let span =
+        tracing::info_span!("submit", key = %job.key, client = request.caller.name, otel.kind = "server");
     continue_trace(&span, traceparent);
-    let was_known = admit(&call, &job, traceparent).instrument(span).await?;
+    let was_known = admit(&request, &job, traceparent).instrument(span).await?;
 
     let key = job.key.clone();
     drop(job);
-    let standing = call.job_after(&key, wait).await?;
-    Ok(if was_known { Standing { result: standing.result.map(as_replay), ..standing } } else { standing })
+    let found = request.job_after(&key, wait).await?;
+    Ok(if was_known { FoundJob { result: found.result.map(as_replay), ..found } } else { found })
 }
 
 fn read(body: &Body, headers: &HeaderMap) -> Result<Job, Problem> {
@@ -72,16 +74,16 @@ fn key_in(headers: &HeaderMap) -> Result<Option<String>, Problem> {
 }
 
 /// Whether the job had been submitted before.
-async fn admit(call: &Call, job: &Job, traceparent: Option<&str>) -> Result<bool, Refusal> {
-    let worker = &call.worker;
-    if let Some(reason) = worker.why_not_ready() {
+async fn admit(request: &ApiRequest, job: &Job, traceparent: Option<&str>) -> Result<bool, Refusal> {
+    let api = &request.api;
+    if let Some(reason) = api.readiness.why_not_ready() {
         return Err(Refusal::new(
             Kind::Unavailable,
             format_args!("the job was not sent: this worker is {reason}"),
         ));
     }
-    let relaying = worker.relay.submit(job, &call.caller.name, traceparent.map(String::from));
-    match timeout(worker.config.request_timeout.0, relaying).await.ok().flatten() {
+    let relaying = api.relay.submit(job, &request.caller.name, traceparent.map(String::from));
+    match timeout(api.request_timeout.0, relaying).await.ok().flatten() {
         Some(Receipt::Admitted) => Ok(false),
         Some(Receipt::Known) => Ok(true),
         Some(Receipt::Refused { failure, differences }) => {

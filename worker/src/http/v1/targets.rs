@@ -6,7 +6,7 @@ use tokio::time::timeout;
 use vmjobs_engine::{Listed, Subject};
 use vmjobs_schemas::api::{TargetList, TargetView, VmList, VmView};
 
-use super::Call;
+use super::request::ApiRequest;
 use crate::{
     http::{
         guard::Need,
@@ -38,43 +38,47 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-async fn list(call: Call) -> Result<Json<TargetList>, Refusal> {
-    let mut targets = call.worker.store.targets().await?;
-    targets.retain(|target| call.caller.sees(&target.name));
+async fn list(request: ApiRequest) -> Result<Json<TargetList>, Refusal> {
+    let mut targets = request.api.store.targets().await?;
+    targets.retain(|target| request.caller.sees(&target.name));
     Ok(Json(TargetList { targets }))
 }
 
-async fn pause(call: Call, Named(name): Named) -> Result<Json<TargetView>, Refusal> {
-    operate(&call, &name, Operation::PauseTarget { name: &name }).await
+async fn pause(request: ApiRequest, Named(name): Named) -> Result<Json<TargetView>, Refusal> {
+    operate(&request, &name, Operation::PauseTarget { name: &name }).await
 }
 
-async fn resume(call: Call, Named(name): Named) -> Result<Json<TargetView>, Refusal> {
-    operate(&call, &name, Operation::ResumeTarget { name: &name }).await
+async fn resume(request: ApiRequest, Named(name): Named) -> Result<Json<TargetView>, Refusal> {
+    operate(&request, &name, Operation::ResumeTarget { name: &name }).await
 }
 
-async fn operate(call: &Call, name: &str, operation: Operation<'_>) -> Result<Json<TargetView>, Refusal> {
-    target(call, name).await?;
-    call.operate(operation).await?;
-    target(call, name).await.map(Json)
+async fn operate(
+    request: &ApiRequest,
+    name: &str,
+    operation: Operation<'_>,
+) -> Result<Json<TargetView>, Refusal> {
+    target(request, name).await?;
+    request.operate(operation).await?;
+    target(request, name).await.map(Json)
 }
 
-async fn target(call: &Call, name: &str) -> Result<TargetView, Refusal> {
-    call.caller.may_use(name)?;
-    let found = call.worker.store.targets().await?.into_iter().find(|target| target.name == name);
+async fn target(request: &ApiRequest, name: &str) -> Result<TargetView, Refusal> {
+    request.caller.may_use(name)?;
+    let found = request.api.store.targets().await?.into_iter().find(|target| target.name == name);
     found.ok_or_else(|| Refusal::new(Kind::NotFound, "no worker has served a target of this name"))
 }
 
-async fn vms(call: Call, Named(name): Named) -> Result<Json<VmList>, Refusal> {
-    call.caller.may_use(&name)?;
-    let (node, labels) = (call.query.one::<String>("node")?, call.query.all::<String>("label")?);
-    let Some(inventory) = call.worker.inventories.of(&name) else {
-        target(&call, &name).await?;
+async fn vms(request: ApiRequest, Named(name): Named) -> Result<Json<VmList>, Refusal> {
+    request.caller.may_use(&name)?;
+    let (node, labels) = (request.query.one::<String>("node")?, request.query.all::<String>("label")?);
+    let Some(inventory) = request.api.inventories.of(&name) else {
+        target(&request, &name).await?;
         let advice = format!("this worker does not serve `{name}`; ask one that has it in its configuration");
         return Err(Refusal::new(Kind::NotServedHere, advice));
     };
     let failed =
         |cause: String| Refusal::new(Kind::PlatformError, format_args!("cannot list {name}: {cause}"));
-    let listed = timeout(call.worker.config.request_timeout.0, inventory.read()).await;
+    let listed = timeout(request.api.request_timeout.0, inventory.read()).await;
     let listed =
         listed.map_err(|_| failed("no answer in time".into()))?.map_err(|fault| failed(fault.to_string()))?;
 

@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 use vmjobs_schemas::{Event, Period, api::JobView};
 
-use super::Call;
+use super::request::ApiRequest;
 use crate::http::{
     input::invalid,
     problem::{Kind, Refusal},
@@ -25,7 +25,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const NOT_IN_A_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// A job, and its result if it has ended.
-pub struct Standing {
+pub struct FoundJob {
     pub view: JobView,
     pub result: Option<Event>,
 }
@@ -36,7 +36,7 @@ impl Route {
         self.query("wait", schema, "How long to wait for the job to end: at most `5m`.")
     }
 
-    pub(super) fn gives_standing(self) -> Self {
+    pub(super) fn gives_job_or_result(self) -> Self {
         self.answers::<Event>(
             StatusCode::OK,
             Event::CONTENT_TYPE,
@@ -46,7 +46,7 @@ impl Route {
     }
 }
 
-impl Call {
+impl ApiRequest {
     pub(super) fn wait(&self) -> Result<Duration, Refusal> {
         match self.query.one::<Period>("wait")? {
             Some(wait) if wait > LONGEST_WAIT => {
@@ -57,32 +57,32 @@ impl Call {
     }
 
     /// A job on somebody else's target is like one that does not exist.
-    pub(super) async fn job(&self, key: &str) -> Result<Standing, Refusal> {
-        match self.worker.store.job(key).await? {
-            Some((view, result)) if self.caller.sees(&view.report.target) => Ok(Standing { view, result }),
+    pub(super) async fn job(&self, key: &str) -> Result<FoundJob, Refusal> {
+        match self.api.store.job(key).await? {
+            Some((view, result)) if self.caller.sees(&view.report.target) => Ok(FoundJob { view, result }),
             _ => Err(Refusal::new(Kind::NotFound, "no job has this key")),
         }
     }
 
-    /// Asks Redis rather than hear every result of every worker. The pauses grow with the wait, so they
-    /// add at most an eighth to it, and a long one costs a lookup a second.
-    pub(super) async fn job_after(&self, key: &str, wait: Duration) -> Result<Standing, Refusal> {
+    /// Waits up to `wait` for the job to end. It polls Redis, which is cheaper than subscribing to every worker's
+    /// results. Each pause is an eighth of the time waited so far, up to a second.
+    pub(super) async fn job_after(&self, key: &str, wait: Duration) -> Result<FoundJob, Refusal> {
         let started = Instant::now();
         loop {
-            let standing = self.job(key).await?;
+            let found = self.job(key).await?;
             let left = wait.saturating_sub(started.elapsed());
-            if standing.result.is_some() || left.is_zero() {
-                return Ok(standing);
+            if found.result.is_some() || left.is_zero() {
+                return Ok(found);
             }
             let pause = (started.elapsed() / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).min(left);
-            if self.worker.stopping.run_until_cancelled(sleep(pause)).await.is_none() {
-                return Ok(standing);
+            if self.api.stopping.run_until_cancelled(sleep(pause)).await.is_none() {
+                return Ok(found);
             }
         }
     }
 }
 
-impl IntoResponse for Standing {
+impl IntoResponse for FoundJob {
     fn into_response(self) -> Response {
         let path = format!("/v1/jobs/{}", utf8_percent_encode(&self.view.report.key, NOT_IN_A_SEGMENT));
         match self.result {

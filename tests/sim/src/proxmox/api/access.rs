@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::Call;
-use crate::proxmox::{Release, Sim, error::Result, model::property::Kind, wire::params::Params};
+use crate::proxmox::{Release, Sim, error::Result, model::property::Kind, params::Params};
 
 const STANDARD_PATHS: [&str; 8] =
     ["/", "/access", "/access/groups", "/nodes", "/pool", "/sdn", "/storage", "/vms"];

@@ -16,8 +16,8 @@ use crate::proxmox::{
         property::{self, Kind},
         storage::Purpose,
     },
+    params::Params,
     task::Task,
-    wire::params::Params,
 };
 
 const PLACEHOLDER: &str = "# qmclone temporary file\nlock: clone\n";

@@ -32,8 +32,8 @@ use super::{
         formats,
         property::Kind,
     },
+    params::Params,
     task::Task,
-    wire::params::Params,
 };
 
 const VM_ID: Kind = Kind::Format(formats::vm_id);

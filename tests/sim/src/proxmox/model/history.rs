@@ -5,7 +5,6 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
-use super::cluster::VmRef;
 use crate::proxmox::error::Result;
 
 /// A task's log file outlives its line in the list, so its status can still be read by UPID.
@@ -67,12 +66,13 @@ impl History {
     pub fn start(
         &mut self,
         kind: &str,
-        vm: &VmRef,
+        node: &str,
+        vmid: u32,
         user: &str,
         now: i64,
         abort: CancellationToken,
     ) -> (u32, String) {
-        let (pid, vmid, user) = (FIRST_PID + self.started, vm.id, user.to_owned());
+        let (pid, user) = (FIRST_PID + self.started, user.to_owned());
         self.started += 1;
         let mut record = Record {
             upid: String::new(),
@@ -85,12 +85,8 @@ impl History {
             log: vec![],
             abort,
         };
-        let upid = format!(
-            "UPID:{}:{pid:08X}:{:08X}:{now:08X}:{kind}:{vmid}:{}:",
-            vm.node,
-            record.pstart(),
-            record.user
-        );
+        let upid =
+            format!("UPID:{node}:{pid:08X}:{:08X}:{now:08X}:{kind}:{vmid}:{}:", record.pstart(), record.user);
         record.upid.clone_from(&upid);
         self.records.insert(pid, record);
         self.running.insert(pid);

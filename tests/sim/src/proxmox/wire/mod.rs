@@ -1,6 +1,5 @@
 //! Proxmox's HTTP layer: credentials in, and answers and errors out.
 
-pub mod params;
 pub mod schema;
 
 use std::sync::Arc;
@@ -15,11 +14,11 @@ use axum::{
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
-use self::params::Params;
 use super::{
     Release, Sim, api,
     error::{ApiError, Result},
     model::access::Caller,
+    params::Params,
 };
 use crate::{Dialect, faults::NoEffect, with_reason};
 

@@ -11,7 +11,7 @@ use regex::Regex;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::params::Params;
+use crate::proxmox::params::Params;
 use crate::{lock, proxmox::model::property};
 
 const VIOLATIONS_KEPT: usize = 1000;

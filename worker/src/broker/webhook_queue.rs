@@ -15,16 +15,20 @@ use lapin::{
 use vmjobs_plumbing::amqp::{Message, PERSISTENT, Publisher};
 use vmjobs_schemas::Namespace;
 
-use super::{close, confirmed, messages::header, next_batch, subscribe};
-use crate::{config::Config, worker::Worker};
+use super::{
+    channel::{next_batch, publish_all, subscribe},
+    connection::{Broker, close},
+    headers::header,
+};
+use crate::config::Config;
 
-/// Past this the oldest event is dropped: a full queue must not make the broker refuse events.
+/// Beyond this length the oldest event is dropped, so that a full queue cannot make the broker refuse events.
 const LENGTH: i64 = 100_000;
 const MOST_AT_ONCE: u16 = 16;
 const FAILURES_HEADER: &str = "vmjobs-failures";
 
 /// What the name of every endpoint's queues begins with.
-pub(super) fn prefix(namespace: &Namespace) -> String {
+pub fn prefix(namespace: &Namespace) -> String {
     format!("{namespace}.webhook.")
 }
 
@@ -33,8 +37,8 @@ fn queues(namespace: &Namespace, endpoint: &str) -> (String, String) {
     (due.clone(), due + ".retry")
 }
 
-/// A worker does this before it sends any event, so that no endpoint misses one.
-pub(super) async fn declare(connection: &Connection, config: &Config) -> lapin::Result<()> {
+/// Declares the queues of every endpoint. A worker does this before it sends any event, so that no endpoint misses one.
+pub async fn declare(connection: &Connection, config: &Config) -> lapin::Result<()> {
     let text = |value: &str| AMQPValue::LongString(value.into());
     for (name, webhook) in &config.webhooks {
         let (channel, (due, retry)) = (connection.create_channel().await?, queues(&config.namespace, name));
@@ -69,7 +73,7 @@ pub(super) async fn declare(connection: &Connection, config: &Config) -> lapin::
 }
 
 /// One worker's share of an endpoint's events. Whatever is not settled returns when it is closed.
-pub struct Mailbox {
+pub struct WebhookQueue {
     connections: [Connection; 2],
     consumer: Consumer,
     publisher: Publisher,
@@ -77,40 +81,39 @@ pub struct Mailbox {
 }
 
 /// An event on its way to an endpoint.
-pub struct Letter(Delivery);
+pub struct QueuedEvent(Delivery);
 
-impl Mailbox {
-    pub async fn open(worker: &Worker, endpoint: &str) -> anyhow::Result<Self> {
-        let (due, retry_queue) = queues(&worker.config.namespace, endpoint);
-        let name = format!("vmjobs {} webhook {endpoint}", worker.id);
-        let (consuming, publishing) =
-            tokio::try_join!(worker.broker.connect(&name), worker.broker.connect(&name))?;
+impl WebhookQueue {
+    pub async fn open(broker: &Broker, namespace: &Namespace, endpoint: &str) -> anyhow::Result<Self> {
+        let (due, retry_queue) = queues(namespace, endpoint);
+        let purpose = format!("webhook {endpoint}");
+        let (consuming, publishing) = tokio::try_join!(broker.connect(&purpose), broker.connect(&purpose))?;
         let publisher = Publisher::open(&publishing).await?;
         let consumer = subscribe(&consuming, due, MOST_AT_ONCE).await?;
         Ok(Self { connections: [consuming, publishing], consumer, publisher, retry_queue })
     }
 
-    pub async fn take(&mut self) -> anyhow::Result<Vec<Letter>> {
-        Ok(next_batch(&mut self.consumer).await?.into_iter().map(Letter).collect())
+    pub async fn take(&mut self) -> anyhow::Result<Vec<QueuedEvent>> {
+        Ok(next_batch(&mut self.consumer).await?.into_iter().map(QueuedEvent).collect())
     }
 
-    /// Is done with each letter, or has it come back after its delay.
-    pub async fn settle(&mut self, letters: &[(Letter, Option<Duration>)]) -> anyhow::Result<()> {
-        let retry = |(letter, delay): &(Letter, Option<Duration>)| {
+    /// Acknowledges the events. Each that has a delay is first put in the retry queue, and comes back after it.
+    pub async fn settle(&mut self, events: &[(QueuedEvent, Option<Duration>)]) -> anyhow::Result<()> {
+        let retry = |(event, delay): &(QueuedEvent, Option<Duration>)| {
             // Fresh headers each time: with the old `x-death`, RabbitMQ 3.10 would see a cycle and drop it.
             let mut headers = FieldTable::default();
-            let failures = letter.failures().saturating_add(1).to_string();
+            let failures = event.failures().saturating_add(1).to_string();
             headers.insert(FAILURES_HEADER.into(), AMQPValue::LongString(failures.into()));
             let properties = BasicProperties::default()
                 .with_delivery_mode(PERSISTENT)
                 .with_headers(headers)
                 .with_expiration((*delay)?.as_millis().to_string().into());
             let (exchange, routing_key) = ("".into(), self.retry_queue.as_str().into());
-            Some(Message { exchange, routing_key, mandatory: true, properties, body: letter.body().into() })
+            Some(Message { exchange, routing_key, mandatory: true, properties, body: event.body().into() })
         };
-        let retries: Vec<_> = letters.iter().filter_map(retry).collect();
-        confirmed(&mut self.publisher, &retries).await.into_iter().collect::<Result<(), _>>()?;
-        if let Some((Letter(last), _)) = letters.last() {
+        let retries: Vec<_> = events.iter().filter_map(retry).collect();
+        publish_all(&mut self.publisher, &retries).await?;
+        if let Some((QueuedEvent(last), _)) = events.last() {
             last.acker.ack(BasicAckOptions { multiple: true }).await?;
         }
         Ok(())
@@ -121,7 +124,7 @@ impl Mailbox {
     }
 }
 
-impl Letter {
+impl QueuedEvent {
     pub fn body(&self) -> &[u8] {
         &self.0.data
     }

@@ -19,8 +19,8 @@ use vmjobs_schemas::Namespace;
 
 use crate::{
     Error, JobResult,
-    ledger::{Caller, Ledger, Submission},
-    link::{self, Link, Outage},
+    connector::{self, Connector, Outage},
+    outstanding::{Awaited, Outstanding, Submission},
 };
 
 /// RabbitMQ's direct reply-to, which needs no queue and so no permission to make or read one.
@@ -53,33 +53,36 @@ impl Session {
     }
 }
 
-pub(crate) struct Courier {
-    link: Arc<Link>,
-    ledger: Ledger,
+pub(crate) struct Submitter {
+    connector: Arc<Connector>,
+    outstanding: Outstanding,
     session: Option<Session>,
     outage: Outage,
-    /// When a batch last went through, or there was none to send. Patience runs from here, or from a later
-    /// submission.
+    /// When a batch last went through, or there was none to send. A job's patience is counted from this, or
+    /// from its submission if that is later.
     last_worked: Instant,
 }
 
-impl Courier {
-    pub(crate) fn spawn(link: Arc<Link>, session: Option<Session>) -> mpsc::UnboundedSender<Request> {
+impl Submitter {
+    pub(crate) fn spawn(
+        connector: Arc<Connector>,
+        session: Option<Session>,
+    ) -> mpsc::UnboundedSender<Request> {
         let (sender, requests) = mpsc::unbounded_channel();
-        let courier = Self {
-            link,
+        let submitter = Self {
+            connector,
             session,
-            ledger: Ledger::default(),
+            outstanding: Outstanding::default(),
             outage: Outage::default(),
             last_worked: Instant::now(),
         };
-        tokio::spawn(courier.run(requests));
+        tokio::spawn(submitter.run(requests));
         sender
     }
 
     async fn run(mut self, mut requests: mpsc::UnboundedReceiver<Request>) {
         let _closer = loop {
-            let request = if let Some(submitted) = self.ledger.oldest_unsent() {
+            let request = if let Some(submitted) = self.outstanding.oldest_unsent() {
                 // Take all that has come meanwhile, to send it in one batch.
                 match requests.try_recv() {
                     Ok(request) => Some(request),
@@ -99,19 +102,19 @@ impl Courier {
                 request
             };
             match request {
-                Some(Request::Submit(call)) => self.ledger.add(call),
+                Some(Request::Submit(call)) => self.outstanding.add(call),
                 Some(Request::Close(closer)) => break Some(closer),
                 None => break None,
             }
         };
         if let Some(session) = &self.session {
-            link::close(&session.connection).await;
+            connector::close(&session.connection).await;
         }
     }
 
     /// Makes one try at sending the next batch, whose first job was `submitted` at that time.
     async fn advance(&mut self, submitted: Instant) {
-        let patience = self.link.patience;
+        let patience = self.connector.patience;
         let time_left = patience.saturating_sub(submitted.max(self.last_worked).elapsed());
         let Err(failure) = self.send_batch(time_left).await else {
             self.last_worked = Instant::now();
@@ -122,8 +125,8 @@ impl Courier {
         let (now, last_worked) = (Instant::now(), self.last_worked);
         let overdue =
             |submitted: Instant| !failure.is_transient() || now - submitted.max(last_worked) >= patience;
-        self.ledger.fail_overdue(overdue, &Error::from_amqp(&failure));
-        if self.ledger.oldest_unsent().is_some() {
+        self.outstanding.fail_overdue(overdue, &Error::from_amqp(&failure));
+        if self.outstanding.oldest_unsent().is_some() {
             sleep(self.outage.delay_after(&failure)).await;
         }
     }
@@ -131,45 +134,45 @@ impl Courier {
     async fn send_batch(&mut self, time_left: Duration) -> Result<(), amqp::Error> {
         let Session { connection, publisher, replies } = match &mut self.session {
             Some(session) => session,
-            none => none.insert(self.link.open(time_left, Session::open).await?),
+            none => none.insert(self.connector.open(time_left, Session::open).await?),
         };
         let user = connection.status().username();
         let (serials, batch): (Vec<_>, Vec<_>) = self
-            .ledger
+            .outstanding
             .next_batch()
-            .map(|(serial, submission)| (serial, message(&self.link.namespace, &user, submission)))
+            .map(|(serial, submission)| (serial, message(&self.connector.namespace, &user, submission)))
             .unzip();
 
-        let mut publishing = pin!(publisher.publish(&batch, link::time_for_a_try(time_left)));
+        let mut publishing = pin!(publisher.publish(&batch, connector::time_for_a_try(time_left)));
         let mut slow = pin!(sleep(Duration::from_secs(2)).fuse());
         let mut listening = true;
-        let fates = loop {
+        let results = loop {
             tokio::select! {
-                fates = &mut publishing => break fates,
+                results = &mut publishing => break results,
                 () = &mut slow => if connection.status().blocked() {
                     tracing::warn!("{}; waiting", amqp::Error::Blocked);
                 },
                 // A broker that blocks publishers still delivers results.
                 reply = replies.next(), if listening => match reply {
-                    Some(Ok(reply)) => pass_on(&mut self.ledger, &reply),
+                    Some(Ok(reply)) => deliver_result(&mut self.outstanding, &reply),
                     _ => listening = false,
                 },
             }
         };
 
-        let last_confirmed = fates.iter().rposition(Result::is_ok);
+        let last_confirmed = results.iter().rposition(Result::is_ok);
         let (mut overtaken, mut failure) = (Vec::new(), None);
-        for (place, (serial, fate)) in serials.into_iter().zip(fates).enumerate() {
-            match fate {
-                Ok(()) => self.ledger.confirm(serial),
+        for (place, (serial, result)) in serials.into_iter().zip(results).enumerate() {
+            match result {
+                Ok(()) => self.outstanding.confirm(serial),
                 Err(amqp::Error::Nacked) if Some(place) < last_confirmed => overtaken.push(serial),
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
-        // Sent again, these would run after later jobs that the broker took. Last first, so that
-        // each is told that it was refused rather than skipped.
+        // These are not sent again, because they would then run after later jobs that the broker took. We go
+        // backwards, so that each is told that it was refused rather than skipped.
         for serial in overtaken.into_iter().rev() {
-            self.ledger.fail_with_followers(serial, Error::from_amqp(&amqp::Error::Nacked));
+            self.outstanding.fail_with_followers(serial, Error::from_amqp(&amqp::Error::Nacked));
         }
         failure.map_or(Ok(()), Err)
     }
@@ -179,27 +182,27 @@ impl Courier {
         let Some(session) = &mut self.session else { return pending().await };
         let reply = session.replies.next().await;
         match reply {
-            Some(Ok(reply)) => pass_on(&mut self.ledger, &reply),
+            Some(Ok(reply)) => deliver_result(&mut self.outstanding, &reply),
             _ => self.lose_session(),
         }
     }
 
     fn lose_session(&mut self) {
         if self.session.take().is_some() {
-            self.ledger.send_all_again();
+            self.outstanding.send_all_again();
         }
     }
 }
 
-fn pass_on(ledger: &mut Ledger, reply: &Delivery) {
+fn deliver_result(outstanding: &mut Outstanding, reply: &Delivery) {
     let Some(result) = serde_json::from_slice(&reply.data).ok().and_then(JobResult::from_event) else {
         return tracing::debug!("ignored a reply that is no result");
     };
     // A worker of another release may digest the job in another way, but it echoes ours.
-    if !ledger.finish(&result.digest, &result)
+    if !outstanding.finish(&result.digest, &result)
         && let Some(digest) = reply.properties.correlation_id()
     {
-        ledger.finish(digest.as_str(), &result);
+        outstanding.finish(digest.as_str(), &result);
     }
 }
 
@@ -213,7 +216,7 @@ fn message(namespace: &Namespace, user: &str, submission: &Submission) -> Messag
     {
         properties = properties.with_user_id(user);
     }
-    if let Caller::Result(_) = submission.caller {
+    if let Awaited::Result(_) = submission.awaits {
         properties =
             properties.with_reply_to(REPLY_TO.into()).with_correlation_id(submission.digest.as_str().into());
     }

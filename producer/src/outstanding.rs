@@ -18,12 +18,12 @@ pub(crate) struct Submission {
     pub(crate) digest: String,
     pub(crate) json: String,
     pub(crate) traceparent: Option<String>,
-    pub(crate) caller: Caller,
+    pub(crate) awaits: Awaited,
 }
 
 /// What the caller is waiting for.
 #[derive(Debug)]
-pub(crate) enum Caller {
+pub(crate) enum Awaited {
     Confirm(oneshot::Sender<Result<(), Error>>),
     Result(oneshot::Sender<Result<JobResult, Error>>),
 }
@@ -41,18 +41,19 @@ struct Entry {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Ledger {
+pub(crate) struct Outstanding {
     entries: BTreeMap<Serial, Entry>,
     next_serial: Serial,
-    /// The entries that the present connection has not had confirmed.
+    /// The entries that the broker has not confirmed on the present connection.
     unsent: BTreeSet<Serial>,
     /// The entries that await a result, by key and digest: two jobs may share a key, and only one of
     /// them gets `key_conflict`.
     waiting: HashMap<(Key, String), BTreeSet<Serial>>,
+    /// The number of entries at which abandoned ones are next looked for.
     sweep_at: usize,
 }
 
-impl Ledger {
+impl Outstanding {
     pub(crate) fn add(&mut self, call: Vec<Submission>) {
         if self.entries.len() >= self.sweep_at {
             self.forget_abandoned();
@@ -62,7 +63,7 @@ impl Ledger {
         for submission in call {
             let serial = self.next_serial;
             self.next_serial += 1;
-            if let Caller::Result(_) = submission.caller {
+            if let Awaited::Result(_) = submission.awaits {
                 let job = (submission.key.clone(), submission.digest.clone());
                 self.waiting.entry(job).or_default().insert(serial);
             }
@@ -90,8 +91,8 @@ impl Ledger {
         // A result can arrive ahead of the confirm.
         let Some(entry) = self.entries.get_mut(&serial) else { return };
         entry.confirmed = true;
-        if let Caller::Confirm(_) = entry.submission.caller
-            && let Some(Caller::Confirm(caller)) = self.remove(serial).map(|entry| entry.submission.caller)
+        if let Awaited::Confirm(_) = entry.submission.awaits
+            && let Some(Awaited::Confirm(caller)) = self.remove(serial).map(|entry| entry.submission.awaits)
         {
             let _ = caller.send(Ok(()));
         }
@@ -103,15 +104,15 @@ impl Ledger {
             return false;
         };
         for serial in serials {
-            if let Some(Caller::Result(caller)) = self.remove(serial).map(|entry| entry.submission.caller) {
+            if let Some(Awaited::Result(caller)) = self.remove(serial).map(|entry| entry.submission.awaits) {
                 let _ = caller.send(Ok(result.clone()));
             }
         }
         true
     }
 
-    /// Replies to a lost connection are gone, so the jobs that await one go again, in their first order.
-    /// Workers answer a duplicate with the result of its key.
+    /// Replies that were addressed to a lost connection never arrive, so the jobs that await one are sent again,
+    /// in their first order. Workers answer a duplicate with the result of its key.
     pub(crate) fn send_all_again(&mut self) {
         self.forget_abandoned();
         self.unsent = self.entries.keys().copied().collect();
@@ -120,9 +121,9 @@ impl Ledger {
     pub(crate) fn fail(&mut self, serial: Serial, error: Error) {
         let Some(Entry { submission, confirmed, .. }) = self.remove(serial) else { return };
         let error = if confirmed { Error::ResultUnknown(error.to_string()) } else { error };
-        match submission.caller {
-            Caller::Confirm(caller) => drop(caller.send(Err(error))),
-            Caller::Result(caller) => drop(caller.send(Err(error))),
+        match submission.awaits {
+            Awaited::Confirm(caller) => drop(caller.send(Err(error))),
+            Awaited::Result(caller) => drop(caller.send(Err(error))),
         }
     }
 
@@ -147,7 +148,7 @@ impl Ledger {
     fn forget_abandoned(&mut self) {
         let abandoned = self.entries.iter().filter(|(_, entry)| {
             entry.confirmed
-                && matches!(&entry.submission.caller, Caller::Result(caller) if caller.is_closed())
+                && matches!(&entry.submission.awaits, Awaited::Result(caller) if caller.is_closed())
         });
         for serial in abandoned.map(|(serial, _)| *serial).collect::<Vec<_>>() {
             self.remove(serial);
@@ -175,21 +176,21 @@ mod tests {
 
     #[test]
     fn a_refused_job_takes_the_unsent_rest_of_its_call_with_it_and_no_other_call() {
-        let (mut ledger, mut answers) = (Ledger::default(), Vec::new());
+        let (mut outstanding, mut answers) = (Outstanding::default(), Vec::new());
         let mut submission = || {
             let (caller, answer) = oneshot::channel();
             answers.push(answer);
             let (digest, json, traceparent) = Default::default();
-            Submission { key: Key::random(), digest, json, traceparent, caller: Caller::Confirm(caller) }
+            Submission { key: Key::random(), digest, json, traceparent, awaits: Awaited::Confirm(caller) }
         };
-        ledger.add(vec![submission(), submission(), submission()]);
-        ledger.add(vec![submission()]);
+        outstanding.add(vec![submission(), submission(), submission()]);
+        outstanding.add(vec![submission()]);
 
-        ledger.confirm(1);
-        ledger.fail_with_followers(0, Error::Refused("full".into()));
+        outstanding.confirm(1);
+        outstanding.fail_with_followers(0, Error::Refused("full".into()));
         assert!(matches!(answers[0].try_recv(), Ok(Err(Error::Refused(_)))));
         assert!(matches!(answers[1].try_recv(), Ok(Ok(()))));
         assert!(matches!(answers[2].try_recv(), Ok(Err(Error::Skipped))));
-        assert_eq!(ledger.next_batch().map(|(serial, _)| serial).collect::<Vec<_>>(), [3]);
+        assert_eq!(outstanding.next_batch().map(|(serial, _)| serial).collect::<Vec<_>>(), [3]);
     }
 }

@@ -17,14 +17,14 @@ const LONGEST_CONNECT: Duration = Duration::from_secs(20);
 
 /// Where the broker is, and how long to wait for it.
 #[derive(Debug)]
-pub(crate) struct Link {
+pub(crate) struct Connector {
     pub(crate) brokers: Brokers,
     pub(crate) namespace: Namespace,
     pub(crate) name: String,
     pub(crate) patience: Duration,
 }
 
-impl Link {
+impl Connector {
     /// One try at connecting, declaring the topology and `preparing` the connection for its use.
     pub(crate) async fn open<T, F: Future<Output = Result<T, amqp::Error>>>(
         &self,

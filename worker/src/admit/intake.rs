@@ -1,0 +1,99 @@
+//! Admits jobs in the order in which they reached the broker.
+//!
+//! The intake queue has a single active consumer, so the broker lets one worker admit at a time. A message is
+//! acknowledged only after Redis has ruled on it and the broker has confirmed whatever replaces it.
+
+use std::sync::Arc;
+
+use lapin::{Connection, Consumer, message::Delivery};
+use vmjobs_plumbing::amqp::Publisher;
+use vmjobs_schemas::{Code, Failure, Job, Remains, Status};
+
+use super::{
+    origin::{caller, origin},
+    verdict::{Receipt, answer, end_unrecorded, receipt},
+};
+use crate::{
+    access::Access,
+    broker::{Sender, acknowledge, next_batch},
+    config::Config,
+    publish::Outgoing,
+    store::{Head, Incoming, Reply, Store},
+    telemetry::Metrics,
+};
+
+pub struct Admitter {
+    pub config: Arc<Config>,
+    pub access: Arc<Access>,
+    pub store: Arc<Store>,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Admitter {
+    /// Stops at the first error: if it went on, the next job would overtake the one that failed.
+    pub async fn admit(
+        &self,
+        consumer: &mut Consumer,
+        connection: &Connection,
+        epoch: &str,
+    ) -> anyhow::Result<()> {
+        let mut publisher = Publisher::open(connection).await?;
+        loop {
+            let batch = next_batch(consumer).await?;
+            self.metrics.admitting.set(1);
+            let mut outgoing = Outgoing::new(&self.config);
+            let (jobs, relays): (Vec<_>, Vec<_>) =
+                batch.iter().filter_map(|delivery| self.read(delivery, &mut outgoing)).unzip();
+            let (verdicts, now) = self.store.admit(epoch, &jobs.iter().collect::<Vec<_>>()).await?;
+            for ((incoming, relay), verdict) in jobs.into_iter().zip(relays).zip(verdicts) {
+                if let Some(relay) = relay {
+                    outgoing.receipt(&receipt(&incoming.job, &verdict), &relay);
+                }
+                answer(&self.metrics, incoming, verdict, (epoch, now), &mut outgoing);
+            }
+            outgoing.publish(&mut publisher).await?;
+            acknowledge(&batch).await?;
+        }
+    }
+
+    /// The job in a message and, if a worker relayed it, where its receipt goes. Any message that is no
+    /// job, or whose sender may not submit it, is dealt with here.
+    fn read(&self, delivery: &Delivery, outgoing: &mut Outgoing<'_>) -> Option<(Incoming, Option<Reply>)> {
+        let seal_key = self.store.seal_key();
+        let sender = Sender::of(delivery, &seal_key);
+        let caller = caller(&self.access, sender.as_ref());
+        let name = match self.access.local() {
+            Some(_) => sender.as_ref().map(|sender| sender.name().to_owned()),
+            None => caller.as_ref().ok().map(|caller| caller.name.clone()),
+        };
+        let mut origin = origin(delivery, &self.config.namespace, name);
+        let relay = origin.reply.take_if(|_| matches!(sender, Some(Sender::Http(_))));
+
+        let (head, failure) = match Job::from_json(&delivery.data) {
+            Ok(job) => match caller.and_then(|caller| caller.may_submit(&job).map(|()| caller)) {
+                Ok(caller) => {
+                    let (redelivered, visible) = (delivery.redelivered, caller.rights.targets.names());
+                    return Some((Incoming { redelivered, visible, ..Incoming::new(job, origin) }, relay));
+                }
+                Err(forbidden) => (Head::of(&job, &origin), forbidden),
+            },
+            Err(problem) => {
+                let Some(remains) = Remains::of(&delivery.data) else {
+                    tracing::warn!(%problem, "a message is no job, and goes to the dead queue");
+                    self.metrics.dead_letters.inc();
+                    match &sender {
+                        Some(sender) => outgoing.dead_from(sender, &seal_key, delivery, &problem.to_string()),
+                        None => outgoing.dead(delivery, &problem.to_string()),
+                    }
+                    return None;
+                };
+                (Head::of_invalid(remains, &origin), Failure::new(Code::InvalidJob, problem))
+            }
+        };
+        if let Some(relay) = relay {
+            outgoing.receipt(&Receipt::Refused { failure: failure.clone(), differences: Vec::new() }, &relay);
+        }
+        end_unrecorded(&self.metrics, head, &origin, Status::Rejected, failure, outgoing);
+        None
+    }
+}

@@ -1,0 +1,58 @@
+//! Where a message came from: its client, its trace, and the queue that awaits its result.
+
+use std::sync::Arc;
+
+use lapin::message::Delivery;
+use vmjobs_schemas::{Code, Failure, Namespace};
+
+use crate::{
+    access::{Access, Caller},
+    broker::{Sender, headers::header, webhook_queue},
+    store::{Origin, Reply},
+    telemetry::is_traceparent,
+};
+
+/// The client with whose rights a message from `sender` is admitted.
+pub fn caller<'a>(access: &'a Access, sender: Option<&Sender>) -> Result<&'a Arc<Caller>, Failure> {
+    let found = match (access.local(), sender) {
+        (Some(anyone), _) => Ok(anyone),
+        (None, Some(Sender::Http(name))) => {
+            access.by_name(name).ok_or_else(|| format!("the worker that admits jobs has no client `{name}`"))
+        }
+        (None, Some(Sender::Amqp(user))) => {
+            access.by_amqp_user(user).ok_or_else(|| format!("no client has the amqp_user `{user}`"))
+        }
+        (None, None) => {
+            Err("the sender is not known: set the message's user_id to your RabbitMQ user".into())
+        }
+    };
+    found.map_err(|cause| Failure::new(Code::Forbidden, cause))
+}
+
+pub fn origin(delivery: &Delivery, namespace: &Namespace, client: Option<String>) -> Origin {
+    let properties = &delivery.properties;
+    // A producer must not be able to make a worker write to the worker's own queues.
+    let ours = [
+        Namespace::intake,
+        Namespace::hold,
+        Namespace::audit,
+        Namespace::dead,
+        Namespace::results,
+        Namespace::epoch,
+    ];
+    let is_theirs = |queue: &String| {
+        !queue.is_empty()
+            && !queue.starts_with(&webhook_queue::prefix(namespace))
+            && !ours.iter().any(|name| name(namespace) == *queue)
+    };
+    let reply = properties.reply_to().as_ref().map(ToString::to_string).filter(is_theirs).map(|to| Reply {
+        to,
+        correlation_id: properties.correlation_id().as_ref().map(ToString::to_string),
+        duplicate: false,
+    });
+    Origin {
+        client,
+        traceparent: header(delivery, "traceparent").filter(|text| is_traceparent(text)).map(String::from),
+        reply,
+    }
+}

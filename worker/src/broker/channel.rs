@@ -1,0 +1,58 @@
+//! Consuming and publishing, in batches.
+
+use std::time::Duration;
+
+use anyhow::Context as _;
+use futures::{FutureExt, StreamExt};
+use lapin::{
+    Connection, Consumer,
+    message::Delivery,
+    options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions},
+    types::FieldTable,
+};
+use vmjobs_plumbing::amqp::{Error, Message, PublishResult, Publisher};
+
+pub const CONFIRM_DEADLINE: Duration = Duration::from_secs(60);
+
+/// Consumes `queue` on a channel of its own.
+pub async fn subscribe(connection: &Connection, queue: String, prefetch: u16) -> anyhow::Result<Consumer> {
+    let channel = connection.create_channel().await?;
+    channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
+    Ok(channel
+        .basic_consume(queue.into(), "".into(), BasicConsumeOptions::default(), FieldTable::default())
+        .await?)
+}
+
+/// Waits for a message, and takes whatever else has arrived with it.
+pub async fn next_batch(consumer: &mut Consumer) -> anyhow::Result<Vec<Delivery>> {
+    const MOST_BYTES: usize = 4 << 20;
+    // Some brokers cancel a consumer that has timed out, and the queue then stalls until we reconnect.
+    let first = consumer.next().await.context("the broker cancelled the subscription")??;
+    let (mut bytes, mut batch) = (first.data.len(), vec![first]);
+    while bytes < MOST_BYTES
+        && let Some(Some(delivery)) = consumer.next().now_or_never()
+    {
+        let delivery = delivery?;
+        bytes += delivery.data.len();
+        batch.push(delivery);
+    }
+    Ok(batch)
+}
+
+/// Acknowledges `batch`, and every earlier delivery on its channel.
+pub async fn acknowledge(batch: &[Delivery]) -> anyhow::Result<()> {
+    if let Some(last) = batch.last() {
+        anyhow::ensure!(last.acker.ack(BasicAckOptions { multiple: true }).await?, "the channel has closed");
+    }
+    Ok(())
+}
+
+/// Publishes `messages` in order, and says for each whether the broker confirmed it.
+pub async fn publish_each(publisher: &mut Publisher, messages: &[Message]) -> Vec<PublishResult> {
+    if messages.is_empty() { Vec::new() } else { publisher.publish(messages, CONFIRM_DEADLINE).await }
+}
+
+/// Publishes `messages` in order, and fails unless the broker confirmed all of them.
+pub async fn publish_all(publisher: &mut Publisher, messages: &[Message]) -> Result<(), Error> {
+    publish_each(publisher, messages).await.into_iter().collect()
+}

@@ -1,0 +1,28 @@
+//! What the API's routes work with.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+use vmjobs_schemas::Period;
+
+use super::inventory::Inventories;
+use crate::{
+    access::Access,
+    admit::RelayQueue,
+    broker::{DeadQueue, EventFeed},
+    store::Store,
+    telemetry::Readiness,
+};
+
+pub struct Api {
+    pub relay: RelayQueue,
+    pub feed: EventFeed,
+    pub dead_queue: DeadQueue,
+    pub inventories: Inventories,
+    pub request_timeout: Period,
+    pub access: Arc<Access>,
+    pub store: Arc<Store>,
+    pub readiness: Arc<Readiness>,
+    /// Ends event streams and long waits.
+    pub stopping: CancellationToken,
+}

@@ -1,0 +1,10 @@
+//! Everything that a worker publishes about a job: its events and result, replies to its producer, its held copy,
+//! and messages that turn out to be no job.
+
+mod outbox;
+mod outgoing;
+
+pub use self::{
+    outbox::EventPublisher,
+    outgoing::{Outgoing, as_replay},
+};

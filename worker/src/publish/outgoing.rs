@@ -1,0 +1,174 @@
+//! A batch of messages to publish, each with the guarantee that it needs.
+//!
+//! [`Outgoing::publish`] succeeds only once every message that must be kept is confirmed. Only then may the caller
+//! acknowledge, or remove from Redis, whatever those messages replace.
+
+use lapin::{
+    BasicProperties,
+    message::Delivery,
+    types::{AMQPValue, FieldTable, ShortString},
+};
+use secrecy::SecretString;
+use serde::Serialize;
+use vmjobs_plumbing::amqp::{Error, Message, PERSISTENT, Publisher};
+use vmjobs_schemas::{Event, EventData};
+
+use crate::{
+    broker::{
+        Sender,
+        headers::{HELD_HEADER, ID_HEADER, REASON_HEADER, USER_HEADER, copied_properties},
+        publish_all, publish_each,
+    },
+    config::Config,
+    store::{HeldCopy, Reply},
+};
+
+/// Messages to publish together.
+pub struct Outgoing<'a> {
+    config: &'a Config,
+    messages: Vec<Message>,
+    guarantees: Vec<Guarantee>,
+}
+
+/// What it takes for a message to count as sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Guarantee {
+    /// One of our own queues must have it.
+    Queued,
+    /// The results queue must have it. If a subscriber's full queue makes the broker refuse it, it is sent again,
+    /// to the results queue alone.
+    InResults,
+    /// The broker may refuse it, because somebody else's full queue must not hold up every job.
+    BestEffort,
+}
+
+impl<'a> Outgoing<'a> {
+    pub fn new(config: &'a Config) -> Self {
+        Self { config, messages: Vec::new(), guarantees: Vec::new() }
+    }
+
+    /// An event, and an answer to each of `replies`.
+    pub fn event(&mut self, event: &Event, replies: &[Reply]) {
+        let guarantee = if event.result().is_some() { Guarantee::InResults } else { Guarantee::BestEffort };
+        let properties = event_properties(event);
+        let exchange = self.config.namespace.events();
+        self.push(guarantee, &exchange, &event.routing_key(), properties.clone(), json(event));
+        for reply in replies {
+            let properties = correlated(properties.clone(), reply);
+            let body = if reply.duplicate { json(&as_replay(event.clone())) } else { json(event) };
+            self.push(Guarantee::BestEffort, "", &reply.to, properties, body);
+        }
+    }
+
+    /// A copy of a job for the hold queue, from which it expires into the audit queue.
+    pub fn hold(&mut self, copy: &HeldCopy, body: Vec<u8>) {
+        // Fresh headers each time: with the old `x-death`, RabbitMQ 3.10 would see a cycle and drop it.
+        let mut headers = FieldTable::default();
+        headers.insert(HELD_HEADER.into(), AMQPValue::LongString(json(copy).into()));
+        let properties = BasicProperties::default()
+            .with_delivery_mode(PERSISTENT)
+            .with_headers(headers)
+            .with_expiration(self.config.audit_interval.0.as_millis().to_string().into());
+        self.push(Guarantee::Queued, "", &self.config.namespace.hold(), properties, body);
+    }
+
+    /// Sets a message that is no job aside in the dead queue, whole and with the reason.
+    pub fn dead(&mut self, delivery: &Delivery, reason: &str) {
+        self.dead_with(delivery, reason, FieldTable::default());
+    }
+
+    /// Like [`Self::dead`], with a seal that names the sender. We cannot keep the message's `user_id`, since the
+    /// broker lets only that user publish it.
+    pub fn dead_from(&mut self, sender: &Sender, key: &SecretString, delivery: &Delivery, reason: &str) {
+        let mut headers = sender.seal(&delivery.data, key);
+        headers.insert(USER_HEADER.into(), AMQPValue::LongString(sender.name().into()));
+        self.dead_with(delivery, reason, headers);
+    }
+
+    fn dead_with(&mut self, delivery: &Delivery, reason: &str, mut headers: FieldTable) {
+        headers.insert(REASON_HEADER.into(), AMQPValue::LongString(reason.into()));
+        headers.insert(ID_HEADER.into(), AMQPValue::LongString(uuid::Uuid::new_v4().to_string().into()));
+        // A producer's own `vmjobs-` headers are dropped, so that they cannot be taken for a worker's.
+        let properties = copied_properties(delivery, |name| !name.starts_with("vmjobs-"), headers)
+            .with_timestamp(jiff::Timestamp::now().as_second().unsigned_abs());
+        self.push(Guarantee::Queued, "", &self.config.namespace.dead(), properties, delivery.data.clone());
+    }
+
+    /// Tells the worker that relayed a job what became of it.
+    pub fn receipt(&mut self, receipt: &impl Serialize, to: &Reply) {
+        self.push(
+            Guarantee::BestEffort,
+            "",
+            &to.to,
+            correlated(BasicProperties::default(), to),
+            json(receipt),
+        );
+    }
+
+    fn push(
+        &mut self,
+        guarantee: Guarantee,
+        exchange: &str,
+        routing_key: &str,
+        properties: BasicProperties,
+        body: Vec<u8>,
+    ) {
+        let (exchange, routing_key) = (exchange.into(), routing_key.into());
+        self.messages.push(Message {
+            exchange,
+            routing_key,
+            mandatory: guarantee == Guarantee::Queued,
+            properties,
+            body,
+        });
+        self.guarantees.push(guarantee);
+    }
+
+    pub async fn publish(&self, publisher: &mut Publisher) -> Result<(), Error> {
+        let mut unrecorded = Vec::new();
+        let results = publish_each(publisher, &self.messages).await;
+        for ((result, guarantee), message) in results.into_iter().zip(&self.guarantees).zip(&self.messages) {
+            match (result, guarantee) {
+                (Ok(()), _) | (Err(Error::Nacked), Guarantee::BestEffort) => {}
+                (Err(Error::Nacked), Guarantee::InResults) => unrecorded.push(Message {
+                    exchange: "".into(),
+                    routing_key: self.config.namespace.results().into(),
+                    mandatory: true,
+                    ..message.clone()
+                }),
+                (Err(error), _) => return Err(error),
+            }
+        }
+        publish_all(publisher, &unrecorded).await
+    }
+}
+
+fn correlated(properties: BasicProperties, reply: &Reply) -> BasicProperties {
+    let correlation = reply.correlation_id.clone().and_then(|id| ShortString::try_new(id).ok());
+    correlation.into_iter().fold(properties, BasicProperties::with_correlation_id)
+}
+
+/// The result as the answer to a job that had been submitted before.
+pub fn as_replay(mut event: Event) -> Event {
+    if let EventData::Job(report) = &mut event.data {
+        report.replayed = true;
+    }
+    event
+}
+
+fn event_properties(event: &Event) -> BasicProperties {
+    let mut headers = FieldTable::default();
+    if let Some(traceparent) = &event.traceparent {
+        headers.insert("traceparent".into(), AMQPValue::LongString(traceparent.as_str().into()));
+    }
+    BasicProperties::default()
+        .with_delivery_mode(PERSISTENT)
+        .with_content_type(Event::CONTENT_TYPE.into())
+        .with_message_id(event.id.as_str().into())
+        .with_type(event.kind.as_str().into())
+        .with_headers(headers)
+}
+
+fn json(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("events and copies have only text for keys")
+}

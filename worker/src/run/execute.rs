@@ -1,0 +1,111 @@
+//! Runs one claimed job in the engine, and tells Redis what came of it. A panic ends that run and no other.
+
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+use vmjobs_engine::{Next, Platform, Record};
+use vmjobs_schemas::{Code, Failure, Job, Outcome, Status};
+
+use super::journal::{MOST_CRASHES, RedisJournal, until_answered};
+use crate::{
+    config::Config,
+    store::{Claim, Release, Store, Ticket},
+    telemetry::{Metrics, continue_trace},
+};
+
+/// On SIGTERM, a call in flight gets this long to be answered, which saves the next worker a probe.
+const ANSWER_GRACE: Duration = Duration::from_secs(2);
+/// A job that has reached `MOST_CRASHES` is claimed this many more times, to find out what its last write did.
+const LAST_CHANCES: u32 = 3;
+
+pub struct Executor {
+    pub config: Arc<Config>,
+    pub store: Arc<Store>,
+    pub metrics: Arc<Metrics>,
+    pub stopping: CancellationToken,
+}
+
+impl Executor {
+    pub(super) async fn execute(&self, journal: &RedisJournal, platform: &dyn Platform, claim: Claim) {
+        let head = &claim.head;
+        let vm = head.vm.as_ref().or(head.pool.as_ref());
+        let span = tracing::info_span!("job", key = %head.key, target = head.target, vm, action = head.action, otel.kind = "consumer", otel.status_code = tracing::field::Empty);
+        continue_trace(&span, head.traceparent.as_deref());
+        self.run_and_report(journal, platform, &claim).instrument(span).await;
+    }
+
+    async fn run_and_report(&self, journal: &RedisJournal, platform: &dyn Platform, claim: &Claim) {
+        let out_of_time = async {
+            self.stopping.cancelled().await;
+            tokio::time::sleep(ANSWER_GRACE).await;
+        };
+        let next = tokio::select! {
+            next = AssertUnwindSafe(self.run(journal, platform, claim)).catch_unwind() => next.ok(),
+            () = out_of_time => Some(Next::Interrupted),
+            () = journal.lease.lost() => return tracing::warn!("the lease was lost; another worker has the job"),
+        };
+        self.report(&journal.lease.ticket, &claim.head.target, next).await;
+    }
+
+    async fn run(&self, journal: &RedisJournal, platform: &dyn Platform, claim: &Claim) -> Next {
+        let job = Job::from_json(claim.body.as_bytes());
+        let record = claim.journal.as_deref().map(serde_json::from_str::<Record>).transpose();
+        match (&job, record) {
+            (Ok(job), Ok(record)) if claim.crashes >= MOST_CRASHES + LAST_CHANCES => {
+                vmjobs_engine::give_up(job, record, journal.crash_loop())
+            }
+            (Ok(job), Ok(record)) => {
+                vmjobs_engine::run(platform, job, record, journal, self.config.policy()).await
+            }
+            (Err(problem), Ok(None)) => unreadable(Status::Failed, Failure::new(Code::InvalidJob, problem)),
+            _ => unreadable(
+                Status::InDoubt,
+                Failure::new(Code::StateLost, "the job's record in Redis cannot be read"),
+            ),
+        }
+    }
+
+    /// `None` means that the job panicked. That counts as one of its crashes, and the worker goes on.
+    async fn report(&self, ticket: &Ticket, target: &str, next: Option<Next>) {
+        let release = match next {
+            Some(Next::Finish { status, outcome, attempts }) => {
+                let error = outcome.error.as_ref().map(|failure| failure.message.as_str());
+                tracing::info!(%status, changed = outcome.changed, attempts, error, "finished");
+                if status != Status::Succeeded {
+                    tracing::Span::current().record("otel.status_code", "error");
+                }
+                until_answered(|| self.store.finish(ticket, status, &outcome, attempts)).await;
+                return;
+            }
+            Some(Next::Retry { failure, attempts, throttle }) => {
+                let delay = self.config.backoff(attempts).max(throttle.unwrap_or_default());
+                tracing::warn!(attempts, ?delay, error = failure.message, "will retry");
+                self.metrics.retried(target);
+                Release::Retry { failure, attempts, delay, throttle }
+            }
+            Some(Next::TargetDown(failure)) => {
+                tracing::warn!(reason = failure.message, "the target is down");
+                Release::TargetDown(failure)
+            }
+            Some(Next::Blocked(id)) => {
+                tracing::info!(id, "another job has this VM");
+                Release::Blocked(id)
+            }
+            Some(Next::Interrupted) => {
+                tracing::info!("handing over");
+                Release::HandOver
+            }
+            None => {
+                tracing::error!("the job panicked");
+                Release::Panic { delay: self.config.backoff(1) }
+            }
+        };
+        until_answered(|| self.store.release(ticket, &release)).await;
+    }
+}
+
+fn unreadable(status: Status, failure: Failure) -> Next {
+    Next::Finish { status, outcome: Box::new(Outcome::from(failure)), attempts: 1 }
+}

@@ -1,0 +1,165 @@
+//! The engine's journal for one job, kept in Redis.
+//!
+//! Every write shows the job's lease, so a worker that has lost it can change nothing. A write waits for as long
+//! as Redis is away.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+use vmjobs_engine::{Interrupted, Journal, Lock, Order, Record};
+use vmjobs_plumbing::backoff::Backoff;
+use vmjobs_schemas::{Code, Failure};
+
+use super::lease::Lease;
+use crate::store::{Claim, Error, Millis, Standing, Store};
+
+/// After this many workers have died with a job, it sends nothing more, except to restart a VM that it stopped.
+pub const MOST_CRASHES: u32 = 10;
+
+pub struct RedisJournal {
+    pub lease: Lease,
+    store: Arc<Store>,
+    stopping: CancellationToken,
+    /// Redis's clock, and ours when it was read.
+    clock: (Timestamp, Instant),
+    deadline: Timestamp,
+    crashes: u32,
+    revision: AtomicU32,
+    /// The native id that the job has locked.
+    locked: Mutex<Option<String>>,
+}
+
+/// Repeats a script until Redis answers. It is safe to wait, as no other worker can take the job without Redis.
+pub async fn until_answered<T, F: Future<Output = Result<T, Error>>>(script: impl Fn() -> F) -> T {
+    let mut failures = 0;
+    loop {
+        match script().await {
+            Ok(answer) => return answer,
+            Err(error) if failures == 0 => tracing::warn!(%error, "waiting for Redis"),
+            Err(_) => {}
+        }
+        failures += 1;
+        sleep(Backoff::WORKER_RECONNECT.delay(failures)).await;
+    }
+}
+
+impl RedisJournal {
+    /// `now` is the time of the claim, on Redis's clock.
+    pub fn new(
+        lease: Lease,
+        claim: &Claim,
+        now: Millis,
+        store: Arc<Store>,
+        stopping: CancellationToken,
+    ) -> Self {
+        Self {
+            lease,
+            store,
+            stopping,
+            clock: (now.timestamp(), Instant::now()),
+            deadline: claim.deadline.timestamp(),
+            crashes: claim.crashes,
+            revision: AtomicU32::new(0),
+            locked: Mutex::new(None),
+        }
+    }
+
+    pub fn crash_loop(&self) -> Failure {
+        Failure::new(
+            Code::CrashLoop,
+            format_args!("{} workers in a row died while they ran this job", self.crashes),
+        )
+    }
+
+    fn next_revision(&self) -> u32 {
+        self.revision.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    fn check_lease(&self, standing: Standing, asked: Instant) -> Result<(), Interrupted> {
+        self.lease.update(standing, asked);
+        if standing == Standing::Lost { Err(Interrupted) } else { Ok(()) }
+    }
+
+    /// A lock that we hold is not asked for again. Redis would repeat its first answer, that another job had the
+    /// VM a moment ago, and the job would plan again each time.
+    fn has_locked(&self, id: &str) -> bool {
+        self.locked.lock().as_deref() == Some(id)
+    }
+
+    fn note_lock(&self, id: &str, lock: Lock) -> Lock {
+        if lock != Lock::Busy {
+            *self.locked.lock() = Some(id.to_owned());
+        }
+        lock
+    }
+}
+
+#[async_trait]
+impl Journal for RedisJournal {
+    fn now(&self) -> Timestamp {
+        self.clock.0 + self.clock.1.elapsed()
+    }
+
+    async fn save(&self, record: &Record) -> Result<(), Interrupted> {
+        let (store, length, revision) = (&self.store, self.lease.length(), self.next_revision());
+        let save = || async {
+            Ok((Instant::now(), store.save(&self.lease.ticket, length, revision, record).await?))
+        };
+        let (asked, standing) = until_answered(save).await;
+        self.check_lease(standing, asked)
+    }
+
+    async fn lock_and_save(&self, id: &str, record: &Record) -> Result<Lock, Interrupted> {
+        if self.has_locked(id) {
+            return self.save(record).await.map(|()| Lock::Held);
+        }
+        let (store, length, revision) = (&self.store, self.lease.length(), self.next_revision());
+        let save = || async {
+            Ok((Instant::now(), store.lock_and_save(&self.lease.ticket, id, length, revision, record).await?))
+        };
+        let lock = match until_answered(save).await {
+            (asked, Ok(standing)) => self.check_lease(standing, asked).map(|()| Lock::Held)?,
+            (_, Err(lock)) => lock,
+        };
+        Ok(self.note_lock(id, lock))
+    }
+
+    async fn lock(&self, id: &str) -> Result<Lock, Interrupted> {
+        if self.has_locked(id) {
+            return Ok(Lock::Held);
+        }
+        let revision = self.next_revision();
+        let lock =
+            until_answered(|| self.store.lock(&self.lease.ticket, id, revision)).await.ok_or(Interrupted)?;
+        Ok(self.note_lock(id, lock))
+    }
+
+    fn may_send(&self) -> Result<(), Interrupted> {
+        let ours = self.lease.is_valid() && !self.stopping.is_cancelled();
+        if ours { Ok(()) } else { Err(Interrupted) }
+    }
+
+    fn order(&self) -> Option<Order> {
+        if self.lease.job_is_cancelled() {
+            Some(Order::Cancel)
+        } else if self.crashes >= MOST_CRASHES {
+            Some(Order::Abandon(self.crash_loop()))
+        } else {
+            (self.now() >= self.deadline).then_some(Order::Expire)
+        }
+    }
+
+    async fn sleep(&self, length: Duration) -> Result<(), Interrupted> {
+        self.stopping.run_until_cancelled(sleep(length)).await.ok_or(Interrupted)
+    }
+}

@@ -1,0 +1,8 @@
+//! The middle of a job's way: claiming it from Redis, and running it in the engine under a lease.
+
+mod dispatch;
+mod execute;
+mod journal;
+mod lease;
+
+pub use self::{dispatch::Dispatcher, execute::Executor, lease::LeaseRenewer};
