@@ -6,5 +6,6 @@ mod desk;
 mod doubt;
 mod leases;
 mod limits;
+mod model;
 mod schedule;
 mod sharing;

@@ -1,0 +1,101 @@
+//! What Redis holds at one moment. Only this file and the invariants know the stored format.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use serde::Deserialize;
+use vmjobs_schemas::Status;
+
+#[derive(Debug, Default, Deserialize)]
+pub struct Dump {
+    pub jobs: BTreeMap<String, StoredJob>,
+    pub batches: BTreeMap<String, StoredBatch>,
+    /// By number.
+    pub outbox: BTreeMap<u64, StoredNotice>,
+    /// Each set, sorted set and hash, from member to score or value.
+    pub collections: BTreeMap<String, BTreeMap<String, String>>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct StoredJob {
+    pub seq: u64,
+    pub status: Status,
+    pub size: usize,
+    pub subject: String,
+    pub batch: Option<String>,
+    #[serde(default)]
+    pub reads: bool,
+    #[serde(default)]
+    pub bulk: bool,
+    pub not_before: Option<i64>,
+    pub expires_at: Option<i64>,
+    #[serde(default)]
+    pub needs: BTreeMap<String, u64>,
+    pub gate: Option<String>,
+    #[serde(rename = "joined")]
+    pub place: Option<u64>,
+    pub deadline: Option<i64>,
+    pub due: Option<i64>,
+    pub token: Option<String>,
+    #[serde(default)]
+    pub written: bool,
+    #[serde(default)]
+    pub occupying: bool,
+    pub lock: Option<String>,
+    pub blocked: Option<String>,
+    pub journal: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct StoredBatch {
+    pub succeeded: usize,
+    pub failed: usize,
+    pub skipped: usize,
+    pub canary: Option<usize>,
+    pub max_parallel: Option<usize>,
+    pub paused: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct StoredNotice {
+    pub place: usize,
+    pub about: String,
+    pub key: Option<String>,
+    pub status: Option<Status>,
+}
+
+impl Dump {
+    pub fn read(redis: &mut redis::Connection, namespace: &str) -> Self {
+        static DUMP: LazyLock<redis::Script> = LazyLock::new(|| redis::Script::new(include_str!("dump.lua")));
+        serde_json::from_str(&DUMP.arg(namespace).invoke::<String>(redis).unwrap()).unwrap()
+    }
+
+    pub fn get(&self, collection: &str, member: &str) -> Option<&str> {
+        self.collections.get(collection)?.get(member).map(String::as_str)
+    }
+
+    pub fn score(&self, sorted_set: &str, member: &str) -> Option<i64> {
+        self.get(sorted_set, member).map(|score| score.parse().unwrap())
+    }
+
+    pub fn members(&self, collection: &str) -> impl Iterator<Item = &String> {
+        self.collections.get(collection).into_iter().flat_map(BTreeMap::keys)
+    }
+}
+
+impl StoredJob {
+    pub fn ticket(&self, key: &str) -> String {
+        format!("{:014}{key}", self.seq)
+    }
+
+    pub fn has_slot(&self) -> bool {
+        self.token.is_some() || self.occupying
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.token.is_some() || self.written
+    }
+
+    pub fn holds_its_line(&self) -> bool {
+        self.status == Status::InDoubt && !self.reads
+    }
+}

@@ -1,0 +1,287 @@
+//! The model: what the store has promised, with no lines, sets or timers.
+//!
+//! It predicts what a call must do. Where the store has a choice (which job to hand out, when to end one
+//! that can never run), the model follows it and demands a reason.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use vmjobs_schemas::Status;
+use vmjobs_worker::store::{Claim, Ticket};
+
+use super::{
+    dump::Dump,
+    operations::{LEASE, Limits, MAX_AGE, Op, RETENTION, START_INTERVAL, Spec},
+};
+
+pub struct Model {
+    pub now: i64,
+    pub limits: Limits,
+    pub jobs: BTreeMap<&'static str, Job>,
+    pub batches: BTreeMap<&'static str, Batch>,
+    pub paused: bool,
+    pub down: bool,
+    pub throttled_until: i64,
+    /// The numbers of the notices that have not been confirmed.
+    pub outbox: BTreeSet<u64>,
+    /// The notices that the operation under way must cause: a job's status, or `None` for a held copy.
+    pub owed: Vec<(String, Option<Status>)>,
+    next_start: i64,
+    runs: u64,
+}
+
+#[derive(Debug)]
+pub struct Job {
+    pub spec: Spec,
+    pub status: Status,
+    pub lease: Option<Lease>,
+    pub due: i64,
+    pub journal: Option<String>,
+    pub written: bool,
+    pub occupying: bool,
+    pub lock: Option<&'static str>,
+    pub cancelled: bool,
+    pub admitted: i64,
+    /// The number of its latest result, and when that was confirmed.
+    pub result: Option<(u64, Option<i64>)>,
+    /// Its order among all jobs. A retry puts it last.
+    run: u64,
+    queued: i64,
+    expires_at: Option<i64>,
+    needs: Need,
+    /// As last seen in Redis.
+    place: Option<u64>,
+}
+
+#[derive(Debug)]
+pub struct Lease {
+    pub id: Ticket,
+    pub until: i64,
+    pub revision: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Need {
+    Met,
+    Pending,
+    Failed,
+}
+
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub cancelled: bool,
+    /// The statuses of its jobs that have been retired.
+    retired: Vec<Status>,
+}
+
+impl Job {
+    /// Whether the store may end it or take it out of line, with no worker's help.
+    pub fn is_droppable(&self) -> bool {
+        !self.status.is_final() && self.lease.is_none() && !self.written
+    }
+
+    fn has_gates(&self, limits: Limits) -> bool {
+        let Spec { not_before, after, batch, bulk, .. } = self.spec;
+        not_before.is_some() || after.is_some() || batch.is_some() || bulk && limits.has_windows
+    }
+}
+
+impl Model {
+    pub fn new(now: i64, limits: Limits) -> Self {
+        Self {
+            now,
+            limits,
+            jobs: BTreeMap::new(),
+            batches: BTreeMap::new(),
+            paused: false,
+            down: false,
+            throttled_until: 0,
+            outbox: BTreeSet::new(),
+            owed: Vec::new(),
+            next_start: 0,
+            runs: 0,
+        }
+    }
+
+    pub fn job(&mut self, key: &str) -> &mut Job {
+        self.jobs.get_mut(key).unwrap_or_else(|| panic!("{key} is no job"))
+    }
+
+    /// Starts a job's first run, or another.
+    pub fn begin(&mut self, spec: Spec) {
+        let needs = match spec.after.and_then(|key| self.jobs.get(key)).map(|job| job.status) {
+            None | Some(Status::Succeeded) => Need::Met,
+            Some(status) if status.is_final() => Need::Failed,
+            Some(_) => Need::Pending,
+        };
+        let is_retry = self.jobs.contains_key(spec.key);
+        self.batches
+            .extend(spec.batch.filter(|id| !self.batches.contains_key(id)).zip(Some(Batch::default())));
+        self.runs += 1;
+        let job = Job {
+            status: Status::Queued,
+            lease: None,
+            due: 0,
+            journal: None,
+            written: false,
+            occupying: false,
+            lock: None,
+            cancelled: false,
+            admitted: self.now,
+            result: None,
+            run: self.runs,
+            queued: self.now,
+            expires_at: spec.expires_at.filter(|time| !is_retry || *time > self.now),
+            needs,
+            place: None,
+            spec,
+        };
+        self.jobs.insert(job.spec.key, job);
+    }
+
+    pub fn announce(&mut self, key: &str, status: Status) {
+        self.job(key).status = status;
+        self.owed.push((key.into(), Some(status)));
+    }
+
+    pub fn end(&mut self, key: &str, status: Status) {
+        self.announce(key, status);
+        let job = self.job(key);
+        job.lock = job.lock.filter(|_| status == Status::InDoubt);
+        (job.lease, job.journal, job.written, job.occupying) = (None, None, false, false);
+        for job in
+            self.jobs.values_mut().filter(|job| job.spec.after == Some(key) && job.needs == Need::Pending)
+        {
+            job.needs = if status == Status::Succeeded { Need::Met } else { Need::Failed };
+        }
+    }
+
+    /// Accepts a lease that the store has handed out, if the job may run.
+    pub fn claimed(&mut self, claim: &Claim) {
+        let (key, now) = (claim.ticket.key.as_str(), self.now);
+        let job = &self.jobs[key];
+        assert!(!job.status.is_final() && !self.down && now >= self.throttled_until, "{key} was claimed");
+        assert!(job.lease.as_ref().is_none_or(|lease| lease.until <= now), "{key} has two workers");
+        assert!(now >= job.due.max(job.spec.not_before.unwrap_or(0)), "{key} is early");
+        assert_eq!((&claim.journal, claim.cancelled), (&job.journal, job.cancelled), "the claim of {key}");
+        assert_eq!(job.needs, Need::Met, "{key} runs before the job that it comes after");
+        if !job.written {
+            assert!(!self.may_cancel(job) && job.expires_at.is_none_or(|time| now < time), "{key} is over");
+        }
+        for other in self.jobs.values().filter(|other| other.spec.vm == job.spec.vm && other.spec.key != key)
+        {
+            let in_doubt = other.status == Status::InDoubt && !other.spec.reads;
+            let is_ahead = !other.status.is_final() && other.run < job.run && !other.has_gates(self.limits);
+            let is_running = other.lease.as_ref().is_some_and(|lease| lease.until > now) || other.occupying;
+            assert!(!is_running, "{key} runs beside {other:?}");
+            assert!(job.written || job.spec.reads || !(in_doubt || is_ahead), "{key} overtook {other:?}");
+        }
+        if !job.occupying {
+            assert!(!self.paused && now >= self.next_start, "{key} was started against the target's limits");
+            // The store may make up for a few milliseconds.
+            self.next_start = if self.limits.has_rate_limit { now + START_INTERVAL - 10 } else { 0 };
+        }
+        if self.jobs[key].status != Status::Running {
+            self.announce(key, Status::Running);
+        }
+        self.job(key).lease = Some(Lease { id: claim.ticket.clone(), until: now + LEASE, revision: 0 });
+    }
+
+    fn may_cancel(&self, job: &Job) -> bool {
+        job.cancelled
+            || job.needs == Need::Failed
+            || job.spec.batch.is_some_and(|id| self.batches[id].cancelled)
+    }
+
+    /// Takes over what the store did by itself during `op`, and then demands that the two agree.
+    pub fn compare(&mut self, op: &Op, dump: &Dump) {
+        let mut keys: Vec<_> = self.jobs.keys().copied().collect();
+        keys.sort_by_key(|key| self.jobs[key].run);
+        for key in keys {
+            self.follow(key, op, dump);
+        }
+        assert!(dump.jobs.keys().eq(self.jobs.keys()), "Redis has other jobs than the model");
+        for (key, job) in &self.jobs {
+            let stored = &dump.jobs[*key];
+            let token = job.lease.as_ref().map(|lease| &lease.id.token);
+            assert_eq!(
+                (stored.status, stored.token.as_ref(), stored.lock.as_deref(), &stored.journal),
+                (job.status, token, job.lock, &job.journal),
+                "{key}"
+            );
+            assert_eq!((stored.written, stored.occupying), (job.written, job.occupying), "{key}");
+            assert!(!(job.is_droppable() && self.may_cancel(job)), "{key} should have been cancelled");
+            if let Some(lease) = &job.lease {
+                assert_eq!(dump.score("running:lab", &stored.ticket(key)), Some(lease.until), "{key}");
+            }
+        }
+        self.compare_batches(dump);
+        self.compare_outbox(dump);
+    }
+
+    fn follow(&mut self, key: &'static str, op: &Op, dump: &Dump) {
+        let (now, limits) = (self.now, self.limits);
+        let job = self.job(key);
+        let is_old = job.status != Status::InDoubt
+            && job.result.and_then(|(_, confirmed)| confirmed).is_some_and(|time| time + RETENTION <= now);
+        let must_retire = is_old && matches!(op, Op::Tick);
+        assert_eq!(!dump.jobs.contains_key(key), must_retire, "whether {key} is retired");
+        let Some(stored) = dump.jobs.get(key) else {
+            let job = self.jobs.remove(key).unwrap();
+            return job
+                .spec
+                .batch
+                .into_iter()
+                .for_each(|id| self.batches.get_mut(id).unwrap().retired.push(job.status));
+        };
+
+        if matches!(op, Op::Claim(_)) && stored.token.is_none() {
+            job.lease.take_if(|lease| lease.until <= now);
+        }
+        let left_its_line =
+            std::mem::replace(&mut job.place, stored.place).is_some_and(|old| Some(old) != stored.place);
+        if !job.is_droppable() {
+            return;
+        }
+        let is_late = now >= job.expires_at.unwrap_or(job.queued + MAX_AGE);
+        if left_its_line && !stored.status.is_final() {
+            assert!(job.has_gates(limits), "{key} lost its place");
+            (job.status, job.journal, job.lock, job.due) = (Status::Queued, None, None, 0);
+        } else if stored.status == Status::Expired && is_late
+            || stored.status == Status::Cancelled && self.may_cancel(&self.jobs[key])
+        {
+            self.end(key, stored.status);
+        }
+    }
+
+    fn compare_batches(&mut self, dump: &Dump) {
+        self.batches.retain(|id, _| self.jobs.values().any(|job| job.spec.batch == Some(id)));
+        for (id, batch) in &self.batches {
+            let kept = self.jobs.values().filter(|job| job.spec.batch == Some(id)).map(|job| job.status);
+            let statuses: Vec<_> = kept.chain(batch.retired.iter().copied()).collect();
+            let count = |wanted: &[Status]| statuses.iter().filter(|status| wanted.contains(status)).count();
+            let stored = &dump.batches[*id];
+            assert_eq!(stored.succeeded, count(&[Status::Succeeded]), "batch {id}");
+            assert_eq!(stored.failed, count(&[Status::Failed, Status::InDoubt]), "batch {id}");
+            assert_eq!(stored.skipped, count(&[Status::Cancelled, Status::Expired]), "batch {id}");
+        }
+    }
+
+    /// No notice goes before it is confirmed, and each change of a job is announced once, in order.
+    fn compare_outbox(&mut self, dump: &Dump) {
+        assert!(self.outbox.iter().all(|number| dump.outbox.contains_key(number)), "a notice was lost");
+        let mut announced = Vec::new();
+        for (number, notice) in dump.outbox.iter().filter(|(number, _)| self.outbox.insert(**number)) {
+            let Some(key) = &notice.key else { continue };
+            assert_eq!(notice.about == "hold", notice.status.is_none());
+            announced.push((key.clone(), notice.status));
+            if let Some(job) = self.jobs.get_mut(key.as_str()) {
+                job.result = notice.status.filter(|status| status.is_final()).map(|_| (*number, None));
+            }
+        }
+        let mut owed = std::mem::take(&mut self.owed);
+        for notices in [&mut announced, &mut owed] {
+            notices.sort_by(|a, b| a.0.cmp(&b.0));
+        }
+        assert_eq!(announced, owed, "the new notices");
+    }
+}

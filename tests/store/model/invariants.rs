@@ -1,0 +1,167 @@
+//! What must hold between the jobs' records and everything else in Redis, after any script.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use vmjobs_schemas::Status;
+
+use super::{
+    dump::{Dump, StoredJob},
+    operations::Limits,
+};
+
+pub fn check(dump: &Dump, limits: Limits) {
+    collections_follow_from_the_jobs(dump);
+    each_line_has_the_right_head(dump);
+    slots_are_within_the_limits(dump, limits);
+    no_waiting_job_is_forgotten(dump);
+    the_target_counts_its_jobs(dump);
+    let places = dump.outbox.values().map(|notice| notice.place);
+    assert!(places.eq(1..=dump.outbox.len()), "the outbox is in the order of its numbers");
+}
+
+/// From each collection and member to its score or value, where that follows from the job.
+type Members = BTreeMap<(String, String), Option<String>>;
+
+fn memberships(key: &str, job: &StoredJob) -> Members {
+    let (ticket, vm, mut members) = (job.ticket(key), &job.subject, Members::new());
+    let mut add = |is_in: bool, collection: String, member: &str, value: Option<String>| {
+        members.extend(is_in.then(|| ((collection, member.to_owned()), value)));
+    };
+    let (seq, place) = (Some(job.seq.to_string()), job.place.map(|place| place.to_string()));
+    let (unfinished, gate) = (!job.status.is_final(), job.gate.as_deref());
+    let in_line = unfinished && gate.is_none();
+    assert!(!in_line || place.is_some(), "{key} is neither at a gate nor in line");
+
+    for index in ["target:lab".into(), format!("vm:{vm}"), format!("status:{}", job.status)] {
+        add(true, format!("index:{index}"), key, seq.clone());
+    }
+    add(in_line, format!("line:lab:{vm}"), &ticket, place.clone());
+    add(in_line && job.reads, format!("reads:lab:{vm}"), &ticket, place);
+    add(in_line, "lined:lab".into(), &ticket, None);
+    add(job.has_slot(), "running:lab".into(), &ticket, None);
+    add(job.holds_its_line(), format!("doubts:lab:{vm}"), key, None);
+    add(gate == Some("window"), "window-queue:lab".into(), &ticket, seq.clone());
+    if let Some(id) = &job.lock {
+        assert!(in_line || job.holds_its_line(), "{key} has kept its lock");
+        add(true, "locks:lab".into(), id, Some(key.into()));
+    }
+    if let Some(id) = &job.blocked {
+        add(true, format!("blocked:lab:{id}"), &ticket, None);
+    }
+    if let Some(id) = &job.batch {
+        add(true, format!("index:batch:{id}"), key, seq.clone());
+        add(unfinished, format!("batch-unfinished:{id}"), &ticket, None);
+        add(in_line, format!("batch-active:{id}"), &ticket, None);
+        add(gate == Some("batch"), format!("batch-queue:{id}"), &ticket, seq);
+    }
+    members
+}
+
+/// Indexes, lines, slots, locks and a batch's sets have each job that they should, and nothing else.
+fn collections_follow_from_the_jobs(dump: &Dump) {
+    const CHECKED_APART: [&str; 9] =
+        ["heads", "due", "urgent", "running-bulk", "timers", "dependants", "target", "targets", "batches"];
+    let mut expected = Members::new();
+    for (member, value) in dump.jobs.iter().flat_map(|(key, job)| memberships(key, job)) {
+        let stored = dump.get(&member.0, &member.1);
+        assert!(stored.is_some(), "{member:?} is missing");
+        assert!(value.is_none() || value.as_deref() == stored, "{member:?} is {stored:?}, not {value:?}");
+        expected.insert(member, value);
+    }
+    for name in dump.collections.keys() {
+        let is_checked_apart = CHECKED_APART.contains(&name.split(':').next().unwrap());
+        for member in dump.members(name).filter(|_| !is_checked_apart) {
+            assert!(expected.contains_key(&(name.clone(), member.clone())), "{name} has kept {member}");
+        }
+    }
+    let batches: BTreeSet<_> = dump.jobs.values().filter_map(|job| job.batch.as_ref()).collect();
+    assert_eq!(batches, dump.batches.keys().collect(), "a batch is kept as long as its jobs");
+    assert_eq!(batches, dump.members("batches").collect());
+}
+
+fn is_in_line(job: &StoredJob) -> bool {
+    !job.status.is_final() && job.gate.is_none()
+}
+
+fn each_line_has_the_right_head(dump: &Dump) {
+    let vms = dump.jobs.values().map(|job| &job.subject);
+    let vms: BTreeSet<_> = vms.chain(dump.members("heads:lab")).chain(dump.members("urgent:lab")).collect();
+    let mut due = BTreeSet::new();
+    for vm in vms {
+        let jobs = || dump.jobs.iter().filter(|(_, job)| job.subject == *vm);
+        let mut line: Vec<_> = jobs().filter(|(_, job)| is_in_line(job)).collect();
+        line.sort_by_key(|(_, job)| job.place);
+        let started: Vec<_> = line.iter().filter(|(_, job)| job.has_started()).collect();
+        assert!(started.len() <= 1, "two jobs have started on {vm}");
+
+        let in_doubt = jobs().any(|(_, job)| job.holds_its_line());
+        let head = started.first().copied().or(line.iter().find(|(_, job)| job.reads || !in_doubt));
+        let ticket = head.map(|(key, job)| job.ticket(key));
+        assert_eq!(dump.get("heads:lab", vm), ticket.as_deref(), "the head of {vm}");
+
+        let urgent = line.iter().filter(|(_, job)| !job.bulk).count() as i64;
+        assert_eq!(dump.score("urgent:lab", vm), (urgent > 0).then_some(urgent), "urgent jobs on {vm}");
+        if let Some((key, job)) = head.filter(|(_, job)| !job.has_slot() && job.needs.is_empty()) {
+            let set = if urgent > 0 { "due:normal:lab" } else { "due:bulk:lab" };
+            assert!(
+                job.due.is_some() && dump.score(set, &job.ticket(key)) == job.due,
+                "{key} is not in {set}"
+            );
+            due.insert((set, job.ticket(key)));
+        }
+    }
+    let members = |set| dump.members(set).map(move |ticket| (set, ticket.clone()));
+    assert_eq!(due, ["due:normal:lab", "due:bulk:lab"].into_iter().flat_map(members).collect());
+}
+
+fn slots_are_within_the_limits(dump: &Dump, limits: Limits) {
+    assert!(dump.members("running:lab").count() <= limits.slots, "too many slots are in use");
+    assert!(dump.members("running-bulk:lab").count() <= limits.slots - limits.reserved_slots);
+    for ticket in dump.members("running-bulk:lab") {
+        assert!(dump.get("running:lab", ticket).is_some(), "{ticket} has kept a bulk slot");
+    }
+}
+
+/// Whatever a job waits for will have it looked at again.
+fn no_waiting_job_is_forgotten(dump: &Dump) {
+    let unfinished = || dump.jobs.iter().filter(|(_, job)| !job.status.is_final());
+    let tickets: BTreeSet<_> = unfinished().map(|(key, job)| job.ticket(key)).collect();
+    assert!(dump.members("timers").all(|ticket| tickets.contains(ticket)), "a timer has outlived its job");
+    for needed in dump.collections.keys().filter_map(|name| name.strip_prefix("dependants:")) {
+        assert!(unfinished().any(|(key, _)| key == needed), "{needed} has kept its dependants");
+    }
+
+    for (key, job) in unfinished().filter(|(_, job)| !job.has_started()) {
+        let (ticket, gate) = (job.ticket(key), job.gate.as_deref());
+        let opens = job.not_before.filter(|_| gate == Some("not_before"));
+        let alarm = job.expires_at.or(job.deadline).into_iter().chain(opens).min();
+        assert_eq!(dump.score("timers", &ticket), alarm, "the timer of {key}");
+        assert!(gate != Some("after") || !job.needs.is_empty(), "{key} waits for no job");
+        for needed in job.needs.keys() {
+            assert!(dump.get(&format!("dependants:{needed}"), &ticket).is_some(), "{needed} forgot {key}");
+            let other = &dump.jobs[needed];
+            assert!(
+                gate.is_some() || is_in_line(other) && other.place < job.place,
+                "{key} overtook {needed}"
+            );
+        }
+        if let Some(id) = &job.blocked {
+            assert!(dump.get("locks:lab", id).is_some(), "{key} waits for a lock that is free");
+        }
+    }
+    for (id, batch) in &dump.batches {
+        let canaries = batch.canary.unwrap_or(0).saturating_sub(batch.succeeded);
+        let limit = if canaries > 0 { canaries } else { batch.max_parallel.unwrap_or(usize::MAX) };
+        let has_room = batch.paused.is_none() && dump.members(&format!("batch-active:{id}")).count() < limit;
+        assert!(!has_room || dump.members(&format!("batch-queue:{id}")).count() == 0, "batch {id} has room");
+    }
+}
+
+fn the_target_counts_its_jobs(dump: &Dump) {
+    let unfinished = || dump.jobs.values().filter(|job| !job.status.is_final());
+    let in_doubt = dump.jobs.values().filter(|job| job.status == Status::InDoubt && !job.reads).count();
+    let counts =
+        ["backlog", "backlog_bytes", "in_doubt"].map(|name| dump.score("target:lab", name).unwrap_or(0));
+    let expected = [unfinished().count(), unfinished().map(|job| job.size).sum(), in_doubt];
+    assert_eq!(counts, expected.map(|count| count as i64));
+}

@@ -1,0 +1,189 @@
+//! What workers, producers and operators may do, and a random choice of it.
+//!
+//! There are few keys, VMs and native ids, so that jobs meet often. Times are in milliseconds.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use vmjobs_schemas::Status;
+use vmjobs_worker::store::Ticket;
+
+use super::expected::Model;
+
+pub const LEASE: i64 = 30_000;
+pub const MAX_AGE: i64 = 300_000;
+pub const RETENTION: i64 = 20_000;
+pub const START_INTERVAL: i64 = 2000;
+
+const KEYS: [&str; 10] = ["k0", "k1", "k2", "k3", "k4", "k5", "k6", "k7", "k8", "k9"];
+const VMS: [&str; 3] = ["a", "b", "c"];
+const NATIVE_IDS: [&str; 2] = ["101", "102"];
+pub const BATCHES: [&str; 2] = ["careful", "wide"];
+
+/// The target's settings, for one sequence.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub slots: usize,
+    pub reserved_slots: usize,
+    pub has_rate_limit: bool,
+    pub has_windows: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Spec {
+    pub key: &'static str,
+    pub vm: &'static str,
+    pub reads: bool,
+    pub bulk: bool,
+    pub not_before: Option<i64>,
+    pub expires_at: Option<i64>,
+    pub after: Option<&'static str>,
+    pub batch: Option<&'static str>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Op {
+    Pass(i64),
+    Register,
+    Admit(Vec<Spec>),
+    /// The audit has found a copy of a job that Redis does not know.
+    AdmitLost(Spec),
+    Claim(usize),
+    /// These share a script.
+    Update(Vec<(Ticket, Update)>),
+    Cancel(&'static str),
+    Retry(&'static str),
+    Resolve(&'static str, Status),
+    PauseTarget(bool),
+    ResumeBatch(&'static str),
+    CancelBatch(&'static str),
+    Ping(bool),
+    Tick,
+    /// Confirms the notices that were taken last, and takes so many more.
+    Send(usize),
+    Audit,
+    Inspect,
+}
+
+/// What the holder of a lease does.
+#[derive(Clone, Debug)]
+pub enum Update {
+    Lock { id: &'static str, revision: u32 },
+    Save { revision: u32, written: bool, occupying: bool, lock: Option<&'static str> },
+    Renew,
+    Backoff { delay: i64, throttle: Option<i64> },
+    TargetDown,
+    Blocked(&'static str),
+    HandOver,
+    Panic { delay: i64 },
+    Finish(Status),
+}
+
+pub fn duration(milliseconds: i64) -> Duration {
+    Duration::from_millis(milliseconds as u64)
+}
+
+fn pick<T: Copy>(rng: &mut Rng, items: &[T]) -> T {
+    items[rng.usize(..items.len())]
+}
+
+fn one_in(rng: &mut Rng, times: u32) -> bool {
+    rng.u32(..times) == 0
+}
+
+impl Limits {
+    pub fn random(rng: &mut Rng) -> Self {
+        let slots = rng.usize(1..=3);
+        let reserved_slots = rng.usize(..slots);
+        Self { slots, reserved_slots, has_rate_limit: one_in(rng, 3), has_windows: one_in(rng, 3) }
+    }
+}
+
+impl Spec {
+    fn random(rng: &mut Rng, model: &Model, key: &'static str) -> Self {
+        if let Some(known) = model.jobs.get(key).filter(|_| !one_in(rng, 4)) {
+            return known.spec.clone();
+        }
+        Self {
+            key,
+            vm: pick(rng, &VMS),
+            reads: one_in(rng, 6),
+            bulk: one_in(rng, 3),
+            not_before: one_in(rng, 8).then(|| model.now + rng.i64(0..40_000)),
+            expires_at: one_in(rng, 6).then(|| model.now + rng.i64(40_000..90_000)),
+            after: one_in(rng, 3).then(|| pick(rng, &KEYS)).filter(|other| *other != key),
+            batch: one_in(rng, 3).then(|| pick(rng, &BATCHES)),
+        }
+    }
+}
+
+impl Op {
+    pub fn random(rng: &mut Rng, model: &Model) -> Self {
+        let key = pick(rng, &KEYS);
+        let with_status = |rng: &mut Rng, wanted: fn(Status) -> bool| {
+            let keys = model.jobs.iter().filter(|(_, job)| wanted(job.status)).map(|(key, _)| *key);
+            rng.choice(keys.collect::<Vec<_>>()).filter(|_| !one_in(rng, 8)).unwrap_or(key)
+        };
+        match rng.u32(..100) {
+            0..12 => {
+                let keys = KEYS.iter().cycle().skip(rng.usize(..KEYS.len())).take(rng.usize(1..=3));
+                Self::Admit(keys.map(|key| Spec::random(rng, model, key)).collect())
+            }
+            12 => Self::AdmitLost(Spec::random(rng, model, key)),
+            13..30 => Self::Claim(rng.usize(1..=3)),
+            30..60 => Self::random_updates(rng, model),
+            60..67 => Self::Pass(pick(rng, &[1, 500, 2000, 5000, 15_000, LEASE])),
+            67..69 => Self::Cancel(key),
+            69..73 => {
+                Self::Retry(with_status(rng, |status| status.is_final() && status != Status::Succeeded))
+            }
+            73..77 => {
+                let verdict = pick(rng, &[Status::Succeeded, Status::Succeeded, Status::Failed]);
+                Self::Resolve(with_status(rng, |status| status == Status::InDoubt), verdict)
+            }
+            77..79 => Self::PauseTarget(!model.paused && one_in(rng, 4)),
+            79..82 if one_in(rng, 10) => Self::CancelBatch(pick(rng, &BATCHES)),
+            79..82 => Self::ResumeBatch(pick(rng, &BATCHES)),
+            82..84 => Self::Ping(!one_in(rng, 4)),
+            84..90 => Self::Tick,
+            90..96 => Self::Send(pick(rng, &[0, 3, 50, 50])),
+            96 => Self::Audit,
+            97 => Self::Register,
+            _ => Self::Inspect,
+        }
+    }
+
+    fn random_updates(rng: &mut Rng, model: &Model) -> Self {
+        let mut updates = Vec::new();
+        for job in model.jobs.values() {
+            if let Some(lease) = job.lease.as_ref().filter(|_| !one_in(rng, 3)) {
+                updates.push((lease.id.clone(), Update::random(rng, lease.revision + 1, job.spec.reads)));
+            }
+        }
+        rng.shuffle(&mut updates);
+        if updates.is_empty() { Self::Claim(3) } else { Self::Update(updates) }
+    }
+}
+
+impl Update {
+    fn random(rng: &mut Rng, revision: u32, reads: bool) -> Self {
+        let (id, delay) = (pick(rng, &NATIVE_IDS), pick(rng, &[0, 1000, 20_000]));
+        match rng.u32(..40) {
+            0..3 if !reads => Self::Lock { id, revision },
+            0..14 => {
+                let written = !reads && !one_in(rng, 3);
+                let lock = (!reads && rng.bool()).then_some(id);
+                Self::Save { revision, written, occupying: written && rng.bool(), lock }
+            }
+            14..16 => Self::Renew,
+            16..20 => Self::Backoff { delay, throttle: one_in(rng, 8).then_some(2000) },
+            20 if one_in(rng, 3) => Self::TargetDown,
+            20..23 => Self::Blocked(id),
+            23..25 => Self::HandOver,
+            25 => Self::Panic { delay },
+            26..30 => Self::Finish(Status::InDoubt),
+            30..33 => Self::Finish(pick(rng, &[Status::Failed, Status::Failed, Status::Cancelled])),
+            _ => Self::Finish(Status::Succeeded),
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! Does each operation to both the store and the model, and compares their answers.
+
+use jiff::Timestamp;
+use serde_json::json;
+use vmjobs_schemas::{Code, Status};
+use vmjobs_worker::{
+    config::Config,
+    store::{
+        Audited, Handout, HeldCopy, Incoming, JobFilter, Operated, Operation, Origin, Registration, Store,
+        Verdict,
+    },
+};
+
+use super::{
+    expected::Model,
+    operations::{BATCHES, LEASE, Op, RETENTION, Spec, duration},
+    updates,
+};
+use crate::store::desk::incoming;
+
+pub struct Trial<'a> {
+    pub model: Model,
+    store: &'a Store,
+    config: Config,
+    epoch: String,
+    /// The notices that were taken last.
+    sending: Handout,
+}
+
+const REGISTRATION: Registration = Registration { set_up_before: false, overwrite: false };
+
+fn timestamp(milliseconds: i64) -> Timestamp {
+    Timestamp::from_millisecond(milliseconds).unwrap()
+}
+
+fn job_of(spec: &Spec) -> Incoming {
+    let batch = spec.batch.map(|id| match id == BATCHES[0] {
+        true => json!({"id": id, "canary": 1, "max_parallel": 2, "max_failures": 2}),
+        false => json!({"id": id, "max_failures": 1}),
+    });
+    let more = json!({
+        "action": if spec.reads { "read" } else { "reset" },
+        "priority": if spec.bulk { "bulk" } else { "normal" },
+        "not_before": spec.not_before.map(timestamp),
+        "expires_at": spec.expires_at.map(timestamp),
+        "after": spec.after.as_slice(),
+        "batch": batch,
+    });
+    incoming(spec.key, spec.vm, more)
+}
+
+impl<'a> Trial<'a> {
+    pub async fn start(store: &'a Store, config: Config, model: Model) -> Self {
+        let epoch = store.register(&config, REGISTRATION).await.unwrap();
+        Self { model, store, config, epoch, sending: Handout::default() }
+    }
+
+    pub async fn perform(&mut self, op: &Op) {
+        match *op {
+            Op::Pass(time) => self.model.now += time,
+            Op::Register => {
+                assert_eq!(self.store.register(&self.config, REGISTRATION).await.unwrap(), self.epoch);
+            }
+            Op::Admit(ref specs) => self.admit(specs, false).await,
+            Op::AdmitLost(ref spec) => self.admit(std::slice::from_ref(spec), true).await,
+            Op::Claim(most) => {
+                let claims = self.store.claim("lab", "tester", most, duration(LEASE)).await.unwrap().0.claims;
+                assert!(claims.len() <= most);
+                claims.iter().for_each(|claim| self.model.claimed(claim));
+            }
+            Op::Update(ref updates) => updates::perform(self.store, &mut self.model, updates).await,
+            Op::Cancel(key) => self.cancel(key).await,
+            Op::Retry(key) => self.retry(key).await,
+            Op::Resolve(key, verdict) => self.resolve(key, verdict).await,
+            Op::PauseTarget(pause) => {
+                let name = "lab";
+                let verb =
+                    if pause { Operation::PauseTarget { name } } else { Operation::ResumeTarget { name } };
+                self.operate(verb, Some(true)).await;
+                self.model.paused = pause;
+            }
+            Op::ResumeBatch(id) => {
+                let allowed = self.model.batches.get(id).map(|batch| !batch.cancelled);
+                self.operate(Operation::ResumeBatch { id }, allowed).await;
+            }
+            Op::CancelBatch(id) => {
+                self.operate(Operation::CancelBatch { id }, self.model.batches.get(id).map(|_| true)).await;
+                self.model.batches.entry(id).and_modify(|batch| batch.cancelled = true);
+            }
+            Op::Ping(answered) => {
+                self.store.probed("lab", (!answered).then_some("no answer")).await.unwrap();
+                self.model.down &= !answered;
+            }
+            Op::Tick => assert_eq!(self.store.tick(duration(RETENTION)).await.unwrap().epoch, self.epoch),
+            Op::Send(most) => self.send_notices(most).await,
+            Op::Audit => self.audit().await,
+            Op::Inspect => self.inspect().await,
+        }
+    }
+
+    async fn admit(&mut self, specs: &[Spec], lost: bool) {
+        let jobs: Vec<_> = specs.iter().map(|spec| Incoming { lost, ..job_of(spec) }).collect();
+        let (answers, _) = self.store.admit(&self.epoch, &jobs.iter().collect::<Vec<_>>()).await.unwrap();
+        let model = &mut self.model;
+        for (spec, answer) in specs.iter().zip(answers) {
+            let lacks_dependency = spec.after.is_some_and(|key| !model.jobs.contains_key(key));
+            match (model.jobs.get(spec.key), &answer) {
+                (Some(known), Verdict::Conflict(_)) if known.spec != *spec => {}
+                (Some(known), Verdict::Replay(_))
+                    if known.spec == *spec && known.status.is_final() && !lost => {}
+                (Some(known), Verdict::Duplicate)
+                    if known.spec == *spec && (lost || !known.status.is_final()) => {}
+                (None, Verdict::Lost) if lost => {
+                    model.begin(spec.clone());
+                    model.end(spec.key, Status::InDoubt);
+                }
+                (None, Verdict::Refused(why)) if lacks_dependency && why.code == Code::UnknownDependency => {}
+                (None, Verdict::Admitted) if !lacks_dependency && !lost => {
+                    model.begin(spec.clone());
+                    model.announce(spec.key, Status::Queued);
+                }
+                (known, _) => panic!("{answer:?} for {spec:?}, with {known:?}"),
+            }
+        }
+    }
+
+    /// `allowed` is `None` where the job or batch does not exist.
+    async fn operate(&self, operation: Operation<'_>, allowed: Option<bool>) -> bool {
+        let answer = match self.store.operate(operation, "operator").await.unwrap() {
+            Operated::Done => Some(true),
+            Operated::Refused(_) => Some(false),
+            Operated::NotFound => None,
+        };
+        assert_eq!(answer, allowed, "whether {operation:?} is done");
+        answer == Some(true)
+    }
+
+    async fn cancel(&mut self, key: &str) {
+        let status = self.model.jobs.get(key).map(|job| job.status);
+        let allowed = status.map(|status| !status.is_final() || status == Status::Cancelled);
+        if self.operate(Operation::Cancel { key }, allowed).await {
+            let job = self.model.job(key);
+            (job.cancelled, job.due) = (true, 0);
+        }
+    }
+
+    async fn retry(&mut self, key: &str) {
+        let model = &self.model;
+        let has_failed = |key: &str| {
+            model.jobs.get(key).is_some_and(|job| job.status.is_final() && job.status != Status::Succeeded)
+        };
+        let allowed = model.jobs.get(key).map(|job| {
+            let batch_is_cancelled = job.spec.batch.is_some_and(|id| model.batches[id].cancelled);
+            has_failed(key) && !batch_is_cancelled && !job.spec.after.is_some_and(has_failed)
+        });
+        if self.operate(Operation::Retry { key }, allowed).await {
+            let model = &mut self.model;
+            if model.job(key).status == Status::InDoubt {
+                model.end(key, Status::Failed);
+            }
+            let spec = model.job(key).spec.clone();
+            model.begin(spec);
+            model.owed.push((key.into(), None));
+            model.announce(key, Status::Queued);
+        }
+    }
+
+    async fn resolve(&mut self, key: &str, verdict: Status) {
+        let allowed = self.model.jobs.get(key).map(|job| job.status == Status::InDoubt);
+        if self.operate(Operation::Resolve { key, succeeded: verdict == Status::Succeeded }, allowed).await {
+            self.model.end(key, verdict);
+        }
+    }
+
+    async fn send_notices(&mut self, most: usize) {
+        let numbers = |handout: &Handout| -> Vec<u64> {
+            handout
+                .notices
+                .iter()
+                .map(|notice| notice.id.rsplit(':').next().unwrap().parse().unwrap())
+                .collect()
+        };
+        let (model, confirmed) = (&mut self.model, numbers(&self.sending));
+        model.outbox.retain(|number| !confirmed.contains(number));
+        for (number, time) in model.jobs.values_mut().filter_map(|job| job.result.as_mut()) {
+            *time = time.or(confirmed.contains(number).then_some(model.now));
+        }
+        let taken = self.store.exchange_notices(&self.sending, most, duration(LEASE)).await.unwrap();
+        assert_eq!(numbers(&taken), model.outbox.iter().copied().take(most).collect::<Vec<_>>());
+        // A repeat confirms nothing more, and finds the turn taken.
+        let repeated = self.store.exchange_notices(&self.sending, 0, duration(LEASE)).await.unwrap();
+        assert!(repeated.notices.is_empty());
+        self.sending = taken;
+    }
+
+    async fn audit(&self) {
+        let (mut copies, mut expected) = (Vec::new(), Vec::new());
+        for job in self.model.jobs.values() {
+            let admitted = timestamp(job.admitted).into();
+            copies.push(HeldCopy::new(&job_of(&job.spec).head, Origin::default(), &self.epoch, admitted));
+            let is_published = matches!(job.result, Some((_, Some(_))));
+            expected.push(if is_published { Audited::Done } else { Audited::Unfinished });
+        }
+        assert_eq!(self.store.audit(&copies.iter().collect::<Vec<_>>()).await.unwrap(), expected);
+    }
+
+    async fn inspect(&self) {
+        let listed = self.store.jobs(&JobFilter::default(), 100).await.unwrap().jobs;
+        assert_eq!(listed.len(), self.model.jobs.len());
+        for view in listed {
+            let job = &self.model.jobs[view.report.key.as_str()];
+            let is_waiting = !job.status.is_final() && job.lease.is_none();
+            assert_eq!(
+                (view.report.status, view.waiting.is_some(), view.submitted_at),
+                (job.status, is_waiting, timestamp(job.admitted))
+            );
+        }
+        let target = self.store.targets().await.unwrap().remove(0);
+        assert_eq!((target.up, target.paused_by.is_some()), (!self.model.down, self.model.paused));
+        assert_eq!(self.store.batches(10).await.unwrap().len(), self.model.batches.len());
+    }
+}

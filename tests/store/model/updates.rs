@@ -1,0 +1,139 @@
+//! What the holders of leases ask of the store, and what the model says that they must be told.
+
+use futures::future::join_all;
+use serde_json::json;
+use vmjobs_engine::{Lock, Record};
+use vmjobs_schemas::{Outcome, Status};
+use vmjobs_worker::store::{Release, Standing, Store, Ticket};
+
+use super::{
+    expected::Model,
+    operations::{LEASE, Update, duration},
+};
+use crate::store::desk::{failure, in_flight};
+
+#[derive(Debug, PartialEq)]
+enum Answer {
+    Lease(Standing),
+    Lock(Lock),
+    Done,
+}
+
+pub async fn perform(store: &Store, model: &mut Model, updates: &[(Ticket, Update)]) {
+    let answers = join_all(updates.iter().map(|(id, update)| send(store, id, update))).await;
+    for ((id, update), answer) in updates.iter().zip(answers) {
+        assert_eq!(answer, expect(model, id, update, &answer), "{update:?} on {}", id.key);
+    }
+}
+
+fn record(revision: u32, written: bool, occupying: bool) -> Record {
+    let mut record = json!(in_flight(&format!("step {revision}")));
+    if !occupying {
+        record["intent"].take();
+        record["done"] = if written { record["todo"].clone() } else { json!([]) };
+    }
+    serde_json::from_value(record).unwrap()
+}
+
+async fn send(store: &Store, id: &Ticket, update: &Update) -> Answer {
+    let lease = duration(LEASE);
+    let done = |done: bool| if done { Answer::Done } else { Answer::Lease(Standing::Lost) };
+    let release = match *update {
+        Update::Lock { id: vm, revision } => {
+            return store.lock(id, vm, revision).await.unwrap().map_or(done(false), Answer::Lock);
+        }
+        Update::Save { revision, written, occupying, lock } => {
+            let record = record(revision, written, occupying);
+            return match lock {
+                None => Answer::Lease(store.save(id, lease, revision, &record).await.unwrap()),
+                Some(vm) => {
+                    let saved = store.lock_and_save(id, vm, lease, revision, &record).await.unwrap();
+                    saved.map_or_else(Answer::Lock, Answer::Lease)
+                }
+            };
+        }
+        Update::Renew => return Answer::Lease(store.renew(id, lease).await.unwrap()),
+        Update::Finish(status) => {
+            return done(store.finish(id, status, &Outcome::default(), 1).await.unwrap());
+        }
+        Update::Backoff { delay, throttle } => Release::Retry {
+            failure: failure(),
+            attempts: 1,
+            delay: duration(delay),
+            throttle: throttle.map(duration),
+        },
+        Update::TargetDown => Release::TargetDown(failure()),
+        Update::Blocked(vm) => Release::Blocked(vm.into()),
+        Update::HandOver => Release::HandOver,
+        Update::Panic { delay } => Release::Panic { delay: duration(delay) },
+    };
+    done(store.release(id, &release).await.unwrap())
+}
+
+fn expect(model: &mut Model, id: &Ticket, update: &Update, answer: &Answer) -> Answer {
+    let (key, now) = (id.key.as_str(), model.now);
+    // An earlier update in this script may have made the store drop the lock's holder. If it has not,
+    // two jobs now have the lock, and the invariants will say so.
+    let is_taken = |vm| {
+        let mut holders = model.jobs.values().filter(|job| job.spec.key != key && job.lock == Some(vm));
+        holders.any(|holder| !holder.is_droppable() || *answer == Answer::Lock(Lock::Busy))
+    };
+    let wanted = match *update {
+        Update::Lock { id, .. } | Update::Save { lock: Some(id), .. } => Some((id, is_taken(id))),
+        _ => None,
+    };
+    let Some(job) = model.jobs.get_mut(key) else { return Answer::Lease(Standing::Lost) };
+    let Some(lease) = job.lease.as_mut().filter(|lease| lease.id == *id) else {
+        return Answer::Lease(Standing::Lost);
+    };
+    let held = Answer::Lease(if job.cancelled { Standing::Cancelled } else { Standing::Held });
+
+    if let Update::Lock { revision, .. } | Update::Save { revision, .. } = *update {
+        if revision < lease.revision {
+            lease.until = if matches!(update, Update::Save { .. }) { now + LEASE } else { lease.until };
+            return if matches!(update, Update::Save { .. }) { held } else { Answer::Lock(Lock::Busy) };
+        }
+        lease.revision = revision;
+    }
+    if let Some((vm, is_taken)) = wanted {
+        if is_taken {
+            return Answer::Lock(Lock::Busy);
+        }
+        job.lock = Some(vm);
+        // To look at the VM again is always safe.
+        if *answer == Answer::Lock(Lock::HeldAfterAnother) {
+            return Answer::Lock(Lock::HeldAfterAnother);
+        }
+    }
+    let delay = match *update {
+        Update::Lock { .. } => return Answer::Lock(Lock::Held),
+        Update::Save { revision, written, occupying, .. } => {
+            job.journal = Some(serde_json::to_string(&record(revision, written, occupying)).unwrap());
+            (job.written, job.occupying, lease.until) = (written, occupying, now + LEASE);
+            return held;
+        }
+        Update::Renew => {
+            lease.until = now + LEASE;
+            return held;
+        }
+        Update::Finish(status) => {
+            model.end(key, status);
+            return Answer::Done;
+        }
+        Update::Backoff { delay, throttle } => {
+            model.throttled_until = model.throttled_until.max(throttle.map_or(0, |time| now + time));
+            model.announce(key, Status::Retrying);
+            delay
+        }
+        Update::TargetDown | Update::Blocked(_) => {
+            job.status = if job.written { job.status } else { Status::Queued };
+            model.down |= matches!(update, Update::TargetDown);
+            0
+        }
+        Update::HandOver => 0,
+        Update::Panic { delay } => delay,
+    };
+    let job = model.job(key);
+    (job.lease, job.due) = (None, if job.cancelled { now } else { now + delay });
+    Answer::Done
+}
