@@ -31,7 +31,7 @@ pub struct JobView {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Waiting {
     /// For programs: `not_before`, `after`, `window`, `batch_paused`, `batch_full`, `job_in_doubt`,
-    /// `job_ahead`, `vm_locked`, `backoff`, `recovering`, `target_down`, `target_paused`, `throttled`,
+    /// `job_ahead`, `vm_locked`, `platform`, `backoff`, `recovering`, `target_down`, `target_paused`, `throttled`,
     /// `no_slot`, `rate_limit` or `no_worker`.
     pub reason: String,
     /// The same in one line, for people.

@@ -6,15 +6,15 @@ use serde_json::{Value, json};
 use vmjobs_schemas::{Code, Status};
 use vmjobs_tests::{site::Site, wait::until_true};
 use vmjobs_worker::store::{
-    Audited, Error, Handout, HeldCopy, Incoming, JobFilter, Operation, Origin, Registration, Verdict,
+    Admission, Audited, Error, Handout, HeldCopy, Incoming, JobFilter, Operation, Origin, Registration,
 };
 
 use super::desk::{Desk, LONG, incoming};
 use crate::worker_view::WorkerView;
 
 #[track_caller]
-fn refusal(verdict: Verdict) -> Code {
-    let Verdict::Refused(failure) = verdict else { panic!("{verdict:?}") };
+fn refusal(verdict: Admission) -> Code {
+    let Admission::Refused(failure) = verdict else { panic!("{verdict:?}") };
     failure.code
 }
 
@@ -45,7 +45,7 @@ async fn a_full_backlog_refuses_new_jobs_and_a_redelivery_gets_the_same_answer()
     desk.add("first", "a", Value::Null).await;
     desk.add("second", "a", Value::Null).await;
     assert_eq!(refusal(desk.offer(incoming("third", "b", Value::Null)).await), Code::BacklogFull);
-    assert!(matches!(desk.offer(incoming("first", "a", Value::Null)).await, Verdict::Duplicate));
+    assert!(matches!(desk.offer(incoming("first", "a", Value::Null)).await, Admission::Duplicate));
 
     let [first] = desk.expect(["first"]).await;
     desk.end(&first, Status::Succeeded).await;
@@ -70,7 +70,7 @@ async fn users_text_cannot_make_two_jobs_or_two_vms_share_a_key() {
         desk.add(name, name, Value::Null).await;
     }
     for claim in desk.expect(names).await {
-        assert_eq!(claim.head.vm.as_deref(), Some(claim.ticket.key.as_str()));
+        assert_eq!(claim.head.vm.as_deref(), Some(claim.lease_id.key.as_str()));
     }
 }
 
@@ -123,7 +123,7 @@ async fn retention_starts_once_the_result_is_out_and_leaves_nothing_behind() {
     assert_eq!(desk.audit(&[&copy]).await.unwrap(), [Audited::Unfinished]);
     desk.send_notices().await;
     assert_eq!(desk.audit(&[&copy]).await.unwrap(), [Audited::Done]);
-    assert!(matches!(desk.offer(incoming("k", "k", Value::Null)).await, Verdict::Replay(_)));
+    assert!(matches!(desk.offer(incoming("k", "k", Value::Null)).await, Admission::Replay(_)));
 
     desk.tick(Duration::ZERO).await.unwrap();
     assert_eq!(
@@ -179,11 +179,11 @@ async fn after_a_wipe_claims_pause_and_redelivered_jobs_are_in_doubt() {
         "the admitter must start again"
     );
     let redelivered = |key: &str| Incoming { redelivered: true, ..incoming(key, key, Value::Null) };
-    assert!(matches!(desk.offer(redelivered("maybe-ran")).await, Verdict::Lost));
+    assert!(matches!(desk.offer(redelivered("maybe-ran")).await, Admission::Lost));
     assert_eq!(desk.status("maybe-ran").await, (Status::InDoubt, Some(Code::StateLost)));
 
-    assert!(matches!(desk.offer(fresh).await, Verdict::Admitted));
-    assert!(matches!(desk.offer(redelivered("since-the-wipe")).await, Verdict::Admitted));
+    assert!(matches!(desk.offer(fresh).await, Admission::Admitted));
+    assert!(matches!(desk.offer(redelivered("since-the-wipe")).await, Admission::Admitted));
     desk.add("early", "c", json!({"target": "not-back-yet"})).await;
     desk.expect([]).await;
     assert_eq!(desk.waits_for("fresh").await, "recovering");

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use vmjobs_schemas::{BatchState, Code, Status};
-use vmjobs_worker::store::{Operation, Verdict};
+use vmjobs_worker::store::{Admission, Operation};
 
 use super::desk::{Desk, incoming};
 
@@ -64,6 +64,7 @@ async fn a_failed_canary_pauses_and_the_next_job_takes_its_place() {
 async fn a_paused_batch_blocks_no_other_job_for_its_vms() {
     let desk = rollout(2, json!({"max_failures": 1})).await;
     let [failing, retrying] = desk.expect(["0", "1"]).await;
+    desk.lock(&retrying.lease_id, "101", 1).await.unwrap();
     desk.retry_in(&retrying, super::desk::LONG).await;
     desk.add("dependant", "other", json!({"after": ["1"]})).await;
     desk.add("customer", "vm1", Value::Null).await;
@@ -72,9 +73,10 @@ async fn a_paused_batch_blocks_no_other_job_for_its_vms() {
 
     desk.end(&failing, Status::Failed).await;
     let mut keys: Vec<_> =
-        desk.claim_for(super::desk::LONG).await.iter().map(|claim| claim.ticket.key.to_string()).collect();
+        desk.claim_for(super::desk::LONG).await.iter().map(|claim| claim.lease_id.key.to_string()).collect();
     keys.sort();
     assert_eq!(keys, ["another", "customer"]);
+    assert!(!desk.redis_keys().await.contains(&"locks:lab".into()), "nor does it keep a VM locked");
 }
 
 #[tokio::test]
@@ -98,6 +100,6 @@ async fn cancelling_a_large_batch_ends_what_waits_and_leaves_what_runs() {
 async fn a_job_that_contradicts_its_batch_is_refused() {
     let desk = rollout(1, json!({"max_parallel": 10})).await;
     let verdict = desk.offer(incoming("k", "a", json!({"batch": {"id": "b", "max_parallel": 5}}))).await;
-    let Verdict::Refused(failure) = verdict else { panic!("{verdict:?}") };
+    let Admission::Refused(failure) = verdict else { panic!("{verdict:?}") };
     assert_eq!(failure.message, "batch.max_parallel: earlier jobs of this batch gave 10");
 }

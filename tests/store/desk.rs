@@ -3,11 +3,11 @@
 use std::{ops::Deref, time::Duration};
 
 use serde_json::{Value, json};
-use vmjobs_engine::Record;
 use vmjobs_schemas::{Code, Event, Failure, Outcome, Status, api::JobView};
 use vmjobs_tests::{conformance, site::Site, wait::until};
 use vmjobs_worker::store::{
-    Claim, Handout, Incoming, Notice, Operated, Operation, Origin, Registration, Release, Store, Verdict,
+    Admission, Checkpoint, Claim, Handout, Incoming, LeaseId, Notice, Operated, Operation, Origin,
+    Registration, Release, Saved, Store,
 };
 
 use crate::worker_view::WorkerView;
@@ -44,17 +44,17 @@ impl Desk {
     /// Admits a `reset`, unless `more` says otherwise.
     pub async fn add(&self, key: &str, vm: &str, more: Value) {
         let verdict = self.offer(incoming(key, vm, more)).await;
-        assert!(matches!(verdict, Verdict::Admitted), "{key}: {verdict:?}");
+        assert!(matches!(verdict, Admission::Admitted), "{key}: {verdict:?}");
     }
 
-    pub async fn offer(&self, incoming: Incoming) -> Verdict {
+    pub async fn offer(&self, incoming: Incoming) -> Admission {
         self.admit(&self.epoch, &[&incoming]).await.unwrap().0.remove(0)
     }
 
     /// Claims all that can be, and asserts which jobs those are.
     pub async fn expect<const N: usize>(&self, keys: [&str; N]) -> [Claim; N] {
         let claims = self.claim_for(LONG).await;
-        assert_eq!(claims.iter().map(|claim| claim.ticket.key.as_str()).collect::<Vec<_>>(), keys);
+        assert_eq!(claims.iter().map(|claim| claim.lease_id.key.as_str()).collect::<Vec<_>>(), keys);
         claims.try_into().unwrap()
     }
 
@@ -71,14 +71,38 @@ impl Desk {
         .await
     }
 
+    /// Journals a write that is about to be sent.
+    pub async fn send(&self, lease_id: &LeaseId, revision: u32, step: &str) -> Saved {
+        self.save(lease_id, LONG, revision, &in_flight(step), None).await.unwrap()
+    }
+
+    /// Everything in a job's timeline, as `what` or `what: detail`.
+    pub async fn timeline(&self, key: &str) -> Vec<String> {
+        let moments = self.view(key).await.timeline.into_iter();
+        moments
+            .map(|moment| {
+                [Some(moment.what), moment.detail].into_iter().flatten().collect::<Vec<_>>().join(": ")
+            })
+            .collect()
+    }
+
+    /// Changes a job's stored state, as no script would.
+    pub async fn edit_state(&self, key: &str, edit: impl FnOnce(&mut Value)) {
+        let key = format!("{}:job:{key}", self.site.namespace);
+        let stored: String = self.redis(redis::cmd("HGET").arg(&key).arg("state")).await;
+        let mut state = serde_json::from_str(&stored).unwrap();
+        edit(&mut state);
+        self.redis::<()>(redis::cmd("HSET").arg(&key).arg("state").arg(state.to_string())).await;
+    }
+
     pub async fn end(&self, claim: &Claim, status: Status) {
         let outcome = if status == Status::Succeeded { Outcome::default() } else { failure().into() };
-        assert!(self.finish(&claim.ticket, status, &outcome, 1).await.unwrap());
+        assert!(self.finish(&claim.lease_id, status, &outcome, 1).await.unwrap());
     }
 
     pub async fn retry_in(&self, claim: &Claim, delay: Duration) {
         let retry = Release::Retry { failure: failure(), attempts: 1, delay, throttle: None };
-        assert!(self.release(&claim.ticket, &retry).await.unwrap());
+        assert!(self.release(&claim.lease_id, &retry).await.unwrap());
     }
 
     pub async fn order(&self, operation: Operation<'_>) {
@@ -150,14 +174,13 @@ pub fn soon(milliseconds: u64) -> String {
     (jiff::Timestamp::now() + Duration::from_millis(milliseconds)).to_string()
 }
 
-/// The journal of a job whose write is in flight.
-pub fn in_flight(summary: &str) -> Record {
-    let (id, time) = (uuid::Uuid::nil(), "2027-01-01T00:00:00Z");
-    serde_json::from_value(json!({
-        "version": 1, "marker": id, "started": time, "token": id, "replan": false, "resending": false,
-        "done": [], "todo": [{"step": {}, "summary": summary}], "intent": {"sent": time},
-        "restart": {"state": "not_owed"}, "uncertain": [], "warnings": [], "reboot_required": false,
-        "failed_attempts": 0,
-    }))
-    .unwrap()
+/// A job whose write is in flight. The step is also its journal.
+pub fn in_flight(step: &str) -> Checkpoint {
+    Checkpoint {
+        journal: step.into(),
+        written: true,
+        occupying: true,
+        steps_done: 0,
+        step_in_flight: Some(step.into()),
+    }
 }

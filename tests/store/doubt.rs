@@ -15,19 +15,19 @@ async fn in_doubt() -> Desk {
     desk.add("doubt", "a", Value::Null).await;
     desk.add("behind", "a", Value::Null).await;
     let [doubt] = desk.expect(["doubt"]).await;
-    desk.lock(&doubt.ticket, "101", 1).await.unwrap();
+    desk.lock(&doubt.lease_id, "101", 1).await.unwrap();
     desk.end(&doubt, Status::InDoubt).await;
     desk
 }
 
 #[tokio::test]
-async fn a_job_in_doubt_holds_its_vm_for_all_but_reads_until_it_is_resolved() {
+async fn a_job_in_doubt_holds_its_vm_for_all_but_reads_and_just_ends_if_it_has_no_journal() {
     let desk = in_doubt().await;
     desk.add("look", "a", json!({"action": "read"})).await;
     desk.add("by-id", "101", Value::Null).await;
     let [look, by_id] = desk.expect(["look", "by-id"]).await;
     assert_eq!(desk.waits_for("behind").await, "job_in_doubt");
-    assert_eq!(desk.lock(&by_id.ticket, "101", 1).await.unwrap(), Some(Lock::Busy));
+    assert_eq!(desk.lock(&by_id.lease_id, "101", 1).await.unwrap(), Some(Lock::Busy));
 
     desk.send_notices().await;
     desk.tick(Duration::ZERO).await.unwrap();
@@ -61,7 +61,7 @@ async fn retry_resolves_as_failed_and_starts_a_new_run_at_the_back_with_a_held_c
 
 #[tokio::test]
 async fn a_job_that_does_not_succeed_cancels_its_dependants_at_once() {
-    for status in [Status::Failed, Status::InDoubt] {
+    for status in [Status::Failed, Status::Cancelled] {
         let desk = Desk::new("").await;
         desk.add("snapshot", "a", Value::Null).await;
         desk.add("upgrade", "a", json!({"after": ["snapshot"]})).await;
@@ -80,6 +80,47 @@ async fn a_job_that_does_not_succeed_cancels_its_dependants_at_once() {
         let [snapshot] = desk.expect(["snapshot"]).await;
         desk.end(&snapshot, Status::Succeeded).await;
         desk.expect(["upgrade"]).await;
+    }
+}
+
+/// `doubt` is in doubt on `a`. `dependant` comes after it, and was in line on `b` ahead of `unrelated`.
+async fn with_a_dependant() -> Desk {
+    let desk = Desk::new("").await;
+    desk.add("doubt", "a", Value::Null).await;
+    desk.add("dependant", "b", json!({"after": ["doubt"]})).await;
+    desk.add("unrelated", "b", Value::Null).await;
+    let [doubt] = desk.expect(["doubt"]).await;
+    desk.send(&doubt.lease_id, 1, "reset").await;
+    desk.end(&doubt, Status::InDoubt).await;
+    desk
+}
+
+#[tokio::test]
+async fn the_dependants_of_a_job_in_doubt_wait_outside_their_lines_and_run_if_it_succeeds() {
+    let desk = with_a_dependant().await;
+    desk.add("late", "c", json!({"after": ["doubt"]})).await;
+    let [unrelated] = desk.expect(["unrelated"]).await;
+    desk.end(&unrelated, Status::Succeeded).await;
+    assert_eq!(
+        desk.view("late").await.waiting.unwrap().message,
+        "doubt has to succeed first, and is in doubt"
+    );
+
+    desk.order(Operation::Resolve { key: "doubt", succeeded: true }).await;
+    let [going_on] = desk.expect(["doubt"]).await;
+    desk.end(&going_on, Status::Succeeded).await;
+    desk.expect(["dependant", "late"]).await;
+}
+
+#[tokio::test]
+async fn the_dependants_of_a_job_in_doubt_are_cancelled_if_it_is_resolved_as_failed_or_retried() {
+    for operation in
+        [Operation::Resolve { key: "doubt", succeeded: false }, Operation::Retry { key: "doubt" }]
+    {
+        let desk = with_a_dependant().await;
+        assert_eq!(desk.status("dependant").await, (Status::Queued, None));
+        desk.order(operation).await;
+        assert_eq!(desk.status("dependant").await, (Status::Cancelled, Some(Code::DependencyFailed)));
     }
 }
 

@@ -5,19 +5,11 @@ use std::time::Duration;
 use serde_json::Value;
 use vmjobs_engine::Lock;
 use vmjobs_schemas::{Code, Outcome, Status};
-use vmjobs_worker::store::{Operation, Release, Standing};
+use vmjobs_worker::store::{FORMAT, LeaseStatus, Operation, Release, Saved};
 
 use super::desk::{Desk, LONG, in_flight};
 
 const AN_INSTANT: Duration = Duration::from_millis(1);
-
-async fn edit_state(desk: &Desk, key: &str, edit: impl FnOnce(&mut Value)) {
-    let key = format!("{}:job:{key}", desk.site.namespace);
-    let stored: String = desk.redis(redis::cmd("HGET").arg(&key).arg("state")).await;
-    let mut state = serde_json::from_str(&stored).unwrap();
-    edit(&mut state);
-    desk.redis::<()>(redis::cmd("HSET").arg(&key).arg("state").arg(state.to_string())).await;
-}
 
 #[tokio::test]
 async fn a_line_runs_one_job_at_a_time_in_order_of_arrival() {
@@ -53,19 +45,19 @@ async fn cancelling_removes_that_job_from_its_line_and_no_other() {
 async fn a_worker_whose_lease_was_taken_over_can_write_nothing() {
     let desk = Desk::new("").await;
     desk.add("k", "a", Value::Null).await;
-    let old = desk.claim_for(AN_INSTANT).await.remove(0).ticket;
+    let old = desk.claim_for(AN_INSTANT).await.remove(0).lease_id;
     let new = desk.next_claim().await;
     assert_eq!(new.crashes, 1);
 
-    assert_eq!(desk.save(&old, LONG, 1, &in_flight("late")).await.unwrap(), Standing::Lost);
-    let standings = tokio::try_join!(desk.renew(&old, LONG), desk.renew(&new.ticket, LONG));
-    assert_eq!(standings.unwrap(), (Standing::Lost, Standing::Held));
+    assert_eq!(desk.send(&old, 1, "late").await, Saved::Lease(LeaseStatus::Lost));
+    let standings = tokio::try_join!(desk.renew(&old, LONG), desk.renew(&new.lease_id, LONG));
+    assert_eq!(standings.unwrap(), (LeaseStatus::Lost, LeaseStatus::Held));
     assert_eq!(desk.lock(&old, "101", 1).await.unwrap(), None);
     assert!(!desk.release(&old, &Release::HandOver).await.unwrap());
     assert!(!desk.finish(&old, Status::Failed, &Outcome::default(), 1).await.unwrap());
     assert_eq!(desk.status("k").await, (Status::Running, None));
 
-    desk.release(&new.ticket, &Release::HandOver).await.unwrap();
+    desk.release(&new.lease_id, &Release::HandOver).await.unwrap();
     assert_eq!(desk.next_claim().await.crashes, 0, "only deaths in a row count against a job");
 }
 
@@ -74,9 +66,9 @@ async fn a_save_that_arrives_late_does_not_replace_a_newer_one() {
     let desk = Desk::new("").await;
     desk.add("k", "a", Value::Null).await;
     let [claim] = desk.expect(["k"]).await;
-    desk.save(&claim.ticket, LONG, 2, &in_flight("newer")).await.unwrap();
-    desk.save(&claim.ticket, LONG, 1, &in_flight("older")).await.unwrap();
-    desk.release(&claim.ticket, &Release::HandOver).await.unwrap();
+    desk.send(&claim.lease_id, 2, "newer").await;
+    desk.send(&claim.lease_id, 1, "older").await;
+    desk.release(&claim.lease_id, &Release::HandOver).await.unwrap();
 
     let [resumed] = desk.expect(["k"]).await;
     assert!(resumed.journal.unwrap().contains("newer"));
@@ -89,7 +81,7 @@ async fn a_slot_stays_with_a_task_while_no_worker_holds_the_job() {
     desk.add("busy", "a", Value::Null).await;
     desk.add("next", "b", Value::Null).await;
     let [busy] = desk.expect(["busy"]).await;
-    desk.save(&busy.ticket, LONG, 1, &in_flight("clone")).await.unwrap();
+    desk.send(&busy.lease_id, 1, "clone").await;
     desk.retry_in(&busy, LONG).await;
 
     desk.expect([]).await;
@@ -103,7 +95,7 @@ async fn cancel_and_expiry_never_hide_a_write_in_flight() {
     let desk = Desk::on(desk.site, true).await;
     desk.add("sent", "a", Value::Null).await;
     let [sent] = desk.expect(["sent"]).await;
-    desk.save(&sent.ticket, LONG, 1, &in_flight("reset")).await.unwrap();
+    desk.send(&sent.lease_id, 1, "reset").await;
     desk.retry_in(&sent, LONG).await;
     desk.add("behind", "a", Value::Null).await;
 
@@ -123,7 +115,7 @@ async fn a_job_in_a_later_format_is_left_for_a_worker_that_can_read_it() {
     let desk = Desk::new("").await;
     desk.add("newer", "a", Value::Null).await;
     desk.add("ours", "b", Value::Null).await;
-    edit_state(&desk, "newer", |state| state["v"] = 2.into()).await;
+    desk.edit_state("newer", |state| state["v"] = (FORMAT + 1).into()).await;
 
     desk.expect(["ours"]).await;
     let (found, now) = desk.claim("lab", "tester", 8, LONG).await.unwrap();
@@ -140,15 +132,15 @@ async fn a_native_id_has_one_holder_who_wakes_the_next() {
     desk.add("by-id", "101", Value::Null).await;
     desk.add("slow", "WEB-1", Value::Null).await;
     let [by_name, by_id, slow] = desk.expect(["by-name", "by-id", "slow"]).await;
-    assert_eq!(desk.lock(&by_name.ticket, "101", 1).await.unwrap(), Some(Lock::Held));
-    assert_eq!(desk.lock(&by_id.ticket, "101", 1).await.unwrap(), Some(Lock::Busy));
-    desk.release(&by_id.ticket, &Release::Blocked("101".into())).await.unwrap();
+    assert_eq!(desk.lock(&by_name.lease_id, "101", 1).await.unwrap(), Some(Lock::Held));
+    assert_eq!(desk.lock(&by_id.lease_id, "101", 1).await.unwrap(), Some(Lock::Busy));
+    desk.release(&by_id.lease_id, &Release::Blocked("101".into())).await.unwrap();
     desk.expect([]).await;
     assert_eq!(desk.view("by-id").await.waiting.unwrap().job.as_deref(), Some("by-name"));
 
     desk.end(&by_name, Status::Succeeded).await;
     desk.expect(["by-id"]).await;
-    assert_eq!(desk.lock(&slow.ticket, "101", 1).await.unwrap(), Some(Lock::HeldAfterAnother));
+    assert_eq!(desk.lock(&slow.lease_id, "101", 1).await.unwrap(), Some(Lock::HeldAfterAnother));
 }
 
 #[tokio::test]
@@ -158,20 +150,20 @@ async fn an_intent_is_saved_with_its_lock_only_if_nobody_else_had_the_vm() {
     desk.add("second", "101", Value::Null).await;
     let [first, second] = desk.expect(["first", "second"]).await;
     let intend =
-        async |ticket| desk.lock_and_save(ticket, "101", LONG, 1, &in_flight("reset")).await.unwrap();
+        async |lease_id| desk.save(lease_id, LONG, 1, &in_flight("reset"), Some("101")).await.unwrap();
     for _as_if_the_reply_were_lost in 0..2 {
-        assert_eq!(intend(&first.ticket).await, Ok(Standing::Held));
+        assert_eq!(intend(&first.lease_id).await, Saved::Lease(LeaseStatus::Held));
     }
-    assert_eq!(intend(&second.ticket).await, Err(Lock::Busy));
-    desk.release(&first.ticket, &Release::HandOver).await.unwrap();
+    assert_eq!(intend(&second.lease_id).await, Saved::NotLocked(Lock::Busy));
+    desk.release(&first.lease_id, &Release::HandOver).await.unwrap();
     let [resumed] = desk.expect(["first"]).await;
     assert!(resumed.journal.as_ref().unwrap().contains("reset"));
-    assert_eq!(intend(&first.ticket).await, Ok(Standing::Lost));
+    assert_eq!(intend(&first.lease_id).await, Saved::Lease(LeaseStatus::Lost));
 
     desk.end(&resumed, Status::Succeeded).await;
-    assert_eq!(intend(&second.ticket).await, Err(Lock::HeldAfterAnother));
+    assert_eq!(intend(&second.lease_id).await, Saved::NotLocked(Lock::HeldAfterAnother));
     // So a call that had timed out can leave the lock with a job that was told `Busy`.
-    desk.release(&second.ticket, &Release::Blocked("101".into())).await.unwrap();
+    desk.release(&second.lease_id, &Release::Blocked("101".into())).await.unwrap();
     let [not_blocked_by_itself] = desk.expect(["second"]).await;
     assert_eq!(not_blocked_by_itself.journal, None);
 }
@@ -182,12 +174,12 @@ async fn a_lock_that_arrives_late_does_not_replace_a_newer_one() {
     desk.add("k", "a", Value::Null).await;
     desk.add("rival", "b", Value::Null).await;
     let [claim, rival] = desk.expect(["k", "rival"]).await;
-    desk.lock(&claim.ticket, "105", 3).await.unwrap();
-    desk.lock(&claim.ticket, "104", 1).await.unwrap();
-    let _unheard = desk.lock_and_save(&claim.ticket, "104", LONG, 2, &in_flight("withdrawn")).await.unwrap();
-    assert_eq!(desk.lock(&rival.ticket, "105", 1).await.unwrap(), Some(Lock::Busy));
+    desk.lock(&claim.lease_id, "105", 3).await.unwrap();
+    desk.lock(&claim.lease_id, "104", 1).await.unwrap();
+    let _unheard = desk.save(&claim.lease_id, LONG, 2, &in_flight("withdrawn"), Some("104")).await.unwrap();
+    assert_eq!(desk.lock(&rival.lease_id, "105", 1).await.unwrap(), Some(Lock::Busy));
 
-    desk.release(&claim.ticket, &Release::HandOver).await.unwrap();
+    desk.release(&claim.lease_id, &Release::HandOver).await.unwrap();
     assert_eq!(desk.next_claim().await.journal, None);
 }
 
@@ -196,6 +188,38 @@ async fn a_job_that_was_claimed_long_ago_looks_again_once_it_has_the_lock() {
     let desk = Desk::new("").await;
     desk.add("k", "a", Value::Null).await;
     let [claim] = desk.expect(["k"]).await;
-    edit_state(&desk, "k", |state| state["claimed"] = 1.into()).await;
-    assert_eq!(desk.lock(&claim.ticket, "101", 1).await.unwrap(), Some(Lock::HeldAfterAnother));
+    desk.edit_state("k", |state| state["claimed_at"] = 1.into()).await;
+    assert_eq!(desk.lock(&claim.lease_id, "101", 1).await.unwrap(), Some(Lock::HeldAfterAnother));
+}
+
+#[tokio::test]
+async fn a_blocked_job_that_has_kept_its_slot_is_woken_too() {
+    let desk = Desk::new("").await;
+    desk.add("holder", "web-1", Value::Null).await;
+    desk.add("blocked", "101", Value::Null).await;
+    let [holder, blocked] = desk.expect(["holder", "blocked"]).await;
+    desk.lock(&holder.lease_id, "101", 1).await.unwrap();
+    desk.send(&blocked.lease_id, 1, "stop").await;
+    desk.release(&blocked.lease_id, &Release::Blocked("101".into())).await.unwrap();
+    desk.expect([]).await;
+    desk.end(&holder, Status::Succeeded).await;
+    desk.expect(["blocked"]).await;
+}
+
+#[tokio::test]
+async fn a_job_that_is_saved_with_the_wrong_fields_for_its_state_is_an_error() {
+    for (field, value, complaint) in
+        [("gate", Some("after"), "has `gate`"), ("worker", None, "lacks `worker`")]
+    {
+        let desk = Desk::new("").await;
+        desk.add("k", "a", Value::Null).await;
+        let [claim] = desk.expect(["k"]).await;
+        desk.edit_state("k", |state| match value {
+            Some(value) => state[field] = value.into(),
+            None => drop(state.as_object_mut().unwrap().remove(field)),
+        })
+        .await;
+        let error = desk.lock(&claim.lease_id, "101", 1).await.unwrap_err().to_string();
+        assert!(error.contains(&format!("a job that is claimed {complaint}: k")), "{error}");
+    }
 }

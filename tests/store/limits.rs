@@ -5,7 +5,7 @@ use vmjobs_schemas::Status;
 use vmjobs_tests::wait::until_true;
 use vmjobs_worker::store::{Operation, Release};
 
-use super::desk::{Desk, LONG, failure, in_flight};
+use super::desk::{Desk, LONG, failure};
 
 fn bulk() -> Value {
     json!({"priority": "bulk"})
@@ -28,29 +28,29 @@ async fn retry_after_holds_back_the_whole_target() {
     desk.add("told", "a", Value::Null).await;
     let [told] = desk.expect(["told"]).await;
     let retry = Release::Retry { failure: failure(), attempts: 1, delay: LONG, throttle: Some(LONG) };
-    desk.release(&told.ticket, &retry).await.unwrap();
+    desk.release(&told.lease_id, &retry).await.unwrap();
     desk.add("other", "b", Value::Null).await;
     desk.expect([]).await;
     assert_eq!(desk.waits_for("other").await, "throttled");
 }
 
 #[tokio::test]
-async fn a_target_that_is_down_is_probed_by_one_worker_at_a_time() {
+async fn a_target_that_is_down_is_pinged_by_one_worker_at_a_time() {
     let desk = Desk::new("").await;
     desk.add("first", "a", Value::Null).await;
     desk.add("second", "b", Value::Null).await;
     for claim in desk.expect(["first", "second"]).await {
-        desk.release(&claim.ticket, &Release::TargetDown(failure())).await.unwrap();
+        desk.release(&claim.lease_id, &Release::TargetDown(failure())).await.unwrap();
     }
     assert_eq!(desk.view("first").await.waiting.unwrap().message, "lab is down: it broke");
     assert_eq!(desk.view("first").await.report.attempts, 0);
 
     let ask = async || desk.claim("lab", "tester", 8, LONG).await.unwrap().0;
-    until_true("a turn to probe", async || ask().await.probe).await;
+    until_true("a turn to ping", async || ask().await.ping).await;
     let meanwhile = ask().await;
-    assert!(!meanwhile.probe && meanwhile.claims.is_empty());
+    assert!(!meanwhile.ping && meanwhile.claims.is_empty());
 
-    desk.probed("lab", None).await.unwrap();
+    desk.record_ping("lab", None).await.unwrap();
     desk.expect(["first", "second"]).await;
     let mut keys: Vec<_> = desk.send_events().await.iter().map(|event| event.routing_key()).collect();
     keys.retain(|key| key.starts_with("target."));
@@ -62,10 +62,10 @@ async fn a_paused_target_starts_nothing_but_lets_a_write_in_flight_be_followed()
     let desk = Desk::new("").await;
     desk.add("begun", "a", Value::Null).await;
     let [begun] = desk.expect(["begun"]).await;
-    desk.save(&begun.ticket, LONG, 1, &in_flight("stop")).await.unwrap();
+    desk.send(&begun.lease_id, 1, "stop").await;
     desk.order(Operation::PauseTarget { name: "lab" }).await;
     desk.add("new", "b", Value::Null).await;
-    desk.release(&begun.ticket, &Release::HandOver).await.unwrap();
+    desk.release(&begun.lease_id, &Release::HandOver).await.unwrap();
 
     desk.expect(["begun"]).await;
     let target = desk.targets().await.unwrap().remove(0);

@@ -3,9 +3,9 @@
 use jiff::{Timestamp, ToSpan};
 use serde_json::{Value, json};
 use vmjobs_schemas::{Code, Status};
-use vmjobs_worker::store::{Operation, Verdict};
+use vmjobs_worker::store::{Admission, Operation};
 
-use super::desk::{Desk, LONG, in_flight, incoming, soon};
+use super::desk::{Desk, incoming, soon};
 
 #[tokio::test]
 async fn a_job_for_later_blocks_nothing_now_and_nor_do_its_dependants() {
@@ -28,7 +28,7 @@ async fn jobs_for_the_same_moment_keep_their_order_and_do_not_start_early() {
     desk.admit(&desk.epoch, &jobs.each_ref()).await.unwrap();
     for key in ["z", "y", "x"] {
         let claim = desk.next_claim().await;
-        assert_eq!(claim.ticket.key.as_str(), key);
+        assert_eq!(claim.lease_id.key.as_str(), key);
         assert!(Timestamp::now() + 1.millisecond() >= moment.parse::<Timestamp>().unwrap());
         desk.end(&claim, Status::Succeeded).await;
     }
@@ -56,7 +56,7 @@ async fn a_dependant_keeps_its_place_in_line_while_another_vms_job_runs() {
     desk.expect(["second"]).await;
 
     let verdict = desk.offer(incoming("k", "c", json!({"after": ["typo"]}))).await;
-    assert!(matches!(verdict, Verdict::Refused(failure) if failure.code == Code::UnknownDependency));
+    assert!(matches!(verdict, Admission::Refused(failure) if failure.code == Code::UnknownDependency));
 }
 
 #[tokio::test]
@@ -69,7 +69,7 @@ async fn a_long_chain_of_dependants_is_cancelled_whole() {
     }
     desk.add("unrelated", "a", Value::Null).await;
     desk.order(Operation::Cancel { key: "0" }).await;
-    assert_eq!(desk.next_claim().await.ticket.key.as_str(), "unrelated");
+    assert_eq!(desk.next_claim().await.lease_id.key.as_str(), "unrelated");
     assert_eq!(desk.status("1200").await, (Status::Cancelled, Some(Code::DependencyFailed)));
 }
 
@@ -93,7 +93,7 @@ async fn a_window_holds_only_bulk_jobs_that_would_interrupt_and_lets_them_go_in_
     desk.end(&customer, Status::Succeeded).await;
 
     let desk = with_window(desk, -1).await;
-    assert_eq!(desk.next_claim().await.ticket.key.as_str(), "z");
+    assert_eq!(desk.next_claim().await.lease_id.key.as_str(), "z");
     assert_eq!(desk.waits_for("y").await, "job_ahead");
 }
 
@@ -102,7 +102,7 @@ async fn a_closing_window_takes_waiting_jobs_out_of_line_and_never_one_that_has_
     let desk = with_window(Desk::new("max_concurrent = 2").await, -1).await;
     desk.add("begun", "a", json!({"priority": "bulk"})).await;
     let [begun] = desk.expect(["begun"]).await;
-    desk.save(&begun.ticket, LONG, 1, &in_flight("stop")).await.unwrap();
+    desk.send(&begun.lease_id, 1, "stop").await;
     desk.retry_in(&begun, std::time::Duration::ZERO).await;
     desk.add("waiting", "b", json!({"priority": "bulk"})).await;
     desk.add("dependant", "c", json!({"after": ["waiting"]})).await;

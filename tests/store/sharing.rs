@@ -6,7 +6,7 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 use vmjobs_engine::Lock;
 use vmjobs_schemas::{Outcome, Status};
-use vmjobs_worker::store::{JobFilter, Operation, Standing, Ticket};
+use vmjobs_worker::store::{JobFilter, LeaseId, LeaseStatus, Operation};
 
 use super::desk::{Desk, LONG, incoming};
 
@@ -16,8 +16,8 @@ async fn calls_that_share_a_script_act_in_order_and_each_get_their_own_answer() 
     for key in ["a", "b", "c"] {
         desk.add(key, key, Value::Null).await;
     }
-    let [a, b, c] = desk.expect(["a", "b", "c"]).await.map(|claim| claim.ticket);
-    let (stale, outcome) = (Ticket { token: "stale".into(), ..c.clone() }, Outcome::default());
+    let [a, b, c] = desk.expect(["a", "b", "c"]).await.map(|claim| claim.lease_id);
+    let (stale, outcome) = (LeaseId { token: "stale".into(), ..c.clone() }, Outcome::default());
     let answers = futures::try_join!(
         desk.lock(&a, "104", 1),
         desk.lock(&b, "104", 1),
@@ -27,7 +27,7 @@ async fn calls_that_share_a_script_act_in_order_and_each_get_their_own_answer() 
         desk.lock(&c, "104", 1),
     );
     let expected =
-        (Some(Lock::Held), Some(Lock::Busy), false, true, Standing::Lost, Some(Lock::HeldAfterAnother));
+        (Some(Lock::Held), Some(Lock::Busy), false, true, LeaseStatus::Lost, Some(Lock::HeldAfterAnother));
     assert_eq!(answers.unwrap(), expected);
 }
 

@@ -1,7 +1,9 @@
 //! What earlier releases stored, sent and were given must work with today's code. `v1/` holds samples of the
 //! formats of version 1. They are never edited: a new version gets a folder of its own.
 
+mod beside_release_1;
 mod documents;
+mod migration;
 mod record;
 mod resume;
 mod rolling;

@@ -20,7 +20,7 @@ use crate::worker_view::WorkerView;
 
 /// A sample as if it were recent. Redis's times become an hour old, so that leases and delays have passed and
 /// deadlines have not. A journal's become now, so that the platform would still remember its request.
-fn freshened<T: DeserializeOwned>(name: &str) -> Vec<T> {
+pub fn freshened<T: DeserializeOwned>(name: &str) -> Vec<T> {
     let recorded: Timestamp = lines::<Value>("events.jsonl")[0]["time"].as_str().unwrap().parse().unwrap();
     let now = Timestamp::now();
     let shift = (now - SignedDuration::from_hours(1)).duration_since(recorded).as_millis();
@@ -33,7 +33,7 @@ fn freshened<T: DeserializeOwned>(name: &str) -> Vec<T> {
     lines(name).into_iter().map(read).collect()
 }
 
-async fn restore_the_broker(site: &Site) -> Plain {
+pub async fn restore_the_broker(site: &Site) -> Plain {
     let plain = site.plain().await;
     let channel = plain.channel().await;
     snapshot::declare(site, &channel, lines("queues.jsonl")).await.unwrap();

@@ -45,7 +45,7 @@ pub struct Queue {
     arguments: BTreeMap<String, Value>,
 }
 
-fn redis(site: &Site) -> Connection {
+pub fn redis(site: &Site) -> Connection {
     redis::Client::open(site.config["redis_url"].as_str().unwrap()).unwrap().get_connection().unwrap()
 }
 

@@ -5,7 +5,7 @@
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use anyhow::{Context as _, anyhow};
+use anyhow::{Context as _, anyhow, ensure};
 use futures::FutureExt;
 use lapin::Connection;
 use tokio::time::{sleep, timeout};
@@ -46,7 +46,7 @@ impl BrokerSession {
             let Err(error) = self.connect_and_serve(done, &mut failures).await else { return };
             self.readiness.set_broker_down();
             failures += 1;
-            if failures.is_power_of_two() {
+            if failures.is_power_of_two() && !self.stopping.is_cancelled() {
                 tracing::warn!(error = format!("{error:#}"), failures, "not admitting jobs; trying again");
             }
             done.run_until_cancelled(sleep(Backoff::WORKER_RECONNECT.delay(failures))).await;
@@ -98,10 +98,30 @@ impl BrokerSession {
         timeout(CONFIRM_DEADLINE, webhook_queue::declare(connection, config))
             .await?
             .context("cannot declare the queues of webhooks")?;
+        self.stand_by_until_migrated(connection).await?;
         let epoch =
             self.store.register(config, Registration { set_up_before, overwrite: first_time }).await?;
         topology::declare_epoch(connection, namespace).await?;
         Ok(epoch)
+    }
+
+    /// During an upgrade this lasts until the earlier release's workers have gone. The broker counts as up meanwhile,
+    /// since jobs that come over HTTP can be relayed to them.
+    async fn stand_by_until_migrated(&self, connection: &Connection) -> anyhow::Result<()> {
+        let watch_broker = async {
+            loop {
+                sleep(Duration::from_millis(100)).await;
+                if self.store.is_standing_by() {
+                    ensure!(connection.status().connected(), "the connection to the broker has closed");
+                    ensure!(!self.stopping.is_cancelled(), "the worker is stopping");
+                    self.readiness.set_broker_up(connection.status());
+                }
+            }
+        };
+        tokio::select! {
+            migrated = self.store.migrate() => Ok(migrated?),
+            failed = watch_broker => failed,
+        }
     }
 
     /// Admits and audits until one of them fails, `failed` is cancelled, or the worker is stopping.

@@ -35,7 +35,9 @@ impl Ticker {
         let mut refreshed = Instant::now();
         loop {
             let pause = self.tick(&mut refreshed).await;
-            match (&pause, self.readiness.set_redis_is_up(pause.is_ok())) {
+            let was_up = self.readiness.set_redis_is_up(pause.is_ok());
+            self.readiness.set_standing_by(self.store.is_standing_by());
+            match (&pause, was_up) {
                 (Ok(_), false) => self.warn_if_redis_may_forget().await,
                 (Err(error), true) => tracing::warn!(%error, "cannot use Redis"),
                 _ => {}

@@ -65,7 +65,7 @@ async fn retaining(rig: Rig<'_>, size: u64) -> anyhow::Result<Store> {
             (0..100).map(|number| Incoming::new(job(reset(number)), Origin::default())).collect();
         store.admit(&epoch, &jobs.iter().collect::<Vec<_>>()).await?;
         while let Some(claim) = store.claim("lab", "bench", 1, LEASE).await?.0.claims.pop() {
-            store.finish(&claim.ticket, Status::Succeeded, &Outcome::default(), 1).await?;
+            store.finish(&claim.lease_id, Status::Succeeded, &Outcome::default(), 1).await?;
         }
         let sent = store.exchange_notices(&Handout::default(), 1000, LEASE).await?;
         store.exchange_notices(&sent, 0, LEASE).await?;

@@ -94,7 +94,12 @@ impl Site {
 
     /// Starts a worker, and waits only until it listens.
     pub async fn launch(&self) -> Worker {
-        Worker::launch(&self.config_file()).await
+        self.launch_program("vmjobs-worker").await
+    }
+
+    /// Like [`Self::launch`]. An absolute path names a worker from another build.
+    pub async fn launch_program(&self, name: &str) -> Worker {
+        Worker::launch(name, &self.config_file()).await
     }
 
     /// The workers' `amqp_url`, as a list.

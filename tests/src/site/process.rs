@@ -39,10 +39,10 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub(super) async fn launch(config: &Path) -> Self {
+    pub(super) async fn launch(name: &str, config: &Path) -> Self {
         let log = config.with_extension("log");
         let output = File::create(&log).expect("the folder is writable");
-        let child = program("vmjobs-worker").args(["run", "--config"]).arg(config).stderr(output).spawn();
+        let child = program(name).args(["run", "--config"]).arg(config).stderr(output).spawn();
         let mut worker =
             Self { id: String::new(), url: String::new(), child: child.expect("it starts"), log };
         let line = until("the worker to listen", async || {
@@ -113,6 +113,11 @@ impl Worker {
     /// SIGTERM, and waits until it has gone.
     pub async fn terminate(mut self) -> ExitStatus {
         self.signal(Signal::SIGTERM);
+        self.exit().await
+    }
+
+    /// Waits until it has gone by itself.
+    pub async fn exit(&mut self) -> ExitStatus {
         within("the worker to stop", self.child.wait()).await.expect("it is our child")
     }
 

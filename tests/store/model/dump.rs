@@ -17,6 +17,7 @@ pub struct Dump {
 
 #[derive(Debug, Deserialize)]
 pub struct StoredJob {
+    pub state: String,
     pub seq: u64,
     pub status: Status,
     pub size: usize,
@@ -31,7 +32,6 @@ pub struct StoredJob {
     #[serde(default)]
     pub needs: BTreeMap<String, u64>,
     pub gate: Option<String>,
-    #[serde(rename = "joined")]
     pub place: Option<u64>,
     pub deadline: Option<i64>,
     pub due: Option<i64>,
@@ -42,6 +42,8 @@ pub struct StoredJob {
     pub occupying: bool,
     pub lock: Option<String>,
     pub blocked: Option<String>,
+    pub waiting: Option<String>,
+    pub moments: usize,
     pub journal: Option<String>,
 }
 
@@ -87,8 +89,12 @@ impl StoredJob {
         format!("{:014}{key}", self.seq)
     }
 
+    pub fn is_in_line(&self) -> bool {
+        matches!(&*self.state, "in_line" | "claimed" | "detached")
+    }
+
     pub fn has_slot(&self) -> bool {
-        self.token.is_some() || self.occupying
+        matches!(&*self.state, "claimed" | "detached")
     }
 
     pub fn has_started(&self) -> bool {

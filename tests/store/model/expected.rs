@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use vmjobs_schemas::Status;
-use vmjobs_worker::store::{Claim, Ticket};
+use vmjobs_worker::store::{Claim, LeaseId, Reopened, ReopenedBy};
 
 use super::{
     dump::Dump,
@@ -41,6 +41,11 @@ pub struct Job {
     pub lock: Option<&'static str>,
     pub cancelled: bool,
     pub admitted: i64,
+    /// What it waits for on the platform.
+    pub waiting: Option<&'static str>,
+    /// The operation under way must add nothing to its timeline.
+    pub is_quiet: bool,
+    reopened: Option<Reopened>,
     /// The number of its latest result, and when that was confirmed.
     pub result: Option<(u64, Option<i64>)>,
     /// Its order among all jobs. A retry puts it last.
@@ -48,13 +53,14 @@ pub struct Job {
     queued: i64,
     expires_at: Option<i64>,
     needs: Need,
-    /// As last seen in Redis.
+    /// These two are as last seen in Redis.
     place: Option<u64>,
+    moments: usize,
 }
 
 #[derive(Debug)]
 pub struct Lease {
-    pub id: Ticket,
+    pub id: LeaseId,
     pub until: i64,
     pub revision: u32,
 }
@@ -73,7 +79,16 @@ pub struct Batch {
     retired: Vec<Status>,
 }
 
+/// A job in doubt may yet succeed.
+pub fn has_failed(status: Status) -> bool {
+    matches!(status, Status::Failed | Status::Cancelled | Status::Expired)
+}
+
 impl Job {
+    fn reopened_by(&self, by: ReopenedBy) -> Reopened {
+        Reopened { count: self.reopened.map_or(0, |before| before.count) + 1, by }
+    }
+
     /// Whether the store may end it or take it out of line, with no worker's help.
     pub fn is_droppable(&self) -> bool {
         !self.status.is_final() && self.lease.is_none() && !self.written
@@ -110,10 +125,10 @@ impl Model {
     pub fn begin(&mut self, spec: Spec) {
         let needs = match spec.after.and_then(|key| self.jobs.get(key)).map(|job| job.status) {
             None | Some(Status::Succeeded) => Need::Met,
-            Some(status) if status.is_final() => Need::Failed,
+            Some(status) if has_failed(status) => Need::Failed,
             Some(_) => Need::Pending,
         };
-        let is_retry = self.jobs.contains_key(spec.key);
+        let earlier = self.jobs.get(spec.key);
         self.batches
             .extend(spec.batch.filter(|id| !self.batches.contains_key(id)).zip(Some(Batch::default())));
         self.runs += 1;
@@ -121,21 +136,38 @@ impl Model {
             status: Status::Queued,
             lease: None,
             due: 0,
-            journal: None,
+            journal: earlier.and_then(|job| job.journal.clone()),
             written: false,
             occupying: false,
             lock: None,
             cancelled: false,
-            admitted: self.now,
+            admitted: earlier.map_or(self.now, |job| job.admitted),
+            waiting: None,
+            is_quiet: false,
+            reopened: earlier.map(|job| job.reopened_by(ReopenedBy::Retry)),
+            moments: 0,
             result: None,
             run: self.runs,
             queued: self.now,
-            expires_at: spec.expires_at.filter(|time| !is_retry || *time > self.now),
+            expires_at: spec.expires_at.filter(|time| earlier.is_none() || *time > self.now),
             needs,
             place: None,
             spec,
         };
         self.jobs.insert(job.spec.key, job);
+    }
+
+    /// Has a job in doubt go on. One that writes has started, and was first in its line.
+    pub fn go_on(&mut self, key: &str) {
+        let (now, last) = (self.now, self.runs + 1);
+        self.runs = last;
+        let job = self.job(key);
+        job.reopened = Some(job.reopened_by(ReopenedBy::Resolve));
+        (job.written, job.cancelled, job.due, job.queued) = (!job.spec.reads, false, 0, now);
+        job.expires_at = job.expires_at.filter(|time| *time > now);
+        job.run = if job.spec.reads { last } else { job.run };
+        self.owed.push((key.into(), None));
+        self.announce(key, Status::Queued);
     }
 
     pub fn announce(&mut self, key: &str, status: Status) {
@@ -147,7 +179,12 @@ impl Model {
         self.announce(key, status);
         let job = self.job(key);
         job.lock = job.lock.filter(|_| status == Status::InDoubt);
-        (job.lease, job.journal, job.written, job.occupying) = (None, None, false, false);
+        job.journal.take_if(|_| status == Status::Succeeded);
+        (job.lease, job.waiting, job.written, job.occupying, job.is_quiet) =
+            (None, None, false, false, false);
+        if status == Status::InDoubt {
+            return;
+        }
         for job in
             self.jobs.values_mut().filter(|job| job.spec.after == Some(key) && job.needs == Need::Pending)
         {
@@ -157,12 +194,16 @@ impl Model {
 
     /// Accepts a lease that the store has handed out, if the job may run.
     pub fn claimed(&mut self, claim: &Claim) {
-        let (key, now) = (claim.ticket.key.as_str(), self.now);
+        let (key, now) = (claim.lease_id.key.as_str(), self.now);
         let job = &self.jobs[key];
         assert!(!job.status.is_final() && !self.down && now >= self.throttled_until, "{key} was claimed");
         assert!(job.lease.as_ref().is_none_or(|lease| lease.until <= now), "{key} has two workers");
         assert!(now >= job.due.max(job.spec.not_before.unwrap_or(0)), "{key} is early");
-        assert_eq!((&claim.journal, claim.cancelled), (&job.journal, job.cancelled), "the claim of {key}");
+        assert_eq!(
+            (&claim.journal, claim.cancelled, claim.reopened),
+            (&job.journal, job.cancelled, job.reopened),
+            "the claim of {key}"
+        );
         assert_eq!(job.needs, Need::Met, "{key} runs before the job that it comes after");
         if !job.written {
             assert!(!self.may_cancel(job) && job.expires_at.is_none_or(|time| now < time), "{key} is over");
@@ -172,18 +213,23 @@ impl Model {
             let in_doubt = other.status == Status::InDoubt && !other.spec.reads;
             let is_ahead = !other.status.is_final() && other.run < job.run && !other.has_gates(self.limits);
             let is_running = other.lease.as_ref().is_some_and(|lease| lease.until > now) || other.occupying;
+            assert!(job.spec.reads || !other.written, "{key} runs while {other:?} is half done");
             assert!(!is_running, "{key} runs beside {other:?}");
             assert!(job.written || job.spec.reads || !(in_doubt || is_ahead), "{key} overtook {other:?}");
         }
-        if !job.occupying {
-            assert!(!self.paused && now >= self.next_start, "{key} was started against the target's limits");
+        let is_wake_up = job.waiting.is_some() && job.lease.is_none();
+        assert!(job.occupying || !self.paused, "{key} was started on a paused target");
+        if !job.occupying && !is_wake_up && self.limits.has_rate_limit {
+            assert!(now >= self.next_start, "{key} was started too soon");
             // The store may make up for a few milliseconds.
-            self.next_start = if self.limits.has_rate_limit { now + START_INTERVAL - 10 } else { 0 };
+            self.next_start = now + START_INTERVAL - 10;
         }
+        let job = self.job(key);
+        (job.is_quiet, job.waiting) = (is_wake_up, job.waiting.filter(|_| is_wake_up));
         if self.jobs[key].status != Status::Running {
             self.announce(key, Status::Running);
         }
-        self.job(key).lease = Some(Lease { id: claim.ticket.clone(), until: now + LEASE, revision: 0 });
+        self.job(key).lease = Some(Lease { id: claim.lease_id.clone(), until: now + LEASE, revision: 0 });
     }
 
     fn may_cancel(&self, job: &Job) -> bool {
@@ -194,8 +240,9 @@ impl Model {
 
     /// Takes over what the store did by itself during `op`, and then demands that the two agree.
     pub fn compare(&mut self, op: &Op, dump: &Dump) {
+        // A job's end is the reason for its dependants' ends, so they come after it.
         let mut keys: Vec<_> = self.jobs.keys().copied().collect();
-        keys.sort_by_key(|key| self.jobs[key].run);
+        keys.sort_by_key(|key| dump.jobs.get(*key).map(|job| job.seq));
         for key in keys {
             self.follow(key, op, dump);
         }
@@ -209,10 +256,15 @@ impl Model {
                 "{key}"
             );
             assert_eq!((stored.written, stored.occupying), (job.written, job.occupying), "{key}");
+            assert_eq!(stored.waiting.as_deref(), job.waiting, "{key}");
+            assert!(!job.is_quiet || stored.moments == job.moments, "the timeline of {key} has grown");
             assert!(!(job.is_droppable() && self.may_cancel(job)), "{key} should have been cancelled");
             if let Some(lease) = &job.lease {
                 assert_eq!(dump.score("running:lab", &stored.ticket(key)), Some(lease.until), "{key}");
             }
+        }
+        for (key, job) in &mut self.jobs {
+            (job.is_quiet, job.moments) = (false, dump.jobs[*key].moments);
         }
         self.compare_batches(dump);
         self.compare_outbox(dump);
@@ -235,7 +287,8 @@ impl Model {
         };
 
         if matches!(op, Op::Claim(_)) && stored.token.is_none() {
-            job.lease.take_if(|lease| lease.until <= now);
+            let lapsed = job.lease.take_if(|lease| lease.until <= now);
+            job.waiting.take_if(|_| lapsed.is_some());
         }
         let left_its_line =
             std::mem::replace(&mut job.place, stored.place).is_some_and(|old| Some(old) != stored.place);
@@ -245,7 +298,9 @@ impl Model {
         let is_late = now >= job.expires_at.unwrap_or(job.queued + MAX_AGE);
         if left_its_line && !stored.status.is_final() {
             assert!(job.has_gates(limits), "{key} lost its place");
-            (job.status, job.journal, job.lock, job.due) = (Status::Queued, None, None, 0);
+            job.journal.take_if(|_| job.reopened.is_none());
+            (job.status, job.waiting, job.lock, job.due, job.is_quiet) =
+                (Status::Queued, None, None, 0, false);
         } else if stored.status == Status::Expired && is_late
             || stored.status == Status::Cancelled && self.may_cancel(&self.jobs[key])
         {

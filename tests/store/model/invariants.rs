@@ -29,8 +29,8 @@ fn memberships(key: &str, job: &StoredJob) -> Members {
     };
     let (seq, place) = (Some(job.seq.to_string()), job.place.map(|place| place.to_string()));
     let (unfinished, gate) = (!job.status.is_final(), job.gate.as_deref());
-    let in_line = unfinished && gate.is_none();
-    assert!(!in_line || place.is_some(), "{key} is neither at a gate nor in line");
+    let in_line = job.is_in_line();
+    assert_eq!(unfinished, in_line || job.state == "gated", "the status of {key} does not fit its state");
 
     for index in ["target:lab".into(), format!("vm:{vm}"), format!("status:{}", job.status)] {
         add(true, format!("index:{index}"), key, seq.clone());
@@ -59,8 +59,18 @@ fn memberships(key: &str, job: &StoredJob) -> Members {
 
 /// Indexes, lines, slots, locks and a batch's sets have each job that they should, and nothing else.
 fn collections_follow_from_the_jobs(dump: &Dump) {
-    const CHECKED_APART: [&str; 9] =
-        ["heads", "due", "urgent", "running-bulk", "timers", "dependants", "target", "targets", "batches"];
+    const CHECKED_APART: [&str; 10] = [
+        "heads",
+        "due",
+        "waiting",
+        "urgent",
+        "running-bulk",
+        "timers",
+        "dependants",
+        "target",
+        "targets",
+        "batches",
+    ];
     let mut expected = Members::new();
     for (member, value) in dump.jobs.iter().flat_map(|(key, job)| memberships(key, job)) {
         let stored = dump.get(&member.0, &member.1);
@@ -79,23 +89,24 @@ fn collections_follow_from_the_jobs(dump: &Dump) {
     assert_eq!(batches, dump.members("batches").collect());
 }
 
-fn is_in_line(job: &StoredJob) -> bool {
-    !job.status.is_final() && job.gate.is_none()
-}
-
 fn each_line_has_the_right_head(dump: &Dump) {
     let vms = dump.jobs.values().map(|job| &job.subject);
     let vms: BTreeSet<_> = vms.chain(dump.members("heads:lab")).chain(dump.members("urgent:lab")).collect();
     let mut due = BTreeSet::new();
     for vm in vms {
         let jobs = || dump.jobs.iter().filter(|(_, job)| job.subject == *vm);
-        let mut line: Vec<_> = jobs().filter(|(_, job)| is_in_line(job)).collect();
+        let mut line: Vec<_> = jobs().filter(|(_, job)| job.is_in_line()).collect();
         line.sort_by_key(|(_, job)| job.place);
-        let started: Vec<_> = line.iter().filter(|(_, job)| job.has_started()).collect();
-        assert!(started.len() <= 1, "two jobs have started on {vm}");
+        assert!(line.iter().filter(|(_, job)| job.has_slot()).count() <= 1, "two jobs have a slot for {vm}");
+        assert!(line.iter().filter(|(_, job)| job.written).count() <= 1, "two jobs are half done on {vm}");
 
+        // A job that has started stays the head. One that was in doubt has yet to become it.
+        let stays = |key: &str, job: &StoredJob| {
+            job.has_slot() || job.written && dump.get("heads:lab", vm) == Some(&job.ticket(key))
+        };
         let in_doubt = jobs().any(|(_, job)| job.holds_its_line());
-        let head = started.first().copied().or(line.iter().find(|(_, job)| job.reads || !in_doubt));
+        let first = line.iter().find(|(_, job)| job.reads || !in_doubt);
+        let head = line.iter().find(|(key, job)| stays(key, job)).or(first);
         let ticket = head.map(|(key, job)| job.ticket(key));
         assert_eq!(dump.get("heads:lab", vm), ticket.as_deref(), "the head of {vm}");
 
@@ -108,10 +119,15 @@ fn each_line_has_the_right_head(dump: &Dump) {
                 "{key} is not in {set}"
             );
             due.insert((set, job.ticket(key)));
+            due.extend(job.waiting.as_ref().map(|_| ("waiting:lab", job.ticket(key))));
+            assert!(job.waiting.is_none() || dump.score("waiting:lab", &job.ticket(key)) == job.due);
         }
     }
     let members = |set| dump.members(set).map(move |ticket| (set, ticket.clone()));
-    assert_eq!(due, ["due:normal:lab", "due:bulk:lab"].into_iter().flat_map(members).collect());
+    assert_eq!(
+        due,
+        ["due:normal:lab", "due:bulk:lab", "waiting:lab"].into_iter().flat_map(members).collect()
+    );
 }
 
 fn slots_are_within_the_limits(dump: &Dump, limits: Limits) {
@@ -128,9 +144,12 @@ fn no_waiting_job_is_forgotten(dump: &Dump) {
     let tickets: BTreeSet<_> = unfinished().map(|(key, job)| job.ticket(key)).collect();
     assert!(dump.members("timers").all(|ticket| tickets.contains(ticket)), "a timer has outlived its job");
     for needed in dump.collections.keys().filter_map(|name| name.strip_prefix("dependants:")) {
-        assert!(unfinished().any(|(key, _)| key == needed), "{needed} has kept its dependants");
+        assert!(dump.jobs[needed].state != "ended", "{needed} has kept its dependants");
     }
 
+    for (key, job) in unfinished().filter(|(_, job)| job.state == "detached") {
+        assert_eq!(dump.score("running:lab", &job.ticket(key)), job.due, "when {key} is due");
+    }
     for (key, job) in unfinished().filter(|(_, job)| !job.has_started()) {
         let (ticket, gate) = (job.ticket(key), job.gate.as_deref());
         let opens = job.not_before.filter(|_| gate == Some("not_before"));
@@ -141,7 +160,7 @@ fn no_waiting_job_is_forgotten(dump: &Dump) {
             assert!(dump.get(&format!("dependants:{needed}"), &ticket).is_some(), "{needed} forgot {key}");
             let other = &dump.jobs[needed];
             assert!(
-                gate.is_some() || is_in_line(other) && other.place < job.place,
+                gate.is_some() || other.is_in_line() && other.place < job.place,
                 "{key} overtook {needed}"
             );
         }

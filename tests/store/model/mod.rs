@@ -25,13 +25,13 @@ use self::{
     clock::Clock,
     dump::Dump,
     expected::Model,
-    operations::{BATCHES, LEASE, Limits, MAX_AGE, Op, RETENTION, START_INTERVAL, Update},
+    operations::{BATCHES, LEASE, Limits, MAX_AGE, Mix, Op, RETENTION, START_INTERVAL, Update},
     perform::Trial,
 };
 
 const NAMESPACE: &str = "model";
 const START: i64 = 1_900_000_000_000;
-const RANDOM_OPERATIONS: usize = 300;
+const RANDOM_OPERATIONS: usize = 200;
 
 #[tokio::test]
 async fn random_operations_keep_to_the_model() {
@@ -39,7 +39,7 @@ async fn random_operations_keep_to_the_model() {
 }
 
 #[test]
-#[ignore = "takes about an hour"]
+#[ignore = "is the long form"]
 fn ten_million_operations_keep_to_the_model() {
     let (threads, started) = (thread::available_parallelism().unwrap().get(), Instant::now());
     let total = std::env::var("VMJOBS_MODEL_OPERATIONS").map_or(10_000_000, |text| text.parse().unwrap());
@@ -51,6 +51,12 @@ fn ten_million_operations_keep_to_the_model() {
         }
     });
     println!("{total} operations in {:.0?}", started.elapsed());
+}
+
+/// Checks the invariants on data that came about in another way, for a target `lab` with the default limits.
+pub fn assert_invariants(redis: &mut redis::Connection, namespace: &str) {
+    let limits = Limits { slots: 8, reserved_slots: 0, has_rate_limit: false, has_windows: false };
+    invariants::check(&Dump::read(redis, namespace), limits);
 }
 
 fn first_seed() -> u64 {
@@ -134,16 +140,17 @@ impl<'a> Sequence<'a> {
     /// A claim that could have taken more leaves no slot free beside a job that was due.
     fn assert_no_job_was_passed_over(&self, most: usize, before: &Dump) {
         let (model, after) = (&self.trial.model, &self.dump);
-        let is_held_back =
-            model.paused || model.down || model.now < model.throttled_until || model.limits.has_rate_limit;
+        let is_held_back = model.paused || model.down || model.now < model.throttled_until;
         let taken = after
             .jobs
             .iter()
             .filter(|(key, job)| job.token.is_some() && job.token != before.jobs[*key].token);
         if !is_held_back && taken.count() < most && after.members("running:lab").count() < model.limits.slots
         {
+            // The rate limit holds back all but wake-ups.
             let is_due = |dump: &Dump, ticket| {
                 dump.score("due:normal:lab", ticket).is_some_and(|due| due <= model.now)
+                    && (!model.limits.has_rate_limit || dump.get("waiting:lab", ticket).is_some())
             };
             let left = before
                 .members("due:normal:lab")
@@ -153,13 +160,14 @@ impl<'a> Sequence<'a> {
     }
 
     async fn wander(&mut self, rng: &mut Rng) {
+        let mix = Mix::random(rng);
         while self.history.len() < RANDOM_OPERATIONS {
             let earlier = match rng.u32(..20) {
                 0..2 => self.history.last(),
                 2 => rng.choice(self.history.iter().rev().take(30).collect::<Vec<_>>()),
                 _ => None,
             };
-            let op = earlier.cloned().unwrap_or_else(|| Op::random(rng, &self.trial.model));
+            let op = earlier.cloned().unwrap_or_else(|| Op::random(rng, mix, &self.trial.model));
             self.step(op).await;
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use vmjobs_schemas::Status;
-use vmjobs_worker::store::Ticket;
+use vmjobs_worker::store::LeaseId;
 
 use super::expected::Model;
 
@@ -27,6 +27,18 @@ pub struct Limits {
     pub reserved_slots: usize,
     pub has_rate_limit: bool,
     pub has_windows: bool,
+}
+
+/// How often one sequence has each feature: once in so many times. Rare cases meet more often when sequences
+/// differ in this than when all have a little of everything.
+#[derive(Clone, Copy, Debug)]
+pub struct Mix {
+    reads: u32,
+    bulk: u32,
+    timed: u32,
+    after: u32,
+    batch: u32,
+    written: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -50,7 +62,7 @@ pub enum Op {
     AdmitLost(Spec),
     Claim(usize),
     /// These share a script.
-    Update(Vec<(Ticket, Update)>),
+    Update(Vec<(LeaseId, Update)>),
     Cancel(&'static str),
     Retry(&'static str),
     Resolve(&'static str, Status),
@@ -72,6 +84,7 @@ pub enum Update {
     Save { revision: u32, written: bool, occupying: bool, lock: Option<&'static str> },
     Renew,
     Backoff { delay: i64, throttle: Option<i64> },
+    Wait { reason: &'static str, delay: i64 },
     TargetDown,
     Blocked(&'static str),
     HandOver,
@@ -95,43 +108,59 @@ impl Limits {
     pub fn random(rng: &mut Rng) -> Self {
         let slots = rng.usize(1..=3);
         let reserved_slots = rng.usize(..slots);
-        Self { slots, reserved_slots, has_rate_limit: one_in(rng, 3), has_windows: one_in(rng, 3) }
+        Self { slots, reserved_slots, has_rate_limit: one_in(rng, 3), has_windows: rng.bool() }
+    }
+}
+
+impl Mix {
+    pub fn random(rng: &mut Rng) -> Self {
+        let [bulk, batch, written] = [(); 3].map(|()| pick(rng, &[1, 2, 8]));
+        let [reads, timed, after] = [(); 3].map(|()| pick(rng, &[3, 8, 50]));
+        Self { reads, bulk, timed, after, batch, written }
     }
 }
 
 impl Spec {
-    fn random(rng: &mut Rng, model: &Model, key: &'static str) -> Self {
+    fn random(rng: &mut Rng, mix: Mix, model: &Model, key: &'static str) -> Self {
         if let Some(known) = model.jobs.get(key).filter(|_| !one_in(rng, 4)) {
             return known.spec.clone();
         }
         Self {
             key,
             vm: pick(rng, &VMS),
-            reads: one_in(rng, 6),
-            bulk: one_in(rng, 3),
-            not_before: one_in(rng, 8).then(|| model.now + rng.i64(0..40_000)),
-            expires_at: one_in(rng, 6).then(|| model.now + rng.i64(40_000..90_000)),
-            after: one_in(rng, 3).then(|| pick(rng, &KEYS)).filter(|other| *other != key),
-            batch: one_in(rng, 3).then(|| pick(rng, &BATCHES)),
+            reads: one_in(rng, mix.reads),
+            bulk: one_in(rng, mix.bulk),
+            not_before: one_in(rng, mix.timed).then(|| model.now + rng.i64(0..40_000)),
+            expires_at: one_in(rng, mix.timed).then(|| model.now + rng.i64(40_000..90_000)),
+            after: one_in(rng, mix.after).then(|| pick(rng, &KEYS)).filter(|other| *other != key),
+            batch: one_in(rng, mix.batch).then(|| pick(rng, &BATCHES)),
         }
     }
 }
 
 impl Op {
-    pub fn random(rng: &mut Rng, model: &Model) -> Self {
+    pub fn random(rng: &mut Rng, mix: Mix, model: &Model) -> Self {
         let key = pick(rng, &KEYS);
         let with_status = |rng: &mut Rng, wanted: fn(Status) -> bool| {
             let keys = model.jobs.iter().filter(|(_, job)| wanted(job.status)).map(|(key, _)| *key);
             rng.choice(keys.collect::<Vec<_>>()).filter(|_| !one_in(rng, 8)).unwrap_or(key)
         };
-        match rng.u32(..100) {
-            0..12 => {
+        let unfinished = model.jobs.values().filter(|job| !job.status.is_final()).count();
+        let has_spare_keys = model.jobs.len() < KEYS.len();
+        // With little to do, a sequence would only idle.
+        let dice = match unfinished < 4 && rng.bool() {
+            true if has_spare_keys => 0,
+            true => pick(rng, &[60, 70, 70, 75, 85, 90]),
+            false => rng.u32(..100),
+        };
+        match dice {
+            0..6 => {
                 let keys = KEYS.iter().cycle().skip(rng.usize(..KEYS.len())).take(rng.usize(1..=3));
-                Self::Admit(keys.map(|key| Spec::random(rng, model, key)).collect())
+                Self::Admit(keys.map(|key| Spec::random(rng, mix, model, key)).collect())
             }
-            12 => Self::AdmitLost(Spec::random(rng, model, key)),
-            13..30 => Self::Claim(rng.usize(1..=3)),
-            30..60 => Self::random_updates(rng, model),
+            6 => Self::AdmitLost(Spec::random(rng, mix, model, key)),
+            7..22 => Self::Claim(rng.usize(1..=3)),
+            22..60 => Self::random_updates(rng, mix, model),
             60..67 => Self::Pass(pick(rng, &[1, 500, 2000, 5000, 15_000, LEASE])),
             67..69 => Self::Cancel(key),
             69..73 => {
@@ -153,11 +182,12 @@ impl Op {
         }
     }
 
-    fn random_updates(rng: &mut Rng, model: &Model) -> Self {
+    fn random_updates(rng: &mut Rng, mix: Mix, model: &Model) -> Self {
         let mut updates = Vec::new();
         for job in model.jobs.values() {
             if let Some(lease) = job.lease.as_ref().filter(|_| !one_in(rng, 3)) {
-                updates.push((lease.id.clone(), Update::random(rng, lease.revision + 1, job.spec.reads)));
+                updates
+                    .push((lease.id.clone(), Update::random(rng, mix, lease.revision + 1, job.spec.reads)));
             }
         }
         rng.shuffle(&mut updates);
@@ -166,12 +196,12 @@ impl Op {
 }
 
 impl Update {
-    fn random(rng: &mut Rng, revision: u32, reads: bool) -> Self {
+    fn random(rng: &mut Rng, mix: Mix, revision: u32, reads: bool) -> Self {
         let (id, delay) = (pick(rng, &NATIVE_IDS), pick(rng, &[0, 1000, 20_000]));
-        match rng.u32(..40) {
-            0..3 if !reads => Self::Lock { id, revision },
+        match rng.u32(..46) {
+            0..6 if !reads => Self::Lock { id, revision },
             0..14 => {
-                let written = !reads && !one_in(rng, 3);
+                let written = !reads && one_in(rng, mix.written);
                 let lock = (!reads && rng.bool()).then_some(id);
                 Self::Save { revision, written, occupying: written && rng.bool(), lock }
             }
@@ -183,6 +213,7 @@ impl Update {
             25 => Self::Panic { delay },
             26..30 => Self::Finish(Status::InDoubt),
             30..33 => Self::Finish(pick(rng, &[Status::Failed, Status::Failed, Status::Cancelled])),
+            33..39 => Self::Wait { reason: pick(rng, &["a backup", "a backup", "an address"]), delay },
             _ => Self::Finish(Status::Succeeded),
         }
     }

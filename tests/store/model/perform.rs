@@ -6,13 +6,13 @@ use vmjobs_schemas::{Code, Status};
 use vmjobs_worker::{
     config::Config,
     store::{
-        Audited, Handout, HeldCopy, Incoming, JobFilter, Operated, Operation, Origin, Registration, Store,
-        Verdict,
+        Admission, Audited, Handout, HeldCopy, Incoming, JobFilter, Migration, Operated, Operation, Origin,
+        Registration, Store,
     },
 };
 
 use super::{
-    expected::Model,
+    expected::{Model, has_failed},
     operations::{BATCHES, LEASE, Op, RETENTION, Spec, duration},
     updates,
 };
@@ -59,6 +59,7 @@ impl<'a> Trial<'a> {
         match *op {
             Op::Pass(time) => self.model.now += time,
             Op::Register => {
+                assert_eq!(self.store.migrate_a_batch(true).await.unwrap(), Migration::Done);
                 assert_eq!(self.store.register(&self.config, REGISTRATION).await.unwrap(), self.epoch);
             }
             Op::Admit(ref specs) => self.admit(specs, false).await,
@@ -88,7 +89,7 @@ impl<'a> Trial<'a> {
                 self.model.batches.entry(id).and_modify(|batch| batch.cancelled = true);
             }
             Op::Ping(answered) => {
-                self.store.probed("lab", (!answered).then_some("no answer")).await.unwrap();
+                self.store.record_ping("lab", (!answered).then_some("no answer")).await.unwrap();
                 self.model.down &= !answered;
             }
             Op::Tick => assert_eq!(self.store.tick(duration(RETENTION)).await.unwrap().epoch, self.epoch),
@@ -105,17 +106,18 @@ impl<'a> Trial<'a> {
         for (spec, answer) in specs.iter().zip(answers) {
             let lacks_dependency = spec.after.is_some_and(|key| !model.jobs.contains_key(key));
             match (model.jobs.get(spec.key), &answer) {
-                (Some(known), Verdict::Conflict(_)) if known.spec != *spec => {}
-                (Some(known), Verdict::Replay(_))
+                (Some(known), Admission::Conflict(_)) if known.spec != *spec => {}
+                (Some(known), Admission::Replay(_))
                     if known.spec == *spec && known.status.is_final() && !lost => {}
-                (Some(known), Verdict::Duplicate)
+                (Some(known), Admission::Duplicate)
                     if known.spec == *spec && (lost || !known.status.is_final()) => {}
-                (None, Verdict::Lost) if lost => {
+                (None, Admission::Lost) if lost => {
                     model.begin(spec.clone());
                     model.end(spec.key, Status::InDoubt);
                 }
-                (None, Verdict::Refused(why)) if lacks_dependency && why.code == Code::UnknownDependency => {}
-                (None, Verdict::Admitted) if !lacks_dependency && !lost => {
+                (None, Admission::Refused(why))
+                    if lacks_dependency && why.code == Code::UnknownDependency => {}
+                (None, Admission::Admitted) if !lacks_dependency && !lost => {
                     model.begin(spec.clone());
                     model.announce(spec.key, Status::Queued);
                 }
@@ -146,12 +148,11 @@ impl<'a> Trial<'a> {
 
     async fn retry(&mut self, key: &str) {
         let model = &self.model;
-        let has_failed = |key: &str| {
-            model.jobs.get(key).is_some_and(|job| job.status.is_final() && job.status != Status::Succeeded)
-        };
         let allowed = model.jobs.get(key).map(|job| {
             let batch_is_cancelled = job.spec.batch.is_some_and(|id| model.batches[id].cancelled);
-            has_failed(key) && !batch_is_cancelled && !job.spec.after.is_some_and(has_failed)
+            let is_doomed =
+                job.spec.after.and_then(|key| model.jobs.get(key)).is_some_and(|job| has_failed(job.status));
+            job.status.is_final() && job.status != Status::Succeeded && !batch_is_cancelled && !is_doomed
         });
         if self.operate(Operation::Retry { key }, allowed).await {
             let model = &mut self.model;
@@ -168,7 +169,10 @@ impl<'a> Trial<'a> {
     async fn resolve(&mut self, key: &str, verdict: Status) {
         let allowed = self.model.jobs.get(key).map(|job| job.status == Status::InDoubt);
         if self.operate(Operation::Resolve { key, succeeded: verdict == Status::Succeeded }, allowed).await {
-            self.model.end(key, verdict);
+            match (verdict, &self.model.job(key).journal) {
+                (Status::Succeeded, Some(_)) => self.model.go_on(key),
+                _ => self.model.end(key, verdict),
+            }
         }
     }
 

@@ -1,55 +1,49 @@
 //! What the holders of leases ask of the store, and what the model says that they must be told.
 
 use futures::future::join_all;
-use serde_json::json;
-use vmjobs_engine::{Lock, Record};
+use vmjobs_engine::Lock;
 use vmjobs_schemas::{Outcome, Status};
-use vmjobs_worker::store::{Release, Standing, Store, Ticket};
+use vmjobs_worker::store::{Checkpoint, LeaseId, LeaseStatus, Release, Saved, Store};
 
 use super::{
     expected::Model,
     operations::{LEASE, Update, duration},
 };
-use crate::store::desk::{failure, in_flight};
+use crate::store::desk::failure;
 
 #[derive(Debug, PartialEq)]
 enum Answer {
-    Lease(Standing),
+    Lease(LeaseStatus),
     Lock(Lock),
     Done,
 }
 
-pub async fn perform(store: &Store, model: &mut Model, updates: &[(Ticket, Update)]) {
+pub async fn perform(store: &Store, model: &mut Model, updates: &[(LeaseId, Update)]) {
     let answers = join_all(updates.iter().map(|(id, update)| send(store, id, update))).await;
     for ((id, update), answer) in updates.iter().zip(answers) {
         assert_eq!(answer, expect(model, id, update, &answer), "{update:?} on {}", id.key);
     }
 }
 
-fn record(revision: u32, written: bool, occupying: bool) -> Record {
-    let mut record = json!(in_flight(&format!("step {revision}")));
-    if !occupying {
-        record["intent"].take();
-        record["done"] = if written { record["todo"].clone() } else { json!([]) };
-    }
-    serde_json::from_value(record).unwrap()
+fn checkpoint(revision: u32, written: bool, occupying: bool) -> Checkpoint {
+    Checkpoint { journal: format!("revision {revision}"), written, occupying, ..Default::default() }
 }
 
-async fn send(store: &Store, id: &Ticket, update: &Update) -> Answer {
+async fn send(store: &Store, id: &LeaseId, update: &Update) -> Answer {
     let lease = duration(LEASE);
-    let done = |done: bool| if done { Answer::Done } else { Answer::Lease(Standing::Lost) };
+    let done = |done: bool| if done { Answer::Done } else { Answer::Lease(LeaseStatus::Lost) };
     let release = match *update {
         Update::Lock { id: vm, revision } => {
             return store.lock(id, vm, revision).await.unwrap().map_or(done(false), Answer::Lock);
         }
         Update::Save { revision, written, occupying, lock } => {
-            let record = record(revision, written, occupying);
-            return match lock {
-                None => Answer::Lease(store.save(id, lease, revision, &record).await.unwrap()),
-                Some(vm) => {
-                    let saved = store.lock_and_save(id, vm, lease, revision, &record).await.unwrap();
-                    saved.map_or_else(Answer::Lock, Answer::Lease)
-                }
+            return match store
+                .save(id, lease, revision, &checkpoint(revision, written, occupying), lock)
+                .await
+                .unwrap()
+            {
+                Saved::Lease(status) => Answer::Lease(status),
+                Saved::NotLocked(lock) => Answer::Lock(lock),
             };
         }
         Update::Renew => return Answer::Lease(store.renew(id, lease).await.unwrap()),
@@ -62,6 +56,7 @@ async fn send(store: &Store, id: &Ticket, update: &Update) -> Answer {
             delay: duration(delay),
             throttle: throttle.map(duration),
         },
+        Update::Wait { reason, delay } => Release::Wait { reason: reason.into(), delay: duration(delay) },
         Update::TargetDown => Release::TargetDown(failure()),
         Update::Blocked(vm) => Release::Blocked(vm.into()),
         Update::HandOver => Release::HandOver,
@@ -70,7 +65,7 @@ async fn send(store: &Store, id: &Ticket, update: &Update) -> Answer {
     done(store.release(id, &release).await.unwrap())
 }
 
-fn expect(model: &mut Model, id: &Ticket, update: &Update, answer: &Answer) -> Answer {
+fn expect(model: &mut Model, id: &LeaseId, update: &Update, answer: &Answer) -> Answer {
     let (key, now) = (id.key.as_str(), model.now);
     // An earlier update in this script may have made the store drop the lock's holder. If it has not,
     // two jobs now have the lock, and the invariants will say so.
@@ -82,11 +77,11 @@ fn expect(model: &mut Model, id: &Ticket, update: &Update, answer: &Answer) -> A
         Update::Lock { id, .. } | Update::Save { lock: Some(id), .. } => Some((id, is_taken(id))),
         _ => None,
     };
-    let Some(job) = model.jobs.get_mut(key) else { return Answer::Lease(Standing::Lost) };
+    let Some(job) = model.jobs.get_mut(key) else { return Answer::Lease(LeaseStatus::Lost) };
     let Some(lease) = job.lease.as_mut().filter(|lease| lease.id == *id) else {
-        return Answer::Lease(Standing::Lost);
+        return Answer::Lease(LeaseStatus::Lost);
     };
-    let held = Answer::Lease(if job.cancelled { Standing::Cancelled } else { Standing::Held });
+    let held = Answer::Lease(if job.cancelled { LeaseStatus::Cancelled } else { LeaseStatus::Held });
 
     if let Update::Lock { revision, .. } | Update::Save { revision, .. } = *update {
         if revision < lease.revision {
@@ -108,7 +103,7 @@ fn expect(model: &mut Model, id: &Ticket, update: &Update, answer: &Answer) -> A
     let delay = match *update {
         Update::Lock { .. } => return Answer::Lock(Lock::Held),
         Update::Save { revision, written, occupying, .. } => {
-            job.journal = Some(serde_json::to_string(&record(revision, written, occupying)).unwrap());
+            job.journal = Some(checkpoint(revision, written, occupying).journal);
             (job.written, job.occupying, lease.until) = (written, occupying, now + LEASE);
             return held;
         }
@@ -131,9 +126,12 @@ fn expect(model: &mut Model, id: &Ticket, update: &Update, answer: &Answer) -> A
             0
         }
         Update::HandOver => 0,
-        Update::Panic { delay } => delay,
+        Update::Wait { delay, .. } | Update::Panic { delay } => delay,
     };
     let job = model.job(key);
+    let waiting = if let Update::Wait { reason, .. } = *update { Some(reason) } else { None };
+    job.is_quiet = waiting.is_some() && waiting == job.waiting;
+    job.waiting = waiting;
     (job.lease, job.due) = (None, if job.cancelled { now } else { now + delay });
     Answer::Done
 }

@@ -10,8 +10,8 @@ use vmjobs_plumbing::amqp::Publisher;
 use vmjobs_schemas::{Code, Failure, Job, Remains, Status};
 
 use super::{
+    admission::{Receipt, answer, end_unrecorded, receipt},
     origin::{caller, origin},
-    verdict::{Receipt, answer, end_unrecorded, receipt},
 };
 use crate::{
     access::Access,
@@ -44,12 +44,12 @@ impl Admitter {
             let mut outgoing = Outgoing::new(&self.config);
             let (jobs, relays): (Vec<_>, Vec<_>) =
                 batch.iter().filter_map(|delivery| self.read(delivery, &mut outgoing)).unzip();
-            let (verdicts, now) = self.store.admit(epoch, &jobs.iter().collect::<Vec<_>>()).await?;
-            for ((incoming, relay), verdict) in jobs.into_iter().zip(relays).zip(verdicts) {
+            let (admissions, now) = self.store.admit(epoch, &jobs.iter().collect::<Vec<_>>()).await?;
+            for ((incoming, relay), admission) in jobs.into_iter().zip(relays).zip(admissions) {
                 if let Some(relay) = relay {
-                    outgoing.receipt(&receipt(&incoming.job, &verdict), &relay);
+                    outgoing.receipt(&receipt(&incoming.job, &admission), &relay);
                 }
-                answer(&self.metrics, incoming, verdict, (epoch, now), &mut outgoing);
+                answer(&self.metrics, incoming, admission, (epoch, now), &mut outgoing);
             }
             outgoing.publish(&mut publisher).await?;
             acknowledge(&batch).await?;

@@ -1,12 +1,12 @@
 //! The start of a job's way: from a message in the intake queue to a record in Redis, or to a rejection.
 
+mod admission;
 mod intake;
 mod origin;
 mod relay;
-mod verdict;
 
 pub use self::{
+    admission::{Receipt, answer},
     intake::Admitter,
     relay::{Relay, RelayQueue},
-    verdict::{Receipt, answer},
 };

@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use vmjobs_plumbing::amqp::{Message, PERSISTENT, Publisher};
 use vmjobs_schemas::{Job, Namespace};
 
-use super::verdict::Receipt;
+use super::admission::Receipt;
 use crate::{
     broker::{Broker, Sender, close},
     store::Store,

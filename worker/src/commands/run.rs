@@ -22,7 +22,7 @@ use crate::{
     publish::EventPublisher,
     run::{Dispatcher, Executor, LeaseRenewer},
     session::BrokerSession,
-    store::Store,
+    store::{self, Store},
     telemetry::{self, Metrics, Readiness, Traces},
     upkeep::{self, Ticker},
     webhooks::{Endpoint, WebhookSender},
@@ -111,8 +111,15 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
     let listen = config.listen;
     let listener = TcpListener::bind(listen).await.with_context(|| format!("listen: cannot use {listen}"))?;
     tracing::info!(worker = worker_id, address = %listener.local_addr()?, "listening");
-    let stop_on_signal = async {
-        stop_signal.await;
+    let mut exit = Exit::Success;
+    let stop_when_told = async {
+        tokio::select! {
+            () = stop_signal => {}
+            () = store.superseded() => {
+                tracing::error!("{}; upgrade this worker", store::Error::LaterFormat);
+                exit = Exit::Failure;
+            }
+        }
         tracing::info!(jobs = metrics.running.get(), "stopping");
         stopping.cancel();
         std::future::pending().await
@@ -120,7 +127,7 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
     // Only the pipeline ends, once it has stopped.
     tokio::select! {
         () = pipeline.run(&stopping, &metrics) => {}
-        () = stop_on_signal => {}
+        () = stop_when_told => {}
         () = http::serve(listener, http::routes(api, probes), config.request_timeout.0) => {}
         () = relay.run() => {}
         () = upkeep::follow_primary(&store) => {}
@@ -128,7 +135,7 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
     if let Some(traces) = traces {
         traces.finish().await;
     }
-    Ok(Exit::Success)
+    Ok(exit)
 }
 
 /// The parts that move jobs along.

@@ -124,6 +124,9 @@ impl From<Failure> for Refusal {
 
 impl From<store::Error> for Refusal {
     fn from(error: store::Error) -> Self {
+        if matches!(error, store::Error::EarlierFormat) {
+            return Self::new(Kind::Unavailable, "this worker is standing by for an upgrade");
+        }
         // The cause may name servers, which are none of a client's business.
         tracing::warn!(%error, "cannot answer a request");
         Self::new(Kind::Unavailable, "this worker cannot use Redis")

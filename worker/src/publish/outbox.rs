@@ -64,7 +64,8 @@ impl EventPublisher {
         let Some(job) = published.result() else { return };
         let (target, action) = (&job.head.target, &job.head.action);
         self.metrics.finished(target, action, job.status);
-        if let Some(started) = job.started.filter(|_| job.resolved_by.is_none()) {
+        // The times of a job that was retried or resolved include how long the operator took.
+        if let Some(started) = job.started.filter(|_| job.resolved_by.is_none() && job.retried_by.is_none()) {
             self.metrics.timed(target, action, job.admitted.until(started), started.until(published.at));
         }
     }

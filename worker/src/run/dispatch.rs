@@ -42,7 +42,7 @@ impl Dispatcher {
             // Errors are not logged here, because the ticker already reports that Redis is away.
             let pause = self.claim(&target, &platform, &jobs).await.unwrap_or(LONGEST_SLEEP / 4);
             if !pause.is_zero() {
-                self.stopping.run_until_cancelled(timeout(pause, self.store.stirred(&target))).await;
+                self.stopping.run_until_cancelled(timeout(pause, self.store.work_announced(&target))).await;
             }
         }
     }
@@ -82,7 +82,7 @@ impl Dispatcher {
             });
         }
         drop(permits);
-        if found.probe {
+        if found.ping {
             self.stopping.run_until_cancelled(self.probe(target, &**platform)).await.transpose()?;
             return Ok(Duration::ZERO);
         }
@@ -101,6 +101,6 @@ impl Dispatcher {
             Some(reason) => tracing::warn!(target, reason, "the target is still down"),
             None => tracing::info!(target, "the target is up again"),
         }
-        self.store.probed(target, failure.as_deref()).await
+        self.store.record_ping(target, failure.as_deref()).await
     }
 }

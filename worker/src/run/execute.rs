@@ -11,7 +11,7 @@ use vmjobs_schemas::{Code, Failure, Job, Outcome, Status};
 use super::journal::{MOST_CRASHES, RedisJournal, until_answered};
 use crate::{
     config::Config,
-    store::{Claim, Release, Store, Ticket},
+    store::{Claim, LeaseId, Release, Store},
     telemetry::{Metrics, continue_trace},
 };
 
@@ -46,7 +46,7 @@ impl Executor {
             () = out_of_time => Some(Next::Interrupted),
             () = journal.lease.lost() => return tracing::warn!("the lease was lost; another worker has the job"),
         };
-        self.report(&journal.lease.ticket, &claim.head.target, next).await;
+        self.report(&journal.lease.id, &claim.head.target, next).await;
     }
 
     async fn run(&self, journal: &RedisJournal, platform: &dyn Platform, claim: &Claim) -> Next {
@@ -68,7 +68,7 @@ impl Executor {
     }
 
     /// `None` means that the job panicked. That counts as one of its crashes, and the worker goes on.
-    async fn report(&self, ticket: &Ticket, target: &str, next: Option<Next>) {
+    async fn report(&self, id: &LeaseId, target: &str, next: Option<Next>) {
         let release = match next {
             Some(Next::Finish { status, outcome, attempts }) => {
                 let error = outcome.error.as_ref().map(|failure| failure.message.as_str());
@@ -76,7 +76,7 @@ impl Executor {
                 if status != Status::Succeeded {
                     tracing::Span::current().record("otel.status_code", "error");
                 }
-                until_answered(|| self.store.finish(ticket, status, &outcome, attempts)).await;
+                until_answered(|| self.store.finish(id, status, &outcome, attempts)).await;
                 return;
             }
             Some(Next::Retry { failure, attempts, throttle }) => {
@@ -102,7 +102,7 @@ impl Executor {
                 Release::Panic { delay: self.config.backoff(1) }
             }
         };
-        until_answered(|| self.store.release(ticket, &release)).await;
+        until_answered(|| self.store.release(id, &release)).await;
     }
 }
 

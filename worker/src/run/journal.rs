@@ -21,7 +21,7 @@ use vmjobs_plumbing::backoff::Backoff;
 use vmjobs_schemas::{Code, Failure};
 
 use super::lease::Lease;
-use crate::store::{Claim, Error, Millis, Standing, Store};
+use crate::store::{Checkpoint, Claim, Error, LeaseStatus, Millis, Saved, Store};
 
 /// After this many workers have died with a job, it sends nothing more, except to restart a VM that it stopped.
 pub const MOST_CRASHES: u32 = 10;
@@ -85,9 +85,26 @@ impl RedisJournal {
         self.revision.fetch_add(1, Ordering::Relaxed) + 1
     }
 
-    fn check_lease(&self, standing: Standing, asked: Instant) -> Result<(), Interrupted> {
-        self.lease.update(standing, asked);
-        if standing == Standing::Lost { Err(Interrupted) } else { Ok(()) }
+    /// With `lock`, the record is stored only if the answer is [`Lock::Held`].
+    async fn save_checkpoint(&self, record: &Record, lock: Option<&str>) -> Result<Lock, Interrupted> {
+        let checkpoint = Checkpoint {
+            journal: serde_json::to_string(record).expect("a record has only text for keys"),
+            written: record.has_written(),
+            occupying: record.occupies_platform(),
+            steps_done: record.steps_done(),
+            step_in_flight: record.step_in_flight().map(String::from),
+        };
+        let (store, length, revision) = (&self.store, self.lease.length(), self.next_revision());
+        let save = || async {
+            Ok((Instant::now(), store.save(&self.lease.id, length, revision, &checkpoint, lock).await?))
+        };
+        match until_answered(save).await {
+            (_, Saved::NotLocked(lock)) => Ok(lock),
+            (asked, Saved::Lease(status)) => {
+                self.lease.update(status, asked);
+                if status == LeaseStatus::Lost { Err(Interrupted) } else { Ok(Lock::Held) }
+            }
+        }
     }
 
     /// A lock that we hold is not asked for again. Redis would repeat its first answer, that another job had the
@@ -111,26 +128,11 @@ impl Journal for RedisJournal {
     }
 
     async fn save(&self, record: &Record) -> Result<(), Interrupted> {
-        let (store, length, revision) = (&self.store, self.lease.length(), self.next_revision());
-        let save = || async {
-            Ok((Instant::now(), store.save(&self.lease.ticket, length, revision, record).await?))
-        };
-        let (asked, standing) = until_answered(save).await;
-        self.check_lease(standing, asked)
+        self.save_checkpoint(record, None).await.map(drop)
     }
 
     async fn lock_and_save(&self, id: &str, record: &Record) -> Result<Lock, Interrupted> {
-        if self.has_locked(id) {
-            return self.save(record).await.map(|()| Lock::Held);
-        }
-        let (store, length, revision) = (&self.store, self.lease.length(), self.next_revision());
-        let save = || async {
-            Ok((Instant::now(), store.lock_and_save(&self.lease.ticket, id, length, revision, record).await?))
-        };
-        let lock = match until_answered(save).await {
-            (asked, Ok(standing)) => self.check_lease(standing, asked).map(|()| Lock::Held)?,
-            (_, Err(lock)) => lock,
-        };
+        let lock = self.save_checkpoint(record, Some(id).filter(|id| !self.has_locked(id))).await?;
         Ok(self.note_lock(id, lock))
     }
 
@@ -140,7 +142,7 @@ impl Journal for RedisJournal {
         }
         let revision = self.next_revision();
         let lock =
-            until_answered(|| self.store.lock(&self.lease.ticket, id, revision)).await.ok_or(Interrupted)?;
+            until_answered(|| self.store.lock(&self.lease.id, id, revision)).await.ok_or(Interrupted)?;
         Ok(self.note_lock(id, lock))
     }
 

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    store::{Claim, Standing, Store, Ticket},
+    store::{Claim, LeaseId, LeaseStatus, Store},
     telemetry::Metrics,
 };
 
@@ -27,12 +27,12 @@ pub struct LeaseRenewer {
     store: Arc<Store>,
     metrics: Arc<Metrics>,
     length: Duration,
-    leases: Mutex<HashMap<Ticket, Arc<LeaseState>>>,
+    leases: Mutex<HashMap<LeaseId, Arc<LeaseState>>>,
 }
 
 /// The lease on one job. It is renewed until it is dropped.
 pub struct Lease {
-    pub ticket: Ticket,
+    pub id: LeaseId,
     state: Arc<LeaseState>,
     renewer: Arc<LeaseRenewer>,
 }
@@ -58,9 +58,9 @@ impl LeaseRenewer {
             cancelled: claim.cancelled.into(),
             lost: CancellationToken::new(),
         });
-        self.leases.lock().insert(claim.ticket.clone(), state.clone());
+        self.leases.lock().insert(claim.lease_id.clone(), state.clone());
         self.metrics.running.inc();
-        Lease { ticket: claim.ticket.clone(), state, renewer: self.clone() }
+        Lease { id: claim.lease_id.clone(), state, renewer: self.clone() }
     }
 
     /// Never returns. The renewals of one round run side by side, so that they share round trips to Redis.
@@ -68,10 +68,10 @@ impl LeaseRenewer {
         loop {
             sleep((self.length / 4).min(Duration::from_secs(5))).await;
             let leases = self.leases.lock().clone();
-            let renew = async |(ticket, state): (Ticket, Arc<LeaseState>)| {
+            let renew = async |(id, state): (LeaseId, Arc<LeaseState>)| {
                 let asked = Instant::now();
-                if let Ok(standing) = self.store.renew(&ticket, self.length).await {
-                    state.update(standing, asked);
+                if let Ok(status) = self.store.renew(&id, self.length).await {
+                    state.update(status, asked);
                 }
             };
             stream::iter(leases).for_each_concurrent(RENEWALS_AT_ONCE, renew).await;
@@ -80,11 +80,11 @@ impl LeaseRenewer {
 }
 
 impl LeaseState {
-    fn update(&self, standing: Standing, asked: Instant) {
-        self.cancelled.fetch_or(standing == Standing::Cancelled, Ordering::Relaxed);
-        match standing {
-            Standing::Lost => self.lost.cancel(),
-            Standing::Held | Standing::Cancelled => {
+    fn update(&self, status: LeaseStatus, asked: Instant) {
+        self.cancelled.fetch_or(status == LeaseStatus::Cancelled, Ordering::Relaxed);
+        match status {
+            LeaseStatus::Lost => self.lost.cancel(),
+            LeaseStatus::Held | LeaseStatus::Cancelled => {
                 let mut renewed = self.renewed.lock();
                 *renewed = asked.max(*renewed);
             }
@@ -98,8 +98,8 @@ impl Lease {
     }
 
     /// Takes note of Redis's answer to a script that was `asked` for at that time, and renewed the lease.
-    pub fn update(&self, standing: Standing, asked: Instant) {
-        self.state.update(standing, asked);
+    pub fn update(&self, status: LeaseStatus, asked: Instant) {
+        self.state.update(status, asked);
     }
 
     /// Whether the lease is certain to be ours still, by the local monotonic clock.
@@ -121,7 +121,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.renewer.leases.lock().remove(&self.ticket);
+        self.renewer.leases.lock().remove(&self.id);
         self.renewer.metrics.running.dec();
     }
 }

@@ -1,7 +1,8 @@
 //! One pipelined connection to the primary, which also carries wake-ups.
 //!
 //! `ConnectionManager` would not do: it keeps a connection that has timed out or whose server has
-//! been demoted, and it knows nothing of Sentinel.
+//! been demoted, and it knows nothing of Sentinel. Nor would the crate's own Sentinel lookup: it needs `ROLE` and
+//! `SENTINEL MASTERS`, which the manual's ACLs do not grant, and it opens a connection to the primary each time.
 
 use std::{
     collections::HashMap,
@@ -22,10 +23,7 @@ use vmjobs_plumbing::{
 };
 use vmjobs_schemas::Namespace;
 
-use super::{
-    Error,
-    scripts::{self, Script},
-};
+use super::{error::Error, format::FORMAT, script::Script};
 use crate::config::Config;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -35,12 +33,12 @@ const REPLICA_TIMEOUT_MS: u32 = 2000;
 const FAILURE_MEMORY: Duration = Duration::from_millis(100);
 
 pub struct Connection {
+    namespace: Namespace,
     url: Secret,
     sentinels: Vec<Secret>,
     primary_name: String,
     trusted_pem: Option<Vec<u8>>,
     pub(super) wait_replicas: u32,
-    wake_channel: String,
     wakers: Arc<HashMap<String, Notify>>,
     state: Mutex<State>,
 }
@@ -67,12 +65,12 @@ impl Connection {
         let ca_file =
             config.redis_ca_file.as_deref().map(CaFile::read).transpose().context("redis_ca_file")?;
         Ok(Self {
+            namespace: config.namespace.clone(),
             url,
             sentinels,
             primary_name: config.redis_sentinel_primary.clone(),
             trusted_pem: ca_file.map(|file| file.pem.into_bytes()),
             wait_replicas: config.wait_replicas,
-            wake_channel: format!("{}:wake", config.namespace),
             wakers: Arc::new(config.targets.keys().map(|name| (name.to_string(), Notify::new())).collect()),
             state: Mutex::new(State::Closed),
         })
@@ -82,7 +80,7 @@ impl Connection {
         !self.sentinels.is_empty()
     }
 
-    pub async fn stirred(&self, target: &str) {
+    pub async fn work_announced(&self, target: &str) {
         match self.wakers.get(target) {
             Some(waker) => waker.notified().await,
             None => std::future::pending().await,
@@ -90,15 +88,14 @@ impl Connection {
     }
 
     /// Runs a script, and waits until enough replicas have whatever it saw or wrote.
-    pub async fn run(
+    pub async fn evaluate(
         &self,
-        script: &Script,
-        namespace: &Namespace,
-        args: &str,
+        script: Script,
+        request: &str,
         texts: &[String],
     ) -> Result<(Vec<u8>, Vec<String>), Error> {
-        let mut pipeline = redis::pipe();
-        pipeline.cmd("EVALSHA").arg(&*script.hash).arg(0).arg(namespace.as_str()).arg(args).arg(texts);
+        let (namespace, mut pipeline) = (self.namespace.as_str(), redis::pipe());
+        pipeline.cmd("EVALSHA").arg(script.hash()).arg(0).arg(namespace).arg(FORMAT).arg(request).arg(texts);
         if self.wait_replicas == 0 {
             return self.query(&pipeline).await.map(|(reply,)| reply);
         }
@@ -122,11 +119,12 @@ impl Connection {
         };
         let refusals = error.clone().into_server_errors();
         let code = refusals.as_ref().and_then(|refusals| refusals.first()).map(|(_, refusal)| refusal.code());
-        if code == Some("NOEPOCH") {
-            return Err(Error::NoEpoch);
-        }
-        if matches!(code, None | Some("NOSCRIPT" | "READONLY" | "MASTERDOWN" | "UNBLOCKED")) {
-            self.close(&open).await;
+        match code {
+            Some("NO_EPOCH") => return Err(Error::NoEpoch),
+            Some("EARLIER_FORMAT") => return Err(Error::EarlierFormat),
+            Some("LATER_FORMAT") => return Err(Error::LaterFormat),
+            None | Some("NOSCRIPT" | "READONLY" | "MASTERDOWN" | "UNBLOCKED") => self.close(&open).await,
+            Some(_) => {}
         }
         Err(error.into())
     }
@@ -181,10 +179,11 @@ impl Connection {
         };
         let mut connection =
             self.connect_to(primary.set_redis_settings(resp3), options().set_push_sender(wake)).await?;
-        for script in scripts::ALL {
-            redis::cmd("SCRIPT").arg("LOAD").arg(script.source).exec_async(&mut connection).await?;
+        for script in Script::ALL {
+            redis::cmd("SCRIPT").arg("LOAD").arg(script.source()).exec_async(&mut connection).await?;
         }
-        connection.subscribe(&self.wake_channel).await?;
+        // A later release also tells from this channel that workers of our format are still about.
+        connection.subscribe(format!("{}:wake:{FORMAT}", self.namespace)).await?;
         // Wake-ups were missed while there was no connection.
         self.wakers.values().for_each(Notify::notify_one);
         Ok(Open { connection, address })

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Error, Store};
+use super::{client::Store, error::Error};
 
 const NEEDED: [(&str, &str, &str); 3] = [
     ("appendonly", "yes", "a restart loses recent writes"),
@@ -14,10 +14,10 @@ impl Store {
     /// The ways in which this Redis may forget. An error means that it cannot be used at all.
     pub async fn durability_warnings(&self) -> Result<Vec<String>, Error> {
         match self.targets().await {
-            Ok(_) | Err(Error::NoEpoch) => {}
+            Ok(_) | Err(Error::NoEpoch | Error::EarlierFormat) => {}
             Err(error) => return Err(error),
         }
-        let connection = &self.caller.connection;
+        let connection = &self.runner.connection;
         let mut warnings = Vec::new();
         for (setting, needed, otherwise) in NEEDED {
             let asked = connection.query(redis::pipe().cmd("CONFIG").arg("GET").arg(setting)).await;

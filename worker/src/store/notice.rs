@@ -5,10 +5,11 @@ use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 use uuid::Uuid;
 use vmjobs_schemas::{
-    BatchStatus, Event, EventData, Job, Key, Outcome, Remains, Report, Status, TargetHealth,
+    BatchStatus, Event, EventData, Failure, Job, Key, Outcome, Remains, Report, Status, TargetHealth,
+    api::JobView,
 };
 
-use super::Millis;
+use super::time::Millis;
 
 /// The part of a job that its events repeat. It holds no secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,7 +47,7 @@ pub struct Origin {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reply {
     pub to: String,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub correlation_id: Option<String>,
     /// Whether the job was known already when this reply was asked for.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -82,7 +83,9 @@ pub struct Snapshot {
     #[serde(deserialize_with = "embedded")]
     pub head: Head,
     #[serde(default, deserialize_with = "embedded")]
-    pub outcome: Outcome,
+    outcome: Outcome,
+    /// Why the store ended the job, if no worker did. `outcome` is then that of an earlier run, or empty.
+    failure: Option<Failure>,
     pub status: Status,
     pub attempts: u32,
     pub admitted: Millis,
@@ -148,6 +151,18 @@ impl Head {
         report
     }
 
+    /// The job as it was a moment ago, when it was admitted.
+    pub fn newly_admitted(self) -> JobView {
+        let report = self.report(Status::Queued, Outcome::default(), 0);
+        JobView {
+            report,
+            submitted_at: Timestamp::now(),
+            ended_at: None,
+            waiting: None,
+            timeline: Vec::new(),
+        }
+    }
+
     /// A result for a job that Redis keeps no record of. Its id follows from what it says, so that
     /// a message that is delivered twice gets one result twice.
     pub fn unrecorded_result(self, status: Status, outcome: Outcome, attempts: u32) -> Event {
@@ -163,7 +178,12 @@ impl Head {
 impl Snapshot {
     pub fn report(&self) -> Report {
         let mut outcome = self.outcome.clone();
-        // An operator has found that the call in doubt did take effect.
+        if let Some(failure) = &self.failure {
+            // What the earlier run did still holds. How it left the VM may not.
+            let earlier = outcome.error.replace(failure.clone());
+            (outcome.first_error, outcome.state) = (outcome.first_error.or(earlier), None);
+        }
+        // An operator has found that the call in doubt did take effect, and the job had no journal to go on from.
         if self.status == Status::Succeeded && outcome.error.take().is_some() {
             outcome.changed = true;
         }

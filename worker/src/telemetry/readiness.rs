@@ -12,12 +12,19 @@ pub struct Readiness {
     broker: Mutex<Option<ConnectionStatus>>,
     /// Whether Redis answered the latest tick.
     redis_is_up: AtomicBool,
+    /// Whether the worker waits for an upgrade. It must then count as ready, or no old worker would be stopped.
+    standing_by: AtomicBool,
     stopping: CancellationToken,
 }
 
 impl Readiness {
     pub fn new(stopping: CancellationToken) -> Self {
-        Self { broker: Mutex::default(), redis_is_up: AtomicBool::default(), stopping }
+        Self {
+            broker: Mutex::default(),
+            redis_is_up: AtomicBool::default(),
+            standing_by: AtomicBool::default(),
+            stopping,
+        }
     }
 
     /// Why this worker should get no traffic, if there is a reason.
@@ -26,7 +33,7 @@ impl Readiness {
             Some("stopping")
         } else if !self.broker_is_up() {
             Some("waiting for RabbitMQ, or for Redis to set up the namespace")
-        } else if !self.redis_is_up() {
+        } else if !self.standing_by.load(Ordering::Relaxed) && !self.redis_is_up() {
             Some("waiting for Redis")
         } else {
             None
@@ -48,6 +55,10 @@ impl Readiness {
 
     pub fn redis_is_up(&self) -> bool {
         self.redis_is_up.load(Ordering::Relaxed)
+    }
+
+    pub fn set_standing_by(&self, standing_by: bool) {
+        self.standing_by.store(standing_by, Ordering::Relaxed);
     }
 
     /// Returns whether it was up before.

@@ -17,6 +17,7 @@ use crate::{
         schemas::SubmittedJob,
     },
     publish::as_replay,
+    store::{Head, Origin},
     telemetry::{continue_trace, is_traceparent},
 };
 
@@ -46,6 +47,11 @@ async fn submit(request: ApiRequest, headers: HeaderMap, body: Body) -> Result<F
     continue_trace(&span, traceparent);
     let was_known = admit(&request, &job, traceparent).instrument(span).await?;
 
+    // An earlier release's worker has admitted it, and this one cannot look it up until the upgrade is over.
+    if !was_known && request.api.store.is_standing_by() {
+        let origin = Origin { client: Some(request.caller.name.clone()), ..Origin::default() };
+        return Ok(FoundJob { view: Head::of(&job, &origin).newly_admitted(), result: None });
+    }
     let key = job.key.clone();
     drop(job);
     let found = request.job_after(&key, wait).await?;

@@ -16,13 +16,13 @@ const VERBS = {
   retry: {
     label: "Retry",
     ask: "Run this job again?",
-    effect: "It joins the back of its VM's line, and plans afresh from what it finds.",
+    effect: "It joins the back of its VM's line. Its result will cover this run and the earlier ones.",
     path: ["jobs", "retry"],
   },
   resolveSucceeded: {
     label: "Resolve as succeeded",
     ask: "Did the call take effect?",
-    effect: "The job ends as succeeded, and the jobs behind it on this VM run.",
+    effect: "The job goes on with its remaining steps, and then the jobs behind it on this VM run.",
     path: ["jobs", "resolve"],
     body: { as: "succeeded" },
   },

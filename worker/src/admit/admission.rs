@@ -1,0 +1,95 @@
+//! What to publish once Redis has ruled on a job: a held copy, an earlier result, or a rejection.
+
+use serde::{Deserialize, Serialize};
+use vmjobs_schemas::{Code, Failure, Job, Status};
+
+use crate::{
+    publish::{Outgoing, as_replay},
+    store::{Admission, Head, HeldCopy, Incoming, Millis, Origin},
+    telemetry::Metrics,
+};
+
+/// What the admitting worker tells the worker that relayed a job. The two may be of different releases, so this
+/// is a wire format.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Receipt {
+    Admitted,
+    /// The same job had been submitted before.
+    Known,
+    Refused {
+        failure: Failure,
+        /// For a key conflict, the dotted paths in which the jobs differ.
+        #[serde(default)]
+        differences: Vec<String>,
+    },
+}
+
+pub fn receipt(job: &Job, admission: &Admission) -> Receipt {
+    match admission {
+        Admission::Admitted | Admission::Lost => Receipt::Admitted,
+        Admission::Duplicate | Admission::Replay(_) => Receipt::Known,
+        Admission::Conflict(first) => {
+            let differences = differences(job, first);
+            Receipt::Refused { failure: key_conflict(&differences), differences }
+        }
+        Admission::Refused(failure) => Receipt::Refused { failure: failure.clone(), differences: Vec::new() },
+    }
+}
+
+/// Adds to `outgoing` whatever must be confirmed before the job's message is acknowledged.
+pub fn answer(
+    metrics: &Metrics,
+    incoming: Incoming,
+    admission: Admission,
+    (epoch, now): (&str, Millis),
+    outgoing: &mut Outgoing<'_>,
+) {
+    let Incoming { job, head, origin, lost, .. } = incoming;
+    if !lost && matches!(admission, Admission::Duplicate | Admission::Replay(_)) {
+        metrics.duplicate(&head.target);
+    }
+    let (status, failure) = match admission {
+        // A duplicate leaves a held copy too, since the worker that admitted the first may have died before the
+        // broker had that one's copy.
+        Admission::Admitted | Admission::Duplicate | Admission::Lost => {
+            return outgoing.hold(&HeldCopy::new(&head, origin, epoch, now), job.to_json().into());
+        }
+        Admission::Replay(notice) => {
+            let result = notice.event().map(as_replay);
+            return result.into_iter().for_each(|result| outgoing.event(&result, origin.reply.as_slice()));
+        }
+        // Its key has gone to another job since Redis forgot it, and that job's record stays.
+        Admission::Conflict(_) if lost => (Status::InDoubt, Incoming::state_lost()),
+        Admission::Conflict(first) => (Status::Rejected, key_conflict(&differences(&job, &first))),
+        Admission::Refused(failure) => (Status::Rejected, failure),
+    };
+    end_unrecorded(metrics, head, &origin, status, failure, outgoing);
+}
+
+fn differences(job: &Job, first: &str) -> Vec<String> {
+    // A client is told nothing about a job on another target.
+    match Job::from_json(first.as_bytes()) {
+        Ok(first) if first.target == job.target => job.differences(&first).into_iter().take(20).collect(),
+        _ => vec!["target".into()],
+    }
+}
+
+fn key_conflict(differences: &[String]) -> Failure {
+    let named = differences.join(", ");
+    Failure::new(Code::KeyConflict, format_args!("the key belongs to another job, which differs in: {named}"))
+}
+
+/// Gives a result to a job that has no record in Redis, and so will get none through the outbox.
+pub fn end_unrecorded(
+    metrics: &Metrics,
+    head: Head,
+    origin: &Origin,
+    status: Status,
+    failure: Failure,
+    outgoing: &mut Outgoing<'_>,
+) {
+    tracing::warn!(key = %head.key, %status, code = %failure.code, error = failure.message, "not admitted");
+    metrics.refused(&head.target, &head.action, status);
+    outgoing.event(&head.unrecorded_result(status, failure.into(), 0), origin.reply.as_slice());
+}

@@ -1,0 +1,107 @@
+//! One worker's handle on Redis, and what it has learned there. The scripts add its other methods.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use secrecy::SecretString;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use super::{
+    coalescer::Coalescer,
+    connection::Connection,
+    error::Error,
+    runner::{Envelope, Runner},
+    script::{Request, Script, encode},
+};
+use crate::config::Config;
+
+pub struct Store {
+    pub(super) runner: Arc<Runner>,
+    pub(super) updates: Coalescer,
+    /// The epoch in which this worker last registered.
+    pub(super) epoch: watch::Sender<Option<String>>,
+    pub(super) seal_key: watch::Sender<SecretString>,
+    pub(super) standing_by: AtomicBool,
+    superseded: CancellationToken,
+}
+
+impl Store {
+    /// Checks the settings, and connects at first use.
+    pub fn new(config: &Config) -> anyhow::Result<Self> {
+        let runner = Arc::new(Runner::new(Connection::new(config)?));
+        Ok(Self {
+            updates: Coalescer::new(runner.clone(), Script::Update),
+            runner,
+            epoch: watch::Sender::default(),
+            seal_key: watch::Sender::new(
+                format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple()).into(),
+            ),
+            standing_by: AtomicBool::new(false),
+            superseded: CancellationToken::new(),
+        })
+    }
+
+    pub fn epoch(&self) -> Option<String> {
+        self.epoch.borrow().clone()
+    }
+
+    /// Waits until this worker is no longer registered in `epoch`.
+    pub async fn left_epoch(&self, epoch: &str) {
+        let mut epochs = self.epoch.subscribe();
+        epochs.wait_for(|now| now.as_deref() != Some(epoch)).await.expect("we hold the sender");
+    }
+
+    /// A secret that workers share through Redis, and that never passes through the broker.
+    pub fn seal_key(&self) -> SecretString {
+        self.seal_key.borrow().clone()
+    }
+
+    /// Whether Redis answers, and only an upgrade keeps this worker from using it.
+    pub fn is_standing_by(&self) -> bool {
+        self.standing_by.load(Ordering::Relaxed)
+    }
+
+    /// Waits until a script has failed with [`Error::LaterFormat`]. The worker should then stop.
+    pub async fn superseded(&self) {
+        self.superseded.cancelled().await;
+    }
+
+    /// Waits until something may have become claimable on one of this worker's targets.
+    pub async fn work_announced(&self, target: &str) {
+        self.runner.connection.work_announced(target).await;
+    }
+
+    /// Waits until a script of this worker's has left something in the outbox.
+    pub async fn outbox_filled(&self) {
+        self.runner.outbox_filled().await;
+    }
+
+    /// Drops the connection if Sentinel has named another primary.
+    pub async fn follow_primary(&self) {
+        self.runner.connection.follow_primary().await;
+    }
+
+    pub(super) async fn run<R: Request>(
+        &self,
+        request: &R,
+        texts: &[String],
+    ) -> Result<Envelope<R::Reply>, Error> {
+        let ran = self.runner.run(R::SCRIPT, &encode(request), texts).await;
+        match ran {
+            Err(Error::LaterFormat) => self.superseded.cancel(),
+            // As after a restore from a backup. The worker has to stand by and register as it did at its start.
+            Err(Error::EarlierFormat) => drop(self.epoch.send_replace(None)),
+            _ => {}
+        }
+        ran
+    }
+
+    /// For a script that takes no texts, and of which only the reply matters.
+    pub(super) async fn ask<R: Request>(&self, request: &R) -> Result<R::Reply, Error> {
+        Ok(self.run(request, &[]).await?.reply)
+    }
+}

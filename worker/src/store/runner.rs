@@ -1,0 +1,66 @@
+//! Runs a script and reads the envelope that all scripts return, which also says whether the outbox has news.
+
+use std::time::Duration;
+
+use serde::{Deserialize, de::DeserializeOwned};
+use tokio::sync::Notify;
+
+use super::{connection::Connection, error::Error, script::Script, time::Millis};
+
+/// How long progress events wait, so that those of a quick job leave with its result and not in its way.
+const LINGER: Duration = Duration::from_millis(25);
+
+pub struct Runner {
+    pub connection: Connection,
+    urgent_notice: Notify,
+    routine_notice: Notify,
+}
+
+#[derive(Deserialize)]
+pub struct Envelope<T> {
+    pub reply: T,
+    pub now: Millis,
+    notices: Option<Urgency>,
+    #[serde(skip)]
+    pub texts: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Urgency {
+    Urgent,
+    Routine,
+}
+
+impl Runner {
+    pub fn new(connection: Connection) -> Self {
+        Self { connection, urgent_notice: Notify::new(), routine_notice: Notify::new() }
+    }
+
+    pub async fn run<T: DeserializeOwned>(
+        &self,
+        script: Script,
+        request: &str,
+        texts: &[String],
+    ) -> Result<Envelope<T>, Error> {
+        let (json, texts) = self.connection.evaluate(script, request, texts).await?;
+        let envelope: Envelope<T> = serde_json::from_slice(&json)?;
+        match envelope.notices {
+            Some(Urgency::Urgent) => self.urgent_notice.notify_one(),
+            Some(Urgency::Routine) => self.routine_notice.notify_one(),
+            None => {}
+        }
+        Ok(Envelope { texts, ..envelope })
+    }
+
+    pub async fn outbox_filled(&self) {
+        let lingered = async {
+            self.routine_notice.notified().await;
+            tokio::time::sleep(LINGER).await;
+        };
+        tokio::select! {
+            () = self.urgent_notice.notified() => {}
+            () = lingered => {}
+        }
+    }
+}

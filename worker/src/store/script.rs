@@ -1,0 +1,86 @@
+//! The Lua scripts' texts, each joined to the modules that they share.
+
+use std::sync::LazyLock;
+
+use serde::{Serialize, de::DeserializeOwned};
+
+/// The argument of a script.
+pub trait Request: Serialize {
+    const SCRIPT: Script;
+    type Reply: DeserializeOwned;
+}
+
+/// A script has no `require`. Each module becomes a local, so it can use only those before it.
+macro_rules! modules {
+    ($($name:ident = $file:literal),+ $(,)?) => {
+        concat!($(
+            "local ", stringify!($name), " = (function()\n", include_str!(concat!("scripts/lib/", $file)), "end)()\n",
+        )+)
+    };
+}
+
+const LIBRARY: [&str; 2] = [
+    include_str!("scripts/lib/core.lua"),
+    modules! {
+        Epoch = "epoch.lua",
+        State = "state.lua",
+        Job = "job.lua",
+        Outbox = "outbox.lua",
+        Review = "review.lua",
+        Target = "target.lua",
+        Batch = "batch.lua",
+        Line = "line.lua",
+        Lock = "lock.lua",
+        Gate = "gate.lua",
+        Lifecycle = "lifecycle.lua",
+        Script = "script.lua",
+    },
+];
+
+macro_rules! scripts {
+    ($($name:ident = $file:literal),+ $(,)?) => {
+        #[derive(Clone, Copy, Debug)]
+        pub enum Script {
+            $($name),+
+        }
+
+        impl Script {
+            pub const ALL: &[Self] = &[$(Self::$name),+];
+
+            pub fn source(self) -> String {
+                LIBRARY.concat() + match self {
+                    $(Self::$name => include_str!(concat!("scripts/", $file))),+
+                }
+            }
+        }
+    };
+}
+
+scripts! {
+    Migrate = "migrate.lua",
+    Register = "register.lua",
+    Admit = "admit.lua",
+    Claim = "claim.lua",
+    Update = "update.lua",
+    Ping = "ping.lua",
+    Outbox = "outbox.lua",
+    Audit = "audit.lua",
+    Tick = "tick.lua",
+    Operate = "operate.lua",
+    Inspect = "inspect.lua",
+}
+
+impl Script {
+    /// The name by which Redis knows the script once it is loaded.
+    pub fn hash(self) -> &'static str {
+        static HASHES: LazyLock<Vec<String>> = LazyLock::new(|| {
+            Script::ALL.iter().map(|script| redis::Script::new(&script.source()).get_hash().into()).collect()
+        });
+        &HASHES[self as usize]
+    }
+}
+
+/// For requests and the texts that go with them.
+pub fn encode(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("ours have only text for keys")
+}

@@ -1,0 +1,132 @@
+-- Admits jobs in the order in which the broker delivered them.
+-- The texts are each job's head and body.
+
+local MOST_REPLIES = 100
+local REFUSAL_MEMORY = 600000
+
+local function add_reply(job, reply)
+  job.replies = job.replies or {}
+  for _, known in ipairs(job.replies) do
+    if known.to == reply.to and known.correlation_id == reply.correlation_id then
+      return
+    end
+  end
+  if #job.replies == MOST_REPLIES then
+    table.remove(job.replies, 2)
+  end
+  table.insert(job.replies, reply)
+  Job.changed(job)
+end
+
+local function duplicate(job, incoming)
+  if job.digest ~= incoming.digest then
+    return { conflict = Job.text(job, 'body') }
+  elseif job.ended and not incoming.lost then
+    return { replay = Outbox.replay(job) }
+  end
+  if incoming.reply and not job.ended then
+    incoming.reply.duplicate = true
+    add_reply(job, incoming.reply)
+  end
+  return 'duplicate'
+end
+
+local function may_see(incoming, target)
+  for _, name in ipairs(incoming.visible or { target }) do
+    if name == target then
+      return true
+    end
+  end
+  return false
+end
+
+local function refusal(incoming)
+  local target = Target.load(incoming.target)
+  if not target.registered and now >= Epoch.marker.paused_until then
+    return 'unknown_target', 'target: no worker has registered `' .. target.name .. '`'
+  end
+  for _, key in ipairs(incoming.after or {}) do
+    if not Job.load(key) or not may_see(incoming, Job.load(key).target) then
+      return 'unknown_dependency', 'after: no job has the key `' .. key .. '`; submit that one first'
+    end
+  end
+  local batch = incoming.batch and Batch.load(incoming.batch.id)
+  for name in pairs(batch and batch.targets or {}) do
+    if not may_see(incoming, name) then
+      return 'batch_conflict', 'batch.id: the id is taken by a batch on other targets'
+    end
+  end
+  local contradiction = incoming.batch and Batch.contradicts(incoming.batch)
+  if contradiction then
+    return 'batch_conflict', contradiction
+  end
+  local backlog = Target.number(target, 'backlog')
+  if backlog >= target.settings.max_backlog
+    or Target.number(target, 'backlog_bytes') + #incoming.body > target.settings.max_backlog_bytes then
+    return 'backlog_full', target.name .. ' already has ' .. backlog .. ' unfinished jobs; submit this one later'
+  end
+end
+
+-- A message that was refused and comes again, because its admitter died, must get the same answer.
+local function refuse(incoming)
+  local memory = 'refused:' .. incoming.digest
+  local earlier = incoming.redelivered and on('GET', memory)
+  if earlier then
+    return cjson.decode(earlier)
+  end
+  local code, message = refusal(incoming)
+  if code then
+    local failure = { code = code, message = message }
+    on('SET', memory, cjson.encode(failure), 'PX', REFUSAL_MEMORY)
+    return failure
+  end
+end
+
+local function record(incoming)
+  local job = {
+    v = FORMAT, admitted = now, key = incoming.key, digest = incoming.digest, target = incoming.target,
+    subject = incoming.subject, size = #incoming.body, reads = incoming.reads,
+    bulk = incoming.bulk, windowed = incoming.windowed, not_before = incoming.not_before,
+    expires_at = incoming.expires_at, after = incoming.after, batch = incoming.batch and incoming.batch.id,
+    replies = incoming.reply and { incoming.reply },
+  }
+  if incoming.batch then
+    Batch.open(incoming.batch, job.target)
+  end
+  Job.create(job, incoming.head, incoming.body)
+  Lifecycle.begin(job, incoming.client)
+  return job
+end
+
+local function admit(incoming)
+  -- Redelivered messages come first. After a fresh one, none can date from before the loss.
+  if Epoch.marker.suspect and not incoming.redelivered and not incoming.lost then
+    Epoch.marker.suspect = nil
+    Epoch.save()
+  end
+  local known = Job.load(incoming.key)
+  if known then
+    return duplicate(known, incoming)
+  end
+  if incoming.lost or Epoch.marker.suspect then
+    Lifecycle.finish(record(incoming), 'in_doubt', args.state_lost)
+    return 'lost'
+  end
+  local failure = refuse(incoming)
+  if failure then
+    return { refused = failure }
+  end
+  local job = record(incoming)
+  Outbox.announce(job)
+  Lifecycle.review(job)
+  return 'admitted'
+end
+
+return Script.run(function()
+  local admissions = {}
+  for i, incoming in ipairs(args.jobs) do
+    incoming.head, incoming.body = given_text(2 * i - 1), given_text(2 * i)
+    admissions[i] = admit(incoming)
+  end
+  return admissions
+end)

@@ -1,0 +1,130 @@
+//! Taking jobs in, in the order in which they came.
+
+use serde::{Deserialize, Serialize};
+use vmjobs_schemas::{Batch, Code, Failure, Job, Key, Outcome, Priority};
+
+use crate::store::{
+    client::Store,
+    error::Error,
+    notice::{Head, Notice, Origin, Reply},
+    script::{Request, Script, encode},
+    time::Millis,
+};
+
+/// A valid job, on its way in.
+#[derive(Clone, Debug)]
+pub struct Incoming {
+    pub job: Job,
+    pub head: Head,
+    pub origin: Origin,
+    /// The broker has delivered this message before.
+    pub redelivered: bool,
+    /// It is a held copy that Redis has never heard of.
+    pub lost: bool,
+    /// The only targets whose jobs and batches it may refer to. `None` is every target.
+    pub visible: Option<Vec<String>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Admission {
+    Admitted,
+    /// The job is known, and has not ended.
+    Duplicate,
+    /// It may have run before Redis lost its data, so it has been recorded as in doubt.
+    Lost,
+    /// The job has ended with this result.
+    Replay(Notice),
+    /// The key belongs to this other job.
+    Conflict(String),
+    Refused(Failure),
+}
+
+#[derive(Serialize)]
+struct Admit<'a> {
+    epoch: &'a str,
+    jobs: Vec<Candidate<'a>>,
+    /// The outcome for a job that Redis has forgotten.
+    state_lost: String,
+}
+
+impl Request for Admit<'_> {
+    const SCRIPT: Script = Script::Admit;
+    type Reply = Vec<Admission>;
+}
+
+/// What `admit.lua` needs to know of a job.
+#[serde_with::apply(
+    Option => #[serde(skip_serializing_if = "Option::is_none")],
+    bool => #[serde(skip_serializing_if = "std::ops::Not::not")],
+)]
+#[derive(Serialize)]
+struct Candidate<'a> {
+    key: &'a Key,
+    digest: &'a str,
+    target: &'a str,
+    subject: &'a str,
+    reads: bool,
+    bulk: bool,
+    windowed: bool,
+    not_before: Option<Millis>,
+    expires_at: Option<Millis>,
+    after: Option<&'a [Key]>,
+    batch: Option<&'a Batch>,
+    client: Option<&'a str>,
+    reply: Option<&'a Reply>,
+    redelivered: bool,
+    lost: bool,
+    visible: Option<&'a [String]>,
+}
+
+impl Incoming {
+    pub fn new(job: Job, origin: Origin) -> Self {
+        Self { head: Head::of(&job, &origin), job, origin, redelivered: false, lost: false, visible: None }
+    }
+
+    pub fn state_lost() -> Failure {
+        let advice = "Redis lost its record of this job, so it may or may not have run; look at the VM";
+        Failure::new(Code::StateLost, advice)
+    }
+
+    fn candidate(&self) -> Candidate<'_> {
+        let job = &self.job;
+        let bulk = job.priority == Priority::Bulk;
+        Candidate {
+            key: &job.key,
+            digest: &self.head.digest,
+            target: &self.head.target,
+            subject: job.subject(),
+            reads: job.only_reads(),
+            bulk,
+            windowed: bulk && job.permits_interruption() && !job.only_reads(),
+            not_before: job.not_before.map(Millis::from),
+            expires_at: job.expires_at.map(Millis::from),
+            after: (!job.after.is_empty()).then_some(&job.after),
+            batch: job.batch.as_ref(),
+            client: self.origin.client.as_deref(),
+            reply: self.origin.reply.as_ref(),
+            redelivered: self.redelivered,
+            lost: self.lost,
+            visible: self.visible.as_deref(),
+        }
+    }
+}
+
+impl Store {
+    /// Admits `jobs` in order, in one round trip, unless Redis is no longer in `epoch`.
+    pub async fn admit(&self, epoch: &str, jobs: &[&Incoming]) -> Result<(Vec<Admission>, Millis), Error> {
+        if jobs.is_empty() {
+            return Ok((Vec::new(), Millis::default()));
+        }
+        let request = Admit {
+            epoch,
+            jobs: jobs.iter().map(|incoming| incoming.candidate()).collect(),
+            state_lost: encode(&Outcome::from(Incoming::state_lost())),
+        };
+        let texts: Vec<_> =
+            jobs.iter().flat_map(|incoming| [encode(&incoming.head), incoming.job.to_json()]).collect();
+        self.run(&request, &texts).await.map(|ran| (ran.reply, ran.now))
+    }
+}

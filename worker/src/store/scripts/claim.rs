@@ -1,0 +1,98 @@
+//! Claiming the jobs that may run now.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use uuid::{Uuid, fmt::Simple};
+use vmjobs_schemas::Key;
+
+use crate::store::{
+    client::Store,
+    error::Error,
+    notice::{Head, embedded},
+    script::{Request, Script},
+    time::{Millis, millis},
+};
+
+#[derive(Serialize)]
+struct ClaimRequest<'a> {
+    target: &'a str,
+    worker: &'a str,
+    /// The leases' tokens are made from it.
+    nonce: Simple,
+    most: usize,
+    lease: u64,
+}
+
+impl Request for ClaimRequest<'_> {
+    const SCRIPT: Script = Script::Claim;
+    type Reply = Claims;
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Claims {
+    pub claims: Vec<Claim>,
+    /// The target is down, and it is this worker's turn to ping it.
+    pub ping: bool,
+    /// When to ask again, if nothing else happens.
+    pub next: Option<Millis>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Claim {
+    #[serde(flatten)]
+    pub lease_id: LeaseId,
+    #[serde(deserialize_with = "embedded")]
+    pub head: Head,
+    pub body: String,
+    pub journal: Option<String>,
+    /// The job must not start after this.
+    pub deadline: Millis,
+    /// How many workers have died with it since it last completed a step.
+    #[serde(default)]
+    pub crashes: u32,
+    #[serde(default)]
+    pub cancelled: bool,
+    pub reopened: Option<Reopened>,
+}
+
+/// Names one lease on one job. Every write to the job must show it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LeaseId {
+    pub key: Key,
+    pub token: String,
+}
+
+/// The job had ended, and an operator has had it go on. Every later claim says so too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub struct Reopened {
+    /// How often that has happened. A journal that knows of fewer times is from before the last.
+    pub count: u32,
+    /// How it happened last.
+    pub by: ReopenedBy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReopenedBy {
+    /// It is to run again. A call that was in doubt did not take effect.
+    Retry,
+    /// The call that was in doubt did take effect.
+    Resolve,
+}
+
+impl Store {
+    /// Up to `most` leases on `target`, and the time in Redis.
+    pub async fn claim(
+        &self,
+        target: &str,
+        worker: &str,
+        most: usize,
+        lease: Duration,
+    ) -> Result<(Claims, Millis), Error> {
+        let request =
+            ClaimRequest { target, worker, nonce: Uuid::new_v4().simple(), most, lease: millis(lease) };
+        self.run(&request, &[]).await.map(|ran| (ran.reply, ran.now))
+    }
+}

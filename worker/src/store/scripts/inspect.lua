@@ -1,0 +1,191 @@
+-- Reads jobs, targets and batches. It writes nothing, and never scans the keyspace.
+
+-- A page may come back short, with a cursor, rather than hold Redis for long.
+local MOST_EXAMINED = 2000
+
+local function why_held(job, target)
+  if job.gate == 'not_before' then
+    return { reason = 'not_before', ['until'] = job.not_before }
+  elseif job.gate == 'after' then
+    local key = Gate.dependency_out_of_line(job)
+    return { reason = 'after', job = key, detail = key and Job.load(key).status }
+  elseif job.gate == 'window' then
+    return { reason = 'window', ['until'] = select(2, Target.window(target)) }
+  end
+  local batch = Batch.load(job.batch)
+  return { reason = batch.paused and 'batch_paused' or 'batch_full', detail = batch.paused }
+end
+
+local function why_target_waits(target)
+  if now < Epoch.marker.paused_until then
+    return { reason = 'recovering', ['until'] = Epoch.marker.paused_until }
+  elseif target.down then
+    return { reason = 'target_down', detail = target.down }
+  elseif target.paused_by then
+    return { reason = 'target_paused', detail = target.paused_by }
+  elseif now < Target.number(target, 'throttled_until') then
+    return { reason = 'throttled', ['until'] = Target.number(target, 'throttled_until') }
+  end
+end
+
+local function why_waiting(job)
+  local target = Target.load(job.target)
+  if job.ended or job.state == 'claimed' then
+    return nil
+  elseif job.state == 'gated' then
+    return why_held(job, target)
+  end
+  local head, doubt = Line.head(job), Line.doubt(job)
+  if head ~= job and doubt and not job.reads then
+    return { reason = 'job_in_doubt', job = doubt }
+  elseif why_target_waits(target) then
+    return why_target_waits(target)
+  elseif head ~= job then
+    return { reason = 'job_ahead', job = head and head.key }
+  elseif job.needs then
+    return { reason = 'after', job = (next(job.needs)) }
+  elseif job.blocked then
+    return { reason = 'vm_locked', job = Lock.holder(job.target, job.blocked) }
+  elseif job.waiting then
+    return { reason = 'platform', detail = job.waiting }
+  elseif job.due > now then
+    return { reason = 'backoff', ['until'] = job.due }
+  end
+  local settings = target.settings
+  if job.state == 'in_line' and Target.free_slots(target) <= 0 then
+    return { reason = 'no_slot', detail = tostring(settings.max_concurrent) }
+  elseif job.bulk and not Target.has_free_bulk_slot(target) then
+    return { reason = 'no_slot', detail = settings.max_concurrent - settings.reserved_slots .. ' bulk' }
+  elseif Target.is_rate_limited(target) then
+    return { reason = 'rate_limit' }
+  end
+  return { reason = 'no_worker' }
+end
+
+local function job_view(job)
+  return { snapshot = Outbox.snapshot(job), waiting = why_waiting(job), ended = job.ended }
+end
+
+local views = {}
+
+function views.job()
+  local job = Job.load(args.key)
+  if not job then
+    return {}
+  end
+  local view = job_view(job)
+  view.timeline, view.result = Job.text(job, 'timeline'), job.ended and Outbox.replay(job)
+  return { found = view }
+end
+
+-- The smallest index that holds every match, or else those that between them hold every job.
+local function indexes_to_search()
+  local best, size = {}, math.huge
+  for i, status in ipairs(args.statuses) do
+    best[i] = 'index:status:' .. status
+  end
+  local only_target = args.targets and not args.targets[2] and args.targets[1] or nil
+  for kind, name in pairs({ target = only_target, vm = args.vm, status = args.status, batch = args.batch }) do
+    local index = 'index:' .. kind .. ':' .. name
+    if on('ZCARD', index) < size then
+      best, size = { index }, on('ZCARD', index)
+    end
+  end
+  return best
+end
+
+local function newest_before(cursor, indexes)
+  local keys, seqs, below = {}, {}, cursor and '(' .. cursor or '+inf'
+  for _, index in ipairs(indexes) do
+    local rows = on('ZREVRANGEBYSCORE', index, below, '-inf', 'WITHSCORES', 'LIMIT', 0, 100)
+    for i = 1, #rows, 2 do
+      keys[#keys + 1], seqs[rows[i]] = rows[i], tonumber(rows[i + 1])
+    end
+  end
+  table.sort(keys, function(a, b) return seqs[a] > seqs[b] end)
+  return { unpack(keys, 1, math.min(#keys, 100)) }
+end
+
+local function matches(job)
+  local on_target = not args.targets
+  for _, name in ipairs(args.targets or {}) do
+    on_target = on_target or name == job.target
+  end
+  return on_target and job.subject == (args.vm or job.subject) and job.status == (args.status or job.status)
+    and job.batch == (args.batch or job.batch)
+end
+
+function views.jobs()
+  local indexes, cursor, found = indexes_to_search(), args.cursor, {}
+  for _ = 1, MOST_EXAMINED / 100 do
+    local keys = newest_before(cursor, indexes)
+    for _, key in ipairs(keys) do
+      local job = Job.load(key)
+      if matches(job) then
+        if #found == args.limit then
+          return { jobs = found, cursor = cursor }
+        end
+        table.insert(found, job_view(job))
+      end
+      cursor = job.seq
+    end
+    if #keys < 100 then
+      return { jobs = unless_empty(found) }
+    end
+  end
+  return { jobs = unless_empty(found), cursor = cursor }
+end
+
+local function target_view(target)
+  local name = target.name
+  local due = on('ZCOUNT', 'due:normal:' .. name, '-inf', now) + on('ZCOUNT', 'due:bulk:' .. name, '-inf', now)
+  return {
+    name = name,
+    driver = target.settings.driver,
+    up = not target.down,
+    reason = target.down,
+    paused_by = target.paused_by,
+    backlog = Target.number(target, 'backlog'),
+    in_doubt = Target.number(target, 'in_doubt'),
+    running = on('ZCARD', 'running:' .. name),
+    runnable = why_target_waits(target) and 0 or math.min(due, math.max(Target.free_slots(target), 0)),
+    max_concurrent = target.settings.max_concurrent,
+    oldest = tonumber(on('ZRANGE', 'lined:' .. name, 0, 0, 'WITHSCORES')[2]),
+  }
+end
+
+function views.targets()
+  local names, found = on('SMEMBERS', 'targets'), {}
+  table.sort(names)
+  for i, name in ipairs(names) do
+    found[i] = target_view(Target.load(name))
+  end
+  return { targets = unless_empty(found) }
+end
+
+local function batch_view(id)
+  local batch = Batch.load(id)
+  if not batch then
+    return nil
+  end
+  local view, targets = Batch.status(batch), {}
+  for name in pairs(batch.targets) do
+    table.insert(targets, name)
+  end
+  view.targets = targets
+  return view
+end
+
+function views.batch()
+  return { batches = unless_empty({ batch_view(args.id) }) }
+end
+
+function views.batches()
+  local found = {}
+  for _, id in ipairs(on('ZREVRANGE', 'batches', 0, args.limit - 1)) do
+    found[#found + 1] = batch_view(id)
+  end
+  return { batches = unless_empty(found) }
+end
+
+return Script.run(views[args.view])

@@ -1,0 +1,179 @@
+//! Reading jobs, targets and batches for people.
+
+use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
+use vmjobs_schemas::{
+    Event, Status,
+    api::{BatchView, JobPage, JobView, Moment, TargetView, Waiting},
+};
+
+use crate::store::{
+    client::Store,
+    error::Error,
+    notice::{Notice, Snapshot},
+    script::{Request, Script},
+    time::Millis,
+};
+
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct JobFilter {
+    /// Jobs on any of these. `None` is every target.
+    pub targets: Option<Vec<String>>,
+    pub vm: Option<String>,
+    pub status: Option<Status>,
+    pub batch: Option<String>,
+    /// The `next` of the page before.
+    pub cursor: Option<u64>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "view", rename_all = "snake_case")]
+enum Inspect<'a> {
+    Job {
+        key: &'a str,
+    },
+    Jobs {
+        #[serde(flatten)]
+        filter: &'a JobFilter,
+        limit: u32,
+        /// All that there are.
+        statuses: Vec<Status>,
+    },
+    Targets,
+    Batch {
+        id: &'a str,
+    },
+    Batches {
+        limit: u32,
+    },
+}
+
+impl Request for Inspect<'_> {
+    const SCRIPT: Script = Script::Inspect;
+    type Reply = Found;
+}
+
+/// Each view fills its own fields.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Found {
+    found: Option<StoredJob>,
+    jobs: Vec<StoredJob>,
+    cursor: Option<u64>,
+    targets: Vec<StoredTarget>,
+    batches: Vec<BatchView>,
+}
+
+#[derive(Deserialize)]
+struct StoredJob {
+    snapshot: Snapshot,
+    ended: Option<Millis>,
+    waiting: Option<Wait>,
+    #[serde(default, deserialize_with = "timeline")]
+    timeline: Vec<Moment>,
+    result: Option<Notice>,
+}
+
+#[derive(Deserialize)]
+struct StoredMoment(Millis, String, #[serde(default)] Option<String>, #[serde(default)] Option<String>);
+
+fn timeline<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Moment>, D::Error> {
+    let lines = String::deserialize(deserializer)?;
+    let moment = |StoredMoment(at, what, detail, by)| Moment { at: at.timestamp(), what, detail, by };
+    lines.lines().map(|line| serde_json::from_str(line).map(moment).map_err(D::Error::custom)).collect()
+}
+
+#[derive(Deserialize)]
+struct Wait {
+    reason: String,
+    job: Option<String>,
+    until: Option<Millis>,
+    #[serde(default)]
+    detail: String,
+}
+
+#[derive(Deserialize)]
+struct StoredTarget {
+    #[serde(flatten)]
+    view: TargetView,
+    oldest: Option<Millis>,
+}
+
+impl Store {
+    /// A job with its timeline and, if it has ended, its result as it was published.
+    pub async fn job(&self, key: &str) -> Result<Option<(JobView, Option<Event>)>, Error> {
+        let found = self.ask(&Inspect::Job { key }).await?.found;
+        Ok(found.map(|mut job| {
+            let result = job.result.take().and_then(|notice| notice.event());
+            (job.into(), result)
+        }))
+    }
+
+    /// Up to `limit` jobs, which must be at least 1.
+    pub async fn jobs(&self, filter: &JobFilter, limit: u32) -> Result<JobPage, Error> {
+        let statuses = [Status::PROGRESS, Status::FINAL].concat();
+        let found = self.ask(&Inspect::Jobs { filter, limit, statuses }).await?;
+        let next = found.cursor.map(|cursor| cursor.to_string());
+        Ok(JobPage { jobs: found.jobs.into_iter().map(Into::into).collect(), next })
+    }
+
+    /// Every target that any worker has registered.
+    pub async fn targets(&self) -> Result<Vec<TargetView>, Error> {
+        let view = |target: StoredTarget| TargetView {
+            oldest_job_at: target.oldest.map(Millis::timestamp),
+            ..target.view
+        };
+        Ok(self.ask(&Inspect::Targets).await?.targets.into_iter().map(view).collect())
+    }
+
+    pub async fn batch(&self, id: &str) -> Result<Option<BatchView>, Error> {
+        Ok(self.ask(&Inspect::Batch { id }).await?.batches.pop())
+    }
+
+    /// The batches that changed last. `limit` must be at least 1.
+    pub async fn batches(&self, limit: u32) -> Result<Vec<BatchView>, Error> {
+        Ok(self.ask(&Inspect::Batches { limit }).await?.batches)
+    }
+}
+
+impl From<StoredJob> for JobView {
+    fn from(job: StoredJob) -> Self {
+        Self {
+            report: job.snapshot.report(),
+            submitted_at: job.snapshot.admitted.timestamp(),
+            ended_at: job.ended.map(Millis::timestamp),
+            waiting: job.waiting.map(|wait| wait.explained(&job.snapshot)),
+            timeline: job.timeline,
+        }
+    }
+}
+
+impl Wait {
+    fn explained(self, snapshot: &Snapshot) -> Waiting {
+        let until = self.until.map(Millis::timestamp);
+        let time = until.map_or("further notice".into(), |until| format!("{until:.0}"));
+        let (job, detail) = (self.job.as_deref().unwrap_or("another job"), &self.detail);
+        let (target, batch) = (&snapshot.head.target, snapshot.head.batch.as_deref().unwrap_or_default());
+        let message = match self.reason.as_str() {
+            "not_before" => format!("it is scheduled for {time}"),
+            "after" if detail == "in_doubt" => format!("{job} has to succeed first, and is in doubt"),
+            "after" => format!("{job} has to succeed first"),
+            "window" => format!("{target} is outside its maintenance windows until {time}"),
+            "batch_paused" => format!("batch {batch} is paused: {detail}"),
+            "batch_full" => format!("batch {batch} is running as many jobs as it may"),
+            "job_in_doubt" => format!("{job} is in doubt, and holds this VM until it is resolved"),
+            "job_ahead" => format!("{job} is ahead of it on this VM"),
+            "vm_locked" => format!("{job} is working on this VM under another name"),
+            "platform" => detail.clone(),
+            "backoff" => format!("attempt {} failed; the next is at {time}", snapshot.attempts),
+            "recovering" => format!("Redis lost its data, and no job starts until {time}"),
+            "target_down" => format!("{target} is down: {detail}"),
+            "target_paused" => format!("{target} was paused by {detail}"),
+            "throttled" => format!("{target} asked for no requests until {time}"),
+            "no_slot" => format!("all {detail} slots of {target} are in use"),
+            "rate_limit" => format!("{target} is starting jobs as fast as its rate_limit allows"),
+            _ => format!("it is ready, and no worker for {target} has taken it yet"),
+        };
+        Waiting { reason: self.reason, message, job: self.job, until }
+    }
+}

@@ -1,0 +1,135 @@
+-- A batch is the JSON at batch:<id>, with the sets of its unfinished and its active jobs.
+-- A job is active from when it joins its line.
+
+local Batch = {}
+
+local loaded_batches, changed_batches = {}, {}
+local TALLY = {
+  succeeded = 'succeeded', failed = 'failed', in_doubt = 'failed', cancelled = 'skipped', expired = 'skipped',
+}
+
+function Batch.load(id)
+  if loaded_batches[id] == nil then
+    loaded_batches[id] = cjson.decode(on('GET', 'batch:' .. id) or 'false')
+  end
+  return loaded_batches[id] or nil
+end
+
+function Batch.changed(batch)
+  loaded_batches[batch.id], changed_batches[batch.id] = batch, batch
+end
+
+function Batch.open(settings, target)
+  if not Batch.load(settings.id) then
+    Batch.changed({
+      id = settings.id, max_parallel = settings.max_parallel, max_failures = settings.max_failures,
+      canary = settings.canary, succeeded = 0, failed = 0, skipped = 0, forgiven = 0, state = 'running',
+      targets = {},
+    })
+  end
+  Batch.load(settings.id).targets[target] = true
+end
+
+function Batch.contradicts(settings)
+  local batch = Batch.load(settings.id)
+  for _, field in ipairs({ 'max_parallel', 'max_failures', 'canary' }) do
+    if batch and batch[field] ~= settings[field] then
+      return 'batch.' .. field .. ': earlier jobs of this batch gave ' .. (batch[field] or 'none')
+    end
+  end
+end
+
+function Batch.status(batch)
+  local unfinished = on('SCARD', 'batch-unfinished:' .. batch.id)
+  return {
+    batch = batch.id,
+    state = batch.cancelled_by and 'cancelled' or unfinished == 0 and 'drained' or batch.paused and 'paused'
+      or 'running',
+    total = unfinished + batch.succeeded + batch.failed + batch.skipped,
+    unfinished = unfinished,
+    active = on('SCARD', 'batch-active:' .. batch.id),
+    succeeded = batch.succeeded,
+    failed = batch.failed,
+    skipped = batch.skipped,
+    reason = batch.paused,
+  }
+end
+
+function Batch.flush()
+  for id, batch in pairs(changed_batches) do
+    local status = Batch.status(batch)
+    if status.state ~= batch.state then
+      batch.state = status.state
+      Outbox.push({ batch = status })
+    end
+    on('SET', 'batch:' .. id, cjson.encode(batch))
+    on('ZADD', 'batches', now, id)
+  end
+end
+
+local function canaries_left(batch)
+  return (batch.canary or 0) - batch.succeeded
+end
+
+function Batch.has_room_for(job)
+  local batch = Batch.load(job.batch)
+  local limit = canaries_left(batch) > 0 and canaries_left(batch) or batch.max_parallel or math.huge
+  return not batch.paused and (job.place or on('SCARD', 'batch-active:' .. batch.id) < limit)
+end
+
+function Batch.review(batch, set)
+  Review.all_of(set .. ':' .. batch.id)
+end
+
+function Batch.count(job, old_status, new_status)
+  local batch = job.batch and Batch.load(job.batch)
+  local old, new = TALLY[old_status], TALLY[new_status]
+  if not batch or old == new then
+    return
+  end
+  if old then
+    batch[old] = batch[old] - 1
+    batch.forgiven = math.min(batch.forgiven, batch.failed)
+  end
+  if new then
+    batch[new] = batch[new] + 1
+  end
+  if new == 'failed' and not batch.paused then
+    if canaries_left(batch) > 0 then
+      batch.paused = 'the canary `' .. job.key .. '` did not succeed'
+    elseif batch.failed - batch.forgiven >= (batch.max_failures or math.huge) then
+      batch.paused = 'max_failures (' .. batch.max_failures .. ') was reached'
+    end
+    if batch.paused then
+      Batch.review(batch, 'batch-active')
+    end
+  end
+  Batch.changed(batch)
+  Review.first_of('batch-queue:' .. batch.id)
+end
+
+local function membership(command, set)
+  return function(job)
+    if job.batch then
+      on(command, set .. ':' .. job.batch, Job.ticket(job))
+      Batch.changed(Batch.load(job.batch))
+      if command == 'SREM' then
+        Review.first_of('batch-queue:' .. job.batch)
+      end
+    end
+  end
+end
+
+Batch.add, Batch.remove = membership('SADD', 'batch-unfinished'), membership('SREM', 'batch-unfinished')
+Batch.activate, Batch.deactivate = membership('SADD', 'batch-active'), membership('SREM', 'batch-active')
+
+-- A batch is remembered as long as any of its jobs is.
+function Batch.forget_if_empty(job)
+  if job.batch and on('EXISTS', 'index:batch:' .. job.batch) == 0 then
+    on('DEL', 'batch:' .. job.batch)
+    on('ZREM', 'batches', job.batch)
+    loaded_batches[job.batch], changed_batches[job.batch] = false, nil
+  end
+end
+
+return Batch

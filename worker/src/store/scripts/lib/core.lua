@@ -1,0 +1,86 @@
+-- What every script starts with. A script is this file, the other modules of this folder, and one operation.
+--
+-- It is given the namespace, the worker's stored format and one JSON argument, and it returns JSON. Long texts
+-- that it only passes on follow the JSON, both ways, which spares quoting them. A caller may lose the reply, so
+-- every script is safe to repeat.
+--
+-- A command costs far more than the Lua around it. So a script serves many jobs, reads each thing once,
+-- and writes what they share once, at its end.
+
+local prefix, FORMAT, args = ARGV[1] .. ':', tonumber(ARGV[2]), cjson.decode(ARGV[3])
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+local function given_text(number)
+  return ARGV[3 + number]
+end
+
+-- Lua can pass only so many arguments.
+local function call_in_parts(command, name, list)
+  for from = 1, #list, 1000 do
+    redis.call(command, prefix .. name, unpack(list, from, math.min(from + 999, #list)))
+  end
+end
+
+local unwritten_scores = {}
+
+-- ZADD, or ZREM if there is no score, put off until the set is next used or the script ends.
+local function set_score(sorted_set, member, score)
+  unwritten_scores[sorted_set] = unwritten_scores[sorted_set] or {}
+  unwritten_scores[sorted_set][member] = score or false
+end
+
+local function write_scores(sorted_set)
+  local added, removed = {}, {}
+  for member, score in pairs(unwritten_scores[sorted_set]) do
+    if score then
+      added[#added + 1], added[#added + 2] = score, member
+    else
+      removed[#removed + 1] = member
+    end
+  end
+  unwritten_scores[sorted_set] = nil
+  call_in_parts('ZADD', sorted_set, added)
+  call_in_parts('ZREM', sorted_set, removed)
+end
+
+-- A command on one key of the namespace. Users' text only ever comes last in a key's name.
+local function on(command, name, ...)
+  if unwritten_scores[name] then
+    write_scores(name)
+  end
+  return redis.call(command, prefix .. name, ...)
+end
+
+local function first(sorted_set)
+  return on('ZRANGE', sorted_set, 0, 0)[1]
+end
+
+-- cjson writes an empty list as {}.
+local function unless_empty(list)
+  return list[1] ~= nil and list or nil
+end
+
+local function earliest(a, b)
+  return a and b and math.min(a, b) or a or b
+end
+
+local function next_score(sorted_set)
+  return tonumber(on('ZRANGEBYSCORE', sorted_set, '(' .. now, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)[2])
+end
+
+local sequence
+
+local function next_in_sequence()
+  sequence = (sequence or tonumber(on('GET', 'sequence') or 0)) + 1
+  return sequence
+end
+
+local function flush_deferred_writes()
+  for sorted_set in pairs(unwritten_scores) do
+    write_scores(sorted_set)
+  end
+  if sequence then
+    on('SET', 'sequence', sequence)
+  end
+end

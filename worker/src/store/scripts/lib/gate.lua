@@ -1,0 +1,110 @@
+-- What keeps a job out of its line: `not_before`, `after`, a maintenance window or its batch. And what ends a job
+-- before it has started: a cancel, a job in `after` that did not succeed, or its deadline.
+
+local Gate = {}
+
+local function queue_of(job, gate)
+  return gate == 'window' and 'window-queue:' .. job.target or gate == 'batch' and 'batch-queue:' .. job.batch
+end
+
+local function has_someone_ahead(job, gate)
+  local ticket = not job.place and first(queue_of(job, gate))
+  return ticket and ticket < Job.ticket(job)
+end
+
+-- Moves the job to this gate, or to none.
+function Gate.wait_at(job, gate)
+  if job.gate == gate then
+    return
+  end
+  local old_queue, new_queue = queue_of(job, job.gate), queue_of(job, gate)
+  if old_queue then
+    on('ZREM', old_queue, Job.ticket(job))
+    Review.first_of(old_queue)
+  end
+  if new_queue then
+    on('ZADD', new_queue, job.seq, Job.ticket(job))
+  end
+  job.gate = gate
+  Job.changed(job)
+end
+
+-- Notes what the job's `after` still needs, and asks those jobs to have it reviewed.
+function Gate.add_dependencies(job)
+  for _, key in ipairs(job.after or {}) do
+    local dependency = Job.load(key)
+    if dependency and dependency.status ~= 'succeeded' then
+      job.needs = job.needs or {}
+      job.needs[key] = dependency.seq
+    end
+    if dependency and dependency.state ~= 'ended' then
+      on('SADD', 'dependants:' .. key, Job.ticket(job))
+      dependency.has_dependants = true
+      Job.changed(dependency)
+    end
+  end
+end
+
+-- Drops from `needs` what has succeeded, and returns a job that never will. One in doubt still may.
+local function failed_dependency(job)
+  for key, seq in pairs(job.needs or {}) do
+    local dependency = Job.load(key)
+    if not dependency or dependency.seq ~= seq then
+      return key, 'did not succeed'
+    elseif dependency.status == 'succeeded' then
+      job.needs[key] = nil
+      Job.changed(job)
+    elseif dependency.state == 'ended' then
+      return key, 'ended ' .. dependency.status
+    end
+  end
+  if job.needs and next(job.needs) == nil then
+    job.needs = nil
+  end
+end
+
+-- The status and the failure with which a job that has not started must end, if it must.
+function Gate.ending(job)
+  local deadline = job.expires_at or job.deadline
+  local dependency, how = failed_dependency(job)
+  if job.batch and not job.cancelled_by then
+    job.cancelled_by = Batch.load(job.batch).cancelled_by
+  end
+  if job.cancelled_by then
+    return 'cancelled', { code = 'cancelled', message = 'cancelled by an operator' }
+  elseif dependency then
+    return 'cancelled', { code = 'dependency_failed', message = 'after: job `' .. dependency .. '` ' .. how }
+  elseif deadline and now >= deadline then
+    return 'expired', { code = 'expired', message = 'the job had not started by its deadline' }
+  end
+end
+
+-- A job joins its line only after those that it depends on, so lines cannot wait on each other in a ring.
+function Gate.dependency_out_of_line(job)
+  for key in pairs(job.needs or {}) do
+    local dependency = Job.load(key)
+    if dependency and (not dependency.place or dependency.place > (job.place or math.huge)) then
+      return key
+    end
+  end
+end
+
+-- The first gate that is closed to the job.
+function Gate.closed(job)
+  if job.not_before and now < job.not_before then
+    return 'not_before'
+  elseif Gate.dependency_out_of_line(job) then
+    return 'after'
+  elseif job.windowed and (not Target.window(Target.load(job.target)) or has_someone_ahead(job, 'window')) then
+    return 'window'
+  elseif job.batch and (not Batch.has_room_for(job) or has_someone_ahead(job, 'batch')) then
+    return 'batch'
+  end
+end
+
+-- Whether a review would leave this job, which is in line, where it is.
+function Gate.lets_start(job)
+  return job.written or not (Gate.ending(job) or Gate.closed(job))
+end
+
+return Gate

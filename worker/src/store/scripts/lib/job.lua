@@ -1,0 +1,98 @@
+-- Loads and saves jobs. A job is the hash job:<key>, of which only `state` is parsed here. The other fields are
+-- its texts: `timeline` has a line for each moment, and `head`, `body`, `journal` and `outcome` are the worker's
+-- JSON, which Lua never looks into.
+
+local Job = {}
+
+local TIMELINE_LENGTH = 40
+
+-- By key. In the last two, a field that the hash lacks, or is to lose, is false.
+local loaded_jobs, loaded_texts, unwritten_texts = {}, {}, {}
+
+function Job.load(key)
+  if loaded_jobs[key] == nil then
+    local job = cjson.decode(on('HGET', 'job:' .. key, 'state') or 'false')
+    if job then
+      job.key, loaded_texts[key] = key, {}
+    end
+    loaded_jobs[key] = job
+  end
+  return loaded_jobs[key] or nil
+end
+
+function Job.changed(job)
+  unwritten_texts[job.key] = unwritten_texts[job.key] or {}
+end
+
+function Job.text(job, field)
+  local texts = loaded_texts[job.key]
+  if texts[field] == nil then
+    texts[field] = on('HGET', 'job:' .. job.key, field)
+  end
+  return texts[field] or nil
+end
+
+function Job.set_text(job, field, text)
+  Job.changed(job)
+  loaded_texts[job.key][field], unwritten_texts[job.key][field] = text or false, text or false
+end
+
+function Job.enter(job, state)
+  State.enter(job, state)
+  Job.changed(job)
+end
+
+function Job.create(job, head, body)
+  loaded_jobs[job.key], loaded_texts[job.key] = job, { timeline = '' }
+  Job.set_text(job, 'head', head)
+  Job.set_text(job, 'body', body)
+end
+
+function Job.erase(job)
+  on('DEL', 'job:' .. job.key)
+  loaded_jobs[job.key], unwritten_texts[job.key] = false, nil
+end
+
+-- Saves the jobs that have changed. If one breaks the table of states, returns how.
+function Job.flush()
+  local violation
+  for key, texts in pairs(unwritten_texts) do
+    local job, fields = loaded_jobs[key], {}
+    for field, text in pairs(texts) do
+      if text then
+        fields[#fields + 1], fields[#fields + 2] = field, text
+      else
+        on('HDEL', 'job:' .. key, field)
+      end
+    end
+    violation = violation or State.violation(job)
+    job.key = nil
+    on('HSET', 'job:' .. key, 'state', cjson.encode(job), unpack(fields))
+  end
+  return violation
+end
+
+-- A moment is [at, what, detail, by]. A full timeline keeps its first, and its latest.
+function Job.note(job, what, detail, by)
+  local timeline = Job.text(job, 'timeline')
+  if job.moments == TIMELINE_LENGTH then
+    timeline = timeline:gsub('\n[^\n]*', '', 1)
+  else
+    job.moments = (job.moments or 0) + 1
+  end
+  Job.set_text(job, 'timeline', timeline .. cjson.encode({ now, what, detail, by }) .. '\n')
+end
+
+-- Sets hold tickets rather than keys, so that equal scores sort in order of arrival.
+local tickets_by_seq = {}
+
+function Job.ticket(job)
+  tickets_by_seq[job.seq] = tickets_by_seq[job.seq] or string.format('%014d', job.seq) .. job.key
+  return tickets_by_seq[job.seq]
+end
+
+function Job.of(ticket)
+  return Job.load(ticket:sub(15))
+end
+
+return Job

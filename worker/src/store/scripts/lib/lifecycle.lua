@@ -1,0 +1,182 @@
+-- Takes a job from one state to the next, and keeps its line, lock, batch, indexes and events in step.
+
+local Lifecycle = {}
+
+local function indexes(job)
+  return { 'index:target:' .. job.target, 'index:vm:' .. job.subject, job.batch and 'index:batch:' .. job.batch }
+end
+
+function Lifecycle.set_status(job, status)
+  if job.status then
+    set_score('index:status:' .. job.status, job.key, nil)
+  end
+  set_score('index:status:' .. status, job.key, job.seq)
+  Batch.count(job, job.status, status)
+  job.status = status
+  Job.changed(job)
+end
+
+local function enqueue(job, detail, by)
+  Target.count(job, 1)
+  Batch.add(job)
+  Lifecycle.set_status(job, 'queued')
+  Job.note(job, 'queued', detail, by)
+end
+
+-- Starts a run of the job: its first, or a retry. The caller has it reviewed, which finds its gate or its line.
+function Lifecycle.begin(job, by)
+  Job.enter(job, 'gated')
+  job.seq, job.attempts = next_in_sequence(), 0
+  for _, index in ipairs(indexes(job)) do
+    set_score(index, job.key, job.seq)
+  end
+  Gate.add_dependencies(job)
+  enqueue(job, nil, by)
+end
+
+-- Puts the job's result in the outbox. Retention starts once that is published.
+local function conclude(job, status, by, failure)
+  local replies = job.replies
+  Review.dependants_of(job)
+  if job.has_dependants and status ~= 'in_doubt' then
+    on('DEL', 'dependants:' .. job.key)
+  end
+  Job.enter(job, status == 'in_doubt' and 'in_doubt' or 'ended')
+  job.ended, job.failure = now, failure
+  Lifecycle.set_status(job, status)
+  Job.note(job, status, nil, by)
+  job.result = Outbox.announce(job, replies)
+end
+
+local function leave_line(job)
+  Lock.stop_waiting(job)
+  Line.leave(job)
+end
+
+-- A job in doubt holds its line and keeps its lock, since its last call may yet take effect.
+local function stop(job, status, failure)
+  local holds_line, place = status == 'in_doubt' and not job.reads, job.place
+  if holds_line then
+    Line.hold(job)
+  else
+    Lock.release(job)
+  end
+  Gate.wait_at(job, nil)
+  set_score('timers', Job.ticket(job), nil)
+  if place then
+    leave_line(job)
+  end
+  Target.count(job, -1)
+  Batch.remove(job)
+  conclude(job, status, job.cancelled_by, failure)
+  job.held_place = holds_line and place or nil
+end
+
+-- Ends the job with an outcome that a worker has made.
+function Lifecycle.finish(job, status, outcome)
+  Job.set_text(job, 'outcome', outcome)
+  stop(job, status)
+end
+
+-- Takes a job that has written nothing out of its line, so that it holds nobody up.
+local function return_to_gate(job, gate)
+  -- It can start afresh, unless its journal also tells of an earlier run.
+  if not job.reopened then
+    Job.set_text(job, 'journal', nil)
+  end
+  Lock.release(job)
+  leave_line(job)
+  Job.enter(job, 'gated')
+  Lifecycle.set_status(job, 'queued')
+  Job.note(job, 'held', gate)
+  Review.dependants_of(job)
+end
+
+-- Puts a job that has not started wherever it now belongs, and sets its timer. It is safe to call at any time.
+function Lifecycle.review(job)
+  if job.ended or State.has_started(job) then
+    return set_score('timers', Job.ticket(job), nil)
+  end
+  local status, failure = Gate.ending(job)
+  if status then
+    -- The outcome of an earlier run stays, and the result shows it with this failure.
+    return stop(job, status, failure)
+  end
+
+  local gate = Gate.closed(job)
+  Gate.wait_at(job, gate)
+  if job.state == 'in_line' and gate then
+    return_to_gate(job, gate)
+  elseif job.state == 'in_line' then
+    Line.advance(job)
+  elseif not gate then
+    Line.join(job)
+    Review.dependants_of(job)
+  end
+
+  local alarm = earliest(job.expires_at or job.deadline, gate == 'not_before' and job.not_before or nil)
+  set_score('timers', Job.ticket(job), alarm)
+end
+
+-- Takes a claimed job from its worker until `due`. Its slot stays with it while the platform is busy for it.
+function Lifecycle.put_back(job, due)
+  Job.enter(job, job.occupying and 'detached' or 'in_line')
+  if not job.occupying then
+    Line.free_slot(job)
+  end
+  Line.make_due(job, due)
+  Lifecycle.review(job)
+end
+
+-- Ends a job in doubt as an operator says, and lets its VM's line move again.
+function Lifecycle.resolve(job, status, by)
+  Lock.release(job)
+  Line.release(job)
+  job.resolved_by = by
+  if status == 'succeeded' then
+    Job.set_text(job, 'journal', nil)
+  end
+  conclude(job, status, by)
+end
+
+local function reopen(job, how)
+  job.reopened = { count = (job.reopened and job.reopened.count or 0) + 1, by = how }
+  if job.expires_at and job.expires_at <= now then
+    job.expires_at = nil
+  end
+  Outbox.hold_copy(job)
+end
+
+-- Runs an ended job again, from the back of its line. Its journal, outcome and time of submission stay.
+function Lifecycle.retry(job, by)
+  reopen(job, 'retry')
+  job.started, job.failed_attempts, job.cancelled_by, job.resolved_by, job.retried_by = nil, nil, nil, nil, by
+  Lifecycle.begin(job, by)
+  Outbox.announce(job)
+  Lifecycle.review(job)
+end
+
+-- Lets a job in doubt go on from its journal, since its call did take effect. It has started, so it keeps its
+-- lock, passes no gate again, and returns to the place that it held.
+function Lifecycle.go_on(job, by)
+  local place = job.held_place
+  reopen(job, 'resolve')
+  Line.join(job, place)
+  job.written, job.resolved_by = not job.reads or nil, by
+  Line.release(job)
+  enqueue(job, 'resolved as succeeded', by)
+  Outbox.announce(job)
+  Review.dependants_of(job)
+  Lifecycle.review(job)
+end
+
+function Lifecycle.retire(job)
+  for _, index in ipairs(indexes(job)) do
+    set_score(index, job.key, nil)
+  end
+  set_score('index:status:' .. job.status, job.key, nil)
+  Job.erase(job)
+  Batch.forget_if_empty(job)
+end
+
+return Lifecycle

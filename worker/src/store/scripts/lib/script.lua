@@ -1,0 +1,25 @@
+-- Runs a script's operation between the checks and the writes that all scripts share.
+
+local Script = {}
+
+-- `tolerated` names the obstacles that the operation deals with itself.
+function Script.run(operation, tolerated)
+  local code, obstacle = Epoch.obstacle()
+  if code and not (tolerated and tolerated[code]) then
+    return redis.error_reply(code:upper() .. ' ' .. obstacle)
+  end
+  local reply, texts = operation()
+  Review.run(Lifecycle.review)
+  Batch.flush()
+  local violation = Job.flush()
+  Outbox.flush()
+  flush_deferred_writes()
+  Target.flush()
+  -- Redis undoes nothing. To stop at the job itself would leave its line and its counts half written.
+  if violation then
+    return redis.error_reply('BAD_STATE ' .. violation)
+  end
+  return { cjson.encode({ reply = reply, now = now, notices = Outbox.filled }), texts or {} }
+end
+
+return Script

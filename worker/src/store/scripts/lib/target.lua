@@ -1,0 +1,111 @@
+-- A target is the hash target:<name>: the settings that workers registered, and what they share.
+
+local Target = {}
+
+local loaded_targets, counted_targets, targets_to_wake = {}, {}, {}
+
+function Target.load(name)
+  if not loaded_targets[name] then
+    local target, fields = { name = name }, on('HGETALL', 'target:' .. name)
+    for i = 1, #fields, 2 do
+      target[fields[i]] = fields[i + 1]
+    end
+    target.registered = target.settings ~= nil
+    -- After Redis has lost its data, jobs may arrive before their target's workers are back.
+    target.settings = target.settings and cjson.decode(target.settings) or Epoch.marker.defaults
+    loaded_targets[name] = target
+  end
+  return loaded_targets[name]
+end
+
+function Target.set(target, field, value)
+  target[field] = value
+  if value == nil then
+    on('HDEL', 'target:' .. target.name, field)
+  else
+    on('HSET', 'target:' .. target.name, field, value)
+  end
+end
+
+function Target.number(target, field)
+  return tonumber(target[field]) or 0
+end
+
+function Target.add(target, field, amount)
+  target[field] = Target.number(target, field) + amount
+  counted_targets[target] = counted_targets[target] or {}
+  counted_targets[target][field] = true
+end
+
+function Target.count(job, sign)
+  local target = Target.load(job.target)
+  Target.add(target, 'backlog', sign)
+  Target.add(target, 'backlog_bytes', sign * job.size)
+end
+
+function Target.free_slots(target)
+  return target.settings.max_concurrent - on('ZCARD', 'running:' .. target.name)
+end
+
+function Target.has_free_bulk_slot(target)
+  return on('SCARD', 'running-bulk:' .. target.name) < target.settings.max_concurrent - target.settings.reserved_slots
+end
+
+function Target.is_rate_limited(target)
+  return target.settings.interval ~= nil and Target.number(target, 'next_start') > now
+end
+
+-- Whether a maintenance window is open, and if not, when the next one opens. Workers work out the
+-- coming windows, since Redis knows no time zones.
+function Target.window(target)
+  if not target.windows then
+    return true
+  end
+  target.coming = target.coming or cjson.decode(target.windows)
+  for _, window in ipairs(target.coming) do
+    if now < window[2] then
+      return now >= window[1], window[1]
+    end
+  end
+  return false
+end
+
+-- Tells the target's workers that something may have become claimable.
+function Target.wake_workers(name)
+  targets_to_wake[name] = 'always'
+end
+
+-- Likewise, if the script ends with a free slot and a job that wants one.
+function Target.wake_workers_if_free(name)
+  targets_to_wake[name] = targets_to_wake[name] or 'if_free'
+end
+
+local function could_start_a_job(name)
+  return Target.free_slots(Target.load(name)) > 0
+    and on('EXISTS', 'due:normal:' .. name, prefix .. 'due:bulk:' .. name) > 0
+end
+
+function Target.flush()
+  for target, fields in pairs(counted_targets) do
+    for field in pairs(fields) do
+      Target.set(target, field, target[field])
+    end
+  end
+  for name, when in pairs(targets_to_wake) do
+    if when == 'always' or could_start_a_job(name) then
+      redis.call('PUBLISH', Epoch.wake_channel(FORMAT), name)
+    end
+  end
+end
+
+function Target.mark_down(target, reason)
+  if not target.down then
+    Target.set(target, 'down_since', now)
+    Outbox.push({ target = { target = target.name, up = false, reason = reason } })
+  end
+  Target.set(target, 'down', reason)
+  local outage = now - Target.number(target, 'down_since')
+  Target.set(target, 'probe_at', now + math.min(math.max(math.floor(outage / 4), 500), 30000))
+end
+
+return Target

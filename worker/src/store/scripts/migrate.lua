@@ -1,0 +1,88 @@
+-- Brings what an earlier release stored into this one's format, a batch of jobs at a time.
+--
+-- Nothing is written while a worker of an earlier format is connected. The first batch then stamps the marker with
+-- this format, which shuts such workers out for good, and notes in it how far the migration has come. Until that
+-- note is gone no other script runs, so the indexes stand still, and any worker can carry on where another stopped.
+
+local BATCH = 250
+
+-- STEPS[n] takes a job from format n to n + 1. Fields that its new state does not have are dropped afterwards.
+local STEPS = {}
+
+-- A job of format 1 had no `state`, and was in whichever its fields implied.
+STEPS[1] = function(job)
+  for old, new in pairs({ joined = 'place', claimed = 'claimed_at', sending = 'step', needed = 'has_dependants' }) do
+    job[new], job[old] = job[old], nil
+  end
+  job.state = job.status == 'in_doubt' and 'in_doubt' or job.ended and 'ended' or job.token and 'claimed'
+    or job.occupying and 'detached' or job.place and 'in_line' or 'gated'
+  if job.state == 'claimed' then
+    Lock.stop_waiting(job)
+  elseif job.state == 'detached' then
+    set_score('running:' .. job.target, Job.ticket(job), job.due)
+  end
+  -- A job in doubt cancelled its dependants and forgot them. One whose review is still due must not wait for it.
+  for key in pairs(job.needs or {}) do
+    if Job.load(key) and Job.load(key).status == 'in_doubt' then
+      job.needs[key] = 0
+    end
+  end
+end
+
+local function convert(job)
+  while job.v < FORMAT do
+    STEPS[job.v](job)
+    job.v = job.v + 1
+  end
+  Job.enter(job, job.state)
+end
+
+local function earlier_workers()
+  local count = 0
+  for format = 1, FORMAT - 1 do
+    count = count + redis.call('PUBSUB', 'numsub', Epoch.wake_channel(format))[2]
+  end
+  return count
+end
+
+-- Every job is in the index of its status. Returns whether there may be more.
+local function convert_batch(cursor)
+  local room = BATCH
+  while room > 0 and args.statuses[cursor.index] do
+    local index = 'index:status:' .. args.statuses[cursor.index]
+    local rows = on('ZRANGEBYSCORE', index, '(' .. cursor.seq, '+inf', 'WITHSCORES', 'LIMIT', 0, room)
+    for i = 1, #rows, 2 do
+      local job = Job.load(rows[i])
+      if job then
+        convert(job)
+      end
+      cursor.seq, room = rows[i + 1], room - 1
+    end
+    if room > 0 then
+      cursor.index, cursor.seq = cursor.index + 1, 0
+    end
+  end
+  return room == 0
+end
+
+local function operation()
+  local marker = Epoch.marker
+  if Epoch.obstacle() ~= 'earlier_format' then
+    return { migration = 'done' }
+  end
+  local seal_key = on('GET', 'seal-key') or nil
+  if Epoch.format < FORMAT then
+    local workers = earlier_workers()
+    if workers > 0 or not args.may_begin then
+      return { migration = { standing_by = { earlier_workers = workers } }, seal_key = seal_key }
+    end
+    marker.v, marker.migration = nil, { index = 1, seq = 0 }
+  end
+  if not convert_batch(marker.migration) then
+    marker.migration = nil
+  end
+  Epoch.save()
+  return { migration = marker.migration and 'under_way' or 'done', seal_key = seal_key }
+end
+
+return Script.run(operation, { no_epoch = true, earlier_format = true })

@@ -1,0 +1,93 @@
+//! Standing by while an earlier release's workers run, and then migrating what they stored.
+
+use std::{sync::atomic::Ordering, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+use vmjobs_schemas::Status;
+
+use crate::store::{
+    client::Store,
+    error::Error,
+    format::FORMAT,
+    script::{Request, Script},
+};
+
+/// Earlier workers count as gone after this long unseen. When Redis restarts, they come back no faster than we do.
+const QUIET_PERIOD: Duration = Duration::from_secs(2);
+const STANDBY_POLL: Duration = Duration::from_millis(250);
+
+#[derive(Serialize)]
+struct Migrate {
+    may_begin: bool,
+    statuses: Vec<Status>,
+}
+
+#[derive(Deserialize)]
+struct Migrated {
+    migration: Migration,
+    seal_key: Option<String>,
+}
+
+impl Request for Migrate {
+    const SCRIPT: Script = Script::Migrate;
+    type Reply = Migrated;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Migration {
+    /// Nothing has been written.
+    StandingBy {
+        earlier_workers: u32,
+    },
+    UnderWay,
+    /// The data is in this release's format, or there is none.
+    Done,
+}
+
+impl Store {
+    /// Returns once the data is in this release's format, which as a rule is at once. It is safe to drop at any
+    /// point, and for several workers to do at the same time.
+    pub async fn migrate(&self) -> Result<(), Error> {
+        let (mut last_seen, mut before) = (Instant::now(), Migration::Done);
+        loop {
+            let migration = self.migrate_a_batch(last_seen.elapsed() >= QUIET_PERIOD).await;
+            let migration = migration.inspect_err(|_| self.standing_by.store(false, Ordering::Relaxed))?;
+            if std::mem::replace(&mut before, migration) != migration {
+                log(migration);
+            }
+            if migration == Migration::Done {
+                return Ok(());
+            }
+            // The first tick ends this, so that the worker is ready all the way through.
+            self.standing_by.store(true, Ordering::Relaxed);
+            if let Migration::StandingBy { earlier_workers } = migration {
+                last_seen = if earlier_workers > 0 { Instant::now() } else { last_seen };
+                sleep(STANDBY_POLL).await;
+            }
+        }
+    }
+
+    /// One script of the migration. It begins only if it `may_begin` and no earlier worker is connected.
+    pub async fn migrate_a_batch(&self, may_begin: bool) -> Result<Migration, Error> {
+        let request = Migrate { may_begin, statuses: [Status::PROGRESS, Status::FINAL].concat() };
+        let Migrated { migration, seal_key } = self.ask(&request).await?;
+        // With it, the earlier workers admit what this one relays from HTTP meanwhile.
+        if let Some(seal_key) = seal_key {
+            self.seal_key.send_replace(seal_key.into());
+        }
+        Ok(migration)
+    }
+}
+
+fn log(migration: Migration) {
+    match migration {
+        Migration::StandingBy { earlier_workers } => tracing::info!(
+            earlier_workers,
+            "standing by until the workers of the earlier release have gone; they run the jobs meanwhile"
+        ),
+        Migration::UnderWay => tracing::info!(format = FORMAT, "migrating the data in Redis"),
+        Migration::Done => tracing::info!(format = FORMAT, "the data in Redis has been migrated"),
+    }
+}

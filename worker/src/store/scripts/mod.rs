@@ -1,0 +1,16 @@
+//! The scripts. Each `.rs` file has the request and the reply of the `.lua` file beside it, and the methods of
+//! the store that send it. `lib/` has the Lua that they share.
+//!
+//! In Lua a JSON null is not nil, and is true. So no request may hold one.
+
+pub mod admit;
+pub mod audit;
+pub mod claim;
+pub mod inspect;
+pub mod migrate;
+pub mod operate;
+pub mod outbox;
+mod ping;
+pub mod register;
+pub mod tick;
+pub mod update;

@@ -1,0 +1,66 @@
+//! What an operator can do to a job, a target or a batch.
+
+use serde::{Deserialize, Serialize};
+
+use crate::store::{
+    client::Store,
+    error::Error,
+    script::{Request, Script},
+};
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(tag = "verb", rename_all = "snake_case")]
+pub enum Operation<'a> {
+    Cancel {
+        key: &'a str,
+    },
+    /// A new run, at the back of the line. A job in doubt is first resolved as failed.
+    Retry {
+        key: &'a str,
+    },
+    /// Says whether the call in doubt took effect. If so, a job that has a journal goes on from it.
+    Resolve {
+        key: &'a str,
+        succeeded: bool,
+    },
+    PauseTarget {
+        name: &'a str,
+    },
+    ResumeTarget {
+        name: &'a str,
+    },
+    ResumeBatch {
+        id: &'a str,
+    },
+    CancelBatch {
+        id: &'a str,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Operated {
+    Done,
+    NotFound,
+    /// It cannot be done in the present state, for this reason.
+    Refused(String),
+}
+
+#[derive(Serialize)]
+struct Operate<'a> {
+    #[serde(flatten)]
+    operation: Operation<'a>,
+    by: &'a str,
+}
+
+impl Request for Operate<'_> {
+    const SCRIPT: Script = Script::Operate;
+    type Reply = Operated;
+}
+
+impl Store {
+    /// Carries out `operation` in the name of the operator `by`.
+    pub async fn operate(&self, operation: Operation<'_>, by: &str) -> Result<Operated, Error> {
+        self.ask(&Operate { operation, by }).await
+    }
+}

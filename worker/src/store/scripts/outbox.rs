@@ -1,0 +1,78 @@
+//! Taking notices from the outbox, and dropping those that the broker has confirmed.
+
+use std::time::Duration;
+
+use serde::{Serialize, de::IgnoredAny};
+use uuid::Uuid;
+use vmjobs_schemas::Key;
+
+use crate::store::{
+    client::Store,
+    error::Error,
+    notice::Notice,
+    script::{Request, Script},
+    time::millis,
+};
+
+#[serde_with::skip_serializing_none]
+#[derive(Serialize)]
+struct Exchange<'a> {
+    /// Proof of the turn in which the confirmed notices were taken.
+    token: Option<&'a str>,
+    /// The id of the first confirmed notice.
+    first: Option<&'a str>,
+    sent: usize,
+    /// The results among them, whose retention now starts.
+    results: Vec<SentResult<'a>>,
+    next_token: &'a str,
+    most: usize,
+    turn: u64,
+}
+
+#[derive(Serialize)]
+struct SentResult<'a> {
+    key: &'a Key,
+    id: &'a str,
+}
+
+impl Request for Exchange<'_> {
+    const SCRIPT: Script = Script::Outbox;
+    /// The notices come as texts.
+    type Reply = IgnoredAny;
+}
+
+/// Notices that this worker alone is to send.
+#[derive(Debug, Default)]
+pub struct Handout {
+    token: Option<String>,
+    pub notices: Vec<Notice>,
+}
+
+impl Store {
+    /// Drops what was `sent` from the outbox, and takes up to `most` more for the length of `turn`.
+    /// There are none while another worker is sending.
+    pub async fn exchange_notices(
+        &self,
+        sent: &Handout,
+        most: usize,
+        turn: Duration,
+    ) -> Result<Handout, Error> {
+        let token = Uuid::new_v4().simple().to_string();
+        let results = sent
+            .notices
+            .iter()
+            .filter_map(|notice| Some(SentResult { key: &notice.result()?.head.key, id: &notice.id }));
+        let request = Exchange {
+            token: sent.token.as_deref(),
+            first: sent.notices.first().map(|notice| notice.id.as_str()),
+            sent: sent.notices.len(),
+            results: results.collect(),
+            next_token: &token,
+            most,
+            turn: millis(turn),
+        };
+        let taken = self.run(&request, &[]).await?.texts;
+        let notices = taken.iter().map(|notice| serde_json::from_str(notice)).collect::<Result<_, _>>()?;
+        Ok(Handout { token: Some(token), notices })
+    }
+}

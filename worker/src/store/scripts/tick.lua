@@ -1,0 +1,39 @@
+-- What the passing of time does: timers fire, windows open, and old records are retired.
+
+local MOST = 400
+
+-- `retained` lists each result that has been published: when, its number, and its job. That may have a later one.
+local function retire()
+  for _ = 1, MOST do
+    local out, result, key = (on('LINDEX', 'retained', 0) or ''):match('(%d+) (%d+) (.+)')
+    if not out or tonumber(out) > now - args.retention then
+      return false
+    end
+    on('LTRIM', 'retained', 1, -1)
+    local job = Job.load(key)
+    if job and job.state == 'ended' and job.result == tonumber(result) then
+      Epoch.marker.retired = math.max(Epoch.marker.retired, job.ended)
+      Lifecycle.retire(job)
+    end
+  end
+  return true
+end
+
+return Script.run(function()
+  for _, ticket in ipairs(on('ZRANGEBYSCORE', 'timers', '-inf', now, 'LIMIT', 0, MOST)) do
+    Review.later(ticket)
+  end
+  for _, name in ipairs(on('SMEMBERS', 'targets')) do
+    if on('EXISTS', 'window-queue:' .. name) == 1 and Target.window(Target.load(name)) then
+      Review.first_of('window-queue:' .. name)
+    end
+  end
+  Review.run(Lifecycle.review)
+  local retired, more = Epoch.marker.retired, retire()
+  if Epoch.marker.retired ~= retired then
+    Epoch.save()
+  end
+  Outbox.filled = Outbox.filled or on('EXISTS', 'outbox') == 1 and 'urgent' or nil
+  local next_timer = more and now or tonumber(on('ZRANGE', 'timers', 0, 0, 'WITHSCORES')[2])
+  return { epoch = Epoch.marker.id, next = next_timer }
+end)

@@ -1,0 +1,43 @@
+//! Letting time act: timers fire, windows open, and old records are retired.
+
+use std::{sync::atomic::Ordering, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::store::{
+    client::Store,
+    error::Error,
+    script::{Request, Script},
+    time::{Millis, millis},
+};
+
+#[derive(Serialize)]
+struct TickRequest {
+    retention: u64,
+}
+
+#[derive(Deserialize)]
+struct Ticked {
+    epoch: String,
+    next: Option<Millis>,
+}
+
+impl Request for TickRequest {
+    const SCRIPT: Script = Script::Tick;
+    type Reply = Ticked;
+}
+
+#[derive(Debug)]
+pub struct Tick {
+    pub epoch: String,
+    /// How long until the next timer.
+    pub next: Option<Duration>,
+}
+
+impl Store {
+    pub async fn tick(&self, retention: Duration) -> Result<Tick, Error> {
+        let ran = self.run(&TickRequest { retention: millis(retention) }, &[]).await;
+        self.standing_by.store(false, Ordering::Relaxed);
+        ran.map(|ran| Tick { epoch: ran.reply.epoch, next: ran.reply.next.map(|next| ran.now.until(next)) })
+    }
+}

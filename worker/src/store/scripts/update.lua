@@ -1,0 +1,133 @@
+-- What the holders of leases do to their jobs, many to a script. The argument is the list of updates, and the
+-- texts are the journal or the outcome that each stores, if any.
+
+-- A blocked job is woken when the lock is freed. This is only in case that it never is.
+local BLOCKED_WAIT = 3600000
+
+local function back_to_queued(job)
+  if not job.written then
+    job.attempts = job.failed_attempts or 0
+    Lifecycle.set_status(job, 'queued')
+  end
+end
+
+-- Why a job is given back unfinished. Each reason returns when the job is next due.
+local reasons = {}
+
+function reasons.retry(job, update, target)
+  if update.throttle then
+    Target.set(target, 'throttled_until', math.max(Target.number(target, 'throttled_until'), now + update.throttle))
+  end
+  job.failed_attempts, job.attempts, job.error = update.attempts, update.attempts, update.text
+  Lifecycle.set_status(job, 'retrying')
+  Job.note(job, 'retrying', update.message)
+  Outbox.announce(job)
+  return job.cancelled_by and now or now + update.delay
+end
+
+-- The job stays `running`, so that neither this nor its wake-up is an event.
+function reasons.wait(job, update)
+  if update.reason ~= job.waiting then
+    Job.note(job, 'waiting', update.reason)
+  end
+  return job.cancelled_by and now or now + update.delay
+end
+
+function reasons.target_down(job, update, target)
+  Target.mark_down(target, update.message)
+  back_to_queued(job)
+  Job.note(job, 'waiting', update.message)
+  return job.due
+end
+
+function reasons.blocked(job, update)
+  back_to_queued(job)
+  -- The job has the lock itself if a call that had timed out arrived after all.
+  if job.lock == update.id or not Lock.holder(job.target, update.id) or job.cancelled_by then
+    return now
+  end
+  Lock.wait_for(job, update.id)
+  return now + BLOCKED_WAIT
+end
+
+function reasons.hand_over(job)
+  Job.note(job, 'handed_over', job.worker)
+  return job.due
+end
+
+function reasons.panic(job, update)
+  job.crashes = (job.crashes or 0) + 1
+  Job.note(job, 'abandoned', job.worker)
+  return now + update.delay
+end
+
+local verbs = {}
+
+-- A call that timed out on an old connection may still arrive, after a newer one. Nobody hears its answer.
+local function is_latest(job, update)
+  if update.revision > job.revision then
+    job.revision = update.revision
+    Job.changed(job)
+  end
+  return update.revision == job.revision
+end
+
+function verbs.lock(job, update)
+  return is_latest(job, update) and Lock.take(job, update.id) or 'busy'
+end
+
+function verbs.renew(job, update)
+  set_score('running:' .. job.target, Job.ticket(job), now + update.lease)
+  return job.cancelled_by and 'cancelled' or 'held'
+end
+
+-- Stores the job's journal, and renews its lease. With `lock`, it stores only what that lock bears out.
+function verbs.save(job, update)
+  if is_latest(job, update) then
+    local lock = update.lock and Lock.take(job, update.lock) or 'held'
+    if lock ~= 'held' then
+      return lock
+    end
+    Job.set_text(job, 'journal', update.text)
+    job.written, job.occupying = update.written or update.occupying or nil, update.occupying or nil
+    if update.steps > (job.steps or 0) then
+      job.steps, job.step, job.crashes = update.steps, nil, nil
+    end
+    if update.step and update.step ~= job.step then
+      job.step = update.step
+      Job.note(job, 'step', update.step)
+    end
+  end
+  return verbs.renew(job, update)
+end
+
+-- The job keeps its place in line, and its lock.
+function verbs.release(job, update)
+  -- A worker that gives the job back has outlived it, however late it was.
+  job.crashes = update.why == 'panic' and job.crashes or nil
+  local due = reasons[update.why](job, update, Target.load(job.target))
+  job.waiting = update.why == 'wait' and update.reason or nil
+  Lifecycle.put_back(job, due)
+  return 'done'
+end
+
+function verbs.finish(job, update)
+  job.attempts = update.attempts
+  -- A cancel that came too late to stop anything did not end the job.
+  job.cancelled_by = update.status == 'cancelled' and job.cancelled_by or nil
+  if not update.keep_journal then
+    Job.set_text(job, 'journal', nil)
+  end
+  Lifecycle.finish(job, update.status, update.text)
+  return 'done'
+end
+
+return Script.run(function()
+  local answers = {}
+  for i, update in ipairs(args) do
+    local job = Job.load(update.key)
+    update.text = given_text(i)
+    answers[i] = job and job.token == update.token and verbs[update.verb](job, update) or 'lost'
+  end
+  return answers
+end)

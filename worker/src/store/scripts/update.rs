@@ -1,0 +1,217 @@
+//! All that the holder of a lease can do to its job. The updates of many jobs share a script.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use vmjobs_engine::Lock;
+use vmjobs_schemas::{Code, Failure, Outcome, Status};
+
+use super::claim::LeaseId;
+use crate::store::{client::Store, error::Error, script::encode, time::millis};
+
+/// A job's journal, and the little that the store must know of what it says.
+#[derive(Clone, Debug, Default)]
+pub struct Checkpoint {
+    pub journal: String,
+    /// The job may have changed something. From then on only a worker can end it.
+    pub written: bool,
+    /// A write may be in flight, or the VM is owed a start. The job then keeps its slot without a worker.
+    pub occupying: bool,
+    pub steps_done: usize,
+    /// In words, for the timeline.
+    pub step_in_flight: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LeaseStatus {
+    Held,
+    /// Held, and an operator has cancelled the job.
+    Cancelled,
+    Lost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Saved {
+    /// The checkpoint is stored, unless the lease is lost.
+    Lease(LeaseStatus),
+    /// Nothing is stored, because the lock gave this and not [`Lock::Held`].
+    NotLocked(Lock),
+}
+
+/// Why an unfinished job is given back. It keeps its place in line and its lock.
+#[derive(Clone, Debug)]
+pub enum Release {
+    /// An attempt failed. `throttle` holds back the whole target.
+    Retry {
+        failure: Failure,
+        attempts: u32,
+        delay: Duration,
+        throttle: Option<Duration>,
+    },
+    /// It waits for something on the platform, and looks again after `delay`. That uses no attempt and no
+    /// `rate_limit`, and sends no event. Users see `reason` as it is, and the timeline notes each new one.
+    Wait {
+        reason: String,
+        delay: Duration,
+    },
+    TargetDown(Failure),
+    /// Another job has locked this native id.
+    Blocked(String),
+    HandOver,
+    Panic {
+        delay: Duration,
+    },
+}
+
+#[derive(Serialize)]
+struct Update<'a> {
+    #[serde(flatten)]
+    lease_id: &'a LeaseId,
+    #[serde(flatten)]
+    verb: Verb<'a>,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Serialize)]
+#[serde(tag = "verb", rename_all = "snake_case")]
+enum Verb<'a> {
+    Lock {
+        id: &'a str,
+        revision: u32,
+    },
+    Save {
+        lease: u64,
+        revision: u32,
+        written: bool,
+        occupying: bool,
+        steps: usize,
+        step: Option<&'a str>,
+        lock: Option<&'a str>,
+    },
+    Renew {
+        lease: u64,
+    },
+    Release(Why<'a>),
+    Finish {
+        status: Status,
+        attempts: u32,
+        keep_journal: bool,
+    },
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Serialize)]
+#[serde(tag = "why", rename_all = "snake_case")]
+enum Why<'a> {
+    Retry { message: &'a str, attempts: u32, delay: u64, throttle: Option<u64> },
+    Wait { reason: &'a str, delay: u64 },
+    TargetDown { message: &'a str },
+    Blocked { id: &'a str },
+    HandOver,
+    Panic { delay: u64 },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Updated {
+    Held,
+    HeldAfterAnother,
+    Busy,
+    Cancelled,
+    Done,
+    Lost,
+}
+
+impl Updated {
+    fn lock(self) -> Option<Lock> {
+        match self {
+            Self::Held => Some(Lock::Held),
+            Self::HeldAfterAnother => Some(Lock::HeldAfterAnother),
+            Self::Busy => Some(Lock::Busy),
+            Self::Cancelled | Self::Done | Self::Lost => None,
+        }
+    }
+
+    fn lease(self) -> LeaseStatus {
+        match self {
+            Self::Held => LeaseStatus::Held,
+            Self::Cancelled => LeaseStatus::Cancelled,
+            Self::HeldAfterAnother | Self::Busy | Self::Done | Self::Lost => LeaseStatus::Lost,
+        }
+    }
+}
+
+impl Store {
+    /// Takes a VM's native id for the job. `None` if the lease is lost.
+    ///
+    /// `revision` rises with each lock or save under one lease, so that one which arrives late is ignored.
+    pub async fn lock(&self, lease_id: &LeaseId, id: &str, revision: u32) -> Result<Option<Lock>, Error> {
+        Ok(self.update(lease_id, Verb::Lock { id, revision }, String::new()).await?.lock())
+    }
+
+    /// Stores the checkpoint, and renews the lease. With `lock`, it first takes that native id.
+    pub async fn save(
+        &self,
+        lease_id: &LeaseId,
+        lease: Duration,
+        revision: u32,
+        checkpoint: &Checkpoint,
+        lock: Option<&str>,
+    ) -> Result<Saved, Error> {
+        let verb = Verb::Save {
+            lease: millis(lease),
+            revision,
+            written: checkpoint.written,
+            occupying: checkpoint.occupying,
+            steps: checkpoint.steps_done,
+            step: checkpoint.step_in_flight.as_deref(),
+            lock,
+        };
+        let updated = self.update(lease_id, verb, checkpoint.journal.clone()).await?;
+        let refusal = updated.lock().filter(|lock| *lock != Lock::Held);
+        Ok(refusal.map_or(Saved::Lease(updated.lease()), Saved::NotLocked))
+    }
+
+    pub async fn renew(&self, lease_id: &LeaseId, lease: Duration) -> Result<LeaseStatus, Error> {
+        Ok(self.update(lease_id, Verb::Renew { lease: millis(lease) }, String::new()).await?.lease())
+    }
+
+    /// False if the lease was lost, or this has been done already.
+    pub async fn release(&self, lease_id: &LeaseId, release: &Release) -> Result<bool, Error> {
+        let mut outcome = String::new();
+        let why = match release {
+            Release::Retry { failure, attempts, delay, throttle } => {
+                outcome = encode(&Outcome::from(failure.clone()));
+                let (delay, throttle) = (millis(*delay), throttle.map(millis));
+                Why::Retry { message: &failure.message, attempts: *attempts, delay, throttle }
+            }
+            Release::Wait { reason, delay } => Why::Wait { reason, delay: millis(*delay) },
+            Release::TargetDown(failure) => Why::TargetDown { message: &failure.message },
+            Release::Blocked(id) => Why::Blocked { id },
+            Release::HandOver => Why::HandOver,
+            Release::Panic { delay } => Why::Panic { delay: millis(*delay) },
+        };
+        Ok(self.update(lease_id, Verb::Release(why), outcome).await? == Updated::Done)
+    }
+
+    /// Stores the job's result, and frees its slot and its line. False if the lease was lost, or this has
+    /// been done already.
+    ///
+    /// The journal stays for as long as an operator could have the job go on from it. One that ends with
+    /// `state_lost` could not be read, and would only end the next run in the same way.
+    pub async fn finish(
+        &self,
+        lease_id: &LeaseId,
+        status: Status,
+        outcome: &Outcome,
+        attempts: u32,
+    ) -> Result<bool, Error> {
+        let is_lost = outcome.error.as_ref().is_some_and(|failure| failure.code == Code::StateLost);
+        let verb = Verb::Finish { status, attempts, keep_journal: status != Status::Succeeded && !is_lost };
+        Ok(self.update(lease_id, verb, encode(outcome)).await? == Updated::Done)
+    }
+
+    async fn update(&self, lease_id: &LeaseId, verb: Verb<'_>, text: String) -> Result<Updated, Error> {
+        Ok(serde_json::from_value(self.updates.send(encode(&Update { lease_id, verb }), text).await?)?)
+    }
+}
