@@ -5,7 +5,7 @@ pub(crate) mod digest;
 mod params;
 mod validate;
 
-use std::{collections::BTreeMap, num::NonZeroU32, sync::LazyLock};
+use std::{collections::BTreeMap, num::NonZeroU32};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -172,22 +172,19 @@ impl Job {
         self.vm.as_ref().or(self.pool.as_ref()).map_or("", Name::as_str)
     }
 
+    /// The job's spec, or an empty one.
+    pub fn spec_or_empty(&self) -> &Spec {
+        self.spec.as_ref().unwrap_or_else(|| Spec::empty(self.pool.is_some()))
+    }
+
     /// The spec of a job on a VM. It is empty where the job has none.
     pub fn vm_spec(&self) -> &VmSpec {
-        static EMPTY: LazyLock<VmSpec> = LazyLock::new(VmSpec::default);
-        match &self.spec {
-            Some(Spec::Vm(spec)) => spec,
-            _ => &EMPTY,
-        }
+        self.spec_or_empty().vm()
     }
 
     /// The spec of a job on a pool. It is empty where the job has none.
     pub fn pool_spec(&self) -> &PoolSpec {
-        static EMPTY: LazyLock<PoolSpec> = LazyLock::new(PoolSpec::default);
-        match &self.spec {
-            Some(Spec::Pool(spec)) => spec,
-            _ => &EMPTY,
-        }
+        self.spec_or_empty().pool()
     }
 
     /// Whether the job writes nothing, whatever it finds.

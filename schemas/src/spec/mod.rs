@@ -13,7 +13,7 @@ pub mod pool;
 pub mod proxmox;
 mod sensitive;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -159,6 +159,22 @@ impl Spec {
         };
         no_null_was_dropped(written, &spec.to_value())?;
         Ok(spec)
+    }
+
+    /// The spec of a VM. It is empty if this is a pool's.
+    pub fn vm(&self) -> &VmSpec {
+        if let Self::Vm(spec) = self { spec } else { Self::empty(false).vm() }
+    }
+
+    /// The spec of a pool. It is empty if this is a VM's.
+    pub fn pool(&self) -> &pool::PoolSpec {
+        if let Self::Pool(spec) = self { spec } else { Self::empty(true).pool() }
+    }
+
+    pub(crate) fn empty(for_pool: bool) -> &'static Self {
+        static VM: LazyLock<Spec> = LazyLock::new(|| VmSpec::default().into());
+        static POOL: LazyLock<Spec> = LazyLock::new(|| pool::PoolSpec::default().into());
+        if for_pool { &POOL } else { &VM }
     }
 
     /// The spec as JSON. It holds the spec's secrets.

@@ -1,15 +1,13 @@
 //! What the engine needs from whoever hosts it.
 
-use std::{
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use vmjobs_schemas::Failure;
 
-use crate::Record;
+use crate::record::{Record, Reopened, ReopenedBy};
 
 /// Keeps one job's record, on behalf of whoever holds its lease.
 #[async_trait]
@@ -39,6 +37,9 @@ pub trait Journal: Send + Sync {
 
     /// A standing order to end the job early.
     fn order(&self) -> Option<Order>;
+
+    /// What an operator last did to make the job go on after it had ended.
+    fn reopened(&self) -> Option<Reopened>;
 
     /// Waits, unless the job is taken away first.
     async fn sleep(&self, length: Duration) -> Result<(), Interrupted>;
@@ -75,23 +76,25 @@ pub enum Order {
 pub struct MemoryJournal {
     record: Mutex<Option<Record>>,
     order: Mutex<Option<Order>>,
+    reopened: Mutex<Option<Reopened>>,
 }
 
 impl MemoryJournal {
     /// What was last saved.
     pub fn record(&self) -> Option<Record> {
-        held(&self.record).clone()
+        self.record.lock().clone()
     }
 
     /// Tells the job to end early.
     pub fn give(&self, order: Order) {
-        *held(&self.order) = Some(order);
+        *self.order.lock() = Some(order);
     }
-}
 
-/// Locks a mutex even after a panic, which must cost one job and not the worker.
-pub fn held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Lets a job that has ended go on, as an operator would.
+    pub fn reopen(&self, by: ReopenedBy) {
+        let count = self.reopened().map_or(1, |earlier| earlier.count + 1);
+        (*self.reopened.lock(), *self.order.lock()) = (Some(Reopened { count, by }), None);
+    }
 }
 
 #[async_trait]
@@ -101,7 +104,7 @@ impl Journal for MemoryJournal {
     }
 
     async fn save(&self, record: &Record) -> Result<(), Interrupted> {
-        *held(&self.record) = Some(record.clone());
+        *self.record.lock() = Some(record.clone());
         Ok(())
     }
 
@@ -114,7 +117,11 @@ impl Journal for MemoryJournal {
     }
 
     fn order(&self) -> Option<Order> {
-        held(&self.order).clone()
+        self.order.lock().clone()
+    }
+
+    fn reopened(&self) -> Option<Reopened> {
+        *self.reopened.lock()
     }
 
     async fn sleep(&self, length: Duration) -> Result<(), Interrupted> {

@@ -1,36 +1,36 @@
-//! The loop that runs one vmjobs job against a platform, safely across crashes.
+//! Runs one vmjobs job against a platform, safely across crashes, and says truly what came of it.
 //!
 //! ```text
-//! observe → plan → for each step: prepare, journal the intent, send, journal the task, wait,
-//!                                 journal it done → start what was stopped → read back
+//! read → decide → for each step: prepare, journal the intent, send, journal the task, poll, journal it done
+//!   ↑___________________________________________________________________________________________|
 //! ```
 //!
-//! A [`Driver`] knows one platform. A [`Journal`] keeps the job's [`Record`] where the next worker
-//! will find it. [`run`] joins the two, and knows neither the broker nor Redis.
+//! The engine owns what an action means. It turns a job into [`Op`]s, and a [`Driver`], which never sees the
+//! job, turns each of those into calls. A job succeeds only when a fresh read leaves nothing to do. A
+//! [`Journal`] keeps the job's [`Record`] where the next worker will find it. [`run`] joins the two, and knows
+//! neither the broker nor Redis.
 
 mod changes;
+mod decide;
 mod driver;
-mod fault;
+mod facts;
 mod journal;
-mod plan;
-mod platform;
+mod outcome;
 mod record;
-mod request;
 mod run;
-mod support;
+mod secrets;
+#[cfg(test)]
+mod tests;
 
 pub use self::{
-    changes::{change, changes, changes_at},
+    changes::{change, changes},
     driver::{
-        Call, Completion, Driver, Finding, Listed, Look, Pin, Prepared, Probe, Progress, Purpose, Readiness,
-        Sent, View,
+        BootDisk, Call, Completion, Deletion, Driver, Fault, Finding, Listed, Locator, Migration, Needs,
+        NewVm, Observation, Op, Options, Ownership, Pin, Placement, Plan, Planned, Platform, PowerOp,
+        Precondition, Prepared, Probe, Progress, Readiness, Request, Sent, Snapshot, Source, Subject,
+        Support, View,
     },
-    fault::Fault,
-    journal::{Interrupted, Journal, Lock, MemoryJournal, Order, held},
-    plan::{Plan, Planned},
-    platform::{Observation, Platform},
-    record::Record,
-    request::{Request, choose_node},
+    journal::{Interrupted, Journal, Lock, MemoryJournal, Order},
+    record::{Record, Reopened, ReopenedBy},
     run::{Next, Policy, give_up, run},
-    support::{Subject, Support},
 };

@@ -1,30 +1,38 @@
-//! Runs one job until it ends or has to wait.
+//! Runs one job until it ends or has to wait. This is all of the engine's I/O.
 
-mod locking;
-mod planning;
-mod result;
-mod step;
+mod end;
+mod faults;
+mod lock;
+mod plan;
+mod read;
+mod wait;
+mod write;
 
 use std::time::Duration;
 
-use serde_json::Value;
-use vmjobs_schemas::{Code, Failure, Job, Outcome, Status};
+use jiff::Timestamp;
+use vmjobs_schemas::{Failure, Job, Outcome, Status};
 
-pub use self::result::give_up;
-use crate::{Fault, Interrupted, Journal, Order, Pin, Planned, Platform, Record, View, record::Restart};
+pub use self::end::give_up;
+use crate::{
+    driver::{Fault, Pin, Platform, View},
+    journal::{Interrupted, Journal},
+    outcome::{self, After},
+    record::{Phase, Record, Reopened, ReopenedBy},
+};
 
 /// How patient the engine is.
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
     /// How late an unanswered request may still take effect.
     pub settle: Duration,
-    /// How often a job is tried before a passing error fails it.
+    /// How often a job is tried before a transient error fails it.
     pub max_attempts: u32,
-    /// How long one task is followed before the job ends `in_doubt`.
+    /// How long one task is followed before the job ends `in_doubt`, and how long a job waits before it fails.
     pub task_timeout: Duration,
 }
 
-/// What the host does with the job next. The record is saved unless the job is finished.
+/// What the host does with the job next. The record is saved, unless the job has succeeded.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Next {
     /// Store the result.
@@ -38,12 +46,20 @@ pub enum Next {
     },
     /// Run it again after a backoff.
     Retry {
-        /// The passing error.
+        /// The transient error.
         failure: Failure,
         /// How many attempts have failed.
         attempts: u32,
         /// How long the platform asked to be left alone.
         throttle: Option<Duration>,
+    },
+    /// Run it again after a while. This is no attempt, and the job needs no slot meanwhile unless its record
+    /// [occupies the platform](Record::occupies_platform).
+    Wait {
+        /// What it waits for.
+        reason: String,
+        /// When to look again.
+        delay: Duration,
     },
     /// Run it again when the target answers a ping.
     TargetDown(Failure),
@@ -63,14 +79,13 @@ pub fn run<'a>(
     journal: &'a dyn Journal,
     policy: Policy,
 ) -> impl Future<Output = Next> + Send + 'a {
-    let record = record.unwrap_or_else(|| Record::new(journal.now()));
     // Made outside the future, which would otherwise have room for the record twice.
     let mut run = Run {
         platform,
         job,
         journal,
         policy,
-        record,
+        record: open(job, record, journal.reopened(), journal.now()),
         view: None,
         verified: false,
         conflicts: 0,
@@ -94,17 +109,34 @@ pub fn run<'a>(
     }
 }
 
+/// The record to go on from, given what an operator has done since it was stored.
+fn open(job: &Job, record: Option<Record>, reopened: Option<Reopened>, now: Timestamp) -> Record {
+    let count = reopened.map_or(0, |reopened| reopened.count);
+    let mut record = match (record, reopened.map(|reopened| reopened.by)) {
+        (None, _) => Record::new(now),
+        (Some(record), Some(ReopenedBy::Resolve)) if record.reopenings < count => record.resolved(),
+        (Some(mut record), Some(ReopenedBy::Retry)) if record.reopenings < count => {
+            let reported = record.reported.take().map(|reported| *reported);
+            let past = reported.unwrap_or_else(|| outcome::past(job, &record, After::Unread));
+            record.retried(past, now)
+        }
+        (Some(record), _) => return record,
+    };
+    record.reopenings = count;
+    record
+}
+
 struct Run<'a> {
     platform: &'a dyn Platform,
     job: &'a Job,
     journal: &'a dyn Journal,
     policy: Policy,
     record: Record,
-    /// The latest observation, unless something has been written since.
-    view: Option<Option<View>>,
+    /// The latest read of the job's VM, unless something has been written since.
+    view: Option<Option<Box<View>>>,
     /// Whether the VM has been seen to be the pinned one since the job last lay idle.
     verified: bool,
-    /// How often in a row somebody else's write has come between an observation and ours.
+    /// How often in a row somebody else's write has come between a read and ours.
     conflicts: u32,
     /// The VM that the plan is for, while the job does not hold its lock.
     unlocked: Option<Pin>,
@@ -130,6 +162,12 @@ impl From<Failure> for Halt {
     }
 }
 
+impl From<Next> for Halt {
+    fn from(next: Next) -> Self {
+        Self::Next(next)
+    }
+}
+
 impl From<Interrupted> for Halt {
     fn from(_: Interrupted) -> Self {
         Self::Next(Next::Interrupted)
@@ -143,27 +181,26 @@ impl From<Interrupted> for Next {
 }
 
 impl Run<'_> {
-    /// Does the one most urgent thing.
+    /// Accounts for the write in flight, or sends the next step, or works out what that is.
     async fn advance(&mut self) -> Result<(), Halt> {
         if self.record.intent.is_some() {
             return self.follow().await;
         }
-        let work_left = !self.record.todo.is_empty() || self.record.replan;
-        if work_left && !self.record.is_restarting() && self.obey() {
-            return Ok(());
-        }
         if !self.record.todo.is_empty() {
-            return if self.verified { self.send().await } else { self.verify().await };
+            return match self.obey() {
+                true => Ok(()),
+                false if self.verified => self.send().await,
+                false => self.verify().await,
+            };
         }
-        if self.record.replan {
-            return self.plan().await;
+        match self.record.phase {
+            Phase::Applying => self.plan().await,
+            Phase::Awaiting => self.await_condition().await,
+            // These are rare, and every job's future would have room for them.
+            Phase::Reverting { .. } => Box::pin(self.revert()).await,
+            Phase::Unwinding { .. } => Box::pin(self.unwind()).await,
+            Phase::Reporting { .. } => Box::pin(self.report()).await,
         }
-        if let Restart::Owed { step } = &self.record.restart {
-            self.record.todo.push_back(Planned::<Value>::new(step.clone(), "start again"));
-            self.record.restart = Restart::Underway { failed_attempts_before: self.record.failed_attempts };
-            return Ok(());
-        }
-        Err(Halt::Next(self.conclude().await?))
     }
 
     async fn save(&mut self) -> Result<(), Interrupted> {
@@ -172,106 +209,13 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// The ending that a standing order calls for, if it applies to this job.
-    fn ordered_ending(&self) -> Option<(Status, Failure)> {
-        match self.journal.order()? {
-            Order::Cancel => {
-                Some((Status::Cancelled, Failure::new(Code::Cancelled, "cancelled by an operator")))
-            }
-            Order::Abandon(failure) => Some((Status::Failed, failure)),
-            Order::Expire if self.record.has_written() => None,
-            Order::Expire => Some((
-                Status::Expired,
-                Failure::new(Code::Expired, "the job had not started by its deadline"),
-            )),
-        }
+    fn since(&self, earlier: Timestamp) -> Duration {
+        between(earlier, self.journal.now())
     }
+}
 
-    fn obey(&mut self) -> bool {
-        self.ordered_ending().map(|(status, failure)| self.end(status, failure)).is_some()
-    }
-
-    /// Drops the rest of the plan. A VM that the job stopped is still started again.
-    fn end(&mut self, status: Status, failure: Failure) {
-        let record = &mut self.record;
-        if record.is_restarting() {
-            record.restart = Restart::NotOwed;
-            record.warnings.push(format!("the job stopped the VM and could not start it again: {failure}"));
-        }
-        record.todo.clear();
-        record.replan = false;
-        record.token = uuid::Uuid::new_v4();
-        // The first cause is the one to report, unless a later one leaves a write in doubt.
-        if record.ending.as_ref().is_none_or(|(first, _)| status == Status::InDoubt && *first != status) {
-            record.ending = Some((status, failure));
-        }
-    }
-
-    /// Decides what a fault means for the job, given that no write is unaccounted for.
-    async fn absorb(&mut self, fault: Fault) -> Result<(), Next> {
-        const MOST_CONFLICTS: u32 = 20;
-        let (failure, throttle) = match fault {
-            Fault::Permanent(failure) => {
-                self.end(Status::Failed, failure);
-                return Ok(());
-            }
-            Fault::Stale(_) if self.conflicts < MOST_CONFLICTS => {
-                self.conflicts += 1;
-                self.discard_plan();
-                // Random, or jobs that share an object would collide again in step.
-                let pause = fastrand::u64(..20 * u64::from(self.conflicts));
-                return Ok(self.journal.sleep(Duration::from_millis(pause)).await?);
-            }
-            Fault::Stale(failure) => {
-                self.discard_plan();
-                (failure, None)
-            }
-            Fault::Down(failure) | Fault::Unanswered(failure) => {
-                self.confirm_target_is_up().await?;
-                (failure, None)
-            }
-            Fault::Transient(failure) => (failure, None),
-            Fault::Throttled(failure, length) => (failure, Some(length)),
-        };
-        if self.is_last_attempt() {
-            self.end(Status::Failed, failure);
-            return Ok(());
-        }
-        self.record.failed_attempts += 1;
-        self.save().await?;
-        Err(Next::Retry {
-            failure: self.without_secrets(failure),
-            attempts: self.record.failed_attempts,
-            throttle,
-        })
-    }
-
-    fn is_last_attempt(&self) -> bool {
-        let spent_before = match self.record.restart {
-            Restart::Underway { failed_attempts_before } => failed_attempts_before,
-            _ => 0,
-        };
-        self.record.attempt() - spent_before >= self.policy.max_attempts
-    }
-
-    fn discard_plan(&mut self) {
-        self.record.token = uuid::Uuid::new_v4();
-        if self.record.ending.is_none() && !self.record.is_restarting() {
-            self.record.todo.clear();
-            self.record.replan = true;
-        }
-    }
-
-    /// One node or one route that fails is the job's trouble. Only a failed ping is the target's.
-    async fn confirm_target_is_up(&mut self) -> Result<(), Next> {
-        match self.platform.ping().await {
-            Ok(()) | Err(Fault::Throttled(..)) => Ok(()),
-            Err(fault) => {
-                self.save().await?;
-                Err(Next::TargetDown(fault.failure().clone()))
-            }
-        }
-    }
+fn between(earlier: Timestamp, later: Timestamp) -> Duration {
+    later.duration_since(earlier).try_into().unwrap_or_default()
 }
 
 /// Short at first, then so long that the end of a wait is noticed within a tenth of its length.

@@ -14,6 +14,10 @@ pub enum Fault {
     /// Refused with a request to slow down. All of the target's jobs wait this long.
     #[error("{0}")]
     Throttled(Failure, Duration),
+    /// Refused until something on this one VM or disk passes, such as a backup's lock or a limit on its
+    /// snapshots. The job waits without a slot and uses no attempt, for this long if the platform says.
+    #[error("{0}")]
+    Busy(Failure, Option<Duration>),
     /// Refused for good. The job fails.
     #[error(transparent)]
     Permanent(Failure),
@@ -35,6 +39,7 @@ impl Fault {
         match self {
             Self::Transient(failure)
             | Self::Throttled(failure, _)
+            | Self::Busy(failure, _)
             | Self::Permanent(failure)
             | Self::Stale(failure)
             | Self::Down(failure)
@@ -47,6 +52,7 @@ impl Fault {
         match self {
             Self::Transient(failure)
             | Self::Throttled(failure, _)
+            | Self::Busy(failure, _)
             | Self::Permanent(failure)
             | Self::Stale(failure)
             | Self::Down(failure)

@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-use serde_json::Value;
 use uuid::Uuid;
 use vmjobs_schemas::{Code, Failure, Status};
 
-use super::{Halt, Run, poll_interval};
+use super::{Halt, Run, between, poll_interval};
 use crate::{
-    Call, Completion, Fault, Pin, Planned, Prepared, Probe, Progress, Sent,
-    record::{Intent, Restart},
+    decide,
+    driver::{Call, Completion, Fault, Prepared, Probe, Progress, Sent},
+    record::{Entry, Intent},
 };
 
 impl<'a> Run<'a> {
@@ -22,7 +21,9 @@ impl<'a> Run<'a> {
             return Ok(());
         }
         if prepared? == Prepared::Skip {
-            self.leave_step();
+            let entry = self.leave_step();
+            self.record.complete(Entry { skipped: true, ..entry });
+            self.view = None;
             return Ok(());
         }
         self.record.todo[0].step = step;
@@ -36,7 +37,7 @@ impl<'a> Run<'a> {
 
         // The save took time and may have brought an order. Only we know that nothing was sent.
         let intent = self.record.intent.take();
-        if !self.record.is_restarting() && self.obey() {
+        if self.obey() {
             return Ok(self.save().await?);
         }
         tracing::info!(step = self.current().summary, "sending");
@@ -53,9 +54,7 @@ impl<'a> Run<'a> {
                 Ok(())
             }
             Err(refusal) => {
-                if matches!(refusal, Fault::Permanent(_)) {
-                    self.note_partial_changes();
-                }
+                self.record.touched |= matches!(refusal, Fault::Permanent(_));
                 self.close(refusal).await
             }
         }
@@ -79,8 +78,12 @@ impl<'a> Run<'a> {
                 self.doubt(failure).await
             }
             Ok(Progress::Failed(fault)) => {
-                self.note_partial_changes();
-                self.owe_restart();
+                let entry = self.note_unfinished_write();
+                // What it has left behind is this job's to finish, should it be retried.
+                if entry.creates && matches!(&fault, Fault::Permanent(why) if why.code != Code::AlreadyExists)
+                {
+                    self.record.claim_vm(&entry);
+                }
                 // A platform that knows the old token would answer with the same failed task.
                 self.record.token = Uuid::new_v4();
                 self.close(fault).await
@@ -107,7 +110,7 @@ impl<'a> Run<'a> {
         match self.platform.probe(&self.current().step, &self.call()).await {
             Ok(Probe::Happened(sent)) => self.accept(sent).await,
             Ok(Probe::Replan) => {
-                self.note_partial_changes();
+                self.record.touched = true;
                 self.close(Fault::Stale(Failure::new(
                     Code::Busy,
                     "the VM changed while a write was unanswered",
@@ -168,21 +171,13 @@ impl<'a> Run<'a> {
     }
 
     async fn complete(&mut self, completion: Completion) -> Result<(), Halt> {
-        self.owe_restart();
-        let is_stopped = self.record.restart != Restart::NotOwed;
-        let planned = self.leave_step();
-        if let Some(id) = &planned.new_id {
-            self.record.pin = Some(Pin { id: id.clone(), uid: None });
-            self.record.resource = Some(vmjobs_schemas::Resource { id: id.clone(), ..Default::default() });
-        }
-        // Whatever was staged takes effect with the restart.
-        self.record.reboot_required &= !planned.interrupts;
-        self.record.reboot_required |= completion.reboot_required && !is_stopped;
+        let entry = self.leave_step();
+        self.record.complete(entry);
+        self.record.staged.extend(completion.staged);
         self.record.warnings.extend(completion.warning);
-        self.record.done.push(planned);
         self.conflicts = 0;
-        // After the last step comes an observation, and the save goes beside it.
-        self.unsaved = self.record.todo.is_empty() && !is_stopped;
+        // After the last step of a round comes a read, and the save goes beside it.
+        self.unsaved = self.record.todo.is_empty();
         if self.unsaved { Ok(()) } else { Ok(self.save().await?) }
     }
 
@@ -199,35 +194,25 @@ impl<'a> Run<'a> {
 
     async fn doubt(&mut self, failure: Failure) -> Result<(), Halt> {
         let failure = self.blame(Fault::Unanswered(failure)).failure().clone();
-        self.note_partial_changes();
-        self.owe_restart();
+        let entry = self.note_unfinished_write();
+        self.record.doubtful.get_or_insert(Box::new(entry));
         self.record.intent = None;
         self.end(Status::InDoubt, failure);
         Ok(self.save().await?)
     }
 
-    fn leave_step(&mut self) -> Planned<Value> {
+    fn leave_step(&mut self) -> Entry {
         let record = &mut self.record;
-        if record.is_restarting() {
-            record.restart = Restart::NotOwed;
-        }
         (record.intent, record.resending, record.token) = (None, false, Uuid::new_v4());
         record.todo.pop_front().expect("a step is under way")
     }
 
-    /// A stop that failed, or is in doubt, may still have stopped the VM.
-    fn owe_restart(&mut self) {
-        if let Some(step) = self.current().restart.clone() {
-            self.record.restart = Restart::Owed { step };
-        }
-    }
-
-    fn note_partial_changes(&mut self) {
-        for change in self.current().changes.clone() {
-            if !self.record.uncertain.contains(&change) {
-                self.record.uncertain.push(change);
-            }
-        }
+    /// The platform began the write, which may have done any part of its work.
+    fn note_unfinished_write(&mut self) -> Entry {
+        let entry = self.current().clone();
+        self.record.touched = true;
+        self.record.owe_restart(&entry);
+        entry
     }
 
     fn blame(&self, mut fault: Fault) -> Fault {
@@ -237,7 +222,7 @@ impl<'a> Run<'a> {
         fault
     }
 
-    fn current(&self) -> &Planned<Value> {
+    fn current(&self) -> &Entry {
         self.record.todo.front().expect("a step is under way")
     }
 
@@ -246,16 +231,7 @@ impl<'a> Run<'a> {
     }
 
     fn call(&self) -> Call<'a> {
-        let elapsed = self.record.intent.as_ref().map(|intent| between(intent.sent, self.journal.now()));
-        Call {
-            job: self.job,
-            marker: self.record.marker,
-            token: self.record.token,
-            elapsed: elapsed.unwrap_or_default(),
-        }
+        let elapsed = self.record.intent.as_ref().map(|intent| self.since(intent.sent));
+        decide::call(self.job, &self.record, elapsed.unwrap_or_default())
     }
-}
-
-pub(super) fn between(earlier: Timestamp, later: Timestamp) -> Duration {
-    later.duration_since(earlier).try_into().unwrap_or_default()
 }

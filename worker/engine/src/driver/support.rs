@@ -1,7 +1,7 @@
 //! A field that the platform cannot honour is refused, never ignored.
 
 use serde_json::Value;
-use vmjobs_schemas::{Action, Failure, Job};
+use vmjobs_schemas::{Action, Failure, Job, WaitFor};
 
 /// What a driver can honour. The engine refuses the rest before any call.
 #[derive(Debug)]
@@ -16,6 +16,14 @@ pub struct Support {
     pub fields: &'static [&'static str],
     /// Names in `params`, apart from `timeout` and `wait_for`, which every driver has.
     pub params: &'static [&'static str],
+    /// Paths of fields that only a new VM can be given, and that a state does not show. They are refused in an
+    /// `update`, and never reach [`Op::Configure`](crate::Op::Configure).
+    pub only_when_new: &'static [&'static str],
+    /// Paths of fields that never read back. One is configured until a step has listed it as
+    /// [`unseen`](crate::Planned::unseen), and is then taken on trust.
+    pub write_only: &'static [&'static str],
+    /// Paths of fields that a running guest gets only at its next start, though no read shows them as staged.
+    pub staged_unseen: &'static [&'static str],
 }
 
 /// What a driver's jobs are about.
@@ -44,6 +52,12 @@ impl Support {
         let known = |name: &str| matches!(name, "timeout" | "wait_for") || self.params.contains(&name);
         if let Some(name) = job.params.given().iter().find(|name| !known(name)) {
             return refuse(&format!("params.{name}"));
+        }
+        if job.action == Action::Migrate && job.params.timeout.is_some() {
+            return Err(Failure::unsupported("params.timeout", "a migration takes as long as it needs"));
+        }
+        if self.subject == Subject::Pool && job.params.wait_for == Some(WaitFor::Address) {
+            return Err(Failure::unsupported("params.wait_for", "a pool has no address; wait for `ready`"));
         }
         match job.spec.as_ref().and_then(|spec| self.first_unsupported(&spec.to_value(), &[])) {
             Some(path) => refuse(&format!("spec.{path}")),

@@ -1,0 +1,81 @@
+//! The parts of a job that a driver gets to see.
+
+use std::time::Duration;
+
+use vmjobs_schemas::{Action, Job};
+
+use crate::{
+    driver::{BootDisk, Call, Deletion, Migration, Needs, NewVm, OpKind, Options, Placement, Source},
+    facts::lists_snapshots,
+    record::{Phase, Record},
+};
+
+/// What a read has to cover for the rest of the job.
+pub(crate) fn needs<'a>(job: &'a Job, record: &Record) -> Needs<'a> {
+    let action = job.action;
+    let is_next = |op| record.phase == Phase::Applying && !record.completed.contains(&op);
+    let may_create = matches!(action, Action::Create | Action::Clone | Action::Ensure)
+        && (record.pin.is_none() || record.made_vm);
+    Needs {
+        marker: record.marker,
+        spec: action.takes_spec().then(|| job.spec_or_empty()),
+        new_vm: (may_create && is_next(OpKind::Create)).then(|| new_vm(job, record)),
+        taken_ids: &[],
+        boot_disk: boot_disk(job).filter(|_| record.phase == Phase::Applying),
+        snapshots: lists_snapshots(job),
+        rollback: job.params.snapshot.as_deref().filter(|_| action == Action::Rollback),
+        migration: (action == Action::Migrate && is_next(OpKind::Migrate)).then(|| migration(job)),
+        deletion: (action == Action::Delete).then(|| deletion(job)),
+        undelete: action == Action::Restore,
+        wait_for: job.params.wait_for,
+        details: action == Action::Read,
+    }
+}
+
+/// The circumstances of the record's next step, which was sent `elapsed` ago.
+pub(crate) fn call<'a>(job: &'a Job, record: &Record, elapsed: Duration) -> Call<'a> {
+    Call { vm: job.subject(), spec: job.spec_or_empty(), marker: record.marker, token: record.token, elapsed }
+}
+
+pub(super) fn new_vm<'a>(job: &'a Job, record: &Record) -> NewVm<'a> {
+    let params = &job.params;
+    let source = params.from.as_deref().map(|vm| Source {
+        vm,
+        snapshot: params.snapshot.as_deref(),
+        full: params.full,
+        storage: params.storage.as_deref(),
+    });
+    NewVm {
+        spec: job.spec_or_empty(),
+        source,
+        id: params.id.as_deref(),
+        placement: placement(job),
+        begun: record.made_vm,
+    }
+}
+
+pub(super) fn boot_disk(job: &Job) -> Option<BootDisk<'_>> {
+    let image = job.vm_spec().image.as_deref().filter(|_| job.action == Action::Rebuild)?;
+    Some(BootDisk { image, spec: job.spec_or_empty(), data_disks: job.params.data_disks })
+}
+
+pub(super) fn migration(job: &Job) -> Migration<'_> {
+    Migration { placement: placement(job), storage: job.params.storage.as_deref() }
+}
+
+pub(super) fn deletion(job: &Job) -> Deletion {
+    Deletion { permanently: job.params.permanently, detach_disks: job.params.detach_disks }
+}
+
+pub(super) fn options(job: &Job) -> Options {
+    let params = &job.params;
+    Options {
+        force: params.force,
+        force_resize: params.force_resize,
+        discard_local_ssd: params.discard_local_ssd,
+    }
+}
+
+fn placement(job: &Job) -> Placement<'_> {
+    Placement { node: job.params.node.as_deref(), exclude: &job.params.exclude_nodes }
+}

@@ -1,0 +1,137 @@
+//! Applying a spec: the refusals that every platform shares, and the fields that are the driver's to write.
+
+use serde_json::Value;
+use vmjobs_schemas::{Action, Disruption, Failure, Patch, Power, Spec, VmSpec, spec::WantedPower};
+
+use super::{Decider, Flow};
+use crate::{
+    changes::{is_within, json},
+    driver::{Op, OpKind},
+};
+
+/// Storages round a volume up, LVM to 4 MiB. A disk that is larger by less than this has the size asked for.
+const ROUNDING: u64 = 4 << 20;
+
+impl Decider<'_> {
+    pub(super) fn configure(&mut self) -> Flow {
+        match self.job.spec_or_empty() {
+            Spec::Vm(spec) => {
+                let spec = self.left_to_write(self.with_disks_checked(spec)?)?;
+                self.converge(Op::Configure(&spec.into()))
+            }
+            spec => self.converge(Op::Configure(spec)),
+        }
+    }
+
+    /// A job may restart a guest for what it names or has staged itself, and not for another's change.
+    pub(super) fn stop_for_what_is_staged(&mut self) -> Flow {
+        let (job, record, view) = (self.job, &*self.record, self.vm()?);
+        let may_restart =
+            record.vm_is_new() || job.disruption == Disruption::Restart || job.action == Action::Rebuild;
+        let has_restarted = record.has_done(|op| matches!(op, OpKind::StartAgain | OpKind::Reboot));
+        let stays_off = self.wanted_power == Some(WantedPower::Stopped) || self.power()? == Power::Stopped;
+        if !may_restart || has_restarted || stays_off {
+            return Ok(());
+        }
+        let is_stopping = record.owes_start() && record.has_done(OpKind::stops);
+        let is_new = |path: &String| {
+            record.has_written() && record.before.as_ref().is_some_and(|it| !it.staged.contains(path))
+        };
+        let is_ours = |path: &String| is_new(path) || names(&job.spec_or_empty().to_value(), path);
+        if is_stopping || !record.staged.is_empty() || view.staged.iter().any(is_ours) {
+            self.stop()
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Refuses what no platform does to a disk, and drops the `image` of each disk that has been made.
+    fn with_disks_checked(&self, spec: &VmSpec) -> Result<VmSpec, Failure> {
+        let (mut spec, state) = (spec.clone(), self.vm()?.state.vm());
+        for (slot, disk) in &mut spec.disks {
+            let (Patch::Value(disk), Some(Patch::Value(held))) = (disk, state.disks.get(slot)) else {
+                continue;
+            };
+            if let Some((size, held)) = disk.size.zip(held.size)
+                && held.bytes() >= size.bytes().saturating_add(ROUNDING)
+            {
+                let why = format_args!("the disk has {held}, and cannot shrink to {size}");
+                return Err(Failure::invalid(format_args!("spec.disks.{slot}.size"), why));
+            }
+            if held.image.is_none()
+                && disk.image.take().is_some()
+                && self.changes_only()
+                && self.had_disk(slot)
+            {
+                return Err(Failure::unsupported(
+                    format_args!("spec.disks.{slot}.image"),
+                    "this disk exists already",
+                ));
+            }
+        }
+        Ok(spec)
+    }
+
+    fn had_disk(&self, slot: &str) -> bool {
+        let is_first_look = self.rehearsing || !self.record.has_written();
+        is_first_look
+            && self.record.before.as_ref().is_some_and(|before| before.state["disks"][slot].is_object())
+    }
+
+    /// `ensure` may describe a VM for the day that there is none. Other actions have no such excuse.
+    fn changes_only(&self) -> bool {
+        matches!(self.job.action, Action::Update | Action::Rebuild)
+    }
+
+    /// The spec without `power`, what is only for a new VM, and what was written and will never read back.
+    fn left_to_write(&self, mut spec: VmSpec) -> Result<VmSpec, Failure> {
+        spec.power = None;
+        let (support, mut fields) = (self.platform.support(), json(&spec));
+        let mut is_shorter = false;
+        for path in support.only_when_new.iter().filter(|path| remove(&mut fields, path)) {
+            is_shorter = true;
+            match (self.job.action, *path) {
+                (Action::Rebuild, "image") => {}
+                (Action::Update, "image") => {
+                    return Err(Failure::unsupported(
+                        "spec.image",
+                        "`update` keeps the boot disk; `rebuild` replaces it",
+                    ));
+                }
+                _ if self.changes_only() => {
+                    return Err(Failure::unsupported(
+                        format_args!("spec.{path}"),
+                        "only a new VM can be given this",
+                    ));
+                }
+                _ => {}
+            }
+        }
+        let written = || self.record.done.iter().flat_map(|entry| &entry.unseen);
+        for path in
+            support.write_only.iter().filter(|path| written().any(|change| is_within(&change.path, path)))
+        {
+            is_shorter |= remove(&mut fields, path);
+        }
+        if is_shorter {
+            serde_json::from_value(fields).map_err(|why| Failure::invalid("spec", why))
+        } else {
+            Ok(spec)
+        }
+    }
+}
+
+/// Whether the field was there.
+fn remove(spec: &mut Value, path: &str) -> bool {
+    match path.split_once('.') {
+        Some((group, rest)) => spec.get_mut(group).is_some_and(|group| remove(group, rest)),
+        None => spec.as_object_mut().is_some_and(|fields| fields.remove(path).is_some()),
+    }
+}
+
+/// A null group names all that is in it, and a disk is staged whole.
+fn names(spec: &Value, path: &str) -> bool {
+    let depth = if path.starts_with("disks.") { 2 } else { usize::MAX };
+    let mut parts = path.split('.').take(depth);
+    parts.try_fold(spec, |group, name| if group.is_null() { Some(group) } else { group.get(name) }).is_some()
+}

@@ -1,0 +1,69 @@
+//! What a job may not do, whatever its driver plans.
+
+use serde_json::Value;
+use vmjobs_schemas::{Code, Failure, Job, Thing, ThingKind};
+
+use super::Decider;
+use crate::{
+    driver::{Op, Ownership, Planned, View},
+    record::Record,
+};
+
+impl Decider<'_> {
+    pub(super) fn guard(&self, op: Op<'_>, planned: &Planned<Value>) -> Result<(), Failure> {
+        if planned.interrupts {
+            self.may_interrupt(&format!("the change needs `{}`, which interrupts", planned.summary))?;
+        }
+        planned.destroys.iter().try_for_each(|(thing, ownership)| {
+            let refuse = |why: &str| {
+                let message = format!("`{}` would destroy {thing}, {why}", planned.summary);
+                Err(Failure::new(Code::UnsafeChange, message))
+            };
+            match ownership {
+                _ if !self.may_destroy(op, thing) => refuse("which this job does not ask for"),
+                Ownership::Unproven(reason) => refuse(&format!("which may not be this VM's alone: {reason}")),
+                Ownership::Sole => Ok(()),
+            }
+        })
+    }
+
+    /// `why` ends where the VM's name follows.
+    pub(super) fn may_interrupt(&self, why: &str) -> Result<(), Failure> {
+        let is_in_use = self.seen.view.as_ref().is_some_and(View::is_in_use) && !self.record.vm_is_new();
+        if is_in_use && !self.job.permits_interruption() {
+            let message = format!("{why} {}; set `disruption: restart`", self.job.subject());
+            return Err(Failure::new(Code::DisruptionNotAllowed, message));
+        }
+        Ok(())
+    }
+
+    fn may_destroy(&self, op: Op<'_>, thing: &Thing) -> bool {
+        match op {
+            Op::DeleteSnapshot(name) => *thing == Thing::new(ThingKind::Snapshot, name),
+            Op::Power(_) => thing.kind == ThingKind::Disk && self.job.params.discard_local_ssd == Some(true),
+            _ => self.job.action.may_destroy().contains(&thing.kind),
+        }
+    }
+}
+
+/// The job's own writes may change what it expected, so `expect` counts only before them.
+pub(crate) fn check_expectations(job: &Job, record: &Record, view: Option<&View>) -> Result<(), Failure> {
+    let Some(view) = view.filter(|_| !record.has_written() && !record.made_vm) else { return Ok(()) };
+    let unmet = |path: &str, wanted: Option<&str>, found: Option<&str>| {
+        let shown = |value: Option<&str>| value.map_or("none".into(), |value| format!("`{value}`"));
+        let message = format!("expect.{path}: wanted {}, found {}", shown(wanted), shown(found));
+        Err(Failure::new(Code::PreconditionFailed, message))
+    };
+    let expect = &job.expect;
+    if expect.uid.is_some() && expect.uid != view.resource.uid {
+        return unmet("uid", expect.uid.as_deref(), view.resource.uid.as_deref());
+    }
+    if expect.labels.is_empty() {
+        return Ok(());
+    }
+    let state = view.state.to_value();
+    expect.labels.iter().try_for_each(|(name, wanted)| match state["labels"][name].as_str() {
+        found if found == wanted.as_deref() => Ok(()),
+        found => unmet(&format!("labels.{name}"), wanted.as_deref(), found),
+    })
+}

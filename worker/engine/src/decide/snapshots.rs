@@ -1,0 +1,114 @@
+//! Naming, taking, pruning and going back to snapshots.
+
+use jiff::civil::DateTime;
+use vmjobs_schemas::{Code, Failure, Params};
+
+use super::{Decider, Flow};
+use crate::{
+    driver::{Op, OpKind, Snapshot},
+    record::Record,
+};
+
+const TIME_IN_NAME: &str = "%Y%m%d-%H%M%S";
+
+impl Decider<'_> {
+    pub(super) fn take_snapshot(&mut self) -> Flow {
+        let (params, view) = (&self.job.params, self.vm()?);
+        let name = self.record.snapshot.clone().unwrap_or_else(|| new_name(params, self.record));
+        self.record.snapshot = Some(name.clone());
+        let found = view.snapshots.iter().find(|snapshot| snapshot.name == name);
+        if found.is_some() && !self.record.touched && !self.record.has_done(|op| op == OpKind::Snapshot) {
+            let message = format!("params.snapshot: {} already has a snapshot {name}", self.job.subject());
+            return Err(Failure::new(Code::AlreadyExists, message).into());
+        }
+        if found.is_none_or(|snapshot| !snapshot.usable) {
+            self.once(Op::Snapshot { name: &name, with_memory: params.with_memory })?;
+            // Older ones are pruned only once the new one is known to be whole.
+            self.not_applied(&format!("snapshots.{name}"), |entry| entry.op == OpKind::Snapshot)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn delete_snapshots(&mut self) -> Flow {
+        for name in surplus(&self.job.params, self.record.snapshot.as_deref(), &self.vm()?.snapshots) {
+            self.converge(Op::DeleteSnapshot(name))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn roll_back(&mut self) -> Flow {
+        let (name, view) = (self.job.params.snapshot.as_deref().unwrap_or_default(), self.vm()?);
+        let refuse =
+            |code, why| Err(Failure::new(code, format_args!("params.snapshot: {name} {why}")).into());
+        match view.snapshots.iter().find(|snapshot| snapshot.name == name) {
+            _ if self.record.has_done(|op| op == OpKind::Rollback) => {}
+            None => return refuse(Code::NotFound, "does not exist"),
+            Some(Snapshot { usable: false, .. }) => return refuse(Code::InvalidState, "is not complete"),
+            Some(_) => {}
+        }
+        self.once(Op::Rollback(name))
+    }
+}
+
+/// The name that the job gives, or one made from its prefix that no other job will choose.
+fn new_name(params: &Params, record: &Record) -> String {
+    params.snapshot.clone().unwrap_or_else(|| {
+        let prefix = params.prefix.as_deref().unwrap_or_default();
+        format!("{prefix}{}-{:04x}", record.started.strftime(TIME_IN_NAME), record.marker.as_fields().1)
+    })
+}
+
+/// Whether [`new_name`] made `name` from exactly this prefix.
+fn is_named_with(prefix: &str, name: &str) -> bool {
+    let Some((time, tag)) = name.strip_prefix(prefix).and_then(|rest| rest.rsplit_once('-')) else {
+        return false;
+    };
+    let is_time = time.len() == "20260101-020000".len() && DateTime::strptime(TIME_IN_NAME, time).is_ok();
+    is_time && tag.len() == 4 && tag.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+/// The snapshots to delete, oldest first. The one just `taken` counts toward `keep`, and a broken one does not.
+fn surplus<'s>(params: &Params, taken: Option<&str>, oldest_first: &'s [Snapshot]) -> Vec<&'s str> {
+    let others = oldest_first.iter().filter(|snapshot| Some(snapshot.name.as_str()) != taken);
+    let (Some(prefix), Some(keep)) = (&params.prefix, params.keep) else {
+        let named = others.filter(|snapshot| Some(&snapshot.name) == params.snapshot.as_ref());
+        return named.map(|snapshot| snapshot.name.as_str()).collect();
+    };
+    let ours = others.filter(|snapshot| is_named_with(prefix, &snapshot.name));
+    let (mut whole, broken): (Vec<_>, Vec<_>) = ours.partition(|snapshot| snapshot.usable);
+    let keep = (keep as usize).saturating_sub(taken.is_some().into());
+    whole.truncate(whole.len().saturating_sub(keep));
+    whole.into_iter().chain(broken).map(|snapshot| snapshot.name.as_str()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_made_from_exactly_the_prefix_is_ours() {
+        let params = Params { prefix: Some("nightly-".into()), ..Params::default() };
+        let name = new_name(&params, &Record::new(jiff::Timestamp::UNIX_EPOCH));
+        assert!(is_named_with("nightly-", &name), "{name}");
+        for other in ["nightly", "night", "nightly-1", ""] {
+            assert!(!is_named_with(other, &name), "{other}");
+        }
+        for other in [
+            "mine",
+            "db-20260101-020000-ab12",
+            "20260101-020000",
+            "20261301-020000-ab12",
+            "20260101-020000-mine",
+        ] {
+            assert!(!is_named_with("nightly-", &format!("nightly-{other}")), "{other}");
+        }
+    }
+
+    #[test]
+    fn a_broken_snapshot_does_not_use_up_a_place_to_keep() {
+        let name = |day| format!("n-2026010{day}-020000-ab12");
+        let snapshots = [1, 2, 3, 4].map(|day| Snapshot { name: name(day), usable: day != 3 });
+        let params = Params { prefix: Some("n-".into()), keep: Some(2), ..Params::default() };
+        assert_eq!(surplus(&params, Some(&name(4)), &snapshots), [name(1), name(3)]);
+    }
+}

@@ -1,0 +1,55 @@
+//! What the engine asks a driver to read.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+use vmjobs_schemas::{Spec, WaitFor};
+
+use super::op::{BootDisk, Deletion, Migration, NewVm};
+
+/// Which VM or pool to read.
+#[derive(Clone, Copy, Debug)]
+pub struct Locator<'a> {
+    /// Its name or native id, as the job spells it.
+    pub name: &'a str,
+    /// The VM that the job has settled on. Look for this id rather than for the name.
+    pub pin: Option<&'a Pin>,
+}
+
+/// The identity of the VM that a job works on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pin {
+    /// [`Resource::id`](vmjobs_schemas::Resource::id).
+    pub id: String,
+    /// [`Resource::uid`](vmjobs_schemas::Resource::uid), once it is known.
+    pub uid: Option<String>,
+}
+
+/// The ops that may be translated from a read, so that a driver makes only the calls that those need. Power ops
+/// may follow any read.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Needs<'a> {
+    /// See [`Call::marker`](crate::Call::marker).
+    pub marker: Uuid,
+    /// Some or all of this may be configured.
+    pub spec: Option<&'a Spec>,
+    /// This is made if there is no VM, or finished if it is [`begun`](NewVm::begun).
+    pub new_vm: Option<NewVm<'a>>,
+    /// Ids that other jobs are using: do not choose one for a new VM.
+    pub taken_ids: &'a [String],
+    /// The boot disk is replaced with this, or has been and the old one is yet to be cleaned up.
+    pub boot_disk: Option<BootDisk<'a>>,
+    /// [`View::snapshots`](crate::View::snapshots) is wanted.
+    pub snapshots: bool,
+    /// The VM goes back to this snapshot. Read what it holds, where the platform tells, to predict that.
+    pub rollback: Option<&'a str>,
+    /// The VM is moved.
+    pub migration: Option<Migration<'a>>,
+    /// The VM is deleted.
+    pub deletion: Option<Deletion>,
+    /// If there is no VM, a deleted one is brought back.
+    pub undelete: bool,
+    /// The job waits for this.
+    pub wait_for: Option<WaitFor>,
+    /// The job only reads, so it wants what takes extra calls too, such as the guest's addresses.
+    pub details: bool,
+}

@@ -1,0 +1,95 @@
+//! A VM or pool in the terms in which the engine decides.
+
+use std::collections::BTreeSet;
+
+use vmjobs_schemas::{Failure, Power, Resource, Spec, spec::WantedPower};
+
+use crate::changes::changes;
+
+/// A VM or pool in portable terms.
+#[derive(Clone, Debug, PartialEq)]
+pub struct View {
+    /// Its identity, place and power. No other VM of the target has the same `id` at the same time.
+    pub resource: Resource,
+    /// What the platform stores, staged values included, as a spec that plans no change. A result's `changes`
+    /// are the difference between two of these, so it must not depend on the [`Needs`](crate::Needs).
+    pub state: Spec,
+    /// The paths in the spec of what takes effect only at the next start. A path covers all below it.
+    pub staged: BTreeSet<String>,
+    /// What the guest runs with, where that differs from `state`. It is put back if the VM cannot start again.
+    pub in_force: Option<Spec>,
+    /// Oldest first.
+    pub snapshots: Vec<Snapshot>,
+    /// Why writes have to wait, such as a backup's lock or a state in transit. Give only what passes by itself,
+    /// and in words that stay the same while it lasts.
+    pub busy: Option<String>,
+    /// For `wait_for: ready`.
+    pub readiness: Readiness,
+    /// Why `wait_for: address` would wait for ever.
+    pub no_address: Option<String>,
+    /// Whether it is stopped with its memory saved, so that starting it resumes it.
+    pub hibernated: bool,
+}
+
+/// One of a VM's snapshots.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Snapshot {
+    /// The name that jobs know it by.
+    pub name: String,
+    /// Whether it is whole, so that the VM could go back to it.
+    pub usable: bool,
+}
+
+/// Whether a VM or pool has become what was asked.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Readiness {
+    /// It has.
+    Ready,
+    /// Not yet, for this reason.
+    Pending(String),
+    /// It never will.
+    Failed(Failure),
+}
+
+impl View {
+    /// A VM with nothing staged, which is ready when it runs. The state's `power` is taken from `resource`.
+    pub fn new(resource: Resource, state: impl Into<Spec>) -> Self {
+        let readiness = match resource.power {
+            Some(Power::Running) | None => Readiness::Ready,
+            Some(power) => Readiness::Pending(format!("the VM is {power}")),
+        };
+        let mut state = state.into();
+        if let Spec::Vm(state) = &mut state {
+            // A spec cannot ask for any other.
+            state.power = match resource.power {
+                Some(Power::Running) => Some(WantedPower::Running),
+                Some(Power::Stopped) => Some(WantedPower::Stopped),
+                _ => None,
+            };
+        }
+        Self {
+            resource,
+            state,
+            staged: BTreeSet::new(),
+            in_force: None,
+            snapshots: Vec::new(),
+            busy: None,
+            readiness,
+            no_address: None,
+            hibernated: false,
+        }
+    }
+
+    /// Says what the guest runs with. Each field in which that differs from `state` counts as staged.
+    pub fn runs_with(&mut self, in_force: impl Into<Spec>) {
+        let in_force = in_force.into();
+        let paths = changes(&in_force, &self.state).into_iter().map(|change| change.path);
+        self.staged.extend(paths.filter(|path| path != "power"));
+        self.in_force = Some(in_force);
+    }
+
+    /// Whether stopping it would interrupt something. A pool is always in use.
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.resource.power != Some(Power::Stopped)
+    }
+}

@@ -1,0 +1,106 @@
+//! What a job did, by the platform's account wherever it can be read.
+
+use std::collections::HashMap;
+
+use vmjobs_schemas::{Change, Job, Outcome, Sensitive};
+
+use crate::{
+    driver::View,
+    facts::Facts,
+    record::{Past, Record, Revert},
+    secrets,
+};
+
+/// The VM at the end of a run.
+#[derive(Clone, Copy)]
+pub(crate) enum After<'a> {
+    /// It was read, or predicted. `None` means that there is none.
+    Seen(Option<&'a View>),
+    Unread,
+}
+
+pub(crate) fn outcome(job: &Job, record: &Record, after: After<'_>) -> Outcome {
+    let Past { changes, destroys, steps, disruptive, first_error } = total(job, record, after);
+    let view = if let After::Seen(view) = after { view } else { None };
+    let is_staged = !record.staged.is_empty() || view.is_some_and(|view| !view.staged.is_empty());
+    let ending = record.ending();
+    let mut outcome = Outcome {
+        changed: !steps.is_empty() || !changes.is_empty(),
+        reboot_required: is_staged && view.is_none_or(View::is_in_use),
+        disruptive,
+        changes,
+        destroys,
+        spared: record.spared.clone(),
+        reverted: ending.is_some_and(|ending| ending.revert == Revert::Worked),
+        steps,
+        resource: view.map(|view| &view.resource).or(record.resource.as_ref()).cloned(),
+        state: view.map(|view| secrets::without_secrets(&view.state)),
+        warnings: record.warnings.clone(),
+        error: ending.map(|ending| ending.failure.clone()),
+        first_error,
+    };
+    let errors = outcome.error.iter_mut().chain(&mut outcome.first_error).map(|failure| &mut failure.message);
+    errors.chain(&mut outcome.warnings).for_each(|message| secrets::hide_in_message(job, message));
+    outcome
+}
+
+/// What a later run has to know of this one and those before it.
+pub(crate) fn past(job: &Job, record: &Record, after: After<'_>) -> Past {
+    let mut past = total(job, record, after);
+    past.first_error = past.first_error.or_else(|| Some(record.ending()?.failure.clone()));
+    past
+}
+
+fn total(job: &Job, record: &Record, after: After<'_>) -> Past {
+    let mut total = record.past.as_deref().cloned().unwrap_or_default();
+    for entry in record.sent() {
+        total.steps.push(entry.summary.clone());
+        total.changes.extend(entry.unseen.iter().cloned());
+        total.disruptive |= entry.interrupts && !record.vm_is_new();
+        for thing in &entry.destroys {
+            if !total.destroys.contains(thing) {
+                total.destroys.push(thing.clone());
+            }
+        }
+    }
+    match after {
+        After::Seen(view) if record.has_written() => {
+            let after = Facts::of(job, view);
+            correct(&mut total.changes, &after);
+            total.changes.extend(record.before.iter().flat_map(|before| before.changes_to(&after)));
+        }
+        After::Seen(_) => {}
+        After::Unread => total.changes.extend(record.sent().flat_map(|entry| entry.expected.iter().cloned())),
+    }
+    total.changes = merged(total.changes);
+    total.changes.iter_mut().for_each(|change| secrets::hide_in_change(job, change));
+    total
+}
+
+/// Where the VM shows a field, its value there counts for more than any earlier word.
+fn correct(changes: &mut [Change], after: &Facts) {
+    if changes.is_empty() {
+        return;
+    }
+    let fields = Facts::default().changes_to(after);
+    let shown: HashMap<_, _> = fields.into_iter().map(|field| (field.path, field.to)).collect();
+    for change in changes {
+        if let Some(value) = shown.get(&change.path) {
+            change.to = value.clone();
+        }
+    }
+}
+
+/// One change for each path, from its first value to its last.
+fn merged(changes: Vec<Change>) -> Vec<Change> {
+    let (mut merged, mut positions) = (Vec::<Change>::new(), HashMap::new());
+    for change in changes {
+        let position = *positions.entry(change.path.clone()).or_insert(merged.len());
+        match merged.get_mut(position) {
+            Some(earlier) => earlier.to = change.to,
+            None => merged.push(change),
+        }
+    }
+    merged.retain(|change| change.from != change.to || change.to == Sensitive::HIDDEN);
+    merged
+}

@@ -1,0 +1,287 @@
+//! How far a job has come. It is a stored format: another release will read it after a crash.
+
+mod entry;
+mod reopen;
+mod v1;
+
+use std::collections::{BTreeSet, VecDeque};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
+use serde_json::Value;
+use uuid::Uuid;
+use vmjobs_schemas::{Change, Failure, Resource, Spared, Status, Thing};
+
+pub(crate) use self::entry::Entry;
+pub use self::reopen::{Reopened, ReopenedBy};
+use crate::{
+    driver::{OpKind, Pin},
+    facts::Facts,
+};
+
+/// Everything that a worker needs to carry on where another stopped.
+#[serde_with::apply(
+    Option => #[serde(default, skip_serializing_if = "Option::is_none")],
+    Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")],
+    BTreeSet => #[serde(default, skip_serializing_if = "BTreeSet::is_empty")],
+    bool => #[serde(default, skip_serializing_if = "std::ops::Not::not")],
+)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
+pub struct Record {
+    version: u32,
+    pub(crate) marker: Uuid,
+    pub(crate) started: Timestamp,
+    pub(crate) phase: Phase,
+
+    pub(crate) pin: Option<Pin>,
+    /// Whether the job holds the lock on the pinned id.
+    pub(crate) locked: bool,
+    /// Whether this job made the VM, in this run or an earlier one.
+    pub(crate) made_vm: bool,
+    /// The VM as last seen, so that a result names it even if the last read fails.
+    pub(crate) resource: Option<Resource>,
+    /// The VM before the run's first write.
+    pub(crate) before: Option<Box<Facts>>,
+    /// The name of the snapshot that the job takes.
+    pub(crate) snapshot: Option<String>,
+
+    pub(crate) done: Vec<Entry>,
+    pub(crate) todo: VecDeque<Entry>,
+    /// The ops that are done only once, and have been.
+    pub(crate) completed: BTreeSet<OpKind>,
+    /// [`Call::token`](crate::Call::token) of the first step in `todo`.
+    pub(crate) token: Uuid,
+    /// Set from just before the first step in `todo` is sent until its fate is known.
+    pub(crate) intent: Option<Intent>,
+    /// Whether a write has gone missing, so that the plan and its ids must be kept for the resend.
+    pub(crate) resending: bool,
+    /// Whether a write that did not complete may have been applied in part.
+    pub(crate) touched: bool,
+    /// The step that left the job in doubt.
+    pub(crate) doubtful: Option<Box<Entry>>,
+    pub(crate) restart: Option<Restart>,
+
+    /// The paths that this job has staged with no sign of that in a read.
+    pub(crate) staged: BTreeSet<String>,
+    pub(crate) spared: Vec<Spared>,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) failed_attempts: u32,
+    /// Starting the VM again has attempts of its own, counted from here.
+    pub(crate) attempts_before: u32,
+    /// Since when the job has been waiting for the VM to be free, or for `wait_for`.
+    pub(crate) waiting_since: Option<Timestamp>,
+
+    /// [`Reopened::count`] when this run began.
+    pub(crate) reopenings: u32,
+    /// What earlier runs did.
+    pub(crate) past: Option<Box<Past>>,
+    /// The same with this run added, once it has ended.
+    pub(crate) reported: Option<Box<Past>>,
+}
+
+/// What a job does once no step is left in `todo`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "name", rename_all = "snake_case")]
+pub(crate) enum Phase {
+    /// It follows its action's recipe.
+    Applying,
+    /// All is applied, and `wait_for` is left.
+    Awaiting,
+    /// The VM did not start again, for `cause`, so the old values go back.
+    Reverting { ending: Ending, cause: Failure },
+    /// It will not succeed, and starts what it stopped.
+    Unwinding { ending: Ending },
+    /// It only has to read the VM for its result.
+    Reporting { ending: Ending },
+}
+
+/// How a job that will not succeed is to end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ending {
+    pub status: Status,
+    pub failure: Failure,
+    pub revert: Revert,
+}
+
+/// Whether old values were put back so that the VM could start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Revert {
+    NotTried,
+    Tried,
+    Worked,
+}
+
+/// A write that has been, or is about to be, sent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Intent {
+    pub sent: Timestamp,
+    pub task: Option<String>,
+    /// The moment after which it can no longer arrive. Set once it is known to be unanswered.
+    pub settled: Option<Timestamp>,
+    /// How the answer was lost, unless that was by a worker's death.
+    pub unanswered: Option<Failure>,
+}
+
+/// The start that a job owes a VM which it has interrupted, until a read shows it running.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Restart {
+    pub step: Value,
+    pub sent: bool,
+}
+
+/// What a job's runs have done, as its result gives it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Past {
+    pub changes: Vec<Change>,
+    pub destroys: Vec<Thing>,
+    pub steps: Vec<String>,
+    pub disruptive: bool,
+    pub first_error: Option<Failure>,
+}
+
+impl Record {
+    /// The version of this format, and of the drivers' steps inside it.
+    pub const VERSION: u32 = 2;
+
+    pub(crate) fn new(started: Timestamp) -> Self {
+        Self {
+            version: Self::VERSION,
+            marker: Uuid::new_v4(),
+            started,
+            phase: Phase::Applying,
+            pin: None,
+            locked: false,
+            made_vm: false,
+            resource: None,
+            before: None,
+            snapshot: None,
+            done: Vec::new(),
+            todo: VecDeque::new(),
+            completed: BTreeSet::new(),
+            token: Uuid::new_v4(),
+            intent: None,
+            resending: false,
+            touched: false,
+            doubtful: None,
+            restart: None,
+            staged: BTreeSet::new(),
+            spared: Vec::new(),
+            warnings: Vec::new(),
+            failed_attempts: 0,
+            attempts_before: 0,
+            waiting_since: None,
+            reopenings: 0,
+            past: None,
+            reported: None,
+        }
+    }
+
+    /// Whether this run may have written anything. If not, it can be dropped without a worker's help.
+    pub fn has_written(&self) -> bool {
+        self.touched || self.sent().next().is_some() || self.occupies_platform()
+    }
+
+    /// Whether a write may be in flight, or the VM is waiting to be started again.
+    pub fn occupies_platform(&self) -> bool {
+        self.intent.is_some() || self.owes_start()
+    }
+
+    /// How many steps are complete.
+    pub fn steps_done(&self) -> usize {
+        self.sent().count()
+    }
+
+    /// The attempt that is under way, counted from 1.
+    pub fn attempt(&self) -> u32 {
+        self.failed_attempts + 1
+    }
+
+    /// The step that is in flight, in words.
+    pub fn step_in_flight(&self) -> Option<&str> {
+        self.intent.as_ref().and(self.todo.front()).map(|entry| entry.summary.as_str())
+    }
+
+    /// The steps that this run has sent and completed.
+    pub(crate) fn sent(&self) -> impl Iterator<Item = &Entry> {
+        self.done.iter().filter(|entry| !entry.skipped)
+    }
+
+    pub(crate) fn has_done(&self, is_it: impl Fn(OpKind) -> bool) -> bool {
+        self.done.iter().any(|entry| is_it(entry.op))
+    }
+
+    pub(crate) fn owes_start(&self) -> bool {
+        self.restart.as_ref().is_some_and(|restart| !restart.sent)
+    }
+
+    /// Whether the job has only just made the VM, so that nobody uses it yet.
+    pub(crate) fn vm_is_new(&self) -> bool {
+        self.sent().any(|entry| entry.creates)
+    }
+
+    pub(crate) fn ending(&self) -> Option<&Ending> {
+        match &self.phase {
+            Phase::Applying | Phase::Awaiting => None,
+            Phase::Reverting { ending, .. } | Phase::Unwinding { ending } | Phase::Reporting { ending } => {
+                Some(ending)
+            }
+        }
+    }
+
+    /// Notes that a step has taken effect, or did not have to be sent.
+    pub(crate) fn complete(&mut self, entry: Entry) {
+        if entry.op == OpKind::StartAgain {
+            self.restart = (!entry.skipped).then(|| Restart { step: entry.step.clone(), sent: true });
+        }
+        if !entry.skipped {
+            self.owe_restart(&entry);
+            if entry.op.boots() {
+                self.staged.clear();
+            }
+            self.staged.extend(entry.stages.iter().cloned());
+        }
+        if entry.creates {
+            self.claim_vm(&entry);
+        }
+        self.completed.extend(entry.completes.then_some(entry.op));
+        self.waiting_since = None;
+        self.done.push(entry);
+    }
+
+    /// A stop that failed, or is in doubt, may still have stopped the VM.
+    pub(crate) fn owe_restart(&mut self, entry: &Entry) {
+        if let Some(step) = entry.restart.clone().filter(|_| !self.owes_start()) {
+            self.restart = Some(Restart { step, sent: false });
+        }
+    }
+
+    /// Takes the VM that `entry` makes for this job's own. Its id was locked when it was planned.
+    pub(crate) fn claim_vm(&mut self, entry: &Entry) {
+        self.made_vm = true;
+        if let Some(id) = &entry.new_id {
+            (self.pin, self.locked) = (Some(Pin { id: id.clone(), uid: None }), true);
+            self.resource = Some(Resource { id: id.clone(), ..Resource::default() });
+        }
+    }
+}
+
+impl Serialize for Record {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
+    }
+}
+
+/// Reads every released version.
+impl<'de> Deserialize<'de> for Record {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let stored = Value::deserialize(deserializer)?;
+        match stored["version"].as_u64() {
+            Some(1) => v1::Record::deserialize(stored).map(v1::Record::migrate),
+            Some(version) if version == u64::from(Self::VERSION) => Self::deserialize(stored),
+            _ => return Err(D::Error::custom("the journal is of a later release")),
+        }
+        .map_err(D::Error::custom)
+    }
+}

@@ -1,0 +1,168 @@
+//! How a job ends. One that cannot succeed first starts what it stopped, with the old values if need be.
+
+use vmjobs_schemas::{Code, Failure, Job, Status};
+
+use super::{Halt, Next, Run};
+use crate::{
+    decide::{self, Break},
+    driver::OpKind,
+    journal::{Interrupted, Order},
+    outcome::{self, After},
+    record::{Ending, Entry, Phase, Record, Revert},
+};
+
+impl Run<'_> {
+    /// Ends the job if a standing order says to. Starting the VM again is never called off.
+    pub(super) fn obey(&mut self) -> bool {
+        let (status, failure) = match self.journal.order() {
+            _ if self.record.ending().is_some() || self.is_starting_again() => return false,
+            Some(Order::Cancel) => {
+                (Status::Cancelled, Failure::new(Code::Cancelled, "cancelled by an operator"))
+            }
+            Some(Order::Abandon(failure)) => (Status::Failed, failure),
+            Some(Order::Expire) if !self.record.has_written() => {
+                (Status::Expired, Failure::new(Code::Expired, "the job had not started by its deadline"))
+            }
+            Some(Order::Expire) | None => return false,
+        };
+        self.end(status, failure);
+        true
+    }
+
+    /// Drops the rest of the plan.
+    pub(super) fn end(&mut self, status: Status, failure: Failure) {
+        if self.is_starting_again() {
+            return self.fail_to_start(status, failure);
+        }
+        if self.record.ending().is_some() && status != Status::InDoubt {
+            self.record.warnings.push(format!("the job could not put the VM back as it was: {failure}"));
+        }
+        let is_last = matches!(self.record.phase, Phase::Reporting { .. });
+        let ending = self.drop_plan(status, failure);
+        self.record.phase = if is_last { Phase::Reporting { ending } } else { Phase::Unwinding { ending } };
+    }
+
+    /// The VM that the job stopped does not run again. The old values get one try.
+    pub(super) fn fail_to_start(&mut self, status: Status, cause: Failure) {
+        let ending = self.drop_plan(status, cause.clone());
+        let record = &mut self.record;
+        let may_revert =
+            ending.revert == Revert::NotTried && ending.status != Status::InDoubt && !record.vm_is_new();
+        if let Some(restart) = record.restart.as_mut().filter(|_| may_revert) {
+            restart.sent = false;
+            record.attempts_before = record.failed_attempts;
+            record.phase = Phase::Reverting { ending: Ending { revert: Revert::Tried, ..ending }, cause };
+        } else {
+            record.restart = None;
+            record.warnings.push(format!("the job stopped the VM and could not start it again: {cause}"));
+            record.phase = Phase::Reporting { ending };
+        }
+    }
+
+    /// The first cause is the one to report, unless a later one leaves a write in doubt.
+    fn drop_plan(&mut self, status: Status, failure: Failure) -> Ending {
+        let record = &mut self.record;
+        record.todo.clear();
+        (record.token, record.waiting_since) = (uuid::Uuid::new_v4(), None);
+        match record.ending().cloned() {
+            Some(first) if status != Status::InDoubt || first.status == status => first,
+            first => Ending { status, failure, revert: first.map_or(Revert::NotTried, |first| first.revert) },
+        }
+    }
+
+    fn is_starting_again(&self) -> bool {
+        self.record.todo.front().is_some_and(|entry| entry.op == OpKind::StartAgain)
+    }
+
+    pub(super) async fn revert(&mut self) -> Result<(), Halt> {
+        let seen = self.read(&[]).await?;
+        match decide::decide(self.platform, self.job, &mut self.record, &seen) {
+            Err(Break::Send(round)) => self.queue(round.entries),
+            Err(Break::Fail(failure)) => return Err(failure.into()),
+            Err(Break::CannotStart(cause)) => self.fail_to_start(Status::Failed, cause),
+            Ok(()) => {
+                let Phase::Reverting { mut ending, cause } = self.record.phase.clone() else { return Ok(()) };
+                if self.record.has_done(|op| op == OpKind::Revert) {
+                    ending.revert = Revert::Worked;
+                    let is_news = cause != ending.failure;
+                    self.record
+                        .warnings
+                        .extend(is_news.then(|| format!("the VM did not start at first: {cause}")));
+                }
+                self.record.phase = Phase::Reporting { ending };
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn unwind(&mut self) -> Result<(), Halt> {
+        if let Some(restart) = self.record.restart.clone().filter(|restart| !restart.sent) {
+            self.queue(vec![Entry::start_again(restart.step)]);
+            return Ok(());
+        }
+        let Some(ending) = self.record.ending().cloned() else { return Ok(()) };
+        let has_switched = self.record.sent().any(|entry| entry.op.stops() || entry.op == OpKind::Resume);
+        if has_switched {
+            match self.read(&[]).await {
+                Ok(seen) => match decide::decide(self.platform, self.job, &mut self.record, &seen) {
+                    Err(Break::Send(round)) => self.queue(round.entries),
+                    Err(Break::CannotStart(cause)) => {
+                        self.fail_to_start(Status::Failed, cause);
+                        return Ok(());
+                    }
+                    Ok(()) | Err(Break::Fail(_)) => {}
+                },
+                // The last read will say so.
+                Err(Halt::Fault(_)) => {}
+                Err(halt) => return Err(halt),
+            }
+        }
+        self.record.phase = Phase::Reporting { ending };
+        Ok(())
+    }
+
+    pub(super) async fn report(&mut self) -> Result<(), Halt> {
+        if self.view.is_none() && self.record.has_written() {
+            match self.read(&[]).await {
+                Err(Halt::Fault(fault)) if self.view.is_none() => {
+                    self.record.warnings.push(format!("the VM could not be read back: {fault}"));
+                }
+                Ok(_) | Err(Halt::Fault(_)) => {}
+                Err(halt) => return Err(halt),
+            }
+        }
+        Err(self.finish().await?.into())
+    }
+
+    /// Unless the job has succeeded its record is saved, for `retry` and `resolve` to go on from.
+    pub(super) async fn finish(&mut self) -> Result<Next, Interrupted> {
+        let view = self.view.take();
+        let after = view.as_ref().map_or(After::Unread, |view| After::Seen(view.as_deref()));
+        let next = finished(self.job, &self.record, after);
+        if self.record.ending().is_some() {
+            self.record.reported = Some(Box::new(outcome::past(self.job, &self.record, after)));
+            self.save().await?;
+        }
+        Ok(next)
+    }
+}
+
+/// Ends a job from its record alone, for when even asking the platform kills the worker.
+pub fn give_up(job: &Job, record: Option<Record>, mut failure: Failure) -> Next {
+    let mut record = record.unwrap_or_else(|| Record::new(jiff::Timestamp::now()));
+    failure.step = record.step_in_flight().map(String::from);
+    failure.task = record.intent.as_ref().and_then(|intent| intent.task.clone());
+    let in_doubt =
+        record.occupies_platform() || record.ending().is_some_and(|it| it.status == Status::InDoubt);
+    let status = if in_doubt { Status::InDoubt } else { Status::Failed };
+    record.phase = Phase::Reporting { ending: Ending { status, failure, revert: Revert::NotTried } };
+    finished(job, &record, After::Unread)
+}
+
+fn finished(job: &Job, record: &Record, after: After<'_>) -> Next {
+    Next::Finish {
+        status: record.ending().map_or(Status::Succeeded, |ending| ending.status),
+        outcome: Box::new(outcome::outcome(job, record, after)),
+        attempts: record.attempt(),
+    }
+}

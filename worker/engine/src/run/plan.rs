@@ -1,0 +1,114 @@
+//! From a read to the steps that come next, or to the job's success.
+
+use vmjobs_schemas::{Code, Failure, Status};
+
+use super::{Halt, Next, Run};
+use crate::{
+    decide::{self, Break},
+    driver::{Fault, Observation, OpKind},
+    journal::{Lock, Order},
+    outcome::{self, After},
+    record::{Entry, Phase},
+    secrets,
+};
+
+/// How many ids in a row a new VM may find taken by other jobs before it waits for one of them.
+const MOST_TAKEN_IDS: usize = 256;
+
+/// What a read comes to.
+enum Verdict {
+    Send(Vec<Entry>),
+    Applied,
+    Busy(String),
+    CannotStart(Failure),
+    DryRun(Next),
+}
+
+impl Run<'_> {
+    pub(super) async fn plan(&mut self) -> Result<(), Halt> {
+        self.platform.support().admits(self.job)?;
+        // A job that has written is cancelled only once a read shows that there is more to do.
+        let may_be_over = self.record.has_written() && self.journal.order() == Some(Order::Cancel);
+        if !may_be_over && self.obey() {
+            return Ok(());
+        }
+        let mut taken = Vec::new();
+        let verdict = loop {
+            let is_inherited = self.record.made_vm && !self.record.has_written();
+            let seen = self.read(&taken).await;
+            if is_inherited && matches!(self.view, Some(None)) {
+                self.record.forget_vm();
+                self.view = None;
+                continue;
+            }
+            let seen = seen?;
+            self.pin(seen.view.as_ref());
+            let verdict = self.judge(&seen);
+            let steps = if let Ok(Verdict::Send(steps)) = &verdict { &steps[..] } else { &[] };
+            let new_id = steps.iter().find_map(|entry| entry.new_id.clone());
+            let locks_with_first_write = !steps.is_empty() && new_id.is_none() && !self.record.has_written();
+            if !locks_with_first_write && !self.lock().await? {
+                continue;
+            }
+            match new_id {
+                Some(id) if self.journal.lock(&id).await? == Lock::Busy => {
+                    if taken.contains(&id) || taken.len() == MOST_TAKEN_IDS {
+                        return Err(Next::Blocked(id).into());
+                    }
+                    taken.push(id);
+                }
+                _ => break verdict?,
+            }
+        };
+        match verdict {
+            Verdict::Send(steps) => self.queue(steps),
+            Verdict::Applied => {
+                (self.record.phase, self.record.restart) = (Phase::Awaiting, None);
+                self.record.waiting_since = None;
+            }
+            Verdict::Busy(reason) => return Err(Fault::Busy(Failure::new(Code::Busy, reason), None).into()),
+            Verdict::CannotStart(failure) => self.fail_to_start(Status::Failed, failure),
+            Verdict::DryRun(next) => return Err(next.into()),
+        }
+        Ok(())
+    }
+
+    pub(super) fn queue(&mut self, steps: Vec<Entry>) {
+        if steps.iter().any(|entry| entry.op == OpKind::StartAgain) {
+            self.record.attempts_before = self.record.failed_attempts;
+        }
+        self.record.todo = steps.into();
+        // The job may wait for hours.
+        self.record.todo.shrink_to_fit();
+    }
+
+    fn judge(&mut self, seen: &Observation) -> Result<Verdict, Failure> {
+        let (platform, job) = (self.platform, self.job);
+        let busy = seen.view.as_ref().and_then(|view| view.busy.clone()).filter(|_| !job.only_reads());
+        let round = match (decide::decide(platform, job, &mut self.record, seen), &busy) {
+            (Ok(()), _) => None,
+            (Err(Break::Send(round)), _) => Some(*round),
+            // The state of a VM that is busy is not its last word.
+            (Err(Break::Fail(Failure { code: Code::InvalidState | Code::NotApplied, .. })), Some(reason))
+            | (Err(Break::CannotStart(_)), Some(reason)) => return Ok(Verdict::Busy(reason.clone())),
+            (Err(Break::Fail(failure)), _) => return Err(failure),
+            (Err(Break::CannotStart(failure)), None) => return Ok(Verdict::CannotStart(failure)),
+        };
+        let steps = round.as_ref().map(|round| round.entries.clone());
+        if !self.record.has_written() {
+            let (record, predicted) = decide::rehearse(platform, job, self.record.clone(), seen, round)?;
+            if job.dry_run {
+                let mut outcome = outcome::outcome(job, &record, After::Seen(predicted.as_ref()));
+                outcome.resource = seen.view.as_ref().map(|view| view.resource.clone());
+                outcome.state = seen.view.as_ref().map(|view| secrets::without_secrets(&view.state));
+                let (outcome, attempts) = (Box::new(outcome), record.attempt());
+                return Ok(Verdict::DryRun(Next::Finish { status: Status::Succeeded, outcome, attempts }));
+            }
+        }
+        Ok(match (steps, busy) {
+            (None, _) => Verdict::Applied,
+            (Some(steps), Some(reason)) if steps[0].op != OpKind::StartAgain => Verdict::Busy(reason),
+            (Some(steps), _) => Verdict::Send(steps),
+        })
+    }
+}

@@ -1,0 +1,71 @@
+//! Waiting with no slot and no attempt used: for `wait_for`, or for a VM that is busy.
+
+use std::time::Duration;
+
+use vmjobs_schemas::{Action, Code, Failure, Period, Status, WaitFor};
+
+use super::{Halt, Next, Run, poll_interval};
+use crate::{
+    driver::{Readiness, View},
+    secrets,
+};
+
+const DEFAULT_WAIT_FOR: Duration = Duration::from_secs(15 * 60);
+/// Each look costs a claim as well as a read.
+const SHORTEST_DELAY: Duration = Duration::from_millis(200);
+
+impl Run<'_> {
+    /// The last phase of a job that succeeds.
+    pub(super) async fn await_condition(&mut self) -> Result<(), Halt> {
+        if self.view.is_none() {
+            self.read(&[]).await?;
+        }
+        let view = self.view.as_ref().and_then(Option::as_deref);
+        let Some((condition, reason)) = self.unmet_condition(view)? else {
+            return Err(self.finish().await?.into());
+        };
+        let limit = self.job.params.timeout.map_or(DEFAULT_WAIT_FOR, |timeout| timeout.0);
+        let failure = Failure::new(Code::Timeout, format_args!("wait_for: {condition}: {reason}"));
+        Ok(self.wait(failure, limit.min(self.policy.task_timeout), None).await?)
+    }
+
+    fn unmet_condition(&self, view: Option<&View>) -> Result<Option<(WaitFor, String)>, Failure> {
+        let Some(condition) = self.job.params.wait_for else { return Ok(None) };
+        let Some(view) = view else {
+            let vanished = Failure::new(Code::NotFound, "it vanished while the job waited");
+            return if self.job.action == Action::Delete { Ok(None) } else { Err(vanished) };
+        };
+        let reason = match (condition, &view.readiness) {
+            (WaitFor::Address, _) if !view.resource.addresses.is_empty() => return Ok(None),
+            (_, Readiness::Failed(failure)) => return Err(failure.clone()),
+            (_, Readiness::Pending(reason)) => reason,
+            (WaitFor::Address, Readiness::Ready) => "the guest has reported none",
+            (WaitFor::Ready, Readiness::Ready) => return Ok(None),
+            (_, Readiness::Ready) => return Err(Failure::unsupported("params.wait_for", condition)),
+        };
+        Ok(Some((condition, reason.to_owned())))
+    }
+
+    /// Gives the job back to its host for a while, or ends it with `reason` once it has waited for `limit`.
+    pub(super) async fn wait(
+        &mut self,
+        mut reason: Failure,
+        limit: Duration,
+        delay: Option<Duration>,
+    ) -> Result<(), Next> {
+        if self.obey() {
+            return Ok(());
+        }
+        let since = *self.record.waiting_since.get_or_insert(self.journal.now());
+        let waited = self.since(since);
+        if waited >= limit {
+            reason.message = format!("{}; gave up after {}", reason.message, Period(limit));
+            self.end(Status::Failed, reason);
+            return Ok(());
+        }
+        self.save().await?;
+        secrets::hide_in_message(self.job, &mut reason.message);
+        let delay = delay.unwrap_or_else(|| poll_interval(waited)).max(SHORTEST_DELAY).min(limit - waited);
+        Err(Next::Wait { reason: reason.message, delay })
+    }
+}

@@ -1,0 +1,9 @@
+//! The engine against a platform in memory, on a clock that moves only when the job waits.
+
+mod destroying;
+mod power;
+mod reopening;
+mod results;
+mod rig;
+mod toy;
+mod waiting;

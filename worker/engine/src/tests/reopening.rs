@@ -1,0 +1,96 @@
+//! `retry` keeps the past, and `resolve` goes on with what is left.
+
+use serde_json::json;
+use vmjobs_schemas::{Code, Power, Status};
+
+use super::{
+    rig::{Rig, changes_of, refusal},
+    toy::{Trouble, Write},
+};
+use crate::ReopenedBy::{Resolve, Retry};
+
+#[tokio::test]
+async fn changes_add_up_over_runs_and_the_first_error_stays() {
+    let mut rig = Rig::with(Power::Stopped);
+    rig.trouble(|write| format!("{write:?}").contains("memory").then(refusal));
+    let job = json!({"action": "update", "spec": {"description": "new", "memory": "4GiB"}});
+    let first = rig.apply(job).await.failure(Code::PlatformError);
+    assert_eq!((changes_of(&first), &first.first_error), (vec!["description: null → new".into()], &None));
+
+    let second = rig.reopen(Retry).await.success();
+    assert_eq!(changes_of(&second), ["description: null → new", "memory: 2GiB → 4GiB"]);
+    assert_eq!(second.first_error, first.error);
+}
+
+#[tokio::test]
+async fn a_job_that_is_claimed_again_after_its_last_save_is_not_taken_for_a_retry() {
+    let mut rig = Rig::with(Power::Running);
+    rig.trouble(|_| Some(refusal()));
+    let first = rig.apply(json!({"action": "stop"})).await.failure(Code::PlatformError);
+    rig.trouble(|_| None);
+    assert_eq!(rig.finish().await.failure(Code::PlatformError), first);
+}
+
+#[tokio::test]
+async fn a_retried_create_finishes_its_own_vm() {
+    let troubles: [fn(&Write) -> Option<Trouble>; 2] = [
+        |write| (*write == Write::Furnish).then(refusal),
+        |write| (*write == Write::Define).then_some(Trouble::TaskFails),
+    ];
+    for trouble in troubles {
+        let mut rig = Rig::empty();
+        rig.trouble(trouble);
+        assert_eq!(
+            rig.apply(json!({"action": "create", "spec": {"power": "running"}})).await.status,
+            Status::Failed
+        );
+        let outcome = rig.reopen(Retry).await.success();
+        assert_eq!(rig.writes(), [Write::Define, Write::Furnish, Write::Power(Power::Running)]);
+        assert!(changes_of(&outcome).contains(&"power: null → running".into()));
+    }
+}
+
+#[tokio::test]
+async fn it_starts_anew_if_that_is_gone_and_leaves_a_later_vm_alone() {
+    for is_replaced in [false, true] {
+        let mut rig = Rig::empty();
+        rig.trouble(|write| (*write == Write::Furnish).then(refusal));
+        rig.apply(json!({"action": "create"})).await.failure(Code::PlatformError);
+        if is_replaced {
+            rig.vm().uid = "another".into();
+            rig.reopen(Retry).await.failure(Code::AlreadyExists);
+            assert_eq!(rig.writes(), [Write::Define]);
+        } else {
+            *rig.toy.vm.lock() = None;
+            rig.reopen(Retry).await.success();
+            assert_eq!(rig.writes(), [Write::Define, Write::Define, Write::Furnish]);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_resolved_job_goes_on_with_its_remaining_steps() {
+    let mut rig = Rig::with(Power::Running);
+    rig.trouble(|write| (*write == Write::NewDisk).then_some(Trouble::Unanswered));
+    let job = json!({"action": "rebuild", "spec": {"image": "debian", "cpu": {"cores": 4}}});
+    assert_eq!(rig.apply(job).await.status, Status::InDoubt);
+    assert_eq!(rig.vm().power, Power::Running);
+
+    let outcome = rig.reopen(Resolve).await.success();
+    assert_eq!(changes_of(&outcome), ["cpu.cores: 2 → 4"]);
+    assert_eq!((outcome.destroys.len(), outcome.first_error.unwrap().code), (1, Code::Unanswered));
+    assert_eq!(rig.writes().iter().filter(|write| **write == Write::NewDisk).count(), 1);
+    assert_eq!(rig.vm().power, Power::Running);
+}
+
+#[tokio::test]
+async fn resolving_repeats_no_interruption() {
+    for job in [json!({"action": "reboot"}), json!({"action": "reset"}), json!({"action": "stop"})] {
+        let (mut rig, mut is_first) = (Rig::with(Power::Running), true);
+        rig.trouble(move |_| std::mem::take(&mut is_first).then_some(Trouble::Unanswered));
+        assert_eq!(rig.apply(job.clone()).await.status, Status::InDoubt);
+        let writes = rig.writes();
+        assert!(rig.reopen(Resolve).await.success().disruptive);
+        assert_eq!(rig.writes(), writes, "{job}");
+    }
+}

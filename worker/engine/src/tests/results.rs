@@ -1,0 +1,127 @@
+//! A result is what the platform shows afterwards.
+
+use serde_json::{Value, json};
+use vmjobs_schemas::{Code, Power};
+
+use super::{
+    rig::{Rig, changes_of},
+    toy::Trouble,
+};
+
+fn writing_jobs() -> Vec<Value> {
+    vec![
+        json!({"action": "update", "spec": {"description": "new"}}),
+        json!({"action": "update", "spec": {"memory": "4GiB"}}),
+        json!({"action": "update", "spec": {"cpu": {"cores": 4}, "memory": "4GiB"}, "disruption": "restart"}),
+        json!({"action": "rebuild", "spec": {"image": "debian"}}),
+        json!({"action": "delete", "params": {"force": true}}),
+        json!({"action": "snapshot", "params": {"snapshot": "before"}}),
+        json!({"action": "stop"}),
+        json!({"action": "pause"}),
+        json!({"action": "reboot"}),
+        json!({"action": "reset"}),
+    ]
+}
+
+#[tokio::test]
+async fn a_simple_update_is_one_write_between_two_reads() {
+    let mut rig = Rig::with(Power::Running);
+    let outcome = rig.apply(json!({"action": "update", "spec": {"description": "new"}})).await.success();
+    assert_eq!(changes_of(&outcome), ["description: null → new"]);
+    assert_eq!((rig.writes().len(), *rig.toy.reads.lock()), (1, 2));
+}
+
+#[tokio::test]
+async fn no_job_succeeds_if_any_one_of_its_writes_does_nothing() {
+    for job in writing_jobs() {
+        let mut undisturbed = Rig::with(Power::Running);
+        undisturbed.apply(job.clone()).await.success();
+        for ignored in undisturbed.writes() {
+            let (mut rig, write) = (Rig::with(Power::Running), ignored.clone());
+            rig.trouble(move |sent| (*sent == write).then_some(Trouble::Ignored));
+            let ended = rig.apply(job.clone()).await;
+            // Once the VM is gone, nothing is left to show its disks.
+            if job["action"] != "delete" || rig.toy.vm.lock().is_some() {
+                ended.failure(Code::NotApplied);
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn not_applied_names_the_fields_and_claims_no_change_for_them() {
+    let mut rig = Rig::with(Power::Stopped);
+    rig.trouble(|write| format!("{write:?}").contains("memory").then_some(Trouble::Ignored));
+    let job = json!({"action": "update", "spec": {"memory": "4GiB", "description": "new"}});
+    let outcome = rig.apply(job).await.failure(Code::NotApplied);
+    assert_eq!(changes_of(&outcome), ["description: null → new"]);
+    assert!(outcome.error.unwrap().message.starts_with("spec.memory: "));
+}
+
+#[tokio::test]
+async fn a_dry_run_writes_nothing_and_equals_its_run() {
+    for mut job in writing_jobs() {
+        let mut rig = Rig::with(Power::Running);
+        job["dry_run"] = true.into();
+        let dry = rig.apply(job.clone()).await.success();
+        assert_eq!(rig.writes(), []);
+        job["dry_run"] = false.into();
+        let real = rig.apply(job.clone()).await.success();
+        assert_eq!(
+            vmjobs_schemas::Outcome { resource: real.resource.clone(), state: real.state.clone(), ..dry },
+            real,
+            "{job}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn what_a_later_step_would_refuse_is_refused_before_the_first_write() {
+    let cases = [
+        (
+            json!({"action": "rebuild", "spec": {"image": "debian", "description": "refused"}}),
+            Code::InvalidSpec,
+        ),
+        (
+            json!({"action": "update", "spec": {"description": "new", "cpu": {"cores": 4}}}),
+            Code::DisruptionNotAllowed,
+        ),
+        (json!({"action": "update", "spec": {"disks": {"boot": {"size": "1GiB"}}}}), Code::InvalidSpec),
+        (json!({"action": "update", "spec": {"disks": {"boot": {"image": "debian"}}}}), Code::Unsupported),
+        (json!({"action": "update", "spec": {"image": "debian"}}), Code::Unsupported),
+        (
+            json!({"action": "update", "spec": {"power": "stopped"}, "params": {"wait_for": "ready"}}),
+            Code::InvalidSpec,
+        ),
+    ];
+    for (job, code) in cases {
+        let mut rig = Rig::with(Power::Running);
+        rig.apply(job.clone()).await.failure(code);
+        assert_eq!(rig.writes(), [], "{job}");
+    }
+}
+
+#[tokio::test]
+async fn a_rollback_lists_what_it_brings_back() {
+    let mut rig = Rig::with(Power::Running);
+    rig.apply(json!({"action": "snapshot", "params": {"snapshot": "old"}})).await.success();
+    rig.apply(json!({"action": "update", "spec": {"memory": "4GiB"}})).await.success();
+    for dry_run in [true, false] {
+        let job = json!({"action": "rollback", "params": {"snapshot": "old"}, "dry_run": dry_run});
+        assert_eq!(changes_of(&rig.apply(job).await.success()), ["memory: 4GiB → 2GiB"]);
+    }
+}
+
+#[tokio::test]
+async fn a_field_that_never_reads_back_is_written_once_and_counts_as_staged() {
+    let mut rig = Rig::with(Power::Running);
+    let mut job = json!({"action": "update", "spec": {"cloud_init": {"password": "correct horse"}}});
+    let outcome = rig.apply(job.clone()).await.success();
+    assert_eq!(changes_of(&outcome), ["cloud_init.password: null → (hidden)"]);
+    assert_eq!((outcome.reboot_required, rig.writes().len()), (true, 1));
+
+    job["disruption"] = "restart".into();
+    assert!(!rig.apply(job).await.success().reboot_required);
+    assert_eq!(rig.vm().boots, 1);
+    assert!(!json!(rig.journal.record()).to_string().contains("horse"));
+}

@@ -1,0 +1,73 @@
+//! A job waits without a slot and without using attempts.
+
+use std::time::Duration;
+
+use serde_json::json;
+use vmjobs_schemas::{Code, Failure, Power, Status};
+
+use super::{
+    rig::{POLICY, Rig},
+    toy::{Trouble, Write},
+};
+use crate::{Fault, Next, Order};
+
+async fn assert_waits(rig: &Rig, expected: &str, keeps_slot: bool) {
+    for _ in 0..2 * POLICY.max_attempts {
+        let next = rig.claim().await;
+        assert!(matches!(&next, Next::Wait { reason, .. } if reason == expected), "{next:?}");
+        assert_eq!(rig.journal.record().unwrap().occupies_platform(), keeps_slot);
+    }
+}
+
+#[tokio::test]
+async fn a_job_waits_for_a_backup_and_a_dry_run_does_not() {
+    let mut rig = Rig::with(Power::Running);
+    rig.vm().lock = Some("locked for a backup".into());
+    rig.apply(json!({"action": "stop", "dry_run": true})).await.success();
+    rig.submit(json!({"action": "stop"}));
+    assert_waits(&rig, "locked for a backup", false).await;
+    assert_eq!(rig.writes(), []);
+    rig.vm().lock = None;
+    let ended = rig.finish().await;
+    assert_eq!((ended.status, ended.attempts), (Status::Succeeded, 1));
+}
+
+#[tokio::test]
+async fn it_fails_with_the_reason_after_task_timeout() {
+    let mut rig = Rig::with(Power::Running);
+    rig.vm().lock = Some("locked for a backup".into());
+    let error = rig.apply(json!({"action": "stop"})).await.failure(Code::Busy).error.unwrap();
+    assert_eq!(error.message, "locked for a backup; gave up after 1h");
+    assert_eq!(*rig.elapsed.lock(), POLICY.task_timeout);
+}
+
+#[tokio::test]
+async fn a_job_that_owes_a_start_keeps_its_slot_and_can_be_cancelled() {
+    let mut rig = Rig::with(Power::Running);
+    let limit = || {
+        Trouble::Refused(Fault::Busy(
+            Failure::new(Code::RateLimited, "too often"),
+            Some(Duration::from_secs(600)),
+        ))
+    };
+    rig.trouble(move |write| matches!(write, Write::Set(..)).then(limit));
+    rig.submit(json!({"action": "update", "spec": {"cpu": {"cores": 4}}, "disruption": "restart"}));
+    assert_waits(&rig, "too often", true).await;
+    rig.journal.give(Order::Cancel);
+    assert_eq!(rig.finish().await.status, Status::Cancelled);
+    assert_eq!(rig.vm().power, Power::Running);
+}
+
+#[tokio::test]
+async fn wait_for_needs_no_slot_and_has_its_own_timeout() {
+    let job = json!({"action": "start", "params": {"wait_for": "address", "timeout": "90s"}});
+    let mut rig = Rig::with(Power::Stopped);
+    rig.submit(job.clone());
+    assert_waits(&rig, "wait_for: address: the guest has reported none", false).await;
+    rig.vm().addresses.push("192.0.2.1".into());
+    assert_eq!(rig.finish().await.success().resource.unwrap().addresses, ["192.0.2.1"]);
+
+    let mut rig = Rig::with(Power::Stopped);
+    rig.apply(job).await.failure(Code::Timeout);
+    assert_eq!(*rig.elapsed.lock(), Duration::from_secs(90));
+}
