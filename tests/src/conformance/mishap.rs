@@ -11,10 +11,10 @@ use serde_json::Value;
 use tokio::sync::Notify;
 use uuid::Uuid;
 use vmjobs_engine::{
-    Call, Fault, Finding, Interrupted, Journal, Listed, Lock, Look, MemoryJournal, Observation, Order, Plan,
+    Call, Fault, Finding, Interrupted, Journal, Listed, Locator, Lock, Needs, Reopened, View, MemoryJournal, Observation, Order, Plan,
     Platform, Prepared, Probe, Progress, Record, Request, Sent, Support,
 };
-use vmjobs_schemas::{Code, Failure, Job};
+use vmjobs_schemas::{Code, Failure, Job, Spec, spec::WantedPower};
 
 use super::{Finished, POLICY, World, finished};
 use crate::wait::within;
@@ -214,12 +214,32 @@ impl Platform for Saboteur<'_> {
         self.inner().support()
     }
 
-    async fn observe(&self, look: &Look<'_>) -> Result<Observation, Fault> {
-        self.inner().observe(look).await
+    async fn read(&self, vm: &Locator<'_>, needs: &Needs<'_>) -> Result<Observation, Fault> {
+        self.inner().read(vm, needs).await
     }
 
-    fn plan(&self, request: &Request<'_, Value>, observation: &Observation) -> Result<Plan<Value>, Failure> {
-        self.inner().plan(request, observation)
+    fn view_deleted(&self, seen: &Observation) -> Option<View> {
+        self.inner().view_deleted(seen)
+    }
+
+    fn translate(&self, request: &Request<'_, Value>, seen: &Observation) -> Result<Plan<Value>, Failure> {
+        self.inner().translate(request, seen)
+    }
+
+    fn predict(&self, step: &Value, call: &Call<'_>, seen: &Observation) -> Result<Observation, Failure> {
+        self.inner().predict(step, call, seen)
+    }
+
+    fn took_effect(&self, request: &Request<'_, Value>, seen: &Observation) -> Result<Option<bool>, Failure> {
+        self.inner().took_effect(request, seen)
+    }
+
+    fn start_again(&self, seen: &Observation) -> Option<Value> {
+        self.inner().start_again(seen)
+    }
+
+    fn wanted_power(&self, spec: &Spec, seen: &Observation) -> Result<Option<WantedPower>, Failure> {
+        self.inner().wanted_power(spec, seen)
     }
 
     async fn prepare(&self, step: &mut Value, call: &Call<'_>) -> Result<Prepared, Fault> {
@@ -265,6 +285,10 @@ impl Journal for Saboteur<'_> {
 
     fn order(&self) -> Option<Order> {
         self.journal.order()
+    }
+
+    fn reopened(&self) -> Option<Reopened> {
+        None
     }
 
     async fn sleep(&self, length: Duration) -> Result<(), Interrupted> {

@@ -91,6 +91,7 @@ async fn finished(next: Next) -> Option<Finished> {
         Next::Retry { throttle, .. } => {
             tokio::time::sleep(throttle.unwrap_or(Duration::from_millis(10))).await
         }
+        Next::Wait { delay, .. } => tokio::time::sleep(delay.min(Duration::from_millis(50))).await,
         _ => tokio::time::sleep(Duration::from_millis(10)).await,
     }
     None
@@ -115,7 +116,7 @@ pub async fn check_with_doubt<W: World>(job: &Job, traceless: &[&str], arrange: 
         undisturbed.writes > 0 && !baseline.effects.is_empty(),
         "the job does nothing, so it tests nothing"
     );
-    assert_result_is_true(&world, job, &baseline.outcome, "the undisturbed run").await;
+    assert_state_is_current(&world, job, &baseline.outcome, "the undisturbed run").await;
     drop(world);
 
     for write in 0..undisturbed.writes {
@@ -129,7 +130,7 @@ pub async fn check_with_doubt<W: World>(job: &Job, traceless: &[&str], arrange: 
             let may_doubt =
                 mishap.loses_the_answer() && traceless.iter().any(|start| step.starts_with(start));
             baseline.judge(&world, &run.finished, mishap, may_doubt, &step, &case).await;
-            assert_result_is_true(&world, job, &run.finished.outcome, &case).await;
+            assert_state_is_current(&world, job, &run.finished.outcome, &case).await;
         }
     }
 }
@@ -155,8 +156,14 @@ impl Baseline {
         let (effects, power) = (world.effects().await, world.power().await);
         let count =
             |effects: &[String], effect: &String| effects.iter().filter(|other| *other == effect).count();
-        for effect in &effects {
-            let repeated = count(&effects, effect) > count(&self.effects, effect);
+        let start_was_struck =
+            run.status != Status::Succeeded && mishap != Mishap::Cancel && step == "start again";
+        // Putting the old values back writes the same fields once more, and a job that has stopped a VM for
+        // good starts it again if it then fails.
+        let reverts = start_was_struck && mishap == Mishap::Refusal;
+        let restores = run.status != Status::Succeeded && self.power != self.power_before && power == self.power_before;
+        for effect in effects.iter().filter(|_| !reverts) {
+            let repeated = count(&effects, effect) > count(&self.effects, effect).max(restores.into());
             assert!(!repeated, "{case}: `{effect}` came too often: {effects:?}, not {:?}", self.effects);
         }
         match (run.status, mishap) {
@@ -184,16 +191,14 @@ impl Baseline {
             (status, _) => panic!("{case}: the job ended {status}: {:?}", run.outcome.error),
         }
         let should_run = self.power_before == Some(Power::Running) && self.power == Some(Power::Running);
-        let start_was_struck =
-            run.status != Status::Succeeded && mishap != Mishap::Cancel && step == "start again";
-        if should_run && !start_was_struck {
+        if should_run && (!start_was_struck || run.outcome.reverted) {
             assert_eq!(power, Some(Power::Running), "{case}: the VM was left stopped");
         }
     }
 }
 
-/// The result says what the platform holds, and its state, sent back as a spec, plans nothing.
-async fn assert_result_is_true(world: &impl World, ran: &Job, outcome: &Outcome, case: &str) {
+/// The result says what a later `read` does, and its state, sent back as a spec, plans nothing.
+async fn assert_state_is_current(world: &impl World, ran: &Job, outcome: &Outcome, case: &str) {
     let platform = world.platform();
     let subject = if platform.support().subject == Subject::Pool { "pool" } else { "vm" };
     let Some(state) = &outcome.state else {
