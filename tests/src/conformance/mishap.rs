@@ -11,8 +11,8 @@ use serde_json::Value;
 use tokio::sync::Notify;
 use uuid::Uuid;
 use vmjobs_engine::{
-    Call, Fault, Finding, Interrupted, Journal, Listed, Locator, Lock, Needs, Reopened, View, MemoryJournal, Observation, Order, Plan,
-    Platform, Prepared, Probe, Progress, Record, Request, Sent, Support,
+    Call, Fault, Finding, Interrupted, Journal, Listed, Locator, Lock, MemoryJournal, Needs, Observation,
+    Order, Plan, Platform, Prepared, Probe, Progress, Record, Reopened, Request, Sent, Support, View,
 };
 use vmjobs_schemas::{Code, Failure, Job, Spec, spec::WantedPower};
 

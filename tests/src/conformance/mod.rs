@@ -161,7 +161,8 @@ impl Baseline {
         // Putting the old values back writes the same fields once more, and a job that has stopped a VM for
         // good starts it again if it then fails.
         let reverts = start_was_struck && mishap == Mishap::Refusal;
-        let restores = run.status != Status::Succeeded && self.power != self.power_before && power == self.power_before;
+        let restores =
+            run.status != Status::Succeeded && self.power != self.power_before && power == self.power_before;
         for effect in effects.iter().filter(|_| !reverts) {
             let repeated = count(&effects, effect) > count(&self.effects, effect).max(restores.into());
             assert!(!repeated, "{case}: `{effect}` came too often: {effects:?}, not {:?}", self.effects);

@@ -1,17 +1,12 @@
-//! What the drivers share: HTTP whose errors are faults, the measuring of calls, and parts of planning.
+//! What the drivers share: HTTP whose errors are faults, and the measuring of calls.
 
 mod context;
 mod http;
 mod merge_patch;
-mod power;
 mod secret;
 
 pub use self::{
     context::Context,
     http::{Http, Kind, Reply, join},
 };
-pub(crate) use self::{
-    merge_patch::merge_patch,
-    power::{Stop, power_in_state},
-    secret::ReadSecret,
-};
+pub(crate) use self::{merge_patch::merge_patch, secret::ReadSecret};
