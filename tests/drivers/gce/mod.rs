@@ -4,6 +4,7 @@ mod actions;
 mod conformance;
 mod contract;
 mod fields;
+mod portable;
 mod properties;
 mod upgrade;
 mod versions;

@@ -8,6 +8,7 @@ mod guest;
 mod hosts;
 mod lifecycle;
 mod linux;
+mod portable;
 mod properties;
 mod upgrade;
 mod wire;

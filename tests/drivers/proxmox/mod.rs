@@ -8,6 +8,7 @@ mod finding;
 mod fleet;
 mod journal;
 mod lab;
+mod portable;
 mod properties;
 mod recorded;
 mod recovery;

@@ -1,6 +1,7 @@
 mod conformance;
 mod fields;
 mod operations;
+mod portable;
 mod power;
 mod properties;
 mod upgrade;

@@ -1,5 +1,6 @@
 mod conformance;
 mod fields;
+mod portable;
 mod readiness;
 mod safety;
 mod upgrade;
