@@ -29,6 +29,7 @@ pub(crate) fn needs<'a>(job: &'a Job, record: &Record) -> Needs<'a> {
         undelete: action == Action::Restore,
         wait_for: job.params.wait_for,
         details: action == Action::Read,
+        dry_run: job.dry_run,
     }
 }
 

@@ -52,4 +52,6 @@ pub struct Needs<'a> {
     pub wait_for: Option<WaitFor>,
     /// The job only reads, so it wants what takes extra calls too, such as the guest's addresses.
     pub details: bool,
+    /// Nothing will be written, so an id or a node that the driver chooses must not be held back from other jobs.
+    pub dry_run: bool,
 }
