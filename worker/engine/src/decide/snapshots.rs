@@ -3,7 +3,7 @@
 use jiff::civil::DateTime;
 use vmjobs_schemas::{Code, Failure, Params};
 
-use super::{Decider, Flow};
+use super::{Break, Decider, Flow};
 use crate::{
     driver::{Op, OpKind, Snapshot},
     record::Record,
@@ -22,7 +22,14 @@ impl Decider<'_> {
             return Err(Failure::new(Code::AlreadyExists, message).into());
         }
         if found.is_none_or(|snapshot| !snapshot.usable) {
-            self.once(Op::Snapshot { name: &name, with_memory: params.with_memory })?;
+            let mut taking = self.once(Op::Snapshot { name: &name, with_memory: params.with_memory });
+            // The driver refuses the whole name, and does not know where it came from.
+            if let (Err(Break::Fail(refusal)), None) = (&mut taking, &params.snapshot)
+                && let Some(why) = refusal.message.strip_prefix("params.snapshot:")
+            {
+                refusal.message = format!("params.prefix:{why}");
+            }
+            taking?;
             // Older ones are pruned only once the new one is known to be whole.
             self.not_applied(&format!("snapshots.{name}"), |entry| entry.op == OpKind::Snapshot)?;
         }
