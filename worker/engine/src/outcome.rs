@@ -54,7 +54,7 @@ pub(crate) fn past(job: &Job, record: &Record, after: After<'_>) -> Past {
 fn total(job: &Job, record: &Record, after: After<'_>) -> Past {
     let mut total = record.past.as_deref().cloned().unwrap_or_default();
     for entry in record.sent() {
-        total.steps.push(entry.summary.clone());
+        total.steps.push(entry.in_words());
         total.changes.extend(entry.unseen.iter().cloned());
         total.disruptive |= entry.interrupts && !record.vm_is_new();
         for thing in &entry.destroys {

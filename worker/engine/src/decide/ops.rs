@@ -112,6 +112,7 @@ impl Decider<'_> {
             entries.push(Entry {
                 stages: stages.cloned().collect(),
                 restart: comes_back.then(|| self.platform.start_again(self.seen)).flatten(),
+                remark: planned.remark,
                 expected,
                 unseen: planned.unseen,
                 destroys: planned.destroys.into_iter().map(|(thing, _)| thing).collect(),

@@ -34,6 +34,8 @@ pub struct Planned<S> {
     /// The write in a few words, such as `grow scsi0`. It appears in events, so it holds no secret. It also
     /// identifies the write: no other of the same op has it, and it is the same if the op is translated again.
     pub summary: String,
+    /// What a result adds to the summary, in brackets. It may differ when the op is translated again.
+    pub remark: Option<String>,
     /// What it changes that [`View::state`](crate::View::state) does not show, such as a password.
     pub unseen: Vec<Change>,
     /// What is gone for good after it, and on what grounds.
@@ -89,9 +91,16 @@ impl<S> Plan<S> {
 
     pub(super) fn map<T>(self, convert: impl Fn(S) -> T) -> Plan<T> {
         let Self { steps, then_needs, then_replan, stepwise, spared } = self;
-        let step = |planned: Planned<S>| {
-            let Planned { step, summary, unseen, destroys, interrupts, creates, new_id, traceless } = planned;
-            Planned { step: convert(step), summary, unseen, destroys, interrupts, creates, new_id, traceless }
+        let step = |planned: Planned<S>| Planned {
+            step: convert(planned.step),
+            summary: planned.summary,
+            remark: planned.remark,
+            unseen: planned.unseen,
+            destroys: planned.destroys,
+            interrupts: planned.interrupts,
+            creates: planned.creates,
+            new_id: planned.new_id,
+            traceless: planned.traceless,
         };
         Plan { steps: steps.into_iter().map(step).collect(), then_needs, then_replan, stepwise, spared }
     }
@@ -115,6 +124,7 @@ impl<S> Planned<S> {
         Self {
             step,
             summary: summary.into(),
+            remark: None,
             unseen: Vec::new(),
             destroys: Vec::new(),
             interrupts: false,

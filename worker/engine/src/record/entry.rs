@@ -17,6 +17,7 @@ pub(crate) struct Entry {
     pub op: OpKind,
     pub step: Value,
     pub summary: String,
+    pub remark: Option<String>,
     /// What it is predicted to change. A result gives these only if the VM cannot be read back.
     pub expected: Vec<Change>,
     pub unseen: Vec<Change>,
@@ -40,6 +41,7 @@ impl Entry {
             op,
             step,
             summary,
+            remark: None,
             expected: Vec::new(),
             unseen: Vec::new(),
             stages: Vec::new(),
@@ -55,6 +57,14 @@ impl Entry {
 
     pub fn start_again(step: Value) -> Self {
         Self::new(OpKind::StartAgain, step, "start again".into())
+    }
+
+    /// The step as a result lists it.
+    pub fn in_words(&self) -> String {
+        match &self.remark {
+            Some(remark) => format!("{} ({remark})", self.summary),
+            None => self.summary.clone(),
+        }
     }
 
     /// A read has shown that the step did nothing, so the result must claim nothing for it.

@@ -60,7 +60,7 @@ impl Record {
             let is_restart = |entry: &mut Entry| entry.op.stops() || entry.op == OpKind::StartAgain;
             for entry in self.done.extract_if(.., is_restart).filter(|entry| !entry.skipped) {
                 past.disruptive |= entry.interrupts;
-                past.steps.push(entry.summary);
+                past.steps.push(entry.in_words());
                 self.completed.extend([OpKind::Reboot, OpKind::Reset]);
                 self.touched = true;
             }
