@@ -107,6 +107,7 @@ async fn run(config: &Config, platform: &dyn Platform, job: &Job, interrupted: &
         journal.give(Order::Expire);
     }
     let running = async {
+        let mut awaited = String::new();
         loop {
             let next = vmjobs_engine::run(platform, job, journal.record(), &journal, config.policy()).await;
             let (cause, pause) = match next {
@@ -119,6 +120,19 @@ async fn run(config: &Config, platform: &dyn Platform, job: &Job, interrupted: &
                     return (Status::Failed, failure.into(), 1);
                 }
                 Next::TargetDown(failure) => (failure, Duration::from_secs(2)),
+                Next::Wait { reason, delay } => {
+                    if awaited != reason {
+                        eprintln!("{}: waiting: {}", job.key, vmjobs::render::printable(&reason));
+                        awaited = reason;
+                    }
+                    // An interrupt ends the wait at once, unless the job has already heard of it.
+                    let is_news = !interrupted.is_cancelled();
+                    tokio::select! {
+                        () = tokio::time::sleep(delay) => {}
+                        () = interrupted.cancelled(), if is_news => journal.give(Order::Cancel),
+                    }
+                    continue;
+                }
                 Next::Blocked(_) | Next::Interrupted => unreachable!("a journal in memory has no rival"),
             };
             eprintln!(

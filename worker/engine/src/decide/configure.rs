@@ -73,7 +73,7 @@ impl Decider<'_> {
     }
 
     fn had_disk(&self, slot: &str) -> bool {
-        let is_first_look = self.rehearsing || !self.record.has_written();
+        let is_first_look = self.rehearsing || self.record.is_untouched();
         is_first_look
             && self.record.before.as_ref().is_some_and(|before| before.state["disks"][slot].is_object())
     }

@@ -1,7 +1,7 @@
 //! What a job may not do, whatever its driver plans.
 
 use serde_json::Value;
-use vmjobs_schemas::{Code, Failure, Job, Thing, ThingKind};
+use vmjobs_schemas::{Action, Code, Failure, Job, Thing, ThingKind};
 
 use super::Decider;
 use crate::{
@@ -46,9 +46,9 @@ impl Decider<'_> {
     }
 }
 
-/// The job's own writes may change what it expected, so `expect` counts only before them.
+/// The job's own writes may change the labels that it expected, so those count only before them.
 pub(crate) fn check_expectations(job: &Job, record: &Record, view: Option<&View>) -> Result<(), Failure> {
-    let Some(view) = view.filter(|_| !record.has_written() && !record.made_vm) else { return Ok(()) };
+    let Some(view) = view.filter(|_| !record.made_vm) else { return Ok(()) };
     let unmet = |path: &str, wanted: Option<&str>, found: Option<&str>| {
         let shown = |value: Option<&str>| value.map_or("none".into(), |value| format!("`{value}`"));
         let message = format!("expect.{path}: wanted {}, found {}", shown(wanted), shown(found));
@@ -58,12 +58,16 @@ pub(crate) fn check_expectations(job: &Job, record: &Record, view: Option<&View>
     if expect.uid.is_some() && expect.uid != view.resource.uid {
         return unmet("uid", expect.uid.as_deref(), view.resource.uid.as_deref());
     }
-    if expect.labels.is_empty() {
+    if expect.labels.is_empty() || record.sent().next().is_some() {
         return Ok(());
     }
-    let state = view.state.to_value();
-    expect.labels.iter().try_for_each(|(name, wanted)| match state["labels"][name].as_str() {
-        found if found == wanted.as_deref() => Ok(()),
-        found => unmet(&format!("labels.{name}"), wanted.as_deref(), found),
+    let (state, spec) = (view.state.to_value(), job.spec_or_empty().to_value());
+    let may_have_set =
+        |name: &str| record.touched && (job.action == Action::Rollback || spec["labels"].get(name).is_some());
+    expect.labels.iter().filter(|(name, _)| !may_have_set(name)).try_for_each(|(name, wanted)| {
+        match state["labels"][name].as_str() {
+            found if found == wanted.as_deref() => Ok(()),
+            found => unmet(&format!("labels.{name}"), wanted.as_deref(), found),
+        }
     })
 }

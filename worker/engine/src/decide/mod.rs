@@ -74,7 +74,7 @@ impl<'a> Decider<'a> {
             Phase::Applying => self.follow_recipe(),
             Phase::Reverting { .. } => self.revert(),
             Phase::Unwinding { .. } => self.restore_power(),
-            Phase::Awaiting | Phase::Reporting { .. } => Ok(()),
+            Phase::Awaiting | Phase::Reporting { .. } | Phase::Vouched => Ok(()),
         }
     }
 

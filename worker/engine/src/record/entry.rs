@@ -33,6 +33,8 @@ pub(crate) struct Entry {
     pub completes: bool,
     /// Whether this run did not have to send it, because the VM was that way already.
     pub skipped: bool,
+    /// Whether a read has shown that it did nothing.
+    pub discredited: bool,
 }
 
 impl Entry {
@@ -52,6 +54,7 @@ impl Entry {
             restart: None,
             completes: false,
             skipped: false,
+            discredited: false,
         }
     }
 
@@ -69,7 +72,7 @@ impl Entry {
 
     /// A read has shown that the step did nothing, so the result must claim nothing for it.
     pub fn discredit(&mut self) {
-        self.interrupts = false;
+        (self.discredited, self.interrupts) = (true, false);
         self.expected.clear();
         self.unseen.clear();
         self.destroys.clear();

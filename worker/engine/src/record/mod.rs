@@ -29,7 +29,7 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(remote = "Self")]
 pub struct Record {
-    version: u32,
+    pub(crate) version: u32,
     pub(crate) marker: Uuid,
     pub(crate) started: Timestamp,
     pub(crate) phase: Phase,
@@ -61,13 +61,15 @@ pub struct Record {
     /// The step that left the job in doubt.
     pub(crate) doubtful: Option<Box<Entry>>,
     pub(crate) restart: Option<Restart>,
+    /// The start that this run owed and gave up on. A later one owes it again.
+    pub(crate) left_off: Option<Value>,
 
     /// The paths that this job has staged with no sign of that in a read.
     pub(crate) staged: BTreeSet<String>,
     pub(crate) spared: Vec<Spared>,
     pub(crate) warnings: Vec<String>,
     pub(crate) failed_attempts: u32,
-    /// Starting the VM again has attempts of its own, counted from here.
+    /// Starting the VM again, and each way of putting it back, has attempts of its own, counted from here.
     pub(crate) attempts_before: u32,
     /// Since when the job has been waiting for the VM to be free, or for `wait_for`.
     pub(crate) waiting_since: Option<Timestamp>,
@@ -94,6 +96,8 @@ pub(crate) enum Phase {
     Unwinding { ending: Ending },
     /// It only has to read the VM for its result.
     Reporting { ending: Ending },
+    /// An operator has vouched for it, and nothing is known of what it had left to do.
+    Vouched,
 }
 
 /// How a job that will not succeed is to end.
@@ -102,6 +106,15 @@ pub(crate) struct Ending {
     pub status: Status,
     pub failure: Failure,
     pub revert: Revert,
+    /// How it was to end before a later write was left in doubt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<Box<Ending>>,
+}
+
+impl Ending {
+    pub fn new(status: Status, failure: Failure) -> Self {
+        Self { status, failure, revert: Revert::NotTried, earlier: None }
+    }
 }
 
 /// Whether old values were put back so that the VM could start.
@@ -166,6 +179,7 @@ impl Record {
             touched: false,
             doubtful: None,
             restart: None,
+            left_off: None,
             staged: BTreeSet::new(),
             spared: Vec::new(),
             warnings: Vec::new(),
@@ -180,7 +194,7 @@ impl Record {
 
     /// Whether this run may have written anything. If not, it can be dropped without a worker's help.
     pub fn has_written(&self) -> bool {
-        self.touched || self.sent().next().is_some() || self.occupies_platform()
+        !self.is_untouched() || self.occupies_platform()
     }
 
     /// Whether a write may be in flight, or the VM is waiting to be started again.
@@ -203,6 +217,11 @@ impl Record {
         self.intent.as_ref().and(self.todo.front()).map(|entry| entry.summary.as_str())
     }
 
+    /// Whether the VM is still as this run found it, given that no write is in flight.
+    pub(crate) fn is_untouched(&self) -> bool {
+        !self.touched && self.sent().next().is_none()
+    }
+
     /// The steps that this run has sent and completed.
     pub(crate) fn sent(&self) -> impl Iterator<Item = &Entry> {
         self.done.iter().filter(|entry| !entry.skipped)
@@ -223,7 +242,7 @@ impl Record {
 
     pub(crate) fn ending(&self) -> Option<&Ending> {
         match &self.phase {
-            Phase::Applying | Phase::Awaiting => None,
+            Phase::Applying | Phase::Awaiting | Phase::Vouched => None,
             Phase::Reverting { ending, .. } | Phase::Unwinding { ending } | Phase::Reporting { ending } => {
                 Some(ending)
             }

@@ -2,8 +2,9 @@
 
 use jiff::Timestamp;
 use uuid::Uuid;
+use vmjobs_schemas::Status;
 
-use super::{Entry, Past, Phase, Record};
+use super::{Ending, Entry, Past, Phase, Record, Restart};
 use crate::driver::OpKind;
 
 /// What an operator last did to make a job go on after it had ended.
@@ -25,21 +26,36 @@ pub enum ReopenedBy {
 }
 
 impl Record {
-    /// A new run, which keeps the results of the earlier ones, and the VM if they made it.
-    pub(crate) fn retried(self, past: Past, now: Timestamp) -> Self {
+    /// A new run. It keeps the results of the earlier ones, and goes on with a VM or boot disk that they made.
+    pub(crate) fn retried(mut self, past: Past, now: Timestamp) -> Self {
+        let has_begun = self.has_written() || !past.steps.is_empty();
         let mut next = Self { past: Some(Box::new(past)), ..Self::new(now) };
-        next.restart = self.restart.filter(|restart| !restart.sent);
+        self.owe_start_again();
         // Without its uid, a VM with that id may by now be another's.
-        if self.made_vm && self.pin.as_ref().is_some_and(|pin| pin.uid.is_some()) {
-            let making = self.done.into_iter().filter(|entry| entry.op == OpKind::Create);
-            next.done = making.map(|entry| Entry { skipped: true, ..entry }).collect();
-            next.completed.extend(self.completed.get(&OpKind::Create));
-            (next.marker, next.pin, next.made_vm) = (self.marker, self.pin, true);
+        if let Some(pin) = self.pin.filter(|pin| has_begun && pin.uid.is_some()) {
+            (next.pin, next.made_vm, next.staged) = (Some(pin), self.made_vm, self.staged);
+            next.restart = self.restart.filter(|restart| !restart.sent);
+        }
+        let is_swap = |entry: &Entry| {
+            let replaces = entry.completes || entry.unseen.iter().any(|change| change.path == "image");
+            entry.op == OpKind::ReplaceBootDisk && replaces && !entry.discredited
+        };
+        let has_swapped = next.pin.is_some() && self.done.iter().any(is_swap);
+        let goes_on = |entry: &Entry| match entry.op {
+            OpKind::Create => next.made_vm,
+            OpKind::ReplaceBootDisk => has_swapped,
+            op => op == OpKind::Undelete,
+        };
+        let kept = self.done.into_iter().filter(|entry| goes_on(entry) && !entry.discredited);
+        next.done = kept.map(|entry| Entry { skipped: true, ..entry }).collect();
+        next.completed = next.done.iter().filter(|entry| entry.completes).map(|entry| entry.op).collect();
+        if next.made_vm || has_swapped {
+            next.marker = self.marker;
         }
         next
     }
 
-    /// For a retried job whose half-made VM has been deleted since: it starts from nothing.
+    /// For a retried job that makes a VM, where the one that it knew has gone since: it starts from nothing.
     pub(crate) fn forget_vm(&mut self) {
         let (past, reopenings) = (self.past.take(), self.reopenings);
         *self = Self { past, reopenings, failed_attempts: self.failed_attempts, ..Self::new(self.started) };
@@ -47,15 +63,21 @@ impl Record {
 
     /// The same run, with the step in doubt counted as done.
     pub(crate) fn resolved(mut self) -> Self {
-        let first_error = self.ending().map(|ending| ending.failure.clone());
+        let (ending, mut past) = (self.ending().cloned(), self.past.take().unwrap_or_default());
+        past.first_error = past.first_error.or(ending.as_ref().map(|ending| ending.failure.clone()));
         let in_flight = self.intent.take().and(self.todo.pop_front());
+        let doubtful = self.doubtful.take().map(|entry| *entry).or(in_flight);
         let was_started_again = self.has_done(|op| op == OpKind::StartAgain);
-        if let Some(entry) = self.doubtful.take().map(|entry| *entry).or(in_flight) {
-            self.complete(entry);
-        }
-        let mut past = self.past.take().unwrap_or_default();
-        past.first_error = past.first_error.or(first_error);
-        if was_started_again {
+        let phase = match ending {
+            // A job that had failed or been cancelled before the doubt arose stays so.
+            Some(Ending { earlier: Some(ending), .. }) => Phase::Unwinding { ending: *ending },
+            Some(ending) if ending.status != Status::InDoubt => Phase::Unwinding { ending },
+            Some(_) if doubtful.is_none() => Phase::Vouched,
+            _ => Phase::Applying,
+        };
+        self.owe_start_again();
+        doubtful.into_iter().for_each(|entry| self.complete(entry));
+        if was_started_again && phase == Phase::Applying {
             // The VM runs again, so a step that needs it off has to be free to stop it once more.
             let is_restart = |entry: &mut Entry| entry.op.stops() || entry.op == OpKind::StartAgain;
             for entry in self.done.extract_if(.., is_restart).filter(|entry| !entry.skipped) {
@@ -69,7 +91,7 @@ impl Record {
         self.done.iter_mut().for_each(|entry| entry.creates = false);
         self.todo.clear();
         Self {
-            phase: Phase::Applying,
+            phase,
             token: Uuid::new_v4(),
             locked: false,
             resending: false,
@@ -79,6 +101,12 @@ impl Record {
             past: Some(past),
             reported: None,
             ..self
+        }
+    }
+
+    fn owe_start_again(&mut self) {
+        if let Some(step) = self.left_off.take() {
+            self.restart = Some(Restart { step, sent: false });
         }
     }
 }

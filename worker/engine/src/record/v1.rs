@@ -9,7 +9,7 @@ use serde_json::Value;
 use uuid::Uuid;
 use vmjobs_schemas::{Change, Failure, Power, Resource, Status, Thing, ThingKind};
 
-use super::{Ending, Entry, Intent, Past, Phase, Restart, Revert};
+use super::{Ending, Entry, Intent, Past, Phase, Restart};
 use crate::{
     changes::change,
     driver::{OpKind, Pin},
@@ -41,6 +41,16 @@ const SUMMARIES: &[(&str, OpKind, bool)] = &[
     ("switch to the new disk", OpKind::ReplaceBootDisk, true),
     ("swap in the new boot disk", OpKind::ReplaceBootDisk, true),
     ("redeploy from ", OpKind::ReplaceBootDisk, true),
+];
+
+/// The summaries of the steps that removed a job's whole subject. Of disks, version 1 noted only the slots.
+const REMOVALS: &[(&str, ThingKind)] = &[
+    ("delete", ThingKind::Vm),
+    ("destroy", ThingKind::Vm),
+    ("undefine", ThingKind::Vm),
+    ("move to the recycle bin", ThingKind::Vm),
+    ("remove the pool", ThingKind::Pool),
+    ("remove the pool and its machines", ThingKind::Pool),
 ];
 
 #[derive(Deserialize)]
@@ -92,8 +102,9 @@ impl Record {
                 (self.todo.first().map(|planned| planned.step.clone()), failed_attempts_before)
             }
         };
-        let done: Vec<_> = self.done.into_iter().map(Planned::migrate).collect();
-        let todo: Vec<_> = self.todo.into_iter().map(Planned::migrate).collect();
+        let migrate = |planned: Planned| planned.migrate(self.pin.as_ref());
+        let done: Vec<_> = self.done.into_iter().map(migrate).collect();
+        let todo: Vec<_> = self.todo.into_iter().map(migrate).collect();
         let taking = done.iter().chain(&todo).filter(|entry| entry.op == OpKind::Snapshot);
         let snapshot = taking.flat_map(|entry| &entry.unseen).find_map(snapshot_name).map(String::from);
         // A result takes each path's last value from the last read, and leaves out what is then as it was.
@@ -102,9 +113,7 @@ impl Record {
         super::Record {
             marker: self.marker,
             phase: match (self.ending, self.wait_until) {
-                (Some((status, failure)), _) => {
-                    Phase::Unwinding { ending: Ending { status, failure, revert: Revert::NotTried } }
-                }
+                (Some((status, failure)), _) => Phase::Unwinding { ending: Ending::new(status, failure) },
                 (None, Some(_)) => Phase::Awaiting,
                 (None, None) => Phase::Applying,
             },
@@ -133,10 +142,13 @@ impl Record {
 }
 
 impl Planned {
-    fn migrate(self) -> Entry {
+    fn migrate(self, pin: Option<&Pin>) -> Entry {
+        // GCE added its API version in brackets.
+        let removal = REMOVALS.iter().find(|(words, _)| self.summary.split(" (").next() == Some(words));
         let known = SUMMARIES.iter().find(|(start, ..)| self.summary.starts_with(start));
         let (op, completes) = match known {
             _ if self.creates => (OpKind::Create, true),
+            _ if removal.is_some() => (OpKind::Delete, false),
             Some(&(_, op, completes)) => (op, completes),
             // libvirt's rebuild was one more definition.
             None if self.changes.iter().any(|change| change.path == "image") => {
@@ -145,7 +157,8 @@ impl Planned {
             None => (OpKind::Configure, false),
         };
         let deleted = self.changes.iter().filter(|_| op == OpKind::DeleteSnapshot).filter_map(snapshot_name);
-        let destroys = deleted.map(|name| Thing::new(ThingKind::Snapshot, name)).collect();
+        let removed = removal.zip(pin).map(|((_, kind), pin)| Thing::new(*kind, &pin.id));
+        let destroys = deleted.map(|name| Thing::new(ThingKind::Snapshot, name)).chain(removed).collect();
         // The VM was not journaled as it was before, so the steps' own word for that has to serve.
         let mut unseen = self.changes;
         unseen.extend(self.restart.as_ref().map(|_| change("power", Power::Running, Power::Running)));

@@ -1,6 +1,6 @@
 //! How a job ends. One that cannot succeed first starts what it stopped, with the old values if need be.
 
-use vmjobs_schemas::{Code, Failure, Job, Status};
+use vmjobs_schemas::{Action, Code, Failure, Job, Status};
 
 use super::{Halt, Next, Run};
 use crate::{
@@ -35,9 +35,11 @@ impl Run<'_> {
             return self.fail_to_start(status, failure);
         }
         if self.record.ending().is_some() && status != Status::InDoubt {
-            self.record.warnings.push(format!("the job could not put the VM back as it was: {failure}"));
+            self.record
+                .warnings
+                .push(format!("the job could not make sure that the VM is as it was: {failure}"));
         }
-        let is_last = matches!(self.record.phase, Phase::Reporting { .. });
+        let is_last = matches!(self.record.phase, Phase::Unwinding { .. } | Phase::Reporting { .. });
         let ending = self.drop_plan(status, failure);
         self.record.phase = if is_last { Phase::Reporting { ending } } else { Phase::Unwinding { ending } };
     }
@@ -50,10 +52,10 @@ impl Run<'_> {
             ending.revert == Revert::NotTried && ending.status != Status::InDoubt && !record.vm_is_new();
         if let Some(restart) = record.restart.as_mut().filter(|_| may_revert) {
             restart.sent = false;
-            record.attempts_before = record.failed_attempts;
+
             record.phase = Phase::Reverting { ending: Ending { revert: Revert::Tried, ..ending }, cause };
         } else {
-            record.restart = None;
+            record.left_off = record.restart.take().map(|restart| restart.step);
             record.warnings.push(format!("the job stopped the VM and could not start it again: {cause}"));
             record.phase = Phase::Reporting { ending };
         }
@@ -64,13 +66,19 @@ impl Run<'_> {
         let record = &mut self.record;
         record.todo.clear();
         (record.token, record.waiting_since) = (uuid::Uuid::new_v4(), None);
+        record.attempts_before = record.failed_attempts;
         match record.ending().cloned() {
             Some(first) if status != Status::InDoubt || first.status == status => first,
-            first => Ending { status, failure, revert: first.map_or(Revert::NotTried, |first| first.revert) },
+            Some(first) => Ending {
+                revert: first.revert,
+                earlier: Some(Box::new(first)),
+                ..Ending::new(status, failure)
+            },
+            None => Ending::new(status, failure),
         }
     }
 
-    fn is_starting_again(&self) -> bool {
+    pub(super) fn is_starting_again(&self) -> bool {
         self.record.todo.front().is_some_and(|entry| entry.op == OpKind::StartAgain)
     }
 
@@ -101,23 +109,19 @@ impl Run<'_> {
             return Ok(());
         }
         let Some(ending) = self.record.ending().cloned() else { return Ok(()) };
-        let has_switched = self.record.sent().any(|entry| entry.op.stops() || entry.op == OpKind::Resume);
-        if has_switched {
-            match self.read(&[]).await {
-                Ok(seen) => match decide::decide(self.platform, self.job, &mut self.record, &seen) {
-                    Err(Break::Send(round)) => self.queue(round.entries),
-                    Err(Break::CannotStart(cause)) => {
-                        self.fail_to_start(Status::Failed, cause);
-                        return Ok(());
-                    }
-                    Ok(()) | Err(Break::Fail(_)) => {}
-                },
-                // The last read will say so.
-                Err(Halt::Fault(_)) => {}
-                Err(halt) => return Err(halt),
+        let may_restore =
+            |op: OpKind| op == OpKind::Resume || (op.stops() && self.job.action != Action::Stop);
+        if self.record.restart.is_some() || self.record.sent().any(|entry| may_restore(entry.op)) {
+            let seen = self.read(&[]).await?;
+            match decide::decide(self.platform, self.job, &mut self.record, &seen) {
+                Err(Break::Send(round)) => self.queue(round.entries),
+                Err(Break::CannotStart(cause)) => self.fail_to_start(Status::Failed, cause),
+                Err(Break::Fail(failure)) if seen.view.is_some() => return Err(failure.into()),
+                Ok(()) | Err(Break::Fail(_)) => self.record.phase = Phase::Reporting { ending },
             }
+        } else {
+            self.record.phase = Phase::Reporting { ending };
         }
-        self.record.phase = Phase::Reporting { ending };
         Ok(())
     }
 
@@ -155,7 +159,7 @@ pub fn give_up(job: &Job, record: Option<Record>, mut failure: Failure) -> Next 
     let in_doubt =
         record.occupies_platform() || record.ending().is_some_and(|it| it.status == Status::InDoubt);
     let status = if in_doubt { Status::InDoubt } else { Status::Failed };
-    record.phase = Phase::Reporting { ending: Ending { status, failure, revert: Revert::NotTried } };
+    record.phase = Phase::Reporting { ending: Ending::new(status, failure) };
     finished(job, &record, After::Unread)
 }
 

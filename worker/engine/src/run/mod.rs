@@ -113,6 +113,7 @@ pub fn run<'a>(
 fn open(job: &Job, record: Option<Record>, reopened: Option<Reopened>, now: Timestamp) -> Record {
     let count = reopened.map_or(0, |reopened| reopened.count);
     let mut record = match (record, reopened.map(|reopened| reopened.by)) {
+        (None, Some(ReopenedBy::Resolve)) => Record { phase: Phase::Vouched, ..Record::new(now) },
         (None, _) => Record::new(now),
         (Some(record), Some(ReopenedBy::Resolve)) if record.reopenings < count => record.resolved(),
         (Some(mut record), Some(ReopenedBy::Retry)) if record.reopenings < count => {
@@ -199,7 +200,7 @@ impl Run<'_> {
             // These are rare, and every job's future would have room for them.
             Phase::Reverting { .. } => Box::pin(self.revert()).await,
             Phase::Unwinding { .. } => Box::pin(self.unwind()).await,
-            Phase::Reporting { .. } => Box::pin(self.report()).await,
+            Phase::Reporting { .. } | Phase::Vouched => Box::pin(self.report()).await,
         }
     }
 

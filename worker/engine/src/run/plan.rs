@@ -1,6 +1,6 @@
 //! From a read to the steps that come next, or to the job's success.
 
-use vmjobs_schemas::{Code, Failure, Status};
+use vmjobs_schemas::{Action, Code, Failure, Status};
 
 use super::{Halt, Next, Run};
 use crate::{
@@ -34,7 +34,10 @@ impl Run<'_> {
         }
         let mut taken = Vec::new();
         let verdict = loop {
-            let is_inherited = self.record.made_vm && !self.record.has_written();
+            let (record, makes_vm) =
+                (&self.record, matches!(self.job.action, Action::Create | Action::Clone | Action::Ensure));
+            let is_inherited =
+                makes_vm && record.reopenings > 0 && record.pin.is_some() && record.is_untouched();
             let seen = self.read(&taken).await;
             if is_inherited && matches!(self.view, Some(None)) {
                 self.record.forget_vm();
@@ -95,7 +98,7 @@ impl Run<'_> {
             (Err(Break::CannotStart(failure)), None) => return Ok(Verdict::CannotStart(failure)),
         };
         let steps = round.as_ref().map(|round| round.entries.clone());
-        if !self.record.has_written() {
+        if self.record.is_untouched() {
             let (record, predicted) = decide::rehearse(platform, job, self.record.clone(), seen, round)?;
             if job.dry_run {
                 let mut outcome = outcome::outcome(job, &record, After::Seen(predicted.as_ref()));

@@ -1,6 +1,6 @@
 //! Reading the VM, and making sure that it is still the one that the job began with.
 
-use vmjobs_schemas::{Code, Failure};
+use vmjobs_schemas::{Action, Code, Failure};
 
 use super::{Halt, Run};
 use crate::{
@@ -12,7 +12,10 @@ use crate::{
 impl Run<'_> {
     /// Fails if another VM has taken the place of the job's.
     pub(super) async fn read(&mut self, taken_ids: &[String]) -> Result<Observation, Halt> {
-        let seen = self.read_beside_save(taken_ids).await?;
+        let mut seen = self.read_beside_save(taken_ids).await?;
+        // A VM that takes the place of one that the job has deleted is no concern of the job's.
+        let has_deleted = self.job.action == Action::Delete && !self.record.is_untouched();
+        seen.view.take_if(|view| has_deleted && !self.is_pinned_vm(view));
         let ours = seen.view.as_ref().filter(|view| self.is_pinned_vm(view));
         self.view = Some(ours.cloned().map(Box::new));
         let record = &mut self.record;
@@ -32,10 +35,10 @@ impl Run<'_> {
                 .resource
                 .take_if(|_| record.made_vm && record.pin.as_ref().is_some_and(|pin| pin.uid.is_none()));
         }
-        if !record.has_written() {
+        if record.is_untouched() {
             record.spared.clear();
         }
-        if !record.has_written() || record.before.is_none() {
+        if record.is_untouched() || record.before.is_none() {
             record.before = Some(Box::new(Facts::of(self.job, ours)));
         }
         if ours.is_none() && seen.view.is_some() {
@@ -51,6 +54,18 @@ impl Run<'_> {
     pub(super) async fn verify(&mut self) -> Result<(), Halt> {
         if !self.record.has_written() && !self.record.resending {
             self.discard_plan();
+        } else if self.is_starting_again() {
+            // A start must not fail for want of something that it has no use for, such as the list of snapshots.
+            let locator = Locator { name: self.job.subject(), pin: self.record.pin.as_ref() };
+            let seen = self
+                .platform
+                .read(&locator, &Needs { marker: self.record.marker, ..Needs::default() })
+                .await?;
+            if !seen.view.is_some_and(|view| self.is_pinned_vm(&view)) {
+                self.record.restart = None;
+                self.record.todo.clear();
+                return Ok(());
+            }
         } else if self.record.pin.is_some() {
             let seen = self.read(&[]).await?;
             decide::check_expectations(self.job, &self.record, seen.view.as_ref())?;

@@ -5,7 +5,7 @@ use vmjobs_schemas::{Code, Outcome, Power};
 
 use super::{
     rig::Rig,
-    toy::{Trouble, Write},
+    toy::{Trouble, Vm, Write},
 };
 use crate::Ownership;
 
@@ -64,4 +64,27 @@ async fn keep_prunes_only_our_own_and_only_once_the_new_snapshot_exists() {
     rig.trouble(|_| None);
     assert_eq!(destroyed(&rig.apply(job).await.success()), [format!("snapshot {}", names[2])]);
     assert_eq!(rig.vm().snapshots.len(), 3);
+}
+
+#[tokio::test]
+async fn expect_is_checked_again_after_a_write_that_was_lost() {
+    let mut rig = Rig::with(Power::Stopped);
+    rig.trouble(|_| {
+        Some(Trouble::Overtaken(|vm| vm.as_mut().unwrap().stored["labels"] = json!({"paid": "yes"})))
+    });
+    rig.apply(json!({"action": "delete", "expect": {"labels": {"paid": null}}}))
+        .await
+        .failure(Code::PreconditionFailed);
+    assert_eq!(rig.writes(), []);
+}
+
+#[tokio::test]
+async fn a_delete_leaves_alone_the_vm_that_has_since_taken_the_name() {
+    let mut rig = Rig::with(Power::Stopped);
+    let replace =
+        Trouble::Overtaken(|vm| *vm = Some(Vm { uid: "another".into(), ..Vm::new(Power::Stopped) }));
+    let mut replace = Some(replace);
+    rig.trouble(move |write| replace.take_if(|_| *write == Write::Undefine));
+    rig.apply(json!({"action": "delete"})).await.success();
+    assert_eq!(rig.vm().disks.len(), 1);
 }

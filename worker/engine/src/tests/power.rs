@@ -2,14 +2,15 @@
 
 use serde_json::json;
 use vmjobs_schemas::{
-    Code,
+    Code, Failure,
     Power::{Paused, Running, Stopped},
 };
 
 use super::{
     rig::{Rig, changes_of, refusal},
-    toy::Write,
+    toy::{Trouble, Write},
 };
+use crate::Fault;
 
 #[tokio::test]
 async fn each_action_leaves_each_power_state_as_the_manual_says() {
@@ -118,4 +119,22 @@ async fn a_job_does_not_restart_a_vm_for_what_another_staged() {
         assert!(!rig.apply(same).await.success().reboot_required);
     }
     assert_eq!(rig.vm().boots, 1);
+}
+
+#[tokio::test]
+async fn putting_the_power_back_has_attempts_of_its_own() {
+    let (mut rig, mut starts) = (Rig::with(Running), 0);
+    rig.trouble(move |write| {
+        let failure = Failure::new(Code::Busy, "not now");
+        starts += usize::from(*write == Write::Power(Running));
+        match (write, starts) {
+            (Write::Set(..), _) | (_, 1) => Some(Trouble::Refused(Fault::Transient(failure))),
+            (_, 2) => Some(Trouble::Refused(Fault::Stale(failure))),
+            _ => None,
+        }
+    });
+    rig.apply(json!({"action": "update", "spec": {"cpu": {"cores": 4}, "power": "stopped"}}))
+        .await
+        .failure(Code::Busy);
+    assert_eq!(rig.vm().power, Running);
 }

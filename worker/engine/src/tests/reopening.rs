@@ -94,3 +94,68 @@ async fn resolving_repeats_no_interruption() {
         assert_eq!(rig.writes(), writes, "{job}");
     }
 }
+
+#[tokio::test]
+async fn resolving_does_not_revive_a_job_that_had_already_failed() {
+    let mut rig = Rig::with(Power::Running);
+    rig.trouble(|write| match write {
+        Write::DeleteDisk(_) => Some(refusal()),
+        write => (*write == Write::Power(Power::Running)).then_some(Trouble::Unanswered),
+    });
+    assert_eq!(
+        rig.apply(json!({"action": "delete", "params": {"force": true}})).await.status,
+        Status::InDoubt
+    );
+    rig.reopen(Resolve).await.failure(Code::PlatformError);
+    assert_eq!((rig.vm().disks.len(), rig.writes().len()), (1, 2));
+}
+
+#[tokio::test]
+async fn a_resolved_job_with_no_journal_just_succeeds() {
+    let mut rig = Rig::with(Power::Running);
+    rig.submit(json!({"action": "reset"}));
+    rig.reopen(Resolve).await.success();
+    assert_eq!(rig.writes(), []);
+}
+
+#[tokio::test]
+async fn a_start_that_one_run_gave_up_on_is_owed_by_the_next() {
+    for by in [Retry, Resolve] {
+        let mut rig = Rig::with(Power::Running);
+        rig.trouble(|write| match write {
+            Write::Set(..) => Some(Trouble::Unanswered),
+            write => (*write == Write::Power(Power::Running)).then(refusal),
+        });
+        let job = json!({"action": "update", "spec": {"cpu": {"cores": 4}}, "disruption": "restart"});
+        assert_eq!(rig.apply(job).await.status, Status::InDoubt);
+        assert_eq!(changes_of(&rig.reopen(by).await.success()), ["cpu.cores: 2 → 4"]);
+        assert_eq!(rig.vm().power, Power::Running);
+    }
+}
+
+#[tokio::test]
+async fn a_retried_rebuild_is_finished_and_not_repeated_and_never_on_a_later_vm() {
+    for is_replaced in [false, true] {
+        let mut rig = Rig::with(Power::Running);
+        rig.trouble(|write| matches!(write, Write::Set(..)).then(refusal));
+        let job = json!({"action": "rebuild", "spec": {"image": "debian", "description": "new"}});
+        rig.apply(job).await.failure(Code::PlatformError);
+        if is_replaced {
+            rig.vm().uid = "another".into();
+            rig.reopen(Retry).await.failure(Code::PreconditionFailed);
+        } else {
+            assert_eq!(rig.reopen(Retry).await.success().destroys[0].name, "disk-0");
+        }
+        assert_eq!(rig.writes().iter().filter(|write| **write == Write::NewDisk).count(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_retry_knows_what_was_staged_unseen() {
+    let mut rig = Rig::with(Power::Running);
+    rig.trouble(|write| (*write == Write::Power(Power::Stopped)).then(refusal));
+    let job = json!({"action": "update", "spec": {"cloud_init": {"user": "ops"}}, "disruption": "restart"});
+    assert!(rig.apply(job).await.failure(Code::PlatformError).reboot_required);
+    rig.reopen(Retry).await.success();
+    assert_eq!(rig.vm().boots, 1);
+}

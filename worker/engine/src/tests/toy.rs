@@ -67,6 +67,8 @@ pub enum Trouble {
     Unanswered,
     /// It takes effect, and its task then fails.
     TaskFails,
+    /// It is lost, and the VM is then changed so that it can no longer arrive.
+    Overtaken(fn(&mut Option<Vm>)),
 }
 
 type Saboteur = Box<dyn FnMut(&Write) -> Option<Trouble> + Send>;
@@ -76,6 +78,7 @@ pub struct Toy {
     pub vm: Mutex<Option<Vm>>,
     pub writes: Mutex<Vec<Write>>,
     pub reads: Mutex<usize>,
+    is_overtaken: Mutex<bool>,
     pub trouble: Mutex<Option<Saboteur>>,
 }
 
@@ -115,8 +118,8 @@ fn configure(spec: &VmSpec, vm: &Vm) -> Plan<Write> {
     let mut plan = Plan::default();
     for (field, value) in json!(spec).as_object().unwrap() {
         match field.as_str() {
-            "cloud_init" if value["password"].is_null() => {}
-            "cloud_init" => {
+            "cloud_init" if value == &json!({}) => {}
+            "cloud_init" if value["password"].is_string() => {
                 plan.push(step(Write::SetPassword).changing_unseen([change(
                     "cloud_init.password",
                     (),
@@ -263,6 +266,11 @@ impl Driver for Toy {
             Some(Trouble::Ignored) => return Ok(Sent::DONE),
             Some(Trouble::Refused(fault)) => return Err(fault),
             Some(Trouble::Unanswered) => Err(Fault::Unanswered(Failure::new(Code::Unanswered, "no reply"))),
+            Some(Trouble::Overtaken(change)) => {
+                change(&mut vm);
+                *self.is_overtaken.lock() = true;
+                return Err(Fault::Unanswered(Failure::new(Code::Unanswered, "no reply")));
+            }
             Some(Trouble::TaskFails) => Ok(Sent::Task("task".into())),
         };
         let is_too_large =
@@ -280,7 +288,11 @@ impl Driver for Toy {
     }
 
     async fn probe(&self, _: &Write, _: &Call<'_>) -> Result<Probe, Fault> {
-        Ok(Probe::CannotTell("look for yourself".into()))
+        Ok(if *self.is_overtaken.lock() {
+            Probe::Replan
+        } else {
+            Probe::CannotTell("look for yourself".into())
+        })
     }
 
     async fn ping(&self) -> Result<(), Fault> {
