@@ -146,6 +146,7 @@ impl Decider<'_> {
             vm: self.job.subject(),
             done: &done.map(|entry| entry.step.clone()).collect::<Vec<_>>(),
             stopped_for_now: record.restart.is_some() && power != Some(Power::Running),
+            wants_running: self.wanted_power == Some(WantedPower::Running),
             options: arguments::options(self.job),
             marker: record.marker,
             started: record.started,

@@ -19,6 +19,9 @@ pub struct Request<'a, S> {
     pub done: &'a [S],
     /// Whether the engine has stopped the VM, and will start it again.
     pub stopped_for_now: bool,
+    /// Whether the job asks for the VM to run. Only then may `Configure` leave a field that is better set on a
+    /// running VM until after the start, with [`Precondition::Running`](crate::Precondition::Running).
+    pub wants_running: bool,
     /// Switches that some platforms' calls take.
     pub options: Options,
     /// See [`Call::marker`](crate::Call::marker).

@@ -22,7 +22,7 @@ pub struct Plan<S> {
 pub enum Precondition {
     /// Off. The paths are those in the spec of the fields that call for it, if any do.
     Stopped(Vec<String>),
-    /// Not paused.
+    /// Running: resumed if it is paused, and started if it is off.
     Running,
 }
 
