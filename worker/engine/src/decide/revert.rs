@@ -14,6 +14,9 @@ use crate::{
     record::{Phase, Record},
 };
 
+/// The maps that a spec replaces, where it merges every other.
+const REPLACED_WHOLE: &[&[&str]] = &[&["dynamix", "custom_fields"]];
+
 impl Decider<'_> {
     pub(super) fn revert(&mut self) -> Flow {
         let Phase::Reverting { cause, .. } = self.record.phase.clone() else { return Ok(()) };
@@ -51,6 +54,7 @@ fn ran_with(record: &Record) -> Option<&Value> {
 /// The spec that takes a VM from `now` to `old`. If it `detaches`, that includes disks added since.
 fn way_back(old: &Value, now: &Value, detaches: bool) -> VmSpec {
     let mut fields = patch(&[], old, now);
+    fields.remove("image");
     let added =
         now["disks"].as_object().into_iter().flat_map(Map::keys).filter(|slot| old["disks"][slot].is_null());
     fields
@@ -66,7 +70,7 @@ fn patch(path: &[&str], old: &Value, now: &Value) -> Map<String, Value> {
         let (path, old, now) = ([path, &[name.as_str()]].concat(), &old[name], &now[name]);
         let value = match (old, now) {
             (Value::Null, _) if takes_null(&path) => Value::Null,
-            (Value::Null | Value::Object(_), Value::Object(_)) => {
+            (Value::Null | Value::Object(_), Value::Object(_)) if !REPLACED_WHOLE.contains(&&path[..]) => {
                 Some(patch(&path, old, now)).filter(|fields| !fields.is_empty())?.into()
             }
             (Value::Null, _) => return None,
@@ -102,5 +106,12 @@ mod tests {
         });
         assert_eq!(json!(way_back(&old, &now, true)), expected);
         assert!(way_back(&old, &now, false).disks.is_empty());
+    }
+
+    #[test]
+    fn the_way_back_leaves_the_image_and_gives_a_map_that_is_replaced_whole() {
+        let old = json!({"image": "1", "dynamix": {"custom_fields": {"kept": 1}}});
+        let now = json!({"image": "2", "dynamix": {"custom_fields": {"kept": 1, "added": 2}}});
+        assert_eq!(json!(way_back(&old, &now, false)), json!({"dynamix": old["dynamix"]}));
     }
 }
