@@ -1,6 +1,6 @@
 //! From a read to the steps that come next, or to the job's success.
 
-use vmjobs_schemas::{Action, Code, Failure, Status};
+use vmjobs_schemas::{Action, Code, Failure, Power, Status};
 
 use super::{Halt, Next, Run};
 use crate::{
@@ -88,18 +88,27 @@ impl Run<'_> {
     fn judge(&mut self, seen: &Observation) -> Result<Verdict, Failure> {
         let (platform, job) = (self.platform, self.job);
         let busy = seen.view.as_ref().and_then(|view| view.busy.clone()).filter(|_| !job.only_reads());
+        let in_transit = seen.view.as_ref().is_some_and(|view| view.resource.power == Some(Power::Unknown));
+        // The state of a VM that is busy is not its last word.
+        let refuse = |failure: Failure| match (failure.code, busy.clone()) {
+            (Code::InvalidState | Code::NotApplied, Some(reason)) => Ok(Verdict::Busy(reason)),
+            (Code::DisruptionNotAllowed, Some(reason)) if in_transit => Ok(Verdict::Busy(reason)),
+            _ => Err(failure),
+        };
         let round = match (decide::decide(platform, job, &mut self.record, seen), &busy) {
             (Ok(()), _) => None,
             (Err(Break::Send(round)), _) => Some(*round),
-            // The state of a VM that is busy is not its last word.
-            (Err(Break::Fail(Failure { code: Code::InvalidState | Code::NotApplied, .. })), Some(reason))
-            | (Err(Break::CannotStart(_)), Some(reason)) => return Ok(Verdict::Busy(reason.clone())),
-            (Err(Break::Fail(failure)), _) => return Err(failure),
+            (Err(Break::Fail(failure)), _) => return refuse(failure),
+            (Err(Break::CannotStart(_)), Some(reason)) => return Ok(Verdict::Busy(reason.clone())),
             (Err(Break::CannotStart(failure)), None) => return Ok(Verdict::CannotStart(failure)),
         };
         let steps = round.as_ref().map(|round| round.entries.clone());
         if self.record.is_untouched() {
-            let (record, predicted) = decide::rehearse(platform, job, self.record.clone(), seen, round)?;
+            let (record, predicted) = match decide::rehearse(platform, job, self.record.clone(), seen, round)
+            {
+                Ok(rehearsed) => rehearsed,
+                Err(failure) => return refuse(failure),
+            };
             if job.dry_run {
                 let mut outcome = outcome::outcome(job, &record, After::Seen(predicted.as_ref()));
                 outcome.resource = seen.view.as_ref().map(|view| view.resource.clone());
@@ -108,9 +117,11 @@ impl Run<'_> {
                 return Ok(Verdict::DryRun(Next::Finish { status: Status::Succeeded, outcome, attempts }));
             }
         }
+        // A guest that hangs in its shutdown would otherwise never be cut off.
+        let cannot_wait = |op| op == OpKind::StartAgain || (op == OpKind::PowerOff && in_transit);
         Ok(match (steps, busy) {
             (None, _) => Verdict::Applied,
-            (Some(steps), Some(reason)) if steps[0].op != OpKind::StartAgain => Verdict::Busy(reason),
+            (Some(steps), Some(reason)) if !cannot_wait(steps[0].op) => Verdict::Busy(reason),
             (Some(steps), _) => Verdict::Send(steps),
         })
     }

@@ -33,6 +33,16 @@ async fn a_job_waits_for_a_backup_and_a_dry_run_does_not() {
 }
 
 #[tokio::test]
+async fn a_vm_that_is_stopping_is_waited_for_unless_its_power_is_to_be_cut() {
+    let mut rig = Rig::with(Power::Unknown);
+    rig.vm().lock = Some("it is stopping".into());
+    rig.submit(json!({"action": "delete"}));
+    assert_waits(&rig, "it is stopping", false).await;
+    rig.apply(json!({"action": "stop", "params": {"force": true}})).await.success();
+    assert_eq!(rig.vm().power, Power::Stopped);
+}
+
+#[tokio::test]
 async fn it_fails_with_the_reason_after_task_timeout() {
     let mut rig = Rig::with(Power::Running);
     rig.vm().lock = Some("locked for a backup".into());
