@@ -28,6 +28,7 @@ pub(crate) fn needs<'a>(job: &'a Job, record: &Record) -> Needs<'a> {
         deletion: (action == Action::Delete).then(|| deletion(job)),
         undelete: action == Action::Restore,
         wait_for: job.params.wait_for,
+        wait_timeout: job.params.wait_for.and(job.params.timeout).map(|timeout| timeout.0),
         details: action == Action::Read,
         dry_run: job.dry_run,
     }

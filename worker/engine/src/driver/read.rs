@@ -1,5 +1,7 @@
 //! What the engine asks a driver to read.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use vmjobs_schemas::{Spec, WaitFor};
@@ -50,6 +52,8 @@ pub struct Needs<'a> {
     pub undelete: bool,
     /// The job waits for this.
     pub wait_for: Option<WaitFor>,
+    /// The limit that the job sets on that, for a step that has to do the first part of the waiting.
+    pub wait_timeout: Option<Duration>,
     /// The job only reads, so it wants what takes extra calls too, such as the guest's addresses.
     pub details: bool,
     /// Nothing will be written, so an id or a node that the driver chooses must not be held back from other jobs.
