@@ -162,6 +162,8 @@ impl Planned {
         // The VM was not journaled as it was before, so the steps' own word for that has to serve.
         let mut unseen = self.changes;
         unseen.extend(self.restart.as_ref().map(|_| change("power", Power::Running, Power::Running)));
+        // Nor was its node, and a move to no node in particular named none. The result leaves this change out.
+        unseen.extend((op == OpKind::Migrate && unseen.is_empty()).then(|| change("node", (), ())));
         Entry {
             unseen,
             destroys,
