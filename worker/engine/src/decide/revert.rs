@@ -69,7 +69,8 @@ fn patch(path: &[&str], old: &Value, now: &Value) -> Map<String, Value> {
     let field = |name: &String| {
         let (path, old, now) = ([path, &[name.as_str()]].concat(), &old[name], &now[name]);
         let value = match (old, now) {
-            (Value::Null, _) if takes_null(&path) => Value::Null,
+            // A null group would take with it the user data and the password, which no state shows.
+            (Value::Null, _) if takes_null(&path) && path != ["cloud_init"] => Value::Null,
             (Value::Null | Value::Object(_), Value::Object(_)) if !REPLACED_WHOLE.contains(&&path[..]) => {
                 Some(patch(&path, old, now)).filter(|fields| !fields.is_empty())?.into()
             }
@@ -106,6 +107,12 @@ mod tests {
         });
         assert_eq!(json!(way_back(&old, &now, true)), expected);
         assert!(way_back(&old, &now, false).disks.is_empty());
+    }
+
+    #[test]
+    fn the_way_back_keeps_what_no_state_shows_of_cloud_init() {
+        let now = json!({"cloud_init": {"user": "debian"}});
+        assert_eq!(json!(way_back(&json!({}), &now, false)), json!({"cloud_init": {"user": null}}));
     }
 
     #[test]
