@@ -127,7 +127,9 @@ fn replaced(value: &Value, texts: impl IntoIterator<Item = (String, String)>) ->
 
 fn differences(origin: &Origin, left: &Left, then: &Ending, today: &Ending) -> Vec<String> {
     let mut found = Vec::new();
-    if (today.status, today.code) != (then.status, then.code) {
+    // A cancel that finds nothing left to call off no longer counts. The effects below show that this was so.
+    let was_too_late = (then.status, today.status) == (Status::Cancelled, Status::Succeeded);
+    if (today.status, today.code) != (then.status, then.code) && !was_too_late {
         found.push(format!(
             "it ended {} with {:?}, not {} with {:?}",
             today.status, today.error, then.status, then.code
