@@ -30,6 +30,10 @@ pub fn are_what_differs(run: &Run<'_>, state_before: Option<&Value>) {
     // Some platforms give a VM a node only while it runs, so only a migration must list it.
     let moved = listed.remove("node").is_some();
     run.require(moved || !(run.action() == "migrate" && run.succeeded()), RULE, "it lacks node");
+    // No state shows what a boot disk was made from, so a rebuild gives that on its own word.
+    if run.action() == "rebuild" && !expected.contains_key("image") {
+        listed.remove("image");
+    }
     for (path, (from, to)) in &expected {
         let told = listed.get(path).map_or("nothing".into(), |(from, to)| format!("{from} to {to}"));
         run.require(
