@@ -3,7 +3,7 @@
 use futures::future::join_all;
 use vmjobs_engine::{Fault, Finding};
 
-use super::{Proxmox, client::Client};
+use super::client::Client;
 
 /// A privilege, the paths on which it counts, and what needs it.
 const PRIVILEGES: [(&str, &str, &str); 18] = [
@@ -23,48 +23,50 @@ const PRIVILEGES: [(&str, &str, &str); 18] = [
     ("VM.Migrate", "/vms", "migrate"),
     ("Datastore.AllocateSpace", "/storage", "new disks and clones"),
     ("Datastore.Audit", "/storage", "images, and choosing a node that has the storage"),
-    ("SDN.Use", "/sdn", "plugging a card into a bridge"),
-    ("Sys.Audit", "/nodes", "choosing a node by free memory, and reading its whole task history"),
+    ("SDN.Use", "/sdn", "plugging a NIC into a bridge"),
+    (
+        "Sys.Audit",
+        "/nodes",
+        "choosing a node by free memory, counting its processors, and reading its whole task history",
+    ),
 ];
 
-impl Proxmox {
-    pub(super) async fn findings(&self) -> Vec<Finding> {
-        let reach = async |(address, client): &(String, Client)| match client.version().await {
-            Ok(_) => Finding::Good(format!("{address} answers")),
-            Err(fault) => Finding::Warning(format!("{address} cannot be used: {fault}")),
+/// `addresses` has a client for each address alone.
+pub async fn findings(client: &Client, addresses: &[(String, Client)]) -> Vec<Finding> {
+    let reach = async |(address, client): &(String, Client)| match client.version().await {
+        Ok(_) => Finding::Good(format!("{address} answers")),
+        Err(fault) => Finding::Warning(format!("{address} cannot be used: {fault}")),
+    };
+    let mut findings = join_all(addresses.iter().map(reach)).await;
+    if let Err(fault) = check_cluster(client, &mut findings).await {
+        findings.push(fault.into());
+    }
+    findings
+}
+
+async fn check_cluster(client: &Client, findings: &mut Vec<Finding>) -> Result<(), Fault> {
+    let version = client.version().await?;
+    findings.push(Finding::Good(format!("Proxmox VE {version} accepts {}", client.user().await?)));
+
+    let granted = client.permissions().await?;
+    let is_before_9 =
+        version.split('.').next().and_then(|major| major.parse().ok()).is_some_and(|n: u32| n < 9);
+    let agent = (if is_before_9 { "VM.Monitor" } else { "VM.GuestAgent.Audit" }, "/vms", "wait_for: address");
+    for (privilege, root, needed_for) in PRIVILEGES.into_iter().chain([agent]) {
+        let counts = |path: &str| {
+            path == "/" || path.starts_with(root) || (path.starts_with("/pool/") && root != "/nodes")
         };
-        let mut findings = join_all(self.addresses.iter().map(reach)).await;
-        if let Err(fault) = self.check_cluster(&mut findings).await {
-            findings.push(fault.into());
-        }
-        findings
+        let path = granted.iter().find(|(path, held)| counts(path) && held.contains_key(privilege));
+        let missing = format!("{privilege} is missing on {root}; it is needed for {needed_for}");
+        findings.push(match path {
+            Some((path, _)) => Finding::Good(format!("{privilege} on {path}")),
+            None if privilege == "VM.Audit" => Finding::Problem(missing),
+            None => Finding::Warning(missing),
+        });
     }
-
-    async fn check_cluster(&self, findings: &mut Vec<Finding>) -> Result<(), Fault> {
-        let version = self.client.version().await?;
-        findings.push(Finding::Good(format!("Proxmox VE {version} accepts {}", self.client.user().await?)));
-
-        let granted = self.client.permissions().await?;
-        let is_before_9 =
-            version.split('.').next().and_then(|major| major.parse().ok()).is_some_and(|n: u32| n < 9);
-        let agent =
-            (if is_before_9 { "VM.Monitor" } else { "VM.GuestAgent.Audit" }, "/vms", "wait_for: address");
-        for (privilege, root, needed_for) in PRIVILEGES.into_iter().chain([agent]) {
-            let counts = |path: &str| {
-                path == "/" || path.starts_with(root) || (path.starts_with("/pool/") && root != "/nodes")
-            };
-            let path = granted.iter().find(|(path, held)| counts(path) && held.contains_key(privilege));
-            let missing = format!("{privilege} is missing on {root}; it is needed for {needed_for}");
-            findings.push(match path {
-                Some((path, _)) => Finding::Good(format!("{privilege} on {path}")),
-                None if privilege == "VM.Audit" => Finding::Problem(missing),
-                None => Finding::Warning(missing),
-            });
-        }
-        for node in self.client.nodes().await? {
-            let state = format!("node {} is {}", node.node, node.status);
-            findings.push(if node.is_online() { Finding::Good(state) } else { Finding::Warning(state) });
-        }
-        Ok(())
+    for node in client.nodes().await? {
+        let state = format!("node {} is {}", node.node, node.status);
+        findings.push(if node.is_online() { Finding::Good(state) } else { Finding::Warning(state) });
     }
+    Ok(())
 }

@@ -1,38 +1,40 @@
 //! Proxmox VE.
 //!
-//! `observe` finds and reads the VM, `edit` turns a spec into configuration keys, `plan` orders the
-//! writes, and `steps` sends them and finds out what became of them.
+//! `read` finds the VM, and `view` shows it to the engine. `translate` turns an op into writes, with `fields` to map
+//! a spec to configuration keys, and `predict` says what those writes do. `call` sends them, and finds out what
+//! became of them.
 
+mod call;
 mod check;
 mod client;
-mod config;
-mod edit;
-mod observe;
-mod plan;
-mod steps;
+mod fields;
+mod model;
+mod predict;
+mod read;
+mod translate;
+mod view;
 
 use async_trait::async_trait;
 use vmjobs_engine::{
-    Call, Driver, Fault, Finding, Listed, Look, Plan, Prepared, Probe, Progress, Request, Sent, Subject,
-    Support, View,
+    Call, Driver, Fault, Finding, Listed, Locator, Needs, Plan, Prepared, Probe, Progress, Request, Sent,
+    Subject, Support, View,
 };
 use vmjobs_schemas::{Action, Failure, Problem};
 
 pub use self::client::Settings;
 use self::{
+    call::Writer,
     client::Client,
-    observe::{Claims, Directory, Observed},
-    steps::Step,
+    model::{Seen, Step, Write},
+    read::Cluster,
 };
 use crate::common::Context;
 
 /// The driver for one Proxmox VE cluster or host.
 pub struct Proxmox {
-    client: Client,
+    cluster: Cluster,
     /// A client for each address alone, so that `check` can try them all.
     addresses: Vec<(String, Client)>,
-    directory: Directory,
-    claims: Claims,
 }
 
 impl Proxmox {
@@ -48,7 +50,11 @@ impl Proxmox {
         let several = settings.url.0.len() > 1;
         let addresses =
             settings.url.0.iter().filter(|_| several).map(alone).collect::<Result<_, Problem>>()?;
-        Ok(Self { client, addresses, directory: Directory::default(), claims: Claims::default() })
+        Ok(Self { cluster: Cluster::new(client), addresses })
+    }
+
+    fn writer(&self) -> Writer<'_> {
+        Writer { client: &self.cluster.client, directory: &self.cluster.directory }
     }
 }
 
@@ -109,48 +115,64 @@ impl Driver for Proxmox {
             "with_memory",
             "force",
         ],
+        only_when_new: &["image", "proxmox.pool"],
+        write_only: &["cloud_init.password"],
+        // Proxmox lists the other cloud-init keys that have changed since the guest started.
+        staged_unseen: &["cloud_init.password", "cloud_init.addresses"],
     };
 
-    type Observed = Observed;
+    type Seen = Seen;
     type Step = Step;
 
-    async fn observe(&self, look: &Look<'_>) -> Result<Observed, Fault> {
-        self.look(look).await
+    async fn read(&self, vm: &Locator<'_>, needs: &Needs<'_>) -> Result<Seen, Fault> {
+        self.cluster.read(vm, needs).await
     }
 
-    fn view(&self, observed: &Observed) -> Option<View> {
-        observed.view()
+    fn view(&self, seen: &Seen) -> Option<View> {
+        view::view(seen)
     }
 
-    fn plan(&self, request: &Request<'_, Step>, observed: &Observed) -> Result<Plan<Step>, Failure> {
-        plan::plan(request, observed)
+    fn translate(&self, request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>, Failure> {
+        translate::translate(request, seen)
+    }
+
+    fn predict(&self, step: &Step, _call: &Call<'_>, seen: &mut Seen) {
+        predict::predict(step, seen);
+    }
+
+    fn took_effect(&self, request: &Request<'_, Step>, seen: &Seen) -> Option<bool> {
+        translate::took_effect(request, seen)
+    }
+
+    fn start_again(&self, seen: &Seen) -> Option<Step> {
+        seen.vm.as_ref().map(|vm| Step::on(vm, Write::Start))
     }
 
     async fn prepare(&self, step: &mut Step, _call: &Call<'_>) -> Result<Prepared, Fault> {
-        self.prepare_step(step).await
+        self.writer().prepare(step).await
     }
 
     async fn send(&self, step: &Step, call: &Call<'_>) -> Result<Sent, Fault> {
-        self.send_step(step, call).await
+        self.writer().send(step, call).await
     }
 
     async fn poll(&self, step: &Step, task: &str, call: &Call<'_>) -> Result<Progress, Fault> {
-        self.poll_step(step, task, call).await
+        self.writer().poll(step, task, call).await
     }
 
     async fn probe(&self, step: &Step, call: &Call<'_>) -> Result<Probe, Fault> {
-        self.probe_step(step, call).await
+        self.writer().probe(step, call).await
     }
 
     async fn ping(&self) -> Result<(), Fault> {
-        self.client.version().await.map(drop)
+        self.cluster.client.version().await.map(drop)
     }
 
     async fn check(&self) -> Vec<Finding> {
-        self.findings().await
+        check::findings(&self.cluster.client, &self.addresses).await
     }
 
     async fn list(&self) -> Result<Vec<Listed>, Fault> {
-        self.directory.inventory(&self.client).await
+        Ok(view::inventory(&self.cluster.directory.all(&self.cluster.client).await?))
     }
 }

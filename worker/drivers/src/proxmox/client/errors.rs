@@ -13,9 +13,9 @@ type Class = fn(Failure) -> Fault;
 /// The first entry whose words all appear decides. Tasks end with the same words as replies.
 const KNOWN: &[(&[&str], Class, Code)] = &[
     (&["VM is locked (suspended)"], Fault::Permanent, Code::InvalidState),
-    (&["VM is locked"], Fault::Transient, Code::Busy),
-    (&["can't lock file"], Fault::Transient, Code::Busy),
-    (&["got lock request timeout"], Fault::Transient, Code::Busy),
+    (&["VM is locked"], busy, Code::Busy),
+    (&["can't lock file"], busy, Code::Busy),
+    (&["got lock request timeout"], busy, Code::Busy),
     (&["no quorum"], Fault::Transient, Code::PlatformError),
     (&["unable to open file '/etc/pve/"], Fault::Transient, Code::PlatformError),
     (&["checksum mismatch"], Fault::Stale, Code::Busy),
@@ -30,6 +30,10 @@ const KNOWN: &[(&[&str], Class, Code)] = &[
     (&["not running"], Fault::Permanent, Code::InvalidState),
     (&["protection mode enabled"], Fault::Permanent, Code::InvalidState),
 ];
+
+/// The hot-plug problems of a guest that keeps a device, or has no room for more processors yet.
+const NEEDS_ONLY_A_RESTART: [&str; 4] =
+    ["error on hot-unplugging", "error unplug", "can't unplug", "more vcpus than maxcpus"];
 
 #[derive(Default, Deserialize)]
 struct ErrorBody {
@@ -67,9 +71,21 @@ pub fn task_fault(exit_status: &str) -> Fault {
     recognise(exit_status).unwrap_or_else(|| Fault::Permanent(Failure::new(Code::TaskFailed, exit_status)))
 }
 
-/// Whether an update was stored, and only failed to reach the running guest. It then stays staged.
-pub fn is_hotplug_problem(message: &str) -> bool {
-    message.contains("hotplug problem")
+/// Whether an update failed only in ways that leave the guest as it was, with the change staged for a restart.
+///
+/// Each update tries all that is staged, so the problem of a key that `is_ours` denies is not this update's.
+pub fn only_stays_staged(message: &str, is_ours: impl Fn(&str) -> bool) -> bool {
+    // Each problem reads `KEY: hotplug problem - REASON`.
+    let parts: Vec<_> = message.split(": hotplug problem - ").collect();
+    let is_harmless = |pair: &[&str]| {
+        let key = pair[0].rsplit(char::is_whitespace).next().unwrap_or_default();
+        !is_ours(key) || NEEDS_ONLY_A_RESTART.iter().any(|words| pair[1].contains(words))
+    };
+    parts.len() > 1 && parts.windows(2).all(is_harmless)
+}
+
+fn busy(failure: Failure) -> Fault {
+    Fault::Busy(failure, None)
 }
 
 fn recognise(message: &str) -> Option<Fault> {

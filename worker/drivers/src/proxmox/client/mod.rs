@@ -20,9 +20,9 @@ use vmjobs_schemas::Problem;
 
 use self::auth::Credential;
 pub use self::{
-    errors::{is_hotplug_problem, task_fault},
+    errors::{only_stays_staged, task_fault},
     reads::TaskFilter,
-    rows::{Guest, Snapshot, Storage, Task},
+    rows::{Guest, Node, Storage, Task},
 };
 use crate::common::{Context, Http, Kind, Reply, join};
 

@@ -7,7 +7,7 @@ use vmjobs_engine::Fault;
 
 use super::{
     Client, Form, form,
-    rows::{Guest, Node, Scalar, Setting, Snapshot, Status, Storage, Task},
+    rows::{Guest, Node, Scalar, Setting, Snapshot, Status, Storage, Task, Volume},
 };
 
 const NONE: &Form = &Vec::new();
@@ -53,10 +53,8 @@ impl Client {
         self.get("storages", &["cluster", "resources"], &form([("type", Some("storage".into()))])).await
     }
 
-    pub async fn has_volume(&self, node: &str, storage: &str, volume: &str) -> Result<bool, Fault> {
-        let rows: Vec<Value> =
-            self.get("volumes", &["nodes", node, "storage", storage, "content"], NONE).await?;
-        Ok(rows.iter().any(|row| row["volid"] == volume))
+    pub async fn volumes(&self, node: &str, storage: &str) -> Result<Vec<Volume>, Fault> {
+        self.get("volumes", &["nodes", node, "storage", storage, "content"], NONE).await
     }
 
     /// The lowest free id. Nothing is reserved.
@@ -117,8 +115,8 @@ impl Client {
     /// Every address that the guest agent reports.
     pub async fn agent_addresses(&self, node: &str, id: u32) -> Result<Vec<IpAddr>, Fault> {
         let reply: Value = self.of_vm("addresses", node, id, &["agent", "network-get-interfaces"]).await?;
-        let cards = reply["result"].as_array().into_iter().flatten();
-        let addresses = cards.filter_map(|card| card["ip-addresses"].as_array()).flatten();
+        let nics = reply["result"].as_array().into_iter().flatten();
+        let addresses = nics.filter_map(|nic| nic["ip-addresses"].as_array()).flatten();
         Ok(addresses.filter_map(|address| address["ip-address"].as_str()?.parse().ok()).collect())
     }
 

@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 use serde_json::Value;
+use vmjobs_schemas::Size;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(from = "Value")]
@@ -54,6 +55,7 @@ pub struct Node {
     pub status: String,
     mem: Scalar,
     maxmem: Scalar,
+    maxcpu: Scalar,
 }
 
 impl Node {
@@ -65,6 +67,10 @@ impl Node {
     pub fn free_memory(&self) -> u64 {
         self.maxmem.number::<u64>().unwrap_or(0).saturating_sub(self.mem.number().unwrap_or(0))
     }
+
+    pub fn processors(&self) -> Option<u64> {
+        self.maxcpu.number().filter(|count| *count > 0)
+    }
 }
 
 /// One storage, as one node has it.
@@ -74,6 +80,22 @@ pub struct Storage {
     pub storage: String,
     pub node: String,
     pub shared: Scalar,
+}
+
+/// One entry of a storage's content.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Volume {
+    pub volid: String,
+    content: String,
+    size: Scalar,
+}
+
+impl Volume {
+    /// The size that a guest sees. For anything but a VM's disk, `size` may be that of the file.
+    pub fn disk_size(&self) -> Option<Size> {
+        self.size.number().filter(|_| self.content == "images").map(Size::from_bytes)
+    }
 }
 
 /// One configuration key: what is in force, and what is staged.
@@ -96,6 +118,8 @@ impl Setting {
 pub struct Status {
     pub status: String,
     pub qmpstatus: Option<String>,
+    #[serde(default)]
+    pub pid: Scalar,
     #[serde(default)]
     pub ha: HighAvailability,
 }

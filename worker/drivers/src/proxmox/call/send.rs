@@ -1,0 +1,165 @@
+//! The request for each write, and what is read just before it.
+
+use std::collections::BTreeSet;
+
+use reqwest::Method;
+use vmjobs_engine::{Call, Completion, Fault, Prepared, Sent};
+use vmjobs_schemas::{Code, Failure, Patch, Size};
+
+use super::{ALL_TASKS, Writer, snapshot_note};
+use crate::proxmox::{
+    client::{Form, TaskFilter, form, only_stays_staged},
+    model::{Before, Edit, Step, Write},
+};
+
+impl Writer<'_> {
+    pub async fn prepare(&self, step: &mut Step) -> Result<Prepared, Fault> {
+        let user = self.client.user().await?;
+        // Without a digest, nothing else keeps the write from a VM that has since taken the id.
+        let is_fenced = step.write.makes_vm() || step.write.digest().is_some();
+        if !is_fenced && self.confirm_vm(step).await? == Prepared::Skip {
+            return Ok(Prepared::Skip);
+        }
+        if !step.write.tasks().is_empty() {
+            let of_vm =
+                TaskFilter { vmid: Some(step.filed_under()), limit: ALL_TASKS, ..TaskFilter::default() };
+            let latest = TaskFilter { ended: true, limit: 1, ..TaskFilter::default() };
+            let (tasks, mut latest) = tokio::try_join!(
+                self.client.tasks(&step.node, of_vm),
+                self.client.tasks(&step.node, latest)
+            )?;
+            let since = tasks.iter().map(|task| task.started).max().unwrap_or(0);
+            let alike = tasks.into_iter().filter(|task| step.write.tasks().contains(&task.kind.as_str()));
+            let known = alike.filter(|task| task.started == since).map(|task| task.upid).collect();
+            step.before = Some(Before { user, since, known, witness: latest.pop().map(|task| task.upid) });
+        }
+        Ok(Prepared::Needed)
+    }
+
+    /// Follows the VM to the node that it is on now, and sees whether it still needs the write.
+    async fn confirm_vm(&self, step: &mut Step) -> Result<Prepared, Fault> {
+        let Some(vm) = self.directory.by_id(self.client, step.id).await?.filter(|vm| step.is_for(vm)) else {
+            let gone =
+                Failure::new(Code::NotFound, format_args!("VM {} was deleted while the job ran", step.id));
+            return if step.write == Write::Destroy { Ok(Prepared::Skip) } else { Err(gone.into()) };
+        };
+        step.node.clone_from(&vm.node);
+        let is_so = match &mut step.write {
+            Write::Start => vm.is_up(),
+            Write::Migrate { target, online, .. } => {
+                *online = vm.is_up();
+                vm.node == *target
+            }
+            Write::Reboot { pid, .. } | Write::Rollback { pid, .. } => {
+                *pid = vm.pid;
+                false
+            }
+            write => write.power() == Some(vm.power),
+        };
+        Ok(if is_so { Prepared::Skip } else { Prepared::Needed })
+    }
+
+    pub async fn send(&self, step: &Step, call: &Call<'_>) -> Result<Sent, Fault> {
+        let (operation, method, tail, form) = request(step, call);
+        let id = step.filed_under().to_string();
+        let mut path = vec!["nodes", &step.node, "qemu"];
+        if !matches!(step.write, Write::Create { .. }) {
+            path.push(&id);
+        }
+        path.extend(tail);
+        let is_ours = |key: &str| matches!(&step.write, Write::Configure { edit, .. } if edit.names(key));
+        match self.client.write(operation, method, &path, &form).await {
+            Ok(Some(task)) => Ok(Sent::Task(task)),
+            Ok(None) => Ok(Sent::DONE),
+            Err(Fault::Permanent(failure)) if only_stays_staged(&failure.message, is_ours) => {
+                Ok(Sent::Done(Completion { warning: Some(failure.message), ..Completion::default() }))
+            }
+            Err(fault) => Err(fault),
+        }
+    }
+}
+
+/// The call's name in metrics, its method, its path below the VM, and its parameters.
+fn request<'a>(step: &'a Step, call: &Call<'_>) -> (&'static str, Method, Vec<&'a str>, Form) {
+    let text = |value: &dyn ToString| Some(value.to_string());
+    let flag = |is_set: bool| is_set.then(|| "1".to_owned());
+    let power = |verb: &'static str, form: Form| (verb, Method::POST, vec!["status", verb], form);
+    match &step.write {
+        Write::Create { edit, pool } => {
+            // The uuid says whose VM it is, should the answer be lost.
+            let smbios = format!("uuid={}", call.marker);
+            let own = form([("vmid", text(&step.id)), ("smbios1", Some(smbios)), ("pool", pool.clone())]);
+            ("create", Method::POST, vec![], [own, edit_form(edit, call)].concat())
+        }
+        Write::Clone { name, full, snapshot, storage, target, pool, .. } => {
+            let form = form([
+                ("newid", text(&step.id)),
+                ("name", text(name)),
+                ("full", text(&u8::from(*full))),
+                ("snapname", snapshot.clone()),
+                ("storage", storage.clone()),
+                ("target", target.clone()),
+                ("pool", pool.clone()),
+            ]);
+            ("clone", Method::POST, vec!["clone"], form)
+        }
+        Write::Configure { edit, digest, .. } | Write::Reimage { edit, digest, .. } => {
+            let method = if step.write.tasks().is_empty() { Method::PUT } else { Method::POST };
+            let form = [edit_form(edit, call), form([("digest", text(digest))])].concat();
+            ("configure", method, vec!["config"], form)
+        }
+        Write::Grow { slot, size } => (
+            "resize",
+            Method::PUT,
+            vec!["resize"],
+            form([("disk", text(slot)), ("size", Some(absolute(*size)))]),
+        ),
+        Write::Start => power("start", Form::new()),
+        Write::Shutdown { timeout, force } => {
+            power("shutdown", form([("timeout", text(timeout)), ("forceStop", flag(*force))]))
+        }
+        Write::Stop => power("stop", Form::new()),
+        Write::Reboot { timeout, .. } => power("reboot", form([("timeout", text(timeout))])),
+        Write::Reset => power("reset", Form::new()),
+        Write::Pause => power("suspend", Form::new()),
+        Write::Resume => power("resume", Form::new()),
+        Write::Snapshot { name, with_memory } => {
+            let note = Some(snapshot_note(call.marker));
+            let form =
+                form([("snapname", text(name)), ("description", note), ("vmstate", flag(*with_memory))]);
+            ("snapshot", Method::POST, vec!["snapshot"], form)
+        }
+        Write::Rollback { name, .. } => {
+            ("rollback", Method::POST, vec!["snapshot", name, "rollback"], Form::new())
+        }
+        Write::DeleteSnapshot { name } => {
+            ("delete_snapshot", Method::DELETE, vec!["snapshot", name], Form::new())
+        }
+        Write::Migrate { target, online, storage } => {
+            let form = form([
+                ("target", text(target)),
+                ("online", flag(*online)),
+                ("with-local-disks", flag(*online)),
+                ("targetstorage", storage.clone()),
+            ]);
+            ("migrate", Method::POST, vec!["migrate"], form)
+        }
+        // `purge` takes it out of HA, backup and replication jobs, where a later VM would inherit its place.
+        Write::Destroy => ("delete", Method::DELETE, vec![], form([("purge", flag(true))])),
+    }
+}
+
+fn edit_form(edit: &Edit, call: &Call<'_>) -> Form {
+    let list = |keys: &BTreeSet<String>| (!keys.is_empty()).then(|| Vec::from_iter(keys.clone()).join(","));
+    let mut set = edit.set.clone();
+    let password = call.spec.vm().cloud_init.field(|cloud_init| &cloud_init.password);
+    if let (Some(stand_in), Patch::Value(password)) = (set.get_mut("cipassword"), password) {
+        *stand_in = password.expose().to_owned();
+    }
+    set.into_iter().chain(form([("delete", list(&edit.delete)), ("revert", list(&edit.revert))])).collect()
+}
+
+/// Never `+N`, which would grow the disk again if it were repeated.
+fn absolute(size: Size) -> String {
+    size.to_string().trim_end_matches('B').trim_end_matches('i').to_owned()
+}

@@ -1,0 +1,147 @@
+//! Cloud-init keys, and the drive that carries them to the guest.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use vmjobs_schemas::{
+    Failure, Patch, Sensitive, VmSpec,
+    spec::{Address, CloudInit},
+};
+
+use super::{
+    text::{joined, shown_text},
+    wanted::Wanted,
+};
+use crate::proxmox::model::{
+    Config, Edit, Properties, Vm,
+    keys::{index, is_cloud_init, items, nic_index, ssh_keys},
+};
+
+pub(super) fn shown(config: &Config) -> CloudInit {
+    let nameservers = config.get("nameserver").map(|list| items(list).flat_map(str::parse).collect());
+    CloudInit {
+        user: shown_text(config.get("ciuser")),
+        ssh_keys: Patch::observed(config.get("sshkeys").map(ssh_keys)),
+        addresses: shown_addresses(config),
+        nameservers: Patch::observed(nameservers),
+        search_domain: shown_text(config.get("searchdomain")),
+        ..CloudInit::default()
+    }
+}
+
+fn shown_addresses(config: &Config) -> BTreeMap<String, Patch<Address>> {
+    let of_nic = |key: &String| {
+        let (number, read) = (index(key, "ipconfig")?, config.properties(key));
+        // A spec has no word for `manual`.
+        let ip = |name| shown_text(read.get(name).filter(|ip| *ip != "manual"));
+        let address = Address {
+            ip: ip("ip"),
+            gateway: Patch::observed(read.get("gw").and_then(|gateway| gateway.parse().ok())),
+            ip6: ip("ip6"),
+            gateway6: Patch::observed(read.get("gw6").and_then(|gateway| gateway.parse().ok())),
+        };
+        Some((format!("net{number}"), address.into()))
+    };
+    config.0.keys().filter_map(of_nic).collect()
+}
+
+/// The fixed addresses that cloud-init gives the guest.
+pub fn static_addresses(config: &Config) -> Vec<IpAddr> {
+    let nics = shown_addresses(config);
+    let given = nics.values().filter_map(Patch::value).flat_map(|nic| [nic.ip.value(), nic.ip6.value()]);
+    given.flatten().filter_map(|address| address.split_once('/')?.0.parse().ok()).collect()
+}
+
+/// The path in a spec of the field that a cloud-init key holds.
+pub fn path_of(key: &str) -> String {
+    match (key, index(key, "ipconfig")) {
+        (_, Some(number)) => format!("cloud_init.addresses.net{number}"),
+        ("ciuser", _) => "cloud_init.user".into(),
+        ("cipassword", _) => "cloud_init.password".into(),
+        ("sshkeys", _) => "cloud_init.ssh_keys".into(),
+        ("nameserver", _) => "cloud_init.nameservers".into(),
+        _ => "cloud_init.search_domain".into(),
+    }
+}
+
+pub(super) fn want(wanted: &mut Wanted<'_>, spec: &VmSpec) -> Result<(), Failure> {
+    let config = &wanted.vm.config;
+    let Some(cloud_init) = spec.cloud_init.value() else {
+        let keys = config.0.keys().filter(|key| spec.cloud_init == Patch::Null && is_cloud_init(key));
+        keys.for_each(|key| wanted.put(key, None));
+        return Ok(());
+    };
+    // Proxmox wants this value encoded, apart from the form's own encoding.
+    let encoded = |keys: &Vec<String>| {
+        utf8_percent_encode(&joined(keys.iter().map(|key| key.trim()), "\n"), NON_ALPHANUMERIC).to_string()
+    };
+    wanted.patch("ciuser", cloud_init.user.as_ref());
+    wanted.patch("cipassword", cloud_init.password.as_ref().map(|_| Sensitive::HIDDEN));
+    wanted.patch("sshkeys", cloud_init.ssh_keys.as_ref().map(encoded));
+    wanted.patch("nameserver", cloud_init.nameservers.as_ref().map(|servers| joined(servers, " ")));
+    wanted.patch("searchdomain", cloud_init.search_domain.as_ref());
+    if cloud_init.search_domain.value().is_some_and(|domain| domain.contains(char::is_control)) {
+        return Err(Failure::invalid("spec.cloud_init.search_domain", "must be one line"));
+    }
+    for (nic, address) in &cloud_init.addresses {
+        let path = format!("spec.cloud_init.addresses.{nic}");
+        let number = nic_index(nic).ok_or_else(|| Failure::invalid(&path, "expected net0 to net31"))?;
+        let key = format!("ipconfig{number}");
+        let text = address.value().map(|address| readdress(&path, config.properties(&key), address));
+        wanted.put(&key, text.transpose()?.flatten());
+    }
+    Ok(())
+}
+
+fn readdress(path: &str, mut stored: Properties, address: &Address) -> Result<Option<String>, Failure> {
+    let families = [
+        ("ip", &address.ip, "gw", address.gateway.map(|gateway| gateway.to_string())),
+        ("ip6", &address.ip6, "gw6", address.gateway6.map(|gateway| gateway.to_string())),
+    ];
+    for (ip_name, ip, gateway_name, gateway) in families {
+        if !ip.is_absent() {
+            stored.put(ip_name, ip.value());
+        }
+        let is_fixed = stored.get(ip_name).is_some_and(|ip| ip.contains('/'));
+        if gateway.value().is_some() && !is_fixed {
+            return Err(Failure::invalid(path, "a gateway needs a fixed address"));
+        }
+        // Proxmox refuses a gateway that is left over from a fixed address.
+        if !gateway.is_absent() || (!ip.is_absent() && !is_fixed) {
+            stored.put(gateway_name, gateway.value());
+        }
+    }
+    Ok(stored.text())
+}
+
+/// Proxmox stores cloud-init keys even where the guest will never get them. This sees that it does.
+pub(super) fn provide_drive(edit: &mut Edit, vm: &Vm, after: &Config) -> Result<(), Failure> {
+    let keys: Vec<_> = edit.set.keys().filter(|key| is_cloud_init(key)).collect();
+    let snippets = after.properties("cicustom");
+    for key in &keys {
+        let path = format!("spec.{}", path_of(key));
+        let is_account = matches!(key.as_str(), "ciuser" | "cipassword" | "sshkeys");
+        if let Some(snippet) = snippets.get(if is_account { "user" } else { "network" }) {
+            let why = format_args!("the VM takes this from the snippet {snippet}, and would ignore `{key}`");
+            return Err(Failure::unsupported(path, why));
+        }
+        if index(key, "ipconfig").is_some_and(|number| after.get(&format!("net{number}")).is_none()) {
+            return Err(Failure::invalid(path, "the VM has no such NIC"));
+        }
+    }
+    if keys.is_empty() || after.has_cloud_init_drive() {
+        return Ok(());
+    }
+    let disks = after.boot_disk().into_iter().chain(after.disks());
+    let storage = disks.filter_map(|(_, drive)| drive.storage().map(String::from)).next();
+    // Arm machines have no IDE.
+    let slots = if after.get("arch") == Some("aarch64") { ["scsi30", "scsi29"] } else { ["ide2", "ide0"] };
+    let is_free = |slot: &&str| after.get(slot).or(vm.in_force.get(slot)).is_none() && !edit.names(slot);
+    let (Some(storage), Some(slot)) = (storage, slots.into_iter().find(is_free)) else {
+        let slots = slots.join(" or ");
+        let why = format_args!("the VM needs a cloud-init drive, and for that a disk and {slots} free");
+        return Err(Failure::invalid("spec.cloud_init", why));
+    };
+    edit.set.insert(slot.to_owned(), format!("{storage}:cloudinit"));
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! Processors, and the rules that Proxmox would enforce only at the next start.
+
+use vmjobs_schemas::{
+    Code, Failure, Patch, VmSpec,
+    spec::{Cpu, proxmox::ProxmoxCpu},
+};
+
+use super::{
+    text::{shown_text, word},
+    wanted::Wanted,
+};
+use crate::proxmox::model::{Config, Edit, Seen, Vm, keys::items, meaning::DEFAULT_MODEL};
+
+/// Proxmox stores this in place of anything larger, and says nothing.
+const MOST_UNITS: u32 = 10_000;
+/// Keys, and their fields in `proxmox.cpu`.
+const ROOT_ONLY: [(&str, &str); 2] = [("affinity", "affinity"), ("arch", "architecture")];
+
+pub(super) fn shown(config: &Config) -> Cpu {
+    Cpu {
+        cores: config.parsed("cores").unwrap_or(1).into(),
+        sockets: config.parsed("sockets").unwrap_or(1).into(),
+        model: shown_text(config.properties("cpu").get("cputype")),
+        ..Cpu::default()
+    }
+}
+
+pub(super) fn shown_own(config: &Config) -> ProxmoxCpu {
+    let flags = config.properties("cpu").get("flags").map(|flags| items(flags).map(String::from).collect());
+    ProxmoxCpu {
+        architecture: Patch::observed(config.parsed("arch")),
+        flags: Patch::observed(flags),
+        hotplugged: Patch::observed(config.parsed("vcpus").filter(|count| *count > 0)),
+        limit: Patch::observed(config.parsed("cpulimit")),
+        numa: Patch::observed(config.get("numa").map(|_| config.flag("numa"))),
+        units: Patch::observed(config.parsed("cpuunits")),
+        affinity: shown_text(config.get("affinity")),
+    }
+}
+
+pub(super) fn want(wanted: &mut Wanted<'_>, spec: &VmSpec) -> Result<(), Failure> {
+    let own: &Patch<ProxmoxCpu> = spec.proxmox.as_ref().map_or(&Patch::Absent, |own| &own.cpu);
+    wanted.patch("cores", spec.cpu.field(|cpu| &cpu.cores));
+    wanted.patch("sockets", spec.cpu.field(|cpu| &cpu.sockets));
+    wanted.patch("arch", own.field(|cpu| &cpu.architecture));
+    wanted.patch("cpulimit", own.field(|cpu| &cpu.limit));
+    wanted.patch("cpuunits", own.field(|cpu| &cpu.units));
+    wanted.patch("numa", own.field(|cpu| &cpu.numa).map(|numa| u8::from(*numa)));
+    wanted.patch("affinity", own.field(|cpu| &cpu.affinity).map(|list| list.replace(' ', "")));
+
+    let hotplugged = own.field(|cpu| &cpu.hotplugged);
+    if !hotplugged.value().is_some_and(|count| runs_with_all_of(wanted.vm, spec, **count)) {
+        wanted.patch("vcpus", hotplugged);
+    }
+    want_model(wanted, spec.cpu.field(|cpu| &cpu.model), own.field(|cpu| &cpu.flags))
+}
+
+/// How many processors a VM with `config` has room for once it has `spec`.
+pub fn processors(spec: &VmSpec, config: &Config) -> u64 {
+    let count = |field: Patch<&u32>, key| u64::from(field.map(|n| *n).over(config.parsed(key)).unwrap_or(1));
+    count(spec.cpu.field(|cpu| &cpu.sockets), "sockets") * count(spec.cpu.field(|cpu| &cpu.cores), "cores")
+}
+
+/// Spelling out the default on a running VM would ask for a restart that changes nothing.
+fn runs_with_all_of(vm: &Vm, spec: &VmSpec, count: u32) -> bool {
+    let is_unset = vm.in_force.get("vcpus").or(vm.config.get("vcpus")).is_none();
+    vm.is_up() && is_unset && [vm.in_force.processors(), processors(spec, &vm.config)] == [count.into(); 2]
+}
+
+/// The model and the flags share a key with settings such as `hidden`, which stay.
+fn want_model(
+    wanted: &mut Wanted<'_>,
+    model: Patch<&String>,
+    flags: Patch<&Vec<String>>,
+) -> Result<(), Failure> {
+    if model.is_absent() && flags.is_absent() {
+        return Ok(());
+    }
+    let mut cpu = wanted.vm.config.properties("cpu");
+    if let Some(model) = model.value() {
+        word("spec.cpu.model", model)?;
+    }
+    if !model.is_absent() {
+        cpu.put("cputype", model.value());
+    }
+    if !flags.is_absent() {
+        cpu.put("flags", flags.value().filter(|flags| !flags.is_empty()).map(|flags| flags.join(";")));
+    }
+    if cpu.text().is_some() && cpu.get("cputype").is_none() {
+        cpu.put("cputype", Some(DEFAULT_MODEL));
+    }
+    wanted.put("cpu", cpu.text());
+    Ok(())
+}
+
+pub(super) fn check(edit: &Edit, after: &Config, seen: &Seen) -> Result<(), Failure> {
+    if edit.names("cpuunits") && after.parsed("cpuunits").is_some_and(|units: u32| units > MOST_UNITS) {
+        return Err(Failure::invalid("spec.proxmox.cpu.units", "Proxmox keeps at most 10000"));
+    }
+    let (plugged, room) = (after.parsed::<u64>("vcpus").unwrap_or(0), after.processors());
+    let topology = ["cores", "sockets"].into_iter().find(|key| edit.names(key));
+    if (topology.is_some() || edit.names("vcpus")) && plugged > room {
+        let why = format_args!("{plugged} processors would be plugged in, and sockets × cores is {room}");
+        return Err(Failure::invalid("spec.proxmox.cpu.hotplugged", why));
+    }
+    if let Some((field, most)) = topology.zip(seen.node_processors).filter(|(_, most)| room > *most) {
+        let why = format_args!("sockets × cores would be {room}, and the node has {most} processors");
+        return Err(Failure::invalid(format_args!("spec.cpu.{field}"), why));
+    }
+    if let Some((_, field)) = ROOT_ONLY.iter().find(|(key, _)| !seen.is_root && edit.names(key)) {
+        let why = "only root@pam, logged in by password, can change this; no API token can";
+        return Err(Failure::new(Code::PermissionDenied, format_args!("spec.proxmox.cpu.{field}: {why}")));
+    }
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! Disks, by their slots.
+
+use std::collections::BTreeMap;
+
+use vmjobs_schemas::{Code, Failure, Patch, VmSpec, spec::Disk};
+
+use super::{text::word, wanted::Wanted};
+use crate::proxmox::model::{
+    Config, Drive, Edit, Seen, Vm,
+    keys::{is_slot, slot_rank},
+};
+
+pub(super) fn shown(config: &Config) -> BTreeMap<String, Patch<Disk>> {
+    let disk =
+        |drive: Drive| Disk { size: drive.size(), storage: drive.storage().map(String::from), image: None };
+    config.disks().map(|(slot, drive)| (slot.to_owned(), disk(drive).into())).collect()
+}
+
+pub(super) fn want(wanted: &mut Wanted<'_>, spec: &VmSpec, seen: &Seen) -> Result<(), Failure> {
+    for (slot, disk) in &spec.disks {
+        let path = format!("spec.disks.{slot}");
+        if !is_slot(slot) {
+            return Err(Failure::invalid(path, "expected scsi0-30, virtio0-15, sata0-5 or ide0-3"));
+        }
+        let text = wanted.device(slot);
+        let text = match (disk.value(), text.map(Drive::parse)) {
+            (_, Some(drive)) if drive.is_cd() => {
+                return Err(Failure::invalid(path, "this slot holds a CD or cloud-init drive"));
+            }
+            (None, _) => None,
+            (Some(Disk { storage: Some(storage), .. }), Some(drive)) if drive.storage() != Some(storage) => {
+                let why = format_args!(
+                    "the disk is {}, and a spec does not move it; `clone` and `migrate` take params.storage",
+                    drive.volume()
+                );
+                return Err(Failure::unsupported(format_args!("{path}.storage"), why));
+            }
+            (Some(_), Some(_)) => text.map(String::from),
+            (Some(disk), None) => Some(new_disk(&path, disk, spec, wanted.vm, seen)?),
+        };
+        wanted.put(slot, text);
+    }
+    Ok(())
+}
+
+fn new_disk(path: &str, disk: &Disk, spec: &VmSpec, vm: &Vm, seen: &Seen) -> Result<String, Failure> {
+    let main_disk = vm.config.main_disk();
+    let new_boot_disk = spec.disks.get(new_boot_slot(spec)).and_then(Patch::value);
+    let storage = (disk.storage.as_deref())
+        .or(main_disk.as_ref().and_then(Drive::storage))
+        .or(new_boot_disk.and_then(|disk| disk.storage.as_deref()));
+    let storage = storage_name(path, storage)?;
+    match (&disk.image, disk.size) {
+        (Some(image), _) => Ok(Drive::parse("").import(storage, &seen.image(image)?.volume)),
+        (None, Some(size)) if size.whole_mib().is_some() => Ok(Drive::allocate(storage, size)),
+        (None, _) => Err(Failure::invalid(
+            format_args!("{path}.size"),
+            "a new disk needs `image`, or a size in whole MiB",
+        )),
+    }
+}
+
+pub(super) fn check(edit: &Edit, vm: &Vm, after: &Config) -> Result<(), Failure> {
+    match detached_despite_protection(edit, vm).filter(|_| after.flag("protection")) {
+        Some(slot) => {
+            let message = format!("spec.disks.{slot}: the VM is protected; set proxmox.protection to false");
+            Err(Failure::new(Code::InvalidState, message))
+        }
+        None => Ok(()),
+    }
+}
+
+/// A slot that Proxmox would refuse to empty. It goes by the protection that the VM had before the write.
+pub fn detached_despite_protection<'a>(edit: &'a Edit, vm: &Vm) -> Option<&'a String> {
+    edit.delete.iter().find(|key| vm.is_protected() && is_slot(key))
+}
+
+/// The storage for the disk at `path`, checked.
+pub fn storage_name<'a>(path: &str, storage: Option<&'a str>) -> Result<&'a str, Failure> {
+    let path = format!("{path}.storage");
+    word(&path, storage.ok_or_else(|| Failure::invalid(&path, "say which storage the new disk goes in"))?)
+}
+
+/// The slot that a VM made from `spec` boots from: the first slot 0 that it names, or else `scsi0`.
+pub fn new_boot_slot(spec: &VmSpec) -> &str {
+    let disks = spec.disks.iter().filter(|(_, disk)| disk.value().is_some());
+    let first = disks.filter_map(|(slot, _)| Some((slot_rank(slot).filter(|(_, n)| *n == 0)?, slot))).min();
+    first.map_or("scsi0", |(_, slot)| slot)
+}

@@ -1,0 +1,50 @@
+//! A spec's fields as configuration keys, and back. Each file has both directions of its fields. Pure.
+
+pub mod cloud_init;
+pub mod cpu;
+pub mod disks;
+pub mod general;
+pub mod labels;
+mod memory;
+mod nics;
+mod text;
+mod wanted;
+
+use vmjobs_schemas::{Failure, Patch, VmSpec, spec::proxmox::ProxmoxSpec};
+
+use self::{text::unless_default, wanted::Wanted};
+use super::model::{Config, Edit, Seen, Vm};
+
+/// The spec that a configuration fulfils, without `power`.
+pub fn state(config: &Config) -> VmSpec {
+    let own = ProxmoxSpec { cpu: unless_default(cpu::shown_own(config)), ..general::shown_own(config) };
+    VmSpec {
+        cpu: Patch::Value(cpu::shown(config)),
+        memory: memory::shown(config).into(),
+        disks: disks::shown(config),
+        nics: nics::shown(config),
+        cloud_init: unless_default(cloud_init::shown(config)),
+        proxmox: Some(own).filter(|own| *own != ProxmoxSpec::default()),
+        ..general::shown(config)
+    }
+}
+
+/// The write that takes `vm` to `spec`, or why none can. Growing a disk is a call of its own, and no part of it.
+pub fn edit(spec: &VmSpec, vm: &Vm, seen: &Seen) -> Result<Edit, Failure> {
+    let mut wanted = Wanted::new(vm);
+    general::want(&mut wanted, spec)?;
+    memory::want(&mut wanted, spec)?;
+    cpu::want(&mut wanted, spec)?;
+    disks::want(&mut wanted, spec, seen)?;
+    nics::want(&mut wanted, spec)?;
+    cloud_init::want(&mut wanted, spec)?;
+
+    // A rule is checked only if the edit touches it: an old mistake does not block other changes.
+    let mut edit = wanted.into_edit();
+    let after = edit.applied_to(vm);
+    cloud_init::provide_drive(&mut edit, vm, &after)?;
+    cpu::check(&edit, &after, seen)?;
+    memory::check(&edit, &after)?;
+    disks::check(&edit, vm, &after)?;
+    Ok(edit)
+}

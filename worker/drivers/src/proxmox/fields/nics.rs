@@ -1,0 +1,56 @@
+//! NICs, by their keys.
+
+use std::collections::BTreeMap;
+
+use vmjobs_schemas::{Failure, Patch, VmSpec, spec::Nic};
+
+use super::{
+    text::{shown_text, word},
+    wanted::Wanted,
+};
+use crate::proxmox::model::{Config, NIC_MODELS, Properties, keys::nic_index};
+
+pub fn shown(config: &Config) -> BTreeMap<String, Patch<Nic>> {
+    let nic = |device: Properties| Nic {
+        network: device.get("bridge").map(String::from),
+        model: shown_text(device.get("model")),
+        mac: device.get("macaddr").map(String::from),
+        vlan: Patch::observed(device.get("tag").and_then(|tag| tag.parse().ok())),
+    };
+    let keys = config.0.keys().filter(|key| nic_index(key).is_some());
+    keys.map(|key| (key.clone(), nic(config.properties(key)).into())).collect()
+}
+
+pub fn want(wanted: &mut Wanted<'_>, spec: &VmSpec) -> Result<(), Failure> {
+    for (key, nic) in &spec.nics {
+        let path = format!("spec.nics.{key}");
+        if nic_index(key).is_none() {
+            return Err(Failure::invalid(path, "expected net0 to net31"));
+        }
+        let device = Properties::parse(key, wanted.device(key).unwrap_or_default());
+        wanted.put(key, nic.value().map(|nic| changed(&path, device, nic)).transpose()?);
+    }
+    Ok(())
+}
+
+/// Proxmox makes up a new MAC for a NIC that is written without one, so the old one is sent back.
+fn changed(path: &str, mut device: Properties, nic: &Nic) -> Result<String, Failure> {
+    match &nic.network {
+        Some(network) => device.put("bridge", Some(word(&format!("{path}.network"), network)?)),
+        None if device.text().is_some() => {}
+        None => return Err(Failure::invalid(format_args!("{path}.network"), "a new NIC needs a bridge")),
+    }
+    if nic.model.value().is_some_and(|model| !NIC_MODELS.contains(&model.as_str())) {
+        let why = format_args!("expected one of: {}", NIC_MODELS.join(", "));
+        return Err(Failure::invalid(format_args!("{path}.model"), why));
+    }
+    let model = nic.model.clone().over(device.get("model").map(String::from));
+    device.put("model", Some(model.as_deref().unwrap_or("virtio")));
+    if let Some(mac) = &nic.mac {
+        device.put("macaddr", Some(mac.to_uppercase()));
+    }
+    if !nic.vlan.is_absent() {
+        device.put("tag", nic.vlan.value());
+    }
+    Ok(device.to_string())
+}

@@ -1,0 +1,122 @@
+//! A VM's configuration: its keys as text, and what that text means.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    str::FromStr,
+};
+
+use vmjobs_schemas::spec::proxmox::Hotplug;
+
+use super::{
+    drive::Drive,
+    keys::{index, is_slot, is_true, is_unused, items},
+    meaning,
+    properties::Properties,
+};
+
+/// Unset keys are absent.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Config(pub BTreeMap<String, String>);
+
+impl Config {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
+    pub fn put(&mut self, key: &str, value: Option<String>) {
+        match value {
+            Some(value) => self.0.insert(key.to_owned(), value),
+            None => self.0.remove(key),
+        };
+    }
+
+    pub fn parsed<T: FromStr>(&self, key: &str) -> Option<T> {
+        self.get(key)?.parse().ok()
+    }
+
+    pub fn flag(&self, key: &str) -> bool {
+        self.get(key).is_some_and(is_true)
+    }
+
+    pub fn properties(&self, key: &str) -> Properties {
+        Properties::parse(key, self.get(key).unwrap_or_default())
+    }
+
+    pub fn uid(&self) -> Option<String> {
+        self.properties("smbios1").get("uuid").map(String::from)
+    }
+
+    pub fn memory_mib(&self) -> u64 {
+        meaning::memory_mib(self.get("memory"))
+    }
+
+    /// How many processors the topology has room for.
+    pub fn processors(&self) -> u64 {
+        ["sockets", "cores"].iter().map(|key| u64::from(self.parsed::<u32>(key).unwrap_or(1))).product()
+    }
+
+    pub fn has_agent(&self) -> bool {
+        self.properties("agent").get("enabled").is_some_and(is_true)
+    }
+
+    pub fn hotplug(&self) -> BTreeSet<Hotplug> {
+        meaning::hotplug(self.get("hotplug"))
+    }
+
+    pub fn drive(&self, slot: &str) -> Option<Drive> {
+        self.get(slot).map(Drive::parse)
+    }
+
+    /// Disks and CD drives.
+    pub fn drives(&self) -> impl Iterator<Item = (&str, Drive)> {
+        self.0.iter().filter(|(key, _)| is_slot(key)).map(|(slot, text)| (slot.as_str(), Drive::parse(text)))
+    }
+
+    pub fn disks(&self) -> impl Iterator<Item = (&str, Drive)> {
+        self.drives().filter(|(_, drive)| !drive.is_cd())
+    }
+
+    pub fn has_cloud_init_drive(&self) -> bool {
+        self.drives().any(|(_, drive)| drive.is_cloud_init())
+    }
+
+    /// The volumes that a copy of the VM gets too, by key: all but detached ones and the media in CD drives.
+    pub fn attached_volumes(&self) -> impl Iterator<Item = (&str, Drive)> {
+        let firmware = ["efidisk0", "tpmstate0"].into_iter().filter_map(|key| Some((key, self.drive(key)?)));
+        self.drives().filter(|(_, drive)| !drive.is_cd() || drive.is_cloud_init()).chain(firmware)
+    }
+
+    /// Those, with detached volumes and saved memory.
+    pub fn volumes(&self) -> impl Iterator<Item = Drive> {
+        let others = self.0.iter().filter(|(key, _)| is_unused(key) || *key == "vmstate");
+        self.attached_volumes().map(|(_, drive)| drive).chain(others.map(|(_, text)| Drive::parse(text)))
+    }
+
+    /// The storages that a copy of the VM needs.
+    pub fn storages(&self) -> BTreeSet<String> {
+        self.attached_volumes().filter_map(|(_, drive)| drive.storage().map(String::from)).collect()
+    }
+
+    /// The keys of the devices that the firmware tries. Of the older form of `boot`, only the disk.
+    pub fn boot_order(&self) -> Vec<String> {
+        let boot = self.properties("boot");
+        match boot.get("order") {
+            Some(order) => items(order).map(String::from).collect(),
+            None if boot.get("legacy").is_some_and(|letters| !letters.contains('c')) => Vec::new(),
+            None => self.get("bootdisk").map(String::from).into_iter().collect(),
+        }
+    }
+
+    /// The disk that the VM boots from. There is none if a device of the host, which may be a drive, comes first.
+    pub fn boot_disk(&self) -> Option<(&str, Drive)> {
+        let is_passed_through = |key: &String| index(key, "hostpci").or(index(key, "usb")).is_some();
+        let mut order = self.boot_order().into_iter().take_while(|key| !is_passed_through(key));
+        order.find_map(|key| self.disks().find(|(slot, _)| *slot == key))
+    }
+
+    /// The boot disk, or else the only disk. That is a guess, so nothing may be destroyed on it.
+    pub fn main_disk(&self) -> Option<Drive> {
+        let only = || self.disks().next().filter(|_| self.disks().count() == 1);
+        self.boot_disk().or_else(only).map(|(_, drive)| drive)
+    }
+}

@@ -1,0 +1,103 @@
+//! Disks and CD drives, and whose volumes they are.
+
+use std::fmt;
+
+use vmjobs_schemas::Size;
+
+use super::properties::Properties;
+
+/// What is in a disk slot, or what a write asks to be put there.
+#[derive(Clone, Debug)]
+pub struct Drive(Properties);
+
+impl Drive {
+    const GIB: f64 = (1_u64 << 30) as f64;
+
+    pub fn parse(text: &str) -> Self {
+        Self(Properties::parse("drive", text))
+    }
+
+    /// Asks for a new, empty volume.
+    pub fn allocate(storage: &str, size: Size) -> String {
+        format!("{storage}:{}", size.bytes() as f64 / Self::GIB)
+    }
+
+    /// Asks for a copy of `source` in place of this drive's volume, with this drive's options.
+    pub fn import(mut self, storage: &str, source: &str) -> String {
+        self.0.put("size", None::<&str>);
+        self.0.put("format", None::<&str>);
+        self.0.put("file", Some(format!("{storage}:0")));
+        self.0.put("import-from", Some(source));
+        self.0.to_string()
+    }
+
+    /// The same drive, as a copy on `storage` will read.
+    pub fn moved_to(mut self, storage: &str) -> String {
+        let name = self.volume().split_once(':').map(|(_, name)| format!("{storage}:{name}"));
+        self.0.put("file", name);
+        self.0.to_string()
+    }
+
+    pub fn with_size(mut self, size: Size) -> Self {
+        self.0.put("size", Some(size.bytes()));
+        self
+    }
+
+    /// The volume that a write asks to have copied.
+    pub fn imported_from(&self) -> Option<&str> {
+        self.0.get("import-from")
+    }
+
+    pub fn volume(&self) -> &str {
+        self.0.get("file").unwrap_or_default()
+    }
+
+    /// `None` for a device of the host.
+    pub fn storage(&self) -> Option<&str> {
+        self.volume().split_once(':').map(|(storage, _)| storage).filter(|storage| !storage.starts_with('/'))
+    }
+
+    /// The VM that the volume belongs to, whose id is part of its name. Proxmox frees it with no other VM.
+    pub fn owner(&self) -> Option<u32> {
+        self.storage()?;
+        let path: Vec<_> = self.volume().split([':', '/']).collect();
+        match path[..] {
+            // On directory storage it is the folder that counts, and the file may have any name.
+            [_, .., folder, _] if folder.bytes().all(|digit| digit.is_ascii_digit()) => folder.parse().ok(),
+            [.., name] => {
+                let rest = name.strip_prefix("vm-").or(name.strip_prefix("base-"))?;
+                rest.split('-').next()?.parse().ok()
+            }
+            [] => None,
+        }
+    }
+
+    pub fn is_cd(&self) -> bool {
+        self.0.get("media") == Some("cdrom") || self.is_cloud_init()
+    }
+
+    pub fn is_cloud_init(&self) -> bool {
+        let name = self.volume().rsplit([':', '-']).next().unwrap_or_default();
+        matches!(name, "cloudinit" | "cloudinit.qcow2" | "cloudinit.raw" | "cloudinit.vmdk")
+    }
+
+    /// `None` until an import has been made.
+    pub fn size(&self) -> Option<Size> {
+        let bytes = match self.0.get("size") {
+            Some(size) => {
+                let unit =
+                    ["K", "M", "G", "T"].iter().position(|unit| size.ends_with(unit)).map_or(0, |n| n + 1);
+                size.trim_end_matches(['K', 'M', 'G', 'T']).parse::<f64>().ok()?
+                    * (1_u64 << (10 * unit)) as f64
+            }
+            None => self.volume().split_once(':')?.1.parse::<f64>().ok()? * Self::GIB,
+        };
+        (bytes >= 1.0).then(|| Size::from_bytes(bytes as u64))
+    }
+}
+
+impl fmt::Display for Drive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,92 @@
+//! All that one read shows.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use vmjobs_schemas::{Code, Failure, Size};
+
+use super::{config::Config, vm::Vm};
+
+/// Beyond `vm`, a field is filled only for the ops that need it. What could not be found is kept as the failure
+/// that it causes, because it may no longer matter by the time that an op asks.
+#[derive(Clone, Debug, Default)]
+pub struct Seen {
+    pub vm: Option<Vm>,
+    /// Where and from what to make the VM, if there is none.
+    pub placed: Option<Result<Placed, Failure>>,
+    /// The node to move it to.
+    pub destination: Option<Result<String, Failure>>,
+    /// The storages that all nodes share, whose volumes a move leaves in place.
+    pub shared_storages: BTreeSet<String>,
+    /// Oldest first.
+    pub snapshots: Vec<Snapshot>,
+    /// By the name that the spec gives them.
+    pub images: BTreeMap<String, Result<Image, Failure>>,
+    /// For each of a template's volumes that has linked clones, the volume of one.
+    pub linked_clones: BTreeMap<String, String>,
+    /// Another VM that has the name which the spec asks for.
+    pub name_holder: Option<u32>,
+    /// How many processors the VM's node has, if that is known.
+    pub node_processors: Option<u64>,
+    /// A token never counts as root, not even root's.
+    pub is_root: bool,
+    /// The guest's.
+    pub addresses: Vec<IpAddr>,
+}
+
+/// The id and node of a VM that is yet to be made.
+#[derive(Clone, Debug)]
+pub struct Placed {
+    pub id: u32,
+    pub node: String,
+    pub original: Option<Original>,
+}
+
+/// What a clone is made from.
+#[derive(Clone, Debug)]
+pub struct Original {
+    pub id: u32,
+    pub node: String,
+    pub config: Config,
+    pub full: bool,
+    /// Whether the copy can be made straight onto another node. Otherwise it is made here and moved.
+    pub is_shared: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub name: String,
+    /// False while it is being made or removed, and after that has failed.
+    pub is_whole: bool,
+    /// The VM's configuration when it was taken, if an op needs that.
+    pub config: Option<Config>,
+}
+
+/// A volume that a new disk can be copied from.
+#[derive(Clone, Debug)]
+pub struct Image {
+    pub volume: String,
+    /// The size of the copy. Of a file to import, Proxmox tells only the space that it takes.
+    pub size: Option<Size>,
+}
+
+impl Seen {
+    pub fn placed(&self) -> Result<&Placed, Failure> {
+        found("a place for the VM", self.placed.as_ref())
+    }
+
+    pub fn destination(&self) -> Result<&str, Failure> {
+        found("a node for the VM", self.destination.as_ref()).map(String::as_str)
+    }
+
+    pub fn image(&self, name: &str) -> Result<&Image, Failure> {
+        found(name, self.images.get(name))
+    }
+}
+
+fn found<'a, T>(what: &str, search: Option<&'a Result<T, Failure>>) -> Result<&'a T, Failure> {
+    let unread = || Failure::new(Code::NotFound, format_args!("{what} was not looked for"));
+    search.ok_or_else(unread)?.as_ref().map_err(Failure::clone)
+}

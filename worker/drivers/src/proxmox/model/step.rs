@@ -1,0 +1,169 @@
+//! One write, as the journal holds it.
+
+use serde::{Deserialize, Serialize};
+use vmjobs_schemas::{Power, Size};
+
+use super::{edit::Edit, vm::Vm};
+
+/// One write. Other releases read this from the journal, so it is only ever added to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    pub id: u32,
+    /// The node that is asked. For a clone, the source's.
+    pub node: String,
+    uid: Option<String>,
+    pub write: Write,
+    /// Noted just before a write that starts a task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before: Option<Before>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Write {
+    Create {
+        edit: Edit,
+        pool: Option<String>,
+    },
+    Clone {
+        source: u32,
+        name: String,
+        full: bool,
+        snapshot: Option<String>,
+        storage: Option<String>,
+        target: Option<String>,
+        pool: Option<String>,
+    },
+    Configure {
+        edit: Edit,
+        digest: String,
+        in_task: bool,
+    },
+    Reimage {
+        edit: Edit,
+        digest: String,
+        slot: String,
+        old_volume: String,
+        old_size: Option<Size>,
+    },
+    Grow {
+        slot: String,
+        size: Size,
+    },
+    Start,
+    Shutdown {
+        timeout: u64,
+        force: bool,
+    },
+    Stop,
+    Reboot {
+        timeout: u64,
+        /// The QEMU process that it ends.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pid: Option<u32>,
+    },
+    Reset,
+    Pause,
+    Resume,
+    Snapshot {
+        name: String,
+        with_memory: bool,
+    },
+    Rollback {
+        name: String,
+        /// The QEMU process that it ends.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pid: Option<u32>,
+        /// The `vmgenid` that it replaces.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        generation: Option<String>,
+    },
+    DeleteSnapshot {
+        name: String,
+    },
+    Migrate {
+        target: String,
+        online: bool,
+        storage: Option<String>,
+    },
+    Destroy,
+}
+
+/// The task list before a write, so that the write's own task can be told from earlier ones.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Before {
+    pub user: String,
+    /// When the VM's latest task began. The node's own list gives it, so no clocks have to agree.
+    pub since: i64,
+    /// The tasks that began in that very second.
+    pub known: Vec<String>,
+    /// The node's latest finished task. While the history still holds it, it holds ours too.
+    pub witness: Option<String>,
+}
+
+impl Step {
+    /// A write to a VM that has no uuid yet.
+    pub fn on_new(id: u32, node: &str, write: Write) -> Self {
+        Self { id, node: node.to_owned(), uid: None, write, before: None }
+    }
+
+    pub fn on(vm: &Vm, write: Write) -> Self {
+        Self { uid: vm.uid(), ..Self::on_new(vm.id, &vm.node, write) }
+    }
+
+    /// The id in the path and in the task: a clone is filed under its source.
+    pub fn filed_under(&self) -> u32 {
+        if let Write::Clone { source, .. } = self.write { source } else { self.id }
+    }
+
+    /// Whether `vm` is the VM that the step was planned for, and not a later one with its id.
+    pub fn is_for(&self, vm: &Vm) -> bool {
+        self.uid.is_none() || self.uid == vm.uid()
+    }
+}
+
+impl Write {
+    /// The kinds of task that it can start. The `ha` ones only file a request with the HA manager.
+    pub fn tasks(&self) -> &'static [&'static str] {
+        match self {
+            Self::Create { .. } => &["qmcreate"],
+            Self::Clone { .. } => &["qmclone"],
+            Self::Configure { in_task: false, .. } => &[],
+            Self::Configure { .. } | Self::Reimage { .. } => &["qmconfig"],
+            Self::Grow { .. } => &["resize"],
+            Self::Start => &["qmstart", "hastart"],
+            Self::Shutdown { .. } => &["qmshutdown", "hastop"],
+            Self::Stop => &["qmstop", "hastop"],
+            Self::Reboot { .. } => &["qmreboot"],
+            Self::Reset => &["qmreset"],
+            Self::Pause => &["qmpause", "qmsuspend"],
+            Self::Resume => &["qmresume"],
+            Self::Snapshot { .. } => &["qmsnapshot"],
+            Self::Rollback { .. } => &["qmrollback"],
+            Self::DeleteSnapshot { .. } => &["qmdelsnapshot"],
+            Self::Migrate { .. } => &["qmigrate", "hamigrate"],
+            Self::Destroy => &["qmdestroy"],
+        }
+    }
+
+    /// The power state that it is there to bring about.
+    pub fn power(&self) -> Option<Power> {
+        match self {
+            Self::Start | Self::Resume => Some(Power::Running),
+            Self::Shutdown { .. } | Self::Stop => Some(Power::Stopped),
+            Self::Pause => Some(Power::Paused),
+            _ => None,
+        }
+    }
+
+    pub fn digest(&self) -> Option<&str> {
+        match self {
+            Self::Configure { digest, .. } | Self::Reimage { digest, .. } => Some(digest),
+            _ => None,
+        }
+    }
+
+    pub fn makes_vm(&self) -> bool {
+        matches!(self, Self::Create { .. } | Self::Clone { .. })
+    }
+}

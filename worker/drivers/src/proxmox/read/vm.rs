@@ -1,0 +1,32 @@
+//! The two calls that show one VM.
+
+use vmjobs_engine::Fault;
+use vmjobs_schemas::Power;
+
+use crate::proxmox::{
+    client::Client,
+    model::{Config, Vm},
+};
+
+/// [`Fault::Stale`] means that it is not on this node.
+pub async fn read_vm(client: &Client, node: &str, id: u32) -> Result<Vm, Fault> {
+    let (settings, status) = tokio::join!(client.settings(node, id), client.status(node, id));
+    let (settings, status) = (settings?, status?);
+    let mut vm = Vm::stopped(id, node, Config::default());
+    for setting in settings {
+        if setting.is_staged() {
+            vm.staged.insert(setting.key.clone());
+        }
+        let next = setting.pending.0.or(setting.value.0.clone()).filter(|_| !setting.delete.is_set());
+        vm.config.put(&setting.key, next);
+        vm.in_force.put(&setting.key, setting.value.0);
+    }
+    vm.power = match (status.status.as_str(), status.qmpstatus.as_deref()) {
+        ("stopped", _) => Power::Stopped,
+        (_, Some("paused" | "suspended" | "prelaunch" | "io-error" | "internal-error")) => Power::Paused,
+        _ => Power::Running,
+    };
+    vm.pid = status.pid.number();
+    vm.ha = status.ha.managed.is_set().then(|| status.ha.state.0.unwrap_or_else(|| "managed".into()));
+    Ok(vm)
+}

@@ -1,0 +1,63 @@
+//! Applying a spec: one write to the configuration, and one more for each disk that grows.
+
+use vmjobs_engine::{Plan, Planned, Precondition, change};
+use vmjobs_schemas::{Change, Failure, Sensitive, Size, VmSpec};
+
+use crate::proxmox::{
+    fields::{self, disks},
+    model::{Edit, Seen, Step, Vm, Write, is_always_live, is_live, keys::is_slot},
+};
+
+pub fn configure(spec: &VmSpec, vm: &Vm, seen: &Seen) -> Result<Plan<Step>, Failure> {
+    let edit = fields::edit(spec, vm, seen)?;
+    if disks::detached_despite_protection(&edit, vm).is_some() {
+        return Ok(set(Edit::of("protection", edit.set.get("protection").cloned()), vm).into());
+    }
+    let mut plan: Plan<_> = (!edit.is_empty()).then(|| set(edit, vm)).into_iter().collect();
+
+    // A disk that the edit adds is grown after the next read, which tells its size.
+    let mut unattached = Vec::new();
+    for (slot, size) in spec.disks.iter().filter_map(|(slot, disk)| Some((slot, disk.value()?.size?))) {
+        let Some(drive) = vm.config.drive(slot).filter(|drive| drive.size() < Some(size)) else { continue };
+        if !vm.is_up() || vm.in_force.drive(slot).is_some_and(|attached| attached.volume() == drive.volume())
+        {
+            plan.push(grow(vm, slot, size));
+        } else {
+            unattached.push(format!("disks.{slot}.size"));
+        }
+    }
+    plan.then_needs = (!unattached.is_empty()).then_some(Precondition::Stopped(unattached));
+    Ok(plan)
+}
+
+fn set(edit: Edit, vm: &Vm) -> Planned<Step> {
+    let summary = format!("set {}", edit.keys().collect::<Vec<_>>().join(", "));
+    let name = edit.names("name").then(|| change("proxmox.name", vm.name(), edit.value("name", vm)));
+    let unseen: Vec<_> = name.into_iter().chain(password_change(&edit, vm)).collect();
+    // Sending half-written keys again only nudges Proxmox. If they stay staged, the result says so.
+    let is_only_a_nudge = edit.is_stored_in(vm);
+    let write = Write::Configure { digest: vm.digest(), in_task: needs_task(&edit, vm), edit };
+    let planned = Planned::new(Step::on(vm, write), summary).changing_unseen(unseen);
+    if is_only_a_nudge { planned.traceless() } else { planned }
+}
+
+pub fn password_change(edit: &Edit, vm: &Vm) -> Option<Change> {
+    let [from, to] = [vm.config.get("cipassword"), edit.value("cipassword", vm)]
+        .map(|password| password.map(|_| Sensitive::HIDDEN));
+    edit.names("cipassword").then(|| change("cloud_init.password", from, to))
+}
+
+/// Storage can be slow, and so can a guest that has to accept or give up a device. Only a task leaves a trace of
+/// a password. Anything else is one quick call.
+fn needs_task(edit: &Edit, vm: &Vm) -> bool {
+    let plugs = |key| {
+        vm.is_up()
+            && !is_always_live(key)
+            && is_live(key, edit.set.get(key).map(String::as_str), &vm.in_force)
+    };
+    edit.set.contains_key("cipassword") || edit.keys().any(|key| is_slot(key) || plugs(key))
+}
+
+pub fn grow(vm: &Vm, slot: &str, size: Size) -> Planned<Step> {
+    Planned::new(Step::on(vm, Write::Grow { slot: slot.to_owned(), size }), format!("grow {slot} to {size}"))
+}

@@ -1,0 +1,100 @@
+//! Making a VM, from nothing or as a copy.
+
+use vmjobs_engine::{NewVm, Plan, Planned, Source};
+use vmjobs_schemas::{Code, Failure, Patch, VmSpec, spec::Disk};
+
+use super::{configure::password_change, migrate::migrate};
+use crate::proxmox::{
+    fields::{
+        self,
+        disks::new_boot_slot,
+        general::{is_id, vm_name, wanted_name},
+    },
+    model::{Config, Original, Placed, Seen, Step, Vm, Write},
+};
+
+pub fn create(subject: &str, new: NewVm<'_>, seen: &Seen) -> Result<Plan<Step>, Failure> {
+    let (spec, placed) = (new.spec.vm(), seen.placed()?);
+    let name = name(subject, spec, placed.id)?;
+    match new.source.zip(placed.original.as_ref()) {
+        Some((source, original)) => Ok(clone(spec, name, placed, source, original)),
+        None => define(spec, name, placed, seen).map(Plan::from),
+    }
+}
+
+/// Proxmox makes a VM whole or removes it, unless its task is killed. All that can be left is a clone's move.
+pub fn finish(new: NewVm<'_>, vm: &Vm, seen: &Seen) -> Result<Plan<Step>, Failure> {
+    if let Some(lock @ ("create" | "clone")) = vm.lock() {
+        let message = format!("vm: VM {} is half made, and locked ({lock}); only root can unlock it", vm.id);
+        return Err(Failure::new(Code::InvalidState, message));
+    }
+    Ok(if new.placement.allows(&vm.node) { Plan::default() } else { migrate(vm, seen.destination()?, None) })
+}
+
+fn name(subject: &str, spec: &VmSpec, id: u32) -> Result<String, Failure> {
+    let name = match wanted_name(spec) {
+        Some(name) if is_id(subject) || name == subject => vm_name("spec.proxmox.name", name)?,
+        Some(_) => return Err(Failure::invalid("spec.proxmox.name", "`vm` gives the new VM another name")),
+        // Proxmox would give every clone of a template the same name.
+        None if is_id(subject) => return Ok(format!("vm-{id}")),
+        None => vm_name("vm", subject)?,
+    };
+    Ok(name.to_owned())
+}
+
+fn define(spec: &VmSpec, name: String, placed: &Placed, seen: &Seen) -> Result<Planned<Step>, Failure> {
+    let Placed { id, node, .. } = placed;
+    let mut spec = spec.clone();
+    let boot_slot = new_boot_slot(&spec).to_owned();
+    if let Some(image) = spec.image.take() {
+        let disk = spec.disks.get(&boot_slot).and_then(Patch::value).cloned().unwrap_or_default();
+        if disk.image.as_ref().is_some_and(|own| *own != image) {
+            return Err(Failure::invalid(
+                "spec.image",
+                format_args!("disks.{boot_slot} gives another image"),
+            ));
+        }
+        spec.disks.insert(boot_slot.clone(), Disk { image: Some(image), ..disk }.into());
+    }
+    let empty = Vm::stopped(*id, node, Config::default());
+    let mut edit = fields::edit(&spec, &empty, seen)?;
+    edit.set.insert("name".into(), name);
+    // The API's default is an emulated controller that cloud images have no driver for.
+    edit.set.insert("scsihw".into(), "virtio-scsi-single".into());
+    if edit.names(&boot_slot) {
+        edit.set.insert("boot".into(), format!("order={boot_slot}"));
+    }
+    let password = password_change(&edit, &empty);
+    let step = Step::on_new(*id, node, Write::Create { edit, pool: pool(&spec) });
+    Ok(Planned::new(step, format!("create {id} on {node}"))
+        .creating(Some(id.to_string()))
+        .changing_unseen(password))
+}
+
+fn clone(
+    spec: &VmSpec,
+    name: String,
+    placed: &Placed,
+    source: Source<'_>,
+    original: &Original,
+) -> Plan<Step> {
+    let Placed { id, node, .. } = placed;
+    let made_on = if original.is_shared { node } else { &original.node };
+    let write = Write::Clone {
+        source: original.id,
+        name,
+        full: original.full,
+        snapshot: source.snapshot.map(String::from),
+        storage: source.storage.map(String::from),
+        target: (*made_on != original.node).then(|| made_on.clone()),
+        pool: pool(spec),
+    };
+    let summary = format!("clone {} to {id} on {made_on}", original.id);
+    let copy = Planned::new(Step::on_new(*id, &original.node, write), summary).creating(Some(id.to_string()));
+    let moving = migrate(&Vm::stopped(*id, made_on, Config::default()), node, None);
+    [copy].into_iter().chain(moving.steps).collect()
+}
+
+fn pool(spec: &VmSpec) -> Option<String> {
+    spec.proxmox.as_ref()?.pool.clone()
+}

@@ -1,0 +1,59 @@
+//! From an op and a read to writes. Pure.
+
+mod configure;
+mod create;
+mod delete;
+mod migrate;
+mod power;
+mod rebuild;
+mod snapshots;
+
+use vmjobs_engine::{Op, Plan, Request};
+use vmjobs_schemas::{Code, Failure};
+
+use super::model::{Seen, Step, Write};
+
+pub fn translate(request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>, Failure> {
+    if let (Op::Create(_) | Op::Configure(_), Some(holder)) = (request.op, seen.name_holder) {
+        let message = format!("spec.proxmox.name: VM {holder} already has this name");
+        return Err(Failure::new(Code::AlreadyExists, message));
+    }
+    let vm = match (request.op, &seen.vm) {
+        (_, Some(vm)) => vm,
+        (Op::Create(new), None) => return create::create(request.vm, new, seen),
+        (op, None) => return Err(op.unsupported()),
+    };
+    let plan = match request.op {
+        Op::Create(new) => create::finish(new, vm, seen)?,
+        Op::Configure(spec) => configure::configure(spec.vm(), vm, seen)?,
+        Op::ReplaceBootDisk(disk) => rebuild::replace_boot_disk(disk, request.done, vm, seen)?,
+        Op::CleanUp => rebuild::discard_old_disk(request.done, vm, seen),
+        Op::Power(op) => power::switch(op, vm)?,
+        Op::Snapshot { name, with_memory } => snapshots::take(name, with_memory, vm)?,
+        Op::DeleteSnapshot(name) => snapshots::delete(name, vm),
+        Op::Rollback(name) => snapshots::roll_back(name, vm),
+        Op::Migrate(migration) => migrate::migrate(vm, seen.destination()?, migration.storage),
+        Op::Delete(_) => delete::delete(vm, seen)?,
+        op @ Op::Undelete => return Err(op.unsupported()),
+    };
+    let is_locked_out = |write: &Write| !matches!(write, Write::Start | Write::Destroy);
+    if vm.is_hibernated() && plan.steps.iter().any(|planned| is_locked_out(&planned.step.write)) {
+        return Err(Failure::new(Code::InvalidState, "vm: it is hibernated; resume it first"));
+    }
+    Ok(plan)
+}
+
+/// Whether the VM shows an op that is done only once. A reset leaves no sign.
+pub fn took_effect(request: &Request<'_, Step>, seen: &Seen) -> Option<bool> {
+    let vm = seen.vm.as_ref()?;
+    let has_ended = |pid: &Option<u32>| pid.is_none() || *pid != vm.pid;
+    match (request.op, &request.done.last()?.write) {
+        (Op::ReplaceBootDisk(disk), _) => rebuild::is_replaced(disk, request.done, vm),
+        (_, Write::Reboot { pid, .. }) => pid.map(|_| has_ended(pid)),
+        (_, Write::Rollback { name, pid, generation }) => {
+            let is_renewed = generation.is_none() || generation.as_deref() != vm.in_force.get("vmgenid");
+            Some(vm.in_force.get("parent") == Some(name) && has_ended(pid) && is_renewed)
+        }
+        _ => None,
+    }
+}
