@@ -14,6 +14,8 @@ use crate::{
             access::ROOT,
             cluster::{Cluster, NODE_CPUS, VmRef},
             config::{self, Config},
+            devices::Nic,
+            keys::family,
             pending::{STATIC_MIB, dimm_totals},
             property::Kind,
         },
@@ -86,7 +88,8 @@ fn check_hardware(config: &Config) -> Result {
     if config.max_cpus() > NODE_CPUS {
         die!("MAX {NODE_CPUS} vcpus allowed per VM on this node");
     }
-    if config.cpus() > config.max_cpus() {
+    let mut nics = config.current.iter().filter(|(key, _)| family(key) == "net");
+    if config.cpus() > config.max_cpus() || nics.any(|(_, nic)| Nic::read(nic).missing_bridge().is_some()) {
         die!("start failed: QEMU exited with code 1");
     }
     let memory = config.memory_mib();

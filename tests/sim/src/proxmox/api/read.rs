@@ -56,7 +56,8 @@ pub fn pending(call: &Call, at: &VmRef) -> Result<Value> {
     Ok(rows.chain([json!({"key": "digest", "value": digest})]).collect())
 }
 
-/// What the cloud-init image holds, and what the next one will.
+/// What the cloud-init image holds, and what the next one will. An `ipconfigN` has a row only if it was added
+/// or removed: Proxmox looks for changes in a fixed list of keys, which lacks them.
 pub fn cloud_init(call: &Call, at: &VmRef) -> Result<Value> {
     call.params.allow(&[])?;
     let cluster = call.sim.cluster();
@@ -67,12 +68,18 @@ pub fn cloud_init(call: &Call, at: &VmRef) -> Result<Value> {
         .filter(|key| keys::is_cloud_init(key))
         .chain(config.cloud_init.keys())
         .collect();
-    let rows = keys.into_iter().map(|key| match (config.cloud_init.get(key), config.current.get(key)) {
-        (None, value) => change_row(call, key, value, None),
-        (Some(old), new) => {
-            let mut row = change_row(call, key, Some(old).filter(|old| *old != " "), new);
-            put(&mut row, "delete", new.is_none().then_some(1));
-            row
+    let is_listed = |key: &&String| {
+        let is_added_or_removed = |old: &String| old == " " || !config.current.contains_key(*key);
+        keys::family(key) != "ipconfig" || config.cloud_init.get(*key).is_some_and(is_added_or_removed)
+    };
+    let rows = keys.into_iter().filter(is_listed).map(|key| {
+        match (config.cloud_init.get(key), config.current.get(key)) {
+            (None, value) => change_row(call, key, value, None),
+            (Some(old), new) => {
+                let mut row = change_row(call, key, Some(old).filter(|old| *old != " "), new);
+                put(&mut row, "delete", new.is_none().then_some(1));
+                row
+            }
         }
     });
     Ok(rows.collect())

@@ -1,4 +1,4 @@
-//! Disks and network cards, as a configuration spells them.
+//! Disks and NICs, as a configuration spells them.
 
 use std::fmt;
 
@@ -114,6 +114,9 @@ const NIC_MODELS: &[&str] = &[
     "ne2k_isa", "ne2k_pci", "pcnet", "rtl8139", "virtio", "vmxnet3",
 ];
 
+/// The bridges that every node has.
+const BRIDGES: [&str; 2] = ["vmbr0", "vmbr1"];
+
 #[derive(Default)]
 pub struct Nic {
     pub model: String,
@@ -150,7 +153,12 @@ impl Nic {
         Ok(Self { model, mac: options.remove("macaddr"), options })
     }
 
-    /// Whether changing this card into `new` means unplugging it.
+    /// Its bridge, if there is no such thing. Proxmox stores any name, and notices only when it connects the NIC.
+    pub fn missing_bridge(&self) -> Option<&str> {
+        self.options.get("bridge").map(String::as_str).filter(|bridge| !BRIDGES.contains(bridge))
+    }
+
+    /// Whether changing this NIC into `new` means unplugging it.
     pub fn needs_replug(&self, new: &Self) -> bool {
         let differs = |key: &str| self.options.get(key) != new.options.get(key);
         self.model != new.model || self.mac != new.mac || differs("queues") || differs("mtu")

@@ -94,7 +94,9 @@ impl Edit<'_> {
 
     fn note_for_cloud_init(&mut self, key: &str) {
         let config = &mut self.vm.config;
-        if keys::is_cloud_init(key) || key == "name" {
+        // A password goes straight into the configuration, so only its removal is noted.
+        let is_new_password = key == "cipassword" && config.pending.contains_key(key);
+        if (keys::is_cloud_init(key) || key == "name") && !is_new_password {
             let old = config.get(key).unwrap_or(" ").to_owned();
             let in_image = config.cloud_init.entry(key.to_owned()).or_insert(old);
             if in_image == config.pending.get(key).map_or(" ", String::as_str) {
@@ -157,10 +159,14 @@ impl Edit<'_> {
 
     fn plug_nic(&self, slot: &str, old: Option<Nic>, new: Option<Nic>) -> Result<bool> {
         match (&old, &new) {
-            (Some(old), Some(new)) if !old.needs_replug(new) => Ok(true),
-            _ if !self.config.can_hotplug("network") => Ok(false),
-            (Some(_), _) => self.unplug(slot),
-            (None, _) => Ok(true),
+            (Some(old), Some(new)) if !old.needs_replug(new) => {}
+            _ if !self.config.can_hotplug("network") => return Ok(false),
+            (Some(_), _) => drop(self.unplug(slot)?),
+            (None, _) => {}
+        }
+        match new.as_ref().and_then(Nic::missing_bridge) {
+            Some(bridge) => die!("interface {bridge} does not exist"),
+            None => Ok(true),
         }
     }
 
