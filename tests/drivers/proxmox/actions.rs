@@ -144,10 +144,11 @@ async fn power_actions_suit_the_state_or_say_why_not() {
     let lab = Lab::new().await;
     assert!(!lab.ok(on_web("start", json!({}))).await.changed);
     lab.sim.set_power(WEB, Power::Paused);
-    lab.refuses(on_web("stop", json!({})), Code::InvalidState, "paused").await;
     lab.ok(on_web("start", json!({}))).await;
     assert_eq!(lab.kinds(), ["resume"]);
-    lab.sim.set_power(WEB, Power::Stopped);
+    lab.sim.set_power(WEB, Power::Paused);
+    lab.ok(on_web("stop", json!({}))).await;
+    assert_eq!(lab.kinds(), ["resume", "resume", "shutdown"]);
     for action in ["reboot", "reset", "pause", "resume"] {
         lab.refuses(on_web(action, json!({})), Code::InvalidState, "stopped").await;
     }
@@ -157,20 +158,24 @@ async fn power_actions_suit_the_state_or_say_why_not() {
 async fn pruning_keeps_the_newest_with_the_prefix_and_all_others() {
     let lab = Lab::new().await;
     let take = |name| on_web("snapshot", json!({"params": {"snapshot": name}}));
-    for name in ["n-z", "manual", "n-m", "n-a"] {
+    // The order in which they were taken counts, and not the times in their names.
+    let [first, second, third] = [3, 2, 1].map(|day| format!("n-2001010{day}-020000-1a2b"));
+    for name in [&first, "manual", "n-mine", &second, &third] {
         lab.ok(take(name)).await;
     }
     lab.refuses(take("manual"), Code::AlreadyExists, "manual").await;
     lab.refuses(take("current"), Code::InvalidSpec, "params.snapshot").await;
+    lab.refuses(on_web("snapshot", json!({"params": {"prefix": "1-"}})), Code::InvalidSpec, "params.prefix")
+        .await;
     lab.ok(on_web("snapshot", json!({"params": {"prefix": "n-", "keep": 2}}))).await;
     let left = lab.web().snapshots;
     assert!(
-        matches!(&left[..], [manual, new, old] if manual == "manual" && new.starts_with("n-2") && old == "n-a"),
+        matches!(&left[..], [manual, old, new, _] if manual == "manual" && *old == third && new.starts_with("n-2")),
         "{left:?}"
     );
     lab.ok(on_web("delete_snapshot", json!({"params": {"prefix": "n-", "keep": 0}}))).await;
-    assert_eq!(lab.web().snapshots, ["manual"]);
-    assert!(!lab.ok(on_web("delete_snapshot", json!({"params": {"snapshot": "n-a"}}))).await.changed);
+    assert_eq!(lab.web().snapshots, ["manual", "n-mine"]);
+    assert!(!lab.ok(on_web("delete_snapshot", json!({"params": {"snapshot": third}}))).await.changed);
 }
 
 #[tokio::test]

@@ -115,8 +115,11 @@ async fn pause_and_resume_conform() {
 
 #[tokio::test]
 async fn snapshot_conforms_with_pruning() {
-    conforms_after(&[snapshot("n-1")], on_web("snapshot", json!({"params": {"prefix": "n-", "keep": 1}})))
-        .await;
+    conforms_after(
+        &[snapshot("n-20260101-020000-1a2b")],
+        on_web("snapshot", json!({"params": {"prefix": "n-", "keep": 1}})),
+    )
+    .await;
 }
 
 #[tokio::test]

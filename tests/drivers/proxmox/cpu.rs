@@ -76,15 +76,14 @@ async fn only_what_proxmox_stages_needs_a_reboot_and_a_dry_run_says_the_same() {
         let lab = Lab::new().await;
         lab.sim.set_config(WEB, "hotplug", hotplug);
         lab.sim.set_config(WEB, "numa", Some("1"));
-        let forecast = lab.ok(on_web("update", json!({"spec": spec, "dry_run": true}))).await;
-        assert!(lab.writes().is_empty());
-        let outcome = lab.ok(update(spec.clone())).await;
+        let (forecast, mut outcome) = lab.dry_and_real(update(spec.clone())).await;
         assert_eq!(
             (forecast.reboot_required, outcome.reboot_required),
             (needs_reboot, needs_reboot),
             "{spec}"
         );
-        assert_eq!(forecast.changes.first(), outcome.changes.first(), "{spec}");
+        outcome.changes.retain(|change| !change.path.ends_with(".mac"));
+        assert_eq!(forecast.changes, outcome.changes, "{spec}");
 
         let restarted = lab.ok(restarting(spec.clone())).await;
         assert_eq!((restarted.disruptive, restarted.reboot_required), (needs_reboot, false), "{spec}");

@@ -1,4 +1,4 @@
-//! Disks, cards, cloud-init, labels and text.
+//! Disks, NICs, cloud-init, labels and text.
 
 use serde_json::json;
 use vmjobs_schemas::Code;
@@ -20,7 +20,8 @@ async fn disks_are_added_imported_and_grown_once() {
         "virtio1": {"size": "5GiB", "storage": "ceph"},
     });
     assert_eq!(lab.ok(job.clone()).await.state.unwrap()["disks"], disks);
-    assert!(!lab.ok(job).await.changed);
+    assert!(!lab.ok(on_web("ensure", json!({"spec": job["spec"]}))).await.changed);
+    lab.refuses(job, Code::Unsupported, "spec.disks.virtio1.image").await;
     assert_eq!(lab.kinds(), ["config", "resize", "resize"]);
 }
 
@@ -53,7 +54,7 @@ async fn an_import_that_needs_a_restart_grows_while_the_vm_is_down() {
 }
 
 #[tokio::test]
-async fn a_card_keeps_its_mac_and_its_other_settings() {
+async fn a_nic_keeps_its_mac_and_its_other_settings() {
     let lab = Lab::new().await;
     lab.sim.set_config(WEB, "net0", Some("virtio=BC:24:11:00:00:01,bridge=vmbr0,firewall=1,tag=5"));
     lab.ok(update(json!({"nics": {"net0": {"network": "vmbr1", "model": "e1000", "vlan": null}}}))).await;
@@ -139,7 +140,7 @@ async fn what_cannot_be_honoured_is_refused_by_its_path_before_any_write() {
         (json!({"nics": {"net0": {"network": "vmbr0,firewall=0"}}}), invalid, "spec.nics.net0.network"),
         (json!({"nics": {"net1": {"vlan": 4}}}), invalid, "needs a bridge"),
         (json!({"cloud_init": {"user_data": "#cloud-config"}}), unsupported, "cloud_init.user_data"),
-        (json!({"cloud_init": {"addresses": {"net3": {"ip": "dhcp"}}}}), invalid, "no such network card"),
+        (json!({"cloud_init": {"addresses": {"net3": {"ip": "dhcp"}}}}), invalid, "no such NIC"),
         (json!({"cloud_init": {"addresses": {"net0": {"gateway": "192.0.2.1"}}}}), invalid, "fixed address"),
         (json!({"proxmox": {"name": "104"}}), invalid, "spec.proxmox.name"),
     ] {

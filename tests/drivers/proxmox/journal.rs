@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use vmjobs_engine::{Interrupted, Journal, Lock, MemoryJournal, Next, Order, Record};
+use vmjobs_engine::{Interrupted, Journal, Lock, MemoryJournal, Next, Order, Record, Reopened};
 use vmjobs_schemas::Status;
 use vmjobs_sim::{Fault, Rule};
 use vmjobs_tests::{
@@ -51,6 +51,10 @@ impl Journal for Scripted<'_> {
     }
 
     fn order(&self) -> Option<Order> {
+        None
+    }
+
+    fn reopened(&self) -> Option<Reopened> {
         None
     }
 

@@ -77,6 +77,15 @@ impl Lab {
         self.run(fields).await.success()
     }
 
+    /// The outcomes of a job's dry run, which must write nothing, and then of its run.
+    pub async fn dry_and_real(&self, fields: Value) -> (Outcome, Outcome) {
+        let (mut dry, writes) = (fields.clone(), self.writes().len());
+        dry["dry_run"] = true.into();
+        let forecast = self.ok(dry).await;
+        assert_eq!(self.writes().len(), writes, "the dry run of {fields} wrote");
+        (forecast, self.ok(fields).await)
+    }
+
     /// Runs a job that must fail with `code` and `words`, before any write.
     pub async fn refuses(&self, fields: Value, code: Code, words: &str) {
         let writes = self.writes().len();

@@ -3,14 +3,17 @@
 mod actions;
 mod conformance;
 mod cpu;
+mod destroying;
 mod fields;
 mod finding;
 mod fleet;
 mod journal;
 mod lab;
 mod portable;
+mod locks;
 mod properties;
 mod recorded;
 mod recovery;
+mod results;
 mod upgrade;
 mod wire;

@@ -93,7 +93,13 @@ impl Recording {
 }
 
 fn call(job: &Job) -> Call<'_> {
-    Call { job, marker: Uuid::nil(), token: Uuid::nil(), elapsed: Duration::ZERO }
+    Call {
+        vm: job.subject(),
+        spec: job.spec_or_empty(),
+        marker: Uuid::nil(),
+        token: Uuid::nil(),
+        elapsed: Duration::ZERO,
+    }
 }
 
 fn step(write: Value) -> Value {
@@ -120,7 +126,8 @@ async fn recorded_vms_are_read_and_listed() {
 
     let script = recording.vm(recording.exchange("snapshots.yml#11"), recording.exchange("snapshots.yml#10"));
     let (driver, _server) = replay(script).await;
-    let prune = json!({"vm": 100, "action": "delete_snapshot", "params": {"prefix": "s", "keep": 0}, "dry_run": true});
+    let prune =
+        json!({"vm": 100, "action": "delete_snapshot", "params": {"snapshot": "snapshot1"}, "dry_run": true});
     assert_eq!(apply(&*driver, &job(prune)).await.success().steps, ["delete snapshot snapshot1"]);
 }
 

@@ -1,13 +1,14 @@
 //! Lost answers, other writers, and tasks that end oddly.
 
 use serde_json::{Value, json};
+use vmjobs_engine::{MemoryJournal, Next, ReopenedBy};
 use vmjobs_schemas::{Code, Status};
 use vmjobs_sim::{
     Fault, Rule,
     proxmox::{CLOUD_IMAGE, KILLED, Power, Release},
 };
 use vmjobs_tests::{
-    conformance::{Finished, World, apply, job},
+    conformance::{Finished, POLICY, World, apply, job},
     wait::{until_true, within},
 };
 
@@ -198,4 +199,29 @@ async fn a_clone_that_loses_its_id_inside_the_task_plans_again() {
     lab.sim.controls.tasks.hold_next_of("qmclone").fail(lost);
     assert_eq!(lab.run(clone_as("new", json!({}))).await.attempts, 1);
     assert_eq!(lab.kinds(), ["clone"]);
+}
+
+/// Runs a clone that fails at `task`, and then retries it.
+async fn clone_retried(lab: &Lab, task: &str, exit: &str) -> Next {
+    let params = json!({"from": "tpl-debian", "storage": "local-lvm", "node": "pve3"});
+    let (job, journal) =
+        (job(json!({"vm": "new", "action": "clone", "params": params})), MemoryJournal::default());
+    let run = async || vmjobs_engine::run(&*lab.driver, &job, journal.record(), &journal, POLICY).await;
+    lab.sim.controls.tasks.hold_next_of(task).fail(exit);
+    let first = run().await;
+    assert!(matches!(first, Next::Finish { status: Status::Failed, .. }), "{first:?}");
+    journal.reopen(ReopenedBy::Retry);
+    run().await
+}
+
+#[tokio::test]
+async fn a_retried_clone_finishes_its_move_and_does_not_succeed_while_half_made() {
+    let lab = Lab::new().await;
+    let next = clone_retried(&lab, "qmigrate", "migration aborted").await;
+    assert!(matches!(next, Next::Finish { status: Status::Succeeded, .. }), "{next:?}");
+    assert_eq!(lab.kinds(), ["clone", "migrate"]);
+    assert_eq!(lab.sim.vm_named("new").unwrap().node, "pve3");
+
+    let next = clone_retried(&Lab::new().await, "qmclone:named", KILLED).await;
+    assert!(matches!(&next, Next::Wait { reason, .. } if reason.contains("locked (clone)")), "{next:?}");
 }

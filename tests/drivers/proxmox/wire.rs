@@ -10,7 +10,7 @@ use vmjobs_sim::{
     proxmox::{PASSWORD, Release, TOKEN, USER},
 };
 
-use super::lab::{Lab, WEB, driver, on_web, update};
+use super::lab::{Lab, driver, on_web, update};
 
 fn describe(text: &str) -> Value {
     update(json!({"description": text}))
@@ -121,7 +121,7 @@ async fn check_names_each_missing_privilege() {
 
 #[tokio::test]
 async fn a_write_that_fails_is_retried_once_it_is_safe_or_else_fails_in_proxmoxs_words() {
-    let passing = [
+    let transient = [
         Fault::error(500, "can't lock file '/var/lock/qemu-server/lock-101.conf' - got timeout"),
         Fault::error(500, "VM is locked (backup)"),
         Fault::error(500, "cfs-lock 'storage-ceph' error: no quorum!"),
@@ -138,7 +138,7 @@ async fn a_write_that_fails_is_retried_once_it_is_safe_or_else_fails_in_proxmoxs
     for release in [Release::V7, Release::V9] {
         let lab = Lab::with(|options| options.release = release).await;
         let strike = |fault| lab.sim.controls.faults.add(Rule::new(fault).writes().times(1));
-        for (number, fault) in passing.iter().enumerate() {
+        for (number, fault) in transient.iter().enumerate() {
             let struck = strike(fault.clone());
             assert!(lab.ok(describe(&number.to_string())).await.changed, "{fault:?}");
             assert_eq!((struck.fired(), lab.kinds().len()), (1, number + 1), "{fault:?}");
@@ -148,13 +148,4 @@ async fn a_write_that_fails_is_retried_once_it_is_safe_or_else_fails_in_proxmoxs
         assert_eq!(finished.attempts, 1);
         assert_eq!(finished.failure().message, "storage 'x' does not exist");
     }
-}
-
-#[tokio::test]
-async fn a_lock_that_never_clears_ends_the_job_as_busy() {
-    let lab = Lab::new().await;
-    lab.sim.set_config(WEB, "lock", Some("backup"));
-    let finished = lab.run(describe("a")).await;
-    assert_eq!(finished.outcome.resource.as_ref().unwrap().details["lock"], "backup");
-    assert!(finished.attempts > 1 && finished.failure().code == Code::Busy);
 }

@@ -41,11 +41,14 @@ impl Writer<'_> {
         if let Some(task) = self.own_tasks(step).await?.pop() {
             return Ok(Probe::Happened(Sent::Task(task.upid)));
         }
-        // A start by somebody else looks like ours, and ours could still arrive after it.
-        let only_ours = step.write.makes_vm() || step.write.digest().is_some();
+        // A start by somebody else looks like ours, and ours could still arrive after it. These writes can do
+        // nothing more once the VM shows them.
+        let is_spent = step.write.makes_vm()
+            || step.write.digest().is_some()
+            || matches!(step.write, Write::Grow { .. });
         Ok(match trace {
             Trace::Overtaken => Probe::Replan,
-            Trace::Shown if only_ours || self.history_has_gap(step, call).await? => {
+            Trace::Shown if is_spent || self.history_has_gap(step, call).await? => {
                 Probe::Happened(Sent::DONE)
             }
             Trace::Traceless if self.history_has_gap(step, call).await? => Probe::CannotTell(format!(

@@ -64,7 +64,9 @@ pub fn processors(spec: &VmSpec, config: &Config) -> u64 {
 /// Spelling out the default on a running VM would ask for a restart that changes nothing.
 fn runs_with_all_of(vm: &Vm, spec: &VmSpec, count: u32) -> bool {
     let is_unset = vm.in_force.get("vcpus").or(vm.config.get("vcpus")).is_none();
-    vm.is_up() && is_unset && [vm.in_force.processors(), processors(spec, &vm.config)] == [count.into(); 2]
+    vm.is_up()
+        && is_unset
+        && [vm.in_force.processors(), processors(spec, &vm.config)] == [u64::from(count); 2]
 }
 
 /// The model and the flags share a key with settings such as `hidden`, which stay.
