@@ -201,11 +201,9 @@ async fn a_clone_that_loses_its_id_inside_the_task_plans_again() {
     assert_eq!(lab.kinds(), ["clone"]);
 }
 
-/// Runs a clone that fails at `task`, and then retries it.
-async fn clone_retried(lab: &Lab, task: &str, exit: &str) -> Next {
-    let params = json!({"from": "tpl-debian", "storage": "local-lvm", "node": "pve3"});
-    let (job, journal) =
-        (job(json!({"vm": "new", "action": "clone", "params": params})), MemoryJournal::default());
+/// Runs a job that fails at `task`, and then retries it.
+async fn retried(lab: &Lab, fields: &Value, task: &str, exit: &str) -> Next {
+    let (job, journal) = (job(fields.clone()), MemoryJournal::default());
     let run = async || vmjobs_engine::run(&*lab.driver, &job, journal.record(), &journal, POLICY).await;
     lab.sim.controls.tasks.hold_next_of(task).fail(exit);
     let first = run().await;
@@ -217,11 +215,22 @@ async fn clone_retried(lab: &Lab, task: &str, exit: &str) -> Next {
 #[tokio::test]
 async fn a_retried_clone_finishes_its_move_and_does_not_succeed_while_half_made() {
     let lab = Lab::new().await;
-    let next = clone_retried(&lab, "qmigrate", "migration aborted").await;
+    let params = json!({"from": "tpl-debian", "storage": "local-lvm", "node": "pve3"});
+    let clone = json!({"vm": "new", "action": "clone", "params": params});
+    let next = retried(&lab, &clone, "qmigrate", "migration aborted").await;
     assert!(matches!(next, Next::Finish { status: Status::Succeeded, .. }), "{next:?}");
     assert_eq!(lab.kinds(), ["clone", "migrate"]);
     assert_eq!(lab.sim.vm_named("new").unwrap().node, "pve3");
 
-    let next = clone_retried(&Lab::new().await, "qmclone:named", KILLED).await;
+    let next = retried(&Lab::new().await, &clone, "qmclone:named", KILLED).await;
     assert!(matches!(&next, Next::Wait { reason, .. } if reason.contains("locked (clone)")), "{next:?}");
+}
+
+#[tokio::test]
+async fn a_retried_update_goes_on_with_the_disk_that_it_imported() {
+    let lab = Lab::new().await;
+    let import = update(json!({"disks": {"scsi1": {"image": CLOUD_IMAGE, "size": "5GiB"}}}));
+    let next = retried(&lab, &import, "resize", "out of space").await;
+    assert!(matches!(next, Next::Finish { status: Status::Succeeded, .. }), "{next:?}");
+    assert_eq!(lab.kinds(), ["config", "resize"]);
 }

@@ -72,10 +72,14 @@ impl Decider<'_> {
         Ok(spec)
     }
 
+    /// Whether the disk was there before the job, and not only before this run of it.
     fn had_disk(&self, slot: &str) -> bool {
-        let is_first_look = self.rehearsing || self.record.is_untouched();
+        let (record, path) = (&*self.record, format!("disks.{slot}"));
+        let is_first_look = self.rehearsing || record.is_untouched();
+        let mut earlier = record.past.iter().flat_map(|past| &past.changes);
         is_first_look
-            && self.record.before.as_ref().is_some_and(|before| before.state["disks"][slot].is_object())
+            && record.before.as_ref().is_some_and(|before| before.state["disks"][slot].is_object())
+            && !earlier.any(|change| change.from.is_null() && is_within(&change.path, &path))
     }
 
     /// `ensure` may describe a VM for the day that there is none. Other actions have no such excuse.
