@@ -27,13 +27,13 @@ pub fn interfaces(call: &Call, at: &VmRef) -> Result<Value> {
             "00:00:00:00:00:00",
             [(Ipv4Addr::LOCALHOST.into(), 8), (Ipv6Addr::LOCALHOST.into(), 128)],
         );
-        let cards = vm.config.current.iter().filter_map(|(key, value)| {
+        let nics = vm.config.current.iter().filter_map(|(key, value)| {
             let ("net", number) = keys::slot(key)? else { return None };
             let link_local = Ipv6Addr::new(0xfe80, 0, 0, 0, 0xbe24, 0x11ff, vm.id as u16, number as u16);
             let addresses = addresses(vm, number).into_iter().chain([(link_local.into(), 64)]);
             Some(interface(&format!("eth{number}"), &Nic::read(value).mac?.to_lowercase(), addresses))
         });
-        std::iter::once(loopback).chain(cards).collect()
+        std::iter::once(loopback).chain(nics).collect()
     })
 }
 
@@ -57,12 +57,12 @@ fn ask(call: &Call, at: &VmRef, answer: impl FnOnce(&Vm) -> Value) -> Result<Val
     Ok(json!({"result": answer(vm)}))
 }
 
-/// A card's static addresses, with one made up from the VM's id in place of DHCP.
-fn addresses(vm: &Vm, card: u32) -> Vec<(IpAddr, u8)> {
-    if let Some(addresses) = vm.guest.addresses.as_ref().filter(|_| card == 0) {
+/// A NIC's static addresses, with one made up from the VM's id in place of DHCP.
+fn addresses(vm: &Vm, nic: u32) -> Vec<(IpAddr, u8)> {
+    if let Some(addresses) = vm.guest.addresses.as_ref().filter(|_| nic == 0) {
         return addresses.iter().map(|address| (*address, if address.is_ipv4() { 24 } else { 64 })).collect();
     }
-    let key = format!("ipconfig{card}");
+    let key = format!("ipconfig{nic}");
     // The guest knows only what its cloud-init image says.
     let in_image = vm.config.cloud_init.get(&key).or(vm.config.current.get(&key));
     let fixed = |family: &str| {
@@ -71,7 +71,7 @@ fn addresses(vm: &Vm, card: u32) -> Vec<(IpAddr, u8)> {
         Some((address.parse().ok()?, prefix.parse().ok()?))
     };
     let [_, _, high, low] = vm.id.to_be_bytes();
-    let leased = (Ipv4Addr::new(10, card as u8, high, low).into(), 16);
+    let leased = (Ipv4Addr::new(10, nic as u8, high, low).into(), 16);
     std::iter::once(fixed("ip").unwrap_or(leased)).chain(fixed("ip6")).collect()
 }
 

@@ -109,9 +109,9 @@ pub fn authorise_all(call: &Call, id: u32, values: &Section) -> Result {
 }
 
 pub fn authorise_bridges(call: &Call, values: &Section) -> Result {
-    let cards =
+    let nics =
         values.iter().filter(|(key, _)| family(key) == "net" && call.sim.options.release >= Release::V8);
-    cards.filter_map(|(_, value)| Nic::read(value).options.remove("bridge")).try_for_each(|bridge| {
+    nics.filter_map(|(_, value)| Nic::read(value).options.remove("bridge")).try_for_each(|bridge| {
         call.caller.require(&format!("/sdn/zones/localnetwork/{bridge}"), &["SDN.Use"])
     })
 }

@@ -188,8 +188,8 @@ impl Order {
             drive.set_size(bytes);
             values.insert(slot, drive.to_string());
         }
-        for (_, card) in values.iter_mut().filter(|(key, _)| family(key) == "net") {
-            *card = Nic { mac: Some(vm.dice.mac()), ..Nic::read(card) }.to_string();
+        for (_, nic) in values.iter_mut().filter(|(key, _)| family(key) == "net") {
+            *nic = Nic { mac: Some(vm.dice.mac()), ..Nic::read(nic) }.to_string();
         }
         let mut smbios =
             values.get("smbios1").and_then(|text| property::split(text, "").ok()).unwrap_or_default();

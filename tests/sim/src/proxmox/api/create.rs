@@ -84,13 +84,13 @@ fn write_config(cluster: &mut Cluster, at: &VmRef, mut values: Section) -> Resul
     Ok(())
 }
 
-/// The first disk, the first CD drive and the first card.
+/// The first disk, the first CD drive and the first NIC.
 fn default_boot_order(values: &Section) -> String {
     let first = |cdrom: bool| {
         let bootable = drives(values)
             .filter(|(slot, drive)| drive.is_cdrom() == cdrom && !matches!(*slot, "efidisk0" | "tpmstate0"));
         bootable.map(|(slot, _)| slot.to_owned()).next()
     };
-    let card = values.keys().find(|key| keys::family(key) == "net").cloned();
-    print_boot_order(&[first(false), first(true), card].into_iter().flatten().collect::<Vec<_>>())
+    let nic = values.keys().find(|key| keys::family(key) == "net").cloned();
+    print_boot_order(&[first(false), first(true), nic].into_iter().flatten().collect::<Vec<_>>())
 }

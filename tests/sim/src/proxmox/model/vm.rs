@@ -23,11 +23,11 @@ pub enum Power {
 pub struct Guest {
     /// A shutdown or reboot waits out its timeout.
     pub ignores_shutdown: bool,
-    /// Removing CPUs, memory, disks or cards from the running VM fails.
+    /// Removing CPUs, memory, disks or NICs from the running VM fails.
     pub refuses_unplug: bool,
     /// The guest agent never answers.
     pub agent_down: bool,
-    /// What the agent reports for the first card, in place of what `ipconfig0` or DHCP would give.
+    /// What the agent reports for the first NIC, in place of what `ipconfig0` or DHCP would give.
     pub addresses: Option<Vec<IpAddr>>,
 }
 

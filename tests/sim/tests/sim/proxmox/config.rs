@@ -71,7 +71,9 @@ async fn cloud_init_values_reach_the_guest_at_its_next_start_and_passwords_reach
         .await
         .data();
     assert!(lab.vm(101).unwrap().pending.is_empty());
-    assert_eq!(row(&lab.get(&format!("{WEB_1}/cloudinit")).await, "key", "ipconfig0")["value"], "ip=dhcp");
+    // Neither change shows as pending here either.
+    let rows = lab.get(&format!("{WEB_1}/cloudinit")).await;
+    assert_eq!(rows, json!([{"key": "cipassword", "value": "**********"}]));
     assert_eq!(address().await, "10.0.0.101");
 
     assert_eq!(lab.run(WEB_1, "status/reboot", json!({})).await, "OK");
