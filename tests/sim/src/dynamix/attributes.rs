@@ -97,7 +97,7 @@ fn rule(form: &Form) -> Answer<Rule> {
         policy: form.one_of("policy", &["RECOMMENDED", "REQUIRED"])?.into(),
         mode: form.one_of("mode", &["EQ", "NE", "ANY"])?.into(),
         key: form.text("key")?.into(),
-        value: form.text("value")?.into(),
+        value: form.optional_text("value").unwrap_or_default().into(),
     })
 }
 

@@ -27,7 +27,8 @@ impl Cloud {
                 let id = form.number("diskId")?;
                 self.require_room_for_disk(compute)?;
                 require(self.disks.get(&id).is_some_and(|disk| disk.status == "CREATED"), "Disk not found")?;
-                require(self.holder_of(id).is_none(), "Disk is already attached")?;
+                let is_free = self.disks[&id].shareable || self.holder_of(id).is_none();
+                require(is_free && !compute.disks.contains(&id), "Disk is already attached")?;
                 compute.disks.push(id);
             }
             "diskDetach" => {

@@ -33,8 +33,9 @@ impl Form {
         self.0.iter().filter(|(key, _)| key == name).map(|(_, value)| value.as_str()).collect()
     }
 
+    /// An empty value counts as none.
     pub fn optional_text(&self, name: &str) -> Option<&str> {
-        self.all(name).first().copied()
+        self.all(name).first().copied().filter(|value| !value.is_empty())
     }
 
     pub fn text(&self, name: &str) -> Answer<&str> {

@@ -4,7 +4,7 @@
 //! out has its more destructive value, and a call that would change nothing is refused.
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::form::{Answer, Form, refuse, require};
 use super::model::{Cloud, Compute, Disk, IMAGES, RESOURCE_GROUPS, Snapshot};
@@ -19,7 +19,7 @@ impl Cloud {
             driver: "KVM_X86".into(),
             cpus: form.number("cpu")?,
             ram: form.number("ram")?,
-            userdata: form.optional_text("userdata").map(Into::into),
+            userdata: form.optional_text("userdata").map(|text| self.user_data(text)).transpose()?,
             custom_fields: form.object("customFields")?.unwrap_or_default(),
             status: "ENABLED",
             tech_status: "STOPPED",
@@ -55,6 +55,17 @@ impl Cloud {
             }
         }
         Ok(compute)
+    }
+
+    /// The vendor's clients send JSON, and a server takes only a mapping.
+    fn user_data(&self, text: &str) -> Answer<String> {
+        let Ok(mut data) = serde_json::from_str::<Map<String, Value>>(text) else {
+            return refuse(400, "userdata must be a mapping");
+        };
+        if self.options.adds_user_data {
+            data.insert("manage_etc_hosts".into(), true.into());
+        }
+        Ok(Value::from(data).to_string())
     }
 
     /// Applies `action` to `compute`, or gives `None` if it belongs elsewhere.

@@ -51,6 +51,9 @@ pub struct Options {
     /// Answer 202 to growing a running compute's disk: the new size shows after a stop and start
     #[arg(long)]
     pub no_online_resize: bool,
+    /// Merge settings of the platform's own into a new compute's user data
+    #[arg(long)]
+    pub adds_user_data: bool,
     /// The most memory that one compute may have, in MB
     #[arg(long, value_name = "MB", default_value_t = RAM_QUOTA_MB)]
     pub ram_quota_mb: i64,
@@ -67,6 +70,7 @@ impl Default for Options {
             platform_3: false,
             bare_lists: false,
             no_online_resize: false,
+            adds_user_data: false,
             ram_quota_mb: RAM_QUOTA_MB,
         }
     }
@@ -130,6 +134,11 @@ impl Simulator {
     /// Makes the guest deaf to a gentle stop.
     pub fn ignore_shutdown(&self, name: &str) {
         self.edit(name, |compute| compute.ignores_shutdown = true);
+    }
+
+    /// Lets a disk be attached to several computes at once.
+    pub fn share_disk(&self, id: i64) {
+        lock(&self.cloud).disks.entry(id).and_modify(|disk| disk.shareable = true);
     }
 
     /// Puts a compute into any `status` and `techStatus`, such as MODELED or DOWN.

@@ -50,7 +50,7 @@ pub(super) struct Compute {
     pub status: Status,
     #[serde(deserialize_with = "read_status")]
     pub tech_status: Status,
-    /// The `status` and `techStatus` that a passing state gives way to, and when.
+    /// The `status` and `techStatus` that a transition gives way to, and when.
     #[serde(skip)]
     pub settles: Option<(Instant, Status, Status)>,
     pub disks: Vec<i64>,
@@ -104,6 +104,7 @@ pub(super) struct Disk {
     pub name: String,
     pub desc: String,
     pub boot: bool,
+    pub shareable: bool,
     pub size: i64,
     pub sep_id: i64,
     pub pool: String,
@@ -155,7 +156,16 @@ pub(super) struct Snapshot {
 impl Disk {
     pub fn new(name: &str, size: i64) -> Self {
         let (desc, pool) = (String::new(), "standard".into());
-        Self { name: name.into(), desc, boot: false, size, sep_id: 1, pool, status: "CREATED" }
+        Self {
+            name: name.into(),
+            desc,
+            boot: false,
+            shareable: false,
+            size,
+            sep_id: 1,
+            pool,
+            status: "CREATED",
+        }
     }
 }
 
@@ -168,10 +178,10 @@ impl Compute {
         self.tech_status == "STOPPED"
     }
 
-    /// Shows `passing` for `delay`, and `settled` from then on.
-    pub fn pass_through(&mut self, passing: &'static str, settled: &'static str, delay: Duration) {
+    /// Shows `transitional` for `delay`, and `settled` from then on.
+    pub fn pass_through(&mut self, transitional: &'static str, settled: &'static str, delay: Duration) {
         self.settles = Some((Instant::now() + delay, self.status, settled));
-        self.tech_status = passing;
+        self.tech_status = transitional;
     }
 }
 
@@ -187,7 +197,7 @@ impl Cloud {
         self.last_id
     }
 
-    /// Ends the passing states whose time is up.
+    /// Ends the transitions whose time is up.
     pub fn advance(&mut self) {
         let now = Instant::now();
         for compute in self.computes.values_mut() {
@@ -214,7 +224,8 @@ impl Cloud {
         record["disks"] = disks.into();
         record["imageName"] = image.map_or("", |(_, name, _)| name).into();
         record["osUsers"] = json!([{"guid": "", "login": "user", "password": PLANTED_SECRET, "pubkey": ""}]);
-        record["userdata"] = json!(compute.userdata);
+        record["userdata"] =
+            json!(compute.userdata.as_ref().and_then(|text| serde_json::from_str::<Value>(text).ok()));
         if !self.options.platform_3 {
             record["vncPasswd"] = PLANTED_SECRET.into();
         }
@@ -235,6 +246,7 @@ impl Cloud {
             "id": id, "name": disk.name, "desc": disk.desc, "type": if disk.boot { "B" } else { "D" },
             "sizeMax": disk.size, "sizeUsed": 0.5, "sepId": disk.sep_id, "pool": disk.pool, "pciSlot": -1,
             "status": if self.holder_of(id).is_some() { "ASSIGNED" } else { disk.status },
+            "shareable": disk.shareable,
             "techStatus": "ALLOCATED", "login": PLANTED_SECRET, "passwd": PLANTED_SECRET,
         })
     }
