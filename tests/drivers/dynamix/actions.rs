@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use vmjobs_engine::Finding;
+use vmjobs_engine::{Finding, Next};
 use vmjobs_schemas::{Code, Status};
 use vmjobs_sim::{Fault, Rule, dynamix::Options};
 use vmjobs_tests::conformance::World;
@@ -15,11 +15,7 @@ fn small() -> Value {
 }
 
 async fn with_a_data_disk() -> Cloud {
-    Cloud::running().await.after("update", json!({"spec": {"dynamix": {"extra_disks": [70]}}})).await
-}
-
-fn disk_status(cloud: &Cloud) -> Value {
-    cloud.sim.call("disks/get", "diskId=70").unwrap()["status"].clone()
+    Cloud::running().await.after("update", json!({"spec": {"disks": {"logs": {"size": "1GiB"}}}})).await
 }
 
 #[tokio::test]
@@ -39,7 +35,7 @@ async fn a_lost_reply_to_reset_or_rollback_ends_in_doubt_and_is_never_repeated()
 #[tokio::test]
 async fn a_delete_can_be_undone_unless_it_is_permanent() {
     let cloud = with_a_data_disk().await;
-    let before = cloud.read().await.resource.unwrap();
+    let (before, logs) = (cloud.read().await.resource.unwrap(), cloud.disk_id("logs"));
     cloud.run("delete", json!({"params": {"force": true}})).await.success();
     assert_eq!(cloud.run("read", json!({})).await.failure().code, Code::NotFound);
     assert!(!cloud.run("delete", json!({})).await.success().changed);
@@ -52,35 +48,15 @@ async fn a_delete_can_be_undone_unless_it_is_permanent() {
 
     let restored = cloud.run("restore", json!({})).await.success();
     assert_eq!(restored.resource.unwrap().uid, before.uid);
-    assert_eq!(restored.state.unwrap()["dynamix"]["extra_disks"], json!([70]));
+    assert_eq!(restored.state.unwrap()["disks"]["logs"]["size"], "1GiB");
     cloud.run("delete", json!({})).await.success();
     cloud.run("delete", json!({"params": {"permanently": true}})).await.success();
     assert_eq!(
-        (cloud.compute()["status"].clone(), disk_status(&cloud)),
+        (cloud.compute()["status"].clone(), cloud.disk_status(&logs)),
         (json!("DESTROYED"), json!("CREATED"))
     );
     assert_eq!(cloud.run("restore", json!({})).await.failure().code, Code::NotFound);
     cloud.run("create", small()).await.success();
-}
-
-#[tokio::test]
-async fn data_disks_are_destroyed_only_on_request() {
-    let cloud = with_a_data_disk().await;
-    cloud
-        .run("delete", json!({"params": {"force": true, "permanently": true, "detach_disks": false}}))
-        .await
-        .success();
-    assert_eq!(disk_status(&cloud), "DESTROYED");
-    for (fate, status) in [("detach", "CREATED"), ("destroy", "DESTROYED")] {
-        let cloud = with_a_data_disk().await;
-        let params = json!({"data_disks": fate, "auto_start": false, "force_stop": true});
-        cloud.run("rebuild", json!({"spec": {"image": "2"}, "params": params})).await.success();
-        assert_eq!(
-            (disk_status(&cloud), cloud.compute()["techStatus"].clone()),
-            (json!(status), json!("STOPPED"))
-        );
-        assert!(cloud.bodies("compute/stop")[0].ends_with("force=true"));
-    }
 }
 
 #[tokio::test]
@@ -119,19 +95,48 @@ async fn a_stop_is_gentle_and_then_hard_only_with_force() {
 }
 
 #[tokio::test]
-async fn passing_states_are_waited_out() {
+async fn states_in_transit_are_waited_out() {
     let cloud = Cloud::with(Options { transition_time: Duration::from_millis(200), ..Options::default() })
         .await
         .and_vm(true);
-    cloud.run("rebuild", json!({"spec": {"image": "2", "memory": "1GiB"}})).await.success();
+    let finished = cloud.run("rebuild", json!({"spec": {"image": "2", "memory": "1GiB"}})).await;
+    assert_eq!((finished.status, finished.attempts), (Status::Succeeded, 1));
     assert_eq!(cloud.compute()["techStatus"], "STARTED");
     assert_eq!(cloud.sim.controls.effects.attempts().len(), cloud.kinds().len(), "no call was refused");
 }
 
 #[tokio::test]
+async fn a_job_waits_for_a_compute_in_transit_unless_it_is_to_cut_the_power() {
+    let cloud = Cloud::running().await;
+    cloud.sim.set_status(VM, "ENABLED", "STOPPING");
+    for (action, fields) in [("update", json!({"spec": {"memory": "1GiB"}})), ("delete", json!({}))] {
+        let next = cloud.one_turn(action, fields).await;
+        assert!(matches!(&next, Next::Wait { reason, .. } if reason.contains("STOPPING")), "{next:?}");
+    }
+    assert_eq!(
+        cloud.run("stop", json!({"params": {"force": true}})).await.success().steps,
+        ["cut the power"]
+    );
+}
+
+#[tokio::test]
+async fn a_new_compute_is_pinned_after_its_start() {
+    let (cloud, mut fields) = (Cloud::empty().await, small());
+    (fields["spec"]["power"], fields["spec"]["dynamix"]) = ("running".into(), json!({"pin_to_stack": true}));
+    cloud.run("create", fields).await.success();
+    assert_eq!(cloud.kinds(), ["create", "start", "pinToStack"]);
+}
+
+#[tokio::test]
+async fn a_dry_run_of_a_create_finds_out_an_image_that_is_not_there() {
+    let (cloud, mut fields) = (Cloud::empty().await, small());
+    (fields["dry_run"], fields["spec"]["image"]) = (true.into(), "99".into());
+    assert_eq!(cloud.run("create", fields).await.failure().code, Code::NotFound);
+}
+
+#[tokio::test]
 async fn each_state_gets_the_call_that_it_needs_or_a_refusal() {
     let cloud = Cloud::running().await.after("pause", json!({})).await;
-    assert_eq!(cloud.update(json!({"cpu": {"cores": 1}})).await.failure().code, Code::InvalidState);
     cloud.run("start", json!({})).await.success();
     cloud.sim.set_status(VM, "ENABLED", "DOWN");
     cloud.run("start", json!({})).await.success();
@@ -186,9 +191,9 @@ async fn a_compute_that_someone_else_made_meanwhile_is_not_taken_for_ours() {
 #[tokio::test]
 async fn snapshots_are_pruned_oldest_first_and_only_by_prefix() {
     let cloud = Cloud::running().await;
-    ["nightly-b", "manual", "nightly-a"]
-        .iter()
-        .for_each(|label| cloud.call("snapshotCreate", &format!("label={label}")));
+    // The order in which they were taken counts, and not the times in their names.
+    let (older, newer) = ("nightly-20260102-020000-1a2b", "nightly-20260101-020000-1a2b");
+    [older, "manual", newer].iter().for_each(|label| cloud.call("snapshotCreate", &format!("label={label}")));
     assert_eq!(
         cloud.run("snapshot", json!({"params": {"snapshot": "manual"}})).await.failure().code,
         Code::AlreadyExists
@@ -200,7 +205,7 @@ async fn snapshots_are_pruned_oldest_first_and_only_by_prefix() {
     cloud.run("snapshot", json!({"params": {"prefix": "nightly-", "keep": 2}})).await.success();
     let labels: Vec<_> =
         cloud.compute()["snapSets"].as_array().unwrap().iter().map(|set| set["label"].clone()).collect();
-    assert_eq!((labels.len(), &labels[..2]), (3, &[json!("manual"), json!("nightly-a")][..]));
+    assert_eq!((labels.len(), &labels[..2]), (3, &[json!("manual"), json!(newer)][..]));
 }
 
 #[tokio::test]

@@ -109,6 +109,13 @@ async fn delete_and_restore() {
 }
 
 #[tokio::test]
+async fn delete_that_spares_a_disk() {
+    let spec = json!({"disks": {"logs": {"size": "1GiB"}}, "dynamix": {"extra_disks": [70]}});
+    let arrange = async || Cloud::empty().await.and_vm(false).after("update", json!({"spec": spec})).await;
+    check(&job("delete", json!({})), arrange).await;
+}
+
+#[tokio::test]
 async fn power_actions() {
     check(&job("start", json!({})), async || Cloud::empty().await.and_vm(false)).await;
     check(&job("resume", json!({})), async || Cloud::running().await.after("pause", json!({})).await).await;
@@ -121,9 +128,9 @@ async fn power_actions() {
 
 #[tokio::test]
 async fn snapshots() {
-    let arrange = async || with_snapshots(&["nightly-1", "nightly-2"]).await;
+    let (older, newer) = ("nightly-20260101-020000-1a2b", "nightly-20260102-020000-1a2b");
+    let arrange = async || with_snapshots(&[older, newer]).await;
     check(&job("snapshot", json!({"params": {"prefix": "nightly-", "keep": 2}})), arrange).await;
-    check(&job("delete_snapshot", json!({"params": {"snapshot": "nightly-1"}})), arrange).await;
-    check_with_doubt(&job("rollback", json!({"params": {"snapshot": "nightly-1"}})), &["roll back"], arrange)
-        .await;
+    check(&job("delete_snapshot", json!({"params": {"snapshot": older}})), arrange).await;
+    check_with_doubt(&job("rollback", json!({"params": {"snapshot": older}})), &["roll back"], arrange).await;
 }

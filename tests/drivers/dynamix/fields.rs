@@ -51,7 +51,7 @@ async fn a_fully_populated_spec_is_created_read_back_and_plans_nothing() {
     let created = cloud.run("create", json!({"spec": spec})).await.success();
     assert_eq!(created.state, Some(everything()));
     assert!(cloud.bodies("kvmx86/create")[0].contains("&IS=linux&ipaType=web"));
-    let userdata: Value = serde_json::from_str(cloud.compute()["userdata"].as_str().unwrap()).unwrap();
+    let userdata = cloud.compute()["userdata"].take();
     assert_eq!(userdata["users"][0]["ssh_authorized_keys"], json!(["ssh-ed25519 AAAA me"]));
     assert!(!cloud.kinds().contains(&"stop".into()), "it is configured before its first start");
 
@@ -111,13 +111,7 @@ async fn null_removes_whatever_can_be_removed() {
     let block: Value = removable.into_iter().map(|field| (field, Value::Null)).collect();
     let spec = json!({"description": null, "autostart": null, "labels": {"team": null, "a b&c": null}, "disks": {"logs": null}, "dynamix": block});
     let cloud = populated().await;
-    let logs = cloud.compute()["disks"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|disk| disk["name"] == "logs")
-        .unwrap()["id"]
-        .clone();
+    let logs = cloud.disk_id("logs");
     let bare = json!({
         "cpu": {"cores": 4}, "memory": "8GiB", "image": "2", "autostart": false, "power": "running",
         "disks": {"boot": {"size": "30GiB", "storage": "fast"}},
@@ -130,7 +124,7 @@ async fn null_removes_whatever_can_be_removed() {
     });
     assert_eq!(cloud.update(spec.clone()).await.success().state, Some(bare));
     assert!(!cloud.update(spec).await.success().changed);
-    assert_eq!(cloud.sim.call("disks/get", &format!("diskId={logs}")).unwrap()["status"], "CREATED");
+    assert_eq!(cloud.disk_status(&logs), "CREATED");
 }
 
 #[tokio::test]
@@ -150,6 +144,59 @@ async fn a_read_shows_what_the_platform_computes_and_no_password() {
     assert!(cloud.compute().to_string().contains(PLANTED_SECRET));
     let shown = json!([created, read]).to_string();
     assert!(!shown.contains(PLANTED_SECRET) && !shown.contains("hunter2"), "{shown}");
+}
+
+fn with_user_data(text: &str) -> Value {
+    json!({"spec": {"cpu": {"cores": 1}, "memory": "1GiB", "image": "1", "cloud_init": {"user_data": text}}})
+}
+
+#[tokio::test]
+async fn user_data_is_sent_and_compared_as_data() {
+    let cloud = Cloud::empty().await;
+    for no_mapping in ["#!/bin/sh\necho note: hello\n", "[nginx]", "a: ["] {
+        let refusal = cloud.run("create", with_user_data(no_mapping)).await.failure();
+        assert!(refusal.message.starts_with("spec.cloud_init.user_data:"), "{refusal}");
+    }
+    assert_eq!(cloud.sim.controls.requests.writes(), []);
+
+    let config = "#cloud-config\nssh_pwauth: no\nwrite_files: [{path: /a, permissions: 0644}]\n";
+    let created = cloud.run("ensure", with_user_data(config)).await.success();
+    assert!(created.changes.iter().any(|it| it.path == "cloud_init.user_data" && it.to == "(hidden)"));
+    let data = json!({"ssh_pwauth": false, "write_files": [{"path": "/a", "permissions": "0644"}]});
+    assert_eq!(cloud.compute()["userdata"], data);
+    for same in [config, &data.to_string()] {
+        assert!(!cloud.run("ensure", with_user_data(same)).await.success().changed);
+    }
+    assert_eq!(
+        cloud.run("ensure", with_user_data("ssh_pwauth: yes")).await.failure().code,
+        Code::Unsupported
+    );
+}
+
+#[tokio::test]
+async fn the_job_that_sent_user_data_does_not_mind_that_the_platform_rewrote_it() {
+    let cloud = Cloud::with(Options { adds_user_data: true, ..Options::default() }).await;
+    cloud.run("create", with_user_data("packages: [nginx]")).await.success();
+    assert_eq!(cloud.compute()["userdata"], json!({"packages": ["nginx"], "manage_etc_hosts": true}));
+}
+
+#[tokio::test]
+async fn custom_fields_are_staged_and_come_back_whole_if_the_compute_does_not_start_with_new_ones() {
+    let (cloud, fields) = (Cloud::running().await, |fields| json!({"dynamix": {"custom_fields": fields}}));
+    assert!(cloud.run("update", json!({"spec": fields(json!({"a": 1}))})).await.success().reboot_required);
+    cloud.sim.controls.tasks.hold_next_of("start").fail("The XML is not valid");
+    assert!(cloud.update(fields(json!({"a": 1, "b": 2}))).await.outcome.reverted);
+    let compute = cloud.compute();
+    assert_eq!((&compute["customFields"], &compute["techStatus"]), (&json!({"a": 1}), &json!("STARTED")));
+}
+
+#[tokio::test]
+async fn a_disk_that_someone_else_made_grows_by_its_name_and_never_shrinks() {
+    let (cloud, sized) = (Cloud::running().await, |size| json!({"disks": {"spare-70": {"size": size}}}));
+    cloud.call("diskAttach", "diskId=70");
+    let changes = cloud.update(sized("30GiB")).await.success().changes;
+    assert_eq!(json!(changes), json!([{"path": "disks.spare-70.size", "from": "20GiB", "to": "30GiB"}]));
+    assert_eq!(cloud.update(sized("20GiB")).await.failure().code, Code::InvalidSpec);
 }
 
 #[tokio::test]
@@ -191,7 +238,7 @@ async fn growth_is_live_and_shrinking_needs_permission() {
     let refusal =
         cloud.run("update", json!({"spec": {"memory": "1GiB", "labels": {"a": "b"}}})).await.failure();
     assert_eq!(refusal.code, Code::DisruptionNotAllowed);
-    assert!(refusal.message.starts_with("memory:"), "{refusal}");
+    assert!(refusal.message.starts_with("spec.memory:"), "{refusal}");
     assert_eq!(cloud.kinds(), ["resize"]);
 }
 
@@ -284,7 +331,9 @@ async fn a_write_that_is_accepted_and_does_not_show_is_a_failure() {
     cloud.sim.controls.faults.add(Rule::new(Fault::error(200, "true")).writes());
     let failed = cloud.update(json!({"dynamix": {"hp_backed": true}})).await;
     assert!(!failed.outcome.changed);
-    assert!(failed.failure().message.contains("does not show the change"));
+    let failure = failed.failure();
+    assert_eq!(failure.code, Code::NotApplied);
+    assert!(failure.message.starts_with("spec.dynamix.hp_backed:"), "{failure}");
 }
 
 #[tokio::test]
@@ -293,7 +342,7 @@ async fn what_cannot_be_honoured_is_refused_before_any_write() {
     let thirteen: Value = (0..13).map(|n| (format!("d{n}"), json!({"size": "1GiB"}))).collect();
     let refused = [
         (json!({"cpu": {"cores": 129}}), "cpu.cores"),
-        (json!({"cpu": {"sockets": 2}}), "spec.cpu.sockets"),
+        (json!({"cpu": {"sockets": 2}}), "cpu.sockets"),
         (json!({"memory": "100MiB"}), "memory"),
         (json!({"memory": null}), "memory"),
         (json!({"image": "2"}), "image"),
@@ -303,8 +352,9 @@ async fn what_cannot_be_honoured_is_refused_before_any_write() {
         (json!({"disks": {"boot": {"size": "5GiB"}}}), "disks.boot.size"),
         (json!({"disks": {"new": {"size": "1536MiB"}}}), "disks.new.size"),
         (json!({"disks": {"boot": {"storage": "fast"}}}), "disks.boot.storage"),
-        (json!({"nics": {"net0": {"network": "a"}}}), "spec.nics"),
+        (json!({"nics": {"net0": {"network": "a"}}}), "nics"),
         (json!({"cloud_init": {"user": "me"}}), "cloud_init"),
+        (json!({"labels": {"team": ""}}), "labels.team"),
         (json!({"dynamix": {"rg_id": 12}}), "dynamix.rg_id"),
         (json!({"dynamix": {"stateless": true}}), "dynamix.driver"),
         (json!({"dynamix": {"is": "linux"}}), "dynamix.is"),
@@ -317,7 +367,7 @@ async fn what_cannot_be_honoured_is_refused_before_any_write() {
     for (mut spec, path) in refused {
         spec["description"] = "would be written first".into();
         let message = cloud.update(spec).await.failure().message;
-        assert!(message.starts_with(&format!("{path}:")), "{path}: {message}");
+        assert!(message.starts_with(&format!("spec.{path}:")), "{path}: {message}");
     }
     let late_flaw = json!({"cpu": {"cores": 1}, "memory": "1GiB", "image": "1", "disks": {"logs": {}}});
     assert_eq!(

@@ -3,6 +3,7 @@
 mod actions;
 mod conformance;
 mod contract;
+mod destroying;
 mod fields;
 mod portable;
 mod properties;

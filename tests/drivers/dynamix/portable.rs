@@ -21,7 +21,7 @@ struct Compute {
 }
 
 const SOMETIMES: [(&str, &str); 9] = [
-    ("diskAdd", "diskName=data&size=20&pool=fast"),
+    ("diskAdd", "diskName=data&size=20&pool=fast&desc=made+by+vmjobs"),
     ("diskAttach", "diskId=70"),
     ("netAttach", "netType=EXTNET&netId=30"),
     ("pfwAdd", "publicPortStart=2222&localBasePort=22&proto=tcp"),
@@ -155,7 +155,8 @@ fn read(raw: &mut Raw, mut compute: Value) {
     ];
     paths.into_iter().for_each(|(name, path)| raw.note(path, field(name)));
     raw.note("memory", field("ram").as_u64().map(mib));
-    raw.note("description", Some(field("desc")).filter(|description| description != ""));
+    // The platform takes no empty value, so a blank one is the nearest to none.
+    raw.note("description", Some(field("desc")).filter(|description| !text(description).trim().is_empty()));
     for disk in items(&field("disks")) {
         let name = if disk["type"] == "B" { "boot" } else { text(&disk["name"]) };
         let size = disk["sizeMax"].as_u64().map(|gib| mib(gib << 10));

@@ -36,7 +36,7 @@ fn random_spec(rng: &mut Rng) -> PartialSpec {
         ("/power", false, json!(rng.choice(["running", "stopped"]))),
         ("/description", true, json!(rng.choice(["", "a&b=c", "ü\n"]))),
         ("/autostart", true, json!(rng.bool())),
-        ("/labels/a", true, json!(rng.choice(["", "1", "2"]))),
+        ("/labels/a", true, json!(rng.choice(["1", "2"]))),
         ("/labels/b", true, json!("1")),
         ("/disks/logs", true, json!({"size": "2GiB"})),
         ("/dynamix/rg_id", false, json!(rng.u8(10..12))),

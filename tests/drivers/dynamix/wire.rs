@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use vmjobs_drivers::{common::Context, dynamix::Dynamix};
-use vmjobs_engine::{Fault as Verdict, MemoryJournal, Next};
+use vmjobs_engine::{Fault as Verdict, Next};
 use vmjobs_plumbing::settings::read_settings;
 use vmjobs_schemas::Code;
 use vmjobs_sim::{
@@ -12,7 +12,7 @@ use vmjobs_sim::{
     dynamix::{Options, PASSWORD, USERNAME},
 };
 use vmjobs_tests::{
-    conformance::{POLICY, World, apply},
+    conformance::{World, apply},
     wait::until_true,
 };
 
@@ -29,14 +29,7 @@ fn add_a_disk() -> Value {
 }
 
 async fn one_turn(cloud: &Cloud) -> Next {
-    vmjobs_engine::run(
-        &*cloud.platform(),
-        &job("update", add_a_disk()),
-        None,
-        &MemoryJournal::default(),
-        POLICY,
-    )
-    .await
+    cloud.one_turn("update", add_a_disk()).await
 }
 
 #[tokio::test]

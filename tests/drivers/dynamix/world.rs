@@ -5,11 +5,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use vmjobs_drivers::{common::Context, dynamix::Dynamix};
-use vmjobs_engine::Platform;
+use vmjobs_engine::{MemoryJournal, Next, Platform};
 use vmjobs_plumbing::settings::read_settings;
 use vmjobs_schemas::{Job, Outcome, Power};
 use vmjobs_sim::dynamix::{self as sim, Options, Simulator};
-use vmjobs_tests::conformance::{self, Finished, World, apply};
+use vmjobs_tests::conformance::{self, Finished, POLICY, World, apply};
 
 pub const VM: &str = "web-1";
 
@@ -61,6 +61,12 @@ impl Cloud {
         apply(&*self.platform(), &job(action, fields)).await
     }
 
+    /// Runs a job until it first has to wait.
+    pub async fn one_turn(&self, action: &str, fields: Value) -> Next {
+        vmjobs_engine::run(&*self.platform(), &job(action, fields), None, &MemoryJournal::default(), POLICY)
+            .await
+    }
+
     /// An update that may restart the compute.
     pub async fn update(&self, spec: Value) -> Finished {
         self.run("update", json!({"spec": spec, "disruption": "restart"})).await
@@ -73,6 +79,16 @@ impl Cloud {
     /// The compute by the platform's own account.
     pub fn compute(&self) -> Value {
         self.sim.compute(VM).unwrap()
+    }
+
+    /// The id of the compute's disk of this name.
+    pub fn disk_id(&self, name: &str) -> String {
+        let disks = self.compute()["disks"].take();
+        disks.as_array().unwrap().iter().find(|disk| disk["name"] == name).unwrap()["id"].to_string()
+    }
+
+    pub fn disk_status(&self, id: &str) -> Value {
+        self.sim.call("disks/get", &format!("diskId={id}")).unwrap()["status"].take()
     }
 
     /// A call on the compute by someone else.

@@ -9,7 +9,7 @@ use vmjobs_engine::Fault;
 use vmjobs_plumbing::{http::Trust, secret::Secret};
 use vmjobs_schemas::{Code, Failure, Problem};
 
-use super::Settings;
+use super::settings::Settings;
 use crate::common::{Context, Http, Kind, ReadSecret, Reply, join};
 
 /// A token is renewed this long before it expires, or at half its life if that is later.

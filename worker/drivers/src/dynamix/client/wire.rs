@@ -10,8 +10,8 @@ use vmjobs_plumbing::http::Trust;
 use vmjobs_schemas::{Code, Failure, Problem, Sensitive};
 
 use super::{
-    Settings,
     auth::{Credential, Login},
+    settings::Settings,
 };
 use crate::common::{Context, Http, Kind, Reply, join};
 
@@ -20,6 +20,7 @@ pub type Form = Vec<(&'static str, String)>;
 
 /// Writes are synchronous, and the vendor's own clients give a create this long.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(600);
+const DEFAULT_CALL_LIMIT: Duration = Duration::from_secs(300);
 const PAGE_SIZE: usize = 200;
 /// No server's default page is smaller, so a shorter list is complete.
 const SURELY_ONE_PAGE: usize = 10;
@@ -27,13 +28,22 @@ const SURELY_ONE_PAGE: usize = 10;
 pub struct Client {
     http: Http,
     login: Login,
+    /// The resource groups that jobs may touch.
+    pub groups: Vec<u64>,
+    /// How long a call may go on running after its connection has dropped.
+    pub call_limit: Duration,
 }
 
 impl Client {
     pub fn new(settings: &Settings, context: Context) -> Result<Self, Problem> {
         let trust = Trust { ca_file: settings.ca_file.clone(), ..Trust::default() };
         let http = Http::new(vec![settings.url.clone()], &trust, context.clone())?;
-        Ok(Self { http, login: Login::new(settings, &trust, context)? })
+        Ok(Self {
+            http,
+            login: Login::new(settings, &trust, context)?,
+            groups: settings.rg_id.0.clone(),
+            call_limit: settings.call_limit.map_or(DEFAULT_CALL_LIMIT, |limit| limit.0),
+        })
     }
 
     pub fn login_kind(&self) -> &'static str {

@@ -1,10 +1,10 @@
-//! What each write does to a compute. Planning predicts with this, and probing compares with it.
+//! What each write does to a compute that exists. Plans predict with this, and probes compare with it.
 
 use vmjobs_schemas::DataDisks;
 
-use super::{
-    compute::{Compute, Disk, Grant, Interface, OUR_DISK, Rule, Snapshot},
-    steps::Write,
+use crate::dynamix::{
+    model::{Compute, Disk, Grant, Interface, Rule, Snapshot},
+    step::Write,
     unverified,
 };
 
@@ -45,18 +45,24 @@ impl Write {
             | Self::Rollback { .. } => {}
             Self::Redeploy { image, size_gb, data_disks, old_boot_disk, .. } => {
                 compute.image_id = *image;
+                compute.snap_sets.clear();
                 compute
                     .disks
                     .retain(|disk| Some(disk.id) == *old_boot_disk || *data_disks == DataDisks::Keep);
                 if old_boot_disk.is_none() {
                     compute.disks.push(Disk { kind: "B".into(), ..Disk::default() });
                 }
-                let boot = compute.disks.iter_mut().filter(|disk| disk.kind == "B").take(1);
+                let boot = compute.disks.iter_mut().filter(|disk| disk.is_boot()).take(1);
                 boot.for_each(|disk| disk.size_max = size_gb.unwrap_or(disk.size_max));
             }
             Self::Restore if summary.is_in_bin() => summary.status = "DISABLED".into(),
             Self::Restore => {}
-            Self::Start | Self::Resume => summary.tech_status = "STARTED".into(),
+            Self::Start if matches!(&*summary.tech_status, "STARTED" | "PAUSED") => {}
+            Self::Start => {
+                summary.tech_status = "STARTED".into();
+                compute.recent.set_if_shown(unverified::NEED_REBOOT, false);
+            }
+            Self::Resume => summary.tech_status = "STARTED".into(),
             Self::ShutDown { .. } | Self::PowerOff if summary.tech_status == "DOWN" => {}
             Self::ShutDown { .. } | Self::PowerOff => summary.tech_status = "STOPPED".into(),
             Self::Pause => summary.tech_status = "PAUSED".into(),
@@ -65,19 +71,20 @@ impl Write {
                 add(
                     &mut compute.snap_sets,
                     |set| set.label == *label,
-                    Snapshot { label: label.clone(), ..Snapshot::default() },
+                    Snapshot { label: label.clone(), timestamp: u64::MAX, ..Snapshot::default() },
                 );
             }
             Self::DeleteSnapshot { label } => compute.snap_sets.retain(|set| set.label != *label),
             Self::Rename { name } => summary.name.clone_from(name),
+            Self::Describe { text } if summary.description() == text => {}
             Self::Describe { text } => summary.desc.clone_from(text),
             Self::SetOptions { options } => compute.recent.0.extend(options.clone()),
             Self::Move { rg_id, name } => (summary.rg_id, summary.name) = (*rg_id, name.clone()),
             Self::Resize { cpus, ram_mb, .. } => (compute.cpus, compute.ram) = (*cpus, *ram_mb),
             Self::AddDisk { name, size_gb, pool, .. } => {
-                let (pool, desc) = (pool.clone().unwrap_or_default(), OUR_DISK.into());
+                let (pool, desc) = (pool.clone().unwrap_or_default(), Disk::mark(summary.id));
                 let disk = Disk { name: name.clone(), size_max: *size_gb, pool, desc, ..Disk::default() };
-                add(&mut compute.disks, |disk| disk.name == *name && disk.kind != "B", disk);
+                add(&mut compute.disks, |disk| disk.name == *name && !disk.is_boot(), disk);
             }
             Self::GrowDisk { id, size_gb, .. } => {
                 let disk = compute.disks.iter_mut().filter(|disk| disk.id == *id);
@@ -109,10 +116,8 @@ impl Write {
             Self::PciDevice { id, .. } => {
                 compute.pci_devices.get_or_insert_default().retain(|other| other != id)
             }
-            Self::InsertCd { image } => {
-                drop(compute.recent.0.insert(unverified::CD_IMAGE.into(), (*image).into()))
-            }
-            Self::EjectCd { .. } => drop(compute.recent.0.insert(unverified::CD_IMAGE.into(), 0.into())),
+            Self::InsertCd { image } => compute.recent.set_if_shown(unverified::CD_IMAGE, *image),
+            Self::EjectCd { .. } => compute.recent.set_if_shown(unverified::CD_IMAGE, 0),
             Self::AffinityLabel { label } => compute.affinity_label.clone_from(label),
             Self::AddRule { anti, rule } => add(rules(compute, *anti), |other| other == rule, rule.clone()),
             Self::RemoveRule { anti, rule, left } => {

@@ -6,12 +6,16 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use vmjobs_schemas::{Power, Sensitive};
 
-use super::unverified;
+use super::disk::Disk;
+use crate::dynamix::unverified;
 
-/// The description of a data disk that a job made through `disks`.
-pub const OUR_DISK: &str = "made by vmjobs";
 /// How the description of a new compute starts. The job's marker follows.
 pub const CREATED_BY: &str = "vmjobs job ";
+
+/// A subject of digits is always an id.
+pub fn as_id(subject: &str) -> Option<u64> {
+    subject.bytes().all(|byte| byte.is_ascii_digit()).then(|| subject.parse().unwrap_or(u64::MAX))
+}
 
 /// What a list tells of a compute.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -73,6 +77,14 @@ pub struct Compute {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Recent(pub Map<String, Value>);
 
+impl Recent {
+    pub fn set_if_shown(&mut self, name: &str, value: impl Into<Value>) {
+        if let Some(shown) = self.0.get_mut(name) {
+            *shown = value.into();
+        }
+    }
+}
+
 impl<'de> Deserialize<'de> for Recent {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut fields = Map::deserialize(deserializer)?;
@@ -85,21 +97,6 @@ impl<'de> Deserialize<'de> for Recent {
 fn as_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Sensitive, D::Error> {
     let value = Value::deserialize(deserializer)?;
     Ok(value.as_str().map_or_else(|| value.to_string().into(), Into::into))
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all(deserialize = "camelCase"))]
-pub struct Disk {
-    pub id: u64,
-    pub name: String,
-    #[serde(skip_serializing)]
-    pub desc: String,
-    #[serde(rename = "type")]
-    pub kind: String,
-    pub size_max: u64,
-    pub sep_id: u64,
-    pub pool: String,
-    pub status: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -189,13 +186,23 @@ impl Summary {
     }
 
     /// Whether it is on its way from one state to another.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_in_transit(&self) -> bool {
         matches!(&*self.status, "REDEPLOYING" | "DELETING" | "DESTROYING" | "MIGRATING")
             || matches!(&*self.tech_status, "STARTING" | "STOPPING" | "PAUSING" | "MIGRATING" | "SCHEDULED")
     }
 
-    pub fn is_busy(&self) -> bool {
-        self.is_passing() || self.lock_status == "LOCKED"
+    /// Why it takes no write for now.
+    pub fn busy(&self) -> Option<String> {
+        let Self { name, status, tech_status, .. } = self;
+        if self.is_in_transit() {
+            Some(format!("{name} is changing state ({status}, {tech_status})"))
+        } else {
+            (self.lock_status == "LOCKED").then(|| format!("{name} is locked"))
+        }
+    }
+
+    pub fn is_disabled(&self) -> bool {
+        self.status == "DISABLED"
     }
 
     pub fn power(&self) -> Power {
@@ -212,17 +219,17 @@ impl Summary {
         format!("{}-{}", self.id, self.created_time)
     }
 
-    /// The description, unless it is only a job's mark.
+    /// The description, unless it is blank or only a job's mark.
     pub fn description(&self) -> &str {
         let is_mark =
             self.desc.strip_prefix(CREATED_BY).is_some_and(|rest| uuid::Uuid::try_parse(rest).is_ok());
-        if is_mark { "" } else { &self.desc }
+        if is_mark || self.desc.trim().is_empty() { "" } else { &self.desc }
     }
 }
 
 impl Compute {
     pub fn boot_disk(&self) -> Option<&Disk> {
-        self.disks.iter().find(|disk| disk.kind == "B")
+        self.disks.iter().find(|disk| disk.is_boot())
     }
 
     pub fn data_disks(&self) -> impl Iterator<Item = &Disk> {

@@ -1,181 +1,29 @@
-//! The writes, and the call that each makes.
+//! The call that each write makes.
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use vmjobs_engine::Call;
-use vmjobs_schemas::{DataDisks, Failure, Period, spec::dynamix::Network};
+use vmjobs_schemas::{Failure, spec::dynamix::Network};
 
-use super::{
+use crate::dynamix::{
     client::Form,
-    compute::{Forward, OUR_DISK, Rule},
-    plan, unverified,
+    fields::NewCompute,
+    model::{CREATED_BY, Disk, Rule},
+    step::{Step, Write},
+    unverified,
 };
-
-/// One write to one compute. This is a stored format.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Step {
-    /// For a clone its source, and for a create 0.
-    pub compute: u64,
-    pub write: Write,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "call", rename_all = "snake_case")]
-pub enum Write {
-    /// The rest comes from the job, so that its user data is not stored again.
-    Create {
-        rg_id: u64,
-    },
-    Clone {
-        rg_id: u64,
-        snapshot: Option<String>,
-    },
-    Delete {
-        permanently: bool,
-        detach_disks: bool,
-    },
-    Restore,
-    Redeploy {
-        image: u64,
-        size_gb: Option<u64>,
-        data_disks: DataDisks,
-        old_image: u64,
-        old_boot_disk: Option<u64>,
-    },
-    Start,
-    /// With `or_else_force`, running out of time is no failure: a hard stop follows.
-    ShutDown {
-        timeout: Period,
-        or_else_force: bool,
-    },
-    PowerOff,
-    Reset,
-    Pause,
-    Resume,
-    Enable {
-        enabled: bool,
-    },
-    Snapshot {
-        label: String,
-    },
-    DeleteSnapshot {
-        label: String,
-    },
-    Rollback {
-        label: String,
-    },
-    Rename {
-        name: String,
-    },
-    Describe {
-        text: String,
-    },
-    /// Values by their [`unverified`] names.
-    SetOptions {
-        options: Map<String, Value>,
-    },
-    Move {
-        rg_id: u64,
-        name: String,
-    },
-    Resize {
-        cpus: u32,
-        ram_mb: u64,
-        force: bool,
-    },
-    AddDisk {
-        name: String,
-        size_gb: u64,
-        pool: Option<String>,
-        sep_id: Option<u64>,
-        image: Option<u64>,
-    },
-    GrowDisk {
-        id: u64,
-        size_gb: u64,
-        boot: bool,
-    },
-    AttachDisk {
-        id: u64,
-    },
-    DetachDisk {
-        id: u64,
-    },
-    /// `known` holds the MACs from before the call, which tell the new card from the others.
-    AttachNetwork {
-        network: Network,
-        known: Option<Vec<String>>,
-    },
-    DetachNetwork {
-        mac: String,
-    },
-    AddForward {
-        rule: Forward,
-    },
-    DeleteForward {
-        id: u64,
-    },
-    PciDevice {
-        id: u64,
-        attached: bool,
-    },
-    InsertCd {
-        image: u64,
-    },
-    /// `blind`: the platform does not show whether there is a CD.
-    EjectCd {
-        blind: bool,
-    },
-    AffinityLabel {
-        label: String,
-    },
-    AddRule {
-        anti: bool,
-        rule: Rule,
-    },
-    /// The platform allows a rule twice, so `left` says how many copies remain after this.
-    RemoveRule {
-        anti: bool,
-        rule: Rule,
-        left: usize,
-    },
-    SetCustomFields {
-        fields: Map<String, Value>,
-    },
-    ClearCustomFields,
-    AddTag {
-        key: String,
-        value: String,
-    },
-    RemoveTag {
-        key: String,
-    },
-    Grant {
-        user: String,
-        right: String,
-        update: bool,
-    },
-    Revoke {
-        user: String,
-    },
-    Pin {
-        pinned: bool,
-    },
-}
 
 macro_rules! form {
     ($($name:expr => $value:expr),* $(,)?) => { vec![$(($name, $value.to_string())),*] };
 }
-pub(super) use form;
 
 /// Adds the parameters that have a value.
-pub fn with_optional<const N: usize>(mut form: Form, more: [(&'static str, Option<String>); N]) -> Form {
+fn with_optional<const N: usize>(mut form: Form, more: [(&'static str, Option<String>); N]) -> Form {
     form.extend(more.into_iter().filter_map(|(name, value)| Some((name, value?))));
     form
 }
 
 /// The parameters that set [`unverified`] options.
-pub fn option_parameters(options: &Map<String, Value>) -> impl Iterator<Item = (&'static str, String)> {
+fn option_parameters(options: &Map<String, Value>) -> impl Iterator<Item = (&'static str, String)> {
     let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
     unverified::ALL.into_iter().filter_map(move |name| Some((name, plain(options.get(name)?))))
 }
@@ -188,14 +36,14 @@ impl Step {
         let of_rule = |rule: &Rule| form!["topology" => rule.topology, "policy" => rule.policy, "mode" => rule.mode, "key" => rule.key, "value" => rule.value];
         let (name, form): (_, Form) = match &self.write {
             Write::Create { rg_id } => {
-                return Ok(("kvmx86/create", plan::create_form(call.job, *rg_id, call.marker)?));
+                return Ok(("kvmx86/create", create_form(call, *rg_id)?));
             }
             Write::GrowDisk { id, size_gb, boot: true } => {
                 return Ok(("disks/resize2", form!["diskId" => id, "size" => size_gb]));
             }
             Write::Clone { snapshot, .. } => (
                 "compute/clone",
-                with_optional(form!["name" => call.job.subject()], [("snapshotName", snapshot.clone())]),
+                with_optional(form!["name" => call.vm], [("snapshotName", snapshot.clone())]),
             ),
             Write::Delete { permanently, detach_disks } => {
                 ("compute/delete", form!["permanently" => permanently, "detachDisks" => detach_disks])
@@ -217,6 +65,8 @@ impl Step {
             Write::DeleteSnapshot { label } => ("compute/snapshotDelete", form!["label" => label]),
             Write::Rollback { label } => ("compute/snapshotRollback", form!["label" => label]),
             Write::Rename { name } => ("compute/update", form!["name" => name]),
+            // The platform takes an empty value for none, and would leave the description as it is.
+            Write::Describe { text } if text.is_empty() => ("compute/update", form!["desc" => " "]),
             Write::Describe { text } => ("compute/update", form!["desc" => text]),
             Write::SetOptions { options } => ("compute/update", option_parameters(options).collect()),
             Write::Move { rg_id, name } => (
@@ -227,8 +77,7 @@ impl Step {
                 ("compute/resize", form!["cpu" => cpus, "ram" => ram_mb, "force" => force])
             }
             Write::AddDisk { name, size_gb, pool, sep_id, image } => {
-                let form =
-                    form!["diskName" => name, "size" => size_gb, "diskType" => "D", "desc" => OUR_DISK];
+                let form = form!["diskName" => name, "size" => size_gb, "diskType" => "D", "desc" => Disk::mark(self.compute)];
                 (
                     "compute/diskAdd",
                     with_optional(
@@ -252,7 +101,7 @@ impl Step {
                     with_optional(form!["netType" => network.net_type, "netId" => network.net_id], more),
                 )
             }
-            // By its address, a repeat could hit a newer card.
+            // By its address, a repeat could hit a newer NIC.
             Write::DetachNetwork { mac } => ("compute/netDetach", form!["mac" => mac]),
             Write::AddForward { rule } => {
                 let (proto, start, end, local) = rule.ports();
@@ -294,4 +143,49 @@ impl Step {
         };
         Ok((name, [form!["computeId" => self.compute], form].concat()))
     }
+}
+
+/// The parameters of `kvmx86/create`. It takes no tags, so the description marks the compute as this job's.
+fn create_form(call: &Call<'_>, rg_id: u64) -> Result<Form, Failure> {
+    let new = NewCompute::of(call.spec.vm())?;
+    let mut form = form![
+        "rgId" => rg_id,
+        "name" => call.vm,
+        "cpu" => new.cpus,
+        "ram" => new.ram_mb,
+        "desc" => format!("{CREATED_BY}{}", call.marker),
+        "start" => false,
+    ];
+    form.extend(match new.image {
+        Some(image) => form!["imageId" => image],
+        None => form![unverified::WITHOUT_BOOT_DISK => true],
+    });
+    match new.networks.as_deref() {
+        None => {}
+        Some([]) => form.extend(form!["interfaces" => "[]"]),
+        Some(networks) => {
+            form.extend(networks.iter().map(|network| ("interfaces", interface(network).to_string())))
+        }
+    }
+    form.extend(option_parameters(&new.options));
+    Ok(with_optional(
+        form,
+        [
+            ("bootDisk", new.boot_disk_gb.map(|size| size.to_string())),
+            ("sepId", new.sep_id.map(|id| id.to_string())),
+            ("pool", new.pool),
+            ("driver", new.driver),
+            ("userdata", new.userdata),
+            ("IS", new.is),
+            ("ipaType", new.ipa_type),
+            ("customFields", new.custom_fields.map(|fields| json!(fields).to_string())),
+        ],
+    ))
+}
+
+fn interface(network: &Network) -> Value {
+    let mut interface = json!({"netType": network.net_type, "netId": network.net_id});
+    network.address.into_iter().for_each(|address| interface["ipAddr"] = json!(address));
+    network.mtu.into_iter().for_each(|mtu| interface[unverified::MTU] = json!(mtu));
+    interface
 }

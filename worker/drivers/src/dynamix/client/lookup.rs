@@ -1,0 +1,82 @@
+//! Finding computes and images. No compute outside the target's resource groups is ever found.
+
+use serde::Deserialize;
+use vmjobs_engine::Fault;
+
+use super::wire::{Client, Form};
+use crate::dynamix::model::{Compute, Summary, as_id};
+
+/// Which of the reads besides `compute/get` are wanted.
+#[derive(Clone, Copy)]
+pub struct Extras {
+    pub forwards: bool,
+    pub pci_devices: bool,
+}
+
+impl Extras {
+    pub const ALL: Self = Self { forwards: true, pci_devices: true };
+}
+
+#[derive(Deserialize)]
+struct Record {
+    id: u64,
+    #[serde(default)]
+    status: String,
+}
+
+impl Client {
+    /// The target's computes with this id or exact name, those in the bin included.
+    ///
+    /// A list tells absence by being empty, whereas nobody knows which status a failed `get` has.
+    pub async fn find(&self, subject: &str) -> Result<Vec<Summary>, Fault> {
+        let id = as_id(subject);
+        let filter = vec![
+            (if id.is_some() { "by_id" } else { "name" }, subject.into()),
+            ("includedeleted", "true".into()),
+        ];
+        let mut found: Vec<Summary> = self.list("compute/list", filter).await?;
+        found.retain(|compute| {
+            let named = id.map_or(compute.name == subject, |id| compute.id == id);
+            named && self.groups.contains(&compute.rg_id) && !compute.is_destroyed()
+        });
+        Ok(found)
+    }
+
+    pub async fn get(&self, id: u64, extras: Extras) -> Result<Compute, Fault> {
+        let form: Form = vec![("computeId", id.to_string())];
+        let mut compute: Compute = self.read("compute/get", &form).await?;
+        if compute.summary.is_in_bin() {
+            return Ok(compute);
+        }
+        if extras.forwards && compute.summary.interfaces.iter().any(|nic| nic.net_type == "VINS") {
+            compute.forwards = self.items("compute/pfwList", &form).await?;
+        }
+        if extras.pci_devices {
+            compute.pci_devices = match self.list::<Record>("compute/listPciDevice", form).await {
+                Ok(devices) => Some(devices.iter().map(|device| device.id).collect()),
+                Err(Fault::Permanent(_)) => None,
+                Err(fault) => return Err(fault),
+            };
+        }
+        Ok(compute)
+    }
+
+    /// The computes of one resource group, apart from those in the bin.
+    pub async fn group(&self, group: u64) -> Result<Vec<Summary>, Fault> {
+        let mut computes: Vec<Summary> = self.list("compute/list", vec![("rgId", group.to_string())]).await?;
+        computes.retain(|compute| compute.rg_id == group && !compute.is_in_bin() && !compute.is_destroyed());
+        Ok(computes)
+    }
+
+    /// Why no disk can be made from this image, or `None` if one can.
+    pub async fn image_flaw(&self, id: u64) -> Result<Option<String>, Fault> {
+        match self.read::<Record>("image/get", &[("imageId", id.to_string())]).await {
+            Ok(Record { status, .. }) => {
+                let is_withdrawn = matches!(&*status, "DISABLED" | "DELETED" | "DESTROYED" | "PURGED");
+                Ok(is_withdrawn.then(|| format!("it is {status}")))
+            }
+            Err(Fault::Permanent(failure)) => Ok(Some(failure.message)),
+            Err(fault) => Err(fault),
+        }
+    }
+}

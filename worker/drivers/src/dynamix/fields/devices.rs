@@ -1,0 +1,52 @@
+//! PCI devices and the CD drive.
+
+use vmjobs_engine::change;
+use vmjobs_schemas::{
+    Failure, Patch,
+    spec::dynamix::{Cd, DynamixSpec},
+};
+
+use super::values::or_default;
+use crate::dynamix::{draft::Draft, model::Compute, step::Write};
+
+pub fn show(compute: &Compute, block: &mut DynamixSpec) {
+    block.pci_devices = Patch::observed(compute.pci_devices.clone());
+    block.cd = Patch::observed(compute.cd().filter(|id| *id != 0).map(|cdrom_id| Cd { cdrom_id }));
+}
+
+pub fn pci(draft: &mut Draft, block: &DynamixSpec) -> Result<(), Failure> {
+    let Some(wanted) = or_default(&block.pci_devices) else { return Ok(()) };
+    let unlisted = || {
+        Failure::unsupported(
+            "spec.dynamix.pci_devices",
+            "the platform will not list this compute's PCI devices",
+        )
+    };
+    let held = draft.compute.pci_devices.clone().ok_or_else(unlisted)?;
+    for (these, but_not, attached, verb) in
+        [(&held, &wanted, false, "detach"), (&wanted, &held, true, "attach")]
+    {
+        for id in these.iter().filter(|id| !but_not.contains(id)) {
+            draft.stop_for("dynamix.pci_devices");
+            draft.push(Write::PciDevice { id: *id, attached }, format!("{verb} PCI device {id}"));
+        }
+    }
+    Ok(())
+}
+
+/// Where the drive cannot be read, every job that names it changes the CD.
+pub fn cd(draft: &mut Draft, block: &DynamixSpec) {
+    let held = draft.compute.cd();
+    let Some(image) = or_default(&block.cd.map(|cd| cd.cdrom_id)).filter(|image| held != Some(*image)) else {
+        return;
+    };
+    let blind = held.is_none();
+    if held != Some(0) {
+        draft.push(Write::EjectCd { blind }, "eject the CD").traceless = blind;
+    }
+    if image != 0 {
+        let insert = draft.push(Write::InsertCd { image }, format!("insert CD {image}"));
+        insert.traceless = blind;
+        insert.unseen.extend(blind.then(|| change("dynamix.cd.cdrom_id", (), image)));
+    }
+}

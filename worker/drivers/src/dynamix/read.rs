@@ -1,0 +1,71 @@
+//! Reading a compute, and whatever else the job's ops need.
+
+use vmjobs_engine::{Fault, Locator, Needs};
+use vmjobs_schemas::{Code, Failure};
+
+use super::{
+    client::{Client, Extras},
+    fields,
+    model::{Compute, Summary},
+};
+
+/// What the platform showed.
+#[derive(Clone, Default)]
+pub struct Seen {
+    pub compute: Option<Compute>,
+    /// If there is none: those of that name or id in the recycle bin.
+    pub binned: Vec<Summary>,
+    /// The one of those that is to be restored.
+    pub deleted: Option<Compute>,
+    /// What a clone copies.
+    pub source: Option<Compute>,
+    /// Why the boot disk cannot be made from the image that was asked for.
+    pub image_flaw: Option<String>,
+}
+
+pub async fn read(client: &Client, vm: &Locator<'_>, needs: &Needs<'_>) -> Result<Seen, Fault> {
+    let subject = vm.pin.map_or(vm.name, |pin| &pin.id);
+    let (binned, live): (Vec<_>, Vec<_>) =
+        client.find(subject).await?.into_iter().partition(Summary::is_in_bin);
+    // A compute in the bin still exists for a job that deletes it for good.
+    let purges = live.is_empty() && needs.deletion.is_some_and(|deletion| deletion.permanently);
+    let compute = only(client, subject, if purges { &binned } else { &live }).await?;
+    let mut seen = Seen { compute, ..Seen::default() };
+
+    let mut image = needs.boot_disk.and_then(|disk| disk.image.parse().ok());
+    if seen.compute.is_none() {
+        if needs.undelete {
+            seen.deleted = only(client, subject, &binned).await?;
+        }
+        seen.binned = binned;
+        match needs.new_vm.map(|new| (new.spec.vm(), new.source)) {
+            Some((_, Some(source))) => seen.source = read_source(client, source.vm).await?,
+            Some((spec, None)) => image = fields::boot_image(spec).ok().flatten(),
+            None => {}
+        }
+    }
+    if let Some(image) = image {
+        seen.image_flaw = client.image_flaw(image).await?;
+    }
+    Ok(seen)
+}
+
+async fn read_source(client: &Client, from: &str) -> Result<Option<Compute>, Fault> {
+    let mut found = client.find(from).await?;
+    found.retain(|compute| !compute.is_in_bin());
+    only(client, from, &found).await
+}
+
+/// All that is known of the one compute that was `found`, if there is one.
+async fn only(client: &Client, subject: &str, found: &[Summary]) -> Result<Option<Compute>, Fault> {
+    match found {
+        [] => Ok(None),
+        [compute] => client.get(compute.id, Extras::ALL).await.map(Some),
+        several => {
+            let ids: Vec<_> =
+                several.iter().map(|compute| format!("{} in group {}", compute.id, compute.rg_id)).collect();
+            let message = format!("{subject} names the computes {}; give an id", ids.join(" and "));
+            Err(Failure::new(Code::AmbiguousVm, message).into())
+        }
+    }
+}

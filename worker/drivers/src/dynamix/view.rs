@@ -1,0 +1,55 @@
+//! A compute in the engine's terms.
+
+use serde_json::json;
+use vmjobs_engine::{Snapshot, View};
+use vmjobs_schemas::Resource;
+
+use super::{
+    fields,
+    model::{Compute, Summary},
+};
+
+/// The platform says that something waits for a restart, and not what. So this path is no field's, and no job
+/// restarts a compute for what another has staged.
+const UNKNOWN_FIELD: &str = "need_reboot";
+
+pub fn view(compute: &Compute) -> View {
+    let mut resource = resource(&compute.summary);
+    let computed = [
+        ("image_name", json!(compute.image_name)),
+        ("disks", json!(compute.disks)),
+        ("interfaces", json!(compute.summary.interfaces)),
+        ("acl", json!(compute.acl)),
+        ("snapshots", json!(compute.snap_sets)),
+    ];
+    resource.details.extend(computed.map(|(name, value)| (name.to_owned(), value)));
+
+    let mut view = View::new(resource, fields::state(compute));
+    let mut oldest_first: Vec<_> = compute.snap_sets.iter().collect();
+    oldest_first.sort_by_key(|set| set.timestamp);
+    view.snapshots =
+        oldest_first.iter().map(|set| Snapshot { name: set.label.clone(), usable: true }).collect();
+    view.staged.extend((compute.needs_reboot() == Some(true)).then(|| UNKNOWN_FIELD.into()));
+    view.busy = compute.summary.busy();
+    view.no_address = compute.summary.interfaces.is_empty().then(|| "the compute is in no network".into());
+    view
+}
+
+pub fn resource(compute: &Summary) -> Resource {
+    let addresses = compute.interfaces.iter().map(|nic| nic.ip_address.clone());
+    let details = [
+        ("rg_id", json!(compute.rg_id)),
+        ("status", json!(compute.status)),
+        ("tech_status", json!(compute.tech_status)),
+    ];
+    Resource {
+        id: compute.id.to_string(),
+        uid: Some(compute.uid()),
+        name: Some(compute.name.clone()),
+        // The tenant API does not say which host a compute is on.
+        node: None,
+        power: Some(compute.power()),
+        addresses: addresses.filter(|address| !address.is_empty()).collect(),
+        details: details.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
+    }
+}
