@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use super::error::{Answer, Error, require};
 use super::model::{Call, Project, items, last_segment, text};
 use super::versions::{BETA_METHODS, Version, remove};
-use super::{Options, PROJECT, ZONE, catalog};
+use super::{DEFAULT_ACCOUNT, Options, PROJECT, ZONE, catalog};
 use crate::{Controls, Dialect, faults::NoEffect, lock};
 
 pub(super) const TOKEN_PATH: &str = "/token";
@@ -86,6 +86,13 @@ pub(super) async fn handle(State(platform): State<Platform>, request: Parts, bod
 pub(super) fn parse(verb: &Method, path: &str, query: &str, body: &[u8]) -> Answer<Call> {
     let segments: Vec<_> = path.split('/').skip(1).collect();
     let (version, scope, rest) = match segments.as_slice() {
+        ["compute", version, "projects", PROJECT] if verb == Method::GET => {
+            (version, String::new(), &["projects", PROJECT][..])
+        }
+        // Any project's images can be read.
+        ["compute", version, "projects", _, "global", "images", _, ..] if verb == Method::GET => {
+            (version, String::new(), &["images", ""][..])
+        }
         ["compute", version, "projects", PROJECT, "zones", ZONE, rest @ ..] => {
             (version, format!("zones/{ZONE}"), rest)
         }
@@ -114,7 +121,10 @@ pub(super) fn parse(verb: &Method, path: &str, query: &str, body: &[u8]) -> Answ
     Ok(Call {
         version,
         collection: (*collection).into(),
-        path: format!("projects/{PROJECT}/{scope}/{collection}/{name}"),
+        path: match scope.as_str() {
+            "" => segments[2..].join("/"),
+            scope => format!("projects/{PROJECT}/{scope}/{collection}/{name}"),
+        },
         method: method.into(),
         query: serde_urlencoded::from_str(query).unwrap_or_default(),
         new_id: fastrand::u64(1 << 62..),
@@ -173,6 +183,10 @@ impl Project {
         let missing = || Error::not_found(&call.path);
         match call.collection.as_str() {
             "operations" => self.operations.get(&call.path).cloned().ok_or_else(missing),
+            "projects" => Ok(
+                json!({"kind": "compute#project", "name": PROJECT, "defaultServiceAccount": DEFAULT_ACCOUNT}),
+            ),
+            "images" => catalog::read_image(&call.path),
             "machineTypes" => {
                 let machine = catalog::machine_type(last_segment(&call.path)).ok_or_else(missing)?;
                 Ok(

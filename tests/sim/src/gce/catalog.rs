@@ -1,5 +1,7 @@
 //! What Google offers: machine types, CPU platforms, images and networks.
 
+use serde_json::{Value, json};
+
 use super::error::{Answer, Error, require};
 
 const SERIES: [&str; 4] = ["n1", "n2", "n2d", "e2"];
@@ -11,6 +13,7 @@ const IMAGES: [(&str, &str, &str); 2] = [
     ("debian-cloud", "debian-12", "debian-12-bookworm-v20261110"),
     ("ubuntu-os-cloud", "ubuntu-2404-lts-amd64", "ubuntu-2404-noble-amd64-v20261105"),
 ];
+pub(super) const IMAGE_SIZE_GB: u64 = 10;
 /// Each network has one subnetwork, of the same name.
 pub(super) const NETWORKS: [&str; 3] = ["default", "backend", "storage"];
 
@@ -85,6 +88,12 @@ pub(super) fn require_platform_suits(platform: Option<&str>, machine: &MachineTy
     };
     let message = format!("The selected machine type ({}) is not compatible with CPU platform", machine.name);
     require(platform.is_none_or(|platform| offered.contains(&platform)), &message)
+}
+
+/// `images.get` and `images.getFromFamily`.
+pub(super) fn read_image(path: &str) -> Answer<Value> {
+    let link = image(path)?;
+    Ok(json!({"kind": "compute#image", "selfLink": link, "diskSizeGb": IMAGE_SIZE_GB.to_string()}))
 }
 
 /// Resolves an image or a family to the image itself.

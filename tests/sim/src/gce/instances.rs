@@ -7,7 +7,7 @@ use super::error::{Answer, Error, require};
 use super::model::{
     Call, Project, Writes, items, items_mut, last_segment, merged, now, reference, text, zonal,
 };
-use super::{PROJECT, ZONE};
+use super::{DEFAULT_ACCOUNT, PROJECT, ZONE};
 
 /// What `update` can change on a running instance, and what only with a restart.
 const REFRESHED: [&str; 5] =
@@ -141,6 +141,9 @@ fn normalized(mut instance: Value) -> Answer {
         instance["minCpuPlatform"] = Value::Null;
     }
     catalog::require_platform_suits(instance["minCpuPlatform"].as_str(), &machine)?;
+    if instance["serviceAccounts"][0]["email"] == "default" {
+        instance["serviceAccounts"][0]["email"] = DEFAULT_ACCOUNT.into();
+    }
     for flag in ["deletionProtection", "canIpForward"] {
         instance[flag] = (instance[flag] == true).into();
     }

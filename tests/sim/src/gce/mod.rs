@@ -32,6 +32,8 @@ use crate::{CommonOptions, Controls, Server, lock, parse_duration};
 
 /// The one project.
 pub const PROJECT: &str = "sim-project";
+/// The account that `default` stands for in it.
+pub const DEFAULT_ACCOUNT: &str = "123456789012-compute@developer.gserviceaccount.com";
 /// Its one zone.
 pub const ZONE: &str = "us-central1-a";
 

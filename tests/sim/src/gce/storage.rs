@@ -2,14 +2,24 @@
 
 use serde_json::{Value, json};
 
-use super::catalog;
+use super::catalog::{self, IMAGE_SIZE_GB};
 use super::error::{Answer, Error, require};
 use super::model::{
     Call, Project, Writes, items, items_mut, last_segment, long, merged, reference, text, zonal,
 };
 
 const DISK_TYPES: [&str; 4] = ["pd-standard", "pd-balanced", "pd-ssd", "pd-extreme"];
-const IMAGE_SIZE_GB: u64 = 10;
+/// A disk has these only if its own insert gives them, whatever it is made from.
+const DISK_SETTINGS: [&str; 8] = [
+    "resourcePolicies",
+    "provisionedIops",
+    "provisionedThroughput",
+    "storagePool",
+    "accessMode",
+    "enableConfidentialCompute",
+    "physicalBlockSizeBytes",
+    "asyncPrimaryDisk",
+];
 
 impl Project {
     pub fn change_storage(&self, call: &Call) -> Answer<Writes> {
@@ -27,7 +37,9 @@ impl Project {
                 let fields = json!({
                     "status": "READY", "sourceDisk": disk["selfLink"], "sourceDiskId": disk["id"],
                     "diskSizeGb": disk["sizeGb"], "labels": body["labels"], "description": body["description"],
+                    "snapshotEncryptionKey": disk["diskEncryptionKey"],
                 });
+                require(text(&body["description"]).len() <= 2048, "The description is too long")?;
                 merged(call.new_resource("snapshot", path)?, &fields)
             }
             ("machineImages", "insert") => {
@@ -76,7 +88,18 @@ impl Project {
             "status": "READY", "sizeGb": size.to_string(), "type": zonal(&format!("diskTypes/{kind}")),
             "labels": asked["labels"], "description": asked["description"], "multiWriter": asked["multiWriter"] == true,
         });
+        for setting in DISK_SETTINGS {
+            disk[setting] = asked[setting].clone();
+        }
+        disk["diskEncryptionKey"] = stored_key(&asked["diskEncryptionKey"])?;
         Ok(merged(disk, &fields))
+    }
+
+    /// Several instances can have a disk if all only read it, or if it was made for several writers.
+    fn may_share(&self, path: &str, asked: &Value) -> bool {
+        let attachments = self.resources.values().flat_map(|instance| items(&instance["disks"]));
+        let mut all = attachments.filter(|attached| attached["source"] == path).chain([asked]);
+        self.resources[path]["multiWriter"] == true || all.all(|attached| attached["mode"] == "READ_ONLY")
     }
 
     /// Adds `asked` to an instance's disks. Returns the disk that it had to create for that, if any.
@@ -97,7 +120,7 @@ impl Project {
         } else if asked["source"].is_string() {
             let path = reference(&asked["source"]);
             self.get(&path)?;
-            if let Some(user) = self.users(&path).first() {
+            if let Some(user) = self.users(&path).first().filter(|_| !self.may_share(&path, asked)) {
                 let message = format!("The disk resource '{path}' is already being used by '{user}'");
                 return Err(Error::late("RESOURCE_IN_USE_BY_ANOTHER_RESOURCE", message));
             }
@@ -153,4 +176,16 @@ impl Project {
         }
         Ok(properties)
     }
+}
+
+/// A Cloud KMS key reads back with the version in use, and a customer's own key only as its hash.
+fn stored_key(asked: &Value) -> Answer {
+    Ok(match asked["kmsKeyName"].as_str() {
+        Some(name) => {
+            require(!name.contains("/cryptoKeyVersions/"), "The name of a key must not include a version")?;
+            merged(asked.clone(), &json!({"kmsKeyName": format!("{name}/cryptoKeyVersions/1")}))
+        }
+        None if asked["rawKey"].is_string() => json!({"sha256": "c2ltdWxhdGVk"}),
+        None => Value::Null,
+    })
 }
