@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use vmjobs_engine::Finding;
-use vmjobs_schemas::{Code, Power};
+use vmjobs_engine::{Finding, MemoryJournal, Next, ReopenedBy};
+use vmjobs_schemas::{Code, Power, Status};
 use vmjobs_sim::{
     CommonOptions, Fault, Rule,
     gce::{Options, ZONE},
 };
-use vmjobs_tests::conformance::World;
+use vmjobs_tests::conformance::{POLICY, World};
 
-use super::world::{Cloud, DEBIAN, UBUNTU, VM, driver};
+use super::world::{Cloud, DEBIAN, UBUNTU, VM, driver, job};
 
 async fn with_a_data_disk() -> Cloud {
     let spec = json!({"disks": {"data": {"size": "20GiB", "storage": "pd-ssd"}}, "gce": {"disks": {"data": {"auto_delete": false}}}});
@@ -39,8 +39,12 @@ async fn a_stop_with_a_local_ssd_needs_the_callers_choice() {
         assert!(refused.failure().message.contains("params.discard_local_ssd"));
     }
     assert_eq!(cloud.writes(), []);
-    cloud.run("stop", json!({"params": {"discard_local_ssd": false}})).await.success();
+    let stop = |discard| json!({"params": {"discard_local_ssd": discard}});
+    assert_eq!(cloud.run("stop", stop(false)).await.success().destroys, []);
     assert!(cloud.writes()[0].query.starts_with("discardLocalSsd=false&"));
+    let cloud = cloud.after("start", json!({})).await;
+    let destroys = cloud.run("stop", stop(true)).await.success().destroys;
+    assert_eq!(json!(destroys), json!([{"kind": "disk", "name": "persistent-disk-1"}]));
 }
 
 #[tokio::test]
@@ -57,9 +61,39 @@ async fn only_force_with_no_time_skips_the_graceful_shutdown() {
 #[tokio::test]
 async fn a_suspended_instance_is_resumed_rather_than_started() {
     let cloud = Cloud::running().await.after("pause", json!({})).await;
-    assert_eq!(cloud.update(json!({"cpu": {"cores": 4}})).await.failure().code, Code::InvalidState);
     cloud.run("start", json!({})).await.success();
     assert_eq!(cloud.kinds(), ["resume"]);
+}
+
+#[tokio::test]
+async fn a_suspended_guest_is_resumed_to_shut_down_unless_the_stop_is_forced() {
+    for (action, fields, effects) in [
+        (
+            "update",
+            json!({"spec": {"cpu": {"cores": 4}}, "disruption": "restart"}),
+            "resume stop setMachineType start",
+        ),
+        ("stop", json!({}), "resume stop"),
+        ("stop", json!({"params": {"force": true}}), "stop"),
+    ] {
+        let cloud = Cloud::running().await.after("pause", json!({})).await;
+        cloud.run(action, fields).await.success();
+        assert_eq!(cloud.kinds().join(" "), effects);
+    }
+}
+
+#[tokio::test]
+async fn a_retried_clone_finishes_its_own_instance() {
+    let (cloud, journal) = (Cloud::running().await, MemoryJournal::default());
+    let fields =
+        json!({"vm": "copy", "params": {"from": VM}, "spec": {"disks": {"boot": {"size": "20GiB"}}}});
+    let (platform, job) = (cloud.platform(), job("clone", fields));
+    cloud.sim.controls.faults.add(Rule::new(Fault::status(400)).writes().skip(2).times(1));
+    let run = async || vmjobs_engine::run(&*platform, &job, journal.record(), &journal, POLICY).await;
+    assert!(matches!(run().await, Next::Finish { status: Status::Failed, .. }));
+    journal.reopen(ReopenedBy::Retry);
+    assert!(matches!(run().await, Next::Finish { status: Status::Succeeded, .. }));
+    assert_eq!(cloud.kinds(), ["machineImages.insert", "create", "machineImages.delete", "disks.resize"]);
 }
 
 #[tokio::test]
@@ -104,7 +138,7 @@ async fn a_clone_boots_with_its_own_spec_and_addresses_and_leaves_no_image() {
 #[tokio::test]
 async fn a_rebuild_checks_its_image_first_and_keeps_id_macs_and_data_disks() {
     let cloud = with_a_data_disk().await;
-    let before = cloud.instance();
+    let (before, writes) = (cloud.instance(), cloud.writes().len());
     assert_eq!(
         cloud.run("rebuild", json!({"spec": {"image": "missing"}})).await.failure().code,
         Code::NotFound
@@ -113,14 +147,14 @@ async fn a_rebuild_checks_its_image_first_and_keeps_id_macs_and_data_disks() {
         cloud.run("rebuild", json!({"spec": {"image": UBUNTU, "cpu": {"cores": 3}}})).await.failure().code,
         Code::InvalidSpec
     );
-    assert_eq!(cloud.kinds(), [""; 0]);
+    assert_eq!(cloud.writes().len(), writes);
     let state = cloud
         .run("rebuild", json!({"spec": {"image": UBUNTU, "cpu": {"cores": 4}}}))
         .await
         .success()
         .state
         .unwrap();
-    assert_eq!(cloud.kinds(), ["disks.insert", "stop", "update", "disks.delete", "setMachineType", "start"]);
+    assert_eq!(cloud.kinds(), ["disks.insert", "stop", "update", "setMachineType", "start", "disks.delete"]);
     for kept in ["/id", "/networkInterfaces/0/macAddress", "/disks/1"] {
         assert_eq!(cloud.instance().pointer(kept).unwrap(), before.pointer(kept).unwrap());
     }
@@ -153,9 +187,15 @@ async fn a_rollback_swaps_in_every_disk_and_keeps_those_that_would_outlive_the_i
 
 #[tokio::test]
 async fn pruning_counts_only_whole_sets_of_this_instance() {
+    const NIGHTLY: [&str; 4] = [
+        "nightly-20260101-020000-1a2b",
+        "nightly-20260102-020000-1a2b",
+        "nightly-20260103-020000-1a2b",
+        "nightly-20260104-020000-1a2b",
+    ];
     let cloud = with_a_data_disk().await;
     cloud.sim.add_instance("other", json!({})).unwrap();
-    for (vm, name) in [("other", "nightly-0"), (VM, "nightly-1"), (VM, "manual"), (VM, "nightly-2")] {
+    for (vm, name) in [("other", NIGHTLY[0]), (VM, NIGHTLY[1]), (VM, "manual"), (VM, NIGHTLY[2])] {
         cloud.run("snapshot", json!({"vm": vm, "params": {"snapshot": name}})).await.success();
     }
     assert_eq!(
@@ -163,15 +203,15 @@ async fn pruning_counts_only_whole_sets_of_this_instance() {
         Code::AlreadyExists
     );
     cloud.sim.controls.faults.add(Rule::new(Fault::status(400)).writes().skip(1).times(1));
-    cloud.run("snapshot", json!({"params": {"snapshot": "nightly-3"}})).await.failure();
-    assert_eq!(snapshots(&cloud).await.last(), Some(&("nightly-3".into(), false)));
+    cloud.run("snapshot", json!({"params": {"snapshot": NIGHTLY[3]}})).await.failure();
+    assert_eq!(snapshots(&cloud).await.last(), Some(&(NIGHTLY[3].into(), false)));
     assert_eq!(
-        cloud.run("rollback", json!({"params": {"snapshot": "nightly-3"}})).await.failure().code,
+        cloud.run("rollback", json!({"params": {"snapshot": NIGHTLY[3]}})).await.failure().code,
         Code::InvalidState
     );
 
     cloud.run("delete_snapshot", json!({"params": {"prefix": "nightly-", "keep": 1}})).await.success();
-    assert_eq!(snapshots(&cloud).await, [("manual".into(), true), ("nightly-2".into(), true)]);
+    assert_eq!(snapshots(&cloud).await, [("manual".into(), true), (NIGHTLY[2].into(), true)]);
     assert_eq!(cloud.sim.all("snapshots").len(), 5);
 }
 

@@ -5,6 +5,9 @@ use vmjobs_tests::conformance::check;
 
 use super::world::{Cloud, DEBIAN, UBUNTU, job};
 
+/// As `prefix` would have named it, so that `keep` prunes it.
+const OLD: &str = "nightly-20260101-020000-1a2b";
+
 async fn update(before: Value, spec: Value) {
     let arrange = async || {
         Cloud::running().await.after("update", json!({"spec": before, "disruption": "restart"})).await
@@ -15,7 +18,7 @@ async fn update(before: Value, spec: Value) {
 async fn with_two_disks_and_a_snapshot() -> Cloud {
     let cloud =
         Cloud::running().await.after("update", json!({"spec": {"disks": {"data": {"size": "20GiB"}}}})).await;
-    cloud.after("snapshot", json!({"params": {"snapshot": "nightly-1"}})).await
+    cloud.after("snapshot", json!({"params": {"snapshot": OLD}})).await
 }
 
 #[tokio::test]
@@ -56,7 +59,7 @@ async fn update_of_disks() {
 }
 
 #[tokio::test]
-async fn update_of_a_card() {
+async fn update_of_a_nic() {
     let nic = |range, tier| json!({"gce": {"nics": {"nic0": {"alias_ip_ranges": [{"ip_cidr_range": range}], "access_config": {"network_tier": tier}}}}});
     update(nic("10.1.0.0/24", "PREMIUM"), nic("10.2.0.0/24", "STANDARD")).await;
 }
@@ -97,15 +100,10 @@ async fn snapshot_and_delete_snapshot() {
         with_two_disks_and_a_snapshot,
     )
     .await;
-    check(
-        &job("delete_snapshot", json!({"params": {"snapshot": "nightly-1"}})),
-        with_two_disks_and_a_snapshot,
-    )
-    .await;
+    check(&job("delete_snapshot", json!({"params": {"snapshot": OLD}})), with_two_disks_and_a_snapshot).await;
 }
 
 #[tokio::test]
 async fn rollback() {
-    check(&job("rollback", json!({"params": {"snapshot": "nightly-1"}})), with_two_disks_and_a_snapshot)
-        .await;
+    check(&job("rollback", json!({"params": {"snapshot": OLD}})), with_two_disks_and_a_snapshot).await;
 }

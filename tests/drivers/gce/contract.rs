@@ -21,6 +21,14 @@ static DOCUMENTS: LazyLock<Option<[Value; 2]>> = LazyLock::new(|| {
     }))
 });
 
+/// Our copies of the documents leave out images and projects. These are the paths of the v1 methods `images.get`,
+/// `images.getFromFamily` and `projects.get`, which take nothing else.
+const OTHER_READS: [&str; 3] = [
+    "projects/{project}/global/images/{image}",
+    "projects/{project}/global/images/family/{family}",
+    "projects/{project}",
+];
+
 fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     object.as_object().into_iter().flatten()
 }
@@ -37,16 +45,22 @@ fn conforms(documents: &[Value; 2], request: &LoggedRequest) -> Result<(), Strin
     let served = |document: &Value| request.path[1..].strip_prefix(document["servicePath"].as_str().unwrap());
     let (document, path) =
         documents.iter().find_map(|document| Some((document, served(document)?))).ok_or("no such version")?;
+    let fills = |template: &str| {
+        template.split('/').count() == path.split('/').count()
+            && template
+                .split('/')
+                .zip(path.split('/'))
+                .all(|(part, given)| part.starts_with('{') || part == given)
+    };
+    if request.method == "GET" && request.query.is_empty() && OTHER_READS.into_iter().any(fills) {
+        return Ok(());
+    }
     let last = path.rsplit('/').next().unwrap();
     let fits = |method: &&Value| {
         let template = method["path"].as_str().unwrap();
         (template.ends_with('}') || template.ends_with(last))
             && method["httpMethod"] == request.method
-            && template.split('/').count() == path.split('/').count()
-            && template
-                .split('/')
-                .zip(path.split('/'))
-                .all(|(part, given)| part.starts_with('{') || part == given)
+            && fills(template)
     };
     let mut methods = entries(&document["resources"])
         .flat_map(|(_, resource)| entries(&resource["methods"]))

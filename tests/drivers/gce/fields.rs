@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use vmjobs_schemas::Code;
-use vmjobs_sim::{Fault, Rule};
+use vmjobs_sim::{Fault, Rule, gce::DEFAULT_ACCOUNT};
 
 use super::world::{Cloud, DEBIAN, UBUNTU};
 
@@ -197,6 +197,27 @@ async fn a_custom_type_that_google_renames_does_not_reboot_the_instance_on_every
 }
 
 #[tokio::test]
+async fn the_default_account_and_short_scopes_are_compared_as_google_stores_them() {
+    let spec = json!({"gce": {"service_account": {"email": "default", "scopes": ["storage-ro"]}}});
+    for may_read_project in [true, false] {
+        let cloud = Cloud::running().await;
+        if !may_read_project {
+            cloud.sim.deny("compute.projects.get");
+        }
+        assert!(cloud.update(spec.clone()).await.success().changed);
+        assert_eq!(
+            cloud.instance()["serviceAccounts"],
+            json!([{"email": DEFAULT_ACCOUNT, "scopes": [SCOPE]}])
+        );
+        assert!(!cloud.update(spec.clone()).await.success().changed);
+    }
+    let foreign = json!([{"email": "1-compute@developer.gserviceaccount.com", "scopes": [SCOPE]}]);
+    let cloud = Cloud::holding(json!({"serviceAccounts": foreign})).await;
+    cloud.update(spec).await.success();
+    assert_eq!(cloud.instance()["serviceAccounts"][0]["email"], DEFAULT_ACCOUNT);
+}
+
+#[tokio::test]
 async fn custom_types_are_named_by_series_and_extended_where_they_must_be() {
     let cloud = Cloud::running().await;
     for (series, cores, memory, name) in [
@@ -243,7 +264,7 @@ async fn what_cannot_be_honoured_is_refused_before_any_write() {
     let cloud = Cloud::running().await;
     let refused = [
         (json!({"cpu": {"cores": 3}}), "cpu.cores"),
-        (json!({"cpu": {"model": "host"}}), "spec.cpu.model"),
+        (json!({"cpu": {"model": "host"}}), "cpu.model"),
         (json!({"memory": "8200MiB"}), "memory"),
         (json!({"memory": "64GiB", "gce": {"series": "e2"}}), "memory"),
         (json!({"cpu": {"cores": 8}, "gce": {"machine_type": "n2-standard-4"}}), "gce.machine_type"),
@@ -257,22 +278,36 @@ async fn what_cannot_be_honoured_is_refused_before_any_write() {
         (json!({"disks": {"../x": {"size": "5GiB"}}}), "disks.../x"),
         (json!({"nics": {"nic1": {"network": "backend"}}}), "nics.nic1"),
         (json!({"nics": {"nic0": null}}), "nics.nic0"),
-        (json!({"nics": {"nic0": {"vlan": 5}}}), "spec.nics.nic0.vlan"),
+        (json!({"nics": {"nic0": {"vlan": 5}}}), "nics.nic0.vlan"),
         (json!({"cloud_init": {"user": "me"}}), "cloud_init"),
         (
             json!({"cloud_init": {"user_data": "#cloud-config"}, "gce": {"metadata": {"user-data": "b"}}}),
             "gce.metadata.user-data",
         ),
+        (json!({"gce": {"scheduling": {"provisioning_model": "SPOT"}}}), "autostart"),
+        (
+            json!({"autostart": false, "gce": {"scheduling": {"preemptible": true}}}),
+            "gce.scheduling.on_host_maintenance",
+        ),
+        (
+            json!({"gce": {"service_account": {"email": "a@b.example", "scopes": ["default"]}}}),
+            "gce.service_account.scopes",
+        ),
+        (json!({"disks": {"new": {"image": "missing"}}}), "disks.new.image"),
+        (json!({"disks": {"new": {"image": DEBIAN, "size": "5GiB"}}}), "disks.new.size"),
+        (json!({"gce": {"disks": {"new": {"source": "missing"}}}}), "gce.disks.new.source"),
         (json!({"gce": {"erase_windows_vss_signature": true}}), "gce.erase_windows_vss_signature"),
     ];
     for (mut spec, path) in refused {
         spec["description"] = "would be written first".into();
         let message = cloud.update(spec).await.failure().message;
-        assert!(message.starts_with(&format!("{path}:")), "{path}: {message}");
+        assert!(message.starts_with(&format!("spec.{path}:")), "{path}: {message}");
     }
     let unpermitted =
         cloud.run("update", json!({"spec": {"description": "x", "cpu": {"cores": 4}}})).await.failure();
-    assert!(unpermitted.code == Code::DisruptionNotAllowed && unpermitted.message.starts_with("cpu.cores:"));
+    assert!(
+        unpermitted.code == Code::DisruptionNotAllowed && unpermitted.message.starts_with("spec.cpu.cores:")
+    );
     assert_eq!(cloud.run("delete", json!({"vm": "../disks/web-1"})).await.failure().code, Code::InvalidSpec);
     assert_eq!(cloud.writes(), []);
 }

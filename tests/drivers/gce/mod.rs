@@ -3,6 +3,7 @@
 mod actions;
 mod conformance;
 mod contract;
+mod disks;
 mod fields;
 mod portable;
 mod properties;

@@ -24,7 +24,7 @@ impl Adapter for Instance {
         costly: false,
         lacks: &["migrate"],
         traceless: &["reset"],
-        chosen: &[".network_ip", ".source", "gce.machine_type"],
+        chosen: &[".network_ip", ".source"],
         open_snapshots: true,
         boot_disk: "boot",
         data_disk: "data",

@@ -5,18 +5,25 @@ use vmjobs_schemas::Code;
 
 use super::world::{Cloud, DEBIAN};
 
-/// Runs an update, and checks that every write went through `version`, and that the result says so.
+/// Runs an update, and checks that every write of fields went through `version`, and that the result says so.
+/// A stop or a start carries none.
 async fn assert_uses(cloud: &Cloud, spec: Value, version: &str, because: Option<&str>) {
     let earlier = cloud.writes().len();
     let steps = cloud.update(spec).await.success().steps;
     let note =
         because.map_or_else(|| format!("({version})"), |field| format!("({version}, for gce.{field})"));
     assert!(
-        !steps.is_empty() && steps.iter().all(|step| step.ends_with(&note) || step == "start again"),
+        !steps.is_empty()
+            && steps
+                .iter()
+                .all(|step| step.ends_with(&note) || step.starts_with("stop") || step == "start again"),
         "{steps:?}"
     );
     assert!(
-        cloud.writes()[earlier..].iter().all(|write| write.path.starts_with(&format!("/compute/{version}/")))
+        cloud.writes()[earlier..]
+            .iter()
+            .filter(|write| !write.path.ends_with("/stop") && !write.path.ends_with("/start"))
+            .all(|write| write.path.starts_with(&format!("/compute/{version}/")))
     );
 }
 
@@ -99,7 +106,7 @@ async fn a_job_that_would_write_both_kinds_of_field_is_refused() {
     let refusal = cloud.run("create", json!({"spec": mixed})).await.failure();
     assert_eq!(refusal.code, Code::Unsupported);
     assert!(
-        refusal.message.starts_with("gce.post_key_revocation_action_type:")
+        refusal.message.starts_with("spec.gce.post_key_revocation_action_type:")
             && refusal.message.contains("gce.scheduling.protection_tier")
     );
     assert_eq!(cloud.writes(), []);

@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, time::Duration};
 use serde_json::{Value, json};
 use uuid::Uuid;
 use vmjobs_drivers::{common::Context, gce::Gce};
-use vmjobs_engine::{Call, MemoryJournal, Next, Probe, Progress};
+use vmjobs_engine::{Call, MemoryJournal, Next, Policy, Probe, Progress};
 use vmjobs_plumbing::settings::read_settings;
-use vmjobs_schemas::{Code, Status};
+use vmjobs_schemas::{Code, Spec, Status, VmSpec};
 use vmjobs_sim::{
     Fault, Rule,
     gce::{Options, PROJECT, ZONE},
@@ -112,6 +112,34 @@ async fn a_rate_limit_slows_the_target_down_even_as_a_403() {
 }
 
 #[tokio::test]
+async fn a_limit_on_one_disk_holds_up_only_its_own_job_and_uses_no_attempt() {
+    let (cloud, journal) = (Cloud::running().await, MemoryJournal::default());
+    let (platform, job) = (cloud.platform(), job("snapshot", json!({"params": {"snapshot": "a"}})));
+    let policy = Policy { task_timeout: Duration::from_secs(3600), ..POLICY };
+    let turn = async || vmjobs_engine::run(&*platform, &job, journal.record(), &journal, policy).await;
+    cloud.sim.controls.tasks.hold_next().fail("RESOURCE_OPERATION_RATE_EXCEEDED: Too frequent operations");
+    assert!(matches!(turn().await, Next::Wait { delay, .. } if delay.as_secs() == 600));
+    assert!(matches!(turn().await, Next::Finish { status: Status::Succeeded, attempts: 1, .. }));
+    assert_eq!(cloud.sim.all("snapshots").len(), 1);
+}
+
+#[tokio::test]
+async fn a_job_waits_for_an_instance_between_states_and_a_read_does_not() {
+    let cloud = Cloud::running().await;
+    let held = cloud.sim.controls.tasks.hold_next();
+    let meanwhile = async {
+        held.started().await;
+        assert!(
+            matches!(one_turn(&cloud).await, Next::Wait { reason, .. } if reason == "web-1 is SUSPENDING")
+        );
+        assert_eq!(cloud.read().await.resource.unwrap().details["status"], "SUSPENDING");
+        assert_eq!(cloud.writes().len(), 1);
+        held.finish();
+    };
+    tokio::join!(cloud.run("pause", json!({})), meanwhile).0.success();
+}
+
+#[tokio::test]
 async fn a_wrong_zone_is_not_taken_for_a_deleted_instance() {
     let cloud = Cloud::running().await;
     cloud
@@ -123,7 +151,7 @@ async fn a_wrong_zone_is_not_taken_for_a_deleted_instance() {
 }
 
 #[tokio::test]
-async fn an_instance_that_shows_no_cards_is_not_taken_for_a_new_one() {
+async fn an_instance_that_shows_no_nics_is_not_taken_for_a_new_one() {
     let cloud = Cloud::running().await;
     let mut reply = cloud.instance();
     reply.as_object_mut().unwrap().remove("networkInterfaces");
@@ -167,9 +195,14 @@ async fn a_long_error_is_not_cut_in_the_middle_of_metadata() {
 #[tokio::test]
 async fn once_google_has_forgotten_a_request_the_instance_decides() {
     let cloud = Cloud::running().await;
-    let (platform, job) = (cloud.platform(), job("reset", json!({})));
-    let call =
-        Call { job: &job, marker: Uuid::new_v4(), token: Uuid::new_v4(), elapsed: Duration::from_secs(3600) };
+    let (platform, spec) = (cloud.platform(), &Spec::from(VmSpec::default()));
+    let call = Call {
+        vm: VM,
+        spec,
+        marker: Uuid::new_v4(),
+        token: Uuid::new_v4(),
+        elapsed: Duration::from_secs(3600),
+    };
     let step = |write| json!({"instance": VM, "id": cloud.instance()["id"], "api": {"version": "v1"}, "write": write});
     let probe = async |write| platform.probe(&step(write), &call).await.unwrap();
     assert!(matches!(probe(json!({"call": "reset"})).await, Probe::CannotTell(_)));
@@ -197,7 +230,7 @@ async fn a_failed_poll_says_nothing_about_the_operation() {
 }
 
 #[tokio::test]
-async fn after_a_passing_error_inside_an_operation_a_new_request_is_sent() {
+async fn after_a_transient_error_inside_an_operation_a_new_request_is_sent() {
     for code in
         ["INTERNAL_ERROR", "ZONE_RESOURCE_POOL_EXHAUSTED", "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS"]
     {

@@ -5,10 +5,8 @@ use serde_json::json;
 use vmjobs_engine::{Fault, Finding};
 
 use super::{
-    Gce,
-    client::Wire,
-    instance::{items, text},
-    place::path_of,
+    client::{Client, Wire},
+    model::{Instance, parse},
     version::Version,
 };
 
@@ -41,75 +39,64 @@ const ON_DISKS: [(&str, &str); 5] = [
     ("delete", "rebuild and rollback"),
 ];
 
-impl Gce {
-    pub(super) async fn findings(&self) -> Vec<Finding> {
-        if let Err(fault) = self.client.log_in().await {
-            return vec![fault.into()];
-        }
-        let mut findings = vec![Finding::Good("the credential gives an access token".into())];
-        let instances =
-            match self.client.page(Version::V1, &self.place.zonal("instances"), &[("maxResults", "1")]).await
-            {
-                Ok(page) => page,
-                Err(fault) => return [findings, vec![fault.into()]].concat(),
-            };
-        for path in
-            [self.place.zonal("operations"), self.place.global("operations"), self.place.global("snapshots")]
-        {
-            findings.push(match self.client.page(Version::V1, &path, &[("maxResults", "1")]).await {
-                Ok(_) => Finding::Good(format!("{path} can be listed")),
-                Err(fault) => Finding::Warning(format!("{path} cannot be listed: {fault}")),
-            });
-        }
-        let Some(instance) = items(&instances["items"]).first() else {
-            findings.push(Finding::Warning(format!(
-                "{} has no instance on which to test permissions",
-                self.place.zone
-            )));
-            return findings;
-        };
-        let samples = [
-            ("instances", self.place.instance(text(instance, "name")), &ON_INSTANCES[..]),
-            ("disks", path_of(text(&instance["disks"][0], "source")).into(), &ON_DISKS[..]),
-        ];
-        for (collection, path, needed) in
-            samples.into_iter().filter(|(_, path, _)| path.starts_with(&self.place.zonal("")))
-        {
-            findings.extend(
-                self.permissions(collection, &path, needed).await.unwrap_or_else(|fault| vec![fault.into()]),
-            );
-        }
+pub async fn findings(client: &Client) -> Vec<Finding> {
+    let place = &client.place;
+    if let Err(fault) = client.log_in().await {
+        return vec![fault.into()];
+    }
+    let mut findings = vec![Finding::Good("the credential gives an access token".into())];
+    let instance = match client.first(&place.zonal("instances")).await {
+        Ok(first) => first.as_ref().map(parse::<Instance>),
+        Err(fault) => return [findings, vec![fault.into()]].concat(),
+    };
+    for path in [place.zonal("operations"), place.global("operations"), place.global("snapshots")] {
+        findings.push(match client.first(&path).await {
+            Ok(_) => Finding::Good(format!("{path} can be listed")),
+            Err(fault) => Finding::Warning(format!("{path} cannot be listed: {fault}")),
+        });
+    }
+    let Some(instance) = instance else {
         findings
+            .push(Finding::Warning(format!("{} has no instance on which to test permissions", place.zone)));
+        return findings;
+    };
+    let mut samples = vec![("instances", place.instance(&instance.name), &ON_INSTANCES[..])];
+    let disk = instance.disks.first().filter(|attached| place.has_disk(&attached.source));
+    samples.extend(disk.map(|attached| ("disks", attached.source.clone(), &ON_DISKS[..])));
+    for (collection, path, needed) in samples {
+        findings.extend(
+            permissions(client, collection, &path, needed).await.unwrap_or_else(|fault| vec![fault.into()]),
+        );
     }
+    findings
+}
 
-    async fn permissions(
-        &self,
-        collection: &str,
-        path: &str,
-        needed: &[(&str, &str)],
-    ) -> Result<Vec<Finding>, Fault> {
-        let needed: Vec<_> =
-            needed.iter().map(|(verb, purpose)| (format!("compute.{collection}.{verb}"), *purpose)).collect();
-        let body = Some(json!({"permissions": needed.iter().map(|(name, _)| name).collect::<Vec<_>>()}));
-        let wire = Wire {
-            name: "testIamPermissions",
-            verb: Method::POST,
-            path: format!("{path}/testIamPermissions"),
-            query: Vec::new(),
-            body,
-        };
-        let held = self.client.read(Version::V1, &wire).await?;
-        let missing =
-            needed.iter().filter(|(name, _)| items(&held["permissions"]).iter().all(|held| held != name));
-        let mut findings: Vec<_> = missing
-            .map(|(name, purpose)| {
-                let finding = if name.ends_with(".get") { Finding::Problem } else { Finding::Warning };
-                finding(format!("{name} is missing; it is needed for {purpose}"))
-            })
-            .collect();
-        if findings.is_empty() {
-            findings.push(Finding::Good(format!("{} permissions on {collection} are granted", needed.len())));
-        }
-        Ok(findings)
+async fn permissions(
+    client: &Client,
+    collection: &str,
+    path: &str,
+    needed: &[(&str, &str)],
+) -> Result<Vec<Finding>, Fault> {
+    let needed: Vec<_> =
+        needed.iter().map(|(verb, purpose)| (format!("compute.{collection}.{verb}"), *purpose)).collect();
+    let body = Some(json!({"permissions": needed.iter().map(|(name, _)| name).collect::<Vec<_>>()}));
+    let wire = Wire {
+        name: "testIamPermissions",
+        verb: Method::POST,
+        path: format!("{path}/testIamPermissions"),
+        query: Vec::new(),
+        body,
+    };
+    let held: Vec<String> = parse(&client.read(Version::V1, &wire).await?["permissions"]);
+    let missing = needed.iter().filter(|(name, _)| !held.contains(name));
+    let mut findings: Vec<_> = missing
+        .map(|(name, purpose)| {
+            let finding = if name.ends_with(".get") { Finding::Problem } else { Finding::Warning };
+            finding(format!("{name} is missing; it is needed for {purpose}"))
+        })
+        .collect();
+    if findings.is_empty() {
+        findings.push(Finding::Good(format!("{} permissions on {collection} are granted", needed.len())));
     }
+    Ok(findings)
 }

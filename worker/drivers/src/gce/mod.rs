@@ -3,67 +3,43 @@
 //! Every write carries its step's token as `requestId`, so Google ignores a repeat, and answers with an
 //! operation, which is followed to its end.
 
-mod auth;
+mod call;
+mod catalog;
 mod check;
 mod client;
-mod errors;
-mod follow;
-mod instance;
-mod machine;
-mod observe;
+mod fields;
+mod model;
 mod place;
-mod plan;
-mod state;
-mod steps;
+mod predict;
+mod read;
+mod seen;
+mod settings;
+mod step;
+mod translate;
 pub mod version;
-
-use std::{collections::HashMap, sync::Mutex};
+mod view;
 
 use async_trait::async_trait;
-use serde::Deserialize;
-use url::Url;
 use vmjobs_engine::{
-    Call, Driver, Fault, Finding, Listed, Look, Plan, Prepared, Probe, Progress, Request, Sent, Subject,
-    Support, View,
+    Call, Driver, Fault, Finding, Listed, Locator, Needs, Plan, Prepared, Probe, Progress, Request, Sent,
+    Subject, Support, View,
 };
-use vmjobs_plumbing::secret::Secret;
 use vmjobs_schemas::{Action, Failure, Problem};
 
-use self::{
-    client::Client, machine::Machine, observe::Observed, place::Place, steps::Step, version::Version,
-};
+pub use self::settings::Settings;
+use self::{catalog::Catalog, client::Client, model::Instance, seen::Seen, step::Step};
 use crate::common::Context;
-
-/// A Compute Engine target. It needs `key` or `default_credentials`.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Settings {
-    /// The project's id.
-    pub project: String,
-    /// The zone, such as `europe-west4-a`.
-    pub zone: String,
-    /// A service account's key, as the JSON that Google issues.
-    pub key: Option<Secret>,
-    /// Use Application Default Credentials in place of a key.
-    #[serde(default)]
-    pub default_credentials: bool,
-    /// The API's address. By default `https://compute.googleapis.com`.
-    pub url: Option<Url>,
-}
 
 /// The driver for one Compute Engine target.
 pub struct Gce {
     client: Client,
-    place: Place,
-    /// By name. A type's figures never change.
-    machines: Mutex<HashMap<String, Machine>>,
+    catalog: Catalog,
 }
 
 impl Gce {
     /// Makes the driver. It does not connect yet.
     pub fn new(settings: Settings, context: Context) -> Result<Self, Problem> {
-        let place = Place::new(&settings.project, &settings.zone)?;
-        Ok(Self { client: Client::new(settings, context)?, place, machines: Mutex::default() })
+        Ok(Self { client: Client::new(settings, context)?, catalog: Catalog::default() })
     }
 }
 
@@ -107,54 +83,71 @@ impl Driver for Gce {
             "gce",
         ],
         params: &["from", "snapshot", "prefix", "keep", "force", "discard_local_ssd"],
+        only_when_new: &[],
+        write_only: &[],
+        staged_unseen: &[],
     };
 
-    type Observed = Observed;
+    type Seen = Seen;
     type Step = Step;
 
-    async fn observe(&self, look: &Look<'_>) -> Result<Observed, Fault> {
-        self.look(look).await
+    async fn read(&self, vm: &Locator<'_>, needs: &Needs<'_>) -> Result<Seen, Fault> {
+        read::read(&self.client, &self.catalog, vm, needs).await
     }
 
-    fn view(&self, observed: &Observed) -> Option<View> {
-        Some(state::view(observed.instance.as_ref()?, observed.snapshots.as_deref(), &self.place))
+    fn view(&self, seen: &Seen) -> Option<View> {
+        view::view(seen, &self.client.place)
     }
 
-    fn plan(&self, request: &Request<'_, Step>, observed: &Observed) -> Result<Plan<Step>, Failure> {
-        plan::plan(request, observed, &self.place)
+    fn translate(&self, request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>, Failure> {
+        translate::translate(request, seen, &self.client.place)
+    }
+
+    fn predict(&self, step: &Step, _: &Call<'_>, seen: &mut Seen) {
+        predict::predict(&step.write, seen, &self.client.place);
+    }
+
+    /// New disks show. A reset leaves no sign in the instance.
+    fn took_effect(&self, request: &Request<'_, Step>, seen: &Seen) -> Option<bool> {
+        let swap = request.done.last().filter(|step| step.write.swaps_disks())?;
+        swap.write.shows_in(seen.instance.as_ref()?)
+    }
+
+    fn start_again(&self, seen: &Seen) -> Option<Step> {
+        seen.instance.as_ref().map(translate::start_again)
     }
 
     async fn prepare(&self, step: &mut Step, call: &Call<'_>) -> Result<Prepared, Fault> {
-        self.prepare_step(step, call).await
+        call::prepare(&self.client, step, call).await
     }
 
     async fn send(&self, step: &Step, call: &Call<'_>) -> Result<Sent, Fault> {
-        self.send_step(step, call).await
+        call::send(&self.client, step, call).await
     }
 
     async fn poll(&self, step: &Step, operation: &str, call: &Call<'_>) -> Result<Progress, Fault> {
-        self.poll_step(step, operation, call).await
+        call::poll(&self.client, step, operation, call).await
     }
 
     async fn probe(&self, step: &Step, call: &Call<'_>) -> Result<Probe, Fault> {
-        self.probe_step(step, call).await
+        call::probe(&self.client, step, call).await
     }
 
     async fn ping(&self) -> Result<(), Fault> {
-        self.client.page(Version::V1, &self.place.zonal("instances"), &[("maxResults", "1")]).await.map(drop)
+        self.client.first(&self.client.place.zonal("instances")).await.map(drop)
     }
 
     async fn check(&self) -> Vec<Finding> {
-        self.findings().await
+        check::findings(&self.client).await
     }
 
     async fn list(&self) -> Result<Vec<Listed>, Fault> {
-        let instances = self.client.list(Version::V1, &self.place.zonal("instances"), None).await?;
-        let listed = |raw| Listed {
-            subject: instance::text(&raw, "name").into(),
-            resource: state::resource(&raw, &self.place),
-            labels: instance::labels(&raw),
+        let place = &self.client.place;
+        let listed = |instance: Instance| Listed {
+            resource: view::resource(&instance, place),
+            labels: instance.own_labels(),
+            subject: instance.name,
         };
-        Ok(instances.into_iter().map(listed).collect())
+        Ok(self.client.list(&place.zonal("instances"), None).await?.into_iter().map(listed).collect())
     }
 }

@@ -1,6 +1,8 @@
-//! Paths of resources, from `projects/` on. Google's own links name another host and a version.
+//! The paths of the target's resources, and of those that a job names.
 
 use vmjobs_schemas::{Problem, spec::gce::is_resource_name};
+
+use super::model::Link;
 
 /// The target's project and zone.
 pub struct Place {
@@ -29,46 +31,56 @@ impl Place {
         format!("projects/{}/global/{rest}", self.project)
     }
 
-    pub fn instance(&self, name: &str) -> String {
-        self.zonal(&format!("instances/{name}"))
+    pub fn instance(&self, name: &str) -> Link {
+        self.zonal(&format!("instances/{name}")).into()
     }
 
-    pub fn disk(&self, name: &str) -> String {
-        self.zonal(&format!("disks/{name}"))
+    pub fn machine_type(&self, name: &str) -> Link {
+        self.zonal(&format!("machineTypes/{name}")).into()
     }
 
-    pub fn image(&self, given: &str) -> String {
+    pub fn disk(&self, name: &str) -> Link {
+        self.zonal(&format!("disks/{name}")).into()
+    }
+
+    /// Whether the disk is in this zone and project, and so not regional.
+    pub fn has_disk(&self, disk: &Link) -> bool {
+        *disk == self.disk(disk.name())
+    }
+
+    pub fn disk_type(&self, name: &str) -> Link {
+        self.zonal(&format!("diskTypes/{name}")).into()
+    }
+
+    pub fn image(&self, given: &str) -> Link {
         self.resolve(given, self.global("images/"))
     }
 
-    pub fn network(&self, given: &str) -> String {
+    pub fn network(&self, given: &str) -> Link {
         self.resolve(given, self.global("networks/"))
     }
 
-    pub fn subnetwork(&self, given: &str) -> String {
+    pub fn subnetwork(&self, given: &str) -> Link {
         let region = self.zone.rsplit_once('-').map_or("", |(region, _)| region);
         self.resolve(given, format!("projects/{}/regions/{region}/subnetworks/", self.project))
     }
 
     /// A name within `collection`, or a partial or full URL.
-    fn resolve(&self, given: &str, collection: String) -> String {
-        match given.split('/').next() {
-            _ if given.contains("projects/") => path_of(given).into(),
+    fn resolve(&self, given: &str, collection: String) -> Link {
+        Link::from(match given.split('/').next() {
+            _ if given.contains("projects/") => given.into(),
             Some("global" | "regions") if given.contains('/') => format!("projects/{}/{given}", self.project),
             _ => collection + given,
-        }
+        })
     }
 }
 
-pub fn path_of(url: &str) -> &str {
-    &url[url.find("projects/").unwrap_or_default()..]
-}
-
-pub fn name_of(url: &str) -> &str {
-    url.rsplit('/').next().unwrap_or(url)
-}
-
-/// The bare name if `resolve` would lead back from it, and else the path.
-pub fn shortest(url: &str, resolve: impl Fn(&str) -> String) -> String {
-    if resolve(name_of(url)) == path_of(url) { name_of(url) } else { path_of(url) }.into()
+/// A job's text can spell any path, and only an image's is read on its word.
+pub fn is_image(link: &Link) -> bool {
+    match link.split('/').collect::<Vec<_>>()[..] {
+        ["projects", _, "global", "images", name] | ["projects", _, "global", "images", "family", name] => {
+            is_resource_name(name)
+        }
+        _ => false,
+    }
 }

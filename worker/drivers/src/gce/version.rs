@@ -1,11 +1,15 @@
-//! Which version of the API a job writes through.
+//! Which version of the API an op writes through.
 //!
 //! Neither version is a superset of the other, and each ignores the other's fields without a word.
 //! Since `update` and `setScheduling` delete what their body leaves out, the wrong version loses settings.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use vmjobs_schemas::Failure;
+
+use super::model::Instance;
 
 /// A version of the Compute Engine API.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,7 +111,7 @@ pub const FEATURES: &[Feature] = &[
     v1("confidentialInstanceConfig.confidentialParavisorConfig"),
 ];
 
-/// A job's version, and the field that called for it.
+/// An op's version, and the field that called for it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Choice {
     /// The version.
@@ -116,10 +120,28 @@ pub struct Choice {
     pub because: Option<String>,
 }
 
-/// Chooses the version that takes an instance from `before` (null for a new one) to `after`.
+impl fmt::Display for Choice {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.version.name())?;
+        self.because.iter().try_for_each(|field| write!(formatter, ", for {field}"))
+    }
+}
+
+/// The version for a write that leaves the instance's fields alone.
+pub(super) fn in_use(instance: &Instance) -> Choice {
+    choose(Some(instance), instance, &[]).unwrap_or_default()
+}
+
+/// Chooses the version that takes an instance from `before` (none for a new one) to `after`.
 ///
-/// `rewritten` holds the paths of the parts that the job sends whole; `""` is the entire instance.
-pub fn choose(before: &Value, after: &Value, rewritten: &[&str]) -> Result<Choice, Failure> {
+/// `rewritten` holds the paths of the parts that are sent whole; `""` is the entire instance.
+pub(super) fn choose(
+    before: Option<&Instance>,
+    after: &Instance,
+    rewritten: &[&str],
+) -> Result<Choice, Failure> {
+    // The table is in the terms of Google's discovery documents, against which it is tested.
+    let (before, after) = (&json!(before), &json!(after));
     let in_use = |feature: &&Feature| !feature.only_to_update && !feature.uses(before).is_empty();
     let written = |feature: &&Feature| {
         let carried = in_use(feature) && rewritten.iter().any(|part| feature.path.starts_with(part));
@@ -133,7 +155,8 @@ pub fn choose(before: &Value, after: &Value, rewritten: &[&str]) -> Result<Choic
                 "is only in the beta API and {} is only in v1, and this job would have to write both",
                 v1.name()
             );
-            return Err(Failure::unsupported(beta.name(), why));
+            let path = beta.field.map_or_else(|| beta.path.into(), |field| format!("spec.{field}"));
+            return Err(Failure::unsupported(path, why));
         }
         (beta, v1) => beta.or(v1).or_else(|| of(Version::Beta).find(in_use)),
     };
@@ -144,7 +167,7 @@ pub fn choose(before: &Value, after: &Value, rewritten: &[&str]) -> Result<Choic
 }
 
 /// Adds to a beta reading of an instance the fields that only a v1 reading shows.
-pub fn complete(beta: &mut Value, v1: &Value) {
+pub(super) fn complete(beta: &mut Value, v1: &Value) {
     for feature in FEATURES.iter().filter(|feature| feature.version == Version::V1) {
         copy(beta, v1, feature.path);
     }
@@ -173,7 +196,7 @@ fn expand<'a>(root: &'a Value, path: &str) -> Vec<&'a Value> {
 }
 
 /// Google may show a field that nobody set, with an empty value.
-pub(super) fn is_set(value: &Value) -> bool {
+fn is_set(value: &Value) -> bool {
     match value {
         Value::Null | Value::Bool(false) => false,
         Value::String(text) => !text.is_empty() && !text.ends_with("UNSPECIFIED"),

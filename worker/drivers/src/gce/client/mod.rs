@@ -1,15 +1,27 @@
 //! The wire. URLs are built from the configured base, and never taken from a `selfLink`.
 
+mod auth;
+mod errors;
+
 use reqwest::{Method, StatusCode};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use vmjobs_engine::Fault;
 use vmjobs_plumbing::http::Trust;
 use vmjobs_schemas::{Code, Problem};
 
-use super::{Settings, auth::Tokens, errors, instance::items, version::Version};
+use self::auth::Tokens;
+pub use self::errors::of_operation;
+use super::{
+    model::{Page, parse},
+    place::Place,
+    settings::Settings,
+    version::Version,
+};
 use crate::common::{Context, Http, Kind, join};
 
 pub struct Client {
+    pub place: Place,
     http: Http,
     tokens: Tokens,
 }
@@ -27,12 +39,13 @@ pub struct Wire<'a> {
 
 impl Client {
     pub fn new(settings: Settings, context: Context) -> Result<Self, Problem> {
+        let place = Place::new(&settings.project, &settings.zone)?;
         if settings.key.is_some() == settings.default_credentials {
             return Err(Problem::new("give either `key_file` or `default_credentials = true`"));
         }
         let google = || "https://compute.googleapis.com".parse().expect("it is a URL");
         let http = Http::new(vec![settings.url.unwrap_or_else(google)], &Trust::default(), context)?;
-        Ok(Self { http, tokens: Tokens::new(settings.key) })
+        Ok(Self { place, http, tokens: Tokens::new(settings.key) })
     }
 
     pub async fn log_in(&self) -> Result<(), Fault> {
@@ -40,7 +53,11 @@ impl Client {
     }
 
     /// A resource, or `None` if Google says that this very one does not exist.
-    pub async fn get(&self, version: Version, path: &str) -> Result<Option<Value>, Fault> {
+    pub async fn get<T: DeserializeOwned + Default>(
+        &self,
+        version: Version,
+        path: &str,
+    ) -> Result<Option<T>, Fault> {
         // Without this, beta leaves out partner metadata, which an update would then delete.
         let full = version == Version::Beta && path.rsplit('/').nth(1) == Some("instances");
         let query = full.then_some(("view", "FULL")).into_iter().collect();
@@ -54,35 +71,36 @@ impl Client {
             {
                 Ok(None)
             }
-            other => other.map(Some),
+            other => other.map(|reply| Some(parse(&reply))),
         }
     }
 
-    pub async fn page(&self, version: Version, path: &str, query: &[(&str, &str)]) -> Result<Value, Fault> {
-        self.read(
-            version,
-            &Wire { name: "list", verb: Method::GET, path: path.into(), query: query.into(), body: None },
-        )
-        .await
+    /// The first resource of a collection, at the least cost.
+    pub async fn first(&self, path: &str) -> Result<Option<Value>, Fault> {
+        Ok(self.page(path, vec![("maxResults", "1")]).await?.items.into_iter().next())
     }
 
-    pub async fn list(
+    pub async fn list<T: DeserializeOwned + Default>(
         &self,
-        version: Version,
         path: &str,
         filter: Option<&str>,
-    ) -> Result<Vec<Value>, Fault> {
+    ) -> Result<Vec<T>, Fault> {
         let (mut found, mut token) = (Vec::new(), None::<String>);
         loop {
             let query = [("filter", filter), ("pageToken", token.as_deref())];
-            let query: Vec<_> = query.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
-            let page = self.page(version, path, &query).await?;
-            found.extend_from_slice(items(&page["items"]));
-            match page["nextPageToken"].as_str().filter(|next| !next.is_empty()) {
-                Some(next) => token = Some(next.into()),
-                None => return Ok(found),
+            let query = query.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+            let page = self.page(path, query).await?;
+            found.extend(page.items.iter().map(parse::<T>));
+            if page.next_page_token.is_empty() {
+                return Ok(found);
             }
+            token = Some(page.next_page_token);
         }
+    }
+
+    async fn page(&self, path: &str, query: Vec<(&str, &str)>) -> Result<Page, Fault> {
+        let wire = Wire { name: "list", verb: Method::GET, path: path.into(), query, body: None };
+        Ok(parse(&self.read(Version::V1, &wire).await?))
     }
 
     /// Gets a new token once if the present one is refused.
@@ -116,6 +134,14 @@ impl Client {
             return Err(errors::of_reply(&reply));
         }
         reply.json::<serde_json::Map<_, _>>().map(Value::from)
+    }
+}
+
+/// For a read that a job can do without: `None` if Google refuses it for good, as for want of a permission.
+pub fn unless_refused<T>(read: Result<T, Fault>) -> Result<Option<T>, Fault> {
+    match read {
+        Err(Fault::Permanent(_)) => Ok(None),
+        other => other.map(Some),
     }
 }
 

@@ -1,0 +1,104 @@
+//! `disks`, `gce.disks` and `image`. A disk is a resource of its own, so this only gathers what is asked of each.
+
+use std::{collections::BTreeSet, fmt::Display};
+
+use vmjobs_schemas::{
+    Failure, Patch, Size, VmSpec,
+    spec::{
+        self,
+        gce::{GceDisk, GceSpec},
+    },
+};
+
+use super::values::{block, text};
+use crate::gce::{
+    model::{BOOT, Instance},
+    seen::Related,
+};
+
+/// Google's limit for the largest machines.
+const MOST_DISKS: usize = 128;
+
+pub fn show(instance: &Instance, related: &Related, state: &mut VmSpec, gce: &mut GceSpec) {
+    for (slot, attached) in instance.slots() {
+        let disk = related.disks.get(&attached.source);
+        let portable = spec::Disk {
+            size: Some(attached.disk_size_gb.0).filter(|size| *size > 0).map(Size::from_gib),
+            storage: disk.and_then(|disk| text(disk.disk_type.name())),
+            image: None,
+        };
+        let more = GceDisk {
+            source: disk.and_then(|disk| text(&disk.name)),
+            auto_delete: Some(attached.goes_with_instance()),
+            multi_writer: disk.is_some_and(|disk| disk.multi_writer).then_some(true),
+        };
+        state.disks.insert(slot.into(), portable.into());
+        gce.disks.insert(slot.into(), more);
+        if attached.boot {
+            state.image = disk.and_then(|disk| disk.images().next()).map(String::from);
+        }
+    }
+}
+
+/// All that a spec says of one disk.
+pub struct Asked {
+    pub slot: String,
+    pub size_gb: Option<u64>,
+    pub disk_type: Option<String>,
+    pub image: Option<String>,
+    pub source: Option<String>,
+    pub auto_delete: Option<bool>,
+    pub multi_writer: Option<bool>,
+}
+
+/// The boot disk, and then the other disks that the spec mentions and does not remove.
+pub fn asked(spec: &VmSpec) -> Result<Vec<Asked>, Failure> {
+    let slots: BTreeSet<_> = spec.disks.keys().chain(block(spec).disks.keys()).map(String::as_str).collect();
+    if slots.len() > MOST_DISKS {
+        return Err(Failure::invalid("spec.disks", format_args!("an instance has at most {MOST_DISKS}")));
+    }
+    let others =
+        slots.into_iter().filter(|slot| *slot != BOOT && spec.disks.get(*slot) != Some(&Patch::Null));
+    [BOOT].into_iter().chain(others).map(|slot| Asked::of(spec, slot)).collect()
+}
+
+impl Asked {
+    pub fn of(spec: &VmSpec, slot: &str) -> Result<Self, Failure> {
+        let spec::Disk { size, storage, mut image } =
+            spec.disks.get(slot).and_then(Patch::value).cloned().unwrap_or_default();
+        let GceDisk { source, auto_delete, multi_writer } =
+            block(spec).disks.get(slot).cloned().unwrap_or_default();
+        if slot == BOOT && spec.image.is_some() {
+            if image.is_some() && image != spec.image {
+                return Err(Failure::invalid("spec.disks.boot.image", "contradicts `image`"));
+            }
+            image.clone_from(&spec.image);
+        }
+        let not_whole =
+            || Failure::invalid(format_args!("spec.disks.{slot}.size"), "must be a whole number of GiB");
+        let size_gb = size.map(|size| size.whole_gib().ok_or_else(not_whole)).transpose()?;
+        Ok(Self { slot: slot.into(), size_gb, disk_type: storage, image, source, auto_delete, multi_writer })
+    }
+
+    /// Whether it says what the disk itself is like, and not only how it is attached.
+    pub fn describes_a_disk(&self) -> bool {
+        self.size_gb.is_some()
+            || self.disk_type.is_some()
+            || self.image.is_some()
+            || self.multi_writer.is_some()
+    }
+
+    /// The path of one of its fields, from the root of the job.
+    pub fn path(&self, field: &str) -> String {
+        match field {
+            "" => format!("spec.disks.{}", self.slot),
+            "image" if self.slot == BOOT => "spec.image".into(),
+            "size" | "storage" | "image" => format!("spec.disks.{}.{field}", self.slot),
+            _ => format!("spec.gce.disks.{}.{field}", self.slot),
+        }
+    }
+
+    pub fn invalid(&self, field: &str, why: impl Display) -> Failure {
+        Failure::invalid(self.path(field), why)
+    }
+}

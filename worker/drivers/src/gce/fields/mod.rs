@@ -1,0 +1,47 @@
+//! A spec's fields on an instance. Each file has both directions of its fields: `show` and `apply`.
+//!
+//! `apply` leaves whatever is already as asked exactly as it is, however Google spells it. So the instance as it
+//! is and as it is wanted can be compared field by field, and are equal exactly when nothing is left to write.
+
+pub mod account;
+pub mod disks;
+mod general;
+pub mod machine;
+pub mod metadata;
+mod nics;
+mod scheduling;
+mod values;
+
+use vmjobs_schemas::{Failure, VmSpec, spec::gce::GceSpec};
+
+pub use self::values::text;
+use super::{model::Instance, place::Place, seen::Related};
+
+/// A spec that plans no change.
+pub fn state(instance: &Instance, related: &Related, place: &Place) -> VmSpec {
+    let (mut state, mut gce) = (VmSpec::default(), GceSpec::default());
+    machine::show(instance, related, &mut state, &mut gce);
+    disks::show(instance, related, &mut state, &mut gce);
+    nics::show(instance, place, &mut state, &mut gce);
+    general::show(instance, &mut state, &mut gce);
+    scheduling::show(&instance.scheduling, &mut state, &mut gce);
+    account::show(instance, &mut gce);
+    VmSpec { gce: Some(gce), ..state }
+}
+
+/// The instance as the spec would have it, but for its disks. `held` is none if it is made from nothing.
+pub fn wanted(
+    held: Option<&Instance>,
+    spec: &VmSpec,
+    related: &Related,
+    place: &Place,
+) -> Result<Instance, Failure> {
+    let mut instance = held.cloned().unwrap_or_default();
+    machine::apply(spec, related, place, &mut instance)?;
+    nics::apply(spec, place, held.is_none(), &mut instance.network_interfaces)?;
+    general::apply(spec, &mut instance)?;
+    metadata::apply(spec, &mut instance)?;
+    scheduling::apply(spec, &mut instance.scheduling)?;
+    account::apply(spec, related, &mut instance)?;
+    Ok(instance)
+}

@@ -1,0 +1,21 @@
+//! What instances are made from.
+
+use super::{record::records, scalars::Long};
+
+records! {
+    /// A machine type with its figures, which an instance does not carry.
+    pub struct MachineType {
+        pub name: String,
+        pub guest_cpus: u64,
+        /// In MiB, which Google calls MB.
+        pub memory_mb: u64,
+    }
+
+    pub struct Image {
+        pub disk_size_gb: Long,
+    }
+
+    pub struct Project {
+        pub default_service_account: String,
+    }
+}

@@ -1,0 +1,25 @@
+//! Google's resources as types, which is all that the view and the planning see.
+//!
+//! Reading never fails: a field that is missing, or of an unexpected type, counts as unset. Each type keeps the
+//! fields that it does not know. Where Google takes a part of an instance only whole, the request is not made from
+//! these types but from a fresh reply, so that nothing is dropped that this release does not understand.
+
+mod catalog;
+mod disk;
+mod instance;
+mod nic;
+mod record;
+mod reply;
+mod scalars;
+mod snapshot;
+
+pub use self::{
+    catalog::{Image, MachineType, Project},
+    disk::{AttachedDisk, BOOT, Disk, EncryptionKey},
+    instance::{Instance, Metadata, ReservationAffinity, Scheduling, ServiceAccount, ShieldedConfig},
+    nic::{AccessConfig, AliasIpRange, Nic},
+    record::{INSTANCE_LABEL, JOB_LABEL, REPLACES_LABEL, Resource, difference, overlay, parse, patch},
+    reply::{Errors, Operation, Page},
+    scalars::{Link, Long},
+    snapshot::{SavedDisk, Snapshot, SnapshotSet},
+};

@@ -1,0 +1,172 @@
+//! `rebuild` and `rollback`. Google cannot roll a disk back, so both make new disks, which proves their sources,
+//! and only then have the instance stopped to swap them in.
+//!
+//! A new disk gets the old one's settings, or the job is refused. It also holds the old one's id in a label if that
+//! is to be deleted, by which a later read finds it for `CleanUp`.
+
+use serde_json::json;
+use vmjobs_engine::{BootDisk, Ownership};
+use vmjobs_schemas::{Code, Failure, Spared, Thing, ThingKind};
+
+use super::{draft::Draft, new_disk};
+use crate::gce::{
+    fields::disks::Asked,
+    model::{AttachedDisk, BOOT, Disk, EncryptionKey, JOB_LABEL, REPLACES_LABEL, SavedDisk, Snapshot},
+    step::{Collection, Edit, Write},
+};
+
+/// A disk to make, and the entry that is to attach it.
+type Replacement = (AttachedDisk, Disk);
+
+pub fn rebuild(draft: &mut Draft<'_>, boot: BootDisk<'_>) -> Result<(), Failure> {
+    let asked = Asked::of(boot.spec.vm(), BOOT)?;
+    let first = AttachedDisk {
+        device_name: BOOT.into(),
+        boot: true,
+        auto_delete: Some(true),
+        ..AttachedDisk::default()
+    };
+    let (entry, base) = match occupant(draft, &first)? {
+        Some((attached, old)) => {
+            let has_new_type = asked.disk_type.as_ref().is_some_and(|new| new != old.disk_type.name());
+            if has_new_type && old.is_tuned() {
+                let why = format_args!(
+                    "{} has provisioned performance or a storage pool, which another type would lose",
+                    old.name
+                );
+                return Err(Failure::unsupported(asked.path("storage"), why));
+            }
+            successor(attached, old)?
+        }
+        None => (first, Disk::default()),
+    };
+    let disk = new_disk::from_spec(draft, &asked, base)?;
+    replace(draft, vec![(entry, disk)], "swap in the new boot disk");
+    Ok(())
+}
+
+pub fn roll_back(draft: &mut Draft<'_>, name: &str) -> Result<(), Failure> {
+    let sets = draft.seen.related.snapshot_sets();
+    let gone = || Failure::new(Code::NotFound, format_args!("params.snapshot: {name} was deleted meanwhile"));
+    let set = sets.iter().find(|set| set.name == name && set.is_complete()).ok_or_else(gone)?;
+    let restored = set.parts.iter().map(|(snapshot, saved)| restored(draft, snapshot, saved));
+    let mut replacements = restored.collect::<Result<Vec<_>, _>>()?;
+    replacements.sort_by(|(one, _), (other, _)| one.device_name.cmp(&other.device_name));
+    replace(draft, replacements, &format!("roll back to {name}"));
+    Ok(())
+}
+
+/// Deletes the disks that this job has replaced, if they would have gone with the instance.
+pub fn clean_up(draft: &mut Draft<'_>) {
+    let (disks, marker) = (&draft.seen.related.disks, draft.marker.to_string());
+    let (instance, own) = (draft.instance.clone(), draft.place.instance(&draft.instance.name));
+    let attached = instance.disks.iter().filter_map(|attached| disks.get(&attached.source));
+    for new in attached.filter(|disk| disk.labels.get(JOB_LABEL) == Some(&marker)) {
+        let is_replaced = |old: &Disk| new.labels.get(REPLACES_LABEL) == Some(&old.id);
+        for (_, old) in disks.iter().filter(|(link, old)| is_replaced(old) && !instance.has_disk(link)) {
+            let thing = Thing::new(ThingKind::Disk, &old.name);
+            if let Some(user) = old.other_user(&own) {
+                draft.plan.spared.push(Spared { thing, reason: format!("{user} also uses it") });
+            } else {
+                // By its id, so that a late request cannot hit a newer disk of this name.
+                let write = Write::Delete { collection: Collection::Disks, name: old.id.clone() };
+                draft
+                    .push(write, format!("delete the old disk {}", old.name))
+                    .destroys
+                    .push((thing, Ownership::Sole));
+            }
+        }
+    }
+}
+
+fn restored(draft: &mut Draft<'_>, snapshot: &Snapshot, saved: &SavedDisk) -> Result<Replacement, Failure> {
+    let mut entry = saved.attachment.without_disk();
+    let mut disk = Disk { disk_type: draft.place.disk_type(&saved.disk_type), ..saved.settings.clone() };
+    match occupant(draft, &entry)? {
+        // Settings are no part of a snapshot: a disk that has since been marked to stay, stays.
+        Some((attached, old)) if attached.boot || is_in_line(draft, &entry.device_name, old, snapshot) => {
+            (entry, disk) = successor(attached, old)?
+        }
+        Some((attached, other)) if attached.goes_with_instance() => {
+            let reason = "the snapshot is of another disk, so this one is only detached".into();
+            draft.plan.spared.push(Spared { thing: Thing::new(ThingKind::Disk, &other.name), reason });
+        }
+        _ => {}
+    }
+    disk.source_snapshot = draft.place.global(&format!("snapshots/{}", snapshot.name)).into();
+    disk.size_gb = disk.size_gb.max(snapshot.disk_size_gb);
+    let key = snapshot.snapshot_encryption_key.as_ref().filter(|key| !key.kms_key_name.is_empty());
+    disk.disk_encryption_key = disk.disk_encryption_key.or(key.map(EncryptionKey::for_new_disk));
+    if let Some(image) = &saved.image {
+        disk.note_image(image);
+    }
+    let disk = new_disk::named(draft, &entry.device_name, disk);
+    Ok((entry, disk))
+}
+
+/// Whether it is the disk that was snapshotted, or one that a rollback put in that one's place.
+fn is_in_line(draft: &Draft<'_>, device: &str, disk: &Disk, snapshot: &Snapshot) -> bool {
+    let is_restored = !disk.source_snapshot.is_empty() && new_disk::is_made_for(draft, device, disk);
+    disk.id == snapshot.source_disk_id || is_restored
+}
+
+/// The disk that is now where `entry` is to go. The boot disk is the one that boots, whatever its device name.
+fn occupant<'a>(
+    draft: &Draft<'a>,
+    entry: &AttachedDisk,
+) -> Result<Option<(&'a AttachedDisk, &'a Disk)>, Failure> {
+    let seen = draft.seen;
+    let all = || seen.instance.iter().flat_map(|instance| &instance.disks);
+    let boot_disk = all().find(|attached| attached.boot && entry.boot);
+    let Some(attached) =
+        boot_disk.or_else(|| all().find(|attached| attached.device_name == entry.device_name))
+    else {
+        return Ok(None);
+    };
+    let device = &attached.device_name;
+    if attached.boot != entry.boot || attached.is_local_ssd() {
+        return Err(Failure::new(
+            Code::InvalidState,
+            format_args!("vm: another kind of disk has the device name {device}"),
+        ));
+    }
+    match seen.related.disks.get(&attached.source) {
+        Some(disk) => Ok(Some((attached, disk))),
+        None => Err(Failure::unsupported(
+            "vm",
+            format_args!("the disk {device} is not in the zone, and cannot be replaced"),
+        )),
+    }
+}
+
+/// A disk like `old`, but for its name and contents.
+fn successor(attached: &AttachedDisk, old: &Disk) -> Result<Replacement, Failure> {
+    if let Some(setting) = old.unrepeatable() {
+        let why = format_args!("the disk {} has {setting}, which a new one would lack", old.name);
+        return Err(Failure::unsupported("vm", why));
+    }
+    let mut disk = Disk { size_gb: attached.disk_size_gb, ..old.settings() };
+    if old.images().next().is_none() {
+        disk.description.clone_from(&old.description);
+    }
+    // One that would have outlived the instance outlives this too.
+    if attached.goes_with_instance() {
+        disk.labels.insert(REPLACES_LABEL.into(), old.id.clone());
+    }
+    Ok((attached.without_disk(), disk))
+}
+
+fn replace(draft: &mut Draft<'_>, replacements: Vec<Replacement>, summary: &str) {
+    let mut entries = Vec::new();
+    for (entry, disk) in replacements {
+        draft.push(
+            Write::insert(Collection::Disks, &disk),
+            format!("make a new disk for {}", entry.device_name),
+        );
+        entries.push(json!(AttachedDisk { source: draft.place.disk(&disk.name), ..entry }));
+    }
+    draft.while_stopped(|draft| {
+        draft.push(Write::edit(Edit::SwapDisks(entries)), summary);
+        Vec::new()
+    });
+}

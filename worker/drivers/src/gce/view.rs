@@ -1,0 +1,53 @@
+//! An instance in a job's terms. No metadata value and no encryption key is copied.
+
+use serde_json::{Value, json};
+use vmjobs_engine::{Snapshot, View};
+use vmjobs_schemas::Resource;
+
+use super::{
+    fields,
+    model::{Instance, SnapshotSet},
+    place::Place,
+    seen::Seen,
+    version,
+};
+
+pub fn view(seen: &Seen, place: &Place) -> Option<View> {
+    let (instance, related) = (seen.instance.as_ref()?, &seen.related);
+    let sets = related.snapshot_sets();
+    let mut view = View::new(resource(instance, place), fields::state(instance, related, place));
+
+    let set = |set: &SnapshotSet<'_>| json!({"name": set.name, "created": set.created, "complete": set.is_complete()});
+    let details = [
+        ("api", json!(version::in_use(instance))),
+        ("cpu_platform", json!(fields::text(&instance.cpu_platform))),
+        ("metadata_keys", instance.metadata.entries().into_keys().collect()),
+        ("partner_metadata_namespaces", instance.partner_metadata.keys().cloned().collect()),
+        ("snapshots", related.snapshots.as_ref().map_or(Value::Null, |_| sets.iter().map(set).collect())),
+    ];
+    let known = details.into_iter().filter(|(_, value)| !value.is_null());
+    view.resource.details.extend(known.map(|(name, value)| (name.into(), value)));
+
+    view.snapshots =
+        sets.iter().map(|set| Snapshot { name: set.name.clone(), usable: set.is_complete() }).collect();
+    let changing = sets.iter().find(|set| set.is_in_transit());
+    // An instance that is stuck between states must still be deletable.
+    view.busy = (instance.in_transit().filter(|_| !seen.is_for_deletion))
+        .or(changing.map(|set| format!("the snapshot {} is being taken or deleted", set.name)));
+    Some(view)
+}
+
+pub fn resource(instance: &Instance, place: &Place) -> Resource {
+    let nics = &instance.network_interfaces;
+    let internal = nics.iter().flat_map(|nic| [&nic.network_ip, &nic.ipv6_address]);
+    let external = nics.iter().flat_map(|nic| &nic.access_configs).map(|config| &config.nat_ip);
+    Resource {
+        id: instance.name.clone(),
+        uid: fields::text(&instance.id),
+        name: fields::text(&instance.name),
+        node: Some(place.zone.clone()),
+        power: Some(instance.power()),
+        addresses: internal.chain(external).filter(|address| !address.is_empty()).cloned().collect(),
+        details: [("status".into(), instance.status.as_str().into())].into_iter().collect(),
+    }
+}
