@@ -32,7 +32,7 @@ async fn a_browser_walks_from_a_failed_job_to_its_retry_and_success() {
     desk.feed("submit - --wait", with(act(MARKUP, "web-1", "update"), resize)).await.exits(1);
     let rollout = json!({"action": "reset", "batch": {"id": "resets", "canary": 1}});
     desk.feed("submit --each lab,node=pve1 - --wait", rollout).await.exits(1).notes("is paused");
-    desk.mend();
+    desk.fix();
     desk.leave_in_doubt("doubtful", "web-2").await;
     desk.feed("submit -", act("behind", "web-2", "stop")).await.exits(0);
 

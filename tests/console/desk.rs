@@ -94,7 +94,7 @@ impl Desk {
         self.sim.set_privileges(account().0, &format!("/vms/{id}"), &["VM.Audit"]);
     }
 
-    pub fn mend(&self) {
+    pub fn fix(&self) {
         self.sim.add_account(account().0, account().1);
     }
 

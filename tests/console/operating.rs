@@ -19,7 +19,7 @@ async fn a_failed_job_is_found_explained_and_retried() {
     desk.run("show bad").await.exits(0).says("VM.PowerMgmt").says("queued oncall");
     desk.run("show nobody").await.exits(2).notes("nobody: no job has this key");
 
-    desk.mend();
+    desk.fix();
     desk.run("retry good bad --wait")
         .await
         .exits(1)

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use vmjobs_engine::Lock;
+use vmjobs_engine::{Reopened, ReopenedBy};
 use vmjobs_schemas::{Code, Failure, Outcome, Status};
-use vmjobs_worker::store::{About, Operation, Release, Reopened, ReopenedBy};
+use vmjobs_worker::store::{About, Operation, Release};
 
 use super::desk::{Desk, LONG, failure, in_flight};
 

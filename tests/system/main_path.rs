@@ -130,17 +130,18 @@ async fn a_retrying_job_keeps_its_place_in_line_and_holds_up_no_other_vm() {
     let mut lab = Lab::new().await;
     lab.site.set("max_attempts", 10_000);
     let (_worker, plain) = lab.start().await;
-    let locked = Rule::new(Fault::error(500, "VM is locked (backup)")).writes().path("/101/status/reset");
-    let locked = lab.sim.controls.faults.add(locked);
+    let refusal =
+        Rule::new(Fault::error(500, "cluster not ready - no quorum?")).writes().path("/101/status/reset");
+    let refusal = lab.sim.controls.faults.add(refusal);
 
     plain.submit_all([act("first", "web-1", "reset"), snapshot("second", "web-1", "later")]).await;
-    assert_eq!(plain.event("vmjobs.job.retrying", "first").await["data"]["error"]["code"], "busy");
+    assert_eq!(plain.event("vmjobs.job.retrying", "first").await["data"]["error"]["code"], "platform_error");
     assert_succeeded(&plain.run(act("other", "web-2", "reset")).await);
     assert!(lab.effects("web-1").is_empty());
 
-    locked.remove();
+    refusal.remove();
     assert_succeeded(&plain.result("second").await);
-    assert_eq!(plain.result("first").await["attempts"], locked.fired() + 1);
+    assert_eq!(plain.result("first").await["attempts"], refusal.fired() + 1);
     assert_eq!(lab.effects("web-1"), ["reset", "snapshot"]);
 }
 
@@ -149,16 +150,17 @@ async fn a_job_fails_after_its_last_attempt_and_the_next_one_runs() {
     let mut lab = Lab::new().await;
     lab.site.set("max_attempts", 3);
     let (_worker, plain) = lab.start().await;
-    let locked = Rule::new(Fault::error(500, "VM is locked (backup)")).writes().path("/status/reset");
-    let locked = lab.sim.controls.faults.add(locked);
+    let refusal =
+        Rule::new(Fault::error(500, "cluster not ready - no quorum?")).writes().path("/status/reset");
+    let refusal = lab.sim.controls.faults.add(refusal);
 
     plain.submit_all([act("first", "web-1", "reset"), snapshot("second", "web-1", "later")]).await;
 
     let failed = plain.result("first").await;
-    assert_ended(&failed, "failed", "busy");
-    assert!(failed["error"]["message"].as_str().unwrap().contains("VM is locked (backup)"));
+    assert_ended(&failed, "failed", "platform_error");
+    assert!(failed["error"]["message"].as_str().unwrap().contains("cluster not ready - no quorum?"));
     assert_eq!(
-        (&failed["attempts"], locked.fired(), &failed["resource"]["id"]),
+        (&failed["attempts"], refusal.fired(), &failed["resource"]["id"]),
         (&json!(3), 3, &json!("101"))
     );
     assert_succeeded(&plain.result("second").await);

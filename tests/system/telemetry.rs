@@ -14,7 +14,10 @@ async fn metrics_count_what_happened_and_pass_promtool() {
     let mut lab = Lab::new().await;
     lab.site.set("metrics_interval", "200ms");
     let (worker, plain) = lab.start().await;
-    lab.sim.controls.faults.add(Rule::new(Fault::error(500, "VM is locked (backup)")).writes().times(1));
+    lab.sim
+        .controls
+        .faults
+        .add(Rule::new(Fault::error(500, "cluster not ready - no quorum?")).writes().times(1));
     plain.run(act("retried", "web-1", "reset")).await;
     plain.submit(act("retried", "web-1", "reset")).await;
     plain.run(act("missing", "nobody", "start")).await;

@@ -50,7 +50,23 @@ fn events_are_read_whole() {
 fn each_drivers_journals_are_read_whole() {
     fn check<D: Driver>() {
         for journal in lines::<Value>(&format!("journals/{}.jsonl", D::SUPPORT.driver)) {
-            assert_reads_as::<Record>(&journal);
+            // The envelope is converted. What a write in flight is found by, and every step, must come through.
+            let migrated = json!(Record::deserialize(&journal).unwrap());
+            assert_eq!(migrated["version"], Record::VERSION);
+            for field in ["marker", "token", "started", "pin", "intent", "failed_attempts"] {
+                assert_eq!(migrated[field], journal[field], "{field} of {journal}");
+            }
+            for (list, field) in ["done", "todo"]
+                .into_iter()
+                .flat_map(|list| ["step", "restart", "summary"].map(|it| (list, it)))
+            {
+                let of = |record: &Value| {
+                    Vec::from_iter(record[list].as_array().into_iter().flatten().map(|it| it[field].clone()))
+                };
+                assert_eq!(of(&migrated), of(&journal), "{list}.{field} of {journal}");
+            }
+            assert_eq!(migrated["restart"].is_null(), journal["restart"]["state"] == "not_owed", "{journal}");
+            assert_reads_as::<Record>(&migrated);
             let planned = ["done", "todo"].into_iter().flat_map(|list| journal[list].as_array().unwrap());
             let steps = planned.flat_map(|planned| [&planned["step"], &planned["restart"]]);
             steps

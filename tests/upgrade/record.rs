@@ -61,8 +61,8 @@ async fn leave_some_half_done(sim: &Proxmox, plain: &Plain) {
     strike(Fault::LateReply { delay_ms: None }, "/108/", describe).await;
     let power_cycle = act("owes-a-start", 9, "reboot", json!({"params": {"force": true}}));
     strike(held_back(), "/109/status/start", power_cycle).await;
-    let locked = Fault::error(500, "VM is locked (backup)");
-    strike(locked, "/110/", act("retrying", 10, "snapshot", json!({"params": {"snapshot": "later"}}))).await;
+    let refusal = Fault::error(500, "cluster not ready - no quorum?");
+    strike(refusal, "/110/", act("retrying", 10, "snapshot", json!({"params": {"snapshot": "later"}}))).await;
     plain.event("vmjobs.job.retrying", "retrying").await;
 }
 

@@ -85,7 +85,7 @@ async fn roll_out(vms: u32) {
     assert_eq!(failed.first_column().len(), 3);
     desk.run("show cpu-v3:lab:web-8").await.exits(0).says("waiting: batch cpu-v3 is paused");
 
-    desk.mend();
+    desk.fix();
     let desk = desk.replace_worker().await;
     let resumed = desk.follow("batch resume cpu-v3 --wait").await.exits(1);
     resumed.says(&format!("is drained: {} of {vms} succeeded, 3 failed", vms - 3));

@@ -5,8 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use vmjobs_engine::{Reopened, ReopenedBy};
 use vmjobs_schemas::Status;
-use vmjobs_worker::store::{Claim, LeaseId, Reopened, ReopenedBy};
+use vmjobs_worker::store::{Claim, LeaseId};
 
 use super::{
     dump::Dump,

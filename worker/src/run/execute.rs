@@ -5,7 +5,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
-use vmjobs_engine::{Next, Platform, Record};
+use vmjobs_engine::{Next, Platform, Record, ReopenedBy};
 use vmjobs_schemas::{Code, Failure, Job, Outcome, Status};
 
 use super::journal::{MOST_CRASHES, RedisJournal, until_answered};
@@ -59,6 +59,10 @@ impl Executor {
             (Ok(job), Ok(record)) => {
                 vmjobs_engine::run(platform, job, record, journal, self.config.policy()).await
             }
+            // It was in doubt because it cannot be read, and an operator has now vouched for it.
+            _ if claim.reopened.is_some_and(|reopened| reopened.by == ReopenedBy::Resolve) => {
+                Next::Finish { status: Status::Succeeded, outcome: Box::default(), attempts: 1 }
+            }
             (Err(problem), Ok(None)) => unreadable(Status::Failed, Failure::new(Code::InvalidJob, problem)),
             _ => unreadable(
                 Status::InDoubt,
@@ -84,6 +88,10 @@ impl Executor {
                 tracing::warn!(attempts, ?delay, error = failure.message, "will retry");
                 self.metrics.retried(target);
                 Release::Retry { failure, attempts, delay, throttle }
+            }
+            Some(Next::Wait { reason, delay }) => {
+                tracing::debug!(reason, ?delay, "waiting");
+                Release::Wait { reason, delay }
             }
             Some(Next::TargetDown(failure)) => {
                 tracing::warn!(reason = failure.message, "the target is down");

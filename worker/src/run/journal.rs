@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
-use vmjobs_engine::{Interrupted, Journal, Lock, Order, Record};
+use vmjobs_engine::{Interrupted, Journal, Lock, Order, Record, Reopened};
 use vmjobs_plumbing::backoff::Backoff;
 use vmjobs_schemas::{Code, Failure};
 
@@ -34,6 +34,7 @@ pub struct RedisJournal {
     clock: (Timestamp, Instant),
     deadline: Timestamp,
     crashes: u32,
+    reopened: Option<Reopened>,
     revision: AtomicU32,
     /// The native id that the job has locked.
     locked: Mutex<Option<String>>,
@@ -69,6 +70,7 @@ impl RedisJournal {
             clock: (now.timestamp(), Instant::now()),
             deadline: claim.deadline.timestamp(),
             crashes: claim.crashes,
+            reopened: claim.reopened,
             revision: AtomicU32::new(0),
             locked: Mutex::new(None),
         }
@@ -159,6 +161,10 @@ impl Journal for RedisJournal {
         } else {
             (self.now() >= self.deadline).then_some(Order::Expire)
         }
+    }
+
+    fn reopened(&self) -> Option<Reopened> {
+        self.reopened
     }
 
     async fn sleep(&self, length: Duration) -> Result<(), Interrupted> {

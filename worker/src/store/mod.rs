@@ -23,7 +23,7 @@ pub use self::{
     scripts::{
         admit::{Admission, Incoming},
         audit::{Audited, HeldCopy},
-        claim::{Claim, Claims, LeaseId, Reopened, ReopenedBy},
+        claim::{Claim, Claims, LeaseId},
         inspect::JobFilter,
         migrate::Migration,
         operate::{Operated, Operation},

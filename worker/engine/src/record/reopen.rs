@@ -1,6 +1,7 @@
 //! Going on with a job that has ended, as an operator asks.
 
 use jiff::Timestamp;
+use serde::Deserialize;
 use uuid::Uuid;
 use vmjobs_schemas::Status;
 
@@ -8,7 +9,7 @@ use super::{Ending, Entry, Past, Phase, Record, Restart};
 use crate::driver::OpKind;
 
 /// What an operator last did to make a job go on after it had ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub struct Reopened {
     /// How often that has been done. A record that has the same count has been reopened already.
     pub count: u32,
@@ -17,7 +18,8 @@ pub struct Reopened {
 }
 
 /// An operator's verb.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum ReopenedBy {
     /// Run the job again.
     Retry,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use uuid::{Uuid, fmt::Simple};
+use vmjobs_engine::Reopened;
 use vmjobs_schemas::Key;
 
 use crate::store::{
@@ -62,24 +63,6 @@ pub struct Claim {
 pub struct LeaseId {
     pub key: Key,
     pub token: String,
-}
-
-/// The job had ended, and an operator has had it go on. Every later claim says so too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-pub struct Reopened {
-    /// How often that has happened. A journal that knows of fewer times is from before the last.
-    pub count: u32,
-    /// How it happened last.
-    pub by: ReopenedBy,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ReopenedBy {
-    /// It is to run again. A call that was in doubt did not take effect.
-    Retry,
-    /// The call that was in doubt did take effect.
-    Resolve,
 }
 
 impl Store {
