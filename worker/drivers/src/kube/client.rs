@@ -23,6 +23,8 @@ use crate::common::{Context, ReadSecret};
 const TIMEOUT: Duration = Duration::from_secs(60);
 const PAGE: usize = 500;
 const JSON: &str = "application/json";
+/// KubeVirt's subresources declare no type of reply, and answer 406 unless any is accepted.
+const JSON_OR_ANY: &str = "application/json, */*";
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
@@ -97,6 +99,11 @@ impl Client {
         self.find(name, Exchange::read("get", self.path(kind, &[name]))).await
     }
 
+    /// Like [`get`](Self::get), as a type that any object can be read as.
+    pub async fn get_as<T: From<Value>>(&self, kind: &Kind, name: &str) -> Result<Option<T>, Fault> {
+        Ok(self.get(kind, name).await?.map(T::from))
+    }
+
     /// Whether an object exists, without fetching what it holds.
     pub async fn exists(&self, namespace: &str, kind: &Kind, name: &str) -> Result<bool, Fault> {
         let exchange =
@@ -148,7 +155,7 @@ impl Client {
         body: &Value,
     ) -> Result<(), Fault> {
         let exchange = Exchange::write(action, Method::PUT, self.path(kind, &[name, action]), body);
-        self.exchange(exchange).await?.into_success(name).map(drop)
+        self.exchange(Exchange { accept: JSON_OR_ANY, ..exchange }).await?.into_success(name).map(drop)
     }
 
     /// The cluster's version of Kubernetes. A bad credential is refused here too.

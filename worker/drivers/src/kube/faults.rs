@@ -10,15 +10,11 @@ use vmjobs_schemas::{Code, Failure};
 
 use super::object::text;
 
-/// Refusals that pass by themselves, though they come as 400, 422 or 500.
-const PASSING: [&str; 6] = [
-    "until snapshot",
-    "until restore",
-    "in progress",
-    "in-flight migration",
-    "already underway",
-    "failed calling webhook",
-];
+/// Refusals that last as long as something else is done to the VM, though they come as 400, 409, 422 or 500.
+const BUSY: [&str; 5] =
+    ["until snapshot", "until restore", "snapshot is in progress", "in-flight migration", "already underway"];
+/// Refusals that may pass, or may not: KubeVirt calls a restore that has failed "in progress" for ever.
+const TRANSIENT: [&str; 2] = ["in progress", "failed calling webhook"];
 
 pub(super) struct Reply {
     status: StatusCode,
@@ -82,11 +78,13 @@ impl Reply {
         let words = self.body.as_str().unwrap_or(text(&self.body["message"])).trim();
         let message = if words.is_empty() { self.status.to_string() } else { without_objects(words) };
         let failure = |code| Failure::new(code, &message);
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
         let pause = Duration::from_secs(self.retry_after.unwrap_or(1).min(3600));
         match self.status.as_u16() {
             _ if self.refuses_credential() => Fault::Down(failure(Code::Unauthorized)),
             429 => Fault::Throttled(failure(Code::RateLimited), pause),
-            _ if PASSING.iter().any(|words| message.contains(words)) => Fault::Transient(failure(Code::Busy)),
+            _ if says(&BUSY) => Fault::Busy(failure(Code::Busy), None),
+            _ if says(&TRANSIENT) => Fault::Transient(failure(Code::Busy)),
             409 => Fault::Stale(failure(Code::Busy)),
             // The place in a long list has expired.
             410 => Fault::Transient(failure(Code::Busy)),

@@ -1,4 +1,4 @@
-//! Objects stay raw JSON, so that a write keeps every field that this release has never heard of.
+//! Reading and editing an object as raw JSON, which keeps every field that this release has never heard of.
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -116,20 +116,15 @@ pub fn apply_entries(object: &mut Value, path: &[&str], wanted: &Entries) {
     }
 }
 
-/// Replaces the item of the list at `path` that `is_it` picks, or appends `item`, or with `None`
-/// removes it. The other items stay as they are, where they are.
-pub fn put_item(object: &mut Value, path: &[&str], is_it: impl Fn(&Value) -> bool, item: Option<Value>) {
+/// Replaces the item of this name in the list at `path`, or appends `item`, or with `None` removes it. The other
+/// items stay as they are, where they are.
+pub fn put_named(object: &mut Value, path: &[&str], name: &str, item: Option<Value>) {
     let mut list = items(get(object, path)).to_vec();
-    match (list.iter().position(is_it), item) {
+    match (list.iter().position(|item| item["name"] == name), item) {
         (Some(position), Some(item)) => list[position] = item,
         (Some(position), None) => drop(list.remove(position)),
         (None, Some(item)) => list.push(item),
         (None, None) => return,
     }
     set(object, path, list);
-}
-
-/// [`put_item`] in a list whose items have a `name`.
-pub fn put_named(object: &mut Value, path: &[&str], name: &str, item: Option<Value>) {
-    put_item(object, path, |item| item["name"] == name, item);
 }

@@ -28,7 +28,8 @@ pub enum Write {
 }
 
 impl Write {
-    pub fn create(kind: Kind, mut object: Value) -> Self {
+    pub fn create(kind: Kind, object: &impl Serialize) -> Self {
+        let mut object = json!(object);
         set(&mut object, &["apiVersion"], &*kind.api_version);
         set(&mut object, &["kind"], &*kind.name);
         Self::Create { kind, object }
@@ -36,8 +37,9 @@ impl Write {
 
     /// Turns `old` into `new`, unless anything has written to the object since. Its receipt takes the
     /// place of the last one for `subject`, and leaves those of other subjects.
-    pub fn patch(kind: Kind, old: &Value, new: &Value, subject: &str) -> Self {
-        let mut patch = merge_patch(old, new);
+    pub fn patch<T: Serialize>(kind: Kind, old: &T, new: &T, subject: &str) -> Self {
+        let old = &json!(old);
+        let mut patch = merge_patch(old, &json!(new));
         let others =
             text(get(old, &RECEIPTS)).lines().filter(|line| !line.starts_with(&format!("{subject} ")));
         set(&mut patch, &RECEIPTS, Vec::from_iter(others.take(MOST_RECEIPTS - 1)).join("\n"));
@@ -46,12 +48,14 @@ impl Write {
     }
 
     /// Deletes this very object, and no later one of its name.
-    pub fn delete(kind: Kind, object: &Value) -> Self {
+    pub fn delete(kind: Kind, object: &impl Serialize) -> Self {
+        let object = &json!(object);
         Self::Delete { kind, name: name(object).to_owned(), uid: uid(object).to_owned(), version: None }
     }
 
     /// Like [`delete`](Self::delete), unless anything has written to the object since.
-    pub fn delete_unchanged(kind: Kind, object: &Value) -> Self {
+    pub fn delete_unchanged(kind: Kind, object: &impl Serialize) -> Self {
+        let object = &json!(object);
         let version = Some(text(&object["metadata"]["resourceVersion"]).to_owned());
         Self::Delete { kind, name: name(object).to_owned(), uid: uid(object).to_owned(), version }
     }
@@ -61,6 +65,15 @@ impl Write {
         match self {
             Self::Create { kind, object } => (kind, name(object)),
             Self::Patch { kind, name, .. } | Self::Delete { kind, name, .. } => (kind, name),
+        }
+    }
+
+    /// What it makes of its object.
+    pub fn applied_to<T: Serialize + From<Value>>(&self, old: Option<&T>) -> Option<T> {
+        match self {
+            Self::Create { object, .. } => Some(object.clone().into()),
+            Self::Patch { patch, .. } => Some(merged(json!(old?), patch).into()),
+            Self::Delete { .. } => None,
         }
     }
 
@@ -112,6 +125,19 @@ impl Write {
             _ => Probe::Replan,
         })
     }
+}
+
+/// Applies a merge patch (RFC 7386).
+fn merged(mut object: Value, patch: &Value) -> Value {
+    let Some(fields) = patch.as_object() else { return patch.clone() };
+    if !object.is_object() {
+        object = json!({});
+    }
+    for (key, field) in fields {
+        let field = merged(object[key].take(), field);
+        set(&mut object, &[key], field);
+    }
+    object
 }
 
 /// The job's marker, and which of its steps this is.

@@ -1,5 +1,7 @@
 //! The parts of KubeVirt's API that the driver uses. `deploy/rbac/kubevirt.yaml` grants exactly these.
 
+use serde_json::{Value, json};
+
 use crate::kube::{Kind, Need, SECRET};
 
 pub const VM: Kind = Kind::new("kubevirt.io/v1", "VirtualMachine", "virtualmachines");
@@ -8,6 +10,11 @@ pub const MIGRATION: Kind =
     Kind::new("kubevirt.io/v1", "VirtualMachineInstanceMigration", "virtualmachineinstancemigrations");
 pub const SNAPSHOT: Kind =
     Kind::new("snapshot.kubevirt.io/v1beta1", "VirtualMachineSnapshot", "virtualmachinesnapshots");
+pub const SNAPSHOT_CONTENT: Kind = Kind::new(
+    "snapshot.kubevirt.io/v1beta1",
+    "VirtualMachineSnapshotContent",
+    "virtualmachinesnapshotcontents",
+);
 pub const RESTORE: Kind =
     Kind::new("snapshot.kubevirt.io/v1beta1", "VirtualMachineRestore", "virtualmachinerestores");
 pub const CLONE: Kind = Kind::new("clone.kubevirt.io/v1beta1", "VirtualMachineClone", "virtualmachineclones");
@@ -17,26 +24,36 @@ pub const VM_ACTIONS: Kind = Kind::new("subresources.kubevirt.io/v1", "VirtualMa
 pub const INSTANCE_ACTIONS: Kind =
     Kind::new("subresources.kubevirt.io/v1", "VirtualMachineInstance", "virtualmachineinstances");
 
-/// Holds the uid of the VM on the snapshots that jobs take, so that pruning lists no others.
+/// The label by which a migration selects its node.
+pub const NODE_LABEL: &str = "kubernetes.io/hostname";
+/// Holds the uid of the VM on the snapshots that jobs take, for operators to select them by.
 pub const VM_UID_LABEL: &str = "vmjobs.io/vm-uid";
 /// When the job that took a snapshot began. `creationTimestamp` has only whole seconds.
 pub const TAKEN_ANNOTATION: &str = "vmjobs.io/taken";
+
+/// How one object's spec refers to another.
+pub fn reference(kind: &Kind, name: &str) -> Value {
+    json!({"apiGroup": kind.group(), "kind": kind.name, "name": name})
+}
 
 const fn action(kind: Kind, subresource: &'static str, only_for: &'static str) -> Need {
     Need { kind, subresource, verbs: &["update"], only_for: Some(only_for) }
 }
 
-pub static NEEDS: [Need; 17] = [
+pub static NEEDS: [Need; 20] = [
     Need::new(VM, &["get", "list", "create", "patch", "delete"], None),
     Need::new(INSTANCE, &["get", "list"], None),
     Need::new(INSTANCE, &["delete"], Some("reboot")),
     Need::new(DATA_VOLUME, &["get"], None),
+    Need::new(DATA_VOLUME, &["list"], Some("delete and rebuild")),
     Need::new(DATA_VOLUME, &["create", "delete"], Some("rebuild")),
     Need::new(CLAIM, &["get"], None),
+    Need::new(CLAIM, &["list"], Some("delete")),
     Need::new(CLAIM, &["patch"], Some("growing a disk")),
     Need::new(SECRET, &["get", "create"], Some("large cloud-init data")),
     Need::new(MIGRATION, &["get", "create"], Some("migrate")),
     Need::new(SNAPSHOT, &["get", "list", "create", "delete"], Some("snapshots")),
+    Need::new(SNAPSHOT_CONTENT, &["get"], Some("a dry run to tell what a snapshot holds")),
     Need::new(RESTORE, &["get", "create"], Some("rollback")),
     Need::new(CLONE, &["get", "create"], Some("clone")),
     action(VM_ACTIONS, "start", "starting Manual and RerunOnFailure VMs"),

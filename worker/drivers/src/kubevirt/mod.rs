@@ -1,23 +1,28 @@
 //! KubeVirt: the VirtualMachines of one namespace.
 
 mod api;
+mod call;
 mod fields;
-mod observe;
-mod plan;
-mod settle;
-mod steps;
+mod model;
+mod predict;
+mod read;
+mod seen;
+mod staged;
+mod step;
+mod translate;
+mod view;
 mod vm;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use vmjobs_engine::{
-    Call, Driver, Fault, Finding, Listed, Look, Plan, Prepared, Probe, Progress, Readiness, Request, Sent,
+    Call, Driver, Fault, Finding, Listed, Locator, Needs, Plan, Prepared, Probe, Progress, Request, Sent,
     Subject, Support, View,
 };
-use vmjobs_schemas::{Action, Failure, Problem};
+use vmjobs_schemas::{Action, Failure, Problem, Spec, spec::WantedPower};
 
-pub use self::{observe::Observed, steps::Step};
+pub use self::{seen::Seen, step::Step};
 use crate::common::Context;
 use crate::kube::Client;
 pub use crate::kube::Settings;
@@ -78,45 +83,56 @@ impl Driver for Kubevirt {
             "kubevirt",
         ],
         params: &["from", "full", "node", "exclude_nodes", "snapshot", "prefix", "keep", "force"],
+        only_when_new: &[],
+        write_only: &[],
+        staged_unseen: &[],
     };
 
-    type Observed = Observed;
+    type Seen = Seen;
     type Step = Step;
 
-    async fn observe(&self, look: &Look<'_>) -> Result<Observed, Fault> {
-        observe::observe(&self.client, look).await
+    async fn read(&self, vm: &Locator<'_>, needs: &Needs<'_>) -> Result<Seen, Fault> {
+        read::read(&self.client, vm.name, needs).await
     }
 
-    fn view(&self, observed: &Observed) -> Option<View> {
-        let vm = observed.vm.as_ref()?;
-        let mut view =
-            View { reboot_required: vm.restart_required(), ..View::new(vm.resource(), fields::read(vm)) };
-        if view.readiness == Readiness::Ready && vm.object["status"]["ready"] != true {
-            view.readiness = Readiness::Pending("the VM runs, and does not report ready".to_owned());
-        } else if let (Readiness::Pending(_), Some(trouble)) = (&view.readiness, vm.start_trouble()) {
-            view.readiness = Readiness::Pending(trouble);
-        }
-        Some(view)
+    fn view(&self, seen: &Seen) -> Option<View> {
+        view::view(seen)
     }
 
-    fn plan(&self, request: &Request<'_, Step>, observed: &Observed) -> Result<Plan<Step>, Failure> {
-        plan::plan(request, observed)
+    fn translate(&self, request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>, Failure> {
+        translate::translate(request, seen)
+    }
+
+    fn predict(&self, step: &Step, call: &Call<'_>, seen: &mut Seen) {
+        predict::predict(step, call.vm, seen);
+    }
+
+    fn took_effect(&self, request: &Request<'_, Step>, seen: &Seen) -> Option<bool> {
+        translate::took_effect(request, seen.vm.as_ref()?)
+    }
+
+    fn start_again(&self, seen: &Seen) -> Option<Step> {
+        translate::start_again(seen.vm.as_ref()?)
+    }
+
+    fn wanted_power(&self, spec: &Spec, seen: &Seen) -> Result<Option<WantedPower>, Failure> {
+        seen.vm.as_ref().map_or(Ok(spec.vm().power), |vm| translate::wanted_power(spec.vm(), vm))
     }
 
     async fn prepare(&self, step: &mut Step, call: &Call<'_>) -> Result<Prepared, Fault> {
-        step.prepare(&self.client, call).await
+        call::prepare(&self.client, step, call).await
     }
 
     async fn send(&self, step: &Step, call: &Call<'_>) -> Result<Sent, Fault> {
-        step.send(&self.client, call).await
+        call::send(&self.client, step, call).await
     }
 
     async fn poll(&self, step: &Step, _task: &str, call: &Call<'_>) -> Result<Progress, Fault> {
-        settle::poll(&self.client, step, call, self.patience).await
+        call::poll(&self.client, step, call, self.patience).await
     }
 
     async fn probe(&self, step: &Step, call: &Call<'_>) -> Result<Probe, Fault> {
-        step.probe(&self.client, call).await
+        call::probe(&self.client, step, call).await
     }
 
     async fn ping(&self) -> Result<(), Fault> {
@@ -128,6 +144,6 @@ impl Driver for Kubevirt {
     }
 
     async fn list(&self) -> Result<Vec<Listed>, Fault> {
-        observe::inventory(&self.client).await
+        read::inventory(&self.client).await
     }
 }

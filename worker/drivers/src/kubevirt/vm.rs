@@ -2,78 +2,70 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
-use vmjobs_schemas::{Power, Resource, spec::kubevirt::RunStrategy};
+use vmjobs_schemas::{Code, Failure, Power, spec::kubevirt::RunStrategy};
 
-use crate::kube::object::{condition, explanation, given, is_deleting, items, name, set, text, typed, uid};
+use super::api::VM;
+use super::model::{
+    Claim, DataVolume, Instance, InstanceSpec, Metadata, Named, Owner, RESTART_REQUIRED, Secret, Snapshot,
+    VirtualMachine, find, given,
+};
 
 #[derive(Clone, Default)]
 pub struct Vm {
-    /// The VirtualMachine: what is wanted.
-    pub object: Value,
-    /// The VirtualMachineInstance: one boot, with a uid of its own.
-    pub instance: Option<Value>,
+    pub object: VirtualMachine,
+    pub instance: Option<Instance>,
     /// These three are by name, and hold what exists of what the volumes refer to.
-    pub data_volumes: BTreeMap<String, Value>,
-    pub claims: BTreeMap<String, Value>,
-    /// A Secret that was not looked up has no entry, and one that does not exist is null.
-    pub secrets: BTreeMap<String, Value>,
+    pub data_volumes: BTreeMap<String, DataVolume>,
+    pub claims: BTreeMap<String, Claim>,
+    /// A Secret that was not looked up has no entry, and one that does not exist is `None`.
+    pub secrets: BTreeMap<String, Option<Secret>>,
 }
 
 impl Vm {
     pub fn name(&self) -> &str {
-        name(&self.object)
+        &self.object.metadata.name
     }
 
     pub fn uid(&self) -> &str {
-        uid(&self.object)
+        &self.object.metadata.uid
     }
 
-    /// What the next boot will be made from.
-    pub fn template(&self) -> &Value {
-        &self.object["spec"]["template"]["spec"]
+    pub fn template(&self) -> &InstanceSpec {
+        self.object.template()
     }
 
-    /// The run strategy, which older VMs give as `running`. `None` is one that jobs cannot set.
-    pub fn run_strategy(&self) -> Option<RunStrategy> {
-        match self.object["spec"]["running"].as_bool() {
-            Some(true) => Some(RunStrategy::Always),
-            Some(false) => Some(RunStrategy::Halted),
-            None => typed(&self.object["spec"]["runStrategy"]),
-        }
-    }
-
-    /// The VirtualMachine with another run strategy. It may not hold both fields, so `running` stays
-    /// only while it can say the same.
-    pub fn with_run_strategy(&self, strategy: RunStrategy) -> Value {
-        let mut object = self.object.clone();
-        let as_flag = object["spec"]["running"].is_boolean()
-            && matches!(strategy, RunStrategy::Always | RunStrategy::Halted);
-        set(&mut object, &["spec", "running"], as_flag.then_some(strategy == RunStrategy::Always));
-        set(&mut object, &["spec", "runStrategy"], (!as_flag).then(|| strategy.to_string()));
-        object
+    /// The metadata of a new object that goes when the VM does.
+    pub fn child(&self, name: impl Into<String>) -> Metadata {
+        let owner = Owner {
+            api_version: VM.api_version.into(),
+            kind: VM.name.into(),
+            name: self.name().to_owned(),
+            uid: self.uid().to_owned(),
+            controller: true,
+            ..Owner::default()
+        };
+        Metadata { owners: vec![owner], ..Metadata::named(name) }
     }
 
     /// The instance, unless its guest has ended.
-    pub fn boot(&self) -> Option<&Value> {
-        self.instance.as_ref().filter(|it| !matches!(text(&it["status"]["phase"]), "Succeeded" | "Failed"))
+    pub fn boot(&self) -> Option<&Instance> {
+        self.instance.as_ref().filter(|instance| !instance.has_ended())
     }
 
-    /// The starts and stops that the controller has yet to carry out.
-    pub fn requests(&self) -> &[Value] {
-        items(&self.object["status"]["stateChangeRequests"])
+    pub fn boot_uid(&self) -> Option<&str> {
+        self.boot().map(|boot| boot.metadata.uid.as_str())
     }
 
     pub fn has_request(&self, action: &str) -> bool {
-        self.requests().iter().any(|request| request["action"] == action)
+        self.object.status.requests.iter().any(|request| request.action == action)
     }
 
     /// Whether the VM runs, or will without anyone asking again.
     pub fn is_meant_to_run(&self) -> bool {
-        let stays_up = self.boot().is_some_and(|boot| !is_deleting(boot)) && !self.has_request("Stop");
-        // The controller notes the strategy only once it has started the VM under it.
-        let is_new = self.object["status"]["runStrategy"] != "RerunOnFailure";
-        match self.run_strategy() {
+        let stays_up =
+            self.boot().is_some_and(|boot| !boot.metadata.is_deleting()) && !self.has_request("Stop");
+        let is_new = self.object.status.run_strategy != Some(RunStrategy::RerunOnFailure);
+        match self.object.run_strategy() {
             Some(RunStrategy::Always) => true,
             Some(RunStrategy::Halted) => false,
             Some(RunStrategy::Once) => stays_up || self.instance.is_none(),
@@ -84,53 +76,47 @@ impl Vm {
 
     /// Whether the guest would be given no time to shut down.
     pub fn is_being_killed(&self) -> bool {
-        self.boot().is_some_and(|boot| boot["spec"]["terminationGracePeriodSeconds"] == 0)
+        self.boot().is_some_and(|boot| boot.spec.grace_period == Some(0))
     }
 
-    /// `status.printableStatus` is only a summary, and is stale just after a write.
+    /// A VM that is on its way up or down is `Unknown`.
     pub fn power(&self) -> Power {
-        match self.boot() {
-            _ if !self.requests().is_empty() => Power::Unknown,
-            None if !self.is_meant_to_run() => Power::Stopped,
-            Some(boot)
-                if self.is_meant_to_run() && !is_deleting(boot) && boot["status"]["phase"] == "Running" =>
-            {
-                if condition(boot, "Paused", true).is_some() {
-                    Power::Paused
-                } else {
-                    Power::Running
-                }
-            }
+        let runs = |boot: &Instance| boot.status.phase == "Running" && !boot.metadata.is_deleting();
+        match (self.boot(), self.is_meant_to_run()) {
+            _ if !self.object.status.requests.is_empty() => Power::Unknown,
+            (None, false) => Power::Stopped,
+            (Some(boot), true) if runs(boot) && boot.is_paused() => Power::Paused,
+            (Some(boot), true) if runs(boot) => Power::Running,
             _ => Power::Unknown,
         }
     }
 
+    pub fn is_up(&self) -> bool {
+        matches!(self.power(), Power::Running | Power::Paused)
+    }
+
     pub fn node(&self) -> Option<String> {
-        given(&self.boot()?["status"]["nodeName"])
+        given(&self.boot()?.status.node)
     }
 
-    pub fn addresses(&self) -> Vec<String> {
-        let interfaces = self.boot().map_or(&[][..], |boot| items(&boot["status"]["interfaces"]));
-        let mut addresses = Vec::new();
-        for interface in interfaces {
-            let all = std::iter::once(&interface["ipAddress"]).chain(items(&interface["ipAddresses"]));
-            for address in all.filter_map(given) {
-                if !address.starts_with("fe80:") && !addresses.contains(&address) {
-                    addresses.push(address);
-                }
-            }
-        }
-        addresses
-    }
-
-    /// Whether the cluster holds a change back for the next boot.
+    /// Whether the cluster says that it holds a change back for the next boot.
     pub fn restart_required(&self) -> bool {
-        self.boot().is_some() && condition(&self.object, "RestartRequired", true).is_some()
+        self.boot().is_some() && self.object.status.conditions.hold(RESTART_REQUIRED)
     }
 
-    /// Why a disk is not coming about. CDI retries for ever, so a failing import is never `Failed`.
+    /// Whether the controller has yet to look at the latest change to a VM that has an instance.
+    pub fn controller_lags(&self) -> bool {
+        self.object.status.desired_generation < self.object.metadata.generation
+    }
+
+    pub fn is_provisioned(&self) -> bool {
+        let mut templates = self.object.spec.data_volume_templates.iter();
+        templates
+            .all(|template| self.data_volumes.get(template.name()).is_some_and(DataVolume::is_provisioned))
+    }
+
     pub fn disk_trouble(&self) -> Option<String> {
-        self.data_volumes.values().find_map(import_trouble)
+        self.data_volumes.values().find_map(DataVolume::trouble)
     }
 
     /// Why the VM is not coming up, if the cluster has run into something that it will keep retrying.
@@ -143,41 +129,43 @@ impl Vm {
             "ImagePullBackOff",
             "CrashLoopBackOff",
         ];
-        let failure = condition(&self.object, "Failure", true).and_then(explanation);
-        let summary = self.object["status"]["printableStatus"].as_str().filter(|it| FAILING.contains(it));
-        let summary = summary.map(|summary| {
+        let (summary, conditions) = (&self.object.status.summary, &self.object.status.conditions);
+        let failure = conditions.holding("Failure").and_then(|failure| failure.explanation());
+        let summary = FAILING.contains(&summary.as_str()).then(|| {
             let mut causes = ["PodScheduled", "Synchronized", "Ready"].into_iter();
-            let cause = causes.find_map(|kind| explanation(condition(&self.object, kind, false)?));
-            cause.map_or(summary.to_owned(), |cause| format!("{summary}: {cause}"))
+            let cause = causes.find_map(|kind| conditions.failing(kind)?.explanation());
+            cause.map_or(summary.clone(), |cause| format!("{summary}: {cause}"))
         });
-        let ended = self.instance.as_ref().filter(|it| it["status"]["phase"] == "Failed");
-        let ended = ended.map(|it| format!("its instance failed: {}", text(&it["status"]["reason"])));
+        let ended = self.instance.as_ref().filter(|instance| instance.status.phase == "Failed");
+        let ended = ended.map(|instance| format!("its instance failed: {}", instance.status.reason));
         self.disk_trouble().or(failure).or(summary).or(ended)
     }
 
-    pub fn resource(&self) -> Resource {
-        let status = given(&self.object["status"]["printableStatus"]);
-        Resource {
-            id: self.name().to_owned(),
-            uid: Some(self.uid().to_owned()),
-            name: Some(self.name().to_owned()),
-            node: self.node(),
-            power: Some(self.power()),
-            addresses: self.addresses(),
-            details: status.into_iter().map(|status| ("status".to_owned(), status.into())).collect(),
-        }
+    /// Snapshots share one namespace, so those that jobs take are named after their VM too.
+    pub fn snapshot_object_name(&self, name: &str) -> String {
+        format!("{}.{name}", self.name())
+    }
+
+    /// The name that jobs know one of its snapshots by.
+    pub fn snapshot_name<'a>(&self, snapshot: &'a Snapshot) -> &'a str {
+        let whole = &snapshot.metadata.name;
+        whole.strip_prefix(&self.snapshot_object_name("")).unwrap_or(whole)
+    }
+
+    /// KubeVirt leaves out each disk whose storage has no snapshots, and still calls the rest ready.
+    pub fn can_go_back_to(&self, snapshot: &Snapshot) -> bool {
+        let status = &snapshot.status;
+        status.ready_to_use
+            && !status.indications.iter().any(|indication| indication == "PartialSnapshot")
+            && !status.volumes.excluded.iter().any(|volume| self.has_claim_behind(volume))
+    }
+
+    /// Volumes with no claim, such as cloud-init's, hold nothing that a snapshot would need.
+    pub fn has_claim_behind(&self, volume: &str) -> bool {
+        find(&self.template().volumes, volume).is_some_and(|volume| volume.claim_name().is_some())
     }
 }
 
-pub fn import_trouble(volume: &Value) -> Option<String> {
-    let status = &volume["status"];
-    let stalled = condition(volume, "Running", false).filter(|running| {
-        status["restartCount"].as_u64() >= Some(3) || running["reason"] == "ImagePullFailed"
-    });
-    let unbound = condition(volume, "Bound", false).filter(|bound| text(&bound["reason"]).starts_with("Err"));
-    let cause =
-        stalled.or(unbound).and_then(explanation).or((status["phase"] == "Failed").then(|| "failed".into()));
-    cause
-        .filter(|_| status["phase"] != "Succeeded")
-        .map(|cause| format!("DataVolume {}: {cause}", name(volume)))
+pub fn vanished(name: &str) -> Failure {
+    Failure::new(Code::NotFound, format_args!("{name} was deleted while the job was under way"))
 }

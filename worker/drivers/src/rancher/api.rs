@@ -32,13 +32,18 @@ pub fn config(reference: &Value) -> Kind {
 }
 
 pub fn needs(cluster_api: &'static str) -> [Need; 4] {
-    let waiting = Some("`read`, `wait_for` and changes to etcd");
+    let waiting = Some("`read`, `wait_for`, and removing or replacing machines");
     [
         Need::new(CLUSTER, &["get", "list", "patch"], None),
         Need::new(deployment(cluster_api), &["get"], waiting),
         Need::new(machine(cluster_api), &["list"], waiting),
         Need::new(Kind::new(CONFIG_API, "", "*"), &["get"], Some("setting `machine_config`")),
     ]
+}
+
+/// The cluster and the pool that a job names.
+pub fn split(subject: &str) -> (&str, &str) {
+    subject.split_once('/').unwrap_or_default()
 }
 
 /// The name that Rancher gives a pool's MachineDeployment. A long one is cut, and ends in a hash.

@@ -5,13 +5,18 @@ use vmjobs_schemas::spec::kubevirt::names::Entries;
 use vmjobs_schemas::spec::pool::{MachineConfig, PoolSpec, RollingUpdate, Taint};
 use vmjobs_schemas::{Patch, Period};
 
+use super::api::POOLS;
 use crate::kube::object::{
-    apply, apply_entries, apply_flag, apply_plain, entries, given, items, set, text, typed,
+    apply, apply_entries, apply_flag, apply_plain, entries, get, given, items, set, text, typed,
 };
 
 /// Each role as a job and as Rancher spells it.
 pub const ROLES: [(&str, &str); 3] =
     [("etcd_role", "etcdRole"), ("control_plane_role", "controlPlaneRole"), ("worker_role", "workerRole")];
+
+pub fn pools(cluster: &Value) -> &[Value] {
+    items(get(cluster, &POOLS))
+}
 
 /// Cluster API takes a missing quantity for 1.
 pub fn quantity(pool: &Value) -> u32 {

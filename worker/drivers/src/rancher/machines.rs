@@ -13,8 +13,9 @@ use crate::kube::object::{condition, explanation, is_deleting, items, name, text
 #[derive(Clone, Default)]
 pub struct Machines {
     pub deployment: Option<Value>,
-    /// How many Machines there are, and how many of them are being deleted.
-    pub existing: usize,
+    /// The names of the Machines that are not being deleted.
+    pub staying: Vec<String>,
+    /// How many are being deleted.
     pub leaving: usize,
     /// What a Machine that is not well has to say.
     complaint: Option<String>,
@@ -36,16 +37,23 @@ impl Machines {
         let deployment_name = api::deployment_name(cluster, pool);
         let deployment = client.get(&api::deployment(version), &deployment_name).await?.filter(is_ours);
         let label = Some(("cluster.x-k8s.io/deployment-name", deployment_name.as_str()));
-        let summary =
-            |machine: Value| is_ours(&machine).then(|| (is_deleting(&machine), complaint(&machine)));
+        let summary = |machine: Value| {
+            let staying = (!is_deleting(&machine)).then(|| name(&machine).to_owned());
+            is_ours(&machine).then(|| (staying, complaint(&machine)))
+        };
         let machines =
             Vec::from_iter(client.list(&api::machine(version), label, summary).await?.into_iter().flatten());
+        let staying = Vec::from_iter(machines.iter().filter_map(|(staying, _)| staying.clone()));
         Ok(Self {
             deployment,
-            existing: machines.len(),
-            leaving: machines.iter().filter(|(leaving, _)| *leaving).count(),
+            leaving: machines.len() - staying.len(),
+            staying,
             complaint: machines.into_iter().find_map(|(_, complaint)| complaint),
         })
+    }
+
+    pub fn existing(&self) -> usize {
+        self.staying.len() + self.leaving
     }
 
     fn deployment(&self) -> &Value {

@@ -4,20 +4,23 @@
 //! every job is one guarded patch, and most of this driver is what it refuses to write.
 
 mod api;
+mod call;
 mod fields;
 mod machines;
-mod observe;
-mod plan;
+mod read;
 mod safety;
-mod steps;
+mod seen;
+mod translate;
+mod validity;
 
 use async_trait::async_trait;
 use vmjobs_engine::{
-    Call, Driver, Fault, Finding, Listed, Look, Plan, Probe, Progress, Request, Sent, Subject, Support, View,
+    Call, Driver, Fault, Finding, Listed, Locator, Needs, Plan, Probe, Progress, Request, Sent, Subject,
+    Support, View,
 };
 use vmjobs_schemas::{Action, Failure, Problem};
 
-pub use self::{observe::Observed, steps::Step};
+pub use self::{call::Step, seen::Seen};
 use crate::common::Context;
 use crate::kube::Client;
 pub use crate::kube::Settings;
@@ -46,21 +49,33 @@ impl Driver for Rancher {
         actions: &[Action::Create, Action::Update, Action::Ensure, Action::Read, Action::Delete],
         fields: &["*"],
         params: &["force"],
+        only_when_new: &[],
+        write_only: &[],
+        staged_unseen: &[],
     };
 
-    type Observed = Observed;
+    type Seen = Seen;
     type Step = Step;
 
-    async fn observe(&self, look: &Look<'_>) -> Result<Observed, Fault> {
-        observe::observe(&self.client, look).await
+    async fn read(&self, pool: &Locator<'_>, needs: &Needs<'_>) -> Result<Seen, Fault> {
+        read::read(&self.client, pool.name, needs).await
     }
 
-    fn view(&self, observed: &Observed) -> Option<View> {
-        observed.view()
+    fn view(&self, seen: &Seen) -> Option<View> {
+        seen.view()
     }
 
-    fn plan(&self, request: &Request<'_, Step>, observed: &Observed) -> Result<Plan<Step>, Failure> {
-        plan::plan(request, observed)
+    fn translate(&self, request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>, Failure> {
+        translate::translate(request, seen)
+    }
+
+    fn predict(&self, step: &Step, _call: &Call<'_>, seen: &mut Seen) {
+        step.predict(seen);
+    }
+
+    /// A pool is never stopped.
+    fn start_again(&self, _seen: &Seen) -> Option<Step> {
+        None
     }
 
     async fn send(&self, step: &Step, call: &Call<'_>) -> Result<Sent, Fault> {
@@ -86,6 +101,6 @@ impl Driver for Rancher {
     }
 
     async fn list(&self) -> Result<Vec<Listed>, Fault> {
-        observe::inventory(&self.client).await
+        read::inventory(&self.client).await
     }
 }

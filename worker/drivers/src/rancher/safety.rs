@@ -6,9 +6,8 @@ use serde_json::Value;
 use vmjobs_schemas::spec::pool::Share;
 use vmjobs_schemas::{Code, Failure};
 
-use super::fields::{ROLES, quantity, read_bound};
+use super::fields::{ROLES, pools, quantity, read_bound};
 use super::machines::Machines;
-use super::observe::pools;
 use crate::kube::object::text;
 
 /// One pool before and after, and the cluster that it is in.

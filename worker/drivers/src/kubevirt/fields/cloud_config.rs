@@ -3,168 +3,222 @@
 //! Each is a header and one line of JSON, which is YAML too. The header tells them from documents
 //! that somebody else wrote, which a job never edits.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use serde_json::{Value, json};
 use vmjobs_schemas::spec::{Address, CloudInit};
-use vmjobs_schemas::{Failure, Patch};
+use vmjobs_schemas::{Failure, Patch, Sensitive};
 
-use super::cloud_init::Document;
-use super::nics::{INTERFACES, read_mac};
-use crate::kube::object::{apply_plain, get, items, named, set, text, typed};
+use super::edit::apply;
+use crate::kubevirt::model::{Interface, find, record};
 
 const USER_HEADER: &str = "#cloud-config\n# Written by vmjobs.\n";
 const NETWORK_HEADER: &str = "# Written by vmjobs.\n";
 const DEFAULT_ROUTES: [&str; 2] = ["0.0.0.0/0", "::/0"];
 
-/// The contents of a document that is ours, or that does not exist yet.
-fn contents(document: &Document, header: &str) -> Option<Value> {
-    match document {
-        Document::None => Some(json!({})),
-        Document::Text(text) => {
-            serde_json::from_str(text.strip_prefix(header)?).ok().filter(Value::is_object)
-        }
-        Document::Opaque => None,
+#[derive(Clone, PartialEq)]
+pub enum Document {
+    None,
+    Text(String),
+    /// In a Secret that is not ours to read, or not text.
+    Opaque,
+}
+
+record! {
+    pub struct UserConfig {
+        user: Option<String>,
+        password: Option<String>,
+        chpasswd: Option<PasswordPolicy>,
+        ssh_keys: Option<Vec<String>> as "ssh_authorized_keys",
+    }
+
+    pub struct PasswordPolicy {
+        expire: Option<bool>,
+    }
+
+    pub struct NetworkConfig {
+        version: u32,
+        ethernets: BTreeMap<String, Ethernet>,
+    }
+
+    pub struct Ethernet {
+        selector: Selector as "match",
+        dhcp4: bool,
+        dhcp6: bool,
+        accept_ra: bool as "accept-ra",
+        addresses: Vec<String>,
+        routes: Vec<Route>,
+        nameservers: Nameservers,
+    }
+
+    pub struct Selector {
+        name: String,
+        mac: String as "macaddress",
+    }
+
+    pub struct Route {
+        to: String,
+        via: Option<IpAddr>,
+    }
+
+    pub struct Nameservers {
+        addresses: Option<Vec<IpAddr>>,
+        search: Vec<String>,
     }
 }
 
-fn document(contents: &Value, header: &str) -> Document {
-    if *contents == json!({}) { Document::None } else { Document::Text(format!("{header}{contents}\n")) }
+impl Document {
+    /// The contents of a document that is ours, or that does not exist yet.
+    fn contents<T: Default + From<Value>>(&self, header: &str) -> Option<T> {
+        match self {
+            Self::None => Some(T::default()),
+            Self::Text(text) => {
+                serde_json::from_str(text.strip_prefix(header)?).ok().filter(Value::is_object).map(T::from)
+            }
+            Self::Opaque => None,
+        }
+    }
+
+    fn of(contents: impl Into<Value>, header: &str) -> Self {
+        let contents = contents.into();
+        if contents == json!({}) { Self::None } else { Self::Text(format!("{header}{contents}\n")) }
+    }
 }
 
-/// What of the user document is never read back: all of somebody else's, and the password in ours.
+/// What of the user document no state shows: all of somebody else's, and the password in ours.
 pub fn hidden_parts(user: Document) -> [Document; 2] {
-    match contents(&user, USER_HEADER) {
-        Some(ours) => [Document::None, typed(&ours["password"]).map_or(Document::None, Document::Text)],
+    match user.contents::<UserConfig>(USER_HEADER) {
+        Some(ours) => [Document::None, ours.password.map_or(Document::None, Document::Text)],
         None => [user, Document::None],
     }
 }
 
-pub fn parse(user: &Document, network: &Document) -> CloudInit {
-    let user = contents(user, USER_HEADER).unwrap_or_default();
+pub fn parse([user, network]: &[Document; 2]) -> CloudInit {
+    let user: UserConfig = user.contents(USER_HEADER).unwrap_or_default();
     CloudInit {
-        user: Patch::observed(typed(&user["user"])),
-        ssh_keys: Patch::observed(typed(&user["ssh_authorized_keys"])),
-        ..parse_network(&contents(network, NETWORK_HEADER).unwrap_or_default())
+        user: Patch::observed(user.user),
+        ssh_keys: Patch::observed(user.ssh_keys),
+        ..parse_network(network.contents(NETWORK_HEADER).unwrap_or_default())
     }
 }
 
-fn parse_network(network: &Value) -> CloudInit {
+fn parse_network(network: NetworkConfig) -> CloudInit {
     let mut settings = CloudInit::default();
-    for (nic, card) in network["ethernets"].as_object().into_iter().flatten() {
-        let word = |flag: &str, word: &str| (card[flag] == true).then(|| word.to_owned());
-        let fixed = |six: bool| {
-            items(&card["addresses"]).iter().map(text).find(|ip| ip.contains(':') == six).map(str::to_owned)
+    for (nic, ethernet) in network.ethernets {
+        let word = |flag: bool, word: &str| flag.then(|| word.to_owned());
+        let fixed = |six: bool| ethernet.addresses.iter().find(|ip| ip.contains(':') == six).cloned();
+        let mut address = Address {
+            ip: Patch::observed(word(ethernet.dhcp4, "dhcp").or(fixed(false))),
+            ip6: Patch::observed(
+                word(ethernet.dhcp6, "dhcp").or(word(ethernet.accept_ra, "auto")).or(fixed(true)),
+            ),
+            ..Address::default()
         };
-        let via = |to: &str| {
-            items(&card["routes"]).iter().find(|route| route["to"] == to).map(|route| &route["via"])
-        };
-        let address = Address {
-            ip: Patch::observed(word("dhcp4", "dhcp").or(fixed(false))),
-            gateway: Patch::observed(via(DEFAULT_ROUTES[0]).and_then(typed)),
-            ip6: Patch::observed(word("dhcp6", "dhcp").or(word("accept-ra", "auto")).or(fixed(true))),
-            gateway6: Patch::observed(via(DEFAULT_ROUTES[1]).and_then(typed)),
-        };
-        settings.addresses.insert(nic.clone(), address.into());
-        settings.nameservers = Patch::observed(typed(&card["nameservers"]["addresses"]));
-        settings.search_domain = Patch::observed(typed(&card["nameservers"]["search"][0]));
+        for route in ethernet.routes.iter().filter(|route| DEFAULT_ROUTES.contains(&route.to.as_str())) {
+            match route.via {
+                Some(IpAddr::V4(gateway)) => address.gateway = gateway.into(),
+                Some(IpAddr::V6(gateway)) => address.gateway6 = gateway.into(),
+                None => {}
+            }
+        }
+        settings.addresses.insert(nic, address.into());
+        settings.nameservers = Patch::observed(ethernet.nameservers.addresses);
+        settings.search_domain = Patch::observed(ethernet.nameservers.search.into_iter().next());
     }
     settings
 }
 
-/// The user and network documents once `wanted` is applied, for a VM with the cards of `template`.
+/// The user and network documents once `wanted` is applied, for a VM with these interfaces.
 pub fn render(
-    current: &[Document; 2],
-    wanted: Option<&CloudInit>,
-    template: &Value,
+    [user, network]: &[Document; 2],
+    wanted: &CloudInit,
+    interfaces: &[Interface],
 ) -> Result<[Document; 2], Failure> {
-    let wanted = &wanted.cloned().unwrap_or_default();
-    Ok([render_user(&current[0], wanted)?, render_network(&current[1], wanted, template)?])
+    Ok([render_user(user, wanted)?, render_network(network, wanted, interfaces)?])
 }
 
 fn render_user(current: &Document, wanted: &CloudInit) -> Result<Document, Failure> {
     let sets = wanted.user.value().is_some()
         || wanted.password.value().is_some()
         || wanted.ssh_keys.value().is_some();
-    let mut user = match (&wanted.user_data, contents(current, USER_HEADER)) {
+    let mut user: UserConfig = match (&wanted.user_data, current.contents(USER_HEADER)) {
         (Patch::Value(raw), _) if raw.expose().is_empty() => return Ok(Document::None),
         (Patch::Value(raw), _) => return Ok(Document::Text(raw.expose().to_owned())),
         (_, Some(ours)) => ours,
-        (Patch::Null, None) => json!({}),
+        (Patch::Null, None) => UserConfig::default(),
         (Patch::Absent, None) if !sets => return Ok(current.clone()),
         (Patch::Absent, None) => {
             let why = "this VM has user data of its own; give `user_data` whole, or `user_data: null` to replace it";
-            return Err(Failure::unsupported("cloud_init", why));
+            return Err(Failure::unsupported("spec.cloud_init", why));
         }
     };
-    apply_plain(&mut user, &["user"], wanted.user.as_ref());
-    apply_plain(&mut user, &["password"], wanted.password.as_ref());
-    apply_plain(&mut user, &["ssh_authorized_keys"], wanted.ssh_keys.as_ref());
-    let expiry = user.get("password").map(|_| json!({"expire": false}));
-    set(&mut user, &["chpasswd"], expiry);
-    Ok(document(&user, USER_HEADER))
+    apply(&mut user.user, wanted.user.as_ref());
+    apply(&mut user.ssh_keys, wanted.ssh_keys.as_ref());
+    user.password = wanted.password.as_ref().map(Sensitive::expose).map(str::to_owned).over(user.password);
+    user.chpasswd =
+        user.password.as_ref().map(|_| PasswordPolicy { expire: Some(false), ..Default::default() });
+    Ok(Document::of(user, USER_HEADER))
 }
 
-/// This is done anew for every change, since the document names cards by their MAC addresses.
-fn render_network(current: &Document, wanted: &CloudInit, template: &Value) -> Result<Document, Failure> {
-    let Some(had) = contents(current, NETWORK_HEADER).as_ref().map(parse_network) else {
+/// This is done anew for every change, since the document names NICs by their MAC addresses.
+fn render_network(
+    current: &Document,
+    wanted: &CloudInit,
+    interfaces: &[Interface],
+) -> Result<Document, Failure> {
+    let Some(had) = current.contents(NETWORK_HEADER).map(parse_network) else {
         if wanted.addresses.is_empty() && wanted.nameservers.is_absent() && wanted.search_domain.is_absent() {
             return Ok(current.clone());
         }
-        return Err(Failure::unsupported("cloud_init.addresses", "this VM has network data of its own"));
+        return Err(Failure::unsupported("spec.cloud_init.addresses", "this VM has network data of its own"));
     };
-    let interfaces = get(template, &INTERFACES);
-    let nameservers: Option<Vec<IpAddr>> = over(&wanted.nameservers, &had.nameservers);
-    let search = over(&wanted.search_domain, &had.search_domain).map(|domain| vec![domain]);
-    let mut network = json!({});
+    let mut network = NetworkConfig::default();
     for nic in had.addresses.keys().chain(wanted.addresses.keys()) {
-        let path = format!("cloud_init.addresses.{nic}");
+        let path = format!("spec.cloud_init.addresses.{nic}");
         let old = had.addresses.get(nic).and_then(Patch::value).cloned().unwrap_or_default();
-        let (new, interface) = match (wanted.addresses.get(nic), named(interfaces, nic)) {
+        let (new, interface) = match (wanted.addresses.get(nic), find(interfaces, nic)) {
             (Some(Patch::Null), _) | (None, None) => continue,
-            (_, None) => return Err(Failure::invalid(path, "the VM has no card of this name")),
+            (_, None) => return Err(Failure::invalid(path, "the VM has no NIC of this name")),
             (new, Some(interface)) => (new.and_then(Patch::value).cloned().unwrap_or_default(), interface),
         };
-        let mut card = render_card(&new, &old);
-        match read_mac(&interface["macAddress"]) {
-            Some(mac) => set(&mut card, &["match", "macaddress"], mac),
-            None if items(interfaces).len() == 1 => set(&mut card, &["match", "name"], "e*"),
+        let mut ethernet = render_ethernet(&new, &old);
+        match interface.mac_address() {
+            Some(mac) => ethernet.selector.mac = mac,
+            None if interfaces.len() == 1 => ethernet.selector.name = "e*".to_owned(),
             None => {
-                return Err(Failure::invalid(
-                    path,
-                    "the guest tells several cards apart by `mac`, and this one has none",
-                ));
+                let why = "the guest tells several NICs apart by `mac`, and this one has none";
+                return Err(Failure::invalid(path, why));
             }
         }
-        set(&mut card, &["nameservers", "addresses"], json!(nameservers));
-        set(&mut card, &["nameservers", "search"], search.clone());
-        set(&mut network, &["version"], 2);
-        set(&mut network, &["ethernets", nic], card);
+        ethernet.nameservers.addresses = over(&wanted.nameservers, &had.nameservers);
+        ethernet.nameservers.search.extend(over(&wanted.search_domain, &had.search_domain));
+        network.version = 2;
+        network.ethernets.insert(nic.clone(), ethernet);
     }
-    if network == json!({})
-        && (wanted.nameservers.value().is_some() || wanted.search_domain.value().is_some())
-    {
-        return Err(Failure::invalid(
-            "cloud_init.addresses",
-            "name servers and a search domain are set on a card, so name one",
-        ));
+    let sets_dns = wanted.nameservers.value().is_some() || wanted.search_domain.value().is_some();
+    if network.ethernets.is_empty() && sets_dns {
+        let why = "name servers and a search domain are set on a NIC, so name one";
+        return Err(Failure::invalid("spec.cloud_init.addresses", why));
     }
-    Ok(document(&network, NETWORK_HEADER))
+    Ok(Document::of(network, NETWORK_HEADER))
 }
 
-fn render_card(new: &Address, old: &Address) -> Value {
+fn render_ethernet(new: &Address, old: &Address) -> Ethernet {
     let (ip, ip6) = (over(&new.ip, &old.ip), over(&new.ip6, &old.ip6));
-    let gateways = [json!(over(&new.gateway, &old.gateway)), json!(over(&new.gateway6, &old.gateway6))];
-    let routes = DEFAULT_ROUTES.iter().zip(gateways).filter(|(_, via)| !via.is_null());
-    let routes: Vec<Value> = routes.map(|(to, via)| json!({"to": to, "via": via})).collect();
-    let fixed: Vec<&str> = ip.iter().chain(&ip6).map(String::as_str).filter(|ip| ip.contains('/')).collect();
-    let mut card = json!({});
-    for (flag, mode, word) in [("dhcp4", &ip, "dhcp"), ("dhcp6", &ip6, "dhcp"), ("accept-ra", &ip6, "auto")] {
-        set(&mut card, &[flag], (mode.as_deref() == Some(word)).then_some(true));
+    let gateways = [
+        over(&new.gateway, &old.gateway).map(IpAddr::V4),
+        over(&new.gateway6, &old.gateway6).map(IpAddr::V6),
+    ];
+    let routes = DEFAULT_ROUTES.into_iter().zip(gateways).filter(|(_, via)| via.is_some());
+    Ethernet {
+        dhcp4: ip.as_deref() == Some("dhcp"),
+        dhcp6: ip6.as_deref() == Some("dhcp"),
+        accept_ra: ip6.as_deref() == Some("auto"),
+        addresses: ip.into_iter().chain(ip6).filter(|ip| ip.contains('/')).collect(),
+        routes: routes.map(|(to, via)| Route { to: to.to_owned(), via, ..Route::default() }).collect(),
+        ..Ethernet::default()
     }
-    set(&mut card, &["addresses"], super::unless_empty(fixed));
-    set(&mut card, &["routes"], super::unless_empty(routes));
-    card
 }
 
 fn over<T: Clone>(new: &Patch<T>, old: &Patch<T>) -> Option<T> {

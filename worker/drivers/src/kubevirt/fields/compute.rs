@@ -1,105 +1,83 @@
 //! CPU and memory.
 
-use serde_json::Value;
 use vmjobs_schemas::spec::Cpu;
 use vmjobs_schemas::spec::kubevirt::{CpuResources, KubevirtSpec, MemoryResources};
-use vmjobs_schemas::{Failure, Patch, Size, VmSpec};
+use vmjobs_schemas::{Failure, Patch, VmSpec};
 
-use super::unless_empty;
-use crate::kube::object::{apply, apply_flag, apply_plain, get, given, text, typed};
-use crate::kube::quantity::{read_cpus, read_size, write_cpus, write_size};
+use super::edit::{apply, apply_as, unless_empty};
+use crate::kubevirt::model::{Domain, InstanceSpec, Quantity, VirtualMachine, given, size_of};
 
-const GUEST: [&str; 3] = ["domain", "memory", "guest"];
-
-fn resource<'a>(bound: &'a str, of: &'a str) -> [&'a str; 4] {
-    ["domain", "resources", bound, of]
-}
-
-/// What the guest gets: `memory.guest`, or failing that the request, or the limit.
-pub fn guest_memory(template: &Value) -> Option<Size> {
-    let places = [&GUEST[..], &resource("requests", "memory"), &resource("limits", "memory")];
-    places.into_iter().find_map(|path| read_size(get(template, path)))
-}
-
-pub fn read(template: &Value, spec: &mut VmSpec, block: &mut KubevirtSpec) {
-    let cpu = &template["domain"]["cpu"];
-    let count = |field: &str| Patch::observed(typed(&cpu[field]).filter(|count| *count > 0));
-    let cpus = |bound| Patch::observed(read_cpus(get(template, &resource(bound, "cpu"))));
-    let bytes = |bound| Patch::observed(read_size(get(template, &resource(bound, "memory"))));
-    let model = Patch::observed(given(&cpu["model"]));
-    let dedicated = Patch::observed(typed(&cpu["dedicatedCpuPlacement"]));
+pub fn read(template: &InstanceSpec, spec: &mut VmSpec, block: &mut KubevirtSpec) {
+    let Domain { cpu, resources, .. } = &template.domain;
+    let count = |count: Option<u32>| Patch::observed(count.filter(|count| *count > 0));
+    let cpus = |quantity: &Option<Quantity>| Patch::observed(quantity.as_ref().and_then(Quantity::cpus));
     spec.cpu = Patch::observed(unless_empty(Cpu {
-        cores: count("cores"),
-        sockets: count("sockets"),
-        threads: count("threads"),
-        model,
+        cores: count(cpu.cores),
+        sockets: count(cpu.sockets),
+        threads: count(cpu.threads),
+        model: Patch::observed(cpu.model.as_deref().and_then(given)),
     }));
-    spec.memory = Patch::observed(guest_memory(template));
+    spec.memory = Patch::observed(template.guest_memory());
     block.cpu = Patch::observed(unless_empty(CpuResources {
-        dedicated,
-        requests: cpus("requests"),
-        limits: cpus("limits"),
+        dedicated: Patch::observed(cpu.dedicated),
+        requests: cpus(&resources.requests.cpu),
+        limits: cpus(&resources.limits.cpu),
     }));
     block.memory = Patch::observed(unless_empty(MemoryResources {
-        requests: bytes("requests"),
-        limits: bytes("limits"),
+        requests: Patch::observed(size_of(&resources.requests.memory)),
+        limits: Patch::observed(size_of(&resources.limits.memory)),
     }));
 }
 
-pub fn write(
-    template: &mut Value,
-    instancetype: &Value,
-    spec: &VmSpec,
-    block: &KubevirtSpec,
-) -> Result<(), Failure> {
+pub fn write(object: &mut VirtualMachine, spec: &VmSpec, block: &KubevirtSpec) -> Result<(), Failure> {
+    let (template, instancetype) = (&mut object.spec.template.spec, &object.spec.instancetype);
     let before = template.clone();
-    let cpu = |field| ["domain", "cpu", field];
-    apply_plain(template, &cpu("sockets"), spec.cpu.field(|cpu| &cpu.sockets));
-    apply_plain(template, &cpu("cores"), spec.cpu.field(|cpu| &cpu.cores));
-    apply_plain(template, &cpu("threads"), spec.cpu.field(|cpu| &cpu.threads));
-    apply(
-        template,
-        &resource("requests", "cpu"),
-        block.cpu.field(|cpu| &cpu.requests),
-        read_cpus,
-        write_cpus,
-    );
-    apply(template, &resource("limits", "cpu"), block.cpu.field(|cpu| &cpu.limits), read_cpus, write_cpus);
-    apply(
-        template,
-        &resource("requests", "memory"),
-        block.memory.field(|it| &it.requests),
-        read_size,
-        write_size,
-    );
-    apply(
-        template,
-        &resource("limits", "memory"),
-        block.memory.field(|it| &it.limits),
-        read_size,
-        write_size,
-    );
-    // A VM that takes its memory from its request goes on doing so, while both stay as they are.
-    let current = guest_memory(template).filter(|now| Some(*now) == guest_memory(&before));
-    apply(template, &GUEST, spec.memory.as_ref(), |_| current, write_size);
-    if !instancetype.is_null() && *template != before {
-        let why = format!("the instancetype `{}` sizes this VM", text(&instancetype["name"]));
-        return Err(Failure::unsupported("cpu and memory", why));
+    write_size(template, spec, block);
+    if let Some(instancetype) = instancetype.as_ref().filter(|_| *template != before) {
+        let path = if template.guest_memory() == before.guest_memory() { "spec.cpu" } else { "spec.memory" };
+        let why = format!("the instancetype `{}` sizes this VM", instancetype.name);
+        return Err(Failure::unsupported(path, why));
     }
-    apply_plain(template, &cpu("model"), spec.cpu.field(|cpu| &cpu.model));
-    apply_flag(template, &cpu("dedicatedCpuPlacement"), block.cpu.field(|cpu| &cpu.dedicated));
+    let cpu = &mut template.domain.cpu;
+    apply(&mut cpu.model, spec.cpu.field(|cpu| &cpu.model));
+    // Go leaves a flag out when it is false.
+    let dedicated = block.cpu.field(|cpu| &cpu.dedicated).over(cpu.dedicated.as_ref()) == Some(&true);
+    if dedicated != (cpu.dedicated == Some(true)) {
+        cpu.dedicated = dedicated.then_some(true);
+    }
 
-    match (guest_memory(template), read_size(get(template, &resource("limits", "memory")))) {
-        (None, _) if guest_memory(&before).is_some() => Err(no_memory()),
+    match (template.guest_memory(), size_of(&template.domain.resources.limits.memory)) {
+        (None, _) if before.guest_memory().is_some() => Err(no_memory()),
         (Some(guest), Some(limit)) if guest > limit && *template != before => Err(Failure::invalid(
-            "memory",
+            "spec.memory",
             format_args!("{guest} is above `kubevirt.memory.limits`, {limit}"),
         )),
         _ => Ok(()),
     }
 }
 
+/// The fields that an instancetype sets.
+fn write_size(template: &mut InstanceSpec, spec: &VmSpec, block: &KubevirtSpec) {
+    let memory_before = template.guest_memory();
+    let Domain { cpu, resources, .. } = &mut template.domain;
+    apply(&mut cpu.sockets, spec.cpu.field(|cpu| &cpu.sockets));
+    apply(&mut cpu.cores, spec.cpu.field(|cpu| &cpu.cores));
+    apply(&mut cpu.threads, spec.cpu.field(|cpu| &cpu.threads));
+    for (amounts, cpus, memory) in [
+        (&mut resources.requests, block.cpu.field(|it| &it.requests), block.memory.field(|it| &it.requests)),
+        (&mut resources.limits, block.cpu.field(|it| &it.limits), block.memory.field(|it| &it.limits)),
+    ] {
+        apply_as(&mut amounts.cpu, cpus, Quantity::cpus, Quantity::of_cpus);
+        apply_as(&mut amounts.memory, memory, Quantity::size, Quantity::of_size);
+    }
+    // A VM that takes its memory from its request goes on doing so, while both stay as they are.
+    if spec.memory.value().is_none_or(|wanted| [memory_before, template.guest_memory()] != [Some(*wanted); 2])
+    {
+        apply_as(&mut template.domain.memory.guest, spec.memory.as_ref(), Quantity::size, Quantity::of_size);
+    }
+}
+
 /// KubeVirt stores a VM that has no memory, and objects only when it is started.
 pub fn no_memory() -> Failure {
-    Failure::invalid("memory", "a VM cannot start without it")
+    Failure::invalid("spec.memory", "a VM cannot start without it")
 }

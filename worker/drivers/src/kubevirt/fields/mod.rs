@@ -5,66 +5,48 @@ mod cloud_config;
 pub mod cloud_init;
 pub mod compute;
 pub mod disks;
-pub mod nics;
+mod edit;
+mod metadata;
+mod nics;
+pub mod parts;
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
-use vmjobs_schemas::spec::kubevirt::{KubevirtSpec, names};
-use vmjobs_schemas::{Failure, Patch, Problem, Size, VmSpec};
+use vmjobs_schemas::spec::kubevirt::KubevirtSpec;
+use vmjobs_schemas::{Failure, Patch, VmSpec};
 
+use self::disks::Growth;
+pub use self::edit::invalid;
+use super::model::{Devices, Secret, VirtualMachine};
 use super::vm::Vm;
-use crate::common::power_in_state;
 use crate::kube::Marker;
-use crate::kube::object::{apply_entries, apply_plain, entries, given, items, set, text};
 
-/// Where consoles look for a VM's description.
-const DESCRIPTION: &str = "description";
-/// `kubectl apply` copies the whole VM here, cloud-init included.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-
-/// What it takes to bring a VM to a spec, apart from its run state.
+/// What it takes to bring a VM to a spec, apart from its run strategy.
 pub struct Edit {
     /// The VirtualMachine afterwards.
-    pub object: Value,
+    pub object: VirtualMachine,
     /// A Secret that `object` refers to, which has to be created.
-    pub secret: Option<Value>,
-    /// The disks whose claims have to grow.
-    pub grow: Vec<(String, Size)>,
+    pub secret: Option<Secret>,
+    pub growths: Vec<Growth>,
 }
 
-/// A halted VM with nothing in it, for a spec to fill.
-pub fn blank(name: &str) -> Vm {
-    let spec = json!({"runStrategy": "Halted", "template": {"spec": {"domain": {"devices": {}}}}});
-    Vm { object: json!({"metadata": {"name": name}, "spec": spec}), ..Vm::default() }
+impl Edit {
+    /// The VM with the edited VirtualMachine and its Secret.
+    pub fn applied_to(&self, vm: &Vm) -> Vm {
+        let mut vm = Vm { object: self.object.clone(), ..vm.clone() };
+        vm.secrets.extend(self.secret.clone().map(|secret| (secret.metadata.name.clone(), Some(secret))));
+        vm
+    }
 }
 
 /// The VM as a spec that plans no change.
 pub fn read(vm: &Vm) -> VmSpec {
-    let (metadata, instance) = (&vm.object["metadata"], &vm.object["spec"]["template"]["metadata"]);
-    let annotations = |map: &Value| {
-        let mut annotations = entries(map);
-        annotations.retain(|key, _| key != LAST_APPLIED && names::key(key).is_ok());
-        annotations
-    };
-    let mut block = KubevirtSpec {
-        run_strategy: vm.run_strategy(),
-        annotations: annotations(&metadata["annotations"]),
-        instance_labels: entries(&instance["labels"]),
-        instance_annotations: annotations(&instance["annotations"]),
-        ..KubevirtSpec::default()
-    };
-    block.annotations.remove(DESCRIPTION);
-    let mut spec = VmSpec {
-        labels: entries(&metadata["labels"]),
-        description: Patch::observed(given(&metadata["annotations"][DESCRIPTION])),
-        cloud_init: Patch::observed(cloud_init::read(vm)),
-        power: power_in_state(vm.power()),
-        ..VmSpec::default()
-    };
+    let mut block = KubevirtSpec { run_strategy: vm.object.run_strategy(), ..KubevirtSpec::default() };
+    let mut spec = VmSpec { cloud_init: Patch::observed(cloud_init::read(vm)), ..VmSpec::default() };
+    metadata::read(&vm.object, &mut spec, &mut block);
     compute::read(vm.template(), &mut spec, &mut block);
     disks::read(vm, &mut spec, &mut block);
-    nics::read(vm, &mut spec, &mut block);
+    nics::read(&vm.object, &mut spec, &mut block);
     VmSpec { kubevirt: Some(block), ..spec }
 }
 
@@ -72,56 +54,26 @@ pub fn read(vm: &Vm) -> VmSpec {
 pub fn write(vm: &Vm, spec: &VmSpec, marker: &Marker) -> Result<Edit, Failure> {
     let block = &spec.kubevirt.clone().unwrap_or_default();
     let mut object = vm.object.clone();
-    write_metadata(&mut object, spec, block)?;
-    let mut template = vm.template().clone();
-    compute::write(&mut template, &vm.object["spec"]["instancetype"], spec, block)?;
-    nics::write(&mut template, vm, spec, block)?;
-    set(&mut object, &["spec", "template", "spec"], template);
-    let grow = disks::write(&mut object, vm, spec, block, marker)?;
+    metadata::write(&mut object, spec, block)?;
+    compute::write(&mut object, spec, block)?;
+    nics::write(&mut object, spec, block)?;
+    let growths = disks::write(&mut object, vm, spec, block, marker)?;
     // After the disks, so that the cloud-init disk comes last.
-    let mut template = object["spec"]["template"]["spec"].clone();
-    let secret = cloud_init::write(&mut template, vm, spec.cloud_init.as_ref(), marker)?;
-    set(&mut object, &["spec", "template", "spec"], template);
-    check_boot_order(&object)?;
-    Ok(Edit { object, secret, grow })
+    let secret = cloud_init::write(object.template_mut(), vm, spec.cloud_init.as_ref(), marker)?;
+    check_boot_order(&object.template().domain.devices)?;
+    Ok(Edit { object, secret, growths })
 }
 
-fn write_metadata(object: &mut Value, spec: &VmSpec, block: &KubevirtSpec) -> Result<(), Failure> {
-    names::labels(&spec.labels).map_err(invalid("labels"))?;
-    if block.annotations.contains_key(DESCRIPTION) {
-        return Err(Failure::invalid("kubevirt.annotations.description", "set this through `description`"));
-    }
-    apply_entries(object, &["metadata", "labels"], &spec.labels);
-    apply_entries(object, &["metadata", "annotations"], &block.annotations);
-    apply_plain(object, &["metadata", "annotations", DESCRIPTION], spec.description.as_ref());
-    apply_entries(object, &["spec", "template", "metadata", "labels"], &block.instance_labels);
-    apply_entries(object, &["spec", "template", "metadata", "annotations"], &block.instance_annotations);
-    Ok(())
-}
-
-/// Disks and cards share one sequence.
-fn check_boot_order(object: &Value) -> Result<(), Failure> {
-    let devices = &object["spec"]["template"]["spec"]["domain"]["devices"];
+/// Disks and NICs share one sequence.
+fn check_boot_order(devices: &Devices) -> Result<(), Failure> {
+    let disks = devices.disks.iter().map(|disk| ("disks", &disk.name, disk.boot_order));
+    let nics = devices.interfaces.iter().map(|interface| ("nics", &interface.name, interface.boot_order));
     let mut taken = BTreeSet::new();
-    for (group, list) in [("disks", "disks"), ("nics", "interfaces")] {
-        for device in items(&devices[list]) {
-            if device["bootOrder"].as_u64().is_some_and(|order| !taken.insert(order)) {
-                let path = format!("kubevirt.{group}.{}.boot_order", text(&device["name"]));
-                return Err(Failure::invalid(path, "another disk or card has this place"));
-            }
-        }
+    match disks.chain(nics).find(|(.., order)| order.is_some_and(|order| !taken.insert(order))) {
+        Some((group, name, _)) => Err(Failure::invalid(
+            format_args!("spec.kubevirt.{group}.{name}.boot_order"),
+            "another disk or NIC has this place",
+        )),
+        None => Ok(()),
     }
-    Ok(())
-}
-
-/// Turns a broken naming rule into a refusal of the field at `path`.
-pub fn invalid(path: impl ToString) -> impl FnOnce(Problem) -> Failure {
-    move |problem| {
-        Failure::invalid([vec![path.to_string()], problem.path].concat().join("."), problem.message)
-    }
-}
-
-/// A group that holds nothing is left out of the state.
-fn unless_empty<T: Default + PartialEq>(group: T) -> Option<T> {
-    (group != T::default()).then_some(group)
 }

@@ -1,154 +1,145 @@
-//! Network cards: each is an interface and a network, which KubeVirt pairs by name.
+//! NICs: each is an interface and a network, which KubeVirt pairs by name.
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use vmjobs_schemas::spec::Nic;
-use vmjobs_schemas::spec::kubevirt::{Binding, GENIE, KubevirtNic, KubevirtSpec, Port, names};
+use vmjobs_schemas::spec::kubevirt::{Binding, GENIE, KubevirtNic, KubevirtSpec, names};
 use vmjobs_schemas::{Failure, Patch, VmSpec};
 
-use super::{invalid, unless_empty};
-use crate::kube::object::{apply, apply_plain, get, given, items, named, put_named, set, text, typed};
-use crate::kubevirt::vm::Vm;
+use super::edit::{apply, apply_as, invalid, unless_empty};
+use crate::kube::object::typed;
+use crate::kubevirt::model::{Interface, Network, Opaque, VirtualMachine, find, given, put};
 
-pub const INTERFACES: [&str; 3] = ["domain", "devices", "interfaces"];
 const POD: &str = "pod";
 const MODELS: [&str; 7] = ["virtio", "e1000", "e1000e", "igb", "ne2k_pci", "pcnet", "rtl8139"];
-/// Every way to give a binding. An interface has exactly one.
-const BINDINGS: [&str; 8] =
-    ["bridge", "masquerade", "sriov", "passtBinding", "binding", "slirp", "passt", "macvtap"];
 
-pub fn read(vm: &Vm, spec: &mut VmSpec, block: &mut KubevirtSpec) {
-    for interface in items(get(vm.template(), &INTERFACES)) {
-        let name = text(&interface["name"]);
+pub fn read(object: &VirtualMachine, spec: &mut VmSpec, block: &mut KubevirtSpec) {
+    for interface in &object.template().domain.devices.interfaces {
+        let network = find(&object.template().networks, &interface.name);
         let nic = Nic {
-            network: named(&vm.template()["networks"], name).and_then(|network| read_network(vm, network)),
-            model: Patch::observed(given(&interface["model"])),
-            mac: read_mac(&interface["macAddress"]),
+            network: network.and_then(|network| read_network(object, network)),
+            model: Patch::observed(interface.model.as_deref().and_then(given)),
+            mac: interface.mac_address(),
             ..Nic::default()
         };
         let more = KubevirtNic {
-            binding: read_binding(interface),
-            pci_address: Patch::observed(given(&interface["pciAddress"])),
-            boot_order: Patch::observed(typed(&interface["bootOrder"])),
-            ports: Patch::observed(typed::<Vec<Port>>(&interface["ports"])),
+            binding: interface.binding(),
+            pci_address: Patch::observed(interface.pci_address.as_deref().and_then(given)),
+            boot_order: Patch::observed(interface.boot_order),
+            ports: Patch::observed(interface.ports.as_ref().and_then(typed)),
         };
-        spec.nics.insert(name.to_owned(), nic.into());
-        block.nics.extend(unless_empty(more).map(|more| (name.to_owned(), more)));
+        spec.nics.insert(interface.name.clone(), nic.into());
+        block.nics.extend(unless_empty(more).map(|more| (interface.name.clone(), more)));
     }
 }
 
-fn read_network(vm: &Vm, network: &Value) -> Option<String> {
-    match network["multus"]["networkName"].as_str() {
-        None => network["pod"].is_object().then(|| POD.to_owned()),
+fn read_network(object: &VirtualMachine, network: &Network) -> Option<String> {
+    match network.multus.as_ref().map(|multus| multus.network_name.as_str()) {
+        None => network.pod.as_ref().map(|_| POD.to_owned()),
         // Alone, these words mean something else in a job.
-        Some(name @ (POD | "multus" | "genie")) => {
-            Some(format!("{}/{name}", text(&vm.object["metadata"]["namespace"])))
-        }
+        Some(name @ (POD | "multus" | "genie")) => Some(format!("{}/{name}", object.metadata.namespace)),
         Some(name) => Some(name.to_owned()),
     }
 }
 
-pub fn read_mac(mac: &Value) -> Option<String> {
-    given(mac).map(|mac| mac.to_lowercase().replace('-', ":")).filter(|mac| mac.len() == 17)
-}
-
-fn read_binding(interface: &Value) -> Option<Binding> {
-    BINDINGS.iter().find(|binding| !interface[binding].is_null())?.parse().ok()
-}
-
-pub fn write(template: &mut Value, vm: &Vm, spec: &VmSpec, block: &KubevirtSpec) -> Result<(), Failure> {
-    let names: BTreeSet<&String> = spec.nics.keys().chain(block.nics.keys()).collect();
-    for name in &names {
-        let (mut interface, mut network) = (None, None);
-        match (spec.nics.get(*name).map_or(Patch::Absent, Patch::as_ref), block.nics.get(*name)) {
-            (Patch::Null, None) => {}
-            (Patch::Null, Some(_)) => {
-                return Err(Failure::invalid(
-                    format_args!("kubevirt.nics.{name}"),
-                    "the job removes this card",
-                ));
+pub fn write(object: &mut VirtualMachine, spec: &VmSpec, block: &KubevirtSpec) -> Result<(), Failure> {
+    let had_nics = !object.template().domain.devices.interfaces.is_empty();
+    for name in BTreeSet::from_iter(spec.nics.keys().chain(block.nics.keys())) {
+        let more = block.nics.get(name).cloned().unwrap_or_default();
+        let (interface, network) = match spec.nics.get(name).cloned().unwrap_or_default() {
+            Patch::Null if sets_anything(&more) => {
+                let path = format!("spec.kubevirt.nics.{name}");
+                return Err(Failure::invalid(path, "the job removes this NIC"));
             }
-            (nic, more) => {
-                let nic = nic.value().copied().cloned().unwrap_or_default();
-                let network = network.insert(write_network(vm, name, &nic)?);
-                interface =
-                    Some(write_interface(vm, name, network, &nic, &more.cloned().unwrap_or_default())?);
+            Patch::Null => (None, None),
+            nic => {
+                let nic = nic.over(None).unwrap_or_default();
+                let network = write_network(object, name, &nic)?;
+                (Some(write_interface(object, &network, &nic, &more)?), Some(network))
             }
-        }
-        put_named(template, &INTERFACES, name, interface);
-        put_named(template, &["networks"], name, network);
+        };
+        put(&mut object.template_mut().domain.devices.interfaces, name, interface);
+        put(&mut object.template_mut().networks, name, network);
     }
-    let mut on_pod = items(&template["networks"]).iter().filter(|network| !network["pod"].is_null());
-    if let Some(second) = on_pod.nth(1) {
-        let path = format!("nics.{}.network", text(&second["name"]));
-        return Err(Failure::invalid(path, "only one card can be on the pod network"));
+    let template = object.template_mut();
+    if let Some(second) = template.networks.iter().filter(|network| network.pod.is_some()).nth(1) {
+        let path = format!("spec.nics.{}.network", second.name);
+        return Err(Failure::invalid(path, "only one NIC can be on the pod network"));
     }
-    // A VM that lists no card is given one, which would undo the removal of the last.
-    if items(get(template, &INTERFACES)).is_empty() && !items(get(vm.template(), &INTERFACES)).is_empty() {
-        set(template, &["domain", "devices", "autoattachPodInterface"], false);
+    // A VM that lists no NIC is given one, which would undo the removal of the last.
+    if had_nics && template.domain.devices.interfaces.is_empty() {
+        template.domain.devices.autoattach_pod_interface = Some(false);
     }
     Ok(())
 }
 
-fn write_network(vm: &Vm, name: &str, nic: &Nic) -> Result<Value, Failure> {
-    let path = format!("nics.{name}.network");
-    let current = named(&vm.template()["networks"], name);
-    let mut network = current.cloned().unwrap_or_else(|| json!({"name": name}));
+fn sets_anything(more: &KubevirtNic) -> bool {
+    more.binding.is_some()
+        || more.pci_address.value().is_some()
+        || more.boot_order.value().is_some()
+        || more.ports.value().is_some()
+}
+
+fn write_network(object: &VirtualMachine, name: &str, nic: &Nic) -> Result<Network, Failure> {
+    let path = format!("spec.nics.{name}.network");
+    let (current, blank) =
+        (find(&object.template().networks, name), Network { name: name.to_owned(), ..Network::default() });
+    let mut network = current.unwrap_or(&blank).clone();
     match nic.network.as_deref() {
-        None if current.is_none() => return Err(Failure::invalid(path, "a new card needs this")),
-        Some(wanted) if read_network(vm, &network).as_deref() == Some(wanted) => {}
+        None if current.is_none() => return Err(Failure::invalid(path, "a new NIC needs this")),
+        Some(wanted) if read_network(object, &network).as_deref() == Some(wanted) => {}
         None => {}
         Some("genie") => return Err(Failure::unsupported(path, GENIE)),
         Some("multus") => {
             return Err(Failure::invalid(path, "give the name of a NetworkAttachmentDefinition"));
         }
-        Some(POD) => network = json!({"name": name, "pod": {}}),
+        Some(POD) => (network.pod, network.multus) = (Some(Opaque::new()), None),
         Some(attachment) => {
             attachment.splitn(2, '/').try_for_each(names::object_name).map_err(invalid(path))?;
-            set(&mut network, &["pod"], Value::Null);
-            set(&mut network, &["multus", "networkName"], attachment);
+            network.pod = None;
+            network.multus.get_or_insert_default().network_name = attachment.to_owned();
         }
     }
     Ok(network)
 }
 
 fn write_interface(
-    vm: &Vm,
-    name: &str,
-    network: &Value,
+    object: &VirtualMachine,
+    network: &Network,
     nic: &Nic,
     more: &KubevirtNic,
-) -> Result<Value, Failure> {
+) -> Result<Interface, Failure> {
+    let (name, on_pod) = (&network.name, network.pod.is_some());
     if nic.model.value().is_some_and(|model| !MODELS.contains(&model.as_str())) {
         let why = format!("expected one of: {}", MODELS.join(", "));
-        return Err(Failure::invalid(format_args!("nics.{name}.model"), why));
+        return Err(Failure::invalid(format_args!("spec.nics.{name}.model"), why));
     }
-    let current = named(get(vm.template(), &INTERFACES), name);
+    let current = find(&object.template().domain.devices.interfaces, name);
     if current.is_none() {
-        names::short_name(name).map_err(invalid(format_args!("nics.{name}")))?;
+        names::short_name(name).map_err(invalid(format_args!("spec.nics.{name}")))?;
     }
-    let mut interface = current.cloned().unwrap_or_else(|| json!({"name": name}));
-    let on_pod = !network["pod"].is_null();
+    let mut interface = Interface { name: name.clone(), ..current.cloned().unwrap_or_default() };
     let usual = if on_pod { Binding::Masquerade } else { Binding::Bridge };
     let binding = more.binding.or(current.is_none().then_some(usual));
-    if let Some(binding) = binding.filter(|binding| read_binding(&interface) != Some(*binding)) {
-        BINDINGS.iter().for_each(|other| set(&mut interface, &[other], Value::Null));
-        set(&mut interface, &[&binding.to_string()], json!({}));
+    if let Some(binding) = binding.filter(|binding| interface.binding() != Some(*binding)) {
+        interface.bind(binding);
     }
     if let (Some(binding @ Binding::Masquerade), false) | (Some(binding @ Binding::Sriov), true) =
-        (read_binding(&interface), on_pod)
+        (interface.binding(), on_pod)
     {
         let why =
             format!("`{binding}` does not work on {} network", if on_pod { "the pod" } else { "a Multus" });
-        return Err(Failure::invalid(format_args!("kubevirt.nics.{name}.binding"), why));
+        return Err(Failure::invalid(format_args!("spec.kubevirt.nics.{name}.binding"), why));
     }
-    let mac = Patch::observed(nic.mac.as_ref().map(|mac| mac.to_lowercase()));
+    let mac = nic.mac.as_ref().map(|mac| mac.to_lowercase());
+    if mac.is_some() && mac != interface.mac_address() {
+        interface.mac = mac;
+    }
+    apply(&mut interface.model, nic.model.as_ref());
+    apply(&mut interface.pci_address, more.pci_address.as_ref());
+    apply(&mut interface.boot_order, more.boot_order.as_ref());
     let ports = if more.ports.value().is_some_and(Vec::is_empty) { Patch::Null } else { more.ports.as_ref() };
-    apply(&mut interface, &["macAddress"], mac.as_ref(), read_mac, |mac| json!(mac));
-    apply_plain(&mut interface, &["model"], nic.model.as_ref());
-    apply_plain(&mut interface, &["pciAddress"], more.pci_address.as_ref());
-    apply_plain(&mut interface, &["bootOrder"], more.boot_order.as_ref());
-    apply_plain(&mut interface, &["ports"], ports);
+    apply_as(&mut interface.ports, ports, typed, |ports| json!(ports));
     Ok(interface)
 }

@@ -5,16 +5,15 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
 use vmjobs_engine::{Call, Completion, Fault, Progress};
 use vmjobs_schemas::{Code, Failure, Period, Power};
 
-use super::observe::{add_data_volumes, run_state};
-use super::steps::{Act, Step, Until, vanished};
-use super::vm::{Vm, import_trouble};
-use crate::kube::object::{condition, explanation, given, items, name, text, uid};
-use crate::kube::quantity::read_size;
 use crate::kube::{Client, Write};
+use crate::kubevirt::model::{DataVolume, Operation};
+use crate::kubevirt::read::{add_data_volumes, run_state};
+use crate::kubevirt::staged;
+use crate::kubevirt::step::{Act, Step, Until};
+use crate::kubevirt::vm::{Vm, vanished};
 
 /// How long a VM may take to come up or go away while nothing is said to be wrong, and no disk is filling.
 const LONGEST_SILENCE: Duration = Duration::from_secs(15 * 60);
@@ -35,14 +34,17 @@ pub async fn poll(
     let clock = Clock { elapsed: call.elapsed, patience };
     match (&step.until, &step.act) {
         (Until::Abandoned { reason }, _) => Ok(failed(Code::TaskFailed, reason)),
-        (Until::Gone | Until::Ended | Until::Imported { .. }, Act::Write(write)) => {
+        (Until::Gone | Until::Ended, Act::Write(write)) => {
             let (kind, name) = write.target();
-            Ok(of_object(&step.until, write, client.get(kind, name).await?.as_ref(), clock))
+            Ok(of_object(write, client.get_as(kind, name).await?, clock))
+        }
+        (Until::Imported { .. }, Act::Write(write)) => {
+            let (kind, name) = write.target();
+            Ok(of_import(client.get_as(kind, name).await?, clock))
         }
         (until, _) => {
-            let name = call.job.subject();
-            let Some(mut vm) = run_state(client, name).await? else {
-                return Ok(Progress::Failed(vanished(name).into()));
+            let Some(mut vm) = run_state(client, call.vm).await? else {
+                return Ok(Progress::Failed(vanished(call.vm).into()));
             };
             if matches!(until, Until::Provisioned | Until::Applied)
                 || (matches!(until, Until::Running { .. }) && vm.power() == Power::Unknown)
@@ -59,15 +61,14 @@ fn failed(code: Code, message: impl std::fmt::Display) -> Progress {
 }
 
 fn of_vm(until: &Until, vm: &Vm, clock: Clock) -> Progress {
-    let is_up = matches!(vm.power(), Power::Running | Power::Paused);
     match until {
         // A restart that came before a new disk is filled would leave the VM down for as long as that takes.
-        Until::Provisioned | Until::Applied if !is_provisioned(vm) => {
+        Until::Provisioned | Until::Applied if !vm.is_provisioned() => {
             clock.bear(vm.disk_trouble(), vm.data_volumes.values(), "its disks are not ready")
         }
-        Until::Running { after } if is_up && vm.boot().map(uid) != after.as_deref() => Progress::DONE,
+        Until::Running { after } if vm.is_up() && vm.boot_uid() != after.as_deref() => Progress::DONE,
         Until::Running { .. } => {
-            let status = format!("the VM is still {}", text(&vm.object["status"]["printableStatus"]));
+            let status = format!("the VM is still {}", vm.object.status.summary);
             clock.bear(vm.start_trouble(), vm.data_volumes.values(), &status)
         }
         Until::Stopped { .. } if vm.power() == Power::Stopped => Progress::DONE,
@@ -79,7 +80,7 @@ fn of_vm(until: &Until, vm: &Vm, clock: Clock) -> Progress {
                 "the guest did not shut down within {within}; KubeVirt cuts its power when the VM's own grace period ends"
             ),
         ),
-        Until::Paused { paused } if is_up && (vm.power() == Power::Paused) == *paused => Progress::DONE,
+        Until::Paused { paused } if vm.is_up() && (vm.power() == Power::Paused) == *paused => Progress::DONE,
         Until::Paused { .. } => clock.bear(Some(format!("the VM is {}", vm.power())), [], ""),
         Until::Applied => match still_to_apply(vm) {
             None => Progress::DONE,
@@ -89,7 +90,7 @@ fn of_vm(until: &Until, vm: &Vm, clock: Clock) -> Progress {
                     "after {}, {what}; the change takes effect at the next restart",
                     Period(clock.patience)
                 )),
-                reboot_required: true,
+                staged: Some(staged::TEMPLATE.to_owned()),
             }),
         },
         _ => Progress::DONE,
@@ -101,11 +102,10 @@ impl Clock {
     fn bear<'a>(
         self,
         trouble: Option<String>,
-        volumes: impl IntoIterator<Item = &'a Value>,
+        volumes: impl IntoIterator<Item = &'a DataVolume>,
         status: &str,
     ) -> Progress {
-        let is_filling =
-            volumes.into_iter().any(|volume| text(&volume["status"]["phase"]).ends_with("InProgress"));
+        let is_filling = volumes.into_iter().any(DataVolume::is_filling);
         let limit = LONGEST_SILENCE.max(self.patience);
         match trouble {
             Some(trouble) if self.elapsed >= self.patience => failed(Code::TaskFailed, trouble),
@@ -117,69 +117,42 @@ impl Clock {
     }
 }
 
-fn is_provisioned(vm: &Vm) -> bool {
-    items(&vm.object["spec"]["dataVolumeTemplates"]).iter().all(|template| {
-        let phase = vm.data_volumes.get(name(template)).map(|volume| text(&volume["status"]["phase"]));
-        matches!(phase, Some("Succeeded" | "WaitForFirstConsumer" | "PendingPopulation"))
-    })
-}
-
 /// What has yet to happen before the cluster's word on a change to a running VM is final.
 fn still_to_apply(vm: &Vm) -> Option<&'static str> {
-    let boot = vm.boot()?;
-    if vm.object["status"]["desiredGeneration"].as_u64() < vm.object["metadata"]["generation"].as_u64() {
+    if vm.boot().is_some() && vm.controller_lags() {
         return Some("KubeVirt has not looked at the VM");
     }
-    let (wanted, status) = (&vm.template()["domain"], &boot["status"]);
-    let lags = |wanted: Option<u64>, current: Option<u64>| wanted.zip(current).is_some_and(|(a, b)| a != b);
-    let bytes = |quantity| read_size(quantity).map(|size| size.bytes());
-    let plugging =
-        ["HotVCPUChange", "HotMemoryChange"].iter().any(|kind| condition(boot, kind, true).is_some())
-            || lags(wanted["cpu"]["sockets"].as_u64(), status["currentCPUTopology"]["sockets"].as_u64())
-            || lags(bytes(&wanted["memory"]["guest"]), bytes(&status["memory"]["guestCurrent"]));
-    (plugging && !vm.restart_required()).then_some("the hotplug has not finished")
+    staged::is_plugging(vm).then_some("the hotplug has not finished")
 }
 
-fn of_object(until: &Until, write: &Write, found: Option<&Value>, clock: Clock) -> Progress {
+/// The next plan looks at how it ended, and removes a volume that is of no use.
+fn of_import(volume: Option<DataVolume>, clock: Clock) -> Progress {
+    let unfilled = volume.filter(|volume| !volume.is_filled());
+    match unfilled.map(|volume| clock.bear(volume.trouble(), [&volume], "")) {
+        Some(Progress::Running) => Progress::Running,
+        _ => Progress::DONE,
+    }
+}
+
+/// Of an object that was deleted, or an operation that was created.
+fn of_object(write: &Write, found: Option<Operation>, clock: Clock) -> Progress {
     let (kind, name) = write.target();
-    match (until, write, found) {
-        (_, Write::Delete { uid: ours, .. }, Some(found)) if uid(found) == ours => {
-            let finalizers =
-                Vec::from_iter(items(&found["metadata"]["finalizers"]).iter().map(text)).join(", ");
+    match (write, found) {
+        (Write::Delete { uid, .. }, Some(found)) if found.metadata.uid == *uid => {
+            let finalizers = found.metadata.finalizers.join(", ");
             clock.bear(None, [], &format!("{name} is still held by its finalizers: {finalizers}"))
         }
-        (Until::Gone, ..) => Progress::DONE,
-        // The next plan looks at how it ended, and removes a volume that is of no use.
-        (Until::Imported { .. }, _, Some(volume)) if volume["status"]["phase"] != "Succeeded" => {
-            match clock.bear(import_trouble(volume), [volume], "") {
-                Progress::Running => Progress::Running,
-                _ => Progress::DONE,
+        (Write::Delete { .. }, _) => Progress::DONE,
+        (_, Some(operation)) => match operation.status.ending() {
+            None => Progress::Running,
+            Some(Ok(())) => Progress::DONE,
+            Some(Err(reason)) => {
+                failed(Code::TaskFailed, format_args!("{} {name} failed: {reason}", kind.name))
             }
-        }
-        (Until::Imported { .. }, ..) => Progress::DONE,
-        (.., Some(operation)) => of_operation(operation),
-        (.., None) => Progress::Failed(Fault::Unanswered(Failure::new(
+        },
+        (_, None) => Progress::Failed(Fault::Unanswered(Failure::new(
             Code::Unanswered,
             format_args!("the {} {name} was removed before the job saw how it ended", kind.name),
         ))),
     }
-}
-
-fn of_operation(operation: &Value) -> Progress {
-    let status = &operation["status"];
-    let failure = condition(operation, "Failure", true);
-    if status["complete"] == true || (status["phase"] == "Succeeded" && status["readyToUse"] != false) {
-        return Progress::DONE;
-    }
-    if status["phase"] != "Failed" && failure.is_none() {
-        return Progress::Running;
-    }
-    let reason = given(&status["error"]["message"])
-        .or_else(|| given(&status["migrationState"]["failureReason"]))
-        .or_else(|| failure.or(items(&status["conditions"]).last()).and_then(explanation));
-    let reason = reason.unwrap_or_else(|| "KubeVirt gave no reason".to_owned());
-    failed(
-        Code::TaskFailed,
-        format_args!("{} {} failed: {reason}", text(&operation["kind"]), name(operation)),
-    )
 }

@@ -1,19 +1,16 @@
 //! Storing a change to a pool. Steps are a stored format.
 
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
 use vmjobs_engine::{Call, Fault, Probe, Progress, Sent};
 use vmjobs_schemas::{Code, Failure, Period};
 
 use super::api::{self, CLUSTER, POOLS};
+use super::fields;
 use super::machines::Machines;
-use super::observe::{is_superseded, subject, superseded};
+use super::read::TAKE_UP_TIME;
+use super::seen::{Seen, superseded};
 use crate::kube::object::{get, named};
 use crate::kube::{Client, Write};
-
-/// How long Rancher gets to take up a new machine config, unless the job gives a timeout.
-const TAKE_UP_TIME: Period = Period(Duration::from_secs(5 * 60));
 
 /// One write to a Cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,10 +23,20 @@ pub enum Step {
         /// The machine template that the change does away with. Until it is gone the pool looks ready,
         /// so a job that waits for the pool waits for that first.
         replaces_template: Option<String>,
+        /// How long it waits for that.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        within: Option<Period>,
     },
 }
 
 impl Step {
+    /// What Rancher makes of the change takes minutes, and only `wait_for` looks at that.
+    pub(super) fn predict(&self, seen: &mut Seen) {
+        let Self::Store { write, .. } = self;
+        let cluster = write.applied_to(seen.cluster.as_ref());
+        *seen = Seen { cluster, name: std::mem::take(&mut seen.name), ..Seen::default() };
+    }
+
     pub(super) async fn send(&self, client: &Client, call: &Call<'_>) -> Result<Sent, Fault> {
         let Self::Store { write, .. } = self;
         write.send(client, call).await.map(|()| self.sent(call))
@@ -41,26 +48,26 @@ impl Step {
     }
 
     fn sent(&self, call: &Call<'_>) -> Sent {
-        let (Self::Store { replaces_template, .. }, (cluster, pool)) = (self, subject(call.job));
-        match (replaces_template, call.job.params.wait_for) {
-            (Some(_), Some(_)) => {
-                Sent::Task(format!("machinedeployments/{}", api::deployment_name(cluster, pool)))
-            }
-            _ => Sent::DONE,
+        let (Self::Store { replaces_template, .. }, (cluster, pool)) = (self, api::split(call.vm));
+        match replaces_template {
+            Some(_) => Sent::Task(format!("machinedeployments/{}", api::deployment_name(cluster, pool))),
+            None => Sent::DONE,
         }
     }
 
     pub(super) async fn poll(&self, client: &Client, call: &Call<'_>) -> Result<Progress, Fault> {
-        let (Self::Store { replaces_template, .. }, (cluster, pool)) = (self, subject(call.job));
+        let (Self::Store { replaces_template, within, .. }, (cluster, pool)) = (self, api::split(call.vm));
         let machines = Machines::of(client, cluster, pool).await?;
         if Some(machines.template()) != replaces_template.as_deref() {
             return Ok(Progress::DONE);
         }
         let cluster = client.get(&CLUSTER, cluster).await?.unwrap_or_default();
-        if named(get(&cluster, &POOLS), pool).is_none_or(|pool| is_superseded(pool, call.job)) {
+        if named(get(&cluster, &POOLS), pool)
+            .is_none_or(|pool| fields::write(pool, call.spec.pool()) != *pool)
+        {
             return Ok(Progress::Failed(superseded().into()));
         }
-        let limit = call.job.params.timeout.unwrap_or(TAKE_UP_TIME);
+        let limit = within.unwrap_or(Period(TAKE_UP_TIME));
         if call.elapsed < limit.0 {
             return Ok(Progress::Running);
         }

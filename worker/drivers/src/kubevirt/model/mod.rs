@@ -1,0 +1,11 @@
+//! KubeVirt's objects, with the fields that the driver knows. Each keeps all its other fields as they were read.
+
+mod machine;
+mod meta;
+mod operations;
+mod record;
+mod storage;
+mod template;
+
+pub(super) use self::record::record;
+pub use self::{machine::*, meta::*, operations::*, record::Rest, storage::*, template::*};

@@ -1,0 +1,177 @@
+//! Reading a VM, and as much of its namespace as the coming ops need.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde_json::Value;
+use vmjobs_engine::{Fault, Listed, Needs, Source};
+use vmjobs_schemas::Code;
+
+use super::api::{CLAIM, DATA_VOLUME, INSTANCE, SNAPSHOT, SNAPSHOT_CONTENT, TAKEN_ANNOTATION, VM};
+use super::fields::cloud_init;
+use super::model::{
+    Claim, DataVolume, Instance, InstanceSpec, Metadata, Snapshot, SnapshotContent, VirtualMachine,
+};
+use super::seen::Seen;
+use super::view;
+use super::vm::Vm;
+use crate::kube::{Client, Kind, SECRET};
+
+pub async fn read(client: &Client, name: &str, needs: &Needs<'_>) -> Result<Seen, Fault> {
+    let Some(vm) = whole_vm(client, name).await? else {
+        return match needs.new_vm.and_then(|new| new.source) {
+            Some(source) => clone_source(client, source).await,
+            None => Ok(Seen::default()),
+        };
+    };
+    let (mut seen, deletes, rebuilds) =
+        (Seen::default(), needs.deletion.is_some(), needs.boot_disk.is_some());
+    if needs.snapshots {
+        seen.snapshots = snapshots(client, &vm).await?;
+    }
+    if deletes {
+        seen.snapshots = if_available(snapshots(client, &vm).await)?;
+        seen.own_claims = own(client, &CLAIM, &vm, |claim: &Claim| &claim.metadata).await?;
+    }
+    if deletes || rebuilds {
+        seen.own_volumes = own(client, &DATA_VOLUME, &vm, |volume: &DataVolume| &volume.metadata).await?;
+    }
+    if deletes || rebuilds || needs.rollback.is_some() {
+        seen.other_users = other_users(client, name).await?;
+    }
+    seen.vm = Some(vm);
+    if let Some(snapshot) = needs.rollback.and_then(|name| seen.snapshot(name)) {
+        seen.saved = saved_in(client, snapshot).await?;
+    }
+    Ok(seen)
+}
+
+/// The VM and its instance alone.
+pub async fn run_state(client: &Client, name: &str) -> Result<Option<Vm>, Fault> {
+    let Some(object) = client.get_as(&VM, name).await? else { return Ok(None) };
+    Ok(Some(Vm { object, instance: client.get_as(&INSTANCE, name).await?, ..Vm::default() }))
+}
+
+pub async fn add_data_volumes(client: &Client, vm: &mut Vm) -> Result<(), Fault> {
+    for volume in vm.object.template().volumes.iter().filter_map(|volume| volume.data_volume.as_ref()) {
+        let found = client.get_as(&DATA_VOLUME, &volume.name).await?;
+        vm.data_volumes.extend(found.map(|found| (volume.name.clone(), found)));
+    }
+    Ok(())
+}
+
+async fn add_secrets(client: &Client, vm: &mut Vm) -> Result<(), Fault> {
+    for name in cloud_init::own_secrets(vm.template()) {
+        let secret = client.get_as(&SECRET, &name).await?;
+        vm.secrets.insert(name, secret);
+    }
+    Ok(())
+}
+
+async fn whole_vm(client: &Client, name: &str) -> Result<Option<Vm>, Fault> {
+    let Some(mut vm) = run_state(client, name).await? else { return Ok(None) };
+    add_data_volumes(client, &mut vm).await?;
+    for name in Vec::from_iter(vm.object.template().claim_names()) {
+        vm.claims.extend(client.get_as(&CLAIM, name).await?.map(|found| (name.to_owned(), found)));
+    }
+    add_secrets(client, &mut vm).await?;
+    Ok(Some(vm))
+}
+
+async fn clone_source(client: &Client, source: Source<'_>) -> Result<Seen, Fault> {
+    let mut seen = Seen { source: whole_vm(client, source.vm).await?, ..Seen::default() };
+    if let Some((vm, name)) = seen.source.as_ref().zip(source.snapshot) {
+        seen.source_snapshot =
+            snapshots(client, vm).await?.into_iter().find(|it| vm.snapshot_name(it) == name);
+    }
+    if let Some(snapshot) = &seen.source_snapshot {
+        seen.saved = saved_in(client, snapshot).await?;
+    }
+    Ok(seen)
+}
+
+async fn snapshots(client: &Client, vm: &Vm) -> Result<Vec<Snapshot>, Fault> {
+    // A snapshot can outlive its VM, and is then none of a later VM of that name.
+    let is_of_vm = |snapshot: &Snapshot| {
+        snapshot.spec.source.name == vm.name()
+            && snapshot.status.source_uid.as_ref().is_none_or(|uid| uid == vm.uid())
+            && !snapshot.metadata.is_deleting()
+    };
+    let mut found = select(client, &SNAPSHOT, is_of_vm).await?;
+    // Where there are both `web.old` and `old`, a job means the first.
+    let names = BTreeSet::from_iter(found.iter().map(|snapshot| snapshot.metadata.name.clone()));
+    found.retain(|snapshot| !names.contains(&vm.snapshot_object_name(&snapshot.metadata.name)));
+    found.sort_by_cached_key(|Snapshot { metadata, .. }| {
+        (metadata.created.clone(), metadata.annotations.get(TAKEN_ANNOTATION).cloned())
+    });
+    Ok(found)
+}
+
+async fn saved_in(client: &Client, snapshot: &Snapshot) -> Result<Option<Vm>, Fault> {
+    let content = client.get_as::<SnapshotContent>(&SNAPSHOT_CONTENT, &snapshot.status.content).await;
+    let content = if_available(content)?.unwrap_or_default().spec;
+    let Some(object) = content.source.vm else { return Ok(None) };
+    let claims = content.backups.into_iter().map(|backup| (backup.claim.metadata.name.clone(), backup.claim));
+    let mut vm = Vm { object, claims: claims.collect(), ..Vm::default() };
+    add_secrets(client, &mut vm).await?;
+    Ok(Some(vm))
+}
+
+/// What the garbage collector would delete with the VM.
+async fn own<T: From<Value> + Send>(
+    client: &Client,
+    kind: &Kind,
+    vm: &Vm,
+    metadata: fn(&T) -> &Metadata,
+) -> Result<Vec<T>, Fault> {
+    select(client, kind, |it| metadata(it).goes_with(vm.uid()) && !metadata(it).is_deleting()).await
+}
+
+/// Instances count too, since a disk can be plugged into one alone.
+async fn other_users(client: &Client, name: &str) -> Result<BTreeMap<String, String>, Fault> {
+    let uses = |user: &Metadata, spec: &InstanceSpec| {
+        let claims = spec.claim_names().filter(|_| user.name != name);
+        Vec::from_iter(claims.map(|claim| (claim.to_owned(), user.name.clone())))
+    };
+    let of_vm = |vm: VirtualMachine| uses(&vm.metadata, vm.template());
+    let of_instance = |instance: Instance| uses(&instance.metadata, &instance.spec);
+    let mut found = client.list(&VM, None, |vm| of_vm(vm.into())).await?;
+    found.extend(client.list(&INSTANCE, None, |instance| of_instance(instance.into())).await?);
+    Ok(found.into_iter().flatten().collect())
+}
+
+async fn select<T: From<Value> + Send>(
+    client: &Client,
+    kind: &Kind,
+    is_wanted: impl Fn(&T) -> bool + Sync,
+) -> Result<Vec<T>, Fault> {
+    let found = client.list(kind, None, |object| Some(T::from(object)).filter(&is_wanted)).await?;
+    Ok(found.into_iter().flatten().collect())
+}
+
+/// Snapshots are a feature that a cluster or a Role may leave out.
+fn if_available<T: Default>(found: Result<T, Fault>) -> Result<T, Fault> {
+    match found {
+        Err(fault) if matches!(fault.failure().code, Code::Unsupported | Code::PermissionDenied) => {
+            Ok(T::default())
+        }
+        found => found,
+    }
+}
+
+pub async fn inventory(client: &Client) -> Result<Vec<Listed>, Fault> {
+    let by_name = |instance: Value| {
+        let instance = Instance { spec: InstanceSpec::default(), ..instance.into() };
+        (instance.metadata.name.clone(), instance)
+    };
+    let mut instances = HashMap::<_, _>::from_iter(client.list(&INSTANCE, None, by_name).await?);
+    let listed = |object: Value| {
+        let object = VirtualMachine::from(object);
+        let vm = Vm { instance: instances.remove(&object.metadata.name), object, ..Vm::default() };
+        Listed {
+            subject: vm.name().to_owned(),
+            resource: view::resource(&vm),
+            labels: vm.object.metadata.labels,
+        }
+    };
+    client.list(&VM, None, listed).await
+}

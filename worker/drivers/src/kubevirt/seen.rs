@@ -1,0 +1,42 @@
+//! What ops are translated from.
+
+use std::collections::BTreeMap;
+
+use vmjobs_engine::Ownership;
+
+use super::model::{Claim, DataVolume, Snapshot};
+use super::vm::Vm;
+
+/// A VM, and what else was needed of its namespace.
+#[derive(Clone, Default)]
+pub struct Seen {
+    pub(super) vm: Option<Vm>,
+    /// The VM's snapshots, oldest first.
+    pub(super) snapshots: Vec<Snapshot>,
+    /// The VM to clone, and the one of its snapshots that the copy is made from.
+    pub(super) source: Option<Vm>,
+    pub(super) source_snapshot: Option<Snapshot>,
+    /// The VM in the snapshot that is restored or cloned, if the credential may read that.
+    pub(super) saved: Option<Vm>,
+    /// The DataVolumes that go with the VM, attached or not.
+    pub(super) own_volumes: Vec<DataVolume>,
+    /// The claims that go with the VM and have no DataVolume.
+    pub(super) own_claims: Vec<Claim>,
+    /// By claim, another VM that uses it. It is read wherever a disk may be destroyed.
+    pub(super) other_users: BTreeMap<String, String>,
+}
+
+impl Seen {
+    pub(super) fn snapshot(&self, name: &str) -> Option<&Snapshot> {
+        let vm = self.vm.as_ref()?;
+        self.snapshots.iter().find(|snapshot| vm.snapshot_name(snapshot) == name)
+    }
+
+    /// Of a disk that belongs to the VM, by the name of its claim.
+    pub(super) fn ownership(&self, claim: &str) -> Ownership {
+        match self.other_users.get(claim) {
+            Some(other) => Ownership::Unproven(format!("the VM {other} uses it")),
+            None => Ownership::Sole,
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! A step is one write and the state to wait for after it. Steps are a stored format.
+
+use serde::{Deserialize, Serialize};
+use vmjobs_schemas::Period;
+use vmjobs_schemas::spec::kubevirt::RunStrategy;
+
+use super::api::VM;
+use super::model::VirtualMachine;
+use super::vm::Vm;
+use crate::kube::Write;
+
+/// One write to the cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub(super) act: Act,
+    pub(super) until: Until,
+    /// Set on the step that starts a VM again. It is planned long before it is sent, so its `act` is
+    /// chosen anew from the VM as it is by then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) resumes: Option<RunStrategy>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "act", rename_all = "snake_case")]
+pub(super) enum Act {
+    Write(Write),
+    /// A subresource. These take no precondition and leave no receipt, so the step notes which boot
+    /// it was meant for.
+    Ask {
+        order: Order,
+        boot: Option<String>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Order {
+    Start,
+    Stop,
+    Kill,
+    Restart,
+    Reset,
+    Pause,
+    Resume,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub(super) enum Until {
+    /// The write itself is all.
+    Stored,
+    /// The VM's disks exist, or wait for its first start.
+    Provisioned,
+    /// Like `Provisioned`, and the change has reached the running VM or the cluster has said that it needs a restart.
+    Applied,
+    /// The VM runs, in another boot than `after`.
+    Running {
+        after: Option<String>,
+    },
+    /// The VM is off. With `then_force`, running out of time is for the next step to deal with.
+    Stopped {
+        within: Period,
+        then_force: bool,
+    },
+    Paused {
+        paused: bool,
+    },
+    /// The object that was deleted is gone.
+    Gone,
+    /// The migration, snapshot, restore or clone that was created has ended.
+    Ended,
+    /// The DataVolume that was created is filled, or cannot be. `replaces` deletes the one before it.
+    Imported {
+        replaces: Option<Write>,
+    },
+    /// The step only tidies up, and the job then fails with this.
+    Abandoned {
+        reason: String,
+    },
+}
+
+impl Act {
+    pub fn ask(order: Order, vm: &Vm) -> Self {
+        Self::Ask { order, boot: vm.boot_uid().map(str::to_owned) }
+    }
+
+    pub fn patch(vm: &Vm, object: &VirtualMachine) -> Self {
+        Self::Write(Write::patch(VM, &vm.object, object, "changed"))
+    }
+
+    /// A write that changes nothing, for a step that only waits for what the cluster is doing already.
+    pub fn receipt(vm: &Vm) -> Self {
+        Self::patch(vm, &vm.object)
+    }
+
+    pub fn choose(vm: &Vm, strategy: RunStrategy) -> Self {
+        let mut object = vm.object.clone();
+        object.set_run_strategy(strategy);
+        Self::patch(vm, &object)
+    }
+
+    /// How a VM that is not up is started under `strategy`, which the subresource would not always keep.
+    pub fn start(vm: &Vm, strategy: RunStrategy) -> Self {
+        match strategy {
+            _ if vm.is_meant_to_run() => Self::receipt(vm),
+            RunStrategy::Manual => Self::ask(Order::Start, vm),
+            RunStrategy::RerunOnFailure if vm.object.run_strategy() == Some(strategy) => {
+                Self::ask(Order::Start, vm)
+            }
+            _ => Self::choose(vm, strategy),
+        }
+    }
+}
+
+impl Step {
+    pub(super) fn new(act: Act, until: Until) -> Self {
+        Self { act, until, resumes: None }
+    }
+
+    pub(super) fn write(write: Write, until: Until) -> Self {
+        Self::new(Act::Write(write), until)
+    }
+}

@@ -1,0 +1,76 @@
+//! Bringing a VM to a spec: its fields first, and its run strategy last, since that may start or stop it.
+
+use vmjobs_engine::{Plan, Planned, Precondition};
+use vmjobs_schemas::spec::kubevirt::RunStrategy;
+use vmjobs_schemas::{Failure, Power, VmSpec};
+
+use crate::kube::{Marker, SECRET, Write};
+use crate::kubevirt::api::CLAIM;
+use crate::kubevirt::fields::{self, Edit, cloud_init, disks};
+use crate::kubevirt::step::{Act, Step, Until};
+use crate::kubevirt::vm::Vm;
+
+pub fn configure(
+    vm: &Vm,
+    spec: &VmSpec,
+    stopped_for_now: bool,
+    marker: &Marker,
+) -> Result<Plan<Step>, Failure> {
+    // The engine configures again after the start. Until then the run strategy is what holds the VM off, and
+    // what a disk was made with can only be among old values that there is no way to put back.
+    if stopped_for_now {
+        return Ok(store(vm, &fields::write(vm, &disks::without_origins(vm, spec), marker)?));
+    }
+    let plan = store(vm, &fields::write(vm, spec, marker)?);
+    let strategy = spec.kubevirt.as_ref().and_then(|block| block.run_strategy);
+    Ok(match strategy.filter(|strategy| Some(*strategy) != vm.object.run_strategy()) {
+        Some(strategy) if plan.steps.is_empty() => choose(vm, strategy),
+        _ => plan,
+    })
+}
+
+fn store(vm: &Vm, edit: &Edit) -> Plan<Step> {
+    let mut plan = Plan::default();
+    if let Some(secret) = &edit.secret {
+        let step = Step::write(Write::create(SECRET, secret), Until::Stored);
+        // A Secret is read only once the VM refers to it.
+        let is_read = vm.secrets.contains_key(&secret.metadata.name);
+        plan.push(Planned { traceless: !is_read, ..Planned::new(step, "store cloud-init data") });
+    }
+    if edit.object != vm.object {
+        let stays_up = vm.boot().is_some() && vm.is_meant_to_run();
+        let until = if stays_up && edit.object.template() != vm.template() {
+            Until::Applied
+        } else if edit.object.spec.data_volume_templates != vm.object.spec.data_volume_templates {
+            Until::Provisioned
+        } else {
+            Until::Stored
+        };
+        plan.push(Planned::new(Step::new(Act::patch(vm, &edit.object), until), "configure"));
+    }
+    if let Some(last) = plan.steps.last_mut() {
+        last.unseen = cloud_init::hidden_changes(vm, &edit.applied_to(vm));
+    }
+    for growth in &edit.growths {
+        let mut grown = growth.claim.clone();
+        grown.spec.set_size(growth.size);
+        let step = Step::write(Write::patch(CLAIM, &growth.claim, &grown, "changed"), Until::Stored);
+        plan.push(Planned::new(step, format!("grow {}", growth.disk)));
+    }
+    plan
+}
+
+fn choose(vm: &Vm, strategy: RunStrategy) -> Plan<Step> {
+    if strategy == RunStrategy::Halted && vm.power() != Power::Stopped {
+        let needed = Precondition::Stopped(vec!["kubevirt.run_strategy".to_owned()]);
+        return Plan { then_needs: Some(needed), ..Plan::default() };
+    }
+    let mut after = vm.clone();
+    after.object.set_run_strategy(strategy);
+    let step = |until| Step::new(Act::patch(vm, &after.object), until);
+    if after.is_meant_to_run() && !vm.is_up() {
+        Planned::new(step(Until::Running { after: None }), format!("start under {strategy}")).into()
+    } else {
+        Planned::new(step(Until::Stored), "set the run strategy").into()
+    }
+}

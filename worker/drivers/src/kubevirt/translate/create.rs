@@ -1,0 +1,78 @@
+//! Making a VM, from nothing or as a copy. Either is halted, so that it is configured before its first boot.
+
+use serde_json::json;
+use vmjobs_engine::{NewVm, Plan, Planned, Source};
+use vmjobs_schemas::spec::kubevirt::names;
+use vmjobs_schemas::{Code, Failure, VmSpec};
+
+use super::snapshots::require_snapshot_support;
+use crate::kube::{Marker, Write};
+use crate::kubevirt::api::{CLONE, SNAPSHOT, VM, reference};
+use crate::kubevirt::fields::{self, cloud_init, compute, invalid};
+use crate::kubevirt::seen::Seen;
+use crate::kubevirt::step::{Act, Step, Until};
+use crate::kubevirt::vm::Vm;
+
+pub fn create(name: &str, new: NewVm<'_>, seen: &Seen, marker: &Marker) -> Result<Plan<Step>, Failure> {
+    names::object_name(name).map_err(invalid("vm"))?;
+    if name.len() > 63 {
+        return Err(Failure::invalid("vm", "a VM's name is at most 63 characters"));
+    }
+    if new.placement.node.is_some() || !new.placement.exclude.is_empty() {
+        let path = if new.placement.node.is_some() { "params.node" } else { "params.exclude_nodes" };
+        return Err(Failure::unsupported(path, "the scheduler places a new VM; this is for `migrate`"));
+    }
+    let planned = match new.source {
+        Some(source) => copy(name, source, seen, marker)?,
+        None => from_nothing(name, new.spec.vm(), marker)?,
+    };
+    Ok(planned.creating(Some(name.to_owned())).into())
+}
+
+/// The cluster goes on making a VM's disks by itself, so all that can be left is to see them whole.
+pub fn finish(vm: &Vm) -> Plan<Step> {
+    let wait = || Planned::new(Step::new(Act::receipt(vm), Until::Provisioned), "wait for the disks");
+    (!vm.is_provisioned()).then(wait).into_iter().collect()
+}
+
+fn from_nothing(name: &str, spec: &VmSpec, marker: &Marker) -> Result<Planned<Step>, Failure> {
+    let halted = json!({"runStrategy": "Halted", "template": {"spec": {"domain": {"devices": {}}}}});
+    let blank = Vm { object: json!({"metadata": {"name": name}, "spec": halted}).into(), ..Vm::default() };
+    let edit = fields::write(&blank, spec, marker)?;
+    if edit.object.template().guest_memory().is_none() {
+        return Err(compute::no_memory());
+    }
+    // A Secret has to name the VM as its owner, so that is left to `Configure`.
+    let step = Step::write(Write::create(VM, &edit.object), Until::Provisioned);
+    let hidden = cloud_init::hidden_changes(&blank, &edit.applied_to(&blank));
+    Ok(Planned::new(step, "create").changing_unseen(hidden))
+}
+
+fn copy(name: &str, source: Source<'_>, seen: &Seen, marker: &Marker) -> Result<Planned<Step>, Failure> {
+    let from = source.vm;
+    let missing = || Failure::new(Code::NotFound, format_args!("params.from: {from} does not exist"));
+    let original = seen.source.as_ref().ok_or_else(missing)?;
+    if source.full == Some(false) {
+        return Err(Failure::unsupported("params.full", "a KubeVirt clone never depends on its source"));
+    }
+    let source = match (source.snapshot, &seen.source_snapshot) {
+        // A clone goes by way of a snapshot, and would wait for ever for one that cannot be taken.
+        (None, _) => require_snapshot_support(original, "params.from").map(|()| reference(&VM, from))?,
+        (_, Some(snapshot)) if original.can_go_back_to(snapshot) => {
+            reference(&SNAPSHOT, &snapshot.metadata.name)
+        }
+        (Some(snapshot), Some(_)) => {
+            let message = format!("params.snapshot: {snapshot} is not complete");
+            return Err(Failure::new(Code::InvalidState, message));
+        }
+        (Some(snapshot), None) => {
+            let message = format!("params.snapshot: {from} has no snapshot {snapshot}");
+            return Err(Failure::new(Code::NotFound, message));
+        }
+    };
+    let clone = json!({
+        "metadata": {"name": marker.name_for(name, "clone")},
+        "spec": {"source": source, "target": reference(&VM, name)},
+    });
+    Ok(Planned::new(Step::write(Write::create(CLONE, &clone), Until::Ended), format!("clone {from}")))
+}

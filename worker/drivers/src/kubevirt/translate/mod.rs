@@ -1,0 +1,55 @@
+//! From an op to steps. Nothing here does I/O.
+//!
+//! A patch is good for one version of its object, so no plan holds two for the same one. What follows from a
+//! patch, such as whether it needs a restart, is for the cluster to say and for the next read to show.
+
+mod configure;
+mod create;
+mod delete;
+mod migrate;
+mod power;
+mod rebuild;
+mod snapshots;
+
+use vmjobs_engine::{Op, Plan, Request};
+use vmjobs_schemas::{Code, Failure};
+
+pub use self::power::{start_again, wanted_power};
+use super::seen::Seen;
+use super::step::{Step, Until};
+use super::vm::{Vm, vanished};
+use crate::kube::Marker;
+
+pub fn translate(request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>, Failure> {
+    let marker = &Marker(request.marker);
+    let vm = match (&seen.vm, request.op) {
+        (None, Op::Create(new)) => return create::create(request.vm, new, seen, marker),
+        (None, _) => return Err(vanished(request.vm)),
+        (Some(vm), Op::Delete(_)) => return Ok(delete::delete(vm, seen)),
+        (Some(vm), _) if vm.object.metadata.is_deleting() => {
+            return Err(Failure::new(Code::NotFound, format_args!("{} is being deleted", vm.name())));
+        }
+        (Some(vm), _) => vm,
+    };
+    match request.op {
+        Op::Create(_) => Ok(create::finish(vm)),
+        Op::Configure(spec) => configure::configure(vm, spec.vm(), request.stopped_for_now, marker),
+        Op::ReplaceBootDisk(disk) => rebuild::replace_boot_disk(vm, disk, seen, marker),
+        Op::CleanUp => Ok(rebuild::clean_up(vm, request.done, seen)),
+        Op::Power(op) => power::switch(vm, op, request.stopped_for_now),
+        Op::Snapshot { name, .. } => snapshots::take(vm, name, request.started),
+        Op::DeleteSnapshot(name) => Ok(snapshots::delete(name, seen)),
+        Op::Rollback(name) => snapshots::roll_back(vm, name, seen, marker),
+        Op::Migrate(migration) => migrate::migrate(vm, migration.placement, marker),
+        op => Err(op.unsupported()),
+    }
+}
+
+/// A restore's own object has said that it is complete before its step counts as done, so it needs no sign here.
+pub fn took_effect(request: &Request<'_, Step>, vm: &Vm) -> Option<bool> {
+    match (request.op, &request.done.last()?.until) {
+        (Op::Power(_), Until::Running { after: Some(boot) }) => Some(vm.boot_uid() != Some(boot)),
+        (Op::ReplaceBootDisk(_), _) => Some(rebuild::has_new_disk(vm, &Marker(request.marker))),
+        _ => None,
+    }
+}

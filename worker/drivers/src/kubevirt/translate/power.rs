@@ -1,0 +1,112 @@
+//! Starting, stopping and restarting, in ways that keep the run strategy that the VM's owner chose.
+
+use vmjobs_engine::{Plan, Planned, PowerOp};
+use vmjobs_schemas::spec::WantedPower::{self, Running, Stopped};
+use vmjobs_schemas::spec::kubevirt::RunStrategy::{self, Always, Halted, Manual, Once, RerunOnFailure};
+use vmjobs_schemas::{Code, Failure, Period, VmSpec};
+
+use crate::kube::Write;
+use crate::kubevirt::api::INSTANCE;
+use crate::kubevirt::step::{Act, Order, Step, Until};
+use crate::kubevirt::vm::Vm;
+
+/// How long a node gets to end a VM whose power is cut.
+const KILL_TIME: Period = Period::from_secs(300);
+
+/// `power`, or else what follows from a run strategy that the VM does not have yet.
+pub fn wanted_power(spec: &VmSpec, vm: &Vm) -> Result<Option<WantedPower>, Failure> {
+    let Some(strategy) = spec.kubevirt.as_ref().and_then(|block| block.run_strategy) else {
+        return Ok(spec.power);
+    };
+    let is_new = Some(strategy) != vm.object.run_strategy();
+    let refuse = |why: String| Err(Failure::invalid("spec.power", why));
+    match (strategy, spec.power) {
+        (Always, Some(Stopped)) | (Halted, Some(Running)) => {
+            refuse(format!("contradicts the run strategy {strategy}"))
+        }
+        (Once, Some(Stopped)) if vm.is_meant_to_run() => {
+            refuse(format!("KubeVirt stops a VM under {strategy} by halting it"))
+        }
+        (Once | RerunOnFailure, Some(Stopped)) if is_new => {
+            refuse(format!("choosing {strategy} starts the VM"))
+        }
+        (Halted, None) if is_new => Ok(Some(Stopped)),
+        (Always | Once | RerunOnFailure, None) if is_new => Ok(Some(Running)),
+        (_, power) => Ok(power),
+    }
+}
+
+/// It carries the run strategy, which a VM that was stopped by halting it no longer shows.
+pub fn start_again(vm: &Vm) -> Option<Step> {
+    let strategy = vm.object.run_strategy().filter(|_| vm.is_meant_to_run())?;
+    Some(Step {
+        act: Act::ask(Order::Start, vm),
+        until: Until::Running { after: None },
+        resumes: Some(strategy),
+    })
+}
+
+pub fn switch(vm: &Vm, op: PowerOp, stopped_for_now: bool) -> Result<Plan<Step>, Failure> {
+    let (act, until, summary) = match op {
+        PowerOp::Pause => (Act::ask(Order::Pause, vm), Until::Paused { paused: true }, "pause"),
+        PowerOp::Resume => (Act::ask(Order::Resume, vm), Until::Paused { paused: false }, "resume"),
+        PowerOp::Start => (start(vm)?, Until::Running { after: None }, "start"),
+        PowerOp::Shutdown { timeout, force } => {
+            (shut_down(vm)?, Until::Stopped { within: Period(timeout), then_force: force }, "stop")
+        }
+        // A queued start cannot be called off. This one is the job's own, and goes through once it can.
+        PowerOp::PowerOff if stopped_for_now && vm.boot().is_none() && vm.has_request("Start") => {
+            return Ok(Plan::default());
+        }
+        PowerOp::PowerOff => {
+            (cut_power(vm)?, Until::Stopped { within: KILL_TIME, then_force: false }, "cut the power")
+        }
+        PowerOp::Reboot { .. } | PowerOp::Reset => {
+            let until = Until::Running { after: vm.boot_uid().map(str::to_owned) };
+            match (strategy(vm)?, vm.boot()) {
+                // KubeVirt's own restart refuses this strategy.
+                (Once, _) => return Ok(Plan::needs_stopped()),
+                _ if op == PowerOp::Reset => (Act::ask(Order::Reset, vm), until, "reset"),
+                // Deleting an instance by its uid cannot happen twice.
+                (Always, Some(boot)) => (Act::Write(Write::delete(INSTANCE, boot)), until, "restart"),
+                _ => (Act::ask(Order::Restart, vm), until, "restart"),
+            }
+        }
+    };
+    Ok(Planned::new(Step::new(act, until), summary).into())
+}
+
+fn strategy(vm: &Vm) -> Result<RunStrategy, Failure> {
+    let unknown = "the VM has a run strategy that jobs cannot start or stop it under";
+    vm.object.run_strategy().ok_or_else(|| Failure::new(Code::InvalidState, unknown))
+}
+
+fn start(vm: &Vm) -> Result<Act, Failure> {
+    match strategy(vm)? {
+        Once if !vm.is_meant_to_run() => {
+            Err(Failure::new(Code::InvalidState, "the VM has had its one run; set another run strategy"))
+        }
+        Halted => Ok(Act::start(vm, Always)),
+        strategy => Ok(Act::start(vm, strategy)),
+    }
+}
+
+fn shut_down(vm: &Vm) -> Result<Act, Failure> {
+    Ok(match strategy(vm)? {
+        Manual | RerunOnFailure if !vm.is_meant_to_run() => Act::receipt(vm),
+        // With neither a boot nor a request, only halting keeps a `RerunOnFailure` VM from its first boot.
+        Manual | RerunOnFailure if vm.boot().is_some() || !vm.object.status.requests.is_empty() => {
+            Act::ask(Order::Stop, vm)
+        }
+        _ => Act::choose(vm, Halted),
+    })
+}
+
+/// KubeVirt refuses a cut where there is no guest, or no grace period left to shorten.
+fn cut_power(vm: &Vm) -> Result<Act, Failure> {
+    if vm.boot().is_some() && !vm.is_being_killed() {
+        strategy(vm).map(|_| Act::ask(Order::Kill, vm))
+    } else {
+        shut_down(vm)
+    }
+}

@@ -1,0 +1,58 @@
+//! A VM in portable terms.
+
+use vmjobs_engine::{Readiness, Snapshot, View};
+use vmjobs_schemas::Resource;
+
+use super::model::given;
+use super::seen::Seen;
+use super::vm::Vm;
+use super::{fields, staged};
+
+pub fn view(seen: &Seen) -> Option<View> {
+    let vm = seen.vm.as_ref()?;
+    let (status, devices) = (&vm.object.status, &vm.template().domain.devices);
+    let mut view = View::new(resource(vm), fields::read(vm));
+    staged::note(vm, &mut view);
+    view.snapshots = Vec::from_iter(seen.snapshots.iter().map(|snapshot| Snapshot {
+        name: vm.snapshot_name(snapshot).to_owned(),
+        usable: vm.can_go_back_to(snapshot),
+    }));
+    // A snapshot has a deadline. A start, a stop or a restore may never end, and a job must be able to step in.
+    view.busy =
+        status.snapshot_in_progress.as_ref().map(|name| format!("the snapshot {name} is being taken"));
+    view.readiness = match (view.readiness, vm.start_trouble()) {
+        (Readiness::Ready, _) if !status.ready => {
+            Readiness::Pending("the VM runs, and does not report ready".to_owned())
+        }
+        (Readiness::Pending(_), Some(trouble)) => Readiness::Pending(trouble),
+        (readiness, _) => readiness,
+    };
+    let has_no_nic = devices.interfaces.is_empty() && devices.autoattach_pod_interface == Some(false);
+    view.no_address =
+        (has_no_nic && view.resource.addresses.is_empty()).then(|| "the VM has no NIC".to_owned());
+    Some(view)
+}
+
+pub fn resource(vm: &Vm) -> Resource {
+    let status = given(&vm.object.status.summary);
+    Resource {
+        id: vm.name().to_owned(),
+        uid: Some(vm.uid().to_owned()),
+        name: Some(vm.name().to_owned()),
+        node: vm.node(),
+        power: Some(vm.power()),
+        addresses: addresses(vm),
+        details: status.into_iter().map(|status| ("status".to_owned(), status.into())).collect(),
+    }
+}
+
+fn addresses(vm: &Vm) -> Vec<String> {
+    let interfaces = vm.boot().into_iter().flat_map(|boot| &boot.status.interfaces);
+    let mut addresses = Vec::new();
+    for address in interfaces.flat_map(|it| std::iter::once(&it.address).chain(&it.addresses)) {
+        if !address.is_empty() && !address.starts_with("fe80:") && !addresses.contains(address) {
+            addresses.push(address.clone());
+        }
+    }
+    addresses
+}

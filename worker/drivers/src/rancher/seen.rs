@@ -1,0 +1,95 @@
+//! What is known of a pool, and the same in portable terms.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+use vmjobs_engine::{Readiness, View};
+use vmjobs_schemas::spec::pool::PoolSpec;
+use vmjobs_schemas::{Code, Failure, Resource};
+
+use super::api::POOLS;
+use super::fields;
+use super::machines::Machines;
+use crate::kube::object::{get, name, named, set, uid};
+
+/// A pool's cluster, and what else was needed of its namespace.
+#[derive(Clone, Default)]
+pub struct Seen {
+    pub(super) cluster: Option<Value>,
+    /// The pool's own name.
+    pub(super) name: String,
+    /// The machines of the pool, and before a change to etcd, of every pool that runs it.
+    pub(super) machines: BTreeMap<String, Machines>,
+    /// The machine config that the pool is to change to, and the one before it.
+    pub(super) new_config: Option<Value>,
+    pub(super) old_config: Option<Value>,
+    pub(super) credential_is_missing: bool,
+    /// If the job waits for the pool, how long Rancher gets to take a change up.
+    pub(super) take_up_time: Option<Duration>,
+    /// The pool is not as it is wanted. After the write, that means that somebody has undone it.
+    pub(super) differs: bool,
+    /// The job waits for the machines of a deleted pool to go.
+    pub(super) awaits_removal: bool,
+}
+
+impl Seen {
+    pub(super) fn pool(&self) -> Option<&Value> {
+        named(get(self.cluster.as_ref()?, &POOLS), &self.name)
+    }
+
+    /// The pool's entry with `spec` applied.
+    pub(super) fn pool_with(&self, spec: &PoolSpec) -> Value {
+        fields::write(self.pool().unwrap_or(&fields::blank(&self.name)), spec)
+    }
+
+    /// Machines stay if the new config has the same content as the old.
+    pub(super) fn config_differs(&self) -> bool {
+        let content = |config: &Option<Value>| {
+            let mut content = config.clone()?;
+            set(&mut content, &["metadata"], Value::Null);
+            Some(content)
+        };
+        self.new_config.is_some() && content(&self.new_config) != content(&self.old_config)
+    }
+
+    pub(super) fn view(&self) -> Option<View> {
+        let (cluster, machines) = (self.cluster.as_ref()?, self.machines.get(&self.name));
+        let mut resource = resource(cluster, &self.name);
+        resource.details = machines.map(counts).unwrap_or_default();
+        let Some(pool) = self.pool() else {
+            let left = machines
+                .filter(|it| self.awaits_removal && (it.deployment.is_some() || it.existing() > 0))?;
+            let reason = left.with_complaints(cluster, format!("machines still there: {}", left.existing()));
+            return Some(View {
+                readiness: Readiness::Pending(reason),
+                ..View::new(resource, PoolSpec::default())
+            });
+        };
+        let readiness = match machines.and_then(|machines| machines.unsettled(cluster, pool)) {
+            _ if self.differs => Readiness::Failed(superseded()),
+            Some(reason) => Readiness::Pending(reason),
+            None => Readiness::Ready,
+        };
+        Some(View { readiness, ..View::new(resource, fields::read(pool)) })
+    }
+}
+
+pub fn superseded() -> Failure {
+    Failure::new(Code::PreconditionFailed, "somebody changed the pool again while the job waited for it")
+}
+
+/// A pool is no object and has no uid, so it goes by its cluster's.
+pub fn resource(cluster: &Value, pool: &str) -> Resource {
+    let (id, uid) = (format!("{}/{pool}", name(cluster)), format!("{}/{pool}", uid(cluster)));
+    Resource { id, uid: Some(uid), name: Some(pool.to_owned()), ..Resource::default() }
+}
+
+fn counts(machines: &Machines) -> Map<String, Value> {
+    let counts = [
+        ("machines", machines.count("replicas")),
+        ("ready", machines.count("readyReplicas")),
+        ("up_to_date", machines.up_to_date()),
+    ];
+    counts.into_iter().map(|(name, count)| (name.to_owned(), count.into())).collect()
+}
