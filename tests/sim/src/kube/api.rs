@@ -68,13 +68,14 @@ pub struct Call {
 }
 
 pub const JSON: &str = "application/json";
+pub const ANY: &str = "*/*";
 pub const MERGE_PATCH: &str = "application/merge-patch+json";
 
 impl Call {
     pub fn new(method: Method, path: String, body: Value) -> Self {
         let content_type = if method == Method::PATCH { MERGE_PATCH } else { JSON }.to_owned();
         let query = BTreeMap::from([("fieldValidation".to_owned(), "Strict".to_owned())]);
-        Self { method, path, query, content_type, accept: JSON.to_owned(), token: None, body }
+        Self { method, path, query, content_type, accept: format!("{JSON}, {ANY}"), token: None, body }
     }
 
     pub fn is_dry_run(&self) -> bool {

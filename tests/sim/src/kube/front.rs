@@ -11,7 +11,7 @@ use axum::{Json, Router};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::api::{Call, JSON, Reply};
+use super::api::{ANY, Call, JSON, Reply};
 use super::memory::ACCESS_REVIEWS;
 use super::state::State;
 use crate::{Dialect, faults::NoEffect};
@@ -54,7 +54,7 @@ async fn handle(Shared(state): Shared<Arc<Mutex<State>>>, head: Parts, body: Byt
         path: head.uri.path().trim_start_matches(RANCHER_PROXY).to_owned(),
         query: serde_urlencoded::from_str(head.uri.query().unwrap_or_default()).unwrap_or_default(),
         content_type: header(CONTENT_TYPE).unwrap_or(JSON).to_owned(),
-        accept: header(ACCEPT).unwrap_or(JSON).to_owned(),
+        accept: header(ACCEPT).unwrap_or(ANY).to_owned(),
         token: Some(token.to_owned()),
         body,
     };

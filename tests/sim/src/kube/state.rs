@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 use super::Platform;
-use super::api::{Call, Kind, Reply, Route};
+use super::api::{ANY, Call, Kind, Reply, Route};
 use super::memory::ACCESS_REVIEWS;
 use super::object::{name, remove};
 use super::store::Store;
@@ -116,6 +116,10 @@ impl State {
         }
         if call.is_dry_run() {
             return Reply { code: 202, body: Value::Null };
+        }
+        // KubeVirt's routes declare no type of reply, so its router matches only a client that takes any.
+        if !call.accept.contains(ANY) {
+            return Reply { code: 406, body: json!("406: Not Acceptable") };
         }
         // The tasks of the controllers are not this draft's to end.
         let mut no_tasks = Underway::default();

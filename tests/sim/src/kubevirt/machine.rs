@@ -156,6 +156,10 @@ fn report(draft: &Draft<'_>, vm: &mut Value, vmi: Option<&Value>) {
         Some(it) => set_condition(vm, "PodScheduled", false, "Unschedulable", text(&it["message"])),
         None => remove_condition(vm, "PodScheduled"),
     }
+    // Left out where it has nothing to say, so that a VM from a saved cluster keeps its version.
+    let support =
+        Some(storage::snapshot_support(draft, vm)).filter(|all| all.iter().any(|it| it["enabled"] == false));
+    merge(vm, &json!({"status": {"volumeSnapshotStatuses": support}}));
     let (created, ready) = (vmi.map(|_| true), ready.then_some(true));
     merge(vm, &json!({"status": {"printableStatus": printable, "created": created, "ready": ready}}));
 }

@@ -5,7 +5,8 @@
 //! `hotplug`, which are not logged. A restart is a `stop` and a `start`.
 //!
 //! An image whose URL contains `missing` cannot be imported. A VM with more than 64 CPUs or 256 GiB
-//! cannot be scheduled. Volumes of the storage class `fixed` cannot grow.
+//! cannot be scheduled. Volumes of the storage class `fixed` cannot grow, and snapshots leave out
+//! those of the class `local`.
 
 mod admission;
 mod instance;
@@ -30,6 +31,12 @@ pub const MIGRATION: Kind =
     Kind::new("kubevirt.io", "v1", "virtualmachineinstancemigrations", "VirtualMachineInstanceMigration");
 pub const SNAPSHOT: Kind =
     Kind::new("snapshot.kubevirt.io", "v1beta1", "virtualmachinesnapshots", "VirtualMachineSnapshot");
+pub const SNAPSHOT_CONTENT: Kind = Kind::new(
+    "snapshot.kubevirt.io",
+    "v1beta1",
+    "virtualmachinesnapshotcontents",
+    "VirtualMachineSnapshotContent",
+);
 pub const RESTORE: Kind =
     Kind::new("snapshot.kubevirt.io", "v1beta1", "virtualmachinerestores", "VirtualMachineRestore");
 pub const CLONE: Kind =
@@ -111,7 +118,7 @@ impl Platform for KubeVirt {
     }
 
     fn kinds(&self) -> Vec<Kind> {
-        vec![VM, VMI, MIGRATION, SNAPSHOT, RESTORE, CLONE, DATA_VOLUME, CLAIM, SECRET]
+        vec![VM, VMI, MIGRATION, SNAPSHOT, SNAPSHOT_CONTENT, RESTORE, CLONE, DATA_VOLUME, CLAIM, SECRET]
     }
 
     fn mutate(&self, kind: Kind, old: Option<&Value>, body: &mut Value) {

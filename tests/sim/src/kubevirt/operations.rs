@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 use super::{
-    CLONE, DATA_VOLUME, MIGRATION, RESTORE, SNAPSHOT, VM, VMI, instance, is_final, set_run_strategy,
+    CLAIM, CLONE, DATA_VOLUME, MIGRATION, RESTORE, SNAPSHOT, SNAPSHOT_CONTENT, VM, VMI, instance, is_final,
+    set_run_strategy, storage,
 };
 use crate::kube::object::{has_condition, items, merge, name, now, set_condition, text};
 use crate::kube::{Contents, Draft, Kind, Progress, Reply, World};
@@ -103,10 +104,42 @@ fn snapshot(draft: &mut Draft<'_>, snapshot: &mut Value, saved: &mut HashMap<Str
         Progress::Failed(why) => json!({"phase": "Failed", "readyToUse": false, "error": {"message": why}}),
         Progress::Done => {
             saved.insert(text(&snapshot["metadata"]["uid"]).to_owned(), vm.clone());
-            json!({"phase": "Succeeded", "readyToUse": true, "creationTime": now()})
+            store_content(draft, snapshot, vm)
         }
     };
     snapshot["status"]["sourceUID"] = vm["metadata"]["uid"].clone();
+}
+
+/// Returns the snapshot's status. One that leaves a disk out is as ready as any other.
+fn store_content(draft: &mut Draft<'_>, snapshot: &Value, vm: &Value) -> Value {
+    let (mut included, mut excluded, mut backups, mut indications) = (vec![], vec![], vec![], None);
+    let volumes = items(&vm["spec"]["template"]["spec"]["volumes"]);
+    for (volume, support) in volumes.iter().zip(storage::snapshot_support(draft, vm)) {
+        match storage::claim_name(volume).and_then(|claim| draft.get(CLAIM, claim)) {
+            Some(claim) if support["enabled"] == true => {
+                included.push(&volume["name"]);
+                let claim = json!({"metadata": {"name": name(claim)}, "spec": claim["spec"]});
+                backups.push(json!({"volumeName": volume["name"], "persistentVolumeClaim": claim}));
+            }
+            claim => {
+                excluded.push(&volume["name"]);
+                indications = indications.or(claim.map(|_| ["PartialSnapshot"]));
+            }
+        }
+    }
+    let content_name = format!("vmsnapshot-content-{}", text(&snapshot["metadata"]["uid"]));
+    let mut content = SNAPSHOT_CONTENT.child_of(snapshot, &content_name);
+    content["spec"] = json!({
+        "virtualMachineSnapshotName": name(snapshot), "source": {"virtualMachine": vm}, "volumeBackups": backups,
+    });
+    draft.put(SNAPSHOT_CONTENT, content);
+    let mut status = json!({
+        "phase": "Succeeded", "readyToUse": true, "creationTime": now(),
+        "virtualMachineSnapshotContentName": content_name,
+        "snapshotVolumes": {"includedVolumes": included, "excludedVolumes": excluded},
+    });
+    merge(&mut status, &json!({"indications": indications}));
+    status
 }
 
 fn restore(draft: &mut Draft<'_>, restore: &mut Value, saved: &HashMap<String, Value>) {

@@ -19,6 +19,22 @@ pub fn template<'a>(vm: &'a Value, volume: &str) -> Option<&'a Value> {
     items(&vm["spec"]["dataVolumeTemplates"]).iter().find(|template| name(template) == volume)
 }
 
+/// Whether a snapshot would hold each of the VM's volumes, as `status.volumeSnapshotStatuses` has it.
+pub fn snapshot_support(draft: &Draft<'_>, vm: &Value) -> Vec<Value> {
+    let status = |volume: &Value| {
+        let name = text(&volume["name"]);
+        let reason = match claim_name(volume).map(|claim| draft.get(CLAIM, claim)) {
+            None => format!("Snapshot is not supported for this volumeSource type [{name}]"),
+            Some(Some(claim)) if claim["spec"]["storageClassName"] == "local" => format!(
+                "No VolumeSnapshotClass: Volume snapshots are not configured for this StorageClass [local] [{name}]"
+            ),
+            Some(_) => return json!({"name": name, "enabled": true}),
+        };
+        json!({"name": name, "enabled": false, "reason": reason})
+    };
+    items(&vm["spec"]["template"]["spec"]["volumes"]).iter().map(status).collect()
+}
+
 /// Editing a template changes no DataVolume that exists.
 pub fn create_missing_volumes(draft: &mut Draft<'_>, vm: &Value) {
     for template in items(&vm["spec"]["dataVolumeTemplates"]) {
