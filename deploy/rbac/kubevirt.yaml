@@ -28,14 +28,14 @@ rules:
       - virtualmachineinstances/pause
       - virtualmachineinstances/unpause
     verbs: [update]
-  # `create` and `delete` are for rebuild.
+  # `list` finds the disks that go with a VM. `create` and `delete` are for rebuild.
   - apiGroups: [cdi.kubevirt.io]
     resources: [datavolumes]
-    verbs: [get, create, delete]
-  # `patch` is for growing a disk.
+    verbs: [get, list, create, delete]
+  # `list` likewise. `patch` is for growing a disk.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [get, patch]
+    verbs: [get, list, patch]
 
   # Each rule from here on serves one feature, and can be left out with it.
   # Cloud-init data of more than 2048 bytes.
@@ -46,10 +46,14 @@ rules:
   - apiGroups: [kubevirt.io]
     resources: [virtualmachineinstancemigrations]
     verbs: [get, create]
-  # snapshot and delete_snapshot
+  # snapshot and delete_snapshot. Rollback, and clone from a snapshot, need `list` too.
   - apiGroups: [snapshot.kubevirt.io]
     resources: [virtualmachinesnapshots]
     verbs: [get, list, create, delete]
+  # For a dry run of rollback or clone to tell what a snapshot holds.
+  - apiGroups: [snapshot.kubevirt.io]
+    resources: [virtualmachinesnapshotcontents]
+    verbs: [get]
   # rollback
   - apiGroups: [snapshot.kubevirt.io]
     resources: [virtualmachinerestores]

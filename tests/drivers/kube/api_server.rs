@@ -110,10 +110,10 @@ impl Real {
     }
 
     async fn install(&self) {
-        use kubevirt::{CLONE, DATA_VOLUME, MIGRATION, RESTORE, SNAPSHOT, VM, VMI};
+        use kubevirt::{CLONE, DATA_VOLUME, MIGRATION, RESTORE, SNAPSHOT, SNAPSHOT_CONTENT, VM, VMI};
         let release = rancher::Release::default();
         let kinds = [
-            ("kubevirt", vec![VM, VMI, MIGRATION, SNAPSHOT, RESTORE, CLONE, DATA_VOLUME]),
+            ("kubevirt", vec![VM, VMI, MIGRATION, SNAPSHOT, SNAPSHOT_CONTENT, RESTORE, CLONE, DATA_VOLUME]),
             (
                 "rancher",
                 vec![rancher::CLUSTER, release.deployment(), release.machine(), rancher::VSPHERE_CONFIG],

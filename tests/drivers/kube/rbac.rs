@@ -63,6 +63,7 @@ async fn kubevirt_runs_every_action_with_the_shipped_role() {
         json!({"action": "snapshot", "params": {"snapshot": "s-1"}}),
         json!({"action": "rollback", "params": {"snapshot": "s-1"}}),
         json!({"action": "snapshot", "params": {"prefix": "s-", "keep": 1}}),
+        json!({"action": "delete_snapshot", "params": {"snapshot": "s-1"}}),
         json!({"action": "ensure", "spec": {"kubevirt": {"run_strategy": "Always"}}}),
         json!({"action": "reboot"}),
         json!({"action": "reset"}),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use reqwest::Method;
 use serde_json::{Value, json};
-use vmjobs_engine::{Fault as Verdict, Finding, MemoryJournal, Next, Platform};
+use vmjobs_engine::{Call, Fault as Verdict, Finding, Locator, MemoryJournal, Needs, Next, Op, Platform, Request};
 use vmjobs_schemas::{Code, Status};
 use vmjobs_sim::kube::TOKEN;
 use vmjobs_sim::kubevirt::{VM, sample_vm};
@@ -42,7 +42,7 @@ impl Canned {
 }
 
 /// Runs a job until the engine first hands it back.
-async fn first_turn(lab: &Lab, job: Value) -> Next {
+pub async fn first_turn(lab: &Lab, job: Value) -> Next {
     vmjobs_engine::run(&*lab.driver, &lab.job(job), None, &MemoryJournal::default(), POLICY).await
 }
 
@@ -133,17 +133,20 @@ async fn a_refused_connection_or_credential_takes_the_target_down() {
 async fn a_write_that_could_not_connect_is_known_not_to_have_arrived() {
     let lab = Lab::with_vm("Always").await;
     let (job, marker) = (lab.job(label()), uuid::Uuid::new_v4());
-    let look = vmjobs_engine::Look {
-        job: &job,
-        pin: None,
-        purpose: vmjobs_engine::Purpose::Plan,
-        taken: &[],
+    let seen = lab.driver.read(&Locator { name: WEB, pin: None }, &Needs::default()).await.unwrap();
+    let spec = job.spec_or_empty();
+    let request = Request {
+        op: Op::Configure(spec),
+        vm: WEB,
+        done: &[],
+        stopped_for_now: false,
+        options: Default::default(),
         marker,
+        started: Default::default(),
     };
-    let observed = lab.driver.observe(&look).await.unwrap();
-    let plan = lab.driver.plan(&vmjobs_engine::Request::first(&job, job.action), &observed).unwrap();
+    let plan = lab.driver.translate(&request, &seen).unwrap();
     lab.server.stop().await;
-    let call = vmjobs_engine::Call { job: &job, marker, token: marker, elapsed: Duration::ZERO };
+    let call = Call { vm: WEB, spec, marker, token: marker, elapsed: Duration::ZERO };
     let sent = driver("kubevirt", &lab.settings).unwrap().send(&plan.steps[0].step, &call).await;
     assert!(matches!(sent, Err(Verdict::Down(_))), "{sent:?}");
 }
@@ -153,8 +156,7 @@ async fn each_refusal_of_a_write_is_sorted_by_what_may_follow() {
     let webhook = "admission webhook \"v.kubevirt.io\" denied the request";
     for (fault, retried, code) in [
         (Fault::throttled(Duration::from_secs(7)), true, Code::RateLimited),
-        (Fault::error(400, format!("{webhook}: in-flight migration detected")), true, Code::Busy),
-        (Fault::error(500, "unable to complete request: stop/start already underway"), true, Code::Busy),
+        (Fault::error(422, format!("{webhook}: VirtualMachineRestore \"a\" in progress")), true, Code::Busy),
         (Fault::error(500, "failed calling webhook \"v.kubevirt.io\": connection refused"), true, Code::Busy),
         (Fault::error(500, format!("{webhook}: no")), false, Code::PlatformError),
         (Fault::error(422, format!("{webhook}: no")), false, Code::InvalidSpec),
@@ -181,6 +183,31 @@ async fn each_refusal_of_a_write_is_sorted_by_what_may_follow() {
         }
         assert_eq!(lab.controls.requests.writes().len(), 1, "{fault:?}");
     }
+}
+
+#[tokio::test]
+async fn a_refusal_for_the_sake_of_another_operation_uses_no_attempt() {
+    for (status, message) in [
+        (400, "in-flight migration detected"),
+        (500, "unable to complete request: stop/start already underway"),
+        (422, "Cannot update VM runStrategy until restore \"a\" completes"),
+    ] {
+        let lab = Lab::with_vm("Always").await;
+        lab.controls.faults.add(Rule::new(Fault::error(status, message)).writes());
+        let next = first_turn(&lab, label()).await;
+        assert!(matches!(&next, Next::Wait { reason, .. } if reason == message), "{next:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_subresource_answers_only_a_client_that_accepts_any_reply() {
+    let lab = Lab::with_vm("Always").await;
+    let path = "apis/subresources.kubevirt.io/v1/namespaces/lab/virtualmachineinstances/web/pause";
+    vmjobs_plumbing::tls::install_crypto();
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let request = client.put(format!("{}/{path}", lab.url())).bearer_auth(TOKEN);
+    assert_eq!(request.header("accept", "application/json").send().await.unwrap().status(), 406);
+    assert!(lab.succeeds(json!({"action": "pause"})).await.changed);
 }
 
 #[tokio::test]

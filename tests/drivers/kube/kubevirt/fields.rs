@@ -160,7 +160,7 @@ async fn what_cannot_work_is_refused_before_any_write() {
         (json!({"kubevirt": two_firsts}), InvalidSpec, "has this place"),
         (json!({"nics": {"b": {"network": "genie"}}}), Unsupported, "Multus"),
         (json!({"nics": {"b": {"network": "multus"}}}), InvalidSpec, "NetworkAttachmentDefinition"),
-        (json!({"nics": {"b": {"network": "pod"}}}), InvalidSpec, "only one card"),
+        (json!({"nics": {"b": {"network": "pod"}}}), InvalidSpec, "only one NIC"),
         (json!({"nics": {"b": {"model": "virtio"}}}), InvalidSpec, "nics.b.network"),
         (json!({"nics": {"default": {"network": "net-b"}}}), InvalidSpec, "`masquerade` does not work"),
         (json!({"nics": {"default": {"model": "vmxnet3"}}}), InvalidSpec, "e1000"),
@@ -170,7 +170,7 @@ async fn what_cannot_work_is_refused_before_any_write() {
         (json!({"labels": {"team": "web shop"}}), InvalidSpec, "labels.team"),
         (json!({"autostart": true}), Unsupported, "autostart"),
         (json!({"power": "stopped", "kubevirt": {"run_strategy": "Always"}}), InvalidSpec, "contradicts"),
-        (json!({"cloud_init": {"addresses": {"b": {"ip": "dhcp"}}}}), InvalidSpec, "no card"),
+        (json!({"cloud_init": {"addresses": {"b": {"ip": "dhcp"}}}}), InvalidSpec, "no NIC"),
     ] {
         lab.refuses(update(spec), code, words).await;
     }
@@ -236,7 +236,7 @@ async fn a_null_disk_is_detached_and_its_data_stays() {
 }
 
 #[tokio::test]
-async fn removing_the_last_card_leaves_none() {
+async fn removing_the_last_nic_leaves_none() {
     let lab = Lab::with_vm("Halted").await;
     lab.update(json!({"nics": {"default": null}})).await;
     let stored = template(&lab).await;

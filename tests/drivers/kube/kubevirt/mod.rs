@@ -1,9 +1,11 @@
 mod conformance;
+mod destroying;
 mod fields;
 mod operations;
 mod portable;
 mod power;
 mod properties;
+mod staging;
 mod upgrade;
 
 use serde_json::{Value, json};

@@ -1,12 +1,14 @@
 //! Migrations, snapshots, rebuilds and the inventory.
 
 use serde_json::{Value, json};
-use vmjobs_schemas::{Code, Power};
-use vmjobs_sim::kubevirt::{CLAIM, Options, SNAPSHOT, VM, sample_vm};
-use vmjobs_tests::wait::until_true;
+use vmjobs_engine::{MemoryJournal, Next, ReopenedBy};
+use vmjobs_schemas::{Code, Power, Status};
+use vmjobs_sim::kubevirt::{CLAIM, DATA_VOLUME, Options, SNAPSHOT, VM, sample_vm};
+use vmjobs_tests::conformance::POLICY;
 
 use super::{IMAGE, NEWER_IMAGE, full_spec};
 use crate::kube::lab::{Lab, WEB, assert_contains};
+use crate::kube::wire::first_turn;
 
 fn with(action: &str, params: Value) -> Value {
     json!({"action": action, "params": params})
@@ -41,21 +43,21 @@ async fn a_vm_that_cannot_migrate_says_why() {
 async fn pruning_keeps_the_newest_sound_snapshots_of_this_vm_and_prefix() {
     let lab = Lab::with_vm("Always").await;
     lab.add_vm(sample_vm("db", "Always")).await;
-    lab.succeeds(json!({"vm": "db", "action": "snapshot", "params": {"snapshot": "nightly-z"}})).await;
-    for name in ["nightly-z", "manual", "nightly-y"] {
+    let [z, y, x] = [3, 2, 1].map(|day| format!("nightly-2026010{day}-020000-1a2b"));
+    lab.succeeds(json!({"vm": "db", "action": "snapshot", "params": {"snapshot": z}})).await;
+    for name in [&z, "manual", &y] {
         lab.succeeds(with("snapshot", json!({"snapshot": name}))).await;
     }
     lab.controls.tasks.hold_next_of("snapshot").fail("the storage is full");
-    lab.fails(with("snapshot", json!({"snapshot": "nightly-x"})), Code::TaskFailed, "the storage is full")
-        .await;
+    lab.fails(with("snapshot", json!({"snapshot": x})), Code::TaskFailed, "the storage is full").await;
     lab.refuses(with("snapshot", json!({"snapshot": "manual"})), Code::AlreadyExists, "manual").await;
     lab.refuses(with("snapshot", json!({"snapshot": "Pre_Upgrade"})), Code::InvalidSpec, "params.snapshot")
         .await;
 
     lab.succeeds(with("delete_snapshot", json!({"prefix": "nightly-", "keep": 1}))).await;
-    assert_eq!(names(lab.list(SNAPSHOT).await), ["db.nightly-z", "web.manual", "web.nightly-y"]);
-    assert!(!lab.succeeds(with("delete_snapshot", json!({"snapshot": "nightly-z"}))).await.changed);
-    assert!(!lab.succeeds(with("delete_snapshot", json!({"snapshot": "db.nightly-z"}))).await.changed);
+    assert_eq!(names(lab.list(SNAPSHOT).await), [format!("db.{z}"), "web.manual".into(), format!("web.{y}")]);
+    assert!(!lab.succeeds(with("delete_snapshot", json!({"snapshot": z}))).await.changed);
+    assert!(!lab.succeeds(with("delete_snapshot", json!({"snapshot": format!("db.{z}")}))).await.changed);
 }
 
 #[tokio::test]
@@ -64,7 +66,7 @@ async fn rollback_brings_back_the_vm_and_starts_it_again() {
     let source = json!({"apiGroup": "kubevirt.io", "kind": "VirtualMachine", "name": WEB});
     lab.create(SNAPSHOT, json!({"metadata": {"name": "by-hand"}, "spec": {"source": source}})).await.unwrap();
     lab.update(json!({"memory": "4GiB"})).await;
-    lab.refuses(with("rollback", json!({"snapshot": "other"})), Code::NotFound, "no snapshot other").await;
+    lab.refuses(with("rollback", json!({"snapshot": "other"})), Code::NotFound, "other does not exist").await;
     let back = lab.succeeds(with("rollback", json!({"snapshot": "by-hand"}))).await;
     assert_contains(&back.state.unwrap(), &json!({"memory": "2GiB", "power": "running"}));
 
@@ -81,23 +83,57 @@ async fn a_snapshot_of_an_earlier_vm_of_that_name_is_not_restored() {
     lab.create(SNAPSHOT, json!({"metadata": {"name": "old"}, "spec": {"source": source}})).await.unwrap();
     lab.delete(VM, WEB).await.unwrap();
     lab.add_vm(sample_vm(WEB, "Halted")).await;
-    lab.refuses(with("rollback", json!({"snapshot": "old"})), Code::NotFound, "no snapshot").await;
+    lab.refuses(with("rollback", json!({"snapshot": "old"})), Code::NotFound, "old does not exist").await;
 }
 
 #[tokio::test]
-async fn a_refusal_during_a_snapshot_is_tried_again() {
+async fn a_job_waits_for_somebody_elses_snapshot_and_uses_no_attempt() {
     let lab = Lab::with_vm("Always").await;
     let held = lab.controls.tasks.hold_next_of("snapshot");
     let source = json!({"apiGroup": "kubevirt.io", "kind": "VirtualMachine", "name": WEB});
     lab.create(SNAPSHOT, json!({"metadata": {"name": "backup"}, "spec": {"source": source}})).await.unwrap();
-    let locked = lab.run(json!({"action": "stop"})).await;
-    assert_eq!((locked.attempts, locked.failure().code), (4, Code::Busy));
+    let waiting = first_turn(&lab, json!({"action": "stop"})).await;
+    assert!(matches!(&waiting, Next::Wait { reason, .. } if reason.contains("backup")), "{waiting:?}");
+    assert_eq!(lab.controls.requests.writes(), []);
     held.finish();
-    until_true("the snapshot", async || {
-        lab.get(SNAPSHOT, "backup").await.unwrap()["status"]["readyToUse"] == true
-    })
-    .await;
-    lab.succeeds(json!({"action": "stop"})).await;
+    let stopped = lab.run(json!({"action": "stop"})).await;
+    assert_eq!((stopped.status, stopped.attempts), (Status::Succeeded, 1));
+}
+
+#[tokio::test]
+async fn a_snapshot_that_leaves_out_a_disk_is_neither_taken_nor_used() {
+    let lab = Lab::with_vm("Always").await;
+    lab.update(json!({"cloud_init": {"user": "debian"}})).await;
+    lab.succeeds(with("snapshot", json!({"snapshot": "whole"}))).await;
+    lab.update(json!({"disks": {"data": {"size": "1GiB", "storage": "local"}}})).await;
+    let why = "would leave out the disk `data`: No VolumeSnapshotClass";
+    lab.refuses(with("snapshot", json!({"snapshot": "new"})), Code::InvalidState, why).await;
+    lab.refuses(json!({"vm": "copy", "action": "clone", "params": {"from": WEB}}), Code::InvalidState, why).await;
+
+    let source = json!({"apiGroup": "kubevirt.io", "kind": "VirtualMachine", "name": WEB});
+    lab.create(SNAPSHOT, json!({"metadata": {"name": "partial"}, "spec": {"source": source}})).await.unwrap();
+    assert_eq!(lab.get(SNAPSHOT, "partial").await.unwrap()["status"]["readyToUse"], true);
+    lab.refuses(with("rollback", json!({"snapshot": "partial"})), Code::InvalidState, "not complete").await;
+    lab.succeeds(with("rollback", json!({"snapshot": "whole"}))).await;
+}
+
+#[tokio::test]
+async fn a_retried_create_goes_on_with_its_vm_once_the_disk_is_filled() {
+    let lab = Lab::kubevirt(None).await;
+    let spec = json!({"memory": "1GiB", "image": IMAGE, "disks": {"root": {"size": "5GiB"}}});
+    let (job, journal) = (lab.job(json!({"action": "create", "spec": spec})), MemoryJournal::default());
+    let run = async || {
+        journal.reopen(ReopenedBy::Retry);
+        match vmjobs_engine::run(&*lab.driver, &job, journal.record(), &journal, POLICY).await {
+            Next::Finish { outcome, .. } => outcome.error.map(|error| error.code),
+            next => panic!("{next:?}"),
+        }
+    };
+    lab.controls.tasks.hold_next_of("import").fail("the mirror is down");
+    assert_eq!([run().await, run().await], [Some(Code::TaskFailed); 2]);
+    // The controller makes the DataVolume anew.
+    lab.delete(DATA_VOLUME, &names(lab.list(DATA_VOLUME).await)[0]).await.unwrap();
+    assert_eq!((run().await, lab.happened()), (None, vec!["create".to_owned()]));
 }
 
 #[tokio::test]
@@ -108,7 +144,7 @@ async fn rebuild_replaces_the_boot_disk_and_nothing_else() {
     let rebuilt = lab.succeeds(json!({"action": "rebuild", "spec": {"image": NEWER_IMAGE}})).await;
     assert_eq!(
         rebuilt.steps,
-        ["import the image", "stop", "switch to the new disk", "delete the old disk", "start again"]
+        ["import the image", "stop", "switch to the new disk", "start again", "delete the old disk"]
     );
     assert_eq!(json!(rebuilt.changes), json!([{"path": "image", "from": IMAGE, "to": NEWER_IMAGE}]));
     let mut expected = created.state.unwrap();

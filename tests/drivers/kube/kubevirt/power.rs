@@ -140,7 +140,7 @@ async fn a_staged_change_restarts_the_vm_only_for_a_job_that_asks_for_it() {
 }
 
 #[tokio::test]
-async fn a_vm_that_cannot_be_scheduled_fails_with_the_reason_and_can_be_mended() {
+async fn a_vm_that_cannot_be_scheduled_fails_with_the_reason_and_can_be_fixed() {
     let lab = Lab::with_vm("Halted").await;
     let too_large = json!({"action": "update", "spec": {"memory": "512GiB", "power": "running"}});
     lab.fails(
@@ -200,7 +200,7 @@ async fn a_guest_that_ignores_a_shutdown_is_cut_off_only_with_force() {
         assert!(lab.get(VMI, WEB).await.is_some());
         let forced =
             lab.succeeds(json!({"action": "stop", "params": {"timeout": "100ms", "force": true}})).await;
-        assert_eq!(forced.steps, ["stop", "cut the power"]);
+        assert_eq!(forced.steps, ["cut the power"], "the guest has been asked already");
         assert_eq!(lab.power().await, Some(Power::Stopped));
     }
 }

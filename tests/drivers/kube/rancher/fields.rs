@@ -76,11 +76,11 @@ async fn values_are_sent_as_rancher_can_use_them() {
 }
 
 #[tokio::test]
-async fn a_pool_that_froze_its_cluster_can_be_mended() {
+async fn a_pool_that_froze_its_cluster_can_be_fixed() {
     let lab = Lab::rancher(None).await;
     edit_pools(&lab, |pools| pools[1]["rollingUpdate"] = json!({"maxSurge": "1"})).await;
-    let mend = json!({"action": "update", "spec": {"rolling_update": {"max_surge": 1}}, "params": {"wait_for": "ready"}});
-    assert!(lab.succeeds(mend).await.changed);
+    let fix = json!({"action": "update", "spec": {"rolling_update": {"max_surge": 1}}, "params": {"wait_for": "ready"}});
+    assert!(lab.succeeds(fix).await.changed);
 }
 
 #[test]

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 use vmjobs_schemas::Code::{DisruptionNotAllowed, UnsafeChange};
-use vmjobs_schemas::Status;
+use vmjobs_schemas::{Outcome, Status, ThingKind};
+use vmjobs_sim::rancher::{Release, VSPHERE_CONFIG};
 
 use super::{config, disruptive, new_workers};
 use crate::kube::lab::Lab;
@@ -35,6 +36,32 @@ async fn removing_or_replacing_machines_needs_permission() {
     );
     assert!(lab.succeeds(disruptive("workers", json!({"quantity": 0}))).await.disruptive);
     assert!(lab.succeeds(json!({"action": "delete"})).await.changed, "an empty pool has nothing to lose");
+}
+
+#[tokio::test]
+async fn machines_are_listed_by_name_unless_cluster_api_chooses_them() {
+    let lab = Lab::rancher(None).await;
+    lab.succeeds(disruptive("other", new_workers(1))).await;
+    lab.create(VSPHERE_CONFIG, json!({"metadata": {"name": "twin"}, "cpuCount": "2"})).await.unwrap();
+    let workers = async || {
+        let machines = lab.list(Release::default().machine()).await;
+        let names = machines.iter().map(|machine| machine["metadata"]["name"].as_str().unwrap().to_owned());
+        Vec::from_iter(names.filter(|name| name.starts_with("prod-workers-")))
+    };
+    let machines = |outcome: &Outcome| {
+        let things = outcome.destroys.iter().filter(|thing| thing.kind == ThingKind::Machine);
+        Vec::from_iter(things.map(|thing| thing.name.clone()))
+    };
+    let change = async |spec| machines(&lab.succeeds(disruptive("workers", spec)).await);
+
+    assert!(change(json!({"quantity": 4, "machine_config": config("twin")})).await.is_empty());
+    let chosen = [1, 2].map(|number| format!("prod/workers/* ({number} of 2, chosen by Cluster API)"));
+    assert_eq!(change(json!({"quantity": 2})).await, chosen);
+    assert_eq!(workers().await, change(json!({"machine_config": config("large")})).await);
+
+    let last = workers().await;
+    let deleted = lab.succeeds(json!({"action": "delete", "disruption": "restart"})).await;
+    assert_eq!((deleted.destroys[0].to_string(), machines(&deleted)), ("pool prod/workers".to_owned(), last));
 }
 
 #[tokio::test]

@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use kube::config::{Config, Kubeconfig, KubeconfigError};
-use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde::Deserialize;
 use url::Url;
-use vmjobs_plumbing::secret::Secret;
+use vmjobs_plumbing::{secret::Secret, tls::CaFile};
 use vmjobs_schemas::{Period, Problem};
 
 /// A KubeVirt or Rancher target. With neither `kubeconfig` nor `url`, the worker uses the account of
@@ -100,11 +99,6 @@ impl Settings {
 }
 
 fn authorities(path: &Path) -> Result<Vec<Vec<u8>>, Problem> {
-    let bad =
-        |cause: &dyn std::fmt::Display| Problem::at("ca_file", format_args!("{}: {cause}", path.display()));
-    let found = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    match found.map_err(|error| bad(&error))? {
-        none if none.is_empty() => Err(bad(&"the file holds no PEM certificate")),
-        found => Ok(found.iter().map(|certificate| certificate.to_vec()).collect()),
-    }
+    let file = CaFile::read(path).map_err(|error| Problem::at("ca_file", error))?;
+    Ok(file.certificates.iter().map(|certificate| certificate.to_vec()).collect())
 }
