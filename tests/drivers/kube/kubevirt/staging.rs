@@ -58,3 +58,14 @@ async fn a_vm_that_cannot_start_gets_back_what_it_ran_with_and_its_run_strategy(
         assert_eq!(state["disks"].get("new"), None);
     }
 }
+
+#[tokio::test]
+async fn going_back_keeps_the_owners_user_data() {
+    let lab = Lab::with_vm("Always").await;
+    let script = json!({"cloud_init": {"user_data": "#!/bin/sh\ntrue"}});
+    lab.succeeds(ensure(&script)).await;
+    let spec = json!({"cpu": {"cores": 96}, "cloud_init": {"addresses": {"default": {"ip": "dhcp"}}}});
+    assert!(lab.run(ensure(&spec)).await.outcome.reverted);
+    assert_eq!(lab.state().await.get("cloud_init"), None);
+    lab.assert_plans_nothing(&script).await;
+}

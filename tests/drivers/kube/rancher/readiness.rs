@@ -95,9 +95,13 @@ async fn a_stall_fails_with_what_rancher_says() {
 #[tokio::test]
 async fn a_job_stops_waiting_once_its_change_is_undone() {
     let lab = Lab::rancher(None).await;
-    let stuck = lab.controls.tasks.hold_next_of("add_machine");
+    let _stuck = lab.controls.tasks.hold_next_of("add_machine");
     let undo = async {
-        until_true("the new machine", async || stuck.has_started()).await;
+        let has_read_back = async || {
+            let requests = lab.controls.requests.all();
+            requests.iter().skip_while(|it| !it.write).any(|it| it.path.ends_with("/machines"))
+        };
+        until_true("the job to wait", has_read_back).await;
         edit_pools(&lab, |pools| pools[1]["quantity"] = 2.into()).await;
     };
     tokio::join!(

@@ -32,9 +32,11 @@ pub fn note(vm: &Vm, view: &mut View) {
         let name = &volume.name;
         let [wanted, held] = [stored, &boot.spec].map(|spec| find(&spec.volumes, name));
         let boot_order = |spec: &InstanceSpec| find(&spec.domain.devices.disks, name)?.boot_order;
+        // A volume that is no disk, such as a memory dump's, is in the instance only for a while.
+        let is_missing = held.is_none() && find(&stored.domain.devices.disks, name).is_some();
         if volume.cloud_init().is_some() {
             view.staged.extend((all_counts && wanted != held).then(|| "cloud_init".to_owned()));
-        } else if held.is_none()
+        } else if is_missing
             || (all_counts && wanted.map(Volume::claim_name) != held.map(Volume::claim_name))
         {
             view.staged.insert(format!("disks.{name}"));
@@ -87,7 +89,7 @@ fn take_settings(template: &mut InstanceSpec, boot: &Instance, has_instancetype:
 /// Gives `template` the sockets and memory that have reached the guest.
 fn take_plugged(template: &mut InstanceSpec, boot: &Instance) {
     let (stored, asked, status) = (&mut template.domain, &boot.spec.domain, &boot.status);
-    if stored.cpu.sockets.is_some() {
+    if stored.cpu.sockets.is_some_and(|sockets| sockets > 0) {
         stored.cpu.sockets = status.topology.sockets.or(asked.cpu.sockets).or(stored.cpu.sockets);
     }
     // A guest may round what it booted with, so its own word counts only once more has been asked for.

@@ -18,6 +18,9 @@ pub struct Step {
     /// chosen anew from the VM as it is by then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) resumes: Option<RunStrategy>,
+    /// Set on a restore: the DataVolumes that the VM no longer has after it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) discards: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,7 +117,7 @@ impl Act {
 
 impl Step {
     pub(super) fn new(act: Act, until: Until) -> Self {
-        Self { act, until, resumes: None }
+        Self { act, until, resumes: None, discards: Vec::new() }
     }
 
     pub(super) fn write(write: Write, until: Until) -> Self {

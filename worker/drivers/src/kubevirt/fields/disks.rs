@@ -223,10 +223,9 @@ pub fn replacement(vm: &Vm, name: &str, new: BootDisk<'_>, marker: &Marker) -> R
     Ok(template)
 }
 
-/// `spec` without the image and access modes that disks were made with, and with nothing of disks that are gone.
+/// `spec` without the access modes that disks were made with, and with nothing of disks that are gone.
 pub fn without_origins(vm: &Vm, spec: &VmSpec) -> VmSpec {
-    let mut rest =
-        VmSpec { image: spec.image.clone().filter(|_| boot_disk(vm.template()).is_none()), ..spec.clone() };
+    let mut rest = spec.clone();
     if let Some(block) = &mut rest.kubevirt {
         block.disks.retain(|name, more| {
             let exists = find(&vm.template().volumes, name).is_some();

@@ -45,9 +45,12 @@ pub fn translate(request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>,
     }
 }
 
-/// A restore's own object has said that it is complete before its step counts as done, so it needs no sign here.
 pub fn took_effect(request: &Request<'_, Step>, vm: &Vm) -> Option<bool> {
-    match (request.op, &request.done.last()?.until) {
+    let step = request.done.last()?;
+    match (request.op, &step.until) {
+        (Op::Rollback(_), _) if !step.discards.is_empty() => {
+            Some(!vm.template().claim_names().any(|claim| step.discards.iter().any(|gone| gone == claim)))
+        }
         (Op::Power(_), Until::Running { after: Some(boot) }) => Some(vm.boot_uid() != Some(boot)),
         (Op::ReplaceBootDisk(_), _) => Some(rebuild::has_new_disk(vm, &Marker(request.marker))),
         _ => None,

@@ -39,11 +39,8 @@ pub fn wanted_power(spec: &VmSpec, vm: &Vm) -> Result<Option<WantedPower>, Failu
 /// It carries the run strategy, which a VM that was stopped by halting it no longer shows.
 pub fn start_again(vm: &Vm) -> Option<Step> {
     let strategy = vm.object.run_strategy().filter(|_| vm.is_meant_to_run())?;
-    Some(Step {
-        act: Act::ask(Order::Start, vm),
-        until: Until::Running { after: None },
-        resumes: Some(strategy),
-    })
+    let step = Step::new(Act::ask(Order::Start, vm), Until::Running { after: None });
+    Some(Step { resumes: Some(strategy), ..step })
 }
 
 pub fn switch(vm: &Vm, op: PowerOp, stopped_for_now: bool) -> Result<Plan<Step>, Failure> {
