@@ -17,6 +17,8 @@ async fn a_retried_clone_goes_on_with_its_own_vm_and_keeps_its_first_error() {
     let first = api.run(with(reset("order", "shop"), clone)).await;
     assert_eq!(first["status"], "failed", "{first}");
 
+    let submitted = api.get("/v1/jobs/order").await.expect(200)["submitted_at"].take();
+    assert!(submitted.is_string());
     api.act("/v1/jobs/order/retry").await.expect(200);
     let second = api.get("/v1/jobs/order?wait=80s").await.expect(200);
     assert_eq!(second["status"], "succeeded", "{second}");
@@ -24,7 +26,7 @@ async fn a_retried_clone_goes_on_with_its_own_vm_and_keeps_its_first_error() {
         [&second["first_error"], &second["resource"]["uid"]],
         [&first["error"], &first["resource"]["uid"]]
     );
-    assert_eq!(second["timeline"][0], first["timeline"][0]);
+    assert_eq!(second["submitted_at"], submitted);
     let changes = second["changes"].as_array().unwrap();
     for (path, to) in [("memory", "3GiB"), ("power", "running")] {
         assert!(changes.contains(&json!({"path": path, "from": null, "to": to})), "{changes:?}");

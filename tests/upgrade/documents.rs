@@ -51,7 +51,7 @@ fn each_drivers_journals_are_read_whole() {
     fn check<D: Driver>() {
         for journal in lines::<Value>(&format!("journals/{}.jsonl", D::SUPPORT.driver)) {
             // The envelope is converted. What a write in flight is found by, and every step, must come through.
-            let migrated = json!(Record::deserialize(&journal).unwrap());
+            let migrated = json!(Record::from_json(&journal.to_string()).unwrap());
             assert_eq!(migrated["version"], Record::VERSION);
             for field in ["marker", "token", "started", "pin", "intent", "failed_attempts"] {
                 assert_eq!(migrated[field], journal[field], "{field} of {journal}");

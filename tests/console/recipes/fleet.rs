@@ -188,11 +188,12 @@ async fn snapshot_all(vms: u32) {
 #[tokio::test]
 async fn the_eighth_night_prunes_the_first_and_no_other_snapshot() {
     let desk = Desk::new(1).await;
-    let names = ["keep-me".into()].into_iter().chain((1..=7).map(|night| format!("nightly-{night}")));
+    let night = |day| format!("nightly-2020010{day}-020000-9f3a");
+    let names = ["nightly-mine".into()].into_iter().chain((1..=7).map(night));
     let take = |name: String| with(act(&name, "web-1", "snapshot"), json!({"params": {"snapshot": name}}));
     desk.feed("submit - --wait", serde_json::Value::from_iter(names.map(take))).await.exits(0);
 
     desk.follow(NIGHTLY).await.exits(0);
     let kept = desk.sim.vm(101).unwrap().snapshots;
-    assert_eq!((kept.len(), &kept[..2]), (8, &["keep-me".to_owned(), "nightly-2".to_owned()][..]));
+    assert_eq!((kept.len(), &kept[..2]), (8, &["nightly-mine".to_owned(), night(2)][..]));
 }

@@ -51,7 +51,7 @@ impl Executor {
 
     async fn run(&self, journal: &RedisJournal, platform: &dyn Platform, claim: &Claim) -> Next {
         let job = Job::from_json(claim.body.as_bytes());
-        let record = claim.journal.as_deref().map(serde_json::from_str::<Record>).transpose();
+        let record = claim.journal.as_deref().map(Record::from_json).transpose();
         match (&job, record) {
             (Ok(job), Ok(record)) if claim.crashes >= MOST_CRASHES + LAST_CHANCES => {
                 vmjobs_engine::give_up(job, record, journal.crash_loop())

@@ -88,7 +88,7 @@ async fn take_over(mut world: impl Restorable, origin: &Origin, left: &Left, tas
     }
 
     let stored = replaced(&left.fresh_journal(), world.aliases().await);
-    let record: Record = serde_json::from_value(stored).expect("the journal is read");
+    let record = Record::from_json(&stored.to_string()).expect("the journal is read");
     let journal = MemoryJournal::default();
     journal.save(&record).await.expect("nothing interrupts a journal in memory");
     if left.cancelled {

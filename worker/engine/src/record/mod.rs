@@ -7,7 +7,7 @@ mod v1;
 use std::collections::{BTreeSet, VecDeque};
 
 use jiff::Timestamp;
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
+use serde::{Deserialize, Serialize, de::Error as _};
 use serde_json::Value;
 use uuid::Uuid;
 use vmjobs_schemas::{Change, Failure, Resource, Spared, Status, Thing};
@@ -27,7 +27,6 @@ use crate::{
     bool => #[serde(default, skip_serializing_if = "std::ops::Not::not")],
 )]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(remote = "Self")]
 pub struct Record {
     pub(crate) version: u32,
     pub(crate) marker: Uuid,
@@ -158,6 +157,19 @@ impl Record {
     /// The version of this format, and of the drivers' steps inside it.
     pub const VERSION: u32 = 2;
 
+    /// Reads a journal that this release or any earlier one stored.
+    pub fn from_json(json: &str) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Stamp {
+            version: u32,
+        }
+        match serde_json::from_str::<Stamp>(json)?.version {
+            1 => serde_json::from_str(json).map(v1::Record::migrate),
+            Self::VERSION => serde_json::from_str(json),
+            _ => Err(serde_json::Error::custom("the journal is of a later release")),
+        }
+    }
+
     pub(crate) fn new(started: Timestamp) -> Self {
         Self {
             version: Self::VERSION,
@@ -283,24 +295,5 @@ impl Record {
             (self.pin, self.locked) = (Some(Pin { id: id.clone(), uid: None }), true);
             self.resource = Some(Resource { id: id.clone(), ..Resource::default() });
         }
-    }
-}
-
-impl Serialize for Record {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Self::serialize(self, serializer)
-    }
-}
-
-/// Reads every released version.
-impl<'de> Deserialize<'de> for Record {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let stored = Value::deserialize(deserializer)?;
-        match stored["version"].as_u64() {
-            Some(1) => v1::Record::deserialize(stored).map(v1::Record::migrate),
-            Some(version) if version == u64::from(Self::VERSION) => Self::deserialize(stored),
-            _ => return Err(D::Error::custom("the journal is of a later release")),
-        }
-        .map_err(D::Error::custom)
     }
 }

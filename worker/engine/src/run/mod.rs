@@ -121,8 +121,10 @@ fn open(job: &Job, record: Option<Record>, reopened: Option<Reopened>, now: Time
             let past = reported.unwrap_or_else(|| outcome::past(job, &record, After::Unread));
             record.retried(past, now)
         }
-        (Some(record), _) => return record,
+        (Some(record), _) => record,
     };
+    // Until it writes, a job may be sent back to wait at a gate. It loses its lock there, and only a reopened one keeps its journal.
+    record.locked &= count == 0 || record.has_written();
     record.reopenings = count;
     record
 }

@@ -69,6 +69,7 @@ impl Run<'_> {
         } else if self.record.pin.is_some() {
             let seen = self.read(&[]).await?;
             decide::check_expectations(self.job, &self.record, seen.view.as_ref())?;
+            self.pin(seen.view.as_ref());
         }
         self.verified = true;
         Ok(())
