@@ -14,7 +14,7 @@ pub struct JobView {
     /// The `data` of its latest event.
     #[serde(flatten)]
     pub report: Report,
-    /// When this run of it was admitted.
+    /// When it was first admitted.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub submitted_at: Timestamp,
     /// When it ended.
