@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use reqwest::Method;
 use serde_json::{Value, json};
-use vmjobs_engine::{Call, Fault as Verdict, Finding, Locator, MemoryJournal, Needs, Next, Op, Platform, Request};
+use vmjobs_engine::{
+    Call, Fault as Verdict, Finding, Locator, MemoryJournal, Needs, Next, Op, Platform, Request,
+};
 use vmjobs_schemas::{Code, Status};
 use vmjobs_sim::kube::TOKEN;
 use vmjobs_sim::kubevirt::{VM, sample_vm};

@@ -105,7 +105,11 @@ async fn migrate_happens_once() {
 
 #[tokio::test]
 async fn snapshots_are_taken_and_deleted_once() {
-    let before = [snapshot("nightly-20260101-020000-1a2b"), snapshot("nightly-20260102-020000-1a2b"), snapshot("nightly-1")];
+    let before = [
+        snapshot("nightly-20260101-020000-1a2b"),
+        snapshot("nightly-20260102-020000-1a2b"),
+        snapshot("nightly-1"),
+    ];
     survives("Always", &before, json!({"action": "snapshot", "params": {"prefix": "nightly-", "keep": 1}}))
         .await;
     survives("Always", &before, json!({"action": "delete_snapshot", "params": {"snapshot": "nightly-1"}}))

@@ -108,7 +108,8 @@ async fn a_snapshot_that_leaves_out_a_disk_is_neither_taken_nor_used() {
     lab.update(json!({"disks": {"data": {"size": "1GiB", "storage": "local"}}})).await;
     let why = "would leave out the disk `data`: No VolumeSnapshotClass";
     lab.refuses(with("snapshot", json!({"snapshot": "new"})), Code::InvalidState, why).await;
-    lab.refuses(json!({"vm": "copy", "action": "clone", "params": {"from": WEB}}), Code::InvalidState, why).await;
+    lab.refuses(json!({"vm": "copy", "action": "clone", "params": {"from": WEB}}), Code::InvalidState, why)
+        .await;
 
     let source = json!({"apiGroup": "kubevirt.io", "kind": "VirtualMachine", "name": WEB});
     lab.create(SNAPSHOT, json!({"metadata": {"name": "partial"}, "spec": {"source": source}})).await.unwrap();

@@ -54,7 +54,10 @@ async fn a_vm_that_cannot_start_gets_back_what_it_ran_with_and_its_run_strategy(
         assert!(finished.outcome.reverted, "{strategy}: {:?}", finished.outcome);
         assert_eq!((finished.failure().code, lab.power().await), (Code::TaskFailed, Some(Power::Running)));
         let state = lab.state().await;
-        assert_contains(&state, &json!({"memory": "2GiB", "cpu": {"cores": 2}, "kubevirt": {"run_strategy": strategy}}));
+        assert_contains(
+            &state,
+            &json!({"memory": "2GiB", "cpu": {"cores": 2}, "kubevirt": {"run_strategy": strategy}}),
+        );
         assert_eq!(state["disks"].get("new"), None);
     }
 }

@@ -36,8 +36,7 @@ pub fn note(vm: &Vm, view: &mut View) {
         let is_missing = held.is_none() && find(&stored.domain.devices.disks, name).is_some();
         if volume.cloud_init().is_some() {
             view.staged.extend((all_counts && wanted != held).then(|| "cloud_init".to_owned()));
-        } else if is_missing
-            || (all_counts && wanted.map(Volume::claim_name) != held.map(Volume::claim_name))
+        } else if is_missing || (all_counts && wanted.map(Volume::claim_name) != held.map(Volume::claim_name))
         {
             view.staged.insert(format!("disks.{name}"));
         } else if all_counts && boot_order(stored) != boot_order(&boot.spec) {

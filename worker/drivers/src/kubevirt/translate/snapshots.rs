@@ -60,8 +60,10 @@ pub fn roll_back(vm: &Vm, name: &str, seen: &Seen, marker: &Marker) -> Result<Pl
     let restore = json!({"metadata": vm.child(marker.name_for(vm.name(), "restore")), "spec": spec});
     // A restore makes every disk anew, and deletes the DataVolume of each template that the VM had until then.
     let templates = vm.object.spec.data_volume_templates.iter().map(Named::name);
-    let disks = Vec::from_iter(templates.filter(|disk| vm.data_volumes.contains_key(*disk)).map(String::from));
-    let step = Step { discards: disks.clone(), ..Step::write(Write::create(RESTORE, &restore), Until::Ended) };
+    let disks =
+        Vec::from_iter(templates.filter(|disk| vm.data_volumes.contains_key(*disk)).map(String::from));
+    let step =
+        Step { discards: disks.clone(), ..Step::write(Write::create(RESTORE, &restore), Until::Ended) };
     let mut planned = Planned::new(step, format!("roll back to {name}"));
     for disk in &disks {
         planned = planned.destroying(Thing::new(ThingKind::Disk, disk), seen.ownership(disk));
