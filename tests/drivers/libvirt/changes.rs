@@ -1,9 +1,11 @@
 //! What an update changes, when, and what it leaves.
 
 use serde_json::{Value, json};
-use vmjobs_engine::{Call, Fault, Look, Platform, Purpose, Request};
-use vmjobs_schemas::{Action, Code};
-use vmjobs_tests::conformance::job;
+use sha2::{Digest, Sha256};
+use uuid::Uuid;
+use vmjobs_engine::{Call, Fault, MemoryJournal, Next, Platform, Prepared};
+use vmjobs_schemas::Code;
+use vmjobs_tests::conformance::{POLICY, job, resume};
 
 use super::guest::{Guest, IMAGE};
 
@@ -34,15 +36,18 @@ async fn xml_that_the_job_does_not_name_is_kept() {
 #[tokio::test]
 async fn another_tools_edit_between_plan_and_write_is_not_overwritten() {
     let Some(guest) = Guest::stopped("raced").await else { return };
-    let (driver, job) =
-        (guest.driver(), job(json!({"vm": "raced", "action": "update", "spec": {"memory": "48MiB"}})));
-    let request = Request::first(&job, Action::Update);
-    let look = Look { job: &job, pin: None, purpose: Purpose::Plan, taken: &[], marker: request.marker };
-    let mut plan = driver.plan(&request, &driver.observe(&look).await.unwrap()).unwrap();
+    let job = job(json!({"vm": "raced", "action": "update", "spec": {"memory": "48MiB"}}));
+    let (driver, spec, marker) = (guest.driver(), job.spec_or_empty(), Uuid::new_v4());
+    let call = Call { vm: "raced", spec, marker, token: marker, elapsed: Default::default() };
+    // As every release journals it.
+    let xml = guest.virsh("dumpxml VM --inactive --security-info").await;
+    let write =
+        json!({"op": "define", "xml": xml, "stamp": "new", "replaces": hex::encode(Sha256::digest(&xml))});
+    let mut step = json!({"node": "localhost", "vm": guest.virsh("domuuid VM").await.trim(), "write": write});
+    assert_eq!(driver.prepare(&mut step, &call).await, Ok(Prepared::Needed));
 
     guest.virsh("desc VM --config --title theirs").await;
-    let call = Call { job: &job, marker: request.marker, token: request.marker, elapsed: Default::default() };
-    assert!(matches!(driver.prepare(&mut plan.steps[0].step, &call).await, Err(Fault::Stale(_))));
+    assert!(matches!(driver.prepare(&mut step, &call).await, Err(Fault::Stale(_))));
 }
 
 #[tokio::test]
@@ -51,7 +56,7 @@ async fn reboot_required_is_set_exactly_while_the_guest_differs_from_its_definit
     guest.update(json!({"nics": {"net0": {"network": "user"}}})).await;
     guest.start().await;
     let there_and_back = [
-        (json!({"cpu": {"cores": 2}}), json!({"cpu": {"cores": 1}})),
+        (json!({"cpu": {"cores": 2}}), json!({"cpu": {"sockets": 2, "cores": 1}})),
         (json!({"cpu": {"model": "host-model"}}), json!({"cpu": {"model": null}})),
         (json!({"libvirt": {"max_memory": "128MiB"}}), json!({"libvirt": {"max_memory": "64MiB"}})),
         (json!({"nics": {"net0": {"model": "e1000"}}}), json!({"nics": {"net0": {"model": null}}})),
@@ -103,8 +108,8 @@ async fn a_device_that_cannot_be_plugged_in_is_staged_or_with_permission_restart
 }
 
 #[tokio::test]
-async fn removing_a_card_does_not_rename_the_others() {
-    let Some(guest) = Guest::absent("cards").await else { return };
+async fn removing_a_nic_does_not_rename_the_others() {
+    let Some(guest) = Guest::absent("nics").await else { return };
     guest.virsh(&guest.definition("", &"<interface type='user'/>".repeat(2))).await;
     let second = guest.state().await["nics"]["net1"].clone();
     assert!(guest.update(json!({"nics": {"net0": null}})).await.changed);
@@ -132,7 +137,8 @@ async fn a_seed_keeps_the_secrets_that_a_later_job_leaves_out_and_shows_them_now
 #[tokio::test]
 async fn what_libvirt_would_take_and_then_fail_on_is_refused_before_any_write() {
     let Some(guest) = Guest::stopped("refusing").await else { return };
-    let card = |field: &str, value: Value| json!({"nics": {"net0": {"network": "user", field: value}}});
+    guest.virsh("vol-resize boot 8M VM").await;
+    let nic = |field: &str, value: Value| json!({"nics": {"net0": {"network": "user", field: value}}});
     let refusals = [
         (json!({"cpu": {"model": "Nehalam"}}), "did you mean `Nehalem`"),
         (json!({"cpu": {"model": "host"}}), "does not offer host-passthrough"),
@@ -143,16 +149,16 @@ async fn what_libvirt_would_take_and_then_fail_on_is_refused_before_any_write() 
         (json!({"libvirt": {"online_cpus": 3}}), "more than the 2 processors"),
         (json!({"memory": "128MiB"}), "above the ceiling of 64MiB"),
         (json!({"memory": "33000KiB"}), "whole number of MiB"),
-        (json!({"disks": {"vda": {"size": "512KiB"}}}), "cannot shrink from 1MiB"),
+        (json!({"disks": {"vda": {"size": "1MiB"}}}), "has 8MiB, and cannot shrink"),
         (json!({"disks": {"vda": {"storage": "default"}}}), "cannot move"),
         (json!({"disks": {"scsi0": {"size": "1MiB"}}}), "a slot such as"),
         (json!({"disks": {"vdb": {"size": "1MiB", "storage": "nowhere"}}}), "no pool `nowhere`"),
         (json!({"disks": {"vdb": {"image": "default//boot"}}}), "is not an image"),
-        (json!({"image": IMAGE}), "only `rebuild`"),
-        (card("model", json!("vrtio")), "expected one of virtio"),
-        (card("vlan", json!(7)), "Open vSwitch"),
-        (card("network", json!("br0")), "`bridge:NAME`"),
-        (json!({"cloud_init": {"addresses": {"net9": {"ip": "dhcp"}}}}), "no card of this name"),
+        (json!({"image": IMAGE}), "`rebuild` replaces it"),
+        (nic("model", json!("vrtio")), "expected one of virtio"),
+        (nic("vlan", json!(7)), "Open vSwitch"),
+        (nic("network", json!("br0")), "`bridge:NAME`"),
+        (json!({"cloud_init": {"addresses": {"net9": {"ip": "dhcp"}}}}), "no NIC of this name"),
         (json!({"description": "a\u{0}b"}), "control character"),
         (json!({"labels": {"big": "x".repeat(70_000)}}), "more than 64 KiB"),
     ];
@@ -169,4 +175,24 @@ async fn memory_that_libvirt_works_out_from_numa_cells_is_refused_and_not_ignore
         .virsh(&guest.definition("<cpu><numa><cell id='0' cpus='0-1' memory='65536'/></numa></cpu>", ""))
         .await;
     assert_eq!(guest.refusal(json!({"libvirt": {"max_memory": "128MiB"}})).await.code, Code::Unsupported);
+}
+
+#[tokio::test]
+async fn a_change_waits_for_a_backup_and_uses_no_attempt() {
+    let Some(guest) = Guest::stopped("backed-up").await else { return };
+    let folder = guest.daemon.dir.display();
+    let backup = guest.daemon.file(&format!(
+        "<domainbackup mode='pull'><server transport='unix' socket='{folder}/run/backup'/>
+           <disks><disk name='vda' type='file'><scratch file='{folder}/scratch'/></disk></disks></domainbackup>"
+    ));
+    guest.virsh(&format!("start VM --paused; backup-begin VM {backup}")).await;
+    let job = job(json!({"vm": "backed-up", "action": "update", "spec": {"labels": {"a": "b"}}}));
+    let (driver, journal) = (guest.driver(), MemoryJournal::default());
+    let next = vmjobs_engine::run(&driver, &job, None, &journal, POLICY).await;
+    assert!(matches!(&next, Next::Wait { reason, .. } if reason.ends_with("backup")), "{next:?}");
+    assert!(guest.state().await.get("labels").is_none());
+
+    guest.virsh("domjobabort VM").await;
+    let finished = resume(&driver, &job, &journal).await;
+    assert_eq!((finished.attempts, finished.success().steps), (1, vec!["set labels".into()]));
 }

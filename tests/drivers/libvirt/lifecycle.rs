@@ -1,9 +1,14 @@
 //! A VM from its making to its end.
 
+use std::{fs::Permissions, os::unix::fs::PermissionsExt};
+
 use serde_json::json;
-use vmjobs_engine::Driver;
+use vmjobs_engine::{Driver, MemoryJournal, ReopenedBy};
 use vmjobs_schemas::{Code, Power};
-use vmjobs_tests::{conformance::apply, needs};
+use vmjobs_tests::{
+    conformance::{apply, job, resume},
+    needs,
+};
 
 use super::{
     daemon::{Daemon, driver},
@@ -150,26 +155,6 @@ async fn a_rebuild_checks_its_image_first_and_keeps_id_macs_and_data_disks() {
 }
 
 #[tokio::test]
-async fn delete_spares_what_is_detached_shared_or_under_another_volume() {
-    let Some(guest) = Guest::stopped("doomed").await else { return };
-    let disk = json!({"size": "1MiB"});
-    guest
-        .update(json!({"disks": {"vdb": disk, "vdc": disk, "vdd": disk}, "cloud_init": {"user": "a"}}))
-        .await;
-    guest.update(json!({"disks": {"vdb": null}})).await;
-    let [_boot, _seed, detached, shared, _own] = <[String; 5]>::try_from(guest.volumes()).unwrap();
-    let Some(other) = Guest::stopped("heir").await else { return };
-    let folder = guest.folder().display().to_string();
-    other.virsh(&format!("attach-disk VM {folder}/{shared} vdb --config")).await;
-    let backing = format!("--backing-vol {folder}/boot --backing-vol-format qcow2");
-    other.virsh(&format!("vol-create-as VM overlay 1M --format qcow2 {backing}")).await;
-
-    guest.run(json!({"action": "delete"})).await.success();
-    assert_eq!(guest.power().await, None);
-    assert_eq!(guest.volumes(), ["boot".into(), detached, shared]);
-}
-
-#[tokio::test]
 async fn a_running_guest_is_snapshotted_only_with_its_memory_and_goes_back_without_booting() {
     let Some(guest) = Guest::running("remembered").await else { return };
     let without = guest.run(json!({"action": "snapshot", "params": {"snapshot": "before"}})).await;
@@ -186,13 +171,50 @@ async fn a_running_guest_is_snapshotted_only_with_its_memory_and_goes_back_witho
 }
 
 #[tokio::test]
-async fn pruning_keeps_the_newest_with_the_prefix() {
+async fn a_rollbacks_dry_run_tells_what_the_snapshot_brings_back() {
+    let Some(guest) = Guest::stopped("foretold").await else { return };
+    guest.update(json!({"disks": {"vdb": {"size": "2MiB"}}})).await;
+    guest.run(json!({"action": "snapshot", "params": {"snapshot": "before"}})).await.success();
+    guest.update(json!({"memory": "48MiB", "disks": {"vda": {"size": "3MiB"}, "vdb": null}})).await;
+
+    let back = async |dry_run: bool| {
+        let fields = json!({"action": "rollback", "params": {"snapshot": "before"}, "dry_run": dry_run});
+        guest.run(fields).await.success().changes
+    };
+    let foretold = back(true).await;
+    let paths: Vec<_> = foretold.iter().map(|change| change.path.as_str()).collect();
+    assert_eq!(paths, ["disks.vda.size", "disks.vdb.size", "disks.vdb.storage", "memory"]);
+    assert_eq!(back(false).await, foretold);
+}
+
+#[tokio::test]
+async fn pruning_goes_by_the_order_in_which_snapshots_were_taken() {
     let Some(guest) = Guest::stopped("pruned").await else { return };
-    guest.virsh("snapshot-create-as VM n-z; snapshot-create-as VM other; snapshot-create-as VM n-a").await;
+    let (older, newer) = ("n-20260101-020000-ffff", "n-20260101-020000-0000");
+    guest.virsh(&[older, "other", newer].map(|name| format!("snapshot-create-as VM {name}")).join(";")).await;
     let taken =
         guest.run(json!({"action": "snapshot", "params": {"prefix": "n-", "keep": 2}})).await.success();
     let left = taken.resource.unwrap().details["snapshots"].clone();
-    assert!(left[0] == "other" && left[1] == "n-a" && left[2].is_string() && left[3].is_null(), "{left}");
+    assert!(left[0] == "other" && left[1] == newer && left[2].is_string() && left[3].is_null(), "{left}");
+}
+
+#[tokio::test]
+async fn a_create_whose_copy_failed_is_finished_by_a_retry() {
+    let Some(guest) = Guest::absent("unfinished").await else { return };
+    let spec = json!({"image": IMAGE, "disks": {"vda": {"size": "2MiB"}}, "autostart": true});
+    let job = job(json!({"vm": "unfinished", "action": "create", "spec": spec}));
+    let (driver, journal) = (guest.driver(), MemoryJournal::default());
+    let mode = |mode| std::fs::set_permissions(guest.folder(), Permissions::from_mode(mode)).unwrap();
+    mode(0o555);
+    let failed = resume(&driver, &job, &journal).await;
+    mode(0o755);
+    assert!(failed.failure().step.unwrap().starts_with("create vda"));
+    assert_eq!((guest.power().await, guest.volumes()), (Some(Power::Stopped), Vec::new()));
+
+    journal.reopen(ReopenedBy::Retry);
+    let state = resume(&driver, &job, &journal).await.success().state.unwrap();
+    assert_eq!((&state["disks"]["vda"]["size"], &state["autostart"]), (&json!("2MiB"), &json!(true)));
+    assert_eq!(guest.volumes().len(), 1);
 }
 
 #[tokio::test]

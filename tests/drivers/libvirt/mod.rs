@@ -8,6 +8,7 @@ mod guest;
 mod hosts;
 mod lifecycle;
 mod linux;
+mod ownership;
 mod portable;
 mod properties;
 mod upgrade;

@@ -57,7 +57,7 @@ impl Adapter for Domain {
         boot_disk: "vda",
         data_disk: "vdb",
         spare_disks: &["vdc", "vdd", "vde"],
-        disk_step_mib: 1,
+        disk_step_mib: 4,
         image: IMAGE,
     };
 

@@ -10,7 +10,7 @@ use super::guest::Guest;
 fn random_spec(random: &mut Rng, round: u32) -> Value {
     let mut pick = |choices: Value| random.choice(choices.as_array().unwrap()).unwrap().clone();
     let size = json!({"size": format!("{}MiB", round + 2)});
-    let card = json!([null, {"network": "user"}, {"network": "bridge:br9", "model": "e1000"}]);
+    let nic = json!([null, {"network": "user"}, {"network": "bridge:br9", "model": "e1000"}]);
     let fields = [
         (
             "cpu",
@@ -26,7 +26,7 @@ fn random_spec(random: &mut Rng, round: u32) -> Value {
             ),
         ),
         ("disks", pick(json!([{"vda": size}, {"vdb": size}, {"vdb": null, "sda": size}]))),
-        ("nics", json!({"net0": pick(card.clone()), "wan": pick(card)})),
+        ("nics", json!({"net0": pick(nic.clone()), "wan": pick(nic)})),
         ("cloud_init", pick(json!([null, {"user": "ops"}, {"user": null, "ssh_keys": ["ssh-rsa AAAA"]}]))),
         ("labels", pick(json!([{"a": "1"}, {"a": null, "b": ""}, {"b": null}]))),
         ("description", pick(json!([null, "one\n  two"]))),
@@ -46,13 +46,16 @@ async fn a_spec_once_applied_holds_plans_nothing_and_leaves_all_else_alone() {
     let (mut random, mut before) = (Rng::with_seed(4), guest.state().await);
     for round in 0..30 {
         let spec = random_spec(&mut random, round);
+        let has_topology = guest.virsh("dumpxml VM").await.contains("<topology");
         let after = guest.update(spec.clone()).await.state.unwrap();
 
         for change in changes(&before, &after) {
             // A new device comes with its defaults, and a ceiling shows only where there is room under it.
             let device = change.path.splitn(3, '.').take(2).collect::<Vec<_>>().join(".");
             let is_default = change.from.is_null() && asked(&spec, &device).is_some();
-            let follows = change.path == "libvirt.online_cpus" && spec.get("cpu").is_some();
+            // `cores` also takes the place of the sockets that a domain with no topology has by default.
+            let follows = (change.path == "libvirt.online_cpus" && spec.get("cpu").is_some())
+                || (change.path == "cpu.sockets" && change.to == 1 && !has_topology);
             assert!(asked(&spec, &change.path).is_some() || is_default || follows, "{spec} made {change:?}");
         }
         for wanted in changes(Value::Null, &spec).into_iter().filter(|it| it.path != "libvirt.online_cpus") {

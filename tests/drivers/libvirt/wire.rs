@@ -51,7 +51,13 @@ async fn a_lost_reply_is_unanswered_and_the_probe_finds_the_write() {
     let step =
         json!({"node": "localhost", "vm": guest.virsh("domuuid VM").await.trim(), "write": {"op": "pause"}});
     let job = job(json!({"vm": "cut-off", "action": "pause"}));
-    let call = Call { job: &job, marker: Uuid::nil(), token: Uuid::nil(), elapsed: Duration::ZERO };
+    let call = Call {
+        vm: "cut-off",
+        spec: job.spec_or_empty(),
+        marker: Uuid::nil(),
+        token: Uuid::nil(),
+        elapsed: Duration::ZERO,
+    };
     assert_eq!(guest.driver().probe(&step, &call).await, Ok(Probe::NotSeen));
 
     let real = guest.daemon.dir.join("run/libvirt/libvirt-sock");

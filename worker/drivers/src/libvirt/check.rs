@@ -5,7 +5,7 @@ use vmjobs_schemas::Code;
 
 use super::{
     client::{Command, Host, field},
-    xml::Element,
+    model::xml::{self, Paths},
 };
 
 pub(super) async fn findings(host: &Host, pool: &str) -> Vec<Finding> {
@@ -26,7 +26,7 @@ pub(super) async fn findings(host: &Host, pool: &str) -> Vec<Finding> {
     let daemon = field(&version, "Running against daemon").unwrap_or("of an unknown version");
     let connected = Finding::Good(format!("{node}: connected to libvirt {daemon}"));
     // libvirt answers this only on a connection that may write.
-    let guests = match capabilities.and_then(|xml| Ok(Element::parse(&xml)?.value("domain"))) {
+    let guests = match capabilities.and_then(|text| Ok(xml::parse(&text)?.value("domain"))) {
         Ok(kind) if kind.as_deref() == Some("kvm") => Finding::Good(format!("{node}: may manage KVM guests")),
         Ok(_) => {
             Finding::Warning(format!("{node}: may manage guests, but has no KVM: new ones will be slow"))

@@ -1,16 +1,14 @@
-//! Reading what a private session daemon cannot be made to print.
+//! What needs no daemon, and what a private session daemon cannot be made to print.
 
-use serde_json::json;
-use vmjobs_engine::Fault;
-use vmjobs_schemas::Code;
+use serde_json::{Value, json};
+use uuid::Uuid;
+use vmjobs_schemas::Failure;
 
 use super::{
-    definition::Definition,
-    errors::classify,
-    gap,
-    observe::domain::{addresses, oldest_first},
-    seed, view,
-    xml::Element,
+    model::{At, Definition, Seen, Step, Write, gap, seed, xml::Paths},
+    predict::predict,
+    translate::configure,
+    view,
 };
 
 const ON_A_NETWORK: &str = "<domain><memory>1024</memory><vcpu current='1'>2</vcpu><devices>
@@ -19,64 +17,124 @@ const ON_A_NETWORK: &str = "<domain><memory>1024</memory><vcpu current='1'>2</vc
 </devices></domain>";
 
 fn definition(xml: &str) -> Definition {
-    Definition(Element::parse(xml).unwrap())
+    Definition::parse(xml).unwrap()
+}
+
+fn defined(xml: &str) -> Seen {
+    let write = json!({"op": "define", "xml": xml, "stamp": "", "replaces": null});
+    let mut seen = Seen::default();
+    predict(
+        &At { node: "a".into(), vm: Uuid::nil() }.step(serde_json::from_value(write).unwrap()),
+        &mut seen,
+    );
+    seen
+}
+
+/// Translates a spec, and predicts its steps.
+fn configure(seen: &mut Seen, spec: &Value) -> Result<Vec<Step>, Failure> {
+    let spec = vmjobs_schemas::from_value(spec).unwrap();
+    let plan = configure::configure(seen.vm.as_ref().unwrap(), seen, &spec, Uuid::max())?;
+    let steps: Vec<_> = plan.steps.into_iter().map(|planned| planned.step).collect();
+    steps.iter().for_each(|step| predict(step, seen));
+    Ok(steps)
 }
 
 #[test]
-fn errors_are_sorted_by_how_they_begin_and_never_by_users_text() {
-    let sorted = |lines: &[&str]| {
-        let fault = classify(&lines.iter().map(|line| format!("error: {line}\n")).collect::<String>());
-        (format!("{fault:?}").split('(').next().unwrap().to_owned(), fault.failure().code)
-    };
-    let (connecting, starting) = ("failed to connect to the hypervisor", "Failed to start domain 'web'");
-    let cases = [
-        ([connecting, "Cannot recv data: ssh: Could not resolve hostname"], "Down", Code::Unreachable),
-        (
-            [connecting, "Cannot recv data: me@kvm1: Permission denied (publickey)."],
-            "Down",
-            Code::Unauthorized,
-        ),
-        ([connecting, "authentication failed: access denied by policy"], "Down", Code::Unauthorized),
-        ([starting, "Cannot recv data: Connection reset by peer"], "Unanswered", Code::Unanswered),
-        (
-            [starting, "operation forbidden: read only access prevents it"],
-            "Permanent",
-            Code::PermissionDenied,
-        ),
-        ([starting, "Timed out during operation: cannot acquire state change lock"], "Transient", Code::Busy),
-        (
-            ["Failed to start domain 'failed to connect to the hypervisor'", "no"],
-            "Permanent",
-            Code::PlatformError,
-        ),
-    ];
-    for (lines, kind, code) in cases {
-        assert_eq!(sorted(&lines), (kind.into(), code), "{lines:?}");
+fn each_definition_replaces_the_one_that_was_read_and_has_a_stamp_of_its_own() {
+    let (mut seen, mut stamps) = (defined(ON_A_NETWORK), Vec::new());
+    for memory in ["2MiB", "1MiB"] {
+        let digest = seen.vm.as_ref().unwrap().domain.digest.clone();
+        let steps = configure(&mut seen, &json!({"memory": memory})).unwrap();
+        let [Step { write: Write::Define { stamp, replaces, .. }, .. }] = &steps[..] else {
+            panic!("{steps:?}")
+        };
+        assert_eq!(*replaces, Some(digest));
+        stamps.push(stamp.clone());
     }
-    assert!(matches!(classify(""), Fault::Unanswered(_)));
+    assert_ne!(stamps[0], stamps[1]);
 }
 
 #[test]
-fn only_addresses_that_reach_the_guest_are_reported() {
-    let table = " lo     00:00:00:00:00:00    ipv4         127.0.0.1/8
- -      -                    ipv6         ::1/128
- eth0   52:54:00:00:00:01    ipv4         192.0.2.10/24
- -      -                    ipv6         fe80::1/64
- -      -                    ipv6         2001:db8::10/64
- eth1   52:54:00:00:00:02    N/A          N/A";
-    assert_eq!(addresses(table), ["192.0.2.10", "2001:db8::10"]);
+fn the_steps_of_version_1_are_written_back_as_they_were_read() {
+    let writes = [
+        json!({"op": "undefine"}),
+        json!({"op": "snapshot", "name": "a"}),
+        json!({"op": "define", "xml": "<domain/>", "stamp": "a", "replaces": null}),
+        json!({"op": "plug", "device": {"card": "52:54:00:00:00:01"}, "xml": null}),
+    ];
+    for write in writes {
+        assert_eq!(json!(serde_json::from_value::<Write>(write.clone()).unwrap()), write);
+    }
 }
 
 #[test]
-fn snapshots_on_different_branches_are_ordered_by_time() {
-    let table = " root    2026-01-01 09:00:00 +0000   running
- new one   2026-01-03 08:00:00 +0000   shutoff
- old     2026-01-02 10:00:00 +0000   running\n";
-    assert_eq!(oldest_first("root\nnew one\nold\n", table), ["root", "old", "new one"]);
+fn cores_on_a_domain_with_no_topology_are_all_its_processors() {
+    let processors = |cpu: Value| {
+        let (mut seen, spec) = (defined("<domain><vcpu>4</vcpu></domain>"), json!({"cpu": cpu}));
+        configure(&mut seen, &spec)?;
+        assert_eq!(configure(&mut seen, &spec)?, [], "{spec}");
+        Ok::<_, Failure>(seen.vm.unwrap().domain.next.cpus())
+    };
+    for cores in [1, 2, 4, 6] {
+        assert_eq!(processors(json!({"cores": cores})), Ok(cores));
+    }
+    assert_eq!(processors(json!({"sockets": 4, "cores": 2})), Ok(8));
+    assert_eq!(processors(json!({"cores": 3, "threads": 2})), Ok(6));
+    assert!(processors(json!({"threads": 2})).unwrap_err().message.starts_with("spec.cpu.threads"));
 }
 
 #[test]
-fn a_running_card_that_shows_its_networks_bridge_and_tag_needs_no_restart() {
+fn a_disk_is_the_boot_disk_only_if_nothing_is_tried_before_it() {
+    let disk = |slot, more| {
+        format!("<disk device='disk'><source file='/{slot}'/><target dev='{slot}'/>{more}</disk>")
+    };
+    let (first, second) = ("<boot order='1'/>", "<boot order='2'/>");
+    let cdrom = |more| format!("<disk device='cdrom'><target dev='hda'/>{more}</disk>");
+    let cd_then_disk = "<boot dev='cdrom'/><boot dev='hd'/>";
+    let cases = [
+        ("", disk("vda", "") + &disk("vdb", ""), Some("vda")),
+        ("", disk("vda", second) + &disk("vdb", first), Some("vdb")),
+        ("", format!("<hostdev>{first}</hostdev>") + &disk("vda", ""), None),
+        ("", format!("<hostdev>{first}</hostdev>") + &disk("vda", second), None),
+        ("", format!("<interface>{first}</interface>") + &disk("vda", second), None),
+        ("", cdrom(first) + &disk("vda", second), Some("vda")),
+        ("", cdrom(first) + &disk("vda", ""), None),
+        (cd_then_disk, cdrom("") + &disk("vda", ""), Some("vda")),
+        (cd_then_disk, cdrom("<source file='/live.iso'/>") + &disk("vda", ""), None),
+        ("<boot dev='network'/>", disk("vda", ""), None),
+        ("<kernel>/vmlinuz</kernel>", disk("vda", ""), None),
+    ];
+    for (os, devices, expected) in cases {
+        let domain = definition(&format!("<domain><os>{os}</os><devices>{devices}</devices></domain>"));
+        assert_eq!(domain.boot_disk().map(|disk| disk.slot()).as_deref(), expected, "{os} {devices}");
+    }
+}
+
+#[test]
+fn what_a_running_guest_lacks_is_staged_under_the_specs_own_paths() {
+    let staged = |spec: Value| {
+        let mut seen = defined(ON_A_NETWORK);
+        predict(&At { node: "a".into(), vm: Uuid::nil() }.step(Write::Start), &mut seen);
+        let running = seen.vm.as_ref().unwrap().domain.live.clone();
+        configure(&mut seen, &spec).unwrap();
+        // The guest has let go of nothing.
+        let mut vm = seen.vm.unwrap();
+        vm.domain.live = running;
+        Vec::from_iter(view::of(&vm).staged)
+    };
+    assert_eq!(staged(json!({"labels": {"a": "b"}})), [""; 0]);
+    assert_eq!(staged(json!({"memory": "2MiB"})), ["memory"]);
+    assert_eq!(staged(json!({"cpu": {"sockets": 3}})), ["cpu.sockets"]);
+    assert_eq!(staged(json!({"libvirt": {"online_cpus": 2}})), ["libvirt.online_cpus"]);
+    assert_eq!(staged(json!({"disks": {"vda": null}})), ["disks.vda"]);
+    assert_eq!(
+        staged(json!({"nics": {"net0": {"mac": "52:54:00:00:00:02"}}})),
+        ["nics.net0", "nics.net0.mac"]
+    );
+}
+
+#[test]
+fn a_running_nic_that_shows_its_networks_bridge_and_tag_needs_no_restart() {
     let live = ON_A_NETWORK.replace("type='network'", "type='bridge'").replace(
         "<source network='lan'/>",
         "<source network='lan' portid='1' bridge='virbr0'/><vlan><tag id='7'/></vlan>",
@@ -92,11 +150,11 @@ fn addresses_become_a_network_config_that_goes_by_mac_address() {
     let settings = json!({"addresses": {"net0": address}, "nameservers": ["192.0.2.53"]});
     let config =
         seed::network_config(&vmjobs_schemas::from_value(&settings).unwrap(), &definition(ON_A_NETWORK));
-    let card = json!({
+    let nic = json!({
         "match": {"macaddress": "52:54:00:00:00:01"}, "dhcp4": false, "dhcp6": false, "accept-ra": true,
         "addresses": ["192.0.2.10/24"], "gateway4": "192.0.2.1", "nameservers": {"addresses": ["192.0.2.53"]},
     });
-    assert_eq!(config, Some(json!({"version": 2, "ethernets": {"net0": card}})));
+    assert_eq!(config, Some(json!({"version": 2, "ethernets": {"net0": nic}})));
 }
 
 #[test]
@@ -105,12 +163,12 @@ fn no_damage_to_a_domain_panics_and_what_is_read_is_written_back() {
     for position in 0..ON_A_NETWORK.len() {
         for damage in ["", "<", "&", "'", "é", "99999999999999999999"] {
             let xml = [&ON_A_NETWORK[..position], damage, &ON_A_NETWORK[position + 1..]].concat();
-            let Ok(root) = Element::parse(&xml) else { continue };
-            assert_eq!(Element::parse(&root.to_string()).as_ref(), Ok(&root));
-            view::state(&Definition(root), &Default::default());
+            let Ok(definition) = Definition::parse(&xml) else { continue };
+            assert_eq!(Definition::parse(&definition.0.to_xml()).as_ref(), Ok(&definition));
+            definition.boot_disk();
+            view::of(&defined(&xml).vm.unwrap());
             read += 1;
         }
     }
     assert!(read > 100);
-    assert!(Element::parse(&"<a>".repeat(100_000)).is_err());
 }

@@ -1,24 +1,21 @@
 //! A domain in portable terms.
 
-use std::collections::BTreeMap;
-
 use serde_json::json;
-use vmjobs_engine::View;
-use vmjobs_schemas::{
-    Patch, Power, Resource, Size, VmSpec,
-    spec::{Cpu, Disk, Nic, libvirt::LibvirtSpec},
-};
+use vmjobs_engine::{Snapshot, View};
+use vmjobs_schemas::{Patch, Power, Resource, Size, VmSpec, spec::Cpu};
 
 use super::{
-    definition::Definition,
-    gap,
-    observe::domain::{Backing, Vm},
+    fields,
+    model::{
+        Definition, Vm,
+        gap::{self, Gap},
+        xml::Paths,
+    },
 };
-use crate::common::power_in_state;
 
-pub(super) fn of(vm: &Vm) -> View {
+pub fn of(vm: &Vm) -> View {
     let domain = &vm.domain;
-    let mut resource = resource(&domain.node, &domain.next, domain.power);
+    let mut resource = resource(&domain.at.node, &domain.next, domain.power);
     resource.addresses = vm.addresses.clone();
     let details = [
         ("machine", domain.next.0.value("os/type/@machine").map(|machine| json!(machine))),
@@ -28,13 +25,18 @@ pub(super) fn of(vm: &Vm) -> View {
         ("saved", domain.saved.then_some(json!(true))),
     ];
     resource.details = details.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
-    let power = power_in_state(domain.power);
-    let state = VmSpec { autostart: domain.autostart.into(), power, ..state(&domain.next, &vm.disks) };
-    let is_staged = domain.live.as_ref().is_some_and(|live| !gap::between(live, &domain.next).is_empty());
-    View { reboot_required: is_staged, ..View::new(resource, state) }
+
+    let mut view = View::new(resource, fields::state(&domain.next, vm));
+    view.snapshots =
+        domain.snapshots.iter().map(|name| Snapshot { name: name.clone(), usable: true }).collect();
+    (view.busy, view.hibernated) = (domain.busy.clone(), domain.saved);
+    if let Some(live) = &domain.live {
+        note_what_is_staged(&mut view, vm, live);
+    }
+    view
 }
 
-pub(super) fn resource(node: &str, definition: &Definition, power: Power) -> Resource {
+pub fn resource(node: &str, definition: &Definition, power: Power) -> Resource {
     let uuid = definition.uuid().unwrap_or_default().to_string();
     Resource {
         id: uuid.clone(),
@@ -46,42 +48,53 @@ pub(super) fn resource(node: &str, definition: &Definition, power: Power) -> Res
     }
 }
 
-/// All that the definition and its disks tell.
-pub(super) fn state(definition: &Definition, backings: &BTreeMap<String, Backing>) -> VmSpec {
-    let topology = definition.topology();
-    let disks = definition.disks().map(|disk| {
-        let backing = backings.get(&disk.slot()).cloned().unwrap_or_default();
-        let size = backing.capacity.filter(|bytes| *bytes > 0).map(Size::from_bytes);
-        (disk.slot(), Disk { size, storage: backing.volume.map(|volume| volume.pool), image: None }.into())
-    });
-    let nics = definition.cards().into_iter().map(|card| {
-        let (link, model) = (card.link(), Patch::observed(card.model()));
-        let nic = Nic { network: link.network, model, mac: Some(card.mac), vlan: Patch::observed(link.vlan) };
-        (card.name, nic.into())
-    });
-    let libvirt = LibvirtSpec {
-        online_cpus: Patch::observed(
-            Some(definition.online_cpus()).filter(|count| *count < definition.cpus()),
-        ),
-        max_memory: Patch::observed(
-            definition.has_ceiling().then(|| Size::from_bytes(definition.max_memory())),
-        ),
-        machine: None,
-    };
-    VmSpec {
-        cpu: Patch::Value(Cpu {
-            sockets: topology.sockets.into(),
-            cores: topology.cores.into(),
-            threads: topology.threads.into(),
-            model: Patch::observed(definition.cpu_model()),
-        }),
-        memory: Size::from_bytes(definition.memory()).into(),
-        disks: disks.collect(),
-        nics: nics.collect(),
-        cloud_init: Patch::observed(definition.seed().and(definition.notes().cloud_init)),
-        labels: definition.labels().into_iter().map(|(name, value)| (name, value.into())).collect(),
-        description: Patch::observed(definition.description()),
-        libvirt: Some(libvirt).filter(|block| *block != LibvirtSpec::default()),
-        ..VmSpec::default()
+/// libvirt fills in and rounds much as it starts a guest, so the live XML is believed only where there is a gap.
+fn note_what_is_staged(view: &mut View, vm: &Vm, live: &Definition) {
+    let (next, running) = (&vm.domain.next, fields::state(live, vm));
+    let (mut in_force, mut paths) = (view.state.vm().clone(), Vec::new());
+    let cpu = |state: &VmSpec| state.cpu.value().cloned().unwrap_or_default();
+    let block = running.libvirt.clone().unwrap_or_default();
+    for gap in gap::between(live, next) {
+        match gap {
+            Gap::Topology | Gap::OnlineCpus(_) => {
+                in_force.cpu = Cpu { model: cpu(&in_force).model, ..cpu(&running) }.into();
+                in_force.libvirt.get_or_insert_default().online_cpus = block.online_cpus;
+                // Dies and clusters are in no state.
+                paths.extend(
+                    (gap == Gap::Topology && live.topology() == next.topology()).then(|| "cpu".into()),
+                );
+            }
+            Gap::CpuModel => {
+                in_force.cpu = Cpu { model: cpu(&running).model, ..cpu(&in_force) }.into();
+                paths.push("cpu.model".into());
+            }
+            Gap::MaxMemory => {
+                in_force.memory = running.memory;
+                in_force.libvirt.get_or_insert_default().max_memory = block.max_memory;
+            }
+            Gap::Seed => {
+                in_force.cloud_init = running.cloud_init.clone();
+                paths.push("cloud_init".into());
+            }
+            Gap::MissingDisk(slot) | Gap::ExtraDisk(slot) | Gap::OtherDisk(slot) => {
+                in_force.disks.insert(slot.clone(), running.disks.get(&slot).cloned().unwrap_or_default());
+                paths.push(format!("disks.{slot}"));
+            }
+            Gap::MissingNic(mac) | Gap::ExtraNic(mac) | Gap::OtherNic(mac) | Gap::OtherLink(mac, _) => {
+                let (has, wants) = (live.nic(&mac), next.nic(&mac));
+                let name = wants.map(|nic| nic.name).or_else(|| next.notes().nics.remove(&mac));
+                let name = name.or_else(|| has.as_ref().map(|nic| nic.name.clone())).unwrap_or_default();
+                // One whose MAC address changes is extra first and missing next, under one name.
+                let path = format!("nics.{name}");
+                if !paths.contains(&path) {
+                    in_force.nics.insert(name, Patch::observed(has.as_ref().map(fields::nics::shown)));
+                    paths.push(path);
+                }
+            }
+        }
     }
+    in_force.disks.retain(|_, disk| !disk.is_absent());
+    in_force.nics.retain(|_, nic| !nic.is_absent());
+    view.runs_with(in_force);
+    view.staged.extend(paths);
 }

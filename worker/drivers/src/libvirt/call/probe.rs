@@ -1,0 +1,174 @@
+//! Whether a write's effect is there: asked before it is sent, and again if no answer came.
+
+use std::time::Duration;
+
+use vmjobs_engine::{Completion, Fault, Prepared, Probe, Progress, Sent};
+use vmjobs_schemas::{Code, Failure, Power};
+
+use crate::libvirt::{
+    client::{Command, Target, busy, field, local},
+    model::{
+        Definition, Domain, Source, Step, Write, power_of,
+        xml::{Element, Paths},
+    },
+};
+
+pub async fn prepare(target: &Target, step: &mut Step) -> Result<Prepared, Fault> {
+    let domain = domain_of(target, step).await?;
+    if is_done(target, step, domain.as_ref()).await? {
+        return Ok(Prepared::Skip);
+    }
+    let domain = match (domain, &step.write) {
+        (Some(domain), _) => domain,
+        (None, write) if is_on_a_volume(write) => return Ok(Prepared::Needed),
+        (None, Write::Define { replaces: None, .. }) => return Ok(Prepared::Needed),
+        (None, _) => return Err(gone(step).into()),
+    };
+    let (live, next) = (domain.live.as_ref(), &domain.next);
+    match &mut step.write {
+        // libvirt has no conditional write, so this is the last moment to notice another's edit.
+        Write::Define { replaces, .. } if replaces.as_ref() != Some(&domain.digest) => {
+            return Err(Fault::Stale(Failure::new(Code::Busy, "the domain keeps being redefined")));
+        }
+        Write::SetLabels { live: also, .. } | Write::SetDescription { live: also, .. } => {
+            *also = live.is_some();
+        }
+        // From the definition, with the address that libvirt gave it, so that a restart does not move it.
+        Write::Plug { device, xml } => *xml = next.device(device).map(Element::to_xml),
+        Write::Relink { mac, xml } => *xml = next.nic(mac).map(|nic| nic.element.to_xml()),
+        Write::Unplug { device, xml } => *xml = live.and_then(|it| it.device(device)).map(Element::to_xml),
+        Write::Shutdown { run, .. } | Write::PowerOff { run } => *run = live.and_then(Definition::run),
+        Write::Rollback { name, was_current } => {
+            *was_current = domain.current_snapshot.as_ref() == Some(name)
+        }
+        _ => {}
+    }
+    Ok(Prepared::Needed)
+}
+
+pub async fn probe(target: &Target, step: &Step) -> Result<Probe, Fault> {
+    let domain = domain_of(target, step).await?;
+    // A snapshot is listed, and a domain counts as started, before that is certain.
+    if domain.as_ref().is_some_and(|domain| domain.busy.is_some()) {
+        return Err(still_working());
+    }
+    let happened = match &step.write {
+        Write::Reset => {
+            return Ok(Probe::CannotTell(
+                "a reset leaves no trace in libvirt; see the guest's uptime".into(),
+            ));
+        }
+        Write::Rollback { name, was_current: true } => {
+            let advice = format!("{name} was the current snapshot already; see whether the guest went back");
+            return Ok(Probe::CannotTell(advice));
+        }
+        Write::Rollback { name, .. } => domain.is_some_and(|it| it.current_snapshot.as_ref() == Some(name)),
+        // A copy is listed from its first byte, and removed if it fails.
+        Write::CreateVolume { pool, from: Some(_), .. } => {
+            is_done(target, step, None).await? && {
+                target.host(&step.node)?.refresh(pool).await?;
+                is_done(target, step, None).await?
+            }
+        }
+        _ => is_done(target, step, domain.as_ref()).await?,
+    };
+    Ok(if happened { Probe::Happened(Sent::DONE) } else { Probe::NotSeen })
+}
+
+/// Only a shutdown goes on after its call has returned.
+pub async fn poll(target: &Target, step: &Step, elapsed: Duration) -> Result<Progress, Fault> {
+    let Write::Shutdown { timeout, force, .. } = &step.write else { return Ok(Progress::DONE) };
+    let state = target.host(&step.node)?.run(Command::on("domstate", step.vm)).await;
+    let is_off = match state {
+        Ok(state) => power_of(&state) == Power::Stopped,
+        Err(fault) if fault.failure().code == Code::NotFound && domain_of(target, step).await?.is_none() => {
+            true
+        }
+        Err(fault) => return Err(fault),
+    };
+    let late = format!("the guest did not shut down within {timeout}");
+    Ok(match (is_off, elapsed >= timeout.0, force) {
+        (true, ..) => Progress::DONE,
+        (false, false, _) => Progress::Running,
+        (false, true, true) => Progress::Done(Completion { warning: Some(late), ..Completion::default() }),
+        (false, true, false) => {
+            let message =
+                format!("{late}; allow more with params.timeout, or cut the power with params.force");
+            Progress::Failed(Failure::new(Code::Timeout, message).into())
+        }
+    })
+}
+
+async fn domain_of(target: &Target, step: &Step) -> Result<Option<Domain>, Fault> {
+    if is_on_a_volume(&step.write) { Ok(None) } else { target.host(&step.node)?.domain(step.vm).await }
+}
+
+async fn is_done(target: &Target, step: &Step, domain: Option<&Domain>) -> Result<bool, Fault> {
+    let host = target.host(&step.node)?;
+    let at = async |path: &String| host.volume(&Source::Path(path.clone())).await;
+    Ok(match &step.write {
+        // Its name is this job's alone.
+        Write::CreateVolume { pool, name, .. } => {
+            host.volume(&Source::Volume { pool: pool.clone(), name: name.clone() }).await?.is_some()
+        }
+        Write::FillSeed { path, seed } => host.download(path).await? == Some(seed.image().map_err(local)?),
+        Write::GrowVolume { path, size } => at(path).await?.is_some_and(|volume| volume.capacity >= *size),
+        Write::DeleteVolume { path } => at(path).await?.is_none(),
+        // `blockresize` would as readily shrink a disk that somebody else has grown.
+        Write::GrowDisk { slot, size } => {
+            let info = host.run(Command::on("domblkinfo", step.vm).with("device", slot)).await?;
+            field(&info, "Capacity").and_then(|bytes| bytes.parse().ok()).is_some_and(|has: u64| has >= *size)
+        }
+        Write::Migrate { to, live } => match target.host(to)?.domain(step.vm).await? {
+            Some(there) if there.busy.is_some() => return Err(still_working()),
+            Some(there) => domain.is_none_or(|here| *live && here.live.is_none() && there.live.is_some()),
+            None => false,
+        },
+        write => match domain {
+            Some(domain) => shows(domain, write),
+            None => matches!(write, Write::Undefine { .. } | Write::PowerOff { .. } | Write::Shutdown { .. }),
+        },
+    })
+}
+
+fn shows(domain: &Domain, write: &Write) -> bool {
+    let next = &domain.next;
+    // A guest that is off has nothing to change live: it starts from the definition.
+    let live = |holds: &dyn Fn(&Definition) -> bool| domain.live.as_ref().is_none_or(holds);
+    match write {
+        Write::Define { stamp, .. } => next.notes().stamp == *stamp,
+        Write::SetLabels { labels, .. } => next.labels() == *labels,
+        Write::SetDescription { text, .. } => next.description().unwrap_or_default() == *text,
+        Write::SetAutostart { on } => domain.autostart == *on,
+        Write::SetMemory { size } => live(&|live| live.memory() == *size),
+        Write::SetOnlineCpus { count } => live(&|live| live.online_cpus() == *count),
+        Write::Plug { device, .. } => live(&|live| live.device(device).is_some()),
+        Write::Unplug { device, .. } => live(&|live| live.device(device).is_none()),
+        Write::Relink { mac, .. } => {
+            live(&|live| live.nic(mac).map(|nic| nic.link()) == next.nic(mac).map(|nic| nic.link()))
+        }
+        Write::Start => domain.live.is_some(),
+        // If it runs under another number, it did stop, and somebody has started it since.
+        Write::Shutdown { run, .. } | Write::PowerOff { run } => {
+            live(&|live| run.is_some() && live.run() != *run)
+        }
+        Write::Pause => domain.power == Power::Paused,
+        Write::Resume => domain.power == Power::Running,
+        Write::Snapshot { name, .. } => domain.snapshots.contains(name),
+        Write::DeleteSnapshot { name } => !domain.snapshots.contains(name),
+        _ => false,
+    }
+}
+
+fn is_on_a_volume(write: &Write) -> bool {
+    use Write::{CreateVolume, DeleteVolume, FillSeed, GrowVolume};
+    matches!(write, CreateVolume { .. } | FillSeed { .. } | GrowVolume { .. } | DeleteVolume { .. })
+}
+
+fn still_working() -> Fault {
+    busy("libvirt is still working on the domain")
+}
+
+fn gone(step: &Step) -> Failure {
+    Failure::new(Code::NotFound, format_args!("{} is no longer on {}", step.vm, step.node))
+}

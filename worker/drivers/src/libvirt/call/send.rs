@@ -1,0 +1,119 @@
+//! The virsh command for each write.
+
+use vmjobs_engine::{Completion, Fault, Sent};
+use vmjobs_schemas::{Code, Failure};
+
+use crate::libvirt::{
+    client::{Command, Target, local},
+    model::{
+        Format, LABELS, Step, Write, labels_element,
+        xml::{Element, Paths},
+    },
+};
+
+pub async fn send(target: &Target, step: &Step) -> Result<Sent, Fault> {
+    let host = target.host(&step.node)?;
+    let on = |name| Command::on(name, step.vm);
+    let scope = |live: &bool| if *live { &["config", "live"][..] } else { &["config"] };
+    let device =
+        |name, xml: &Option<String>| on(name).flags(&["live"]).xml(xml.as_deref().unwrap_or_default());
+    let staged;
+    let command = match &step.write {
+        Write::Define { xml, .. } => Command::new("define").xml(xml),
+        Write::Undefine { keep_nvram } => {
+            let nvram = if *keep_nvram { "keep-nvram" } else { "nvram" };
+            on("undefine").flags(&["snapshots-metadata", "checkpoints-metadata", "managed-save", nvram])
+        }
+        Write::SetLabels { labels, live } => (on("metadata").flags(scope(live)))
+            .with("uri", LABELS)
+            .with("key", "vmjobs")
+            .with("set", labels_element(labels, "").to_xml()),
+        Write::SetDescription { text, live } => on("desc").flags(scope(live)).with("new-desc", text),
+        Write::SetAutostart { on: true } => on("autostart"),
+        Write::SetAutostart { on: false } => on("autostart").flags(&["disable"]),
+
+        Write::CreateVolume { pool, name, format, capacity, from } => match from {
+            Some(path) => Command::new("vol-create-from").with("vol", path).lengthy(),
+            None => Command::new("vol-create"),
+        }
+        .with("pool", pool)
+        .xml(volume(name, *format, *capacity).to_xml()),
+        Write::FillSeed { path, seed } => {
+            // virsh has to seek in it, which a pipe does not allow.
+            staged = tempfile::NamedTempFile::new().map_err(local)?;
+            tokio::fs::write(staged.path(), seed.image().map_err(local)?).await.map_err(local)?;
+            Command::new("vol-upload").with("vol", path).with("file", staged.path().display())
+        }
+        Write::GrowVolume { path, size } => {
+            Command::new("vol-resize").with("vol", path).with("capacity", format_args!("{size}B"))
+        }
+        Write::DeleteVolume { path } => Command::new("vol-delete").with("vol", path),
+
+        Write::GrowDisk { slot, size } => {
+            on("blockresize").with("path", slot).with("size", format_args!("{size}B"))
+        }
+        Write::SetMemory { size } => on("setmem").flags(&["live"]).with("size", format_args!("{size}B")),
+        Write::SetOnlineCpus { count } => on("setvcpus").flags(&["live"]).with("count", count),
+        Write::Plug { xml, .. } => device("attach-device", xml),
+        Write::Relink { xml, .. } => device("update-device", xml),
+        Write::Unplug { xml, .. } => device("detach-device", xml),
+
+        Write::Start => on("start").lengthy(),
+        Write::Shutdown { .. } => on("shutdown"),
+        Write::PowerOff { .. } => on("destroy"),
+        Write::Reset => on("reset"),
+        Write::Pause => on("suspend"),
+        Write::Resume => on("resume"),
+
+        Write::Snapshot { name, description } => (on("snapshot-create-as").flags(&["atomic"]).lengthy())
+            .with("name", name)
+            .with("description", description.as_deref().unwrap_or("Taken by vmjobs")),
+        // Without `force`, libvirt refuses where it would have to restart QEMU.
+        Write::Rollback { name, .. } => {
+            on("snapshot-revert").flags(&["force"]).with("snapshotname", name).lengthy()
+        }
+        Write::DeleteSnapshot { name } => on("snapshot-delete").with("snapshotname", name).lengthy(),
+        Write::Migrate { to, live } => {
+            let to = target.host(to)?;
+            let how = if *live { "live" } else { "offline" };
+            let migrate =
+                on("migrate").flags(&[how, "persistent", "undefinesource"]).with("desturi", &to.url);
+            to.migrate_uri.iter().fold(migrate.lengthy(), |migrate, uri| migrate.with("migrateuri", uri))
+        }
+    };
+    match (host.run(command).await, &step.write) {
+        (Ok(_), Write::Shutdown { .. }) => Ok(Sent::Task("shutdown".into())),
+        (Ok(_), _) => Ok(Sent::DONE),
+        (Err(Fault::Permanent(refusal)), write) if is_staged_too(write) => {
+            let warning = Some(format!("the change waits for the next restart: {refusal}"));
+            Ok(Sent::Done(Completion { warning, ..Completion::default() }))
+        }
+        // The guest was quicker than the call.
+        (Err(Fault::Permanent(refusal)), Write::Shutdown { .. } | Write::PowerOff { .. })
+            if refusal.message.ends_with("domain is not running") =>
+        {
+            Err(Fault::Transient(refusal))
+        }
+        (Err(Fault::Permanent(refusal)), Write::Define { replaces: None, .. })
+            if refusal.message.contains("already exists with uuid") =>
+        {
+            Err(Fault::Stale(Failure::new(Code::AlreadyExists, refusal)))
+        }
+        (Err(fault), _) => Err(fault),
+    }
+}
+
+/// Whether it only brings forward what the next start will do anyway.
+fn is_staged_too(write: &Write) -> bool {
+    use Write::{Plug, Relink, SetOnlineCpus, Unplug};
+    matches!(write, Plug { .. } | Unplug { .. } | Relink { .. } | SetOnlineCpus { .. })
+}
+
+fn volume(name: &str, format: Format, capacity: u64) -> Element {
+    let volume = Element::new("volume").with("name", name).with("capacity", capacity).with("allocation", 0);
+    match format {
+        Format::Raw => volume.with("target/format/@type", "raw"),
+        // libvirt's default is the older version, which cannot grow while it has snapshots.
+        Format::Qcow2 => volume.with("target/format/@type", "qcow2").with("target/compat", "1.1"),
+    }
+}

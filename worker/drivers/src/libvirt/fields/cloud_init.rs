@@ -1,0 +1,148 @@
+//! The cloud-init seed. A change makes a new volume, since the guest or a snapshot may hold the old one.
+
+use vmjobs_engine::change;
+use vmjobs_schemas::{
+    Failure, Patch, Sensitive, VmSpec,
+    spec::{Address, CloudInit},
+};
+
+use super::draft::Draft;
+use crate::libvirt::model::{
+    Definition, Format, SEED_SERIAL, Write,
+    seed::{self, Seed},
+    volume,
+    xml::{Element, Paths},
+};
+
+pub fn show(definition: &Definition, state: &mut VmSpec) {
+    state.cloud_init = Patch::observed(definition.seed().and(definition.notes().cloud_init));
+}
+
+pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
+    let path = draft.definition.seed();
+    let stored = path.as_ref().and_then(|path| draft.seen.seeds.get(path));
+    let had = match stored {
+        Some(Ok(settings)) => Some(settings.clone()),
+        Some(Err(unreadable)) if draft.spec.cloud_init != Patch::Null => return Err(unreadable.clone()),
+        _ => path.as_ref().map(|_| draft.definition.notes().cloud_init.unwrap_or_default()),
+    };
+    let wanted = match &draft.spec.cloud_init {
+        Patch::Absent => had.clone(),
+        Patch::Null => None,
+        Patch::Value(patch) => Some(merged(draft, patch, had.clone().unwrap_or_default())?),
+    };
+    // A clone needs an identity of its own, and addresses go by a NIC's MAC address.
+    let is_missing = stored.is_none() && draft.spec.cloud_init.value().is_some();
+    let is_current = !is_missing
+        && draft.vm().is_some_and(|vm| {
+            let network = |definition| had.as_ref().and_then(|had| seed::network_config(had, definition));
+            network(&vm.domain.next) == network(&draft.definition)
+        });
+    if wanted == had && (is_current || had.is_none()) {
+        return Ok(());
+    }
+
+    let secrets = |settings: &Option<CloudInit>| {
+        let settings = settings.clone().unwrap_or_default();
+        [("password", settings.password), ("user_data", settings.user_data)]
+    };
+    for ((name, from), (_, to)) in secrets(&had).into_iter().zip(secrets(&wanted)).filter(|(a, b)| a != b) {
+        let [from, to] = [from, to].map(|secret| secret.value().map(|_| Sensitive::HIDDEN));
+        draft.unseen.push(change(format!("cloud_init.{name}"), from, to));
+    }
+    let shown =
+        wanted.clone().map(|it| CloudInit { password: Patch::Absent, user_data: Patch::Absent, ..it });
+    draft.definition.note(|notes| notes.cloud_init = shown);
+    match wanted {
+        Some(settings) => make_seed(draft, &settings)?,
+        None => draft.remove_drive(|drive| drive.is_seed()),
+    }
+    Ok(())
+}
+
+fn make_seed(draft: &mut Draft<'_>, settings: &CloudInit) -> Result<(), Failure> {
+    // It is the instance id too: under a new one, cloud-init applies the settings again.
+    let instance = format!("{}{}", seed::prefix(draft.at.vm), volume::tag(draft.marker));
+    let volume = draft.place("spec.cloud_init", draft.pool, &format!("{instance}.img"), seed::BYTES)?;
+    let create = Write::CreateVolume {
+        pool: volume.pool,
+        name: volume.name,
+        format: Format::Raw,
+        capacity: volume.capacity,
+        from: None,
+    };
+    let fill = Write::FillSeed {
+        path: volume.path.clone(),
+        seed: Seed::new(settings, &draft.definition, &instance),
+    };
+    draft.seed = vec![
+        draft.at.plan(create, "create the cloud-init seed"),
+        draft.at.plan(fill, "fill the cloud-init seed"),
+    ];
+
+    if draft.definition.seed().is_none() {
+        let mut slots = ('b'..='z').rev().map(|letter| format!("vd{letter}"));
+        let slot = slots.find(|slot| draft.definition.drives().all(|drive| drive.slot() != *slot));
+        let slot = slot.ok_or_else(|| Failure::invalid("spec.cloud_init", "no slot is free for the seed"))?;
+        // Read-only, or snapshots would refuse a raw disk.
+        let disk =
+            Element::new("disk").with("@type", "file").with("driver/@type", "raw").with("readonly", "");
+        let disk = disk.with("target/@dev", slot).with("target/@bus", "virtio").with("serial", SEED_SERIAL);
+        draft.definition.0.entry("devices").push(disk);
+    }
+    let devices = draft.definition.0.entry("devices").children_mut();
+    for disk in devices.filter(|device| device.value("serial").as_deref() == Some(SEED_SERIAL)) {
+        disk.set("source/@file", &volume.path);
+    }
+    Ok(())
+}
+
+fn merged(draft: &Draft<'_>, patch: &CloudInit, mut had: CloudInit) -> Result<CloudInit, Failure> {
+    if patch.user_data.value().is_some() {
+        (had.user, had.password, had.ssh_keys) = Default::default();
+    }
+    let mut addresses = had.addresses.clone();
+    for (nic, address) in &patch.addresses {
+        let old = addresses.remove(nic).and_then(|old| old.over(None));
+        let Some(address) = address.value() else { continue };
+        if old.is_none() && draft.definition.nics().iter().all(|other| other.name != *nic) {
+            let path = format!("spec.cloud_init.addresses.{nic}");
+            return Err(Failure::invalid(path, "the VM has no NIC of this name"));
+        }
+        let old = old.unwrap_or_default();
+        let address = Address {
+            ip: laid(&address.ip, old.ip),
+            gateway: laid(&address.gateway, old.gateway),
+            ip6: laid(&address.ip6, old.ip6),
+            gateway6: laid(&address.gateway6, old.gateway6),
+        };
+        addresses.insert(nic.clone(), address.into());
+    }
+    let keys = patch.ssh_keys.as_ref().map(|keys| keys.iter().map(|key| key.trim().into()).collect());
+    let merged = CloudInit {
+        user: laid(&patch.user, had.user),
+        password: laid(&patch.password, had.password),
+        ssh_keys: laid(&keys, had.ssh_keys),
+        addresses,
+        nameservers: laid(&patch.nameservers, had.nameservers),
+        search_domain: laid(&patch.search_domain, had.search_domain),
+        user_data: laid(&patch.user_data, had.user_data),
+    };
+    let has_account =
+        !(merged.user.is_absent() && merged.password.is_absent() && merged.ssh_keys.is_absent());
+    if has_account && !merged.user_data.is_absent() {
+        let why =
+            "the VM has raw user data, which replaces `user`, `password` and `ssh_keys`; set it to null";
+        return Err(Failure::invalid("spec.cloud_init.user_data", why));
+    }
+    if merged.addresses.is_empty() && !(merged.nameservers.is_absent() && merged.search_domain.is_absent()) {
+        let why = "`nameservers` and `search_domain` need an entry here, if only `ip: dhcp`";
+        return Err(Failure::invalid("spec.cloud_init.addresses", why));
+    }
+    Ok(merged)
+}
+
+/// `patch` over `had`, with no null left in it.
+fn laid<T: Clone>(patch: &Patch<T>, had: Patch<T>) -> Patch<T> {
+    Patch::observed(patch.clone().over(had.over(None)))
+}

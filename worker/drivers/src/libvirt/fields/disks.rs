@@ -1,0 +1,156 @@
+//! Disks, and the volumes behind them.
+
+use vmjobs_schemas::{Code, Failure, Patch, Size, VmSpec, spec::Disk};
+
+use super::draft::Draft;
+use crate::libvirt::model::{
+    Definition, Drive, Format, Vm, Volume, Write, volume,
+    xml::{Element, Paths},
+};
+
+pub fn show(definition: &Definition, vm: &Vm, state: &mut VmSpec) {
+    for disk in definition.disks() {
+        let backing = vm.backing(disk);
+        let size = backing.capacity.filter(|bytes| *bytes > 0).map(Size::from_bytes);
+        let storage = backing.volume.map(|volume| volume.pool);
+        state.disks.insert(disk.slot(), Disk { size, storage, image: None }.into());
+    }
+}
+
+pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
+    for (slot, wanted) in &draft.spec.disks {
+        let path = format!("spec.disks.{slot}");
+        let taken = draft.definition.drives().find(|drive| drive.slot() == *slot).map(Drive::is_disk);
+        match (wanted, taken) {
+            (_, Some(false)) => return Err(Failure::invalid(path, "this slot holds a CD-ROM or the seed")),
+            (Patch::Value(disk), Some(true)) => grow(draft, slot, disk)?,
+            (Patch::Value(disk), None) => {
+                let from = disk.image.as_ref().map(|name| image(draft, &format!("{path}.image"), name));
+                add(draft, slot, from.transpose()?)?;
+            }
+            (_, Some(true)) => draft.remove_drive(|drive| drive.slot() == *slot),
+            (_, None) => {}
+        }
+    }
+    Ok(())
+}
+
+/// The volume that the field at `path` names.
+pub fn image<'a>(draft: &Draft<'a>, path: &str, name: &str) -> Result<&'a Volume, Failure> {
+    let site = &draft.seen.site;
+    site.images.get(name).ok_or_else(|| match site.locate(name) {
+        Some((pool, name)) => {
+            Failure::new(Code::NotFound, format_args!("{path}: there is no volume {pool}/{name}"))
+        }
+        None => {
+            Failure::invalid(path, format_args!("`{name}` is not an image: write `volume` or `pool/volume`"))
+        }
+    })
+}
+
+pub fn add(draft: &mut Draft<'_>, slot: &str, from: Option<&Volume>) -> Result<(), Failure> {
+    let is_numbered =
+        |letters: &str| (1..=2).contains(&letters.len()) && letters.bytes().all(|it| it.is_ascii_lowercase());
+    let has_scsi = draft.definition.devices("controller").any(|it| it.attribute("type") == Some("scsi"));
+    let bus = match slot.split_at_checked(2).filter(|(_, letters)| is_numbered(letters)) {
+        Some(("vd", _)) => "virtio",
+        Some(("sd", _)) if has_scsi => "scsi",
+        Some(("sd", _)) => "sata",
+        _ => {
+            let why = "a new disk needs a slot such as `vdb` or `sdb`";
+            return Err(Failure::invalid(format_args!("spec.disks.{slot}"), why));
+        }
+    };
+    // With the serial number, the guest finds it under /dev/disk/by-id in whatever order it counts disks.
+    let disk = Element::new("disk").with("@device", "disk").with("target/@dev", slot).with("serial", slot);
+    draft.definition.0.entry("devices").push(disk.with("target/@bus", bus));
+    give_new_volume(draft, slot, draft.pool, from, 0)
+}
+
+/// Points the disk in `slot` at a new volume. What the spec says of the disk outranks `pool` and `least`.
+pub fn give_new_volume(
+    draft: &mut Draft<'_>,
+    slot: &str,
+    pool: &str,
+    from: Option<&Volume>,
+    least: u64,
+) -> Result<(), Failure> {
+    let path = format!("spec.disks.{slot}");
+    let asked = draft.spec.disks.get(slot).and_then(Patch::value).cloned().unwrap_or_default();
+    let copied = from.map(|volume| volume.capacity);
+    let capacity = match (asked.size, copied) {
+        (Some(size), _) => grown(&path, copied.unwrap_or_default(), size)?,
+        (None, Some(copied)) => copied.max(least),
+        (None, None) => return Err(Failure::invalid(path, "a new disk needs a `size` or an `image`")),
+    };
+    let name = volume::disk_name(&draft.definition.name(), slot, draft.marker);
+    let volume =
+        draft.place(&format!("{path}.storage"), asked.storage.as_deref().unwrap_or(pool), &name, capacity)?;
+
+    let summary = format!("create {slot} as {}/{name}", volume.pool);
+    let create = Write::CreateVolume {
+        pool: volume.pool,
+        name,
+        format: Format::Qcow2,
+        capacity: copied.unwrap_or(capacity),
+        from: from.map(|volume| volume.path.clone()),
+    };
+    draft.volumes.push(draft.at.plan(create, summary));
+    if copied.is_some_and(|copied| copied < capacity) {
+        let grow = Write::GrowVolume { path: volume.path.clone(), size: capacity };
+        draft.volumes.push(draft.at.plan(grow, format!("grow {slot}")));
+    }
+
+    let devices = draft.definition.0.entry("devices").children_mut();
+    for disk in devices.filter(|device| device.name == "disk" && Drive(device).slot() == slot) {
+        ["source", "backingStore", "auth"].into_iter().for_each(|old| disk.unset(old));
+        // By path, not by pool and name, which AppArmor's helper cannot follow.
+        disk.set("@type", "file");
+        disk.set("source/@file", &volume.path);
+        disk.set("driver/@name", "qemu");
+        disk.set("driver/@type", "qcow2");
+    }
+    Ok(())
+}
+
+fn grow(draft: &mut Draft<'_>, slot: &str, wanted: &Disk) -> Result<(), Failure> {
+    let (path, source) = (format!("spec.disks.{slot}"), draft.definition.disk(slot).and_then(Drive::source));
+    let old = draft.origin.and_then(|vm| Some((vm, vm.domain.next.disk(slot)?)));
+    // A volume that the draft makes is made as the spec asks.
+    let Some((vm, disk)) = old.filter(|(_, disk)| disk.source() == source) else { return Ok(()) };
+    let backing = vm.backing(disk);
+    if wanted.storage.is_some() && wanted.storage.as_ref() != backing.volume.as_ref().map(|it| &it.pool) {
+        return Err(Failure::unsupported(
+            format_args!("{path}.storage"),
+            "a disk cannot move to another pool",
+        ));
+    }
+    let Some(size) = wanted.size else { return Ok(()) };
+    let Some(capacity) = backing.capacity else {
+        return Err(Failure::new(Code::InvalidState, format_args!("{path}: its volume is missing")));
+    };
+    let size = grown(&path, capacity, size)?;
+    let is_open =
+        vm.domain.live.as_ref().and_then(|live| live.disk(slot)).is_some_and(|it| it.source() == source);
+    let write = match backing.volume {
+        _ if size == capacity => return Ok(()),
+        // QEMU has the file open, so it must be the one to change it.
+        _ if is_open => Write::GrowDisk { slot: slot.into(), size },
+        Some(volume) => Write::GrowVolume { path: volume.path, size },
+        None => {
+            return Err(Failure::unsupported(path, "a disk outside any pool grows only while the VM runs"));
+        }
+    };
+    draft.growth.push(draft.at.plan(write, format!("grow {slot}")));
+    Ok(())
+}
+
+/// The capacity of a disk that has `had` and should have `size`. The engine refuses to shrink one.
+fn grown(path: &str, had: u64, size: Size) -> Result<u64, Failure> {
+    match size.bytes() {
+        bytes if bytes > had && !bytes.is_multiple_of(1024) => {
+            Err(Failure::invalid(format_args!("{path}.size"), "must be a whole number of KiB"))
+        }
+        bytes => Ok(bytes.max(had)),
+    }
+}

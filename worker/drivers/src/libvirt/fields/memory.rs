@@ -1,0 +1,49 @@
+//! Memory, and the ceiling under which the balloon moves it.
+
+use vmjobs_schemas::{Failure, Patch, Size, VmSpec};
+
+use super::draft::Draft;
+use crate::libvirt::model::{Definition, xml::Paths};
+
+pub fn show(definition: &Definition, state: &mut VmSpec) {
+    state.memory = Size::from_bytes(definition.memory()).into();
+    let ceiling = definition.has_ceiling().then(|| Size::from_bytes(definition.max_memory()));
+    state.libvirt.get_or_insert_default().max_memory = Patch::observed(ceiling);
+}
+
+pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
+    let (had, had_max) = (draft.definition.memory(), draft.definition.max_memory());
+    let had_ceiling = draft.definition.has_ceiling().then_some(had_max);
+    let Some(memory) = draft.spec.memory.map(Size::bytes).over(Some(had)) else {
+        return Err(Failure::unsupported("spec.memory", "libvirt has no default to go back to"));
+    };
+    let ceiling = draft.block().max_memory.map(Size::bytes).over(had_ceiling);
+    let max = ceiling.unwrap_or(memory);
+    if (memory, max, ceiling) == (had, had_max, had_ceiling) {
+        return Ok(());
+    }
+    for (path, bytes, had) in [("spec.memory", memory, had), ("spec.libvirt.max_memory", max, had_max)] {
+        if bytes != had && Size::from_bytes(bytes).whole_mib().is_none() {
+            return Err(Failure::invalid(path, "must be a whole number of MiB"));
+        }
+    }
+    if memory > max {
+        let why = format!("is above the ceiling of {}; raise libvirt.max_memory too", Size::from_bytes(max));
+        return Err(Failure::invalid("spec.memory", why));
+    }
+    if memory < max && !draft.definition.has_balloon() {
+        return Err(Failure::unsupported("spec.libvirt.max_memory", "this domain has no memory balloon"));
+    }
+    let xml = &mut draft.definition.0;
+    // libvirt would take the new amount, and work it out again from those.
+    if max != had_max && (xml.find("cpu/numa").is_some() || xml.find("devices/memory").is_some()) {
+        return Err(Failure::unsupported(
+            "spec.memory",
+            "this domain's NUMA cells or memory modules decide this; edit those",
+        ));
+    }
+    xml.set("memory", max / 1024);
+    xml.set("currentMemory", memory / 1024);
+    draft.definition.note(|notes| notes.has_ceiling = ceiling.is_some());
+    Ok(())
+}

@@ -1,0 +1,37 @@
+//! The fields of a spec. Each file has both directions: `show` puts what libvirt has in a state, and `apply` edits
+//! a draft. A state, applied to the definition that it came from, changes nothing.
+
+mod cloud_init;
+mod cpu;
+pub mod disks;
+mod draft;
+mod memory;
+pub mod metadata;
+pub mod nics;
+
+use vmjobs_schemas::{Failure, VmSpec, spec::libvirt::LibvirtSpec};
+
+pub use self::{cpu::has_cpu, draft::Draft};
+use crate::libvirt::model::{Definition, Vm};
+
+/// What `definition` says, which is the one that `vm` runs with or the one that it next starts from.
+pub fn state(definition: &Definition, vm: &Vm) -> VmSpec {
+    let mut state = VmSpec { autostart: vm.domain.autostart.into(), ..VmSpec::default() };
+    cpu::show(definition, &mut state);
+    memory::show(definition, &mut state);
+    disks::show(definition, vm, &mut state);
+    nics::show(definition, &mut state);
+    cloud_init::show(definition, &mut state);
+    metadata::show(definition, &mut state);
+    state.libvirt.take_if(|block| *block == LibvirtSpec::default());
+    state
+}
+
+/// The seed comes last, since it holds the NICs' addresses.
+pub fn apply_hardware(draft: &mut Draft<'_>) -> Result<(), Failure> {
+    cpu::apply(draft)?;
+    memory::apply(draft)?;
+    disks::apply(draft)?;
+    nics::apply(draft)?;
+    cloud_init::apply(draft)
+}

@@ -1,0 +1,160 @@
+//! NICs.
+
+use std::collections::BTreeMap;
+
+use vmjobs_schemas::{Code, Failure, Patch, VmSpec, spec::Nic};
+
+use super::draft::Draft;
+use crate::libvirt::model::{
+    Definition, Interface,
+    xml::{Element, Paths},
+};
+
+/// libvirt takes any word for a model, and QEMU then fails to start.
+const MODELS: [&str; 8] = [
+    "virtio",
+    "virtio-transitional",
+    "virtio-non-transitional",
+    "e1000",
+    "e1000e",
+    "igb",
+    "rtl8139",
+    "vmxnet3",
+];
+
+pub fn show(definition: &Definition, state: &mut VmSpec) {
+    state.nics = definition.nics().iter().map(|nic| (nic.name.clone(), shown(nic).into())).collect();
+}
+
+pub fn shown(nic: &Interface<'_>) -> Nic {
+    let (link, model) = (nic.link(), Patch::observed(nic.model()));
+    Nic { network: link.network, model, mac: Some(nic.mac.clone()), vlan: Patch::observed(link.vlan) }
+}
+
+pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
+    let before = draft.definition.clone();
+    let nics = before.nics();
+    let mut names: BTreeMap<_, _> = nics.iter().map(|nic| (nic.name.clone(), nic.mac.clone())).collect();
+    for (name, wanted) in &draft.spec.nics {
+        let old = nics.iter().find(|nic| nic.name == *name);
+        let new = wanted.value().map(|nic| edited(draft, name, old, nic)).transpose()?;
+        match new.as_ref().and_then(|nic| nic.value("mac/@address")) {
+            Some(mac) => names.insert(name.clone(), mac),
+            None => names.remove(name),
+        };
+        let devices = draft.definition.0.entry("devices");
+        match (old, new) {
+            (Some(old), Some(new)) => {
+                devices
+                    .children_mut()
+                    .find(|device| *device == old.element)
+                    .into_iter()
+                    .for_each(|it| *it = new.clone());
+            }
+            (Some(old), None) => devices.remove(|device| device == old.element),
+            (None, Some(new)) => devices.push(new),
+            (None, None) => {}
+        }
+    }
+    if draft.definition != before {
+        let mut by_mac: BTreeMap<_, _> =
+            names.iter().map(|(name, mac)| (mac.clone(), name.clone())).collect();
+        if by_mac.len() < names.len() {
+            return Err(Failure::invalid("spec.nics", "two NICs would have the same MAC address"));
+        }
+        // One that the guest has yet to let go of keeps its name, by which it shows as staged.
+        let live = draft.vm().and_then(|vm| vm.domain.live.as_ref());
+        let known = nics.iter().map(|nic| (nic.mac.clone(), nic.name.clone())).chain(before.notes().nics);
+        for (mac, name) in known.filter(|(mac, _)| live.is_some_and(|live| live.nic(mac).is_some())) {
+            by_mac.entry(mac).or_insert(name);
+        }
+        draft.definition.note(|notes| notes.nics = by_mac);
+    }
+    Ok(())
+}
+
+/// In QEMU's range, and the same whenever this run asks, under whichever release.
+pub fn new_mac(draft: &Draft<'_>, nic: &str) -> String {
+    let [a, b, c, ..] = draft.unique(&format!("card {nic}")).into_bytes();
+    format!("52:54:00:{a:02x}:{b:02x}:{c:02x}")
+}
+
+fn edited(
+    draft: &Draft<'_>,
+    name: &str,
+    old: Option<&Interface<'_>>,
+    wanted: &Nic,
+) -> Result<Element, Failure> {
+    let path = |field: &str| format!("spec.nics.{name}.{field}");
+    let fresh =
+        || Element::new("interface").with("mac/@address", new_mac(draft, name)).with("model/@type", "virtio");
+    let mut nic = old.map_or_else(fresh, |old| old.element.clone());
+    let had = old.map(Interface::link);
+    let (had_network, had_vlan) = had.map_or((None, None), |link| (link.network, link.vlan));
+
+    if let Some(mac) = &wanted.mac {
+        nic.set("mac/@address", mac.to_lowercase());
+    }
+    let model = match &wanted.model {
+        Patch::Absent => None,
+        model => Some(model.value().map_or("virtio", String::as_str)),
+    };
+    if let Some(model) = model.filter(|model| nic.value("model/@type").as_deref() != Some(model)) {
+        if !MODELS.contains(&model) {
+            return Err(Failure::invalid(
+                path("model"),
+                format_args!("expected one of {}", MODELS.join(", ")),
+            ));
+        }
+        nic.set("model/@type", model);
+    }
+    let network = wanted.network.as_ref().filter(|network| had_network.as_ref() != Some(network));
+    match network {
+        Some(network) => connect(draft, &mut nic, network, &path("network"))?,
+        None if old.is_none() => return Err(Failure::invalid(path("network"), "a new NIC needs this")),
+        None => {}
+    }
+
+    let vlan = wanted.vlan.over(had_vlan);
+    if vlan.is_some() && (vlan != had_vlan || network.is_some()) && !can_tag(draft, &nic) {
+        let why = "libvirt tags only on an Open vSwitch or SR-IOV network";
+        return Err(Failure::unsupported(path("vlan"), why));
+    }
+    if vlan != had_vlan {
+        nic.unset("vlan");
+        vlan.inspect(|tag| nic.set("vlan/tag/@id", tag));
+    }
+    Ok(nic)
+}
+
+fn connect(draft: &Draft<'_>, nic: &mut Element, network: &str, path: &str) -> Result<(), Failure> {
+    let was_bridge = nic.attribute("type") == Some("bridge");
+    nic.unset("source");
+    let is_device =
+        |name: &str| (1..16).contains(&name.len()) && name.bytes().all(|it| it.is_ascii_graphic());
+    match network.strip_prefix("bridge:") {
+        Some(bridge) if is_device(bridge) => {
+            nic.set("@type", "bridge");
+            nic.set("source/@bridge", bridge);
+        }
+        None if network == "user" => nic.set("@type", "user"),
+        None if draft.seen.site.networks.contains_key(network) => {
+            nic.set("@type", "network");
+            nic.set("source/@network", network);
+        }
+        _ => {
+            let message = format!("{path}: expected an active libvirt network, `bridge:NAME` or `user`");
+            return Err(Failure::new(Code::NotFound, message));
+        }
+    }
+    // It says what kind of bridge the old one was.
+    if was_bridge && nic.attribute("type") != Some("bridge") {
+        nic.unset("virtualport");
+    }
+    Ok(())
+}
+
+fn can_tag(draft: &Draft<'_>, nic: &Element) -> bool {
+    let network = nic.value("source/@network").and_then(|name| draft.seen.site.networks.get(&name));
+    network == Some(&true) || nic.find("virtualport").is_some() || nic.attribute("type") == Some("hostdev")
+}

@@ -1,0 +1,237 @@
+//! What a domain's XML says, in the terms of a spec.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+use vmjobs_schemas::{Failure, spec::CloudInit};
+
+use super::{
+    devices::{Device, Drive, Interface},
+    xml::{self, Element, Paths},
+};
+
+pub const LABELS: &str = "urn:vmjobs:labels:1";
+const NOTES: &str = "urn:vmjobs:notes:1";
+/// The processor model that libvirt fills in on x86.
+pub const DEFAULT_CPU: &str = "qemu64";
+
+/// A `<domain>`: as it runs, or as it will next start.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Definition(pub Element);
+
+/// What libvirt has no place for, kept in the domain's metadata. It is a stored format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Notes {
+    /// Names the write that last defined the domain.
+    pub stamp: String,
+    /// NIC names by MAC address, so that removing one NIC does not rename the others.
+    pub nics: BTreeMap<String, String>,
+    /// The memory ceiling stays, though memory may have reached it.
+    pub has_ceiling: bool,
+    /// What is in the seed, without its secrets.
+    pub cloud_init: Option<CloudInit>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Topology {
+    pub sockets: u32,
+    pub cores: u32,
+    pub threads: u32,
+}
+
+impl Definition {
+    pub fn parse(text: &str) -> Result<Self, Failure> {
+        xml::parse(text).map(Self)
+    }
+
+    pub fn uuid(&self) -> Option<Uuid> {
+        self.0.number("uuid")
+    }
+
+    pub fn name(&self) -> String {
+        self.0.value("name").unwrap_or_default()
+    }
+
+    /// The number of this run of the domain, which a restart changes. `None` if it is off.
+    pub fn run(&self) -> Option<u32> {
+        self.0.number("@id")
+    }
+
+    pub fn description(&self) -> Option<String> {
+        self.0.value("description").filter(|text| !text.is_empty())
+    }
+
+    pub fn cpus(&self) -> u32 {
+        self.0.number("vcpu").unwrap_or(1)
+    }
+
+    pub fn online_cpus(&self) -> u32 {
+        self.0.number("vcpu/@current").unwrap_or(self.cpus())
+    }
+
+    pub fn topology(&self) -> Topology {
+        let count = |name: &str| self.0.number(&format!("cpu/topology/@{name}"));
+        // Without a topology, libvirt gives each processor a socket.
+        Topology {
+            sockets: count("sockets").unwrap_or(self.cpus()),
+            cores: count("cores").unwrap_or(1),
+            threads: count("threads").unwrap_or(1),
+        }
+    }
+
+    pub fn cpu_model(&self) -> Option<String> {
+        match self.0.value("cpu/@mode").as_deref() {
+            Some("host-passthrough") => Some("host".into()),
+            Some("custom") | None => self.0.value("cpu/model"),
+            Some(mode) => Some(mode.into()),
+        }
+    }
+
+    /// In bytes. libvirt prints every amount in KiB.
+    pub fn max_memory(&self) -> u64 {
+        self.0.number::<u64>("memory").unwrap_or_default().saturating_mul(1024)
+    }
+
+    pub fn memory(&self) -> u64 {
+        let current = self.0.number::<u64>("currentMemory").filter(|_| self.has_balloon());
+        current.map_or(self.max_memory(), |kib| kib.saturating_mul(1024))
+    }
+
+    pub fn has_balloon(&self) -> bool {
+        self.0.value("devices/memballoon/@model").is_some_and(|model| model != "none")
+    }
+
+    pub fn has_ceiling(&self) -> bool {
+        self.memory() < self.max_memory() || self.notes().has_ceiling
+    }
+
+    pub fn devices(&self, kind: &'static str) -> impl Iterator<Item = &Element> {
+        self.0.find("devices").into_iter().flat_map(Element::children).filter(move |it| it.name == kind)
+    }
+
+    /// Everything with a slot: disks, the seed, and CD-ROM and floppy drives.
+    pub fn drives(&self) -> impl Iterator<Item = Drive<'_>> {
+        self.devices("disk").map(Drive)
+    }
+
+    pub fn disks(&self) -> impl Iterator<Item = Drive<'_>> {
+        self.drives().filter(|drive| drive.is_disk())
+    }
+
+    pub fn disk(&self, slot: &str) -> Option<Drive<'_>> {
+        self.disks().find(|disk| disk.slot() == slot)
+    }
+
+    /// The disk that the firmware tries first. `None` if the guest may boot from anything else.
+    pub fn boot_disk(&self) -> Option<Drive<'_>> {
+        if self.0.value("os/kernel").is_some() {
+            return None;
+        }
+        let is_empty = |device: &Element| Drive(device).is_removable() && Drive(device).source().is_none();
+        let devices = || self.0.find("devices").into_iter().flat_map(Element::children);
+        let order = |device: &Element| device.number::<u32>("boot/@order");
+        let first = if devices().any(|device| order(device).is_some()) {
+            devices().filter(|it| order(it).is_some() && !is_empty(it)).min_by_key(|it| order(it))
+        } else {
+            // `<os>` lists kinds of device, and libvirt offers the firmware the first of each kind.
+            let kinds = self.0.find("os").into_iter().flat_map(Element::children);
+            let kinds: Vec<_> =
+                kinds.filter(|it| it.name == "boot").filter_map(|it| it.attribute("dev")).collect();
+            let first_of = |kind: &str| match kind {
+                "hd" => self.devices("disk").find(|it| !Drive(it).is_removable()),
+                "network" => self.devices("interface").next(),
+                "fd" => self.devices("disk").find(|it| it.attribute("device") == Some("floppy")),
+                kind => self.devices("disk").find(|it| it.attribute("device") == Some(kind)),
+            };
+            let mut kinds = kinds.iter().copied().chain(kinds.is_empty().then_some("hd"));
+            kinds.find_map(|kind| first_of(kind).filter(|device| !is_empty(device)))
+        };
+        first.filter(|device| device.name == "disk").map(Drive).filter(|drive| drive.is_disk())
+    }
+
+    /// The path of the file that holds its UEFI variables.
+    pub fn nvram(&self) -> Option<String> {
+        let path = self.0.value("os/nvram/source/@file").or_else(|| self.0.value("os/nvram"))?;
+        Some(path.trim().to_owned()).filter(|path| !path.is_empty())
+    }
+
+    /// The path of the cloud-init volume.
+    pub fn seed(&self) -> Option<String> {
+        self.drives().find(|drive| drive.is_seed())?.0.value("source/@file")
+    }
+
+    /// A NIC that has no name yet takes the first free one of `net0`, `net1`, ….
+    pub fn nics(&self) -> Vec<Interface<'_>> {
+        let mac = |element: &Element| element.value("mac/@address").unwrap_or_default();
+        let mut names = self.notes().nics;
+        names.retain(|noted, _| self.devices("interface").any(|element| mac(element) == *noted));
+        let mut free =
+            (0..).map(|number| format!("net{number}")).filter(|it| !names.values().any(|n| n == it));
+        let nic = |element| {
+            let name = names.get(&mac(element)).cloned().or_else(|| free.next()).unwrap_or_default();
+            Interface { name, mac: mac(element), element }
+        };
+        self.devices("interface").map(nic).collect()
+    }
+
+    pub fn nic(&self, mac: &str) -> Option<Interface<'_>> {
+        self.nics().into_iter().find(|nic| nic.mac == mac)
+    }
+
+    pub fn device(&self, device: &Device) -> Option<&Element> {
+        match device {
+            Device::Disk(slot) => self.disk(slot).map(|disk| disk.0),
+            Device::Nic(mac) => self.nic(mac).map(|nic| nic.element),
+        }
+    }
+
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        let labels = self.metadata(LABELS).into_iter().flat_map(Element::children);
+        labels.filter_map(|label| Some((label.value("@name")?, label.value("@value")?))).collect()
+    }
+
+    pub fn set_labels(&mut self, labels: &BTreeMap<String, String>) {
+        self.set_metadata(LABELS, labels_element(labels, "vmjobs:"));
+    }
+
+    pub fn set_description(&mut self, text: Option<&str>) {
+        match text {
+            Some(text) => self.0.set("description", text),
+            None => self.0.unset("description"),
+        }
+    }
+
+    pub fn notes(&self) -> Notes {
+        self.metadata(NOTES).and_then(|notes| serde_json::from_str(&notes.text()).ok()).unwrap_or_default()
+    }
+
+    pub fn note(&mut self, edit: impl FnOnce(&mut Notes)) {
+        let mut notes = self.notes();
+        edit(&mut notes);
+        if notes != self.notes() {
+            let mut element = Element::new("vmjobs:notes");
+            element.set_text(serde_json::to_string(&notes).expect("notes have only text for keys"));
+            self.set_metadata(NOTES, element);
+        }
+    }
+
+    fn metadata(&self, uri: &str) -> Option<&Element> {
+        self.0.find("metadata")?.children().find(|entry| entry.declares(uri))
+    }
+
+    fn set_metadata(&mut self, uri: &str, entry: Element) {
+        let metadata = self.0.entry("metadata");
+        metadata.remove(|old| old.declares(uri));
+        metadata.push(entry.with("@xmlns:vmjobs", uri));
+    }
+}
+
+pub fn labels_element(labels: &BTreeMap<String, String>, prefix: &str) -> Element {
+    let mut element = Element::new(&format!("{prefix}labels"));
+    for (name, value) in labels {
+        element.push(Element::new(&format!("{prefix}label")).with("@name", name).with("@value", value));
+    }
+    element
+}

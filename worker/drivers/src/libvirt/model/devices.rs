@@ -1,0 +1,124 @@
+//! A domain's drives and NICs.
+
+use serde::{Deserialize, Serialize};
+
+use super::xml::{Element, Paths};
+
+/// Tells our cloud-init disk from a VM's own.
+pub const SEED_SERIAL: &str = "vmjobs-cidata";
+
+/// Where a disk's data is.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Path(String),
+    Volume {
+        pool: String,
+        name: String,
+    },
+    /// On the network, by its name there.
+    Remote(String),
+}
+
+/// A `<disk>` of any kind.
+#[derive(Clone, Copy, Debug)]
+pub struct Drive<'a>(pub &'a Element);
+
+/// A NIC, with the name that specs know it by.
+#[derive(Clone, Debug)]
+pub struct Interface<'a> {
+    pub name: String,
+    pub mac: String,
+    pub element: &'a Element,
+}
+
+/// What a NIC is plugged into.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Link {
+    pub network: Option<String>,
+    pub vlan: Option<u16>,
+}
+
+/// One that can be plugged into a running guest. It is journaled.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Device {
+    /// By slot.
+    Disk(String),
+    /// By MAC address.
+    #[serde(rename = "card")]
+    Nic(String),
+}
+
+impl Source {
+    /// As a result gives it.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Path(name) | Self::Remote(name) => name.clone(),
+            Self::Volume { pool, name } => format!("{pool}/{name}"),
+        }
+    }
+}
+
+impl Drive<'_> {
+    pub fn slot(self) -> String {
+        self.0.value("target/@dev").unwrap_or_default()
+    }
+
+    pub fn is_seed(self) -> bool {
+        self.0.value("serial").as_deref() == Some(SEED_SERIAL)
+    }
+
+    pub fn is_disk(self) -> bool {
+        !self.is_seed() && !self.is_removable()
+    }
+
+    pub fn is_removable(self) -> bool {
+        matches!(self.0.attribute("device"), Some("cdrom" | "floppy"))
+    }
+
+    /// Whether the guest writes to a throwaway overlay, so that the source is only a base.
+    pub fn is_transient(self) -> bool {
+        self.0.find("transient").is_some()
+    }
+
+    pub fn is_encrypted(self) -> bool {
+        self.0.find("encryption").or_else(|| self.0.find("source/encryption")).is_some()
+    }
+
+    /// Whether it is meant for this VM alone, and so a clone gets a copy.
+    pub fn is_private(self) -> bool {
+        self.is_disk() && self.0.find("readonly").is_none() && self.0.find("shareable").is_none()
+    }
+
+    pub fn source(self) -> Option<Source> {
+        let source = self.0.find("source")?;
+        let volume = || Some(Source::Volume { pool: source.value("@pool")?, name: source.value("@volume")? });
+        let path = || source.value("@file").or_else(|| source.value("@dev")).map(Source::Path);
+        volume().or_else(path).or_else(|| source.value("@name").map(Source::Remote))
+    }
+
+    /// Its source, and the images below it as far as the XML names them.
+    pub fn chain(self) -> impl Iterator<Item = Source> {
+        let layers = std::iter::successors(Some(self.0), |layer| layer.find("backingStore"));
+        layers.filter_map(|layer| Drive(layer).source())
+    }
+}
+
+impl Interface<'_> {
+    pub fn model(&self) -> Option<String> {
+        self.element.value("model/@type")
+    }
+
+    pub fn link(&self) -> Link {
+        // While it runs, a NIC on a network is shown as the bridge behind it, and still names the network.
+        let network =
+            self.element.value("source/@network").or_else(|| match self.element.attribute("type") {
+                Some("bridge") => {
+                    self.element.value("source/@bridge").map(|bridge| format!("bridge:{bridge}"))
+                }
+                Some("user") => Some("user".into()),
+                _ => None,
+            });
+        Link { network, vlan: self.element.number("vlan/tag/@id") }
+    }
+}

@@ -1,0 +1,109 @@
+//! A domain as libvirt has it, and the data behind its disks.
+
+use std::{collections::BTreeMap, fmt::Display};
+
+use uuid::Uuid;
+use vmjobs_schemas::{Code, Failure, Power};
+
+use super::{
+    definition::Definition,
+    devices::{Drive, Source},
+    step::At,
+    volume::{self, Volume},
+};
+
+/// A domain on one host.
+#[derive(Clone, Debug)]
+pub struct Domain {
+    pub at: At,
+    /// What it next starts from, secrets included, so that defining it again loses none.
+    pub next: Definition,
+    /// Of `next`, as libvirt printed it.
+    pub digest: String,
+    /// What runs, if anything does.
+    pub live: Option<Definition>,
+    pub power: Power,
+    /// What libvirt is in the middle of.
+    pub busy: Option<String>,
+    pub persistent: bool,
+    pub autostart: bool,
+    /// It is off, with its memory in a file that the next start restores.
+    pub saved: bool,
+    /// Oldest first.
+    pub snapshots: Vec<String>,
+    pub current_snapshot: Option<String>,
+}
+
+/// A domain, with what lies outside its XML.
+#[derive(Clone, Debug)]
+pub struct Vm {
+    pub domain: Domain,
+    pub backings: BTreeMap<Source, Backing>,
+    pub addresses: Vec<String>,
+}
+
+/// What is known of a disk's data. Of a file that is missing, nothing is.
+#[derive(Clone, Debug, Default)]
+pub struct Backing {
+    pub capacity: Option<u64>,
+    /// `None` outside any pool.
+    pub volume: Option<Volume>,
+}
+
+impl Backing {
+    pub fn is_at(&self, path: &str) -> bool {
+        self.volume.as_ref().is_some_and(|volume| volume.path == path)
+    }
+}
+
+impl From<Volume> for Backing {
+    fn from(volume: Volume) -> Self {
+        Self { capacity: Some(volume.capacity), volume: Some(volume) }
+    }
+}
+
+impl Domain {
+    /// The refusal of what cannot be done to it as it is.
+    pub fn unfit(&self, why: impl Display) -> Failure {
+        Failure::new(Code::InvalidState, format_args!("{} {why}", self.next.name()))
+    }
+
+    /// For what needs a definition that lasts, and that no saved memory depends on.
+    pub fn require_settled(&self) -> Result<(), Failure> {
+        match (self.persistent, self.saved) {
+            (false, _) => {
+                Err(self.unfit("is transient: it has no definition, and would vanish if it stopped"))
+            }
+            (_, true) => Err(self.unfit("has its memory saved to disk; start it first")),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Vm {
+    pub fn backing(&self, drive: Drive<'_>) -> Backing {
+        drive.source().and_then(|source| self.backings.get(&source).cloned()).unwrap_or_default()
+    }
+
+    /// The disks that the run with this marker has given new volumes.
+    pub fn disks_made_by(&self, marker: Uuid) -> impl Iterator<Item = Drive<'_>> {
+        let is_made = move |source| matches!(source, Source::Path(path) if volume::is_made_by(&path, marker));
+        self.domain.next.disks().filter(move |disk| disk.source().is_some_and(is_made))
+    }
+
+    /// One of those whose volume is not there.
+    pub fn unmade_disk(&self, marker: Uuid) -> Option<Drive<'_>> {
+        self.disks_made_by(marker).find(|disk| self.backing(*disk).volume.is_none())
+    }
+}
+
+/// From the output of `domstate --reason`.
+pub fn power_of(state: &str) -> Power {
+    match state.split('(').next().unwrap_or_default().trim() {
+        _ if state.contains("starting up") => Power::Unknown,
+        "running" | "idle" | "in shutdown" => Power::Running,
+        "paused" | "pmsuspended" => Power::Paused,
+        "shut off" => Power::Stopped,
+        _ => Power::Unknown,
+    }
+}

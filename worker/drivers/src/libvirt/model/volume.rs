@@ -1,0 +1,40 @@
+//! Volumes, and the names by which the driver knows those that it made.
+
+use uuid::Uuid;
+
+const TAG_LENGTH: usize = 12;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Volume {
+    pub pool: String,
+    pub name: String,
+    pub path: String,
+    pub capacity: u64,
+}
+
+/// It is in the name of every volume that the run with this marker makes, and of no other.
+pub fn tag(marker: Uuid) -> String {
+    Uuid::new_v5(&marker, b"volume").simple().to_string()[..TAG_LENGTH].into()
+}
+
+pub fn disk_name(vm: &str, slot: &str, marker: Uuid) -> String {
+    format!("{}-{slot}-{}.qcow2", plain(vm), tag(marker))
+}
+
+pub fn is_made_by(path: &str, marker: Uuid) -> bool {
+    path.ends_with(&format!("-{}.qcow2", tag(marker)))
+}
+
+/// Whether [`disk_name`] could have given `name` to a disk of a VM called `vm`.
+pub fn is_named_after(name: &str, vm: &str) -> bool {
+    let parts = name.strip_suffix(".qcow2").map(|stem| stem.rsplitn(3, '-').collect::<Vec<_>>());
+    matches!(parts.as_deref(), Some([tag, _slot, owner]) if tag.len() == TAG_LENGTH && *owner == plain(vm))
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+fn plain(vm: &str) -> String {
+    vm.chars().take(64).map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect()
+}

@@ -1,0 +1,191 @@
+//! Reading one domain.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use sha2::{Digest, Sha256};
+use uuid::Uuid;
+use vmjobs_engine::Fault;
+use vmjobs_schemas::Power;
+
+use super::storage::{volume_in, volume_queries};
+use crate::libvirt::{
+    client::{Command, Host, busy, field, found, names},
+    model::{
+        At, Backing, Definition, Domain, Snapshot, Vm, power_of,
+        xml::{Element, Paths},
+    },
+};
+
+impl Host {
+    /// Every domain, with its name.
+    pub async fn domains(&self) -> Result<Vec<(Uuid, String)>, Fault> {
+        let listing = self.run(Command::new("list").flags(&["all", "uuid", "name"])).await?;
+        let entry =
+            |line: &str| line.split_once(' ').and_then(|(id, name)| Some((id.parse().ok()?, name.into())));
+        Ok(names(&listing).filter_map(entry).collect())
+    }
+
+    pub async fn domain(&self, uuid: Uuid) -> Result<Option<Domain>, Fault> {
+        let on = |name, flags: &[&str]| Command::on(name, uuid).flags(flags);
+        let [next, live, info, state, control, job, snapshots, times, current] = self
+            .read_each([
+                // Journals hold digests of exactly what this prints.
+                on("dumpxml", &["inactive", "security-info"]),
+                on("dumpxml", &[]),
+                on("dominfo", &[]),
+                on("domstate", &["reason"]),
+                on("domcontrol", &[]),
+                on("domjobinfo", &[]),
+                on("snapshot-list", &["topological", "name"]),
+                on("snapshot-list", &["topological"]),
+                on("snapshot-current", &["name"]),
+            ])
+            .await?;
+        // virsh says the same of a domain that is not there as of a lookup that failed.
+        if next.is_err() && self.domains().await?.iter().all(|(other, _)| *other != uuid) {
+            return Ok(None);
+        }
+        let (next, info, state) = (next?, info?, state?);
+        let (digest, next) = (hex::encode(Sha256::digest(&next)), Definition::parse(&next)?);
+        // Failing an id, virsh tries the same text as a name.
+        if next.uuid() != Some(uuid) {
+            return Ok(None);
+        }
+        let (power, live) = (power_of(&state), Definition::parse(&live?)?);
+        if power != Power::Stopped && live.run().is_none() {
+            return Err(busy("the domain started while it was read"));
+        }
+        let busy = activity(&state, &control.unwrap_or_default(), &job.unwrap_or_default(), &live);
+        Ok(Some(Domain {
+            at: At { node: self.name.clone(), vm: uuid },
+            next,
+            digest,
+            live: Some(live).filter(|_| power != Power::Stopped),
+            power,
+            busy,
+            persistent: field(&info, "Persistent") == Some("yes"),
+            autostart: field(&info, "Autostart") == Some("enable"),
+            saved: field(&info, "Managed save") == Some("yes"),
+            snapshots: oldest_first(&snapshots?, &times?),
+            current_snapshot: current.ok().map(|name| name.trim().into()),
+        }))
+    }
+
+    /// Adds what lies outside its XML.
+    pub async fn complete(&self, domain: Domain) -> Result<Vm, Fault> {
+        let sources = domain.next.disks().filter_map(|disk| Some((disk.slot(), disk.source()?)));
+        let sources: Vec<_> = sources.collect();
+        let about_disks = sources.iter().flat_map(|(slot, source)| {
+            let [pool, volume] = volume_queries(source);
+            [pool, volume, Command::on("domblkinfo", domain.at.vm).with("device", slot)]
+        });
+        let about_addresses = address_sources(&domain)
+            .map(|source| Command::on("domifaddr", domain.at.vm).with("source", source));
+        let mut answers = self.read(about_disks.chain(about_addresses).collect()).await?.into_iter();
+
+        let mut backings = BTreeMap::new();
+        for (slot, source) in sources {
+            let [pool, volume, info] = std::array::from_fn(|_| answers.next().expect("one for each command"));
+            let volume = volume_in(pool, volume)?;
+            // The guest's own disk is the authority, unless its slot still holds another.
+            let is_this = domain
+                .live
+                .as_ref()
+                .is_none_or(|live| live.disk(&slot).and_then(|it| it.source()).as_ref() == Some(&source));
+            let seen = info.ok().filter(|_| is_this).and_then(|info| field(&info, "Capacity")?.parse().ok());
+            let capacity = seen.or(volume.as_ref().map(|volume| volume.capacity));
+            backings.insert(source, Backing { capacity, volume });
+        }
+        // A source that fails, such as an agent that is not up yet, knows no address.
+        let addresses = answers.flatten().map(|table| addresses(&table)).find(|found| !found.is_empty());
+        Ok(Vm { domain, backings, addresses: addresses.unwrap_or_default() })
+    }
+
+    pub async fn snapshot(&self, domain: &Domain, name: &str) -> Result<Option<Snapshot>, Fault> {
+        let dump = Command::on("snapshot-dumpxml", domain.at.vm).with("snapshotname", name);
+        let Some(text) = found(self.run(dump).await)? else { return Ok(None) };
+        let Some(mut snapshot) = Snapshot::parse(&text)? else { return Ok(None) };
+        let sources: Vec<_> = snapshot.next.disks().filter_map(|disk| disk.source()).collect();
+        let volumes = self.volumes(&sources).await?;
+        snapshot.volumes =
+            sources.into_iter().zip(volumes).filter_map(|(source, it)| Some((source, it?))).collect();
+        Ok(Some(snapshot))
+    }
+}
+
+/// What libvirt is doing to a domain, from `domstate`, `domcontrol`, `domjobinfo` and the live XML.
+fn activity(state: &str, control: &str, job: &str, live: &Definition) -> Option<String> {
+    // A long job leaves QEMU's monitor free, so `domcontrol` does not show it.
+    let has_job = field(job, "Job type").is_some_and(|kind| ["Bounded", "Unbounded"].contains(&kind));
+    if state.contains("starting up") {
+        Some("libvirt is starting the domain".into())
+    } else if has_job {
+        let operation = field(job, "Operation").unwrap_or("unknown").to_lowercase();
+        Some(format!("libvirt is running a job on the domain: {operation}"))
+    } else if let Some(disk) = live.disks().find(|disk| disk.0.find("mirror").is_some()) {
+        Some(format!("libvirt is running a block job on {}", disk.slot()))
+    } else {
+        let is_occupied = control.starts_with("occupied") || control.starts_with("background");
+        is_occupied.then(|| "libvirt is in the middle of a call on the domain".into())
+    }
+}
+
+/// Most trusted first.
+fn address_sources(domain: &Domain) -> impl Iterator<Item = &'static str> {
+    let is_agent = |channel: &Element| {
+        channel.value("target/@name").as_deref() == Some("org.qemu.guest_agent.0")
+            && channel.value("target/@state").as_deref() == Some("connected")
+    };
+    let live = domain.live.as_ref().filter(|_| domain.power == Power::Running);
+    let has_agent = live.is_some_and(|live| live.devices("channel").any(is_agent));
+    let has_tap = live.is_some_and(|live| live.devices("interface").any(|it| it.find("target").is_some()));
+    [("agent", has_agent), ("lease", has_tap), ("arp", has_tap)].into_iter().filter(|it| it.1).map(|it| it.0)
+}
+
+/// Those in the table of `domifaddr` at which another machine could reach the guest.
+fn addresses(table: &str) -> Vec<String> {
+    let listed =
+        table.lines().filter_map(|row| row.split_whitespace().last()?.split('/').next()?.parse().ok());
+    let is_useful = |address: &IpAddr| match address {
+        IpAddr::V4(address) => !address.is_loopback() && !address.is_link_local(),
+        IpAddr::V6(address) => !address.is_loopback() && !address.is_unicast_link_local(),
+    };
+    listed.filter(is_useful).map(|address| address.to_string()).collect()
+}
+
+/// Times are in whole seconds, so within one the order of descent decides.
+fn oldest_first(parents_first: &str, table: &str) -> Vec<String> {
+    // Each row ends with the date, the time, the zone and the state.
+    let time = |row: &str| {
+        let words: Vec<_> = row.split_whitespace().rev().skip(2).take(2).collect();
+        words.into_iter().rev().collect::<String>()
+    };
+    let times = names(table).map(time).chain(std::iter::repeat("newer than the table".into()));
+    let mut snapshots: Vec<_> = times.zip(names(parents_first)).collect();
+    snapshots.sort_by(|a, b| a.0.cmp(&b.0));
+    snapshots.into_iter().map(|(_, name)| name.into()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_addresses_that_reach_the_guest_are_reported() {
+        let table = " lo     00:00:00:00:00:00    ipv4         127.0.0.1/8
+ -      -                    ipv6         ::1/128
+ eth0   52:54:00:00:00:01    ipv4         192.0.2.10/24
+ -      -                    ipv6         fe80::1/64
+ -      -                    ipv6         2001:db8::10/64
+ eth1   52:54:00:00:00:02    N/A          N/A";
+        assert_eq!(addresses(table), ["192.0.2.10", "2001:db8::10"]);
+    }
+
+    #[test]
+    fn snapshots_on_different_branches_are_ordered_by_time() {
+        let table = " root    2026-01-01 09:00:00 +0000   running
+ new one   2026-01-03 08:00:00 +0000   shutoff
+ old     2026-01-02 10:00:00 +0000   running\n";
+        assert_eq!(oldest_first("root\nnew one\nold\n", table), ["root", "old", "new one"]);
+    }
+}

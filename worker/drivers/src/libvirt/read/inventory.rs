@@ -1,0 +1,43 @@
+//! Every domain on every host.
+
+use std::collections::HashMap;
+
+use futures::future::try_join_all;
+use vmjobs_engine::{Fault, Listed};
+use vmjobs_schemas::Code;
+
+use crate::libvirt::{
+    client::{Command, Host, Target},
+    model::{Definition, power_of},
+    view,
+};
+
+pub async fn inventory(target: &Target) -> Result<Vec<Listed>, Fault> {
+    let mut all = try_join_all(target.hosts.iter().map(listed)).await?.concat();
+    let mut uses = HashMap::new();
+    all.iter().for_each(|vm| *uses.entry(vm.subject.clone()).or_insert(0) += 1);
+    all.iter_mut().filter(|vm| uses[&vm.subject] > 1).for_each(|vm| vm.subject = vm.resource.id.clone());
+    Ok(all)
+}
+
+async fn listed(host: &Host) -> Result<Vec<Listed>, Fault> {
+    let commands = host.domains().await?.into_iter().flat_map(|(uuid, _)| {
+        [Command::on("dumpxml", uuid).flags(&["inactive"]), Command::on("domstate", uuid).flags(&["reason"])]
+    });
+    let mut listed = Vec::new();
+    for answers in host.read(commands.collect()).await?.chunks(2) {
+        match answers {
+            [Ok(xml), Ok(state)] => {
+                let definition = Definition::parse(xml)?;
+                let resource = view::resource(&host.name, &definition, power_of(state));
+                listed.push(Listed { subject: definition.name(), resource, labels: definition.labels() });
+            }
+            // It was deleted meanwhile.
+            [Err(fault), _] | [_, Err(fault)] if fault.failure().code != Code::NotFound => {
+                return Err(fault.clone());
+            }
+            _ => {}
+        }
+    }
+    Ok(listed)
+}

@@ -1,0 +1,94 @@
+//! Finds the VM among the hosts, and reads what the ops to come will need. It changes no domain and no volume,
+//! though it may have libvirt reread a pool.
+
+mod domain;
+mod hosts;
+mod inventory;
+mod site;
+mod storage;
+mod survey;
+
+use vmjobs_engine::{Fault, Locator, Needs};
+use vmjobs_schemas::{Code, Failure, VmSpec};
+
+pub use self::inventory::inventory;
+use self::site::Wanted;
+use crate::libvirt::{
+    client::{Host, Target},
+    model::{Seen, seed},
+};
+
+pub async fn read(target: &Target, locator: &Locator<'_>, needs: &Needs<'_>) -> Result<Seen, Fault> {
+    let (pinned, mut seen) = (locator.pin.and_then(|pin| pin.id.parse().ok()), Seen::default());
+    if let Some(domain) = hosts::find(target, locator.name, pinned).await? {
+        let host = target.host(&domain.at.node)?;
+        // Before the VM's own volumes are looked up, since it has the pools reread.
+        if needs.deletion.is_some() || needs.boot_disk.is_some() {
+            seen.survey = survey::survey(target, &domain.at).await?;
+        }
+        if let Some(name) = needs.rollback.filter(|name| domain.snapshots.iter().any(|it| it == name)) {
+            seen.snapshot = host.snapshot(&domain, name).await?;
+        }
+        if let Some(migration) = needs.migration.filter(|it| it.placement.node != Some(&host.name)) {
+            seen.destination =
+                Some(match hosts::roomiest(target, migration.placement, Some(&host.name)).await {
+                    Ok(to) => Ok(hosts::destination(&domain, host, to).await?),
+                    Err(refusal) => Err(refusal),
+                });
+        }
+        let mut vm = host.complete(domain).await?;
+        // A rebuild relies on the survey only once its new disk is in place.
+        if needs.deletion.is_some() || vm.disks_made_by(needs.marker).next().is_some() {
+            vm.domain.busy = vm.domain.busy.take().or(seen.survey.outdated.clone());
+        }
+        seen.vm = Some(vm);
+    }
+    if let Some(spec) = needs.spec {
+        read_for_spec(target, needs, spec.vm(), &mut seen).await?;
+    }
+    Ok(seen)
+}
+
+async fn read_for_spec(
+    target: &Target,
+    needs: &Needs<'_>,
+    spec: &VmSpec,
+    seen: &mut Seen,
+) -> Result<(), Fault> {
+    let new_vm = needs.new_vm.filter(|new| new.begun || seen.vm.is_none());
+    let source = new_vm.and_then(|new| new.source);
+    if let Some(source) = source
+        && let Some(domain) = hosts::find(target, source.vm, None).await?
+    {
+        seen.source = Some(target.host(&domain.at.node)?.complete(domain).await?);
+    }
+    let host = match (seen.vm.as_ref().or(seen.source.as_ref()), new_vm) {
+        (Some(vm), _) => target.host(&vm.domain.at.node)?,
+        (None, Some(new)) if source.is_none() => hosts::roomiest(target, new.placement, None).await?,
+        (None, _) => return Ok(()),
+    };
+    let wanted = Wanted {
+        spec,
+        origin: if new_vm.is_some() { seen.source.as_ref() } else { seen.vm.as_ref() },
+        makes_boot_disk: new_vm.is_some() || needs.boot_disk.is_some(),
+        storage: source.and_then(|source| source.storage),
+    };
+    seen.site = host.site(&target.pool, &wanted).await?;
+    // A clone's seed is made anew, and so is one whose addresses go by a MAC address that changes.
+    if source.is_some() || !spec.cloud_init.is_absent() || !spec.nics.is_empty() {
+        read_seeds(host, seen).await?;
+    }
+    Ok(())
+}
+
+async fn read_seeds(host: &Host, seen: &mut Seen) -> Result<(), Fault> {
+    let paths: Vec<_> = seen.vm.iter().chain(&seen.source).filter_map(|vm| vm.domain.next.seed()).collect();
+    for path in paths {
+        let Some(image) = host.download(&path).await? else { continue };
+        let unreadable =
+            |cause| Failure::new(Code::InvalidState, format_args!("cannot read {path}: {cause}"));
+        let settings = seed::settings_in(image).map_err(unreadable);
+        seen.seeds.insert(path, settings);
+    }
+    Ok(())
+}

@@ -1,0 +1,81 @@
+//! Reading pools and volumes.
+
+use vmjobs_engine::Fault;
+
+use crate::libvirt::{
+    client::{Answer, Command, Host, busy, found, local},
+    model::{
+        Source, Volume, seed,
+        xml::{self, Paths},
+    },
+};
+
+impl Host {
+    /// The volume at each source, if it is in a pool.
+    pub async fn volumes(&self, sources: &[Source]) -> Result<Vec<Option<Volume>>, Fault> {
+        let answers = self.read(sources.iter().flat_map(volume_queries).collect()).await?;
+        answers.chunks_exact(2).map(|pair| volume_in(pair[0].clone(), pair[1].clone())).collect()
+    }
+
+    pub async fn volume(&self, source: &Source) -> Result<Option<Volume>, Fault> {
+        let [pool, dump] = self.read_each(volume_queries(source)).await?;
+        volume_in(pool, dump)
+    }
+
+    /// Like [`volume`](Self::volume), for one that may have been put in its pool behind libvirt's back.
+    pub async fn discover(&self, pool: &str, source: &Source) -> Result<Option<Volume>, Fault> {
+        match self.volume(source).await? {
+            None => self.refresh(pool).await?,
+            known => return Ok(known),
+        }
+        self.volume(source).await
+    }
+
+    pub async fn refresh(&self, pool: &str) -> Result<(), Fault> {
+        refreshed(pool, self.run(Command::new("pool-refresh").with("pool", pool)).await)
+    }
+
+    /// The content of a seed volume, if it exists.
+    pub async fn download(&self, path: &str) -> Result<Option<Vec<u8>>, Fault> {
+        let file = tempfile::NamedTempFile::new().map_err(local)?;
+        let download = Command::new("vol-download").with("vol", path).with("length", seed::BYTES);
+        if found(self.run(download.with("file", file.path().display())).await)?.is_none() {
+            return Ok(None);
+        }
+        Ok(Some(tokio::fs::read(file.path()).await.map_err(local)?))
+    }
+}
+
+pub fn volume_queries(source: &Source) -> [Command; 2] {
+    match source {
+        Source::Path(key) | Source::Remote(key) => {
+            ["vol-pool", "vol-dumpxml"].map(|name| Command::new(name).with("vol", key))
+        }
+        Source::Volume { pool, name } => [
+            Command::new("echo").with("string", pool),
+            Command::new("vol-dumpxml").with("pool", pool).with("vol", name),
+        ],
+    }
+}
+
+/// From the answers to [`volume_queries`].
+pub fn volume_in(pool: Answer, dump: Answer) -> Result<Option<Volume>, Fault> {
+    let Some((pool, dump)) = found(pool)?.zip(found(dump)?) else { return Ok(None) };
+    let volume = xml::parse(&dump)?;
+    Ok(Some(Volume {
+        pool: pool.trim().into(),
+        name: volume.value("name").unwrap_or_default(),
+        path: volume.value("target/path").unwrap_or_default(),
+        capacity: volume.number("capacity").unwrap_or_default(),
+    }))
+}
+
+/// libvirt refuses to reread a pool while a volume in it is being filled, which nothing else reveals.
+pub fn refreshed(pool: &str, answer: Answer) -> Result<(), Fault> {
+    match found(answer) {
+        Err(Fault::Permanent(failure)) if failure.message.contains("asynchronous jobs") => {
+            Err(busy(format_args!("a volume is being copied in pool `{pool}`")))
+        }
+        other => other.map(drop),
+    }
+}

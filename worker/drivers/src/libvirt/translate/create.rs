@@ -1,0 +1,160 @@
+//! Making a VM, from nothing or as a copy.
+
+use uuid::Uuid;
+use vmjobs_engine::{NewVm, Placement, Plan, Request, Source};
+use vmjobs_schemas::{Code, Failure, Patch};
+
+use crate::libvirt::{
+    fields::{self, Draft, disks, metadata, nics},
+    model::{
+        Definition, Seen, Step, Vm,
+        xml::{self, Paths},
+    },
+};
+
+/// What cloud images expect: ACPI, a serial console, a display adapter, and a channel for their agent.
+const BLANK: &str = "<domain>
+  <memory>1048576</memory>
+  <vcpu>1</vcpu>
+  <os><type>hvm</type></os>
+  <features><acpi/><apic/></features>
+  <devices>
+    <serial type='pty'/>
+    <channel type='unix'><target type='virtio' name='org.qemu.guest_agent.0'/></channel>
+    <video><model type='vga'/></video>
+    <memballoon model='virtio'/>
+  </devices>
+</domain>";
+
+/// The plan is the same each time, so for a VM that is half made the engine leaves out what is done.
+pub fn create(request: &Request<'_, Step>, new: &NewVm<'_>, seen: &Seen) -> Result<Plan<Step>, Failure> {
+    let (name, marker, spec) = (request.vm, request.marker, new.spec.vm());
+    if seen.vm.as_ref().is_some_and(|vm| vm.unmade_disk(marker).is_none()) {
+        return Ok(Plan::default());
+    }
+    if name.contains('/') || name.len() > 200 || name.parse::<Uuid>().is_ok() || !xml::can_hold(name) {
+        return Err(Failure::invalid("vm", "a new VM needs a name, of up to 200 bytes and with no `/`"));
+    }
+    let mut draft = Draft::new(seen, spec, marker, Definition::parse(BLANK)?);
+    if let Some(source) = &seen.source {
+        draft.definition = source.domain.next.clone();
+    }
+    draft.definition.0.set("name", name);
+    draft.definition.0.set("uuid", marker);
+    match (new.source, &seen.source) {
+        (Some(asked), Some(source)) => {
+            check_can_copy(&draft, &asked, new.placement, source)?;
+            draft.pool = asked.storage.unwrap_or(draft.pool);
+            give_own_identity(&mut draft, &source.domain.next);
+            copy_disks(&mut draft, source, asked.storage)?;
+        }
+        (Some(asked), None) => {
+            return Err(Failure::new(Code::NotFound, format_args!("params.from: there is no {}", asked.vm)));
+        }
+        (None, _) => furnish(&mut draft)?,
+    }
+    fields::apply_hardware(&mut draft)?;
+    let definition = &mut draft.definition;
+    definition.set_labels(&metadata::labels(definition, spec)?);
+    definition.set_description(metadata::description(definition, spec)?.as_deref());
+
+    // Disks come after the definition, so that if libvirt refuses it none is left without an owner.
+    let define = draft.define(None).creating(Some(marker.to_string()));
+    Ok(draft.seed.into_iter().chain([define]).chain(draft.volumes).collect())
+}
+
+fn furnish(draft: &mut Draft<'_>) -> Result<(), Failure> {
+    let kind = draft.seen.site.capabilities.as_ref().and_then(|it| it.value("domain"));
+    draft.definition.0.set("@type", kind.as_deref().unwrap_or("kvm"));
+    if let Some(machine) = draft.block().machine {
+        draft.definition.0.set("os/type/@machine", machine);
+    }
+    let Some(image) = &draft.spec.image else { return Ok(()) };
+    match draft.spec.disks.get("vda") {
+        Some(Patch::Value(disk)) if disk.image.is_none() => {}
+        Some(_) => return Err(Failure::invalid("spec.disks.vda", "`image` already says what this disk is")),
+        None => {}
+    }
+    let image = disks::image(draft, "spec.image", image)?;
+    disks::add(draft, "vda", Some(image))
+}
+
+fn check_can_copy(
+    draft: &Draft<'_>,
+    asked: &Source<'_>,
+    placement: Placement<'_>,
+    source: &Vm,
+) -> Result<(), Failure> {
+    let domain = &source.domain;
+    let placed_by = if placement.node.is_some() { "params.node" } else { "params.exclude_nodes" };
+    let refusals = [
+        (asked.full == Some(false), "params.full", "a clone is always a full copy here"),
+        (asked.snapshot.is_some(), "params.snapshot", "libvirt cannot copy a disk as of a snapshot"),
+        (!placement.allows(&domain.at.node), placed_by, "a clone is made on its source's node"),
+        (draft.block().machine.is_some(), "spec.libvirt.machine", "a clone has its source's machine type"),
+    ];
+    if let Some((_, path, why)) = refusals.into_iter().find(|(applies, ..)| *applies) {
+        return Err(Failure::unsupported(path, why));
+    }
+    domain.require_settled()?;
+    match domain.live {
+        Some(_) => Err(domain.unfit("is not stopped, so a copy of its disks would be damaged")),
+        None => Ok(()),
+    }
+}
+
+fn give_own_identity(draft: &mut Draft<'_>, source: &Definition) {
+    // Two domains cannot share these, and libvirt makes new ones.
+    let xml = &mut draft.definition.0;
+    ["os/nvram", "devices/interface/target", "devices/graphics/@port"]
+        .into_iter()
+        .for_each(|it| xml.unset(it));
+    if let Some(template) = source.0.value("os/nvram/@template") {
+        xml.set("os/nvram/@template", template);
+    }
+    if xml.find("genid").is_some() {
+        xml.set("genid", "");
+    }
+    if xml.find("sysinfo/system").is_some() {
+        xml.entry("sysinfo/system").remove(|entry| entry.attribute("name") == Some("uuid"));
+    }
+    for device in xml.entry("devices").children_mut() {
+        match (device.name.as_str(), device.attribute("type")) {
+            ("channel", Some("unix")) => device.unset("source"),
+            ("graphics", Some("vnc" | "spice")) => device.set("@autoport", "yes"),
+            _ => {}
+        }
+    }
+
+    let names: Vec<_> =
+        source.nics().into_iter().map(|nic| (nics::new_mac(draft, &nic.name), nic.name)).collect();
+    let nics = draft.definition.0.entry("devices").children_mut().filter(|device| device.name == "interface");
+    nics.zip(&names).for_each(|(nic, (mac, _))| nic.set("mac/@address", mac));
+    draft.definition.note(|notes| notes.nics = names.into_iter().collect());
+}
+
+fn copy_disks(draft: &mut Draft<'_>, source: &Vm, storage: Option<&str>) -> Result<(), Failure> {
+    let (domain, spec) = (&source.domain, draft.spec);
+    for disk in domain.next.disks() {
+        let slot = disk.slot();
+        let (path, asked) = (format!("spec.disks.{slot}"), spec.disks.get(&slot));
+        match asked {
+            Some(Patch::Null) => continue,
+            Some(Patch::Value(asked)) if asked.image.is_some() => {
+                return Err(Failure::unsupported(format_args!("{path}.image"), "the source has this disk"));
+            }
+            Some(Patch::Value(asked)) if asked.size.is_some() && !disk.is_private() => {
+                return Err(Failure::invalid(path, "the source shares this disk"));
+            }
+            _ if !disk.is_private() => continue,
+            _ if disk.is_encrypted() => {
+                return Err(domain.unfit(format_args!("has `{slot}` encrypted, and it cannot be copied so")));
+            }
+            _ => {}
+        }
+        let outside = || domain.unfit(format_args!("has `{slot}` outside any pool"));
+        let volume = source.backing(disk).volume.ok_or_else(outside)?;
+        disks::give_new_volume(draft, &slot, storage.unwrap_or(&volume.pool), Some(&volume), 0)?;
+    }
+    Ok(())
+}

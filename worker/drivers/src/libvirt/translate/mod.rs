@@ -1,0 +1,43 @@
+//! From an op and a read to steps. Nothing here does I/O.
+
+pub mod configure;
+mod create;
+mod migrate;
+mod power;
+mod rebuild;
+mod remove;
+mod snapshots;
+
+use vmjobs_engine::{Op, Plan, Request};
+use vmjobs_schemas::{Code, Failure};
+
+use crate::libvirt::model::{Seen, Step, Vm};
+
+pub fn translate(request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>, Failure> {
+    let missing = || Failure::new(Code::NotFound, format_args!("{} does not exist", request.vm));
+    let vm = || seen.vm.as_ref().ok_or_else(missing);
+    match request.op {
+        Op::Create(new) => create::create(request, &new, seen),
+        Op::Configure(spec) => configure::configure(vm()?, seen, spec.vm(), request.marker),
+        Op::ReplaceBootDisk(disk) => rebuild::replace_boot_disk(vm()?, seen, &disk, request.marker),
+        Op::Power(op) => power::switch(&vm()?.domain, op),
+        Op::Snapshot { name, with_memory } => snapshots::take(vm()?, name, with_memory),
+        Op::DeleteSnapshot(name) => Ok(snapshots::delete(&vm()?.domain, name)),
+        Op::Rollback(name) => snapshots::roll_back(&vm()?.domain, name),
+        Op::Migrate(migration) => migrate::migrate(&vm()?.domain, seen, &migration, request.done),
+        Op::Delete(_) => Ok(remove::delete(vm()?, &seen.survey)),
+        Op::CleanUp => Ok(remove::clean_up(vm()?, &seen.survey, request.done)),
+        op @ Op::Undelete => Err(op.unsupported()),
+    }
+}
+
+/// A reset leaves no sign, and a reboot is a stop and a start, which the engine sees for itself.
+pub fn took_effect(request: &Request<'_, Step>, vm: &Vm) -> Option<bool> {
+    let is_whole = vm.unmade_disk(request.marker).is_none();
+    match request.op {
+        Op::Create(_) => Some(is_whole),
+        Op::ReplaceBootDisk(_) => Some(is_whole && vm.disks_made_by(request.marker).next().is_some()),
+        Op::Rollback(name) => Some(vm.domain.current_snapshot.as_deref() == Some(name)),
+        _ => None,
+    }
+}
