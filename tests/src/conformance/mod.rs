@@ -71,7 +71,7 @@ pub async fn apply(platform: &dyn Platform, job: &Job) -> Finished {
 }
 
 /// The same, from where `journal` has it.
-async fn resume(platform: &dyn Platform, job: &Job, journal: &MemoryJournal) -> Finished {
+pub async fn resume(platform: &dyn Platform, job: &Job, journal: &MemoryJournal) -> Finished {
     let running = async {
         loop {
             let next = vmjobs_engine::run(platform, job, journal.record(), journal, POLICY).await;
