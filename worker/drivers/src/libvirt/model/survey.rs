@@ -3,6 +3,8 @@
 //! virsh can neither resolve a link nor give an inode. But it gives the times and size of any file in a pool, and
 //! those tell whether two paths lead to one file. Where it does not, the same name is taken for the same file.
 
+use std::collections::BTreeSet;
+
 use vmjobs_engine::Ownership;
 
 use super::volume::file_name;
@@ -10,8 +12,8 @@ use super::volume::file_name;
 #[derive(Clone, Debug)]
 pub struct File {
     pub path: String,
-    /// Its times and size, if it is in a pool and held still while it was read.
-    pub fingerprint: Option<String>,
+    /// Its times and size at each reading: none outside any pool, and several if it is being written.
+    pub fingerprints: BTreeSet<String>,
 }
 
 /// Another's need of a file.
@@ -39,14 +41,16 @@ pub struct Survey {
 impl File {
     /// One of which only the path is known.
     pub fn at(path: &str) -> Self {
-        Self { path: path.into(), fingerprint: None }
+        Self { path: path.into(), fingerprints: BTreeSet::new() }
     }
 
+    /// Files of one name are read twice, in turn. So if either held still, the other was read meanwhile.
     fn may_be(&self, other: &Self) -> bool {
-        match (&self.fingerprint, &other.fingerprint) {
-            (Some(this), Some(that)) => this == that || self.path == other.path,
-            _ => file_name(&self.path) == file_name(&other.path),
-        }
+        let is_told_apart =
+            matches!((self.fingerprints.len(), other.fingerprints.len()), (1, 1..) | (1.., 1));
+        self.path == other.path
+            || !self.fingerprints.is_disjoint(&other.fingerprints)
+            || (!is_told_apart && file_name(&self.path) == file_name(&other.path))
     }
 }
 
@@ -71,6 +75,37 @@ impl Survey {
         match (self.ownership(path), &self.blind_spot) {
             (Ownership::Sole, Some(reason)) => Ownership::Unproven(reason.clone()),
             (ownership, _) => ownership,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_of_one_name_are_two_only_if_readings_show_it() {
+        let file = |path: &str, readings: &str| File {
+            path: path.into(),
+            fingerprints: readings.chars().map(String::from).collect(),
+        };
+        let cases = [
+            ("1", "/b/disk", "2", false),
+            ("1", "/b/disk", "23", false),
+            ("1", "/b/disk", "12", true),
+            ("13", "/b/disk", "24", true),
+            ("1", "/b/disk", "", true),
+            ("1", "/b/link", "1", true),
+            ("1", "/b/other", "", false),
+            ("1", "/a/disk", "2", true),
+        ];
+        for (ours, path, theirs, expected) in cases {
+            let (ours, theirs) = (file("/a/disk", ours), file(path, theirs));
+            assert_eq!(
+                (ours.may_be(&theirs), theirs.may_be(&ours)),
+                (expected, expected),
+                "{ours:?} {theirs:?}"
+            );
         }
     }
 }

@@ -47,7 +47,9 @@ async fn survey_host(host: &Host, vm: Uuid) -> Result<Survey, Fault> {
     let mut survey = Survey { outdated: refresh_pools(host).await?, ..Survey::default() };
     let (uses, listed) = (uses_by_others(host, vm).await?, list_volumes(host).await?);
     let path_of = |source: &Source| listed.get(source).cloned().unwrap_or_else(|| source.name());
-    let dumps = dump_volumes(host, listed.values().cloned().collect()).await?;
+    let mut dumps = dump_volumes(host, listed.values().cloned().collect()).await?;
+    let unlisted = uses.iter().filter(|it| !dumps.contains_key(&path_of(&it.source))).collect();
+    let strays = outside_any_pool(host, unlisted, &mut dumps).await?;
 
     // A file that is written between the reads of its two paths would pass for two files.
     let mut namesakes = BTreeMap::<_, Vec<_>>::new();
@@ -55,8 +57,8 @@ async fn survey_host(host: &Host, vm: Uuid) -> Result<Survey, Fault> {
     let again =
         dump_volumes(host, namesakes.into_values().filter(|it| it.len() > 1).flatten().collect()).await?;
     let file = |path: &str| {
-        let held_still = |first: &String| again.get(path).and_then(fingerprint).is_none_or(|it| it == *first);
-        File { path: path.into(), fingerprint: dumps.get(path).and_then(fingerprint).filter(held_still) }
+        let readings = [dumps.get(path), again.get(path)].into_iter().flatten();
+        File { path: path.into(), fingerprints: readings.filter_map(fingerprint).collect() }
     };
 
     for (path, dump) in &dumps {
@@ -66,12 +68,9 @@ async fn survey_host(host: &Host, vm: Uuid) -> Result<Survey, Fault> {
             survey.bases.push((path.clone(), base));
         }
     }
-    let (pooled, strays): (Vec<_>, Vec<_>) =
-        uses.iter().partition(|it| dumps.contains_key(&path_of(&it.source)));
-    let strays = existing(host, strays).await?;
-    let claim =
-        |it: &&Use| Claim { file: file(&path_of(&it.source)), by: format!("domain {} uses", it.name) };
-    survey.claims.extend(pooled.iter().chain(&strays).map(claim));
+    let pooled = uses.iter().filter(|it| dumps.contains_key(&path_of(&it.source)));
+    let claim = |it: &Use| Claim { file: file(&path_of(&it.source)), by: format!("domain {} uses", it.name) };
+    survey.claims.extend(pooled.chain(strays.iter().copied()).map(claim));
     survey.blind_spot = strays.iter().find(|it| it.may_hide_a_base).map(|it| {
         let (name, path) = (&it.name, it.source.name());
         format!(
@@ -167,15 +166,28 @@ async fn dump_volumes(host: &Host, paths: BTreeSet<String>) -> Result<BTreeMap<S
     Ok(dumps)
 }
 
-/// Those whose file is not known to be missing.
-async fn existing<'u>(host: &Host, uses: Vec<&'u Use>) -> Result<Vec<&'u Use>, Fault> {
-    let (drives, mut kept): (Vec<&Use>, _) =
-        uses.into_iter().partition(|it| it.is_drive && matches!(it.source, Source::Path(_)));
-    let sizes = drives.iter().map(|it| Command::on("domblkinfo", it.domain).with("device", it.source.name()));
-    let answers = host.read(sizes.collect()).await?;
-    let answered = drives.into_iter().zip(answers);
-    kept.extend(answered.filter(|(_, answer)| !answer.as_ref().is_err_and(is_gone)).map(|(it, _)| it));
-    Ok(kept)
+/// Of the files that no pool listed, those that may exist. One that has come into a pool since goes in `dumps`.
+async fn outside_any_pool<'u>(
+    host: &Host,
+    unlisted: Vec<&'u Use>,
+    dumps: &mut BTreeMap<String, Element>,
+) -> Result<Vec<&'u Use>, Fault> {
+    let (drives, mut strays): (Vec<&Use>, _) =
+        unlisted.into_iter().partition(|it| it.is_drive && matches!(it.source, Source::Path(_)));
+    // Another job may be making or deleting it, so the pools are asked on both sides of the file.
+    let questions = drives.iter().flat_map(|it| {
+        let dump = Command::new("vol-dumpxml").with("vol", it.source.name());
+        [dump.clone(), Command::on("domblkinfo", it.domain).with("device", it.source.name()), dump]
+    });
+    let answers = host.read(questions.collect()).await?;
+    for (drive, answers) in drives.into_iter().zip(answers.chunks(3)) {
+        match answers {
+            [Ok(dump), ..] | [.., Ok(dump)] => drop(dumps.insert(drive.source.name(), xml::parse(dump)?)),
+            [_, Err(fault), _] if is_gone(fault) => {}
+            _ => strays.push(drive),
+        }
+    }
+    Ok(strays)
 }
 
 fn is_gone(fault: &Fault) -> bool {
