@@ -72,3 +72,15 @@ async fn going_back_keeps_the_owners_user_data() {
     assert_eq!(lab.state().await.get("cloud_init"), None);
     lab.assert_plans_nothing(&script).await;
 }
+
+#[tokio::test]
+async fn going_back_gives_a_vm_its_implicit_nic_again() {
+    let lab = Lab::with_vm("Always").await;
+    let create = json!({"vm": "bare", "action": "create", "spec": {"memory": "1GiB", "power": "running"}});
+    lab.succeeds(create).await;
+    let mut job = ensure(&json!({"cpu": {"cores": 96}, "nics": {"extra": {"network": "storage"}}}));
+    job["vm"] = "bare".into();
+    assert!(lab.run(job).await.outcome.reverted);
+    let bare = lab.list(VM).await.into_iter().find(|vm| vm["metadata"]["name"] == "bare").unwrap();
+    assert_eq!(bare["spec"]["template"]["spec"]["domain"]["devices"].get("autoattachPodInterface"), None);
+}

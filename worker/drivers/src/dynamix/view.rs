@@ -27,8 +27,7 @@ pub fn view(compute: &Compute) -> View {
     let mut view = View::new(resource, fields::state(compute));
     let mut oldest_first: Vec<_> = compute.snap_sets.iter().collect();
     oldest_first.sort_by_key(|set| set.timestamp);
-    view.snapshots =
-        oldest_first.iter().map(|set| Snapshot { name: set.label.clone(), usable: true }).collect();
+    view.snapshots = oldest_first.iter().map(|set| Snapshot::new(&set.label, true)).collect();
     view.staged.extend((compute.needs_reboot() == Some(true)).then(|| UNKNOWN_FIELD.into()));
     view.busy = compute.summary.busy();
     view.no_address = compute.summary.interfaces.is_empty().then(|| "the compute is in no network".into());

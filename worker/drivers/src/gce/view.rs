@@ -28,8 +28,7 @@ pub fn view(seen: &Seen, place: &Place) -> Option<View> {
     let known = details.into_iter().filter(|(_, value)| !value.is_null());
     view.resource.details.extend(known.map(|(name, value)| (name.into(), value)));
 
-    view.snapshots =
-        sets.iter().map(|set| Snapshot { name: set.name.clone(), usable: set.is_complete() }).collect();
+    view.snapshots = sets.iter().map(|set| Snapshot::new(&set.name, set.is_complete())).collect();
     let changing = sets.iter().find(|set| set.is_in_transit());
     // An instance that is stuck between states must still be deletable.
     view.busy = (instance.in_transit().filter(|_| !seen.is_for_deletion))

@@ -16,6 +16,7 @@ pub fn view(seen: &Seen) -> Option<View> {
     view.snapshots = Vec::from_iter(seen.snapshots.iter().map(|snapshot| Snapshot {
         name: vm.snapshot_name(snapshot).to_owned(),
         usable: vm.can_go_back_to(snapshot),
+        failed: snapshot.status.phase == "Failed",
     }));
     // A snapshot has a deadline. A start, a stop or a restore may never end, and a job must be able to step in.
     view.busy =

@@ -27,8 +27,7 @@ pub fn of(vm: &Vm) -> View {
     resource.details = details.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
 
     let mut view = View::new(resource, fields::state(&domain.next, vm));
-    view.snapshots =
-        domain.snapshots.iter().map(|name| Snapshot { name: name.clone(), usable: true }).collect();
+    view.snapshots = domain.snapshots.iter().map(|name| Snapshot::new(name, true)).collect();
     (view.busy, view.hibernated) = (domain.busy.clone(), domain.saved);
     if let Some(live) = &domain.live {
         note_what_is_staged(&mut view, vm, live);

@@ -31,7 +31,7 @@ pub fn view(seen: &Seen) -> Option<View> {
         note_what_is_staged(&mut view, vm);
     }
     let snapshots = seen.snapshots.iter();
-    view.snapshots = snapshots.map(|it| Snapshot { name: it.name.clone(), usable: it.is_whole }).collect();
+    view.snapshots = snapshots.map(|it| Snapshot::new(&it.name, it.is_whole)).collect();
     view.hibernated = vm.is_hibernated();
     view.busy = vm.lock().filter(|_| !view.hibernated).map(|lock| format!("VM is locked ({lock})"));
     let has_agent = if vm.is_up() { &vm.in_force } else { &vm.config }.has_agent();

@@ -75,6 +75,7 @@ pub(super) fn options(job: &Job) -> Options {
         force: params.force,
         force_resize: params.force_resize,
         discard_local_ssd: params.discard_local_ssd,
+        patient: job.action.takes_spec() && params.timeout.is_none() && !params.force,
     }
 }
 

@@ -58,11 +58,9 @@ impl Decider<'_> {
                 let why = format_args!("the disk has {held}, and cannot shrink to {size}");
                 return Err(Failure::invalid(format_args!("spec.disks.{slot}.size"), why));
             }
-            if held.image.is_none()
-                && disk.image.take().is_some()
-                && self.changes_only()
-                && self.had_disk(slot)
-            {
+            // Where a state shows the boot disk's image as the VM's, the driver compares the two.
+            let shows_image = held.image.is_some() || (slot == "boot" && state.image.is_some());
+            if !shows_image && disk.image.take().is_some() && self.changes_only() && self.had_disk(slot) {
                 return Err(Failure::unsupported(
                     format_args!("spec.disks.{slot}.image"),
                     "this disk exists already",

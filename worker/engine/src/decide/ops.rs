@@ -133,7 +133,7 @@ impl Decider<'_> {
             && self.wanted_power != Some(WantedPower::Stopped)
     }
 
-    fn translate(&self, op: Op<'_>) -> Result<Plan<Value>, Failure> {
+    pub(super) fn translate(&self, op: Op<'_>) -> Result<Plan<Value>, Failure> {
         self.ask(op, |request| self.platform.translate(request, self.seen))
     }
 
@@ -146,6 +146,7 @@ impl Decider<'_> {
             vm: self.job.subject(),
             done: &done.map(|entry| entry.step.clone()).collect::<Vec<_>>(),
             stopped_for_now: record.restart.is_some() && power != Some(Power::Running),
+            reverting: matches!(record.phase, Phase::Reverting { .. }),
             wants_running: self.wanted_power == Some(WantedPower::Running),
             options: arguments::options(self.job),
             marker: record.marker,

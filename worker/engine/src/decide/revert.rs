@@ -1,11 +1,12 @@
 //! Putting back the values that a VM ran with, when it does not start with the new ones.
 //!
-//! The way back is an ordinary `Configure`, so no driver needs code for it. What cannot be taken back stays: a
-//! disk that has grown, been detached or been replaced, and a secret, whose old value nobody knows.
+//! The way back is an ordinary `Configure`, so no driver needs code for it. What cannot be taken back stays: a disk
+//! that has grown, been detached or been replaced, and a secret, whose old value nobody knows. So does the removal
+//! of a NIC, which would otherwise come back without the filters and addresses that no state shows.
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use vmjobs_schemas::{Action, Power, Spec, VmSpec};
+use vmjobs_schemas::{Action, Patch, Power, Spec, VmSpec};
 
 use super::{Break, Decider, Flow};
 use crate::{
@@ -14,8 +15,9 @@ use crate::{
     record::{Phase, Record},
 };
 
-/// The maps that a spec replaces, where it merges every other.
-const REPLACED_WHOLE: &[&[&str]] = &[&["dynamix", "custom_fields"]];
+/// The groups that a spec gives whole, where it merges every other.
+const REPLACED_WHOLE: &[&[&str]] =
+    &[&["dynamix", "custom_fields"], &["gce", "service_account"], &["gce", "reservation_affinity"]];
 
 impl Decider<'_> {
     pub(super) fn revert(&mut self) -> Flow {
@@ -24,7 +26,8 @@ impl Decider<'_> {
         if self.record.owes_start() && !matches!(power, Power::Running | Power::Paused) {
             let now = Facts::of(self.job, self.seen.view.as_ref()).state;
             let detaches = !matches!(self.job.action, Action::Rollback | Action::Rebuild);
-            let spec = ran_with(self.record).map(|old| way_back(old, &now, detaches)).unwrap_or_default();
+            let mut spec = ran_with(self.record).map(|old| way_back(old, &now, detaches)).unwrap_or_default();
+            self.leave_out_what_is_refused(&mut spec);
             if spec != VmSpec::default() {
                 // The platform may still be trying to start it.
                 if power == Power::Unknown {
@@ -37,6 +40,18 @@ impl Decider<'_> {
             }
         }
         self.start_again()
+    }
+
+    /// It matters more that the VM runs than that every field is as it was, and `changes` tells what is not.
+    fn leave_out_what_is_refused(&self, spec: &mut VmSpec) {
+        let groups: [fn(&mut VmSpec); 3] =
+            [|spec| spec.disks.clear(), |spec| spec.cloud_init = Patch::Absent, |spec| spec.nics.clear()];
+        for leave_out in groups {
+            if self.translate(Op::Configure(&spec.clone().into())).is_ok() {
+                return;
+            }
+            leave_out(spec);
+        }
     }
 }
 
@@ -59,6 +74,7 @@ fn way_back(old: &Value, now: &Value, detaches: bool) -> VmSpec {
         now["disks"].as_object().into_iter().flat_map(Map::keys).filter(|slot| old["disks"][slot].is_null());
     fields
         .insert("disks".into(), added.filter(|_| detaches).map(|slot| (slot.clone(), Value::Null)).collect());
+    fields.retain(|group, value| VmSpec::deserialize(json!({group: value})).is_ok());
     VmSpec::deserialize(Value::Object(fields)).unwrap_or_default()
 }
 
@@ -69,6 +85,7 @@ fn patch(path: &[&str], old: &Value, now: &Value) -> Map<String, Value> {
     let field = |name: &String| {
         let (path, old, now) = ([path, &[name.as_str()]].concat(), &old[name], &now[name]);
         let value = match (old, now) {
+            (Value::Object(_), Value::Null) if path.contains(&"nics") => return None,
             // A null group would take with it the user data and the password, which no state shows.
             (Value::Null, _) if takes_null(&path) && path != ["cloud_init"] => Value::Null,
             (Value::Null | Value::Object(_), Value::Object(_)) if !REPLACED_WHOLE.contains(&&path[..]) => {
@@ -92,7 +109,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_way_back_restores_and_removes_but_never_makes_or_shrinks_a_disk() {
+    fn the_way_back_restores_and_removes_but_never_makes_a_device_or_shrinks_a_disk() {
         let old = json!({
             "memory": "2GiB", "nics": {"net0": {"network": "a", "mac": "52:54:00:00:00:01"}},
             "disks": {"scsi0": {"size": "8GiB"}, "scsi1": {"size": "1GiB"}},
@@ -103,7 +120,7 @@ mod tests {
         });
         let expected = json!({
             "memory": "2GiB", "cpu": null, "labels": {"a.b": null}, "disks": {"scsi2": null},
-            "nics": {"net0": old["nics"]["net0"], "net1": null},
+            "nics": {"net1": null},
         });
         assert_eq!(json!(way_back(&old, &now, true)), expected);
         assert!(way_back(&old, &now, false).disks.is_empty());
@@ -113,6 +130,13 @@ mod tests {
     fn the_way_back_keeps_what_no_state_shows_of_cloud_init() {
         let now = json!({"cloud_init": {"user": "debian"}});
         assert_eq!(json!(way_back(&json!({}), &now, false)), json!({"cloud_init": {"user": null}}));
+    }
+
+    #[test]
+    fn the_way_back_gives_a_group_with_a_required_field_whole() {
+        let account =
+            |scope| json!({"gce": {"service_account": {"email": "a@example.com", "scopes": [scope]}}});
+        assert_eq!(json!(way_back(&account("old"), &account("new"), true)), account("old"));
     }
 
     #[test]

@@ -74,18 +74,25 @@ fn is_named_with(prefix: &str, name: &str) -> bool {
     is_time && tag.len() == 4 && tag.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
 }
 
-/// The snapshots to delete, oldest first. The one just `taken` counts toward `keep`, and a broken one does not.
+/// The snapshots to delete, oldest first. Only whole ones count toward `keep`, with the one just `taken`. One that
+/// lacks a disk may be the only copy of the others, so it stays until enough whole ones are newer.
 fn surplus<'s>(params: &Params, taken: Option<&str>, oldest_first: &'s [Snapshot]) -> Vec<&'s str> {
     let others = oldest_first.iter().filter(|snapshot| Some(snapshot.name.as_str()) != taken);
     let (Some(prefix), Some(keep)) = (&params.prefix, params.keep) else {
         let named = others.filter(|snapshot| Some(&snapshot.name) == params.snapshot.as_ref());
         return named.map(|snapshot| snapshot.name.as_str()).collect();
     };
-    let ours = others.filter(|snapshot| is_named_with(prefix, &snapshot.name));
-    let (mut whole, broken): (Vec<_>, Vec<_>) = ours.partition(|snapshot| snapshot.usable);
-    let keep = (keep as usize).saturating_sub(taken.is_some().into());
-    whole.truncate(whole.len().saturating_sub(keep));
-    whole.into_iter().chain(broken).map(|snapshot| snapshot.name.as_str()).collect()
+    let mut room = (keep as usize).saturating_sub(taken.is_some().into());
+    let mut surplus = Vec::new();
+    for snapshot in others.filter(|snapshot| is_named_with(prefix, &snapshot.name)).rev() {
+        if room == 0 || snapshot.failed {
+            surplus.push(snapshot.name.as_str());
+        } else if snapshot.usable {
+            room -= 1;
+        }
+    }
+    surplus.reverse();
+    surplus
 }
 
 #[cfg(test)]
@@ -114,8 +121,13 @@ mod tests {
     #[test]
     fn a_broken_snapshot_does_not_use_up_a_place_to_keep() {
         let name = |day| format!("n-2026010{day}-020000-ab12");
-        let snapshots = [1, 2, 3, 4].map(|day| Snapshot { name: name(day), usable: day != 3 });
+        let snapshots = [1, 2, 3, 4].map(|day| Snapshot::new(name(day), day != 3));
         let params = Params { prefix: Some("n-".into()), keep: Some(2), ..Params::default() };
         assert_eq!(surplus(&params, Some(&name(4)), &snapshots), [name(1), name(3)]);
+
+        let partial =
+            [1, 2, 3, 4].map(|day| Snapshot { name: name(day), usable: day % 2 == 0, failed: false });
+        assert_eq!(surplus(&params, None, &partial), [name(1)]);
+        assert_eq!(surplus(&params, None, &partial[..3]), [""; 0]);
     }
 }

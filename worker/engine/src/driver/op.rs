@@ -19,6 +19,8 @@ pub struct Request<'a, S> {
     pub done: &'a [S],
     /// Whether the engine has stopped the VM, and will start it again.
     pub stopped_for_now: bool,
+    /// Whether `Configure` is putting back the values that the VM ran with.
+    pub reverting: bool,
     /// Whether the job asks for the VM to run. Only then may `Configure` leave a field that is better set on a
     /// running VM until after the start, with [`Precondition::Running`](crate::Precondition::Running).
     pub wants_running: bool,
@@ -164,13 +166,15 @@ pub struct Deletion {
     pub detach_disks: Option<bool>,
 }
 
-/// Switches that some platforms' calls take. They are documented in [`Params`](vmjobs_schemas::Params).
+/// Switches that some platforms' calls take. All but the last are documented in [`Params`](vmjobs_schemas::Params).
 #[derive(Clone, Copy, Debug, Default)]
 #[allow(missing_docs)]
 pub struct Options {
     pub force: bool,
     pub force_resize: bool,
     pub discard_local_ssd: Option<bool>,
+    /// The job sets no limit on a shutdown that it needs only for a change, so the VM's own may count if it is longer.
+    pub patient: bool,
 }
 
 /// The op that a journaled step belongs to.

@@ -123,9 +123,20 @@ fn with_typed_steps<D: Driver, T>(
     request: &Request<'_, Value>,
     ask: impl FnOnce(&Request<'_, D::Step>) -> T,
 ) -> Result<T, Failure> {
-    let Request { op, vm, done, stopped_for_now, wants_running, options, marker, started } = *request;
+    let Request { op, vm, done, stopped_for_now, reverting, wants_running, options, marker, started } =
+        *request;
     let done = done.iter().map(typed::<D>).collect::<Result<Vec<_>, _>>()?;
-    Ok(ask(&Request { op, vm, done: &done, stopped_for_now, wants_running, options, marker, started }))
+    Ok(ask(&Request {
+        op,
+        vm,
+        done: &done,
+        stopped_for_now,
+        reverting,
+        wants_running,
+        options,
+        marker,
+        started,
+    }))
 }
 
 fn observation<D: Driver>(driver: &D, seen: D::Seen) -> Observation {

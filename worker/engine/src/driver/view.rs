@@ -38,6 +38,15 @@ pub struct Snapshot {
     pub name: String,
     /// Whether it is whole, so that the VM could go back to it.
     pub usable: bool,
+    /// Whether taking it failed, so that nothing is lost if it is pruned.
+    pub failed: bool,
+}
+
+impl Snapshot {
+    /// One that is either whole, or the remains of a failure.
+    pub fn new(name: impl Into<String>, is_whole: bool) -> Self {
+        Self { name: name.into(), usable: is_whole, failed: !is_whole }
+    }
 }
 
 /// Whether a VM or pool has become what was asked.

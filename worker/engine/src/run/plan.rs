@@ -87,7 +87,10 @@ impl Run<'_> {
 
     fn judge(&mut self, seen: &Observation) -> Result<Verdict, Failure> {
         let (platform, job) = (self.platform, self.job);
-        let busy = seen.view.as_ref().and_then(|view| view.busy.clone()).filter(|_| !job.only_reads());
+        // While a VM is down for the job, every wait is an outage, so only a write that is refused brings one about.
+        let is_down = self.record.owes_start() && seen.view.as_ref().is_some_and(|view| !view.is_in_use());
+        let busy =
+            seen.view.as_ref().and_then(|view| view.busy.clone()).filter(|_| !job.only_reads() && !is_down);
         let in_transit = seen.view.as_ref().is_some_and(|view| view.resource.power == Some(Power::Unknown));
         // The state of a VM that is busy is not its last word.
         let refuse = |failure: Failure| match (failure.code, busy.clone()) {

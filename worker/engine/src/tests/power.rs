@@ -138,3 +138,19 @@ async fn putting_the_power_back_has_attempts_of_its_own() {
         .failure(Code::Busy);
     assert_eq!(rig.vm().power, Running);
 }
+
+#[tokio::test]
+async fn a_field_that_cannot_be_put_back_does_not_keep_the_vm_off() {
+    let mut rig = Rig::with(Running);
+    rig.vm().stored["cloud_init"] = json!({"user": "refused"});
+    let spec = json!({"memory": "4TiB", "cloud_init": {"user": "ops"}});
+    let outcome = rig
+        .apply(json!({"action": "update", "spec": spec, "disruption": "restart"}))
+        .await
+        .failure(Code::TaskFailed);
+    assert_eq!(
+        (outcome.reverted, changes_of(&outcome)),
+        (true, vec!["cloud_init.user: refused → ops".into()])
+    );
+    assert_eq!(rig.vm().power, Running);
+}

@@ -177,8 +177,7 @@ impl Driver for Toy {
         if vm.power != Power::Stopped {
             view.runs_with(VmSpec { memory: spec(&vm.booted).memory, ..spec(&vm.stored) });
         }
-        view.snapshots =
-            vm.snapshots.iter().map(|(name, _)| Snapshot { name: name.clone(), usable: true }).collect();
+        view.snapshots = vm.snapshots.iter().map(|(name, _)| Snapshot::new(name, true)).collect();
         view.busy.clone_from(&vm.lock);
         Some(view)
     }
@@ -191,8 +190,8 @@ impl Driver for Toy {
             ]));
         };
         Ok(match request.op {
-            Op::Configure(spec) if spec.vm().description.value().is_some_and(|text| text == "refused") => {
-                return Err(Failure::invalid("spec.description", "is refused"));
+            Op::Configure(spec) if spec.to_value().to_string().contains("refused") => {
+                return Err(Failure::invalid("spec", "has a value that is refused"));
             }
             Op::Configure(spec) => configure(spec.vm(), vm),
             Op::ReplaceBootDisk(_) | Op::Rollback(_) | Op::Delete(_) if vm.power != Power::Stopped => {

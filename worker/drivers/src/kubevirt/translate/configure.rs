@@ -1,6 +1,6 @@
 //! Bringing a VM to a spec: its fields first, and its run strategy last, since that may start or stop it.
 
-use vmjobs_engine::{Plan, Planned, Precondition};
+use vmjobs_engine::{Plan, Planned, Precondition, Request};
 use vmjobs_schemas::spec::kubevirt::RunStrategy;
 use vmjobs_schemas::{Failure, Power, VmSpec};
 
@@ -13,13 +13,19 @@ use crate::kubevirt::vm::Vm;
 pub fn configure(
     vm: &Vm,
     spec: &VmSpec,
-    stopped_for_now: bool,
+    request: &Request<'_, Step>,
     marker: &Marker,
 ) -> Result<Plan<Step>, Failure> {
     // The engine configures again after the start. Until then the run strategy is what holds the VM off, and
     // what a disk was made with can only be among old values that there is no way to put back.
-    if stopped_for_now {
-        return Ok(store(vm, &fields::write(vm, &disks::without_origins(vm, spec), marker)?));
+    if request.stopped_for_now {
+        let mut edit = fields::write(vm, &disks::without_origins(vm, spec), marker)?;
+        if request.reverting {
+            // A VM that listed no NIC had the implicit one, and gets that back.
+            edit.object.template_mut().domain.devices.autoattach_pod_interface =
+                vm.template().domain.devices.autoattach_pod_interface;
+        }
+        return Ok(store(vm, &edit));
     }
     let plan = store(vm, &fields::write(vm, spec, marker)?);
     let strategy = spec.kubevirt.as_ref().and_then(|block| block.run_strategy);
@@ -38,8 +44,7 @@ fn store(vm: &Vm, edit: &Edit) -> Plan<Step> {
         plan.push(Planned { traceless: !is_read, ..Planned::new(step, "store cloud-init data") });
     }
     if edit.object != vm.object {
-        let stays_up = vm.boot().is_some() && vm.is_meant_to_run();
-        let until = if stays_up && edit.object.template() != vm.template() {
+        let until = if stays_up(vm) && edit.object.spec != vm.object.spec {
             Until::Applied
         } else if edit.object.spec.data_volume_templates != vm.object.spec.data_volume_templates {
             Until::Provisioned
@@ -71,6 +76,12 @@ fn choose(vm: &Vm, strategy: RunStrategy) -> Plan<Step> {
     if after.is_meant_to_run() && !vm.is_up() {
         Planned::new(step(Until::Running { after: None }), format!("start under {strategy}")).into()
     } else {
-        Planned::new(step(Until::Stored), "set the run strategy").into()
+        let until = if stays_up(vm) { Until::Applied } else { Until::Stored };
+        Planned::new(step(until), "set the run strategy").into()
     }
+}
+
+/// Until the controller has seen a change to such a VM, a read cannot tell what is staged.
+fn stays_up(vm: &Vm) -> bool {
+    vm.boot().is_some() && vm.is_meant_to_run()
 }

@@ -33,10 +33,10 @@ pub fn translate(request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>,
     };
     match request.op {
         Op::Create(_) => Ok(create::finish(vm)),
-        Op::Configure(spec) => configure::configure(vm, spec.vm(), request.stopped_for_now, marker),
+        Op::Configure(spec) => configure::configure(vm, spec.vm(), request, marker),
         Op::ReplaceBootDisk(disk) => rebuild::replace_boot_disk(vm, disk, seen, marker),
         Op::CleanUp => Ok(rebuild::clean_up(vm, request.done, seen)),
-        Op::Power(op) => power::switch(vm, op, request.stopped_for_now),
+        Op::Power(op) => power::switch(vm, op, request),
         Op::Snapshot { name, .. } => snapshots::take(vm, name, request.started),
         Op::DeleteSnapshot(name) => Ok(snapshots::delete(name, seen)),
         Op::Rollback(name) => snapshots::roll_back(vm, name, seen, marker),

@@ -1,6 +1,8 @@
 //! Starting, stopping and restarting, in ways that keep the run strategy that the VM's owner chose.
 
-use vmjobs_engine::{Plan, Planned, PowerOp};
+use std::time::Duration;
+
+use vmjobs_engine::{Plan, Planned, PowerOp, Request};
 use vmjobs_schemas::spec::WantedPower::{self, Running, Stopped};
 use vmjobs_schemas::spec::kubevirt::RunStrategy::{self, Always, Halted, Manual, Once, RerunOnFailure};
 use vmjobs_schemas::{Code, Failure, Period, VmSpec};
@@ -12,6 +14,8 @@ use crate::kubevirt::vm::Vm;
 
 /// How long a node gets to end a VM whose power is cut.
 const KILL_TIME: Period = Period::from_secs(300);
+/// How long after its own grace period a VM is seen to have gone.
+const GRACE_MARGIN: Duration = Duration::from_secs(30);
 
 /// `power`, or else what follows from a run strategy that the VM does not have yet.
 pub fn wanted_power(spec: &VmSpec, vm: &Vm) -> Result<Option<WantedPower>, Failure> {
@@ -43,16 +47,19 @@ pub fn start_again(vm: &Vm) -> Option<Step> {
     Some(Step { resumes: Some(strategy), ..step })
 }
 
-pub fn switch(vm: &Vm, op: PowerOp, stopped_for_now: bool) -> Result<Plan<Step>, Failure> {
+pub fn switch(vm: &Vm, op: PowerOp, request: &Request<'_, Step>) -> Result<Plan<Step>, Failure> {
     let (act, until, summary) = match op {
         PowerOp::Pause => (Act::ask(Order::Pause, vm), Until::Paused { paused: true }, "pause"),
         PowerOp::Resume => (Act::ask(Order::Resume, vm), Until::Paused { paused: false }, "resume"),
         PowerOp::Start => (start(vm)?, Until::Running { after: None }, "start"),
         PowerOp::Shutdown { timeout, force } => {
-            (shut_down(vm)?, Until::Stopped { within: Period(timeout), then_force: force }, "stop")
+            let grace = vm.boot().and_then(|boot| boot.spec.grace_period).filter(|_| request.options.patient);
+            let own = grace.map(|seconds| Duration::from_secs(seconds).saturating_add(GRACE_MARGIN));
+            let within = Period(timeout.max(own.unwrap_or_default()));
+            (shut_down(vm)?, Until::Stopped { within, then_force: force }, "stop")
         }
         // A queued start cannot be called off. This one is the job's own, and goes through once it can.
-        PowerOp::PowerOff if stopped_for_now && vm.boot().is_none() && vm.has_request("Start") => {
+        PowerOp::PowerOff if request.stopped_for_now && vm.boot().is_none() && vm.has_request("Start") => {
             return Ok(Plan::default());
         }
         PowerOp::PowerOff => {
