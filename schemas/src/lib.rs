@@ -36,7 +36,7 @@ mod units;
 pub use self::{
     event::{BatchState, BatchStatus, Event, EventData, TargetHealth, WorkerMetrics},
     failure::{Code, Failure},
-    file::{FileError, decode_text, read_file, read_file_with},
+    file::{FileError, decode_lines, decode_text, read_file, read_file_with},
     job::{
         Action, Batch, DataDisks, Disruption, Expect, Interruption, Job, Params, Priority, SpecUse, WaitFor,
     },

@@ -87,7 +87,7 @@ impl<'a> Cursor<'a> {
     fn advance(&mut self, bytes: usize) {
         let mut rest = self.rest[bytes..].trim_start();
         while rest.starts_with('#') {
-            rest = rest.trim_start_matches(|c| c != '\n' && c != '\r').trim_start();
+            rest = rest.trim_start_matches(|c| c != '\n').trim_start();
         }
         self.lines_before += self.rest[..self.rest.len() - rest.len()].matches('\n').count() as u64;
         self.rest = rest;

@@ -3,9 +3,11 @@
 //! One rule picks the parser. A file that starts with a JSON object or array is JSON to its end, unless a YAML
 //! document marker comes next. Every other file is YAML.
 
+mod as_typed;
 mod error;
 mod json;
 mod outline;
+mod text_fields;
 mod yaml;
 
 use std::{
@@ -31,6 +33,12 @@ pub fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>, Problem> {
     }
 }
 
+/// Like [`decode_text`], and each line ends in LF, whether it was saved with LF, CRLF or CR.
+pub fn decode_lines(bytes: &[u8]) -> Result<Cow<'_, str>, Problem> {
+    let text = decode_text(bytes)?;
+    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text })
+}
+
 /// Reads every job in a file, or gives the problem with each one that is not valid.
 pub fn read_file(bytes: &[u8]) -> Result<Vec<Job>, Vec<FileError>> {
     read_file_with(bytes, |_| {})
@@ -44,9 +52,11 @@ pub fn read_file_with(
     if bytes.len() > limits::FILE_BYTES {
         return Err(vec![Problem::new("the file is larger than 256 MiB").into()]);
     }
-    let text = decode_text(bytes).map_err(|problem| vec![problem.into()])?;
-    read_text(&text, complete).map_err(|mut errors| {
-        errors.extend(no_break_space(&text));
+    let text = decode_lines(bytes).map_err(|problem| vec![problem.into()])?;
+    // The YAML parser would skip a second byte order mark, and count its positions from there.
+    let text = text.trim_start_matches('\u{feff}');
+    read_text(text, complete).map_err(|mut errors| {
+        errors.extend(no_break_space(text));
         errors
     })
 }
@@ -59,8 +69,8 @@ fn read_text(
     let mut first_with_key = HashMap::<_, usize>::new();
     for mut part in parse(text)? {
         for (place, mut value) in part.take_jobs() {
+            let typed_well = part.restore(&place, &mut value);
             value.as_object_mut().map(&mut complete);
-            let typed_well = if part.is_json { Ok(()) } else { yaml::refuse_glued_colons(&value) };
             let read = typed_well.and_then(|()| Job::from_value(value)).and_then(|job| match first_with_key
                 .entry(job.key.clone())
             {
@@ -100,7 +110,12 @@ fn parse(text: &str) -> Result<Vec<Part<'_>>, Vec<FileError>> {
         Ok(_) | Err(NotJson::NoBracket { .. }) => None,
     };
     match yaml::documents(text) {
-        Ok(documents) => Ok(vec![Part::yaml(text, documents)]),
+        Ok(documents) => match Outline::blank_merge(text) {
+            None => Ok(vec![Part::yaml(text, documents)]),
+            Some(line) => {
+                Err(vec![FileError::at(line, "<<: the value is blank; give a map to merge, or leave it out")])
+            }
+        },
         Err(error) => Err(why_yaml.into_iter().chain([error]).collect()),
     }
 }
@@ -147,8 +162,17 @@ impl<'a> Part<'a> {
         jobs
     }
 
+    /// Makes the job at `place` say what was typed.
+    fn restore(&self, place: &[String], job: &mut Value) -> Result<(), Problem> {
+        let source = |path: &[String]| self.text.get(self.outline().bytes(place.iter().chain(path))?);
+        if self.is_json { as_typed::restore_json(job, &source) } else { as_typed::restore_yaml(job, &source) }
+    }
+
     fn line(&self, place: &[String], problem: &Problem) -> u64 {
-        let outline = self.outline.get_or_init(|| Outline::of(self.text));
-        self.lines_before + outline.line(place.iter().chain(&problem.path))
+        self.lines_before + self.outline().line(place.iter().chain(&problem.path))
+    }
+
+    fn outline(&self) -> &Outline {
+        self.outline.get_or_init(|| Outline::of(self.text))
     }
 }

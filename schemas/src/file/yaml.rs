@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::error::{FileError, without_place};
-use crate::{Problem, limits};
+use crate::{Problem, limits, read::Strict};
 
 pub(super) fn documents(text: &str) -> Result<Vec<Value>, FileError> {
-    serde_saphyr::from_multiple_with_options(text, options()).map_err(|error| {
+    let documents = serde_saphyr::from_multiple_with_options(text, options()).map_err(|error| {
         let problem = match error.original_error() {
             // Its own message quotes the tag, which may be a password.
             serde_saphyr::Error::UnsupportedTag { .. } => {
@@ -17,16 +17,8 @@ pub(super) fn documents(text: &str) -> Result<Vec<Value>, FileError> {
             }
         };
         FileError { line: error.location().map(|location| location.line()), problem }
-    })
-}
-
-/// YAML reads `{team:web}` as the name `team:web` with the value null, which here would mean "remove it". What
-/// follows the colon may be a password, so it is not quoted.
-pub(super) fn refuse_glued_colons(value: &Value) -> Result<(), Problem> {
-    value.as_object().into_iter().flatten().try_for_each(|(name, value)| match name.split_once(':') {
-        Some((field, _)) if value.is_null() => Err(Problem::new("put a space after the colon").within(field)),
-        _ => refuse_glued_colons(value).map_err(|problem| problem.within(name)),
-    })
+    })?;
+    Ok(documents.into_iter().map(|Strict(document)| document).collect())
 }
 
 pub(super) fn options() -> serde_saphyr::Options {
@@ -34,6 +26,8 @@ pub(super) fn options() -> serde_saphyr::Options {
         // Otherwise `on`, `no` and `0104` would not stay the text that was typed.
         strict_booleans: true,
         leading_zero_numbers_as_strings: true,
+        // Otherwise `.inf`, and a commit such as `12e4567`, would be refused as numbers out of range.
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
         // Otherwise `password: !x` would be null, and remove the password.
         reject_unsupported_tags: true,
         // A snippet could show a password.

@@ -55,6 +55,15 @@ impl<'de> Visitor<'de> for StrictVisitor {
         Ok(number.into())
     }
 
+    // Only YAML gives these two. No `Value` holds them as numbers, and text loses no digit.
+    fn visit_i128<E>(self, number: i128) -> Result<Value, E> {
+        Ok(number.to_string().into())
+    }
+
+    fn visit_u128<E>(self, number: u128) -> Result<Value, E> {
+        Ok(number.to_string().into())
+    }
+
     fn visit_f64<E>(self, number: f64) -> Result<Value, E> {
         Ok(number.into())
     }

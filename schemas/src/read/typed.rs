@@ -7,16 +7,44 @@ use serde::{
     Deserializer,
     de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visitor},
 };
-use serde_json::Value;
+use serde_json::{Number, Value};
 
 use crate::Problem;
 
-/// Reads `value` as a `T`. A whole number or a boolean serves where text is wanted.
+/// Reads `value` as a `T`. A whole number or a boolean serves where text is wanted, and `"4"` or `4.0`
+/// where a whole number is.
 pub fn from_value<T: DeserializeOwned>(value: &Value) -> Result<T, Problem> {
     T::deserialize(Reader(value))
 }
 
 struct Reader<'a>(&'a Value);
+
+impl Reader<'_> {
+    /// A number, in quotes or not. `010` is none, since it could be octal.
+    fn number(&self) -> Option<Number> {
+        self.0.as_number().cloned().or_else(|| self.0.as_str()?.trim().parse().ok())
+    }
+
+    fn whole_number(&self) -> Option<i128> {
+        /// From here on, a decimal may already have been rounded to another whole number.
+        const INEXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+        let number = self.number()?;
+        let is_whole = |decimal: &f64| decimal.fract() == 0.0 && decimal.abs() < INEXACT;
+        number.as_i128().or_else(|| number.as_f64().filter(is_whole).map(|decimal| decimal as i128))
+    }
+}
+
+macro_rules! whole_numbers {
+    ($($deserialize:ident)+) => {
+        $(fn $deserialize<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+            match self.whole_number().map(|whole| (u64::try_from(whole), i64::try_from(whole))) {
+                Some((Ok(whole), _)) => visitor.visit_u64(whole),
+                Some((_, Ok(negative))) => visitor.visit_i64(negative),
+                _ => self.deserialize_any(visitor),
+            }
+        })+
+    };
+}
 
 impl<'de> Deserializer<'de> for Reader<'de> {
     type Error = Problem;
@@ -33,6 +61,16 @@ impl<'de> Deserializer<'de> for Reader<'de> {
             Value::String(text) => visitor.visit_borrowed_str(text),
             Value::Array(items) => visitor.visit_seq(Items(items.iter().enumerate())),
             Value::Object(fields) => visitor.visit_map(Fields { rest: fields.iter(), current: None }),
+        }
+    }
+
+    whole_numbers!(deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64);
+    whole_numbers!(deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64);
+
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+        match self.number().and_then(|number| number.as_f64()) {
+            Some(number) => visitor.visit_f64(number),
+            None => self.deserialize_any(visitor),
         }
     }
 
@@ -82,7 +120,7 @@ impl<'de> Deserializer<'de> for Reader<'de> {
     }
 
     serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char bytes byte_buf
+        bool f32 char bytes byte_buf
         unit unit_struct seq tuple tuple_struct map identifier ignored_any
     }
 }

@@ -133,7 +133,7 @@ impl TryFrom<Value> for Share {
         let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
         let share = match text.strip_suffix('%') {
             Some(percent) => percent.trim().parse().ok().filter(|percent| *percent <= 100).map(Self::Percent),
-            None => text.parse().ok().map(Self::Count),
+            None => text.parse().or_else(|_| crate::from_value(&value)).ok().map(Self::Count),
         };
         share.ok_or("expected a number of machines such as 2, or a percentage such as 25%")
     }

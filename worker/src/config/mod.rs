@@ -109,7 +109,7 @@ impl Config {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let read = || {
             let bytes = std::fs::read(path)?;
-            Self::parse(&vmjobs_schemas::decode_text(&bytes)?, |name| std::env::var(name).ok())
+            Self::parse(&vmjobs_schemas::decode_lines(&bytes)?, |name| std::env::var(name).ok())
         };
         read().with_context(|| path.display().to_string())
     }
