@@ -47,6 +47,16 @@ async fn check_reports_each_service_and_says_by_its_status_what_is_wrong() {
 }
 
 #[tokio::test]
+async fn check_fails_when_there_is_nothing_to_check() {
+    let mut lab = lab_with_no_servers().await;
+    assert_eq!(worker_command(&lab, &["check"]).await.0, 0);
+
+    lab.site.config.remove("targets");
+    let (status, report) = worker_command(&lab, &["check"]).await;
+    assert!(status == 2 && report.contains("there is nothing to check"), "{status}: {report}");
+}
+
+#[tokio::test]
 async fn apply_needs_no_servers_and_a_dry_run_changes_nothing() {
     let lab = lab_with_no_servers().await;
     lab.site.file("resize.yaml", RESIZE);

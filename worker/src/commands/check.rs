@@ -12,6 +12,11 @@ use crate::{
 };
 
 pub async fn check(config: Config) -> anyhow::Result<Exit> {
+    if config.targets.is_empty() && config.amqp_url.is_none() && config.redis_url.is_none() {
+        anyhow::bail!(
+            "there is nothing to check: the configuration has no target, `amqp_url` or `redis_url`"
+        );
+    }
     let platforms = config.platforms(&CallMetrics::default())?;
     let broker = config.amqp_url.as_ref().map(|_| Broker::new(&config, "vmjobs".into())).transpose()?;
     let store = config.redis_url.as_ref().map(|_| Store::new(&config)).transpose()?;
