@@ -166,7 +166,7 @@ async fn fail_over(sentinels: &Sentinels) {
     let new = sentinels.primary().await;
     assert!(!ptr::eq(old, new), "a dead server is the primary");
     old.restart().await;
-    // A second failure before the first is mended would be more than one replica's word covers.
+    // A second failure before the first is fixed would be more than one replica's word covers.
     until_true("both replicas to follow the new primary", async || {
         let info = sentinels.primary().await.query::<String>(&["INFO", "replication"]).await;
         info.is_ok_and(|info| info.matches("state=online").count() == 2)

@@ -89,7 +89,7 @@ impl Desk {
         self.run(&format!("batch status {id} --json")).await.exits(0).json().remove(0)
     }
 
-    /// Makes every write to the VM with this id fail, until [`Self::mend`].
+    /// Makes every write to the VM with this id fail, until [`Self::fix`].
     pub fn spoil(&self, id: u32) {
         self.sim.set_privileges(account().0, &format!("/vms/{id}"), &["VM.Audit"]);
     }
