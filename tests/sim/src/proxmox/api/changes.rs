@@ -34,9 +34,6 @@ pub fn requested(call: &Call, controls: &Fields) -> Result<Section> {
 fn normalise(cluster: &mut Cluster, key: &str, value: &str) -> Result<String> {
     Ok(match family(key) {
         "description" => value.to_owned(),
-        "cipassword" if !value.starts_with("$5$") && !value.starts_with("$6$") => {
-            format!("$5${}${}", cluster.dice.word(8), cluster.dice.word(43))
-        }
         _ if value.contains(['\n', '\r']) => {
             return Err(ApiError::parameter(key, "property contains a line feed"));
         }

@@ -129,6 +129,7 @@ async fn route_vm(call: &Call, method: &str, vm: &VmRef, path: &[&str]) -> Resul
         ("GET", ["config"]) => read::config(with(AUDIT)?, vm),
         ("GET", ["pending"]) => read::pending(with(AUDIT)?, vm),
         ("GET", ["cloudinit"]) => read::cloud_init(with(AUDIT)?, vm),
+        ("GET", ["cloudinit", "dump"]) => read::user_data(with(AUDIT)?, vm),
         ("GET", ["status", "current"]) => read::status(with(AUDIT)?, vm),
         ("GET", ["agent", "network-get-interfaces"]) => agent::interfaces(call, vm),
         ("POST", ["agent", "ping"]) => agent::ping(call, vm),

@@ -85,6 +85,21 @@ pub fn cloud_init(call: &Call, at: &VmRef) -> Result<Value> {
     Ok(rows.collect())
 }
 
+/// The account's part of the user data that the next image will hold. The other types of dump are not simulated.
+pub fn user_data(call: &Call, at: &VmRef) -> Result<Value> {
+    call.params.allow(&[("type", Kind::OneOf(&["user"]))])?;
+    call.params.required::<String>("type")?;
+    let cluster = call.sim.cluster();
+    let vm = cluster.vm(at)?;
+    let is_masked = call.sim.options.release >= Release::V9
+        && !call.caller.may(&format!("/vms/{}", at.id), &["VM.Config.Cloudinit"]);
+    let password = vm.config.get("cipassword").map(|stored| if is_masked { HIDDEN } else { stored });
+    let fields = [("user", vm.config.get("ciuser")), ("password", password)];
+    let account: String =
+        fields.into_iter().filter_map(|(name, value)| Some(format!("{name}: {}\n", value?))).collect();
+    Ok(format!("#cloud-config\nhostname: {}\n{account}chpasswd:\n  expire: False\n", vm.name()).into())
+}
+
 pub fn status(call: &Call, at: &VmRef) -> Result<Value> {
     call.params.allow(&[])?;
     let cluster = call.sim.cluster();

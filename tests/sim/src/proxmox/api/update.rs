@@ -14,6 +14,7 @@ use crate::proxmox::{
         config::{Config, Section, boot_order, memory_mib, print_boot_order},
         devices::Drive,
         keys::{self, family},
+        password,
         property::{self, Kind},
         vm::{Edit, Vm},
     },
@@ -202,7 +203,11 @@ impl Update {
         if key == "boot" {
             self.check_boot_order(&vm.config, value)?;
         }
-        let value = if keys::is_drive(key) { vm.realise_drive(key, value)? } else { value.to_owned() };
+        let value = match key {
+            "cipassword" => password::as_stored(value, vm.vm.config.get("ostype"), vm.dice),
+            _ if keys::is_drive(key) => vm.realise_drive(key, value)?,
+            _ => value.to_owned(),
+        };
         if !keys::is_drive(key)
             || vm.config.pending.get(key).is_some_and(|old| Drive::read(old).file != Drive::read(&value).file)
         {

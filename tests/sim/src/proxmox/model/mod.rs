@@ -9,6 +9,7 @@ pub mod disks;
 pub mod formats;
 pub mod history;
 pub mod keys;
+pub mod password;
 pub mod pending;
 pub mod property;
 pub mod storage;
