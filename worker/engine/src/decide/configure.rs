@@ -85,7 +85,7 @@ impl Decider<'_> {
         matches!(self.job.action, Action::Update | Action::Rebuild)
     }
 
-    /// The spec without `power`, what is only for a new VM, and what was written and will never read back.
+    /// The spec without `power`, what is only for a new VM, and what was written and is taken on trust.
     fn left_to_write(&self, mut spec: VmSpec) -> Result<VmSpec, Failure> {
         spec.power = None;
         let (support, mut fields) = (self.platform.support(), json(&spec));
@@ -110,9 +110,9 @@ impl Decider<'_> {
             }
         }
         let written = || self.record.done.iter().flat_map(|entry| &entry.unseen);
-        for path in
-            support.write_only.iter().filter(|path| written().any(|change| is_within(&change.path, path)))
-        {
+        let differs_in = &self.vm()?.differs_in;
+        let trusted = support.write_only.iter().filter(|path| !differs_in.contains(path));
+        for path in trusted.filter(|path| written().any(|change| is_within(&change.path, path))) {
             is_shorter |= remove(&mut fields, path);
         }
         if is_shorter {

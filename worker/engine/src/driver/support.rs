@@ -20,7 +20,8 @@ pub struct Support {
     /// `update`, and never reach [`Op::Configure`](crate::Op::Configure).
     pub only_when_new: &'static [&'static str],
     /// Paths of fields that never read back. One is configured until a step has listed it as
-    /// [`unseen`](crate::Planned::unseen), and is then taken on trust.
+    /// [`unseen`](crate::Planned::unseen), and is then taken on trust, unless a read shows that the VM
+    /// [differs in](crate::View::differs_in) it.
     pub write_only: &'static [&'static str],
     /// Paths of fields that a running guest gets only at its next start, though no read shows them as staged.
     pub staged_unseen: &'static [&'static str],

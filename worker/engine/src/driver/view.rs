@@ -18,6 +18,8 @@ pub struct View {
     pub staged: BTreeSet<String>,
     /// What the guest runs with, where that differs from `state`. It is put back if the VM cannot start again.
     pub in_force: Option<Spec>,
+    /// The [write-only](crate::Support::write_only) fields that this read compared with the spec, and found to differ.
+    pub differs_in: Vec<&'static str>,
     /// Oldest first.
     pub snapshots: Vec<Snapshot>,
     /// Why writes have to wait, such as a backup's lock or a state in transit. Give only what passes by itself,
@@ -81,6 +83,7 @@ impl View {
             state,
             staged: BTreeSet::new(),
             in_force: None,
+            differs_in: Vec::new(),
             snapshots: Vec::new(),
             busy: None,
             readiness,
