@@ -119,10 +119,12 @@ async fn another_users_reset_is_not_taken_for_ours() {
 async fn once_the_history_is_gone_the_vm_tells_or_the_job_is_in_doubt() {
     let snapshot = on_web("snapshot", json!({"params": {"snapshot": "s1"}}));
     let rebuild = json!({"vm": "web-1", "action": "rebuild", "spec": {"image": CLOUD_IMAGE}});
+    let password = json!({"spec": {"cloud_init": {"password": "hunter2-hunter2"}}, "disruption": "restart"});
     for (fields, power, status, effects) in [
         (snapshot, Power::Running, Status::Succeeded, &["snapshot"][..]),
         (clone_as("new", json!({})), Power::Running, Status::Succeeded, &["clone"]),
         (rebuild, Power::Stopped, Status::Succeeded, &["config", "resize", "config"]),
+        (on_web("update", password), Power::Running, Status::Succeeded, &["config", "shutdown", "start"]),
         (on_web("reset", json!({})), Power::Running, Status::InDoubt, &["reset"]),
     ] {
         let lab = Lab::new().await;

@@ -24,6 +24,9 @@ pub fn predict(step: &Step, seen: &mut Seen) {
     match &step.write {
         Write::Create { edit, .. } | Write::Configure { edit, .. } | Write::Reimage { edit, .. } => {
             configure(&mut vm, edit, seen);
+            if edit.set.contains_key("cipassword") {
+                seen.has_password = Some(true);
+            }
         }
         Write::Grow { slot, size } => {
             let grown = vm.config.drive(slot).map(|drive| drive.with_size(*size).to_string());

@@ -32,6 +32,7 @@ pub fn view(seen: &Seen) -> Option<View> {
     }
     let snapshots = seen.snapshots.iter();
     view.snapshots = snapshots.map(|it| Snapshot::new(&it.name, it.is_whole)).collect();
+    view.differs_in.extend((seen.has_password == Some(false)).then_some("cloud_init.password"));
     view.hibernated = vm.is_hibernated();
     view.busy = vm.lock().filter(|_| !view.hibernated).map(|lock| format!("VM is locked ({lock})"));
     let has_agent = if vm.is_up() { &vm.in_force } else { &vm.config }.has_agent();

@@ -9,7 +9,9 @@ use vmjobs_schemas::{Code, Failure};
 use super::{ALL_TASKS, Writer, is_success, snapshot_note};
 use crate::proxmox::{
     client::{Task, TaskFilter},
+    fields::cloud_init,
     model::{Step, Vm, Write},
+    read::has_password,
 };
 
 /// Where no earlier task could be seen, a history is taken to be whole within both of these bounds.
@@ -150,8 +152,14 @@ impl Writer<'_> {
             }
             Write::Clone { name, .. } => shown_or(vm.name() == Some(name), Trace::Overtaken),
             Write::Configure { edit, .. } => {
-                let is_whole = edit.is_stored_in(vm) && !edit.keys().any(|key| vm.is_half_written(key));
-                shown_or(is_whole, Trace::Overtaken)
+                let mut rest = edit.clone();
+                let password = rest.set.remove("cipassword").and(cloud_init::password(call.spec.vm()));
+                let is_whole = rest.is_stored_in(vm) && !edit.keys().any(|key| vm.is_half_written(key));
+                let is_shown = match password.filter(|_| is_whole) {
+                    Some(password) => has_password(self.client, vm, password).await? == Some(true),
+                    None => is_whole,
+                };
+                shown_or(is_shown, Trace::Overtaken)
             }
             Write::Reimage { slot, old_volume, .. } => shown_or(
                 vm.config.drive(slot).is_some_and(|drive| drive.volume() != old_volume),

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use reqwest::Method;
 use vmjobs_engine::{Call, Completion, Fault, Prepared, Sent};
-use vmjobs_schemas::{Code, Failure, Patch, Size};
+use vmjobs_schemas::{Code, Failure, Size};
 
 use super::{ALL_TASKS, Writer, snapshot_note};
 use crate::proxmox::{
     client::{Form, TaskFilter, form, only_stays_staged},
+    fields::cloud_init,
     model::{Before, Edit, Step, Write},
 };
 
@@ -152,8 +153,7 @@ fn request<'a>(step: &'a Step, call: &Call<'_>) -> (&'static str, Method, Vec<&'
 fn edit_form(edit: &Edit, call: &Call<'_>) -> Form {
     let list = |keys: &BTreeSet<String>| (!keys.is_empty()).then(|| Vec::from_iter(keys.clone()).join(","));
     let mut set = edit.set.clone();
-    let password = call.spec.vm().cloud_init.field(|cloud_init| &cloud_init.password);
-    if let (Some(stand_in), Patch::Value(password)) = (set.get_mut("cipassword"), password) {
+    if let Some((stand_in, password)) = set.get_mut("cipassword").zip(cloud_init::password(call.spec.vm())) {
         *stand_in = password.expose().to_owned();
     }
     set.into_iter().chain(form([("delete", list(&edit.delete)), ("revert", list(&edit.revert))])).collect()

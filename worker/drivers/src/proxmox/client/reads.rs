@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use serde_json::Value;
 use vmjobs_engine::Fault;
+use vmjobs_schemas::Sensitive;
 
 use super::{
     Client, Form, form,
@@ -80,6 +81,12 @@ impl Client {
     /// The cloud-init keys, against the image that the guest was started with.
     pub async fn cloud_init(&self, node: &str, id: u32) -> Result<Vec<Setting>, Fault> {
         self.of_vm("cloud_init", node, id, &["cloudinit"]).await
+    }
+
+    /// The user data that Proxmox generates from the configuration in force.
+    pub async fn user_data(&self, node: &str, id: u32) -> Result<Sensitive, Fault> {
+        let path = ["nodes", node, "qemu", &id.to_string(), "cloudinit", "dump"];
+        Ok(self.get::<String>("user_data", &path, &form([("type", Some("user".into()))])).await?.into())
     }
 
     pub async fn status(&self, node: &str, id: u32) -> Result<Status, Fault> {

@@ -13,7 +13,7 @@ use super::{
     wanted::Wanted,
 };
 use crate::proxmox::model::{
-    Config, Edit, Properties, Vm,
+    Config, Edit, Properties, Seen, Vm,
     keys::{index, is_cloud_init, items, nic_index, ssh_keys},
 };
 
@@ -64,7 +64,11 @@ pub fn path_of(key: &str) -> String {
     }
 }
 
-pub(super) fn want(wanted: &mut Wanted<'_>, spec: &VmSpec) -> Result<(), Failure> {
+pub fn password(spec: &VmSpec) -> Option<&Sensitive> {
+    spec.cloud_init.value()?.password.value()
+}
+
+pub(super) fn want(wanted: &mut Wanted<'_>, spec: &VmSpec, seen: &Seen) -> Result<(), Failure> {
     let config = &wanted.vm.config;
     let Some(cloud_init) = spec.cloud_init.value() else {
         let keys = config.0.keys().filter(|key| spec.cloud_init == Patch::Null && is_cloud_init(key));
@@ -76,7 +80,10 @@ pub(super) fn want(wanted: &mut Wanted<'_>, spec: &VmSpec) -> Result<(), Failure
         utf8_percent_encode(&joined(keys.iter().map(|key| key.trim()), "\n"), NON_ALPHANUMERIC).to_string()
     };
     wanted.patch("ciuser", cloud_init.user.as_ref());
-    wanted.patch("cipassword", cloud_init.password.as_ref().map(|_| Sensitive::HIDDEN));
+    // Each write salts it anew. The guest then takes itself for a new instance, and makes new host keys.
+    if seen.has_password != Some(true) {
+        wanted.patch("cipassword", cloud_init.password.as_ref().map(|_| Sensitive::HIDDEN));
+    }
     wanted.patch("sshkeys", cloud_init.ssh_keys.as_ref().map(encoded));
     wanted.patch("nameserver", cloud_init.nameservers.as_ref().map(|servers| joined(servers, " ")));
     wanted.patch("searchdomain", cloud_init.search_domain.as_ref());

@@ -37,7 +37,7 @@ pub fn edit(spec: &VmSpec, vm: &Vm, seen: &Seen) -> Result<Edit, Failure> {
     cpu::want(&mut wanted, spec)?;
     disks::want(&mut wanted, spec, seen)?;
     nics::want(&mut wanted, spec)?;
-    cloud_init::want(&mut wanted, spec)?;
+    cloud_init::want(&mut wanted, spec, seen)?;
 
     // A rule is checked only if the edit touches it: an old mistake does not block other changes.
     let mut edit = wanted.into_edit();

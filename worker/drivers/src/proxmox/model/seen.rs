@@ -30,6 +30,8 @@ pub struct Seen {
     pub name_holder: Option<u32>,
     /// How many processors the VM's node has, if that is known.
     pub node_processors: Option<u64>,
+    /// Whether the VM has the spec's cloud-init password, if that is known.
+    pub has_password: Option<bool>,
     /// A token never counts as root, not even root's.
     pub is_root: bool,
     /// The guest's.

@@ -4,6 +4,7 @@ mod directory;
 mod hints;
 mod images;
 mod nodes;
+mod password;
 mod placement;
 mod vm;
 
@@ -13,8 +14,8 @@ use futures::future::try_join_all;
 use vmjobs_engine::{Fault, Locator, Migration, Needs};
 use vmjobs_schemas::{Code, Failure, VmSpec, WaitFor};
 
-pub use self::directory::Directory;
 use self::placement::Claims;
+pub use self::{directory::Directory, password::has_password};
 use super::{
     client::Client,
     fields::{cloud_init, cpu, general::wanted_name},
@@ -92,6 +93,9 @@ impl Cluster {
         if !spec.cpu.is_absent() {
             let wanted = cpu::processors(spec, config);
             seen.node_processors = self.directory.nodes.processors(&self.client, node, wanted).await?;
+        }
+        if let Some((vm, password)) = seen.vm.as_ref().zip(cloud_init::password(spec)) {
+            seen.has_password = has_password(&self.client, vm, password).await?;
         }
         let makes_boot_disk = seen.vm.is_none() || needs.boot_disk.is_some();
         for (path, image) in images::named_in(spec, config, makes_boot_disk) {

@@ -47,8 +47,8 @@ pub fn password_change(edit: &Edit, vm: &Vm) -> Option<Change> {
     edit.names("cipassword").then(|| change("cloud_init.password", from, to))
 }
 
-/// Storage can be slow, and so can a guest that has to accept or give up a device. Only a task leaves a trace of
-/// a password. Anything else is one quick call.
+/// Storage can be slow, and so can a guest that has to accept or give up a device. Only a task is sure to leave a
+/// trace of a password. Anything else is one quick call.
 fn needs_task(edit: &Edit, vm: &Vm) -> bool {
     let plugs = |key| {
         vm.is_up()
