@@ -19,6 +19,7 @@ pub(crate) fn needs<'a>(job: &'a Job, record: &Record) -> Needs<'a> {
     Needs {
         marker: record.marker,
         spec: action.takes_spec().then(|| job.spec_or_empty()),
+        reverting: matches!(record.phase, Phase::Reverting { .. }),
         new_vm: (may_create && is_next(OpKind::Create)).then(|| new_vm(job, record)),
         taken_ids: &[],
         boot_disk: boot_disk(job).filter(|_| record.phase == Phase::Applying),

@@ -34,6 +34,8 @@ pub struct Needs<'a> {
     pub marker: Uuid,
     /// Some or all of this may be configured.
     pub spec: Option<&'a Spec>,
+    /// `spec` holds values that the VM has run with. Refuse none of them on the strength of a forecast.
+    pub reverting: bool,
     /// This is made if there is no VM, or finished if it is [`begun`](NewVm::begun).
     pub new_vm: Option<NewVm<'a>>,
     /// Ids that other jobs are using: do not choose one for a new VM.
