@@ -7,7 +7,7 @@ use vmjobs_schemas::{Power, ThingKind};
 use vmjobs_sim::proxmox::{self as sim, CLOUD_IMAGE, VmView};
 
 use super::lab::{Lab, WEB};
-use crate::portable::{Adapter, Profile, Raw, Wire, Wish, fewer_cores, mib, suite, take, text, wish};
+use crate::portable::{Adapter, Profile, Raw, Wire, Wish, mib, suite, take, text, wish};
 
 suite!(vms of Lab);
 
@@ -122,8 +122,7 @@ impl Adapter for Lab {
     }
 
     fn prevent_start(&self) -> Value {
-        self.sim.controls.tasks.hold_next_of("qmstart").fail("start failed: QEMU exited with code 1");
-        fewer_cores()
+        json!({"memory": "4TiB"})
     }
 }
 

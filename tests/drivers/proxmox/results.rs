@@ -58,7 +58,7 @@ async fn a_vm_that_cannot_start_gets_its_old_values_back() {
     lab.sim.set_config(WEB, "hotplug", Some("0"));
     let before = lab.web().config;
     let finished =
-        lab.run(restarting(json!({"memory": "4GiB", "nics": {"net1": {"network": "vmbr9"}}}))).await;
+        lab.run(restarting(json!({"memory": "4TiB", "nics": {"net1": {"network": "vmbr1"}}}))).await;
     assert!(finished.status == Status::Failed && finished.outcome.reverted, "{finished:?}");
     assert_eq!((lab.web().power, lab.web().config), (Power::Running, before));
 }

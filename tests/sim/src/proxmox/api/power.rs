@@ -17,7 +17,7 @@ use crate::{
             devices::Nic,
             keys::family,
             pending::{STATIC_MIB, dimm_totals},
-            property::Kind,
+            property::{Kind, MIB},
         },
         task::Task,
     },
@@ -71,6 +71,7 @@ async fn boot(task: &Task, effect: Option<&str>, skip_lock: bool) -> Result {
 
 /// Applies what is pending, and checks what Proxmox checks only at a start.
 fn prepare_boot(cluster: &mut Cluster, at: &VmRef) -> Result {
+    let node_memory = cluster.node(&at.node)?.memory;
     let mut vm = cluster.edit(at)?;
     if vm.config.get("lock") != Some("suspended") {
         vm.apply_pending();
@@ -81,18 +82,21 @@ fn prepare_boot(cluster: &mut Cluster, at: &VmRef) -> Result {
     {
         vm.storages.volume(&at.node, &disk.file)?;
     }
-    check_hardware(&vm.config)
+    check_hardware(&vm.config, node_memory)
 }
 
-fn check_hardware(config: &Config) -> Result {
+fn check_hardware(config: &Config, node_memory: u64) -> Result {
     if config.max_cpus() > NODE_CPUS {
         die!("MAX {NODE_CPUS} vcpus allowed per VM on this node");
     }
     let mut nics = config.current.iter().filter(|(key, _)| family(key) == "net");
-    if config.cpus() > config.max_cpus() || nics.any(|(_, nic)| Nic::read(nic).missing_bridge().is_some()) {
+    let memory = config.memory_mib();
+    if config.cpus() > config.max_cpus()
+        || memory > node_memory / MIB
+        || nics.any(|(_, nic)| Nic::read(nic).missing_bridge().is_some())
+    {
         die!("start failed: QEMU exited with code 1");
     }
-    let memory = config.memory_mib();
     match config.can_hotplug("memory") {
         true if !config.flag("numa") => die!("NUMA needs to be enabled for memory hotplug"),
         true if memory < STATIC_MIB => die!("minimum memory must be {STATIC_MIB}MB"),
