@@ -10,6 +10,7 @@ mod fleet;
 mod journal;
 mod lab;
 mod locks;
+mod missing;
 mod passwords;
 mod portable;
 mod properties;

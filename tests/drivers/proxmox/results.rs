@@ -42,6 +42,7 @@ async fn taking_back_a_staged_cloud_init_key_needs_no_restart() {
 #[tokio::test]
 async fn a_nic_that_cannot_be_connected_fails_each_job_that_asks_for_it_and_no_other() {
     let lab = Lab::new().await;
+    lab.sim.controls.faults.add(Rule::new(Fault::status(403)).path("/network"));
     let mistyped = json!({"nics": {"net0": {"network": "vmbr9"}}});
     for job in [update(mistyped.clone()), update(mistyped.clone()), restarting(mistyped)] {
         let failure = lab.run(job).await.failure();

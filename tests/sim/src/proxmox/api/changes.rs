@@ -12,7 +12,7 @@ use crate::proxmox::{
     model::{
         cluster::Cluster,
         config::Section,
-        devices::{Drive, Nic},
+        devices::{Drive, Nic, bridge_path},
         formats,
         keys::{self, family},
         property::{self, Fields, UNKNOWN},
@@ -108,9 +108,8 @@ pub fn authorise_all(call: &Call, id: u32, values: &Section) -> Result {
 pub fn authorise_bridges(call: &Call, values: &Section) -> Result {
     let nics =
         values.iter().filter(|(key, _)| family(key) == "net" && call.sim.options.release >= Release::V8);
-    nics.filter_map(|(_, value)| Nic::read(value).options.remove("bridge")).try_for_each(|bridge| {
-        call.caller.require(&format!("/sdn/zones/localnetwork/{bridge}"), &["SDN.Use"])
-    })
+    nics.filter_map(|(_, value)| Nic::read(value).options.remove("bridge"))
+        .try_for_each(|bridge| call.caller.require(&bridge_path(&bridge), &["SDN.Use"]))
 }
 
 fn authorise_drive(call: &Call, drive: &Drive) -> Result {

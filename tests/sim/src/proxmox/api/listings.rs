@@ -8,6 +8,7 @@ use crate::proxmox::{
     error::{ApiError, Result},
     model::{
         cluster::{Cluster, NODE_CPUS, Node},
+        devices::{BRIDGES, LOCAL_ZONE, bridge_path},
         formats::CPU_MODELS,
         property::{GIB, Kind},
         vm::Vm,
@@ -23,6 +24,17 @@ pub fn version(call: &Call) -> Result<Value> {
 pub fn cpu_models(call: &Call) -> Result<Value> {
     call.params.allow(&[("arch", Kind::OneOf(&["x86_64", "aarch64"]))])?;
     Ok(CPU_MODELS.iter().map(|name| json!({"name": name, "vendor": "default", "custom": 0})).collect())
+}
+
+/// Those that the caller may audit or use. Before version 8, anybody may use any, and only vnets are hidden.
+pub fn bridges(call: &Call) -> Result<Value> {
+    call.params.allow(&[("type", Kind::OneOf(&["any_bridge"]))])?;
+    let is_visible = |(name, zone): &(&str, &str)| match call.sim.options.release >= Release::V8 {
+        true => call.caller.may(&bridge_path(name), &["SDN.Audit", "SDN.Use"]),
+        false => *zone == LOCAL_ZONE || call.caller.may(&bridge_path(name), &["SDN.Audit"]),
+    };
+    let row = |(name, zone)| json!({"iface": name, "type": if zone == LOCAL_ZONE { "bridge" } else { "vnet" }, "active": 1});
+    Ok(BRIDGES.into_iter().filter(is_visible).map(row).collect())
 }
 
 pub fn next_id(call: &Call) -> Result<Value> {

@@ -105,6 +105,7 @@ pub(super) async fn route(call: Call, method: &str, path: &[&str]) -> Result<Val
         ("GET", ["cluster", "tasks"]) => tasks::recent(&call),
         ("GET", ["nodes"]) => listings::nodes(&call),
         ("GET", ["nodes", _, "capabilities", "qemu", "cpu"]) => listings::cpu_models(&call),
+        ("GET", ["nodes", _, "network"]) => listings::bridges(&call),
         ("GET", ["nodes", node, "storage"]) => storage::list(&call, node),
         ("GET", ["nodes", node, "storage", name, "content"]) => storage::content(&call, node, name),
         ("GET", ["nodes", node, "tasks"]) => return tasks::list(&call, node),

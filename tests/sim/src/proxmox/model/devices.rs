@@ -114,8 +114,16 @@ const NIC_MODELS: &[&str] = &[
     "ne2k_isa", "ne2k_pci", "pcnet", "rtl8139", "virtio", "vmxnet3",
 ];
 
-/// The bridges that every node has.
-const BRIDGES: [&str; 2] = ["vmbr0", "vmbr1"];
+/// The zone in which privileges on a node's own bridges are granted.
+pub const LOCAL_ZONE: &str = "localnetwork";
+/// The bridges and SDN vnets that every node has, each with its zone.
+pub const BRIDGES: [(&str, &str); 3] = [("vmbr0", LOCAL_ZONE), ("vmbr1", LOCAL_ZONE), ("vnet0", "zone0")];
+
+/// Where privileges on a bridge or vnet are granted.
+pub fn bridge_path(bridge: &str) -> String {
+    let zone = BRIDGES.iter().find(|(name, _)| *name == bridge).map_or(LOCAL_ZONE, |(_, zone)| zone);
+    format!("/sdn/zones/{zone}/{bridge}")
+}
 
 #[derive(Default)]
 pub struct Nic {
@@ -155,7 +163,10 @@ impl Nic {
 
     /// Its bridge, if there is no such thing. Proxmox stores any name, and notices only when it connects the NIC.
     pub fn missing_bridge(&self) -> Option<&str> {
-        self.options.get("bridge").map(String::as_str).filter(|bridge| !BRIDGES.contains(bridge))
+        self.options
+            .get("bridge")
+            .map(String::as_str)
+            .filter(|bridge| BRIDGES.iter().all(|(name, _)| name != bridge))
     }
 
     /// Whether changing this NIC into `new` means unplugging it.

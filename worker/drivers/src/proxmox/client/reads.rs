@@ -54,6 +54,18 @@ impl Client {
         self.get("storages", &["cluster", "resources"], &form([("type", Some("storage".into()))])).await
     }
 
+    /// The node's bridges and SDN vnets that we may see.
+    pub async fn bridges(&self, node: &str) -> Result<Vec<String>, Fault> {
+        let query = form([("type", Some("any_bridge".into()))]);
+        Ok(column(self.get("bridges", &["nodes", node, "network"], &query).await?, "iface"))
+    }
+
+    /// The storages that take disks on the node. Unlike the cluster's listing, it has all that we may allocate in.
+    pub async fn disk_storages(&self, node: &str) -> Result<Vec<String>, Fault> {
+        let query = form([("content", Some("images".into())), ("enabled", Some("1".into()))]);
+        Ok(column(self.get("storages", &["nodes", node, "storage"], &query).await?, "storage"))
+    }
+
     pub async fn volumes(&self, node: &str, storage: &str) -> Result<Vec<Volume>, Fault> {
         self.get("volumes", &["nodes", node, "storage", storage, "content"], NONE).await
     }
@@ -151,7 +163,7 @@ impl Client {
         let path = ["nodes", &task.node, "tasks", &task.upid, "log"];
         let rows: Vec<Value> =
             self.get("task_log", &path, &form([("limit", Some(lines.to_string()))])).await?;
-        Ok(rows.iter().filter_map(|row| row["t"].as_str().map(String::from)).collect())
+        Ok(column(rows, "t"))
     }
 
     async fn of_vm<T: serde::de::DeserializeOwned>(
@@ -163,4 +175,8 @@ impl Client {
     ) -> Result<T, Fault> {
         self.get(operation, &[&["nodes", node, "qemu", &id.to_string()], tail].concat(), NONE).await
     }
+}
+
+fn column(rows: Vec<Value>, name: &str) -> Vec<String> {
+    rows.iter().filter_map(|row| row[name].as_str().map(String::from)).collect()
 }

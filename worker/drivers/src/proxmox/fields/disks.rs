@@ -49,7 +49,7 @@ fn new_disk(path: &str, disk: &Disk, spec: &VmSpec, vm: &Vm, seen: &Seen) -> Res
     let storage = (disk.storage.as_deref())
         .or(main_disk.as_ref().and_then(Drive::storage))
         .or(new_boot_disk.and_then(|disk| disk.storage.as_deref()));
-    let storage = storage_name(path, storage)?;
+    let storage = storage_name(path, storage, vm, seen)?;
     match (&disk.image, disk.size) {
         (Some(image), _) => Ok(Drive::parse("").import(storage, &seen.image(image)?.volume)),
         (None, Some(size)) if size.whole_mib().is_some() => Ok(Drive::allocate(storage, size)),
@@ -76,9 +76,22 @@ pub fn detached_despite_protection<'a>(edit: &'a Edit, vm: &Vm) -> Option<&'a St
 }
 
 /// The storage for the disk at `path`, checked.
-pub fn storage_name<'a>(path: &str, storage: Option<&'a str>) -> Result<&'a str, Failure> {
+pub fn storage_name<'a>(
+    path: &str,
+    storage: Option<&'a str>,
+    vm: &Vm,
+    seen: &Seen,
+) -> Result<&'a str, Failure> {
     let path = format!("{path}.storage");
-    word(&path, storage.ok_or_else(|| Failure::invalid(&path, "say which storage the new disk goes in"))?)
+    let unnamed = || Failure::invalid(&path, "say which storage the new disk goes in");
+    let storage = word(&path, storage.ok_or_else(unnamed)?)?;
+    if seen.missing.storages.contains(storage) {
+        let node = &vm.node;
+        let message =
+            format!("{path}: {node} has no storage {storage} in which the credential may make disks");
+        return Err(Failure::new(Code::NotFound, message));
+    }
+    Ok(storage)
 }
 
 /// The slot that a VM made from `spec` boots from: the first slot 0 that it names, or else `scsi0`.

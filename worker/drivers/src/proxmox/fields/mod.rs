@@ -36,7 +36,7 @@ pub fn edit(spec: &VmSpec, vm: &Vm, seen: &Seen) -> Result<Edit, Failure> {
     memory::want(&mut wanted, spec)?;
     cpu::want(&mut wanted, spec)?;
     disks::want(&mut wanted, spec, seen)?;
-    nics::want(&mut wanted, spec)?;
+    nics::want(&mut wanted, spec, seen)?;
     cloud_init::want(&mut wanted, spec, seen)?;
 
     // A rule is checked only if the edit touches it: an old mistake does not block other changes.

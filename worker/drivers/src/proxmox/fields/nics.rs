@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use vmjobs_schemas::{Failure, Patch, VmSpec, spec::Nic};
+use vmjobs_schemas::{Code, Failure, Patch, VmSpec, spec::Nic};
 
 use super::{
     text::{shown_text, word},
     wanted::Wanted,
 };
-use crate::proxmox::model::{Config, NIC_MODELS, Properties, keys::nic_index};
+use crate::proxmox::model::{Config, NIC_MODELS, Properties, Seen, keys::nic_index};
 
 pub fn shown(config: &Config) -> BTreeMap<String, Patch<Nic>> {
     let nic = |device: Properties| Nic {
@@ -21,7 +21,7 @@ pub fn shown(config: &Config) -> BTreeMap<String, Patch<Nic>> {
     keys.map(|key| (key.clone(), nic(config.properties(key)).into())).collect()
 }
 
-pub fn want(wanted: &mut Wanted<'_>, spec: &VmSpec) -> Result<(), Failure> {
+pub fn want(wanted: &mut Wanted<'_>, spec: &VmSpec, seen: &Seen) -> Result<(), Failure> {
     for (key, nic) in &spec.nics {
         let path = format!("spec.nics.{key}");
         if nic_index(key).is_none() {
@@ -29,6 +29,12 @@ pub fn want(wanted: &mut Wanted<'_>, spec: &VmSpec) -> Result<(), Failure> {
         }
         let device = Properties::parse(key, wanted.device(key).unwrap_or_default());
         wanted.put(key, nic.value().map(|nic| changed(&path, device, nic)).transpose()?);
+        if let Some(bridge) = nic.value().and_then(|nic| seen.missing.bridges.get(nic.network.as_ref()?)) {
+            let node = &wanted.vm.node;
+            let message =
+                format!("{path}.network: {node} has no bridge or vnet {bridge} that the credential may use");
+            return Err(Failure::new(Code::NotFound, message));
+        }
     }
     Ok(())
 }

@@ -17,7 +17,7 @@ pub use self::{
     edit::Edit,
     hotplug::{is_always_live, is_live},
     properties::{NIC_MODELS, Properties},
-    seen::{Image, Original, Placed, Seen, Snapshot},
+    seen::{Image, Missing, Original, Placed, Seen, Snapshot},
     step::{Before, Step, Write},
     vm::Vm,
 };

@@ -24,6 +24,7 @@ pub struct Seen {
     pub snapshots: Vec<Snapshot>,
     /// By the name that the spec gives them.
     pub images: BTreeMap<String, Result<Image, Failure>>,
+    pub missing: Missing,
     /// For each of a template's volumes that has linked clones, the volume of one.
     pub linked_clones: BTreeMap<String, String>,
     /// Another VM that has the name which the spec asks for.
@@ -36,6 +37,13 @@ pub struct Seen {
     pub is_root: bool,
     /// The guest's.
     pub addresses: Vec<IpAddr>,
+}
+
+/// What the spec names, and the VM's node is known not to offer to the credential.
+#[derive(Clone, Debug, Default)]
+pub struct Missing {
+    pub bridges: BTreeSet<String>,
+    pub storages: BTreeSet<String>,
 }
 
 /// The id and node of a VM that is yet to be made.

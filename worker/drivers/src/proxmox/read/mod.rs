@@ -3,6 +3,7 @@
 mod directory;
 mod hints;
 mod images;
+mod missing;
 mod nodes;
 mod password;
 mod placement;
@@ -100,6 +101,12 @@ impl Cluster {
         let makes_boot_disk = seen.vm.is_none() || needs.boot_disk.is_some();
         for (path, image) in images::named_in(spec, config, makes_boot_disk) {
             seen.images.insert(image.to_owned(), deferred(self.image(&path, image, node).await)?);
+        }
+        if !needs.reverting {
+            // A clone may have yet to move.
+            let node = seen.destination.iter().flatten().next().unwrap_or(node);
+            let in_force = seen.vm.as_ref().map_or(config, |vm| &vm.in_force);
+            seen.missing = missing::missing(&self.client, node, spec, in_force).await?;
         }
         if let Some(name) = wanted_name(spec).filter(|name| seen.vm.as_ref().and_then(Vm::name) != Some(name))
         {

@@ -56,7 +56,7 @@ pub fn replace_boot_disk(
         }
         given => given.and_then(|given| given.value()?.storage.as_deref()),
     };
-    let storage = storage_name(&path, storage.or(old.storage()))?;
+    let storage = storage_name(&path, storage.or(old.storage()), vm, seen)?;
     let edit = Edit::of(slot, Some(old.clone().import(storage, &seen.image(disk.image)?.volume)));
     if vm.is_up() {
         return Ok(Plan::needs_stopped());
