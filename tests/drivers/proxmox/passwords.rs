@@ -100,6 +100,19 @@ async fn a_transient_error_in_the_comparison_restarts_nothing() {
 }
 
 #[tokio::test]
+async fn a_password_that_a_failed_task_left_behind_still_reaches_the_guest() {
+    let lab = Lab::new().await;
+    let task = lab.sim.controls.tasks.hold_next_of("qmconfig");
+    let break_off = async {
+        task.started().await;
+        lab.sim.set_config(WEB, "cipassword", Some(PASSWORD));
+        task.fail("cluster not ready - no quorum?");
+    };
+    tokio::join!(lab.ok(ensure(PASSWORD)), break_off);
+    assert_eq!(lab.kinds(), ["shutdown", "start"]);
+}
+
+#[tokio::test]
 async fn the_hash_is_read_only_if_both_the_job_and_the_vm_have_a_password() {
     let lab = Lab::new().await;
     let mut dry = ensure(PASSWORD);

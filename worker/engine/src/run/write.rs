@@ -212,6 +212,8 @@ impl<'a> Run<'a> {
         let entry = self.current().clone();
         self.record.touched = true;
         self.record.owe_restart(&entry);
+        // The next plan leaves out what it did store, and no read shows that the guest has yet to get that.
+        self.record.staged.extend(entry.stages.iter().cloned());
         entry
     }
 
