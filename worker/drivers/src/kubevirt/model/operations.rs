@@ -50,6 +50,7 @@ record! {
     }
 
     pub struct SnapshotStatus {
+        phase: String,
         ready_to_use: bool as "readyToUse",
         source_uid: Option<String> as "sourceUID",
         content: String as "virtualMachineSnapshotContentName",
