@@ -95,6 +95,10 @@ impl Job {
         !self.status.is_final() && self.lease.is_none() && !self.written
     }
 
+    fn is_late(&self, now: i64) -> bool {
+        now >= self.expires_at.unwrap_or(self.queued + MAX_AGE)
+    }
+
     fn has_gates(&self, limits: Limits) -> bool {
         let Spec { not_before, after, batch, bulk, .. } = self.spec;
         not_before.is_some() || after.is_some() || batch.is_some() || bulk && limits.has_windows
@@ -212,7 +216,10 @@ impl Model {
         for other in self.jobs.values().filter(|other| other.spec.vm == job.spec.vm && other.spec.key != key)
         {
             let in_doubt = other.status == Status::InDoubt && !other.spec.reads;
-            let is_ahead = !other.status.is_final() && other.run < job.run && !other.has_gates(self.limits);
+            // This very claim may have ended the job ahead, which the model has yet to follow.
+            let is_over =
+                other.status.is_final() || !other.written && (other.is_late(now) || self.may_cancel(other));
+            let is_ahead = !is_over && other.run < job.run && !other.has_gates(self.limits);
             let is_running = other.lease.as_ref().is_some_and(|lease| lease.until > now) || other.occupying;
             assert!(job.spec.reads || !other.written, "{key} runs while {other:?} is half done");
             assert!(!is_running, "{key} runs beside {other:?}");
@@ -296,7 +303,7 @@ impl Model {
         if !job.is_droppable() {
             return;
         }
-        let is_late = now >= job.expires_at.unwrap_or(job.queued + MAX_AGE);
+        let is_late = job.is_late(now);
         if left_its_line && !stored.status.is_final() {
             assert!(job.has_gates(limits), "{key} lost its place");
             job.journal.take_if(|_| job.reopened.is_none());
