@@ -115,3 +115,22 @@ async fn a_journal_that_could_not_be_read_is_not_kept() {
     desk.order(Operation::Resolve { key: "k", succeeded: true }).await;
     assert_eq!(desk.status("k").await, (Status::Succeeded, None));
 }
+
+#[tokio::test]
+async fn a_cancel_outlasts_a_doubt_but_not_a_retry() {
+    for (operation, is_cancelled) in
+        [(Operation::Resolve { key: "k", succeeded: true }, true), (Operation::Retry { key: "k" }, false)]
+    {
+        let desk = Desk::new("").await;
+        desk.add("k", "a", Value::Null).await;
+        let [claim] = desk.expect(["k"]).await;
+        desk.send(&claim.lease_id, 1, "stop").await;
+        desk.order(Operation::Cancel { key: "k" }).await;
+        desk.end(&claim, Status::InDoubt).await;
+        assert_eq!(desk.view("k").await.report.cancelled_by, None);
+
+        desk.order(operation).await;
+        let [reopened] = desk.expect(["k"]).await;
+        assert_eq!(reopened.cancelled, is_cancelled, "after {operation:?}");
+    }
+}

@@ -168,7 +168,7 @@ impl Model {
         self.runs = last;
         let job = self.job(key);
         job.reopened = Some(job.reopened_by(ReopenedBy::Resolve));
-        (job.written, job.cancelled, job.due, job.queued) = (!job.spec.reads, false, 0, now);
+        (job.written, job.due, job.queued) = (!job.spec.reads, 0, now);
         job.expires_at = job.expires_at.filter(|time| *time > now);
         job.run = if job.spec.reads { last } else { job.run };
         self.owed.push((key.into(), None));

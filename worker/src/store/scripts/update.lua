@@ -113,8 +113,10 @@ end
 
 function verbs.finish(job, update)
   job.attempts = update.attempts
-  -- A cancel that came too late to stop anything did not end the job.
-  job.cancelled_by = update.status == 'cancelled' and job.cancelled_by or nil
+  -- A cancel that came too late to stop anything did not end the job. One in doubt may yet have steps to stop.
+  if update.status ~= 'cancelled' and update.status ~= 'in_doubt' then
+    job.cancelled_by = nil
+  end
   if not update.keep_journal then
     Job.set_text(job, 'journal', nil)
   end

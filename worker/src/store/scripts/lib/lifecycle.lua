@@ -68,7 +68,7 @@ local function stop(job, status, failure)
   end
   Target.count(job, -1)
   Batch.remove(job)
-  conclude(job, status, job.cancelled_by, failure)
+  conclude(job, status, status == 'cancelled' and job.cancelled_by or nil, failure)
   job.held_place = holds_line and place or nil
 end
 
@@ -132,7 +132,7 @@ end
 function Lifecycle.resolve(job, status, by)
   Lock.release(job)
   Line.release(job)
-  job.resolved_by = by
+  job.resolved_by, job.cancelled_by = by, nil
   if status == 'succeeded' then
     Job.set_text(job, 'journal', nil)
   end
