@@ -113,6 +113,31 @@ async fn the_dependants_of_a_job_in_doubt_wait_outside_their_lines_and_run_if_it
 }
 
 #[tokio::test]
+async fn a_dependant_on_the_same_vm_keeps_its_place_and_holds_up_no_read_and_no_other_vm() {
+    let desk = Desk::new("").await;
+    desk.add("doubt", "a", Value::Null).await;
+    desk.add("second", "a", json!({"after": ["doubt"]})).await;
+    desk.add("third", "a", Value::Null).await;
+    desk.add("check", "a", json!({"action": "read", "after": ["doubt"]})).await;
+    desk.add("look", "a", json!({"action": "read"})).await;
+    desk.add("elsewhere", "b", json!({"after": ["second"]})).await;
+    desk.add("unrelated", "b", Value::Null).await;
+    let [doubt] = desk.expect(["doubt"]).await;
+    desk.send(&doubt.lease_id, 1, "reset").await;
+    desk.end(&doubt, Status::InDoubt).await;
+    for claim in desk.expect(["look", "unrelated"]).await {
+        desk.end(&claim, Status::Succeeded).await;
+    }
+
+    desk.order(Operation::Resolve { key: "doubt", succeeded: true }).await;
+    for key in ["doubt", "second"] {
+        let [claim] = desk.expect([key]).await;
+        desk.end(&claim, Status::Succeeded).await;
+    }
+    desk.expect(["third", "elsewhere"]).await;
+}
+
+#[tokio::test]
 async fn the_dependants_of_a_job_in_doubt_are_cancelled_if_it_is_resolved_as_failed_or_retried() {
     for operation in
         [Operation::Resolve { key: "doubt", succeeded: false }, Operation::Retry { key: "doubt" }]

@@ -33,6 +33,9 @@ pub struct StoredJob {
     pub needs: BTreeMap<String, u64>,
     pub gate: Option<String>,
     pub place: Option<u64>,
+    pub held_place: Option<u64>,
+    #[serde(default)]
+    pub behind_doubt: bool,
     pub deadline: Option<i64>,
     pub due: Option<i64>,
     pub token: Option<String>,

@@ -159,9 +159,15 @@ fn no_waiting_job_is_forgotten(dump: &Dump) {
         for needed in job.needs.keys() {
             assert!(dump.get(&format!("dependants:{needed}"), &ticket).is_some(), "{needed} forgot {key}");
             let other = &dump.jobs[needed];
+            let is_ahead = other.place.or(other.held_place).is_some_and(|place| Some(place) < job.place);
+            assert!(gate.is_some() || is_ahead, "{key} overtook {needed}");
+            let is_stalled = other.status == Status::InDoubt || other.behind_doubt;
+            let shares_hold = other.subject == job.subject && !job.reads;
+            assert_eq!(job.behind_doubt, is_stalled && gate.is_none(), "whether {key} is behind a doubt");
+            assert!(shares_hold || !job.behind_doubt, "{key} spreads the doubt of {needed}");
             assert!(
-                gate.is_some() || other.is_in_line() && other.place < job.place,
-                "{key} overtook {needed}"
+                !shares_hold || other.held_place.is_none() || gate != Some("after"),
+                "{key} lost its place"
             );
         }
         if let Some(id) = &job.blocked {

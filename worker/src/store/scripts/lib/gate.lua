@@ -79,11 +79,35 @@ function Gate.ending(job)
   end
 end
 
+local function is_stalled(job)
+  return job.state == 'in_doubt' or job.behind_doubt
+end
+
+-- Notes whether this job, which is in line, depends on one in doubt, directly or through others.
+function Gate.note_doubt(job)
+  local behind_doubt
+  for key in pairs(job.needs or {}) do
+    behind_doubt = behind_doubt or is_stalled(Job.load(key)) or nil
+  end
+  if behind_doubt ~= job.behind_doubt then
+    job.behind_doubt = behind_doubt
+    Job.changed(job)
+    Review.dependants_of(job)
+  end
+end
+
+-- A dependency that waits for an operator has a place only for the jobs that the doubt holds up anyway.
+local function place_of(dependency, job)
+  local shares_hold = dependency.target == job.target and dependency.subject == job.subject and not job.reads
+  return (shares_hold or not is_stalled(dependency)) and (dependency.place or dependency.held_place)
+end
+
 -- A job joins its line only after those that it depends on, so lines cannot wait on each other in a ring.
 function Gate.dependency_out_of_line(job)
   for key in pairs(job.needs or {}) do
     local dependency = Job.load(key)
-    if dependency and (not dependency.place or dependency.place > (job.place or math.huge)) then
+    local place = dependency and place_of(dependency, job)
+    if dependency and (not place or place > (job.place or math.huge)) then
       return key
     end
   end

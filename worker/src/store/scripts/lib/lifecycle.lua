@@ -113,6 +113,9 @@ function Lifecycle.review(job)
     Line.join(job)
     Review.dependants_of(job)
   end
+  if not gate then
+    Gate.note_doubt(job)
+  end
 
   local alarm = earliest(job.expires_at or job.deadline, gate == 'not_before' and job.not_before or nil)
   set_score('timers', Job.ticket(job), alarm)

@@ -47,6 +47,7 @@ local FIELDS = {
   -- What it waits for.
   gate            = 'x     -       -       -        -        -',
   needs           = '?     ?       -       -        -        -', -- the `seq` of each job that has yet to succeed
+  behind_doubt    = '-     ?       -       -        -        -', -- what it needs is in doubt, or behind one
   has_dependants  = '?     ?       ?       ?        ?        -',
   place           = '-     x       x       x        -        -', -- its order in the line
   deadline        = '-     x       x       x        -        -',
