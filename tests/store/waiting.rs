@@ -73,6 +73,24 @@ async fn a_wake_up_uses_no_attempt_and_no_rate_and_only_a_new_reason_leaves_a_tr
 }
 
 #[tokio::test]
+async fn wake_ups_and_a_backlog_of_starts_take_turns() {
+    for priority in ["normal", "bulk"] {
+        let desk = Desk::new("max_concurrent = 1").await;
+        for key in ["waiting", "x", "y", "z"] {
+            desk.add(key, key, json!({"priority": priority})).await;
+        }
+        let [first] = desk.expect(["waiting"]).await;
+        wait(&desk, &first, BACKUP, Duration::ZERO).await;
+        for key in ["x", "y", "z"] {
+            let [woken] = desk.expect(["waiting"]).await;
+            wait(&desk, &woken, BACKUP, Duration::ZERO).await;
+            let [started] = desk.expect([key]).await;
+            desk.end(&started, Status::Succeeded).await;
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_cancel_ends_the_wait_at_once() {
     let desk = Desk::new("").await;
     desk.add("idle", "a", Value::Null).await;

@@ -82,6 +82,21 @@ local function choose_wake_up()
   return job, job and Line.priority(job)
 end
 
+-- A wake-up falls due later than the whole backlog, so after each start one of the same priority may go first.
+-- The next turn is again that of the job that has been due longest, so starts do not starve either.
+local function wake_up_in_turn(priority)
+  return target['wake_up_turn:' .. priority] and first_due('waiting', function(job)
+    return Line.priority(job) == priority
+  end)
+end
+
+local function pass_turn(job, priority)
+  local field, turn = 'wake_up_turn:' .. priority, not job.waiting and '1' or nil
+  if target[field] ~= turn then
+    Target.set(target, field, turn)
+  end
+end
+
 -- Gives free slots to the jobs that are due. Returns when the rate limit ends, if that holds one back.
 local function start()
   local interval, held_until = target.settings.interval, nil
@@ -91,6 +106,8 @@ local function start()
     if job and not job.waiting and Target.is_rate_limited(target) then
       held_until = math.ceil(Target.number(target, 'next_start'))
       job, priority, bulk_waits = choose_wake_up()
+    elseif job and not job.waiting then
+      job = wake_up_in_turn(priority) or job
     end
     if not job then
       break
@@ -101,6 +118,7 @@ local function start()
     else
       free = free - 1
       Line.take_slot(job, priority)
+      pass_turn(job, priority)
       if bulk_waits then
         Target.set(target, 'streak', priority == 'bulk' and 0 or Target.number(target, 'streak') + 1)
       end

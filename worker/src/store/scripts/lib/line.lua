@@ -2,7 +2,7 @@
 --
 -- The head is in due:<priority>:<target> while it waits for a slot, and in running:<target> while it has one.
 -- Both are scored by when a worker may next claim it, so backoff and lease expiry are just scores. A head that
--- waits for the platform is also in waiting:<target>, where a claim finds it when the rate limit bars the rest.
+-- waits for the platform is also in waiting:<target>, where a claim finds it ahead of the backlog.
 
 local Line = {}
 
