@@ -1,9 +1,10 @@
 //! Standing by for the workers of an earlier format, migrating what they stored, and making way for a later one.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, pin::pin, time::Duration};
 
 use redis::Commands;
 use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
 use vmjobs_schemas::Status;
 use vmjobs_tests::{site::Site, wait::until_true};
 use vmjobs_worker::store::{Error, FORMAT, Migration, Registration};
@@ -152,6 +153,25 @@ async fn a_worker_is_ready_and_touches_nothing_until_the_last_earlier_one_has_go
     })
     .await;
     assert_eq!(plain.result("not-admitted").await["status"], "succeeded");
+}
+
+#[tokio::test]
+async fn time_without_a_reply_does_not_count_as_time_without_earlier_workers() {
+    let site = site_of_version_1();
+    let (store, earlier) = (site.store(), worker_of_release_1(&site));
+    let mut migrating = pin!(store.migrate());
+    tokio::select! {
+        ended = &mut migrating => panic!("it did not stand by: {ended:?}"),
+        () = until_true("standing by", async || store.is_standing_by()) => {}
+    }
+
+    // As in a failover: the earlier worker is cut off, and this one hears nothing since it is not polled.
+    drop(earlier);
+    sleep(Duration::from_millis(2100)).await;
+    assert!(timeout(Duration::from_secs(1), &mut migrating).await.is_err(), "it left no time to reconnect");
+    assert!(release_1_can_run_scripts(&site));
+    migrating.await.unwrap();
+    assert!(!release_1_can_run_scripts(&site));
 }
 
 #[tokio::test]

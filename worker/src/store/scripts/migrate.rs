@@ -3,7 +3,7 @@
 use std::{sync::atomic::Ordering, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use vmjobs_schemas::Status;
 
 use crate::store::{
@@ -13,8 +13,9 @@ use crate::store::{
     script::{Request, Script},
 };
 
-/// Earlier workers count as gone after this long unseen. When Redis restarts, they come back no faster than we do.
-const QUIET_PERIOD: Duration = Duration::from_secs(2);
+/// Earlier workers count as gone after so many replies in a row without one, which takes two seconds or more. Time
+/// alone would not do: while Redis restarts or fails over, they can no more reach it than we can.
+const QUIET_REPLIES: u32 = 8;
 const STANDBY_POLL: Duration = Duration::from_millis(250);
 
 #[derive(Serialize)]
@@ -50,9 +51,9 @@ impl Store {
     /// Returns once the data is in this release's format, which as a rule is at once. It is safe to drop at any
     /// point, and for several workers to do at the same time.
     pub async fn migrate(&self) -> Result<(), Error> {
-        let (mut last_seen, mut before) = (Instant::now(), Migration::Done);
+        let (mut quiet_replies, mut before) = (0, Migration::Done);
         loop {
-            let migration = self.migrate_a_batch(last_seen.elapsed() >= QUIET_PERIOD).await;
+            let migration = self.migrate_a_batch(quiet_replies >= QUIET_REPLIES).await;
             let migration = migration.inspect_err(|_| self.standing_by.store(false, Ordering::Relaxed))?;
             if std::mem::replace(&mut before, migration) != migration {
                 log(migration);
@@ -63,7 +64,7 @@ impl Store {
             // The first tick ends this, so that the worker is ready all the way through.
             self.standing_by.store(true, Ordering::Relaxed);
             if let Migration::StandingBy { earlier_workers } = migration {
-                last_seen = if earlier_workers > 0 { Instant::now() } else { last_seen };
+                quiet_replies = if earlier_workers > 0 { 0 } else { quiet_replies + 1 };
                 sleep(STANDBY_POLL).await;
             }
         }
