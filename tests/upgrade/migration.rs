@@ -175,6 +175,21 @@ async fn time_without_a_reply_does_not_count_as_time_without_earlier_workers() {
 }
 
 #[tokio::test]
+async fn a_worker_that_has_registered_does_not_wait_for_a_leftover_one_that_wrote_the_marker_after_a_flush() {
+    let site = Site::new("[targets.lab]\ndriver = 'proxmox'");
+    let (store, registration) = (site.store(), Registration { set_up_before: false, overwrite: true });
+    store.register(&site.parsed_config(), registration).await.unwrap();
+    let keys: Vec<String> = redis(&site).keys(format!("{}:*", site.namespace)).unwrap();
+    redis(&site).del::<_, ()>(keys).unwrap();
+    snapshot::write_keys(&site, freshened("redis.jsonl")).unwrap();
+    let _leftover = worker_of_release_1(&site);
+
+    assert!(matches!(store.claim("lab", "tester", 1, LEASE).await, Err(Error::EarlierFormat)));
+    assert_eq!(store.migrate_a_batch(false).await.unwrap(), Migration::Done);
+    assert!(!release_1_can_run_scripts(&site));
+}
+
+#[tokio::test]
 async fn a_worker_stops_when_it_finds_a_later_format() {
     let (_sim, site) = lab().await;
     let mut running = site.worker().await;

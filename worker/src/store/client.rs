@@ -24,6 +24,8 @@ pub struct Store {
     pub(super) updates: Coalescer,
     /// The epoch in which this worker last registered.
     pub(super) epoch: watch::Sender<Option<String>>,
+    /// Whether it ever has, which shows that the namespace has been in this release's format.
+    pub(super) has_registered: AtomicBool,
     pub(super) seal_key: watch::Sender<SecretString>,
     pub(super) standing_by: AtomicBool,
     superseded: CancellationToken,
@@ -37,6 +39,7 @@ impl Store {
             updates: Coalescer::new(runner.clone(), Script::Update),
             runner,
             epoch: watch::Sender::default(),
+            has_registered: AtomicBool::new(false),
             seal_key: watch::Sender::new(
                 format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple()).into(),
             ),
@@ -93,7 +96,7 @@ impl Store {
         let ran = self.runner.run(R::SCRIPT, &encode(request), texts).await;
         match ran {
             Err(Error::LaterFormat) => self.superseded.cancel(),
-            // As after a restore from a backup. The worker has to stand by and register as it did at its start.
+            // As after a restore from a backup. The worker has to migrate and register as it did at its start.
             Err(Error::EarlierFormat) => drop(self.epoch.send_replace(None)),
             _ => {}
         }

@@ -3,6 +3,9 @@
 -- Nothing is written while a worker of an earlier format is connected. The first batch then stamps the marker with
 -- this format, which shuts such workers out for good, and notes in it how far the migration has come. Until that
 -- note is gone no other script runs, so the indexes stand still, and any worker can carry on where another stopped.
+--
+-- A worker that has registered in this format does not wait. The upgrade is over by then, and an earlier marker comes
+-- from a backup, or from a leftover worker that found Redis empty and may never leave.
 
 local BATCH = 250
 
@@ -73,7 +76,7 @@ local function operation()
   local seal_key = on('GET', 'seal-key') or nil
   if Epoch.format < FORMAT then
     local workers = earlier_workers()
-    if workers > 0 or not args.may_begin then
+    if not args.has_registered and (workers > 0 or not args.may_begin) then
       return { migration = { standing_by = { earlier_workers = workers } }, seal_key = seal_key }
     end
     marker.v, marker.migration = nil, { index = 1, seq = 0 }

@@ -21,6 +21,7 @@ const STANDBY_POLL: Duration = Duration::from_millis(250);
 #[derive(Serialize)]
 struct Migrate {
     may_begin: bool,
+    has_registered: bool,
     statuses: Vec<Status>,
 }
 
@@ -70,9 +71,12 @@ impl Store {
         }
     }
 
-    /// One script of the migration. It begins only if it `may_begin` and no earlier worker is connected.
+    /// One script of the migration. It begins if it `may_begin` and no earlier worker is connected, or if this
+    /// worker has registered before.
     pub async fn migrate_a_batch(&self, may_begin: bool) -> Result<Migration, Error> {
-        let request = Migrate { may_begin, statuses: [Status::PROGRESS, Status::FINAL].concat() };
+        let has_registered = self.has_registered.load(Ordering::Relaxed);
+        let request =
+            Migrate { may_begin, has_registered, statuses: [Status::PROGRESS, Status::FINAL].concat() };
         let Migrated { migration, seal_key } = self.ask(&request).await?;
         // With it, the earlier workers admit what this one relays from HTTP meanwhile.
         if let Some(seal_key) = seal_key {

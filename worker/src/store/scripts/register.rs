@@ -1,5 +1,7 @@
 //! Setting up the namespace, and telling Redis of this worker's targets.
 
+use std::sync::atomic::Ordering;
+
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
@@ -101,6 +103,7 @@ impl Store {
                 "Redis has lost its data: no job starts for a while, and recent ones will end in doubt"
             );
         }
+        self.has_registered.store(true, Ordering::Relaxed);
         self.epoch.send_replace(Some(epoch.clone()));
         Ok(epoch)
     }
