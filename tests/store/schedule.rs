@@ -2,10 +2,11 @@
 
 use jiff::{Timestamp, ToSpan};
 use serde_json::{Value, json};
+use vmjobs_engine::{Reopened, ReopenedBy};
 use vmjobs_schemas::{Code, Status};
-use vmjobs_worker::store::{Admission, Operation};
+use vmjobs_worker::store::{Admission, Checkpoint, Operation, Release};
 
-use super::desk::{Desk, incoming, soon};
+use super::desk::{Desk, LONG, incoming, soon};
 
 #[tokio::test]
 async fn a_job_for_later_blocks_nothing_now_and_nor_do_its_dependants() {
@@ -115,4 +116,23 @@ async fn a_closing_window_takes_waiting_jobs_out_of_line_and_never_one_that_has_
         (desk.waits_for("waiting").await, desk.waits_for("dependant").await),
         ("window".into(), "after".into())
     );
+}
+
+#[tokio::test]
+async fn a_retried_job_that_a_closing_window_takes_out_of_line_gets_a_fresh_run_and_keeps_its_journal() {
+    let desk = with_window(Desk::new("").await, -1).await;
+    desk.add("k", "a", json!({"priority": "bulk"})).await;
+    let [first] = desk.expect(["k"]).await;
+    desk.end(&first, Status::Failed).await;
+    desk.order(Operation::Retry { key: "k" }).await;
+    let [retried] = desk.expect(["k"]).await;
+    let waiting = Checkpoint { journal: "waiting since tonight".into(), ..Default::default() };
+    desk.save(&retried.lease_id, LONG, 1, &waiting, None).await.unwrap();
+
+    let desk = with_window(desk, 3).await;
+    desk.release(&retried.lease_id, &Release::Wait { reason: "a backup".into(), delay: LONG }).await.unwrap();
+    assert_eq!(desk.waits_for("k").await, "window");
+    let next_night = with_window(desk, -1).await.next_claim().await;
+    assert_eq!(next_night.reopened, Some(Reopened { count: 2, by: ReopenedBy::Retry }));
+    assert_eq!(next_night.journal, Some(waiting.journal));
 }

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use serde::Deserialize;
+use vmjobs_engine::Reopened;
 use vmjobs_schemas::Status;
 
 #[derive(Debug, Default, Deserialize)]
@@ -46,6 +47,7 @@ pub struct StoredJob {
     pub lock: Option<String>,
     pub blocked: Option<String>,
     pub waiting: Option<String>,
+    pub reopened: Option<Reopened>,
     pub moments: usize,
     pub journal: Option<String>,
 }

@@ -300,12 +300,23 @@ impl Model {
         }
         let left_its_line =
             std::mem::replace(&mut job.place, stored.place).is_some_and(|old| Some(old) != stored.place);
+        // A job may join its line and leave it within one script, so the model cannot count the times.
+        let retries = |reopened: Option<Reopened>| {
+            reopened.filter(|how| how.by == ReopenedBy::Retry).map(|how| how.count)
+        };
+        let starts_afresh =
+            retries(job.reopened).is_some() && retries(stored.reopened) > retries(job.reopened);
+        if starts_afresh {
+            assert!(job.has_gates(limits) && !job.written, "{key} was made to start afresh");
+            job.reopened = stored.reopened;
+        }
         if !job.is_droppable() {
             return;
         }
         let is_late = job.is_late(now);
         if left_its_line && !stored.status.is_final() {
             assert!(job.has_gates(limits), "{key} lost its place");
+            assert_eq!(starts_afresh, retries(job.reopened).is_some(), "whether {key} starts afresh");
             job.journal.take_if(|_| job.reopened.is_none());
             (job.status, job.waiting, job.lock, job.due, job.is_quiet) =
                 (Status::Queued, None, None, 0, false);

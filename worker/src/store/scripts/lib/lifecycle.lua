@@ -80,9 +80,12 @@ end
 
 -- Takes a job that has written nothing out of its line, so that it holds nobody up.
 local function return_to_gate(job, gate)
-  -- It can start afresh, unless its journal also tells of an earlier run.
+  -- It starts afresh, so that its time at the gate counts against no timeout. If its journal also tells of an
+  -- earlier run, a higher count has the engine keep only that.
   if not job.reopened then
     Job.set_text(job, 'journal', nil)
+  elseif job.reopened.by == 'retry' then
+    job.reopened.count = job.reopened.count + 1
   end
   Lock.release(job)
   leave_line(job)
