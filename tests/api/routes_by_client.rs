@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
+use tokio::process::Command;
+use vmjobs_tests::needs;
 
-use super::rig::{CLIENTS, Lab, scheduled, send, with};
+use super::rig::{CLIENTS, Lab, output_of, scheduled, send, with};
 
 /// Each request is about a job or a batch on `lab`, or `lab` itself. `nobody` sends no token, `wrong` one
 /// that is no client's, and `local` calls a worker that has no clients. The others are in [`CLIENTS`].
@@ -119,4 +121,23 @@ async fn with_no_clients_only_the_probes_answer_a_request_on_somebody_elses_beha
         send(from_dashboard.header("sec-fetch-site", "same-origin")).await.expect(200)["paused_by"],
         "local"
     );
+}
+
+#[tokio::test]
+async fn with_no_clients_only_the_probes_answer_another_user_of_the_machine() {
+    const NOBODY: u32 = 65534;
+    let Some(()) = needs::optional("root", nix::unistd::geteuid().is_root().then_some(())) else { return };
+    let (_lab, _worker, api) = Lab::start("").await;
+    for row in table().1 {
+        let mut curl = Command::new("curl");
+        curl.uid(NOBODY).gid(NOBODY).current_dir("/").args(["-qsSg", "--noproxy", "*", "--max-time", "60"]);
+        curl.args(["--write-out", "%{http_code}", "--request", row[0], &format!("{}{}", api.url, row[1])]);
+        let answer = output_of(&mut curl).await;
+        if PROBES.contains(&row[1]) {
+            assert!(answer.ends_with("200"), "{}: {answer}", row[1]);
+        } else {
+            assert!(answer.ends_with("403") && answer.contains("another user"), "{}: {answer}", row[1]);
+        }
+    }
+    assert_eq!(api.get("/v1/me").await.expect(200)["name"], "local");
 }

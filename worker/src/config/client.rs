@@ -9,7 +9,7 @@ use vmjobs_schemas::{Action, Problem, TargetName};
 
 use super::values::{Scope, TableName, count};
 
-/// The name of anyone who calls from the worker's own machine, when no clients are configured.
+/// The name of the worker's own user and of root, when no clients are configured.
 pub const LOCAL: &str = "local";
 
 #[derive(Clone, Debug, Deserialize)]

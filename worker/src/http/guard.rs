@@ -1,20 +1,20 @@
 //! Decides who is calling, before any handler runs or any body is read.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    sync::Arc,
-};
+use std::{net::IpAddr, sync::Arc};
 
 use axum::{
-    extract::{ConnectInfo, Request, State},
+    Extension,
+    extract::{Request, State},
     http::{HeaderMap, HeaderValue, header, uri::Authority},
     middleware::Next,
     response::Response,
 };
+use nix::unistd::Uid;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
     input::header_text,
+    peer::Peer,
     problem::{Kind, Refusal},
     state::Api,
 };
@@ -72,16 +72,35 @@ fn bearer_token(headers: &HeaderMap) -> Option<&str> {
 
 pub async fn local_unless_there_are_clients(
     State(api): State<Arc<Api>>,
-    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    Extension(peer): Extension<Peer>,
     request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    match api.access.local().and_then(|_| why_not_local(peer.ip(), request.headers())) {
+    if api.access.local().is_none() {
+        return Ok(next.run(request).await);
+    }
+    let reason = match why_not_local(peer.address.ip(), request.headers()) {
+        None => why_not_trusted(peer.user().await, Uid::effective()),
+        reason => reason,
+    };
+    match reason {
         None => Ok(next.run(request).await),
         Some(reason) => Err(Refusal::new(
             Kind::Forbidden,
-            format_args!("{reason}, and a worker with no [clients] answers only its own machine"),
+            format_args!(
+                "{reason}, and a worker with no [clients] answers only its own user and root, on its own \
+                 machine; anybody else needs a client with a token"
+            ),
         )),
+    }
+}
+
+/// The worker's own user and root can read its credentials anyway, so the API gives them nothing more.
+fn why_not_trusted(user: Option<Uid>, ours: Uid) -> Option<&'static str> {
+    match user {
+        Some(user) if user == ours || user.is_root() => None,
+        Some(_) => Some("the request comes from another user of this machine"),
+        None => Some("this system does not say which user the request comes from"),
     }
 }
 
@@ -116,6 +135,14 @@ fn names_this_machine(host: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_workers_own_user_and_root_are_trusted() {
+        for (user, is_trusted) in [(Some(1000), true), (Some(0), true), (Some(33), false), (None, false)] {
+            let reason = why_not_trusted(user.map(Uid::from_raw), Uid::from_raw(1000));
+            assert_eq!(reason.is_none(), is_trusted, "{user:?}");
+        }
+    }
 
     #[test]
     fn only_a_peer_on_loopback_is_local_whatever_host_it_names() {

@@ -5,6 +5,7 @@ mod description;
 mod guard;
 mod input;
 mod inventory;
+mod peer;
 mod probes;
 mod problem;
 mod route;

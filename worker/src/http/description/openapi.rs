@@ -24,7 +24,7 @@ pub fn openapi() -> Value {
             "securitySchemes": {"token": {
                 "type": "http",
                 "scheme": "bearer",
-                "description": "A client's `token`. A worker with no clients needs none, and answers on loopback only.",
+                "description": "A client's `token`. A worker with no clients answers only its own user and root, who need none.",
             }},
         },
     })
