@@ -102,6 +102,26 @@ async fn a_client_learns_nothing_of_jobs_on_other_targets_and_cannot_tie_its_own
 }
 
 #[tokio::test]
+async fn a_client_joins_a_batch_only_if_it_may_submit_each_of_its_actions() {
+    let (lab, _worker, api) = Lab::start(CLIENTS).await;
+    let (admin, portal) = (api.by("admin"), api.by("portal"));
+    let member = |job, action| with(job, json!({"action": action, "batch": {"id": "rollout", "canary": 1}}));
+    admin.submit(member(scheduled("first"), "reset")).await.expect(202);
+    portal.submit(member(scheduled("second"), "reset")).await.expect(202);
+    admin.submit(member(scheduled("third"), "stop")).await.expect(202);
+
+    // The first read would succeed and use up the canary. The second would fail and pause the batch.
+    let refusal = portal.submit(member(reset("read", "web-2"), "read")).await.refused(403, "forbidden");
+    assert!(refusal["detail"].as_str().unwrap().contains("`stop`"), "{refusal}");
+    let plain = lab.site.plain().await;
+    assert_forbidden(&run(&plain, member(reset("miss", "no-such-vm"), "read"), from_guest()).await);
+
+    let batch = admin.get("/v1/batches/rollout").await.expect(200);
+    assert_eq!((&batch["state"], &batch["total"]), (&json!("running"), &json!(3)), "{batch}");
+    portal.submit(member(scheduled("second"), "reset")).await.expect(202);
+}
+
+#[tokio::test]
 async fn a_token_file_can_be_replaced_while_the_worker_runs() {
     let mut lab = Lab::new("[clients.portal]\ntargets = ['lab']").await;
     let file = lab.site.file("token", "token-of-old\r\n");

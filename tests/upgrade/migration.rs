@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, pin::pin, time::Duration};
 use redis::Commands;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
-use vmjobs_schemas::Status;
-use vmjobs_tests::{site::Site, wait::until_true};
-use vmjobs_worker::store::{Error, FORMAT, Migration, Registration};
+use vmjobs_schemas::{Code, Status};
+use vmjobs_tests::{conformance, site::Site, wait::until_true};
+use vmjobs_worker::store::{Admission, Error, FORMAT, Incoming, Migration, Origin, Registration};
 
 use super::{
     record::lab,
@@ -87,6 +87,22 @@ async fn each_job_gets_the_state_that_its_fields_implied_and_keeps_its_texts() {
     let mut keys: Vec<_> = claims.iter().map(|claim| claim.lease_id.key.as_str()).collect();
     keys.sort();
     assert_eq!(keys, ["has-a-task", "never-arrived", "owes-a-start", "retrying", "unanswered", "unsent"]);
+}
+
+#[tokio::test]
+async fn joining_an_earlier_batch_takes_the_actions_of_its_jobs() {
+    let store = site_of_version_1().store();
+    assert_eq!(store.migrate_a_batch(true).await.unwrap(), Migration::Done);
+    let epoch = store.tick(Duration::from_secs(24 * 3600)).await.unwrap().epoch;
+    let join = async |actions: &[&str]| {
+        let batch = json!({"id": "rollout", "canary": 1, "max_parallel": 2});
+        let job = conformance::job(json!({"key": "new", "vm": "web-1", "action": "read", "batch": batch}));
+        let permitted = Some(actions.iter().map(ToString::to_string).collect());
+        let incoming = Incoming { permitted, ..Incoming::new(job, Origin::default()) };
+        store.admit(&epoch, &[&incoming]).await.unwrap().0.remove(0)
+    };
+    assert!(matches!(join(&["read"]).await, Admission::Refused(failure) if failure.code == Code::Forbidden));
+    assert!(matches!(join(&["read", "reset"]).await, Admission::Admitted));
 }
 
 #[tokio::test]

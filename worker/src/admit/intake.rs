@@ -72,8 +72,13 @@ impl Admitter {
         let (head, failure) = match Job::from_json(&delivery.data) {
             Ok(job) => match caller.and_then(|caller| caller.may_submit(&job).map(|()| caller)) {
                 Ok(caller) => {
-                    let (redelivered, visible) = (delivery.redelivered, caller.rights.targets.names());
-                    return Some((Incoming { redelivered, visible, ..Incoming::new(job, origin) }, relay));
+                    let incoming = Incoming {
+                        redelivered: delivery.redelivered,
+                        visible: caller.rights.targets.names(),
+                        permitted: caller.rights.actions.names(),
+                        ..Incoming::new(job, origin)
+                    };
+                    return Some((incoming, relay));
                 }
                 Err(forbidden) => (Head::of(&job, &origin), forbidden),
             },

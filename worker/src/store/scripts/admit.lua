@@ -31,9 +31,10 @@ local function duplicate(job, incoming)
   return 'duplicate'
 end
 
-local function may_see(incoming, target)
-  for _, name in ipairs(incoming.visible or { target }) do
-    if name == target then
+-- Where there is no list of names, every name is allowed.
+local function allows(names, wanted)
+  for _, name in ipairs(names or { wanted }) do
+    if name == wanted then
       return true
     end
   end
@@ -46,14 +47,20 @@ local function refusal(incoming)
     return 'unknown_target', 'target: no worker has registered `' .. target.name .. '`'
   end
   for _, key in ipairs(incoming.after or {}) do
-    if not Job.load(key) or not may_see(incoming, Job.load(key).target) then
+    if not Job.load(key) or not allows(incoming.visible, Job.load(key).target) then
       return 'unknown_dependency', 'after: no job has the key `' .. key .. '`; submit that one first'
     end
   end
   local batch = incoming.batch and Batch.load(incoming.batch.id)
   for name in pairs(batch and batch.targets or {}) do
-    if not may_see(incoming, name) then
+    if not allows(incoming.visible, name) then
       return 'batch_conflict', 'batch.id: the id is taken by a batch on other targets'
+    end
+  end
+  -- A member's success releases the other jobs, and its failure pauses them.
+  for action in pairs(batch and batch.actions or {}) do
+    if not allows(incoming.permitted, action) then
+      return 'forbidden', 'batch.id: to join this batch, a client needs its action `' .. action .. '`'
     end
   end
   local contradiction = incoming.batch and Batch.contradicts(incoming.batch)
@@ -92,6 +99,7 @@ local function record(incoming)
   }
   if incoming.batch then
     Batch.open(incoming.batch, job.target)
+    Batch.note_action(Batch.load(job.batch), incoming.action)
   end
   Job.create(job, incoming.head, incoming.body)
   Lifecycle.begin(job, incoming.client)

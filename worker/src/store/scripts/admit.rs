@@ -1,7 +1,7 @@
 //! Taking jobs in, in the order in which they came.
 
 use serde::{Deserialize, Serialize};
-use vmjobs_schemas::{Batch, Code, Failure, Job, Key, Outcome, Priority};
+use vmjobs_schemas::{Action, Batch, Code, Failure, Job, Key, Outcome, Priority};
 
 use crate::store::{
     client::Store,
@@ -23,6 +23,8 @@ pub struct Incoming {
     pub lost: bool,
     /// The only targets whose jobs and batches it may refer to. `None` is every target.
     pub visible: Option<Vec<String>>,
+    /// The only actions that a batch may have, for it to join that batch. `None` is every action.
+    pub permitted: Option<Vec<String>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -64,6 +66,7 @@ struct Candidate<'a> {
     digest: &'a str,
     target: &'a str,
     subject: &'a str,
+    action: Action,
     reads: bool,
     bulk: bool,
     windowed: bool,
@@ -76,11 +79,13 @@ struct Candidate<'a> {
     redelivered: bool,
     lost: bool,
     visible: Option<&'a [String]>,
+    permitted: Option<&'a [String]>,
 }
 
 impl Incoming {
     pub fn new(job: Job, origin: Origin) -> Self {
-        Self { head: Head::of(&job, &origin), job, origin, redelivered: false, lost: false, visible: None }
+        let head = Head::of(&job, &origin);
+        Self { head, job, origin, redelivered: false, lost: false, visible: None, permitted: None }
     }
 
     pub fn state_lost() -> Failure {
@@ -96,6 +101,7 @@ impl Incoming {
             digest: &self.head.digest,
             target: &self.head.target,
             subject: job.subject(),
+            action: job.action,
             reads: job.only_reads(),
             bulk,
             windowed: bulk && job.permits_interruption() && !job.only_reads(),
@@ -108,6 +114,7 @@ impl Incoming {
             redelivered: self.redelivered,
             lost: self.lost,
             visible: self.visible.as_deref(),
+            permitted: self.permitted.as_deref(),
         }
     }
 }

@@ -30,6 +30,11 @@ STEPS[1] = function(job)
       job.needs[key] = 0
     end
   end
+  -- A batch did not list its actions. The head is not decoded, since cjson refuses some of what metadata may hold.
+  local batch = job.batch and Batch.load(job.batch)
+  if batch then
+    Batch.note_action(batch, Job.text(job, 'head'):match('"action":"([^"]+)"'))
+  end
 end
 
 local function convert(job)

@@ -30,6 +30,15 @@ function Batch.open(settings, target)
   Batch.load(settings.id).targets[target] = true
 end
 
+-- A client may join a batch only if it may submit each action that the batch has had.
+function Batch.note_action(batch, action)
+  batch.actions = batch.actions or {}
+  if not batch.actions[action] then
+    batch.actions[action] = true
+    Batch.changed(batch)
+  end
+end
+
 function Batch.contradicts(settings)
   local batch = Batch.load(settings.id)
   for _, field in ipairs({ 'max_parallel', 'max_failures', 'canary' }) do
