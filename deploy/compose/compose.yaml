@@ -14,7 +14,7 @@ services:
     stop_grace_period: 30s
     deploy: {replicas: 2}
     environment:
-      VMJOBS_AMQP_URL: amqp://vmjobs:${PASSWORD:?put PASSWORD=<letters and digits> in .env}@rabbitmq:5672/%2f
+      VMJOBS_AMQP_URL: amqp://vmjobs:${PASSWORD:?put PASSWORD=<16 or more letters and digits> in .env}@rabbitmq:5672/%2f
       VMJOBS_REDIS_URL: redis://:${PASSWORD}@redis:6379
       ADMIN_TOKEN: ${PASSWORD}
     volumes: ["./worker.toml:/etc/vmjobs/worker.toml:ro"]

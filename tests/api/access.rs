@@ -1,11 +1,15 @@
 //! Clients' rights over AMQP, and what one client can learn of another.
 
 use lapin::{BasicProperties, options::QueueDeclareOptions, types::FieldTable};
+use reqwest::Method;
 use serde_json::{Value, json};
-use vmjobs_tests::site::Plain;
+use vmjobs_tests::{
+    site::Plain,
+    wait::{until, until_true},
+};
 use vmjobs_worker::config::Config;
 
-use super::rig::{CLIENTS, Lab, each, reset, scheduled, with};
+use super::rig::{Api, CLIENTS, Lab, each, reset, scheduled, send, with};
 
 pub fn from_guest() -> BasicProperties {
     BasicProperties::default().with_user_id("guest".into())
@@ -48,7 +52,7 @@ async fn a_client_has_the_same_rights_over_amqp_as_over_http() {
 #[tokio::test]
 async fn a_rabbitmq_user_is_no_client_just_by_having_its_name() {
     let (lab, _worker, _) =
-        Lab::start("[clients.guest]\ntoken = 't'\ntargets = ['*']\nactions = ['*']").await;
+        Lab::start("[clients.guest]\ntoken = 'test-token-of-guest'\ntargets = ['*']\nactions = ['*']").await;
     assert_forbidden(&run(&lab.site.plain().await, reset("k", "web-1"), from_guest()).await);
 }
 
@@ -124,19 +128,51 @@ async fn a_client_joins_a_batch_only_if_it_may_submit_each_of_its_actions() {
 #[tokio::test]
 async fn a_token_file_can_be_replaced_while_the_worker_runs() {
     let mut lab = Lab::new("[clients.portal]\ntargets = ['lab']").await;
-    let file = lab.site.file("token", "token-of-old\r\n");
+    let file = lab.site.file("token", "test-token-of-old\r\n");
     lab.site.set("clients.portal.token_file", file.to_str().unwrap());
     let worker = lab.site.worker().await;
-    let api = super::rig::Api::of(&worker);
+    let api = Api::of(&worker);
     let me = json!({"name": "portal", "targets": ["lab"], "actions": [], "operator": false});
     assert_eq!(api.by("old").get("/v1/me").await.expect(200), me);
 
-    lab.site.file("token", "token-of-new\n");
+    lab.site.file("token", "test-token-of-new\n");
     api.by("old").get("/v1/me").await.refused(401, "unauthorized");
     assert_eq!(api.by("new").get("/v1/me").await.expect(200), me);
+    lab.site.file("token", "x");
+    send(api.request(Method::GET, "/v1/me").bearer_auth("x")).await.refused(401, "unauthorized");
+    worker.logged("must have at least 16").await;
     std::fs::remove_file(file).unwrap();
     api.by("new").get("/v1/me").await.refused(401, "unauthorized");
     assert!(!worker.log().contains("token-of"));
+}
+
+#[tokio::test]
+async fn a_revoked_tokens_streams_and_waits_end_and_no_others_do() {
+    let mut lab = Lab::new(CLIENTS).await;
+    let file = lab.site.file("token", "test-token-of-leaver");
+    lab.site
+        .set("clients.leaver.token_file", file.to_str().unwrap())
+        .set("clients.leaver.targets", vec!["lab"]);
+    lab.site.set("clients.leaver.max_requests", 3);
+    let worker = lab.site.worker().await;
+    let (admin, leaver) = (Api::of(&worker).by("admin"), Api::of(&worker).by("leaver"));
+    admin.submit(scheduled("later")).await.expect(202);
+    let mut busy = leaver.events("?status=succeeded").await;
+    let mut idle = leaver.events("?status=expired").await;
+    let mut other = admin.events("").await;
+
+    // The wait is the third open request. The probe for that may take its place for a moment.
+    let wait = until("a wait to be let in", async || {
+        Some(leaver.get("/v1/jobs/later/result?wait=5m").await).filter(|reply| reply.status != 429)
+    });
+    let revoke = async {
+        until_true("the wait to begin", async || leaver.get("/v1/me").await.status == 429).await;
+        lab.site.file("token", "test-token-of-successor");
+        admin.run(reset("after", "web-2")).await;
+    };
+    tokio::join!(wait, revoke).0.expect(202);
+    assert_eq!((busy.next().await, idle.next().await), (None, None));
+    other.until_result("after").await;
 }
 
 #[test]
@@ -145,13 +181,16 @@ fn a_bad_client_or_webhook_is_named_and_no_secret_is_shown() {
     for (text, expected) in [
         ("clients.a = { token = 'hunter2' }", "clients.a.targets: this field is required"),
         ("clients.a = { targets = ['*'] }", "clients.a: give a `token`"),
-        ("clients.a = { token = '', targets = [] }", "clients.a.token: must not be empty"),
+        ("clients.a = { token = '', targets = [] }", "clients.a.token: must have at least 16"),
+        ("clients.a = { token = 'hunter2-hunter2', targets = [] }", "clients.a.token: must have at least 16"),
+        ("clients.a = { token = ['hunter2-hunter2-', 'x'], targets = [] }", "must have at least 16"),
+        ("clients.a = { amqp_user = '', targets = [] }", "clients.a.amqp_user: must not be empty"),
         ("clients.a = { token = 'hunter2 x', targets = [] }", "clients.a.token: must be printable"),
         ("clients.local = { token = 'hunter2', targets = [] }", "clients.local: this name"),
         ("clients.a = { token = 'hunter2', targets = [], actions = ['rebot'] }", "did you mean `reboot`?"),
         ("clients.a = { token = 'hunter2', targets = [], operater = true }", "did you mean `operator`?"),
         (
-            "clients.a = { token = 'hunter2', targets = [] }\nclients.b = { token = ['x', 'hunter2'], targets = [] }",
+            "clients.a = { token = 'hunter2-hunter2-', targets = [] }\nclients.b = { token = ['test-token-of-other', 'hunter2-hunter2-'], targets = [] }",
             "clients.b.token: client `a` has the same one",
         ),
         (&format!("{hook} }}"), "webhooks.w.secret: expected `whsec_`"),

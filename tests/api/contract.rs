@@ -48,7 +48,7 @@ async fn schemathesis_finds_no_server_error_and_no_mismatch() {
         "run",
         &format!("{}/openapi.json", api.url),
         "--header",
-        "Authorization: Bearer token-of-admin",
+        "Authorization: Bearer test-token-of-admin",
     ]);
     let report = output_of(&mut schemathesis).await;
     assert!(report.contains("Tested: 18"), "{report}");

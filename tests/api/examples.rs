@@ -31,7 +31,8 @@ async fn each_example_resizes_its_vm() {
             ("VMJOBS_URL", &api.url),
         ]);
         let result: Value =
-            serde_json::from_str(&output_of(example.env("VMJOBS_TOKEN", "token-of-portal")).await).unwrap();
+            serde_json::from_str(&output_of(example.env("VMJOBS_TOKEN", "test-token-of-portal")).await)
+                .unwrap();
         assert_eq!(
             [&result["data"]["status"], &result["data"]["submitted_by"]],
             ["succeeded", "portal"],

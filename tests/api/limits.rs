@@ -72,8 +72,8 @@ async fn a_malformed_request_gets_a_problem_that_names_the_cause() {
 #[tokio::test]
 async fn a_client_at_its_limit_of_open_requests_is_refused_and_no_other_is() {
     let clients = "[clients]
-        greedy = { token = 'token-of-greedy', targets = ['*'], max_requests = 2 }
-        other = { token = 'token-of-other', targets = ['*'] }";
+        greedy = { token = 'test-token-of-greedy', targets = ['*'], max_requests = 2 }
+        other = { token = 'test-token-of-other', targets = ['*'] }";
     let (_lab, _worker, api) = Lab::start(clients).await;
     let greedy = api.by("greedy");
     let streams = [greedy.events("").await, greedy.events("").await];

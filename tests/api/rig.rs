@@ -22,14 +22,14 @@ use vmjobs_worker::store::{Incoming, Origin};
 
 use crate::worker_view::WorkerView;
 
-/// Each client's token is `token-of-<name>`.
+/// Each client's token is `test-token-of-<name>`.
 pub const CLIENTS: &str = "
 [clients]
-admin = { token = 'token-of-admin', targets = ['*'], actions = ['*'], operator = true }
-portal = { token = 'token-of-portal', amqp_user = 'guest', targets = ['lab'], actions = ['reset', 'read'] }
-viewer = { token = 'token-of-viewer', targets = ['*'] }
-oncall = { token = 'token-of-oncall', targets = ['lab'], operator = true }
-tenant = { token = 'token-of-tenant', targets = ['far'], actions = ['*'], operator = true }
+admin = { token = 'test-token-of-admin', targets = ['*'], actions = ['*'], operator = true }
+portal = { token = 'test-token-of-portal', amqp_user = 'guest', targets = ['lab'], actions = ['reset', 'read'] }
+viewer = { token = 'test-token-of-viewer', targets = ['*'] }
+oncall = { token = 'test-token-of-oncall', targets = ['lab'], operator = true }
+tenant = { token = 'test-token-of-tenant', targets = ['far'], actions = ['*'], operator = true }
 ";
 
 pub struct Lab {
@@ -107,7 +107,7 @@ impl Api {
     }
 
     pub fn by(&self, client: &str) -> Self {
-        Self { token: Some(format!("token-of-{client}")), ..self.clone() }
+        Self { token: Some(format!("test-token-of-{client}")), ..self.clone() }
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {

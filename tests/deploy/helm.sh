@@ -26,6 +26,24 @@ bad_values_are_refused_with_the_cause() {
   refused prometheusJob render Deployment . "${EVERYTHING[@]}" --set serviceMonitor.enabled=false
 }
 
+with_config() {
+  printf '%s\n' "$@" >"$WORK/config.toml"
+  render ConfigMap '.data["worker.toml"]' --set-file config="$WORK/config.toml"
+}
+
+no_secret_goes_into_the_config_map() {
+  local path
+  for path in clients.portal.token targets.lab.{token,password,app_secret,jwt,key} webhooks.billing.secret; do
+    refused "config: $path is a secret" with_config "$path = 'hunter2'"
+  done
+  refused 'clients.portal.token is a secret' with_config "clients.portal.token = [{file = '/new'}, 'hunter2']"
+  refused 'amqp_url is a secret' with_config "amqp_url = ['amqp://a', 'amqp://vmjobs:hunter2@b']"
+  refused 'redis_url is a secret' with_config "redis_url = 'redis://:hunter2@redis'"
+  refused 'redis_sentinel_url is a secret' with_config "redis_sentinel_url = 'redis://:hunter2@sentinel'"
+  with_config "redis_url = 'redis://redis:6379'" "targets.lab.token_env = 'TOKEN'" \
+    "clients.token.token = [{file = '/old'}, {file = '/new'}]"
+}
+
 the_servers_come_from_the_secret_unless_the_configuration_names_them() {
   local from_files='.spec.template.spec.containers[0].env[] | select(.name | endswith("_FILE")) | .name'
   same "$(render Deployment "$from_files" | xargs)" 'VMJOBS_AMQP_URL_FILE VMJOBS_REDIS_URL_FILE'
@@ -38,7 +56,8 @@ a_worker_runs_a_job_with_the_rendered_files_and_environment() {
   render ConfigMap '.data["worker.toml"]' | sed "$relocate" >"$WORK/worker.toml"
   logged lab '(?<=^token = ")[^"]+' >"$WORK/proxmox-token"
   # `apply` reads these and connects to neither server.
-  for name in portal-token amqp-url redis-url; do echo unused >"$WORK/$name"; done
+  echo test-token-of-portal >"$WORK/portal-token"
+  for name in amqp-url redis-url; do echo unused >"$WORK/$name"; done
   mapfile -t variables < <(render Deployment '.spec.template.spec.containers[0].env[] | "\(.name)=\(.value)"' | sed "$relocate")
   job lab web-1 reboot | env "${variables[@]}" vmjobs-worker apply -
 }
@@ -58,6 +77,7 @@ start_simulator lab
 check helm_lint_passes
 check it_installs_this_release_by_default
 check bad_values_are_refused_with_the_cause
+check no_secret_goes_into_the_config_map
 check the_servers_come_from_the_secret_unless_the_configuration_names_them
 check a_worker_runs_a_job_with_the_rendered_files_and_environment
 check keda_owns_the_replicas_and_asks_for_the_job_that_is_scraped

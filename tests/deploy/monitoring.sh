@@ -60,7 +60,9 @@ targets_are() { same "$(ask "$1" "${3:-}" | jq -r .metric.target)" "$2"; }
 reset_every_vm() { for vm in web-{1..8}; do job lab "$vm" reset; done | run_jobs; }
 succeeded() { value_is 'sum(vmjobs_jobs_finished_total{status="succeeded"})' "$1"; }
 scaling_query() {
-  render ScaledObject '.spec.triggers[0].metadata.query' --set-file config="$1" \
+  # The chart takes no secret in its configuration.
+  grep -vE '^(token|secret|amqp_url) ' "$1" >"$WORK/chart.toml"
+  render ScaledObject '.spec.triggers[0].metadata.query' --set-file config="$WORK/chart.toml" \
     --set "serviceMonitor.enabled=true,autoscaling.enabled=true,autoscaling.prometheusUrl=$PROMETHEUS"
 }
 

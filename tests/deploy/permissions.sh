@@ -31,7 +31,7 @@ $(simulated_target lab)
 
 [clients.portal]
 amqp_user = "vmjobs-producer"
-token = "secret"
+token = "test-token-of-portal"
 targets = ["*"]
 actions = ["*"]
 operator = true
@@ -43,7 +43,7 @@ CONFIG
   API=http://$(worker_address worker)/v1
 }
 
-api() { curl -sS --fail-with-body --oauth2-bearer secret "$API/$1" "${@:2}"; }
+api() { curl -sS --fail-with-body --oauth2-bearer test-token-of-portal "$API/$1" "${@:2}"; }
 
 a_producer_submits_jobs_and_gets_their_results() {
   {

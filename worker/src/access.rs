@@ -45,23 +45,10 @@ impl Access {
         self.clients.values().find(|caller| caller.rights.amqp_user.as_deref() == Some(user))
     }
 
-    /// Compares digests, and all of them, so that the time taken tells nothing about any token.
+    /// Asks every client, so that the time taken does not tell whose token it is.
     pub fn by_token(&self, shown: &str) -> Option<&Arc<Caller>> {
-        let shown = Sha256::digest(shown);
-        let fits = |caller: &&Arc<Caller>| {
-            let tokens = caller.rights.tokens().filter_map(|token| {
-                token
-                    .read()
-                    .inspect_err(|error| tracing::warn!(client = caller.name, %error, "no token"))
-                    .ok()
-            });
-            tokens
-                .filter(|token| Sha256::digest(token.expose_secret()).as_slice().ct_eq(&shown).into())
-                .count()
-                > 0
-        };
         // Token files can change after the check at the start, and then come to be alike.
-        match self.clients.values().filter(fits).collect::<Vec<_>>().as_slice() {
+        match self.clients.values().filter(|caller| caller.has_token(shown)).collect::<Vec<_>>().as_slice() {
             [only] => Some(only),
             _ => None,
         }
@@ -72,6 +59,16 @@ impl Caller {
     fn new(name: &str, rights: Client) -> Arc<Self> {
         let requests = Arc::new(Semaphore::new(rights.max_requests.get() as usize));
         Arc::new(Self { name: name.into(), rights, requests })
+    }
+
+    /// Compares digests, and all of them, so that the time taken tells nothing about any token.
+    pub fn has_token(&self, shown: &str) -> bool {
+        let shown = Sha256::digest(shown);
+        let tokens = self.rights.tokens().filter_map(|token| {
+            token.inspect_err(|error| tracing::warn!(client = self.name, %error, "no token")).ok()
+        });
+        tokens.filter(|token| Sha256::digest(token.expose_secret()).as_slice().ct_eq(&shown).into()).count()
+            > 0
     }
 
     pub fn sees(&self, target: &str) -> bool {

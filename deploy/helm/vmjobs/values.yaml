@@ -6,7 +6,8 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Required: the workers' TOML configuration. It goes into a ConfigMap, so give secrets as `<name>_file`.
+# Required: the workers' TOML configuration. It goes into a ConfigMap, so a secret written in it is refused:
+# give `<name>_file` or `<name>_env`.
 config: ""
 
 # An existing Secret, mounted at /run/secrets/vmjobs. Its keys `amqp-url` and `redis-url` name the servers,

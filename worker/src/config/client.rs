@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, num::NonZeroU32};
 
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use vmjobs_plumbing::{secret::Secret, settings::OneOrMany};
 use vmjobs_schemas::{Action, Problem, TargetName};
@@ -11,6 +11,8 @@ use super::values::{Scope, TableName, count};
 
 /// The name of the worker's own user and of root, when no clients are configured.
 pub const LOCAL: &str = "local";
+/// In hexadecimal this is 64 bits, which cannot be guessed over a network.
+const SHORTEST_TOKEN: usize = 16;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -43,9 +45,26 @@ impl Client {
         }
     }
 
-    pub fn tokens(&self) -> impl Iterator<Item = &Secret> {
-        self.token.iter().flat_map(|tokens| &tokens.0)
+    /// Each token as it is now, or why it cannot be used. A token's file may change at any time.
+    pub fn tokens(&self) -> impl Iterator<Item = Result<SecretString, Problem>> {
+        self.token.iter().flat_map(|tokens| &tokens.0).map(read_token)
     }
+}
+
+fn read_token(secret: &Secret) -> Result<SecretString, Problem> {
+    let token = secret.read().map_err(|error| Problem::at("token", error))?;
+    let text = token.expose_secret();
+    if !text.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(Problem::at("token", "must be printable ASCII with no spaces, to fit a header"));
+    }
+    if text.len() < SHORTEST_TOKEN {
+        let advice = "make one with `openssl rand -hex 32`";
+        return Err(Problem::at(
+            "token",
+            format_args!("must have at least {SHORTEST_TOKEN} characters; {advice}"),
+        ));
+    }
+    Ok(token)
 }
 
 /// Checks that each client has a usable credential, and that no two clients share one.
@@ -56,8 +75,11 @@ pub(super) fn validate(clients: &BTreeMap<TableName, Client>) -> Result<(), Prob
         if name.as_str() == LOCAL {
             return refuse(Problem::new("this name stands for callers of a worker that has no clients"));
         }
-        let tokens = client.tokens().filter_map(|token| token.read().ok());
-        let tokens = tokens.map(|token| ("token", token.expose_secret().to_owned()));
+        let tokens = match client.tokens().collect::<Result<Vec<_>, _>>() {
+            Ok(tokens) => tokens,
+            Err(problem) => return refuse(problem),
+        };
+        let tokens = tokens.iter().map(|token| ("token", token.expose_secret().to_owned()));
         let credentials: Vec<_> =
             tokens.chain(client.amqp_user.clone().map(|user| ("amqp_user", user))).collect();
         if credentials.is_empty() {
@@ -66,9 +88,6 @@ pub(super) fn validate(clients: &BTreeMap<TableName, Client>) -> Result<(), Prob
         for (field, text) in credentials {
             if text.is_empty() {
                 return refuse(Problem::at(field, "must not be empty"));
-            }
-            if field == "token" && !text.bytes().all(|byte| byte.is_ascii_graphic()) {
-                return refuse(Problem::at(field, "must be printable ASCII with no spaces, to fit a header"));
             }
             if let Some(other) = owners.insert((field, text), name).filter(|other| *other != name) {
                 return refuse(Problem::at(field, format_args!("client `{other}` has the same one")));

@@ -1,6 +1,6 @@
 //! Decides who is calling, before any handler runs or any body is read.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use axum::{
     Extension,
@@ -10,7 +10,8 @@ use axum::{
     response::Response,
 };
 use nix::unistd::Uid;
-use tokio::sync::OwnedSemaphorePermit;
+use secrecy::{ExposeSecret, SecretString};
+use tokio::{sync::OwnedSemaphorePermit, time::sleep};
 
 use super::{
     input::header_text,
@@ -18,6 +19,10 @@ use super::{
     problem::{Kind, Refusal},
     state::Api,
 };
+use crate::access::Caller;
+
+/// How often the token of an idle stream is checked again.
+const TOKEN_RECHECK: Duration = Duration::from_secs(1);
 
 /// What a route asks of its caller. Its handler then keeps to the caller's targets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,13 +37,35 @@ pub enum Need {
 #[derive(Clone)]
 pub struct OpenRequest(#[expect(dead_code, reason = "held for its drop")] Arc<OwnedSemaphorePermit>);
 
-/// Gives the handler its `Arc<Caller>` and [`OpenRequest`].
+/// What let a request in. A request that lasts must end once this is revoked.
+#[derive(Clone)]
+pub struct Credential {
+    pub caller: Arc<Caller>,
+    /// `local` needs none.
+    token: Option<SecretString>,
+}
+
+impl Credential {
+    pub fn is_revoked(&self) -> bool {
+        self.token.as_ref().is_some_and(|token| !self.caller.has_token(token.expose_secret()))
+    }
+
+    /// Waits until the token is no longer the caller's.
+    pub async fn revoked(self) {
+        while !self.is_revoked() {
+            sleep(TOKEN_RECHECK).await;
+        }
+    }
+}
+
+/// Gives the handler its [`Credential`] and [`OpenRequest`].
 pub async fn authorize(
     State((api, need)): State<(Arc<Api>, Need)>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    let caller = match (api.access.local(), bearer_token(request.headers())) {
+    let token = bearer_token(request.headers()).filter(|_| api.access.local().is_none());
+    let caller = match (api.access.local(), token) {
         (Some(local), _) => Ok(local),
         (None, Some(token)) => api.access.by_token(token).ok_or("the token is no client's"),
         (None, None) => Err("send a client's token, as `Authorization: Bearer <token>`"),
@@ -55,7 +82,8 @@ pub async fn authorize(
         Refusal::new(Kind::TooManyRequests, format_args!("`{}` has {most} requests open here", caller.name))
     })?;
     let open = OpenRequest(Arc::new(open));
-    request.extensions_mut().insert(caller.clone());
+    let credential = Credential { caller: caller.clone(), token: token.map(SecretString::from) };
+    request.extensions_mut().insert(credential);
     request.extensions_mut().insert(open.clone());
 
     let mut response = next.run(request).await;

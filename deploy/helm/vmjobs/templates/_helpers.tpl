@@ -26,3 +26,26 @@ labels:
 {{- define "vmjobs.prometheusJob" -}}
 {{ .Release.Namespace }}/{{ include "vmjobs.name" . }}
 {{- end -}}
+
+{{- /* Fails if the parsed configuration has a secret written in place. Far more people may read a ConfigMap. */ -}}
+{{- define "vmjobs.refuseSecrets" -}}
+{{- range $name, $value := pick . "amqp_url" "redis_url" "redis_sentinel_url" -}}
+{{- include "vmjobs.refuseText" (dict "path" $name "value" $value "pattern" "@|[?&]pass=") -}}
+{{- end -}}
+{{- range $section, $tables := pick . "targets" "clients" "webhooks" -}}
+{{- range $table, $settings := $tables -}}
+{{- range $name, $value := pick $settings "token" "password" "app_secret" "jwt" "key" "secret" -}}
+{{- include "vmjobs.refuseText" (dict "path" (list $section $table $name | join ".") "value" $value "pattern" ".") -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{- /* `value` is one or a list. A table in place of text names a file or a variable. */ -}}
+{{- define "vmjobs.refuseText" -}}
+{{- range kindIs "slice" .value | ternary .value (list .value) -}}
+{{- if and (not (kindIs "map" .)) (regexMatch $.pattern (toString .)) -}}
+{{- fail (printf "config: %s is a secret, and would go into a ConfigMap; put it in the Secret and give %s_file" $.path $.path) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}

@@ -33,7 +33,7 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-async fn list(ApiRequest { api, caller, query }: ApiRequest) -> Result<Json<BatchList>, Refusal> {
+async fn list(ApiRequest { api, caller, query, .. }: ApiRequest) -> Result<Json<BatchList>, Refusal> {
     let limit = query.limit()?;
     let examined = if caller.sees_everything() { limit } else { Query::HIGHEST_LIMIT };
     let visible =

@@ -56,10 +56,12 @@ async fn follow(
     targets.iter().try_for_each(|target| request.caller.may_use(target))?;
     let subscriber = request.on_broker(request.api.feed.subscribe()).await?;
     let stopping = request.api.stopping.clone().cancelled_owned();
+    let revoked = request.credential.clone().revoked();
     let follower = Follower { request, targets, statuses, subscriber, _open: open };
 
     let events = stream::unfold(follower, async |mut follower| Some((follower.next().await?, follower)));
-    let messages = events.map(|event| sse::Event::default().json_data(&*event)).take_until(stopping);
+    let messages =
+        events.map(|event| sse::Event::default().json_data(&*event)).take_until(stopping).take_until(revoked);
     // Some proxies pass the head on only with the first bytes of the body, and nginx would buffer them.
     let greeting = stream::iter([Ok(sse::Event::default().comment("listening"))]);
     let unbuffered = [(HeaderName::from_static("x-accel-buffering"), "no")];
@@ -71,7 +73,7 @@ impl Follower {
         loop {
             let event = self.subscriber.next().await?;
             if self.asked_for(&event) && may_see(&self.request, &event).await {
-                return Some(event);
+                return (!self.request.credential.is_revoked()).then_some(event);
             }
         }
     }

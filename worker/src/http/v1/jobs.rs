@@ -55,7 +55,7 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-async fn list(ApiRequest { api, caller, query }: ApiRequest) -> Result<Json<JobPage>, Refusal> {
+async fn list(ApiRequest { api, caller, query, .. }: ApiRequest) -> Result<Json<JobPage>, Refusal> {
     let targets = match query.one::<TargetName>("target")? {
         Some(target) => caller.may_use(&target).map(|()| Some(vec![target.to_string()]))?,
         None => caller.rights.targets.names(),

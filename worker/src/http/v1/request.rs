@@ -9,6 +9,7 @@ use vmjobs_schemas::api::BatchView;
 use crate::{
     access::Caller,
     http::{
+        guard::Credential,
         input::Query,
         problem::{Kind, Refusal},
         state::Api,
@@ -20,6 +21,7 @@ use crate::{
 pub struct ApiRequest {
     pub api: Arc<Api>,
     pub caller: Arc<Caller>,
+    pub credential: Credential,
     pub query: Query,
 }
 
@@ -27,9 +29,9 @@ impl FromRequestParts<Arc<Api>> for ApiRequest {
     type Rejection = axum::extract::rejection::ExtensionRejection;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Self::Rejection> {
-        let Extension(caller) = Extension::from_request_parts(parts, api).await?;
+        let Extension(credential) = Extension::<Credential>::from_request_parts(parts, api).await?;
         let Extension(query) = Extension::from_request_parts(parts, api).await?;
-        Ok(Self { api: api.clone(), caller, query })
+        Ok(Self { api: api.clone(), caller: credential.caller.clone(), credential, query })
     }
 }
 

@@ -75,7 +75,8 @@ impl ApiRequest {
                 return Ok(found);
             }
             let pause = (started.elapsed() / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).min(left);
-            if self.api.stopping.run_until_cancelled(sleep(pause)).await.is_none() {
+            let is_stopping = self.api.stopping.run_until_cancelled(sleep(pause)).await.is_none();
+            if is_stopping || self.credential.is_revoked() {
                 return Ok(found);
             }
         }
