@@ -1,11 +1,13 @@
 //! Slots, rates, priorities, pauses and the breaker.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use vmjobs_schemas::Status;
-use vmjobs_tests::wait::until_true;
-use vmjobs_worker::store::{Operation, Release};
+use vmjobs_tests::{servers::Redis, site::Site, wait::until_true};
+use vmjobs_worker::store::{Checkpoint, Operation, Release};
 
-use super::desk::{Desk, LONG, failure};
+use super::desk::{Desk, LONG, failure, in_flight};
 
 fn bulk() -> Value {
     json!({"priority": "bulk"})
@@ -100,4 +102,26 @@ async fn normal_jobs_go_first_and_bulk_ones_still_never_starve() {
         let [claim] = desk.expect([key]).await;
         desk.end(&claim, Status::Succeeded).await;
     }
+}
+
+#[tokio::test]
+async fn while_redis_may_evict_a_half_done_job_goes_on_from_behind_any_number_of_new_ones() {
+    let (redis, mut site) = (Redis::start().await, Site::new("[targets.lab]\ndriver = 'proxmox'"));
+    site.set("redis_url", redis.url());
+    let desk = Desk::on(site, false).await;
+    desk.add("half-done", "a", Value::Null).await;
+    desk.add("untouched", "b", Value::Null).await;
+    let [half_done, untouched] = desk.expect(["half-done", "untouched"]).await;
+    let between_steps = Checkpoint { occupying: false, step_in_flight: None, ..in_flight("first") };
+    desk.save(&half_done.lease_id, LONG, 1, &between_steps, None).await.unwrap();
+    for name in (0..250).map(|number| format!("new-{number}")) {
+        desk.add(&name, &name, Value::Null).await;
+    }
+    for claim in [half_done, untouched] {
+        desk.retry_in(&claim, Duration::ZERO).await;
+    }
+
+    redis.query::<()>(&["CONFIG", "SET", "maxmemory-policy", "allkeys-random"]).await.unwrap();
+    desk.refresh_eviction().await.unwrap();
+    desk.expect(["half-done"]).await;
 }

@@ -57,6 +57,25 @@ async fn check_fails_when_there_is_nothing_to_check() {
 }
 
 #[tokio::test]
+async fn check_fails_on_a_redis_that_evicts_or_keeps_no_copy_even_where_config_is_withheld() {
+    let (mut lab, redis) = tokio::join!(Lab::new(), vmjobs_tests::servers::Redis::start());
+    let command = async |words: &str| redis.query::<()>(&words.split(' ').collect::<Vec<_>>()).await.unwrap();
+    command("ACL SETUSER worker on >secret ~* &* +@all -config").await;
+    lab.site.set("redis_url", redis.url().replace("//", "//worker:secret@"));
+    let fails_naming = async |lab: &Lab, setting: &str| {
+        let (status, report) = worker_command(lab, &["check"]).await;
+        assert!(status == 1 && report.contains(&format!("FAILED  Redis: with `{setting}`")), "{report}");
+    };
+
+    command("CONFIG SET appendonly no").await;
+    fails_naming(&lab, "appendonly no").await;
+    lab.site.set("redis_durability", "external");
+    assert_eq!(worker_command(&lab, &["check"]).await.0, 0);
+    command("CONFIG SET maxmemory-policy allkeys-lfu").await;
+    fails_naming(&lab, "maxmemory-policy allkeys-lfu").await;
+}
+
+#[tokio::test]
 async fn apply_needs_no_servers_and_a_dry_run_changes_nothing() {
     let lab = lab_with_no_servers().await;
     lab.site.file("resize.yaml", RESIZE);

@@ -98,6 +98,7 @@ impl BrokerSession {
         timeout(CONFIRM_DEADLINE, webhook_queue::declare(connection, config))
             .await?
             .context("cannot declare the queues of webhooks")?;
+        self.store.accept().await?;
         self.stand_by_until_migrated(connection).await?;
         let epoch =
             self.store.register(config, Registration { set_up_before, overwrite: first_time }).await?;
@@ -138,11 +139,17 @@ impl BrokerSession {
         let (mut intake, mut audit) = (None, None);
         let consumed = async {
             let audit = audit.insert(subscribe(consuming, namespace.audit(), PREFETCH).await?);
-            let intake = intake.insert(subscribe(consuming, namespace.intake(), PREFETCH).await?);
-            tokio::try_join!(
-                self.admitter.admit(intake, publishing, epoch),
-                self.auditor.audit(audit, publishing, epoch)
-            )
+            // While Redis may evict, new jobs are safer in the broker.
+            let admitting = async {
+                self.store.until_may_evict_is(false).await;
+                let intake = intake.insert(subscribe(consuming, namespace.intake(), PREFETCH).await?);
+                tokio::select! {
+                    biased;
+                    () = self.store.until_may_evict_is(true) => Err(anyhow!("Redis may evict jobs")),
+                    failed = self.admitter.admit(intake, publishing, epoch) => failed,
+                }
+            };
+            tokio::try_join!(admitting, self.auditor.audit(audit, publishing, epoch))
         };
         let consumed = tokio::select! {
             biased;

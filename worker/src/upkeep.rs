@@ -23,6 +23,19 @@ pub async fn follow_primary(store: &Store) {
     }
 }
 
+/// Notices within a second that Redis has been set to evict, or no longer is.
+pub async fn watch_eviction(store: &Store) {
+    let mut has_failed = false;
+    loop {
+        let failure = store.refresh_eviction().await.err();
+        if let (Some(error), false) = (&failure, has_failed) {
+            tracing::warn!(%error, "cannot read Redis's `maxmemory-policy` from INFO");
+        }
+        has_failed = failure.is_some();
+        tokio::time::sleep(TICK).await;
+    }
+}
+
 pub struct Ticker {
     pub config: Arc<Config>,
     pub store: Arc<Store>,
@@ -35,6 +48,7 @@ impl Ticker {
         let mut refreshed = Instant::now();
         loop {
             let pause = self.tick(&mut refreshed).await;
+            self.readiness.set_redis_may_evict(self.store.may_evict());
             let was_up = self.readiness.set_redis_is_up(pause.is_ok());
             self.readiness.set_standing_by(self.store.is_standing_by());
             match (&pause, was_up) {
@@ -67,7 +81,8 @@ impl Ticker {
     }
 
     async fn warn_if_redis_may_forget(&self) {
-        for warning in self.store.durability_warnings().await.unwrap_or_default() {
+        let Ok(risks) = self.store.risks().await else { return };
+        for warning in risks.no_copy.into_iter().chain(risks.lesser) {
             tracing::warn!("{warning}");
         }
     }

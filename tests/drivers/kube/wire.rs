@@ -142,6 +142,7 @@ async fn a_write_that_could_not_connect_is_known_not_to_have_arrived() {
         vm: WEB,
         done: &[],
         stopped_for_now: false,
+        reverting: false,
         wants_running: false,
         options: Default::default(),
         marker,

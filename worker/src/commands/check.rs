@@ -8,7 +8,7 @@ use super::Exit;
 use crate::{
     broker::Broker,
     config::Config,
-    store::{Error, Store},
+    store::{Error, Risks, Store},
 };
 
 pub async fn check(config: Config) -> anyhow::Result<Exit> {
@@ -63,11 +63,14 @@ async fn check_broker(broker: Option<Broker>) -> Finding {
 
 async fn check_redis(store: Option<Store>) -> Vec<Finding> {
     let Some(store) = store else { return vec![not_set("redis_url")] };
-    match store.durability_warnings().await {
-        Ok(warnings) if warnings.is_empty() => {
-            vec![Finding::Good("it runs scripts and keeps what it acknowledges".into())]
+    match store.risks().await {
+        Ok(Risks { eviction: None, no_copy: None, lesser }) if lesser.is_empty() => {
+            vec![Finding::Good("it runs scripts, and nothing shows that it may forget".into())]
         }
-        Ok(warnings) => warnings.into_iter().map(Finding::Warning).collect(),
+        Ok(Risks { eviction, no_copy, lesser }) => {
+            let problems = eviction.into_iter().chain(no_copy).map(Finding::Problem);
+            problems.chain(lesser.into_iter().map(Finding::Warning)).collect()
+        }
         Err(Error::Redis(error)) if error.is_io_error() => vec![Finding::Unreachable(error.to_string())],
         Err(Error::Redis(error)) => vec![Finding::Problem(error.to_string())],
         Err(error) => vec![Finding::Problem(error.to_string())],

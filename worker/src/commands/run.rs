@@ -119,6 +119,7 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
                 tracing::error!("{}; upgrade this worker", store::Error::LaterFormat);
                 exit = Exit::Failure;
             }
+            () = store.refused() => exit = Exit::Failure,
         }
         tracing::info!(jobs = metrics.running.get(), "stopping");
         stopping.cancel();
@@ -131,6 +132,7 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
         () = http::serve(listener, http::routes(api, probes), config.request_timeout.0) => {}
         () = relay.run() => {}
         () = upkeep::follow_primary(&store) => {}
+        () = upkeep::watch_eviction(&store) => {}
     }
     if let Some(traces) = traces {
         traces.finish().await;

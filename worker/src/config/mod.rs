@@ -34,7 +34,7 @@ use self::values::count;
 pub use self::{
     client::{Client, LOCAL},
     target::Target,
-    values::{Scope, TableName},
+    values::{RedisDurability, Scope, TableName},
     webhook::Webhook,
 };
 
@@ -48,6 +48,7 @@ pub struct Config {
     pub redis_ca_file: Option<PathBuf>,
     pub redis_sentinel_url: Option<OneOrMany<Secret>>,
     pub redis_sentinel_primary: String,
+    pub redis_durability: RedisDurability,
     pub wait_replicas: u32,
     pub listen: SocketAddr,
     pub request_timeout: Period,
@@ -80,6 +81,7 @@ impl Default for Config {
             redis_ca_file: None,
             redis_sentinel_url: None,
             redis_sentinel_primary: "mymaster".into(),
+            redis_durability: RedisDurability::Checked,
             wait_replicas: 0,
             listen: ([127, 0, 0, 1], 9464).into(),
             request_timeout: Period::from_secs(30),

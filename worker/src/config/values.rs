@@ -1,4 +1,4 @@
-//! Small types that several tables of the configuration use.
+//! Small types that the tables of the configuration use.
 
 use std::{fmt::Display, num::NonZeroU32};
 
@@ -11,6 +11,16 @@ pub type TableName = TargetName;
 
 pub const fn count(number: u32) -> NonZeroU32 {
     NonZeroU32::new(number).expect("a default is not zero")
+}
+
+/// Who makes sure that Redis's data outlives its process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RedisDurability {
+    /// Redis does, with an append-only file or a replica, and a worker checks that as it starts.
+    Checked,
+    /// Something that a worker cannot see, such as a managed service's own log.
+    External,
 }
 
 /// A list in which `*` stands for every value.

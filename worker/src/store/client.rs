@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use secrecy::SecretString;
-use tokio::sync::watch;
+use tokio::sync::{OnceCell, watch};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
@@ -17,7 +17,7 @@ use super::{
     runner::{Envelope, Runner},
     script::{Request, Script, encode},
 };
-use crate::config::Config;
+use crate::config::{Config, RedisDurability};
 
 pub struct Store {
     pub(super) runner: Arc<Runner>,
@@ -29,6 +29,11 @@ pub struct Store {
     pub(super) seal_key: watch::Sender<SecretString>,
     pub(super) standing_by: AtomicBool,
     superseded: CancellationToken,
+    pub(super) durability: RedisDurability,
+    /// Whether Redis was durable enough when this worker first reached it.
+    pub(super) accepted: OnceCell<bool>,
+    pub(super) refused: CancellationToken,
+    pub(super) may_evict: watch::Sender<bool>,
 }
 
 impl Store {
@@ -45,6 +50,10 @@ impl Store {
             ),
             standing_by: AtomicBool::new(false),
             superseded: CancellationToken::new(),
+            durability: config.redis_durability,
+            accepted: OnceCell::new(),
+            refused: CancellationToken::new(),
+            may_evict: watch::Sender::new(false),
         })
     }
 

@@ -14,6 +14,8 @@ pub enum Error {
     EarlierFormat,
     #[error("a later release has migrated the data in Redis, so this one can no longer use it")]
     LaterFormat,
+    #[error("Redis has neither an append-only file nor a replica")]
+    NotDurable,
     #[error("Redis holds a record that this release cannot read: {0}")]
     Unreadable(String),
 }

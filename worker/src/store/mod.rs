@@ -17,6 +17,7 @@ mod time;
 
 pub use self::{
     client::Store,
+    durability::Risks,
     error::Error,
     format::FORMAT,
     notice::{About, Head, Notice, Origin, Reply, Snapshot},

@@ -12,6 +12,7 @@ pub struct Readiness {
     broker: Mutex<Option<ConnectionStatus>>,
     /// Whether Redis answered the latest tick.
     redis_is_up: AtomicBool,
+    redis_may_evict: AtomicBool,
     /// Whether the worker waits for an upgrade. It must then count as ready, or no old worker would be stopped.
     standing_by: AtomicBool,
     stopping: CancellationToken,
@@ -22,6 +23,7 @@ impl Readiness {
         Self {
             broker: Mutex::default(),
             redis_is_up: AtomicBool::default(),
+            redis_may_evict: AtomicBool::default(),
             standing_by: AtomicBool::default(),
             stopping,
         }
@@ -33,6 +35,8 @@ impl Readiness {
             Some("stopping")
         } else if !self.broker_is_up() {
             Some("waiting for RabbitMQ, or for Redis to set up the namespace")
+        } else if self.redis_may_evict.load(Ordering::Relaxed) {
+            Some("taking no new jobs until Redis has `maxmemory-policy noeviction`")
         } else if !self.standing_by.load(Ordering::Relaxed) && !self.redis_is_up() {
             Some("waiting for Redis")
         } else {
@@ -55,6 +59,10 @@ impl Readiness {
 
     pub fn redis_is_up(&self) -> bool {
         self.redis_is_up.load(Ordering::Relaxed)
+    }
+
+    pub fn set_redis_may_evict(&self, may_evict: bool) {
+        self.redis_may_evict.store(may_evict, Ordering::Relaxed);
     }
 
     pub fn set_standing_by(&self, standing_by: bool) {

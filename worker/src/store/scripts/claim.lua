@@ -97,16 +97,38 @@ local function pass_turn(job, priority)
   end
 end
 
+local started
+
+-- The next job that has started and is due. The queues will not serve, where it may be behind any number of new ones.
+local function choose_started()
+  if not started then
+    started = {}
+    for _, status in ipairs({ 'retrying', 'running' }) do
+      for _, key in ipairs(on('ZREVRANGE', 'index:status:' .. status, 0, -1)) do
+        table.insert(started, key)
+      end
+    end
+  end
+  while #started > 0 do
+    local job = Job.load(table.remove(started))
+    if job and job.v <= FORMAT and job.target == target.name and job.state == 'in_line'
+      and (job.waiting or State.has_started(job)) and Line.head(job) == job and job.due and job.due <= now
+      and (Line.priority(job) == 'normal' or Target.has_free_bulk_slot(target)) then
+      return job, Line.priority(job)
+    end
+  end
+end
+
 -- Gives free slots to the jobs that are due. Returns when the rate limit ends, if that holds one back.
 local function start()
   local interval, held_until = target.settings.interval, nil
   local free, any_bulk = Target.free_slots(target), on('EXISTS', 'due:bulk:' .. target.name) == 1
   while free > 0 and has_capacity() do
-    local job, priority, bulk_waits = choose(any_bulk)
+    local job, priority, bulk_waits = (args.only_started and choose_started or choose)(any_bulk)
     if job and not job.waiting and Target.is_rate_limited(target) then
       held_until = math.ceil(Target.number(target, 'next_start'))
       job, priority, bulk_waits = choose_wake_up()
-    elseif job and not job.waiting then
+    elseif job and not job.waiting and not args.only_started then
       job = wake_up_in_turn(priority) or job
     end
     if not job then

@@ -23,6 +23,8 @@ struct ClaimRequest<'a> {
     nonce: Simple,
     most: usize,
     lease: u64,
+    /// No job may begin; those that have may go on.
+    only_started: bool,
 }
 
 impl Request for ClaimRequest<'_> {
@@ -74,8 +76,14 @@ impl Store {
         most: usize,
         lease: Duration,
     ) -> Result<(Claims, Millis), Error> {
-        let request =
-            ClaimRequest { target, worker, nonce: Uuid::new_v4().simple(), most, lease: millis(lease) };
+        let request = ClaimRequest {
+            target,
+            worker,
+            nonce: Uuid::new_v4().simple(),
+            most,
+            lease: millis(lease),
+            only_started: self.may_evict(),
+        };
         self.run(&request, &[]).await.map(|ran| (ran.reply, ran.now))
     }
 }
