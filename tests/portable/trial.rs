@@ -75,7 +75,7 @@ pub async fn try_each<A: Adapter, Case>(
         assert!(arranged.exists && arranged.power.is_none_or(|it| it == power), "seed {seed}: {arranged:?}");
         test(&mut Trial { adapter, rng, seed, findings: &findings }, case).await;
     };
-    stream::iter(cases).for_each_concurrent(at_once, run).await;
+    stream::iter(cases).for_each_concurrent(if A::PROFILE.costly { 1 } else { at_once }, run).await;
     findings.conclude();
 }
 

@@ -97,9 +97,9 @@ async fn secrets_reach_no_event_and_no_log() {
     let set = plain.run(cloud_init("set", json!({"password": "hunter2-hunter2"}))).await;
     assert_eq!(set["changes"][0]["to"], "(hidden)", "{set}");
     plain.run(cloud_init("misplaced", json!("#cloud-config\npassword: hunter2-hunter2"))).await;
-    let echo = vmjobs_sim::Fault::error(400, "cannot take hunter2-hunter2");
+    let echo = vmjobs_sim::Fault::error(400, "cannot take hunter2-changed");
     lab.sim.controls.faults.add(vmjobs_sim::Rule::new(echo).writes());
-    let echoed = plain.run(cloud_init("echoed", json!({"password": "hunter2-hunter2"}))).await;
+    let echoed = plain.run(cloud_init("echoed", json!({"password": "hunter2-changed"}))).await;
     assert!(echoed["error"]["message"].as_str().unwrap().contains("cannot take (hidden)"), "{echoed}");
 
     let token = vmjobs_sim::proxmox::TOKEN.split_once('=').unwrap().1;

@@ -195,5 +195,5 @@ async fn the_eighth_night_prunes_the_first_and_no_other_snapshot() {
 
     desk.follow(NIGHTLY).await.exits(0);
     let kept = desk.sim.vm(101).unwrap().snapshots;
-    assert_eq!((kept.len(), &kept[..2]), (8, &["nightly-mine".to_owned(), night(2)][..]));
+    assert_eq!((kept.len(), &kept[0], &*kept[7]), (8, &night(2), "nightly-mine"));
 }

@@ -65,7 +65,8 @@ impl Adapter for Domain {
         if env::var_os(DAEMON).is_some() {
             return true;
         }
-        let Some(daemon) = Daemon::shared() else { return false };
+        // Each delete and rebuild surveys the whole daemon, and waits for any copy that is under way on it.
+        let Some(daemon) = Daemon::private() else { return false };
         let wrapper = needs::repository().join("tests/drivers/libvirt/wrapper");
         let mut child = Command::new(env::current_exe().unwrap());
         child.args(["--exact", test]).env(DAEMON, &daemon.dir);

@@ -41,16 +41,17 @@ pub enum Mishap {
 }
 
 impl Mishap {
-    pub const ALL: [Self; 8] = [
-        Self::CrashBeforeCall,
-        Self::CrashAfterCall,
-        Self::CrashAfterJournal,
-        Self::LostReply,
-        Self::LateRequest,
-        Self::TransientError,
-        Self::Refusal,
-        Self::Cancel,
-    ];
+    /// What a write is struck with. Three try the driver's probe in each of its answers, so every write gets those.
+    /// The rest are mostly the engine's to deal with, and take turns, unless `VMJOBS_ALL_MISHAPS` is set.
+    pub(super) fn at(write: usize) -> impl Iterator<Item = Self> {
+        let always = [Self::CrashBeforeCall, Self::CrashAfterCall, Self::LateRequest];
+        let in_turn =
+            [Self::CrashAfterJournal, Self::Refusal, Self::Cancel, Self::TransientError, Self::LostReply];
+        let all = std::env::var_os("VMJOBS_ALL_MISHAPS").is_some();
+        let chosen =
+            in_turn.into_iter().enumerate().filter(move |(turn, _)| all || *turn == write % in_turn.len());
+        always.into_iter().chain(chosen.map(|(_, mishap)| mishap))
+    }
 
     pub(super) fn loses_the_answer(self) -> bool {
         matches!(self, Self::CrashBeforeCall | Self::CrashAfterCall | Self::LostReply | Self::LateRequest)

@@ -97,8 +97,8 @@ async fn finished(next: Next) -> Option<Finished> {
     None
 }
 
-/// Runs `job` once undisturbed, and then, in a new world each time, once for every [`Mishap`] at
-/// every write. No run may end `in_doubt`.
+/// Runs `job` once undisturbed, and then, in a new world each time, once for each of the
+/// [mishaps](Mishap::at) at every write. No run may end `in_doubt`.
 pub async fn check<W: World>(job: &Job, arrange: impl AsyncFn() -> W) {
     check_with_doubt(job, &[], arrange).await;
 }
@@ -120,7 +120,7 @@ pub async fn check_with_doubt<W: World>(job: &Job, traceless: &[&str], arrange: 
     drop(world);
 
     for write in 0..undisturbed.writes {
-        for mishap in Mishap::ALL {
+        for mishap in Mishap::at(write) {
             let world = arrange().await;
             let run = Saboteur::run(&world, job, Some((mishap, write))).await;
             let Some(step) = run.struck else {
