@@ -58,7 +58,7 @@ pub enum Action {
     Resume,
     /// Take a snapshot. With `prefix` its name ends in the time, and with `keep` only that many stay.
     Snapshot,
-    /// Go back to a snapshot.
+    /// Go back to a snapshot. The labels stay as they are today.
     Rollback,
     /// Remove one snapshot, or all but the newest `keep` with `prefix`.
     DeleteSnapshot,
@@ -155,7 +155,7 @@ impl Action {
                 ..PLAIN
             },
             Self::Delete => Row {
-                params: &[&["force", "permanently", "detach_disks"], WAIT],
+                params: &[&["force", "destroy_detached", "permanently", "detach_disks"], WAIT],
                 interruption: WithForce,
                 may_destroy: &[Vm, Disk, Snapshot, Machine, Pool, Secret],
                 ..PLAIN
@@ -174,7 +174,7 @@ impl Action {
                 ..PLAIN
             },
             Self::Rollback => Row {
-                params: &[&["snapshot", "discard_local_ssd"], WAIT],
+                params: &[&["snapshot"], SHUTDOWN, WAIT],
                 needs_one_of: &["snapshot"],
                 interruption: Yes,
                 may_destroy: &[Disk, Snapshot],

@@ -37,6 +37,8 @@ pub struct Params {
     pub timeout: Option<Period>,
     /// Cut the power if the guest has not shut down by `timeout`; delete a VM though it runs.
     pub force: bool,
+    /// Proxmox, KubeVirt: a delete also destroys the disks that were detached from the VM.
+    pub destroy_detached: bool,
     /// Do not finish until this is so.
     pub wait_for: Option<WaitFor>,
     /// Dynamix: passed to a resize.

@@ -50,7 +50,7 @@ pub struct VmSpec {
     pub cpu: Patch<Cpu>,
     /// The guest's memory.
     pub memory: Patch<Size>,
-    /// Disks by the platform's slot, such as `scsi0` or `vda`. A null disk is detached, never destroyed.
+    /// Disks by the platform's slot, such as `scsi0` or `vda`, or as `boot`. A null disk is detached, never destroyed.
     pub disks: BTreeMap<String, Patch<Disk>>,
     /// NICs by the platform's name, such as `net0`. A null NIC is removed.
     pub nics: BTreeMap<String, Patch<Nic>>,

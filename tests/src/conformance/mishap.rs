@@ -14,7 +14,7 @@ use vmjobs_engine::{
     Call, Fault, Finding, Interrupted, Journal, Listed, Locator, Lock, MemoryJournal, Needs, Observation,
     Order, Plan, Platform, Prepared, Probe, Progress, Record, Reopened, Request, Sent, Support, View,
 };
-use vmjobs_schemas::{Code, Failure, Job, Spec, spec::WantedPower};
+use vmjobs_schemas::{Code, Failure, Job, Spec, VmSpec, spec::WantedPower};
 
 use super::{Finished, POLICY, World, finished};
 use crate::wait::within;
@@ -221,6 +221,10 @@ impl Platform for Saboteur<'_> {
 
     fn view_deleted(&self, seen: &Observation) -> Option<View> {
         self.inner().view_deleted(seen)
+    }
+
+    fn boot_slot(&self, seen: &Observation, spec: &VmSpec) -> Option<String> {
+        self.inner().boot_slot(seen, spec)
     }
 
     fn translate(&self, request: &Request<'_, Value>, seen: &Observation) -> Result<Plan<Value>, Failure> {

@@ -25,10 +25,10 @@ mod tests;
 pub use self::{
     changes::{change, changes},
     driver::{
-        BootDisk, Call, Completion, Deletion, Driver, Fault, Finding, Listed, Locator, Migration, Needs,
-        NewVm, Observation, Op, Options, Ownership, Pin, Placement, Plan, Planned, Platform, PowerOp,
+        BOOT, BootDisk, Call, Completion, Deletion, Driver, Fault, Finding, Listed, Locator, Migration,
+        Needs, NewVm, Observation, Op, Options, Ownership, Pin, Placement, Plan, Planned, Platform, PowerOp,
         Precondition, Prepared, Probe, Progress, Readiness, Request, Sent, Snapshot, Source, Subject,
-        Support, View,
+        Support, View, lives_on,
     },
     journal::{Interrupted, Journal, Lock, MemoryJournal, Order},
     record::{Record, Reopened, ReopenedBy},

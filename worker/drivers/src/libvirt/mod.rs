@@ -21,7 +21,7 @@ use vmjobs_engine::{
     Call, Driver, Fault, Finding, Listed, Locator, Needs, Plan, Prepared, Probe, Progress, Request, Sent,
     Subject, Support, View,
 };
-use vmjobs_schemas::{Action, Failure, Problem};
+use vmjobs_schemas::{Action, Failure, Problem, VmSpec};
 
 pub use self::client::{Node, Settings};
 use self::{
@@ -104,6 +104,13 @@ impl Driver for Libvirt {
 
     fn view(&self, seen: &Seen) -> Option<View> {
         seen.vm.as_ref().map(view::of)
+    }
+
+    fn boot_slot(&self, seen: &Seen, _spec: &VmSpec) -> Option<String> {
+        match seen.vm.as_ref().or(seen.source.as_ref()) {
+            Some(vm) => vm.domain.next.boot_disk().map(|disk| disk.slot()),
+            None => Some("vda".into()),
+        }
     }
 
     fn translate(&self, request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>, Failure> {

@@ -19,7 +19,7 @@ use vmjobs_engine::{
     Call, Driver, Fault, Finding, Listed, Locator, Needs, Plan, Prepared, Probe, Progress, Request, Sent,
     Subject, Support, View,
 };
-use vmjobs_schemas::{Action, Failure, Problem};
+use vmjobs_schemas::{Action, Failure, Problem, VmSpec};
 
 pub use self::client::Settings;
 use self::{
@@ -130,6 +130,14 @@ impl Driver for Proxmox {
 
     fn view(&self, seen: &Seen) -> Option<View> {
         view::view(seen)
+    }
+
+    fn boot_slot(&self, seen: &Seen, _spec: &VmSpec) -> Option<String> {
+        let original = || Some(&seen.placed.as_ref()?.as_ref().ok()?.original.as_ref()?.config);
+        match seen.vm.as_ref().map(|vm| &vm.config).or_else(original) {
+            Some(config) => config.boot_disk().map(|(slot, _)| slot.into()),
+            None => Some("scsi0".into()),
+        }
     }
 
     fn translate(&self, request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>, Failure> {

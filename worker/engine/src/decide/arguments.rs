@@ -18,7 +18,8 @@ pub(crate) fn needs<'a>(job: &'a Job, record: &Record) -> Needs<'a> {
         && (record.pin.is_none() || record.made_vm);
     Needs {
         marker: record.marker,
-        spec: action.takes_spec().then(|| job.spec_or_empty()),
+        // A rollback may configure the labels.
+        spec: (action.takes_spec() || action == Action::Rollback).then(|| job.spec_or_empty()),
         reverting: matches!(record.phase, Phase::Reverting { .. }),
         new_vm: (may_create && is_next(OpKind::Create)).then(|| new_vm(job, record)),
         taken_ids: &[],
@@ -27,6 +28,7 @@ pub(crate) fn needs<'a>(job: &'a Job, record: &Record) -> Needs<'a> {
         rollback: job.params.snapshot.as_deref().filter(|_| action == Action::Rollback),
         migration: (action == Action::Migrate && is_next(OpKind::Migrate)).then(|| migration(job)),
         deletion: (action == Action::Delete).then(|| deletion(job)),
+        deleted_uid: job.expect.uid.as_deref().filter(|_| action == Action::Delete && record.is_untouched()),
         undelete: action == Action::Restore,
         wait_for: job.params.wait_for,
         wait_timeout: job.params.wait_for.and(job.params.timeout).map(|timeout| timeout.0),
@@ -67,7 +69,12 @@ pub(super) fn migration(job: &Job) -> Migration<'_> {
 }
 
 pub(super) fn deletion(job: &Job) -> Deletion {
-    Deletion { permanently: job.params.permanently, detach_disks: job.params.detach_disks }
+    let params = &job.params;
+    Deletion {
+        permanently: params.permanently,
+        detach_disks: params.detach_disks,
+        detached_too: params.destroy_detached,
+    }
 }
 
 pub(super) fn options(job: &Job) -> Options {

@@ -1,12 +1,12 @@
 //! Applying a spec: the refusals that every platform shares, and the fields that are the driver's to write.
 
 use serde_json::Value;
-use vmjobs_schemas::{Action, Disruption, Failure, Patch, Power, Spec, VmSpec, spec::WantedPower};
+use vmjobs_schemas::{Action, Code, Disruption, Failure, Patch, Power, Spec, VmSpec, spec::WantedPower};
 
 use super::{Decider, Flow};
 use crate::{
     changes::{is_within, json},
-    driver::{Op, OpKind},
+    driver::{BOOT, Op, OpKind},
 };
 
 /// Storages round a volume up, LVM to 4 MiB. A disk that is larger by less than this has the size asked for.
@@ -45,6 +45,20 @@ impl Decider<'_> {
         }
     }
 
+    /// The last stage, since a key that cannot be taken from the guest is no reason to withhold the new ones.
+    pub(super) fn check_keys_are_gone(&self) -> Result<(), Failure> {
+        let has_new_disk = self.job.action == Action::Rebuild;
+        if self.record.keys_left.is_empty() || has_new_disk || (self.rehearsing && !self.job.dry_run) {
+            return Ok(());
+        }
+        let keys = Vec::from_iter(self.record.keys_left.iter().map(|key| format!("`{}`", shortened(key))));
+        let message = format!(
+            "spec.cloud_init.ssh_keys: the guest still accepts {}; remove that from its authorized_keys",
+            keys.join(", ")
+        );
+        Err(Failure::new(Code::NotApplied, message))
+    }
+
     /// Refuses what no platform does to a disk, and drops the `image` of each disk that has been made.
     fn with_disks_checked(&self, spec: &VmSpec) -> Result<VmSpec, Failure> {
         let (mut spec, state) = (spec.clone(), self.vm()?.state.vm());
@@ -59,7 +73,7 @@ impl Decider<'_> {
                 return Err(Failure::invalid(format_args!("spec.disks.{slot}.size"), why));
             }
             // Where a state shows the boot disk's image as the VM's, the driver compares the two.
-            let shows_image = held.image.is_some() || (slot == "boot" && state.image.is_some());
+            let shows_image = held.image.is_some() || (slot == BOOT && state.image.is_some());
             if !shows_image && disk.image.take().is_some() && self.changes_only() && self.had_disk(slot) {
                 return Err(Failure::unsupported(
                     format_args!("spec.disks.{slot}.image"),
@@ -121,6 +135,15 @@ impl Decider<'_> {
             Ok(spec)
         }
     }
+}
+
+/// A public key with only the end of its base64, which is the part that tells keys apart.
+fn shortened(key: &str) -> String {
+    let word = |word: &str| match word.char_indices().nth_back(15).filter(|_| word.starts_with("AAAA")) {
+        Some((end, _)) => format!("…{}", &word[end..]),
+        None => word.to_owned(),
+    };
+    Vec::from_iter(key.split_whitespace().map(word)).join(" ")
 }
 
 /// Whether the field was there.

@@ -22,7 +22,10 @@ impl Decider<'_> {
             match ownership {
                 _ if !self.may_destroy(op, thing) => refuse("which this job does not ask for"),
                 Ownership::Unproven(reason) => refuse(&format!("which may not be this VM's alone: {reason}")),
-                Ownership::Sole => Ok(()),
+                Ownership::Detached if !self.job.params.destroy_detached => refuse(
+                    "which was detached to keep its data; set params.destroy_detached to destroy it too",
+                ),
+                Ownership::Sole | Ownership::Detached => Ok(()),
             }
         })
     }

@@ -116,6 +116,7 @@ impl Decider<'_> {
                 expected,
                 unseen: planned.unseen,
                 destroys: planned.destroys.into_iter().map(|(thing, _)| thing).collect(),
+                keys_left: planned.keys_left,
                 interrupts: planned.interrupts,
                 creates: planned.creates,
                 new_id: planned.new_id,

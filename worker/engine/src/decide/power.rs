@@ -61,9 +61,7 @@ impl Decider<'_> {
         if power == Power::Stopped {
             return Ok(());
         }
-        // A rollback discards what the guest would have saved, and a reset is a cut by definition.
-        let force =
-            params.force || params.force_stop || matches!(self.job.action, Action::Rollback | Action::Reset);
+        let force = params.force || params.force_stop || self.job.action == Action::Reset;
         if !force || (power == Power::Running && !timeout.is_zero()) {
             self.attempt(Op::Power(PowerOp::Shutdown { timeout, force }))?;
         }

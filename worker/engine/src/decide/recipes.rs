@@ -32,6 +32,7 @@ impl Decider<'_> {
             }
             Action::Rollback => {
                 self.roll_back()?;
+                self.keep_labels()?;
                 self.start_again()?;
             }
             Action::DeleteSnapshot => self.delete_snapshots()?,
@@ -39,7 +40,10 @@ impl Decider<'_> {
             Action::Restore => self.undelete()?,
             action => return Err(Failure::unsupported("action", action).into()),
         }
-        if self.record.done.is_empty() { Ok(()) } else { self.converge(Op::CleanUp) }
+        if !self.record.done.is_empty() {
+            self.converge(Op::CleanUp)?;
+        }
+        Ok(self.check_keys_are_gone()?)
     }
 
     fn apply_spec(&mut self) -> Flow {

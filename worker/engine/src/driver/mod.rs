@@ -12,17 +12,17 @@ mod view;
 
 use async_trait::async_trait;
 use serde::{Serialize, de::DeserializeOwned};
-use vmjobs_schemas::{Failure, Spec, spec::WantedPower};
+use vmjobs_schemas::{Failure, Spec, VmSpec, spec::WantedPower};
 
 pub(crate) use self::op::OpKind;
 pub use self::{
     call::{Call, Completion, Prepared, Probe, Progress, Sent},
     fault::Fault,
     inventory::{Finding, Listed},
-    op::{BootDisk, Deletion, Migration, NewVm, Op, Options, Placement, PowerOp, Request, Source},
+    op::{BOOT, BootDisk, Deletion, Migration, NewVm, Op, Options, Placement, PowerOp, Request, Source},
     plan::{Ownership, Plan, Planned, Precondition},
     platform::{Observation, Platform},
-    read::{Locator, Needs, Pin},
+    read::{Locator, Needs, Pin, lives_on},
     support::{Subject, Support},
     view::{Readiness, Snapshot, View},
 };
@@ -56,6 +56,12 @@ pub trait Driver: Send + Sync + 'static {
     /// The deleted VM that [`Op::Undelete`] would bring back.
     fn view_deleted(&self, _seen: &Self::Seen) -> Option<View> {
         None
+    }
+
+    /// The slot that [`BOOT`] stands for, on the VM that was seen or on the one that is to be made from `spec`.
+    /// The engine puts it in the spec, and reads again. `None` if it is not certain which disk that is.
+    fn boot_slot(&self, _seen: &Self::Seen, _spec: &VmSpec) -> Option<String> {
+        Some(BOOT.into())
     }
 
     /// The writes that carry out one op on the VM as it was seen. Pure.

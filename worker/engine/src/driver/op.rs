@@ -5,7 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
-use vmjobs_schemas::{Code, DataDisks, Failure, Spec};
+use vmjobs_schemas::{Code, DataDisks, Failure, Spec, spec::CloudInit};
+
+/// The name in a spec's `disks` of the disk that the VM boots from, on every platform.
+pub const BOOT: &str = "boot";
 
 /// An op, with what a driver may know of the run that asks for it.
 #[derive(Debug)]
@@ -164,6 +167,8 @@ pub struct Deletion {
     pub permanently: bool,
     /// Whether its data disks are detached and kept.
     pub detach_disks: Option<bool>,
+    /// Whether the disks that were [detached](crate::Ownership::Detached) from it earlier go too.
+    pub detached_too: bool,
 }
 
 /// Switches that some platforms' calls take. All but the last are documented in [`Params`](vmjobs_schemas::Params).
@@ -246,6 +251,19 @@ impl OpKind {
     /// Whether it interrupts a VM that is up, on any platform.
     pub fn interrupts(self) -> bool {
         self.stops() || matches!(self, Self::Pause | Self::Reboot | Self::Reset | Self::Delete)
+    }
+}
+
+impl NewVm<'_> {
+    /// Whether a clone keeps its source's user, password, SSH keys and user data. Those of a VM are somebody
+    /// else's, and a clone that is given any of them has that alone.
+    pub fn inherits_login(&self, source_is_template: bool) -> bool {
+        let is_given = |it: &CloudInit| {
+            it.user.value().is_some()
+                || it.ssh_keys.value().is_some()
+                || it.password.value().or(it.user_data.value()).is_some()
+        };
+        source_is_template && !self.spec.vm().cloud_init.value().is_some_and(is_given)
     }
 }
 

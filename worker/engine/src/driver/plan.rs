@@ -40,6 +40,8 @@ pub struct Planned<S> {
     pub unseen: Vec<Change>,
     /// What is gone for good after it, and on what grounds.
     pub destroys: Vec<(Thing, Ownership)>,
+    /// The SSH keys that it takes out of the VM's settings, and that the guest will still accept.
+    pub keys_left: Vec<String>,
     /// Whether it stops, restarts or replaces something that runs. Power ops and `Delete` need not say.
     pub interrupts: bool,
     /// Whether it makes the job's VM.
@@ -55,8 +57,22 @@ pub struct Planned<S> {
 pub enum Ownership {
     /// It is this VM's alone, and is the one meant.
     Sole,
+    /// It is this VM's alone, but was detached, which promised to keep its data. A step may destroy it only if the
+    /// job says [so](crate::Deletion::detached_too).
+    Detached,
     /// Something else needs it, or may; the text says what.
     Unproven(String),
+}
+
+impl Ownership {
+    /// Why the thing should stay, unless it may go.
+    pub fn reason_to_spare(self) -> Option<String> {
+        match self {
+            Self::Sole => None,
+            Self::Detached => Some("it was detached to keep its data".into()),
+            Self::Unproven(reason) => Some(reason),
+        }
+    }
 }
 
 impl<S> Default for Plan<S> {
@@ -81,11 +97,11 @@ impl<S> Plan<S> {
         self.steps.push(step);
     }
 
-    /// Appends a step that only destroys `thing`, or spares it if it is not certainly this VM's alone.
+    /// Appends a step that only destroys `thing`, or spares it unless it is [`Sole`](Ownership::Sole).
     pub fn destroy_or_spare(&mut self, step: Planned<S>, thing: Thing, ownership: Ownership) {
-        match ownership {
-            Ownership::Sole => self.push(step.destroying(thing, ownership)),
-            Ownership::Unproven(reason) => self.spared.push(Spared { thing, reason }),
+        match ownership.reason_to_spare() {
+            None => self.push(step.destroying(thing, Ownership::Sole)),
+            Some(reason) => self.spared.push(Spared { thing, reason }),
         }
     }
 
@@ -97,6 +113,7 @@ impl<S> Plan<S> {
             remark: planned.remark,
             unseen: planned.unseen,
             destroys: planned.destroys,
+            keys_left: planned.keys_left,
             interrupts: planned.interrupts,
             creates: planned.creates,
             new_id: planned.new_id,
@@ -127,6 +144,7 @@ impl<S> Planned<S> {
             remark: None,
             unseen: Vec::new(),
             destroys: Vec::new(),
+            keys_left: Vec::new(),
             interrupts: false,
             creates: false,
             new_id: None,
@@ -145,6 +163,14 @@ impl<S> Planned<S> {
     #[must_use]
     pub fn destroying(mut self, thing: Thing, ownership: Ownership) -> Self {
         self.destroys.push((thing, ownership));
+        self
+    }
+
+    /// Says that the guest will still accept these SSH keys, which it removes. The job does all the rest and then
+    /// fails `not_applied`, unless it made the VM or its boot disk.
+    #[must_use]
+    pub fn leaving_keys(mut self, keys: Vec<String>) -> Self {
+        self.keys_left.extend(keys);
         self
     }
 

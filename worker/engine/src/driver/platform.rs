@@ -5,7 +5,7 @@ use std::any::Any;
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value;
-use vmjobs_schemas::{Code, Failure, Spec, spec::WantedPower};
+use vmjobs_schemas::{Code, Failure, Spec, VmSpec, spec::WantedPower};
 
 use super::{
     Call, Driver, Fault, Finding, Listed, Locator, Needs, Plan, Prepared, Probe, Progress, Request, Sent,
@@ -27,6 +27,7 @@ pub trait Platform: Send + Sync {
     fn support(&self) -> &'static Support;
     async fn read(&self, vm: &Locator<'_>, needs: &Needs<'_>) -> Result<Observation, Fault>;
     fn view_deleted(&self, seen: &Observation) -> Option<View>;
+    fn boot_slot(&self, seen: &Observation, spec: &VmSpec) -> Option<String>;
     fn translate(&self, request: &Request<'_, Value>, seen: &Observation) -> Result<Plan<Value>, Failure>;
     fn predict(&self, step: &Value, call: &Call<'_>, seen: &Observation) -> Result<Observation, Failure>;
     fn took_effect(&self, request: &Request<'_, Value>, seen: &Observation) -> Result<Option<bool>, Failure>;
@@ -53,6 +54,10 @@ impl<D: Driver> Platform for D {
 
     fn view_deleted(&self, seen: &Observation) -> Option<View> {
         Driver::view_deleted(self, own::<D>(seen))
+    }
+
+    fn boot_slot(&self, seen: &Observation, spec: &VmSpec) -> Option<String> {
+        Driver::boot_slot(self, own::<D>(seen), spec)
     }
 
     fn translate(&self, request: &Request<'_, Value>, seen: &Observation) -> Result<Plan<Value>, Failure> {

@@ -1,10 +1,10 @@
 //! What the engine asks a driver to read.
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
-use vmjobs_schemas::{Spec, WaitFor};
+use vmjobs_schemas::{Code, Failure, Spec, WaitFor};
 
 use super::op::{BootDisk, Deletion, Migration, NewVm};
 
@@ -50,6 +50,9 @@ pub struct Needs<'a> {
     pub migration: Option<Migration<'a>>,
     /// The VM is deleted.
     pub deletion: Option<Deletion>,
+    /// The uid of the VM that is to be deleted. If no VM has the name, look for one with this, and fail with
+    /// [`lives_on`] if there is one.
+    pub deleted_uid: Option<&'a str>,
     /// If there is no VM, a deleted one is brought back.
     pub undelete: bool,
     /// The job waits for this.
@@ -60,4 +63,9 @@ pub struct Needs<'a> {
     pub details: bool,
     /// Nothing will be written, so an id or a node that the driver chooses must not be held back from other jobs.
     pub dry_run: bool,
+}
+
+/// The refusal of a delete whose VM has not gone, but is now called `name`.
+pub fn lives_on(name: impl Display) -> Failure {
+    Failure::new(Code::PreconditionFailed, format_args!("expect.uid: that VM still exists, as {name}"))
 }

@@ -24,6 +24,7 @@ pub(crate) struct Entry {
     /// The paths that it stages with no sign of that in a read.
     pub stages: Vec<String>,
     pub destroys: Vec<Thing>,
+    pub keys_left: Vec<String>,
     pub interrupts: bool,
     pub creates: bool,
     pub new_id: Option<String>,
@@ -48,6 +49,7 @@ impl Entry {
             unseen: Vec::new(),
             stages: Vec::new(),
             destroys: Vec::new(),
+            keys_left: Vec::new(),
             interrupts: false,
             creates: false,
             new_id: None,

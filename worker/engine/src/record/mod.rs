@@ -44,6 +44,8 @@ pub struct Record {
     pub(crate) before: Option<Box<Facts>>,
     /// The name of the snapshot that the job takes.
     pub(crate) snapshot: Option<String>,
+    /// What `disks.boot` stands for, where the platform has another name for that disk.
+    pub(crate) boot_slot: Option<String>,
 
     pub(crate) done: Vec<Entry>,
     pub(crate) todo: VecDeque<Entry>,
@@ -65,6 +67,8 @@ pub struct Record {
 
     /// The paths that this job has staged with no sign of that in a read.
     pub(crate) staged: BTreeSet<String>,
+    /// The SSH keys that this job has removed, in any run, and that the guest still accepts.
+    pub(crate) keys_left: BTreeSet<String>,
     pub(crate) spared: Vec<Spared>,
     pub(crate) warnings: Vec<String>,
     pub(crate) failed_attempts: u32,
@@ -182,6 +186,7 @@ impl Record {
             resource: None,
             before: None,
             snapshot: None,
+            boot_slot: None,
             done: Vec::new(),
             todo: VecDeque::new(),
             completed: BTreeSet::new(),
@@ -193,6 +198,7 @@ impl Record {
             restart: None,
             left_off: None,
             staged: BTreeSet::new(),
+            keys_left: BTreeSet::new(),
             spared: Vec::new(),
             warnings: Vec::new(),
             failed_attempts: 0,
@@ -272,6 +278,10 @@ impl Record {
                 self.staged.clear();
             }
             self.staged.extend(entry.stages.iter().cloned());
+        }
+        // A guest that the job has only just made never had those keys.
+        if entry.op == OpKind::Configure && !entry.keys_left.is_empty() && !self.vm_is_new() {
+            self.keys_left.extend(entry.keys_left.iter().cloned());
         }
         if entry.creates {
             self.claim_vm(&entry);

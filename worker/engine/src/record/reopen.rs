@@ -36,6 +36,7 @@ impl Record {
         // Without its uid, a VM with that id may by now be another's.
         if let Some(pin) = self.pin.filter(|pin| has_begun && pin.uid.is_some()) {
             (next.pin, next.made_vm, next.staged) = (Some(pin), self.made_vm, self.staged);
+            next.keys_left = self.keys_left;
             next.restart = self.restart.filter(|restart| !restart.sent);
         }
         let is_swap = |entry: &Entry| {

@@ -1,5 +1,6 @@
 //! Runs one job until it ends or has to wait. This is all of the engine's I/O.
 
+mod boot_slot;
 mod end;
 mod faults;
 mod lock;
@@ -93,19 +94,10 @@ pub fn run<'a>(
         unsaved: false,
     };
     async move {
-        loop {
-            let next = match run.advance().await {
-                Ok(()) => continue,
-                Err(Halt::Next(next)) => Some(next),
-                Err(Halt::Fault(fault)) => run.absorb(fault).await.err(),
-            };
-            match next {
-                None => {}
-                Some(next @ Next::Finish { .. }) => return next,
-                Some(_) if run.unsaved && run.save().await.is_err() => return Next::Interrupted,
-                Some(next) => return next,
-            }
+        if let Some(next) = run.go_on().await {
+            return next;
         }
+        Box::pin(run.go_on_with_boot_slot()).await
     }
 }
 
@@ -126,6 +118,10 @@ fn open(job: &Job, record: Option<Record>, reopened: Option<Reopened>, now: Time
     // Until it writes, a job may be sent back to wait at a gate. It loses its lock there, and only a reopened one keeps its journal.
     record.locked &= count == 0 || record.has_written();
     record.reopenings = count;
+    // The VM may have been given another boot disk meanwhile.
+    if !record.has_written() && !record.resending {
+        record.boot_slot = None;
+    }
     record
 }
 
@@ -184,6 +180,24 @@ impl From<Interrupted> for Next {
 }
 
 impl Run<'_> {
+    /// Goes as far as it can, or until it is known what `disks.boot` stands for.
+    async fn go_on(&mut self) -> Option<Next> {
+        while !self.must_name_boot_slot() {
+            let next = match self.advance().await {
+                Ok(()) => continue,
+                Err(Halt::Next(next)) => Some(next),
+                Err(Halt::Fault(fault)) => self.absorb(fault).await.err(),
+            };
+            match next {
+                None => {}
+                Some(Next::Finish { .. }) => return next,
+                Some(_) if self.unsaved && self.save().await.is_err() => return Some(Next::Interrupted),
+                Some(_) => return next,
+            }
+        }
+        None
+    }
+
     /// Accounts for the write in flight, or sends the next step, or works out what that is.
     async fn advance(&mut self) -> Result<(), Halt> {
         if self.record.intent.is_some() {

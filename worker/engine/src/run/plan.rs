@@ -45,6 +45,10 @@ impl Run<'_> {
                 continue;
             }
             let seen = seen?;
+            self.resolve_boot_slot(&seen)?;
+            if self.must_name_boot_slot() {
+                return Ok(());
+            }
             self.pin(seen.view.as_ref());
             let verdict = self.judge(&seen);
             let steps = if let Ok(Verdict::Send(steps)) = &verdict { &steps[..] } else { &[] };

@@ -88,3 +88,16 @@ async fn a_delete_leaves_alone_the_vm_that_has_since_taken_the_name() {
     rig.apply(json!({"action": "delete"})).await.success();
     assert_eq!(rig.vm().disks.len(), 1);
 }
+
+#[tokio::test]
+async fn a_detached_disk_goes_only_if_the_job_says_so() {
+    let mut rig = Rig::with(Power::Stopped);
+    rig.vm().uid = "with a detached disk".into();
+    let refusal = rig.apply(json!({"action": "delete"})).await.failure(Code::UnsafeChange).error.unwrap();
+    assert!(refusal.message.contains("params.destroy_detached"), "{refusal}");
+    assert_eq!(rig.writes(), []);
+
+    let outcome =
+        rig.apply(json!({"action": "delete", "params": {"destroy_detached": true}})).await.success();
+    assert_eq!(destroyed(&outcome), ["disk disk-0", "disk old"]);
+}

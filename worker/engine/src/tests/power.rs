@@ -154,3 +154,16 @@ async fn a_field_that_cannot_be_put_back_does_not_keep_the_vm_off() {
     );
     assert_eq!(rig.vm().power, Running);
 }
+
+#[tokio::test]
+async fn a_rollback_cuts_the_power_only_with_force() {
+    for force in [false, true] {
+        let mut rig = Rig::with(Running);
+        rig.apply(json!({"action": "snapshot", "params": {"snapshot": "old"}})).await.success();
+        let mut deaf_guest = Some(Trouble::Ignored);
+        rig.trouble(move |write| deaf_guest.take_if(|_| *write == Write::Power(Stopped)));
+        rig.apply(json!({"action": "rollback", "params": {"snapshot": "old", "force": force}})).await;
+        assert_eq!(rig.writes().contains(&Write::Rollback("old".into())), force);
+        assert_eq!(rig.vm().power, Running);
+    }
+}

@@ -4,9 +4,10 @@ use serde_json::{Value, json};
 use vmjobs_schemas::{Code, Power};
 
 use super::{
-    rig::{Rig, changes_of},
-    toy::Trouble,
+    rig::{Rig, changes_of, refusal},
+    toy::{Trouble, Write},
 };
+use crate::ReopenedBy;
 
 fn writing_jobs() -> Vec<Value> {
     vec![
@@ -124,4 +125,65 @@ async fn a_field_that_never_reads_back_is_written_once_and_counts_as_staged() {
     assert!(!rig.apply(job).await.success().reboot_required);
     assert_eq!(rig.vm().boots, 1);
     assert!(!json!(rig.journal.record()).to_string().contains("horse"));
+}
+
+#[tokio::test]
+async fn a_rollback_leaves_the_labels_of_today_also_if_it_has_to_be_retried() {
+    for fails_at_first in [false, true] {
+        let mut rig = Rig::with(Power::Running);
+        rig.vm().stored["labels"] = json!({"suspended": "yes", "plan": "small"});
+        rig.apply(json!({"action": "snapshot", "params": {"snapshot": "old"}})).await.success();
+        let today = json!({"plan": "large", "paid.until": "2031"});
+        rig.vm().stored["labels"] = today.clone();
+        rig.trouble(move |write| (fails_at_first && matches!(write, Write::Set(..))).then(refusal));
+
+        let mut ended = rig.apply(json!({"action": "rollback", "params": {"snapshot": "old"}})).await;
+        if fails_at_first {
+            assert_eq!(ended.failure(Code::PlatformError).changes.len(), 3);
+            ended = rig.reopen(ReopenedBy::Retry).await;
+        }
+        assert_eq!(ended.success().changes, []);
+        assert_eq!(rig.vm().stored["labels"], today);
+    }
+}
+
+#[tokio::test]
+async fn a_removed_key_that_still_works_fails_the_job_after_the_new_ones_are_applied() {
+    let mut rig = Rig::with(Power::Stopped);
+    let old = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIB0123456789abcdef alice@laptop";
+    rig.vm().stored["cloud_init"] = json!({"ssh_keys": [old]});
+    let spec = json!({"cloud_init": {"ssh_keys": ["ssh-ed25519 AAAA bob"]}, "power": "running"});
+    for dry_run in [true, false] {
+        let outcome = rig.apply(json!({"action": "update", "spec": spec, "dry_run": dry_run})).await;
+        let error = outcome.failure(Code::NotApplied).error.unwrap();
+        assert!(error.message.contains("`ssh-ed25519 …0123456789abcdef alice@laptop`"), "{error}");
+        assert_eq!(rig.writes().is_empty(), dry_run);
+    }
+    assert_eq!(rig.vm().stored["cloud_init"], spec["cloud_init"]);
+    assert_eq!(rig.vm().power, Power::Running);
+    rig.reopen(ReopenedBy::Retry).await.failure(Code::NotApplied);
+
+    let spec = json!({"image": "debian", "cloud_init": {"ssh_keys": [old]}});
+    rig.apply(json!({"action": "rebuild", "spec": spec})).await.success();
+}
+
+#[tokio::test]
+async fn boot_names_the_boot_disk_unless_it_could_mean_two() {
+    let (small, large) = (json!({"size": "8GiB"}), json!({"size": "9GiB"}));
+    let grow = json!({"boot": large});
+    for (held, asked, expected) in [
+        (json!({"a": small}), &grow, Ok("disks.a.size: 8GiB → 9GiB")),
+        (json!({"boot": small}), &grow, Ok("disks.boot.size: 8GiB → 9GiB")),
+        (json!({"a": small}), &json!({"a": large, "boot": large}), Err(Code::InvalidSpec)),
+        (json!({"a": small, "boot": small}), &grow, Err(Code::InvalidSpec)),
+        (json!({}), &grow, Err(Code::InvalidState)),
+    ] {
+        let mut rig = Rig::with(Power::Stopped);
+        rig.vm().stored["disks"] = held;
+        let ended = rig.apply(json!({"action": "update", "spec": {"disks": asked}})).await;
+        match expected {
+            Ok(change) => assert_eq!(changes_of(&ended.success()), [change]),
+            Err(code) => assert!(!ended.failure(code).changed),
+        }
+    }
 }

@@ -126,6 +126,18 @@ fn configure(spec: &VmSpec, vm: &Vm) -> Plan<Write> {
                     Sensitive::HIDDEN,
                 )]));
             }
+            "cloud_init" if value["ssh_keys"].is_array() && vm.stored[field] != *value => {
+                let old = Vec::deserialize(&vm.stored[field]["ssh_keys"]).unwrap_or_default();
+                plan.push(step(Write::Set(field.clone(), value.clone())).leaving_keys(old));
+            }
+            "labels" => {
+                let mut labels = vm.stored[field].as_object().cloned().unwrap_or_default();
+                labels.extend(value.as_object().unwrap().clone());
+                labels.retain(|_, value| !value.is_null());
+                if !changes(&vm.stored[field], &labels).is_empty() {
+                    plan.push(step(Write::Set(field.clone(), labels.into())));
+                }
+            }
             _ if changes(&vm.stored[field], value).iter().all(|change| change.from == change.to) => {}
             "cpu" if vm.power != Power::Stopped => {
                 plan.then_needs = Some(Precondition::Stopped(vec!["cpu.cores".into()]))
@@ -154,8 +166,8 @@ impl Driver for Toy {
         driver: "toy",
         subject: Subject::Vm,
         actions: Action::ALL,
-        fields: &["cpu", "memory", "disks", "image", "description", "cloud_init", "power"],
-        params: &["force", "snapshot", "prefix", "keep"],
+        fields: &["cpu", "memory", "disks", "image", "description", "cloud_init", "labels", "power"],
+        params: &["force", "destroy_detached", "snapshot", "prefix", "keep"],
         only_when_new: &["image"],
         write_only: &["cloud_init.password"],
         staged_unseen: &["cloud_init"],
@@ -180,6 +192,10 @@ impl Driver for Toy {
         view.snapshots = vm.snapshots.iter().map(|(name, _)| Snapshot::new(name, true)).collect();
         view.busy.clone_from(&vm.lock);
         Some(view)
+    }
+
+    fn boot_slot(&self, seen: &Option<Vm>, _: &VmSpec) -> Option<String> {
+        seen.as_ref().map_or(Some(BOOT.into()), |vm| vm.stored["disks"].as_object()?.keys().min().cloned())
     }
 
     fn translate(&self, request: &Request<'_, Write>, seen: &Option<Vm>) -> Result<Plan<Write>, Failure> {
@@ -223,12 +239,12 @@ impl Driver for Toy {
             Op::Rollback(name) => step(Write::Rollback(name.into())).into(),
             Op::Delete(_) => {
                 let mut plan = delete_disks(vm.disks.iter());
-                let ownership = if vm.uid == "shared" {
-                    Ownership::Unproven("a clone needs it".into())
-                } else {
-                    Ownership::Sole
+                let (thing, ownership) = match vm.uid.as_str() {
+                    "shared" => ((ThingKind::Vm, "web"), Ownership::Unproven("a clone needs it".into())),
+                    "with a detached disk" => ((ThingKind::Disk, "old"), Ownership::Detached),
+                    _ => ((ThingKind::Vm, "web"), Ownership::Sole),
                 };
-                plan.push(step(Write::Undefine).destroying(Thing::new(ThingKind::Vm, "web"), ownership));
+                plan.push(step(Write::Undefine).destroying(Thing::new(thing.0, thing.1), ownership));
                 plan
             }
             // A driver that is wrong, for the guard to catch.

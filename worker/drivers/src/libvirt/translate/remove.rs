@@ -24,10 +24,10 @@ pub fn delete(vm: &Vm, survey: &Survey) -> Plan<Step> {
     delete_volumes(vm, survey, &mut plan);
     plan.then_replan = !plan.steps.is_empty();
     if plan.steps.is_empty() {
-        let shared = domain.next.nvram().and_then(|path| match survey.ownership(&path) {
-            Ownership::Sole => None,
-            Ownership::Unproven(reason) => Some(spared(path, reason)),
-        });
+        let shared = domain
+            .next
+            .nvram()
+            .and_then(|path| survey.ownership(&path).reason_to_spare().map(|reason| spared(path, reason)));
         plan.push(ending(domain, Write::Undefine { keep_nvram: shared.is_some() }, "undefine"));
         plan.spared.extend(shared);
     }
@@ -62,9 +62,9 @@ fn delete_volumes(vm: &Vm, survey: &Survey, plan: &mut Plan<Step>) {
     for path in survey.volumes.iter().map(|volume| &volume.path).filter(|path| !named.contains(*path)) {
         let (name, ownership) = (file_name(path), || survey.ownership(path));
         if name.starts_with(&seed::prefix(domain.at.vm)) {
-            match ownership() {
-                Ownership::Sole => plan.push(delete_seed(domain, path)),
-                Ownership::Unproven(reason) => plan.spared.push(spared(path, reason)),
+            match ownership().reason_to_spare() {
+                None => plan.push(delete_seed(domain, path)),
+                Some(reason) => plan.spared.push(spared(path, reason)),
             }
         } else if volume::is_named_after(name, &domain.next.name()) && ownership() == Ownership::Sole {
             plan.spared.push(spared(path, "it was made for a VM of this name, and is not attached"));
