@@ -6,16 +6,18 @@ use std::time::Duration;
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Asks until `condition` gives a value.
-pub async fn until<T>(what: &str, mut condition: impl AsyncFnMut() -> Option<T>) -> T {
-    let asking = async {
-        loop {
-            if let Some(value) = condition().await {
-                return value;
-            }
-            tokio::time::sleep(Duration::from_millis(25)).await;
+pub async fn until<T>(what: &str, condition: impl AsyncFnMut() -> Option<T>) -> T {
+    within(what, poll(condition)).await
+}
+
+/// Like [`until`], for a caller that sets its own limit.
+pub async fn poll<T>(mut condition: impl AsyncFnMut() -> Option<T>) -> T {
+    loop {
+        if let Some(value) = condition().await {
+            return value;
         }
-    };
-    within(what, asking).await
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
 }
 
 /// Asks until `condition` holds.

@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use regex::Regex;
 use serde_json::json;
-use vmjobs_tests::{needs, wait::until};
+use vmjobs_tests::{
+    needs,
+    wait::{PATIENCE, poll},
+};
 
 use super::guest::Guest;
 
@@ -31,7 +34,7 @@ fn console(guest: &Guest<'_>) -> String {
 
 async fn shown(guest: &Guest<'_>, what: &str, holds: impl Fn(&Hardware) -> bool) -> Hardware {
     let line = Regex::new(r"hardware cpus=(\d+) siblings=(\S+) memory=(\d+) disks=(\S+) end").unwrap();
-    until(what, async || {
+    let showing = poll(async || {
         let console = console(guest);
         let (_, [cpus, siblings, kib, disks]) = line.captures_iter(&console).last()?.extract();
         let memory_mib = kib.parse::<u64>().ok()? / 1024;
@@ -42,8 +45,10 @@ async fn shown(guest: &Guest<'_>, what: &str, holds: impl Fn(&Hardware) -> bool)
             disks: disks.into(),
         })
         .filter(&holds)
-    })
-    .await
+    });
+    // An emulated boot is all processor time, of which it gets a small share while the other suites run.
+    let shown = tokio::time::timeout(PATIENCE * 4, showing).await;
+    shown.unwrap_or_else(|_| panic!("gave up waiting for {what}; the console has:\n{}", console(guest)))
 }
 
 #[tokio::test]
@@ -54,10 +59,11 @@ async fn a_linux_guest_sees_the_processors_memory_disks_and_seed_that_jobs_ask_f
         std::fs::copy(linux.join(file), &readable).unwrap();
         readable.display().to_string()
     });
+    // Emulated processors that wait for each other crawl on a busy host, so `init` brings up all but the first.
     let template = guest.daemon.file(&format!(
         "<domain type='qemu'><name>linux-template</name><memory unit='MiB'>64</memory><features><acpi/></features>
            <os><type>hvm</type><kernel>{kernel}</kernel><initrd>{initrd}</initrd>
-             <cmdline>console=ttyS0 quiet no_timer_check cryptomgr.notests</cmdline></os>
+             <cmdline>console=ttyS0 quiet maxcpus=1 no_timer_check cryptomgr.notests</cmdline></os>
            <devices><serial type='file'><source path='{}'/></serial></devices></domain>",
         guest.console().display()
     ));
