@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::Method;
 use serde_json::{Value, json};
 use vmjobs_engine::{
@@ -262,8 +263,12 @@ async fn a_real_api_server_is_reached_over_tls_by_token_or_kubeconfig() {
     let lab = Lab::kubevirt(Some(real)).await;
     lab.add_vm(sample_vm(WEB, "Halted")).await;
     let (dir, token) = (tempfile::tempdir().unwrap(), lab.settings["token"].as_str().unwrap());
+    // As kubectl takes it too: with no scheme, and with base64 in lines.
+    let mut authority = BASE64_STANDARD.encode(std::fs::read(&real.ca_file).unwrap());
+    authority.insert(64, '\n');
+    let server = real.url.trim_start_matches("https://");
     let (file, cluster) =
-        (dir.path().join("config"), json!({"server": real.url, "certificate-authority": real.ca_file}));
+        (dir.path().join("config"), json!({"server": server, "certificate-authority-data": authority}));
     std::fs::write(&file, kubeconfig(cluster, token, &lab.namespace)).unwrap();
     let by_token =
         json!({"url": real.url, "token": token, "ca_file": real.ca_file, "namespace": lab.namespace});
@@ -290,7 +295,14 @@ async fn a_renewed_token_or_kubeconfig_is_picked_up() {
     let (lab, dir) = (Lab::kubevirt(None).await, tempfile::tempdir().unwrap());
     let file = dir.path().join("credential");
     let as_kubeconfig = |token: &str| kubeconfig(json!({"server": lab.url()}), token, "lab");
+    let downstream = json!({"server": format!("{}/k8s/clusters/c-m-simulated", lab.url())});
+    let through_rancher = |token: &str| kubeconfig(downstream.clone(), token, "lab");
+    let names_file = dir.path().join("config");
+    let config = kubeconfig(json!({"server": lab.url(), "proxy-url": ""}), "credential", "lab");
+    std::fs::write(&names_file, config.replace("\"token\"", "\"tokenFile\"")).unwrap();
     for (settings, expired, renewed) in [
+        (json!({"kubeconfig": file}), through_rancher("expired"), through_rancher(TOKEN)),
+        (json!({"kubeconfig": names_file}), "expired\n".to_owned(), format!("{TOKEN}\n")),
         (json!({"url": lab.url(), "token_file": file}), "expired".to_owned(), format!("{TOKEN}\r\n")),
         (json!({"kubeconfig": file}), as_kubeconfig("expired"), as_kubeconfig(TOKEN)),
     ] {
@@ -300,6 +312,12 @@ async fn a_renewed_token_or_kubeconfig_is_picked_up() {
         std::fs::write(&file, renewed).unwrap();
         driver.ping().await.unwrap();
     }
+    let gone = json!({"url": format!("{}/k8s/clusters/c-m-gone", lab.url()), "token": TOKEN});
+    let refused = driver("kubevirt", &gone).unwrap().ping().await;
+    assert!(
+        matches!(&refused, Err(Verdict::Down(why)) if why.message == "No cluster available"),
+        "{refused:?}"
+    );
 }
 
 #[test]
@@ -312,6 +330,7 @@ fn settings_that_cannot_work_are_refused_with_their_cause() {
     let insecure =
         file("insecure", kubeconfig(json!({"server": url, "insecure-skip-tls-verify": true}), "t", "a"));
     let proxied = file("proxied", kubeconfig(json!({"server": url, "proxy-url": url}), "t", "a"));
+    let foreign = file("foreign", kubeconfig(json!({"server": "ftp://k8s.invalid"}), "t", "a"));
     let broken = file("broken", "users:\n- user: {token: hunter2\n".into());
     for (settings, words) in [
         (json!({"url": url}), "url: needs `token`"),
@@ -322,6 +341,7 @@ fn settings_that_cannot_work_are_refused_with_their_cause() {
         (json!({"url": url, "token": "t", "namespce": "a"}), "did you mean `namespace`"),
         (json!({"kubeconfig": broken}), "is not a kubeconfig"),
         (json!({"kubeconfig": insecure}), "insecure-skip-tls-verify"),
+        (json!({"kubeconfig": foreign}), "`server` is not an address"),
         (json!({"kubeconfig": proxied}), "`proxy-url` is refused"),
         (json!({"kubeconfig": insecure, "context": "nope"}), "nope"),
     ] {

@@ -8,7 +8,7 @@ use axum::http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use axum::http::{Method, StatusCode, request::Parts};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::api::{ANY, Call, JSON, Reply};
@@ -18,6 +18,8 @@ use crate::{Dialect, faults::NoEffect};
 
 /// Where Rancher's proxy serves its own cluster. The API answers with and without it.
 const RANCHER_PROXY: &str = "/k8s/clusters/local";
+/// Where it serves a downstream cluster, which the API also answers as.
+const DOWNSTREAM_PROXY: &str = "/k8s/clusters/c-m-simulated";
 
 pub struct Kubernetes;
 
@@ -49,9 +51,14 @@ async fn handle(Shared(state): Shared<Arc<Mutex<State>>>, head: Parts, body: Byt
     };
     let token = header(AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer "));
     let Some(token) = token else { return respond(Reply::failure(401, "Unauthorized", "Unauthorized")) };
+    let downstream = head.uri.path().strip_prefix(DOWNSTREAM_PROXY);
+    let path = downstream.unwrap_or(head.uri.path().trim_start_matches(RANCHER_PROXY));
+    if path.starts_with("/k8s/clusters/") {
+        return respond(proxy_error(404, "NotFound", "No cluster available"));
+    }
     let call = Call {
         method: head.method.clone(),
-        path: head.uri.path().trim_start_matches(RANCHER_PROXY).to_owned(),
+        path: path.to_owned(),
         query: serde_urlencoded::from_str(head.uri.query().unwrap_or_default()).unwrap_or_default(),
         content_type: header(CONTENT_TYPE).unwrap_or(JSON).to_owned(),
         accept: header(ACCEPT).unwrap_or(ANY).to_owned(),
@@ -59,7 +66,21 @@ async fn handle(Shared(state): Shared<Arc<Mutex<State>>>, head: Parts, body: Byt
         body,
     };
     let mut state = state.lock().await;
-    respond(if NoEffect::struck(&head) { state.pretend(&call).await } else { state.serve(&call).await })
+    let reply = if NoEffect::struck(&head) { state.pretend(&call).await } else { state.serve(&call).await };
+    if downstream.is_some() && reply.code == 401 {
+        // The proxy takes a bad token for no user, who may not look the cluster up.
+        let message = "clusters.management.cattle.io \"c-m-simulated\" is forbidden: User \
+                       \"system:unauthenticated\" cannot get resource \"clusters\" at the cluster scope";
+        return respond(proxy_error(403, "Forbidden", message));
+    }
+    respond(reply)
+}
+
+/// Rancher's own error, which is no `Status`: Go writes its fields as they are named.
+fn proxy_error(code: u16, name: &str, message: &str) -> Reply {
+    let body =
+        json!({"Code": {"Code": name, "Status": code}, "Message": message, "Cause": null, "FieldName": ""});
+    Reply { code, body }
 }
 
 fn respond(reply: Reply) -> Response {

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use kube::config::{Config, Kubeconfig, KubeconfigError};
+use kube::config::{AuthInfo, Cluster, Config, Kubeconfig, KubeconfigError};
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 use url::Url;
 use vmjobs_plumbing::{secret::Secret, tls::CaFile};
@@ -65,6 +66,7 @@ impl Settings {
             other => Problem::new(other),
         };
         let mut file = Kubeconfig::read_from(path).map_err(problem)?;
+        file.clusters.iter_mut().filter_map(|it| it.cluster.as_mut()).for_each(tidy_cluster);
         file.current_context = self.context.clone().or(file.current_context);
         let context = file.contexts.iter().find(|it| Some(&it.name) == file.current_context.as_ref());
         let chosen = context.and_then(|it| it.context.as_ref()).map(|it| &it.cluster);
@@ -78,6 +80,10 @@ impl Settings {
                 "`insecure-skip-tls-verify` is refused; give the cluster's certificate authority",
             ));
         }
+        if !matches!(config.cluster_url.scheme_str(), Some("http" | "https")) {
+            return Err(Problem::new("`server` is not an address such as https://k8s.example.com:6443"));
+        }
+        tidy_user(&mut config.auth_info);
         // An `HTTPS_PROXY` that is meant for other targets must not make this one unusable.
         config.proxy_url = None;
         Ok(config)
@@ -96,6 +102,31 @@ impl Settings {
         };
         Ok(config)
     }
+}
+
+/// kubectl takes all of these spellings, and the `kube` crate none.
+fn tidy_cluster(cluster: &mut Cluster) {
+    cluster.proxy_url.take_if(|url| url.is_empty());
+    cluster.certificate_authority_data = cluster.certificate_authority_data.as_deref().and_then(unwrapped);
+    if let Some(server) = cluster.server.as_mut().filter(|server| !server.contains("://")) {
+        server.insert_str(0, "https://");
+    }
+}
+
+fn tidy_user(user: &mut AuthInfo) {
+    user.client_certificate_data = user.client_certificate_data.as_deref().and_then(unwrapped);
+    user.client_key_data =
+        user.client_key_data.as_ref().and_then(|key| unwrapped(key.expose_secret())).map(Into::into);
+    // `kube` follows a token's file as it changes, but would send a line break with it. Such a token is given
+    // inline, and so is read again when the cluster refuses it.
+    if let Some(token) = user.token_file.as_ref().and_then(|path| std::fs::read_to_string(path).ok()) {
+        user.token = (token.trim() != token).then(|| token.trim().into());
+    }
+}
+
+/// Base64 on one line, unless it is empty.
+fn unwrapped(base64: &str) -> Option<String> {
+    Some(String::from_iter(base64.split_whitespace())).filter(|base64| !base64.is_empty())
 }
 
 fn authorities(path: &Path) -> Result<Vec<Vec<u8>>, Problem> {

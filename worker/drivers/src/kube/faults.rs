@@ -46,9 +46,14 @@ impl Reply {
         self.body["reason"] == "AlreadyExists"
     }
 
+    /// Rancher's proxy to a downstream cluster spells its own errors in capitals.
+    fn message(&self) -> &str {
+        self.body.as_str().or(self.body["message"].as_str()).unwrap_or(text(&self.body["Message"])).trim()
+    }
+
     /// A webhook's 401 is about the object, and Rancher's proxy takes a bad token for no user.
     pub fn refuses_credential(&self) -> bool {
-        let message = text(&self.body["message"]);
+        let message = self.message();
         let anonymous = ["User \"system:anonymous\"", "User \"system:unauthenticated\""];
         match self.status.as_u16() {
             401 => !message.contains("admission webhook"),
@@ -75,7 +80,7 @@ impl Reply {
     }
 
     fn fault(&self) -> Fault {
-        let words = self.body.as_str().unwrap_or(text(&self.body["message"])).trim();
+        let words = self.message();
         let message = if words.is_empty() { self.status.to_string() } else { without_objects(words) };
         let failure = |code| Failure::new(code, &message);
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
@@ -92,6 +97,8 @@ impl Reply {
             // Quotas and admission plugins say 403 too.
             403 if message.contains("cannot ") => Fault::Permanent(failure(Code::PermissionDenied)),
             404 if self.body["details"]["name"].is_string() => Fault::Permanent(failure(Code::NotFound)),
+            // Rancher's proxy has no such cluster, which says nothing of what the cluster serves.
+            404 if self.body["Code"].is_object() => Fault::Down(failure(Code::Unreachable)),
             404 => Fault::Permanent(Failure::new(
                 Code::Unsupported,
                 format_args!("the cluster does not serve this API ({message})"),
