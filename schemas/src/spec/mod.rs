@@ -153,7 +153,7 @@ impl From<pool::PoolSpec> for Spec {
 impl Spec {
     pub(crate) fn read(written: &Value, for_pool: bool) -> Result<Self, Problem> {
         let spec = if for_pool {
-            Self::Pool(read::from_value(written)?)
+            Self::Pool(pool::PoolSpec::read(written)?)
         } else {
             Self::Vm(read::from_value(written)?)
         };

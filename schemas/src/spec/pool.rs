@@ -32,11 +32,11 @@ pub struct PoolSpec {
     pub etcd_role: Patch<bool>,
     /// Whether its machines run workloads.
     pub worker_role: Patch<bool>,
-    /// Whether a node is drained before its machine is deleted. By default it is not.
+    /// Whether a node is drained before its machine is deleted. By default it is.
     pub drain_before_delete: Patch<bool>,
     /// How long draining may take. By default there is no limit.
     pub drain_before_delete_timeout: Patch<Period>,
-    /// Whether rollouts wait. Scaling goes on.
+    /// Whether rollouts wait. A pool that has machines can still be scaled.
     pub paused: Patch<bool>,
     /// How machines are replaced.
     pub rolling_update: Patch<RollingUpdate>,
@@ -132,7 +132,7 @@ impl TryFrom<Value> for Share {
     fn try_from(value: Value) -> Result<Self, Self::Error> {
         let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
         let share = match text.strip_suffix('%') {
-            Some(percent) => percent.trim().parse().ok().filter(|percent| *percent <= 100).map(Self::Percent),
+            Some(percent) => percent.trim().parse().ok().map(Self::Percent),
             None => text.parse().or_else(|_| crate::from_value(&value)).ok().map(Self::Count),
         };
         share.ok_or("expected a number of machines such as 2, or a percentage such as 25%")
@@ -171,6 +171,15 @@ impl JsonSchema for Share {
 }
 
 impl PoolSpec {
+    pub(crate) fn read(written: &Value) -> Result<Box<Self>, Problem> {
+        // Terraform's name for it, whose nearest spelling is another timeout.
+        if written.get("node_drain_timeout").is_some() {
+            let advice = "unknown field; did you mean `drain_before_delete_timeout`?";
+            return Err(Problem::at("node_drain_timeout", advice));
+        }
+        crate::read::from_value(written)
+    }
+
     pub(crate) fn validate(&self) -> Result<(), Problem> {
         check("quantity", self.quantity.value(), |quantity| {
             i32::try_from(*quantity).map(drop).map_err(|_| Problem::new("is too large"))

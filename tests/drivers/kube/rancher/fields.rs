@@ -95,7 +95,8 @@ fn what_rancher_would_store_and_choke_on_is_refused_offline() {
         (json!({"taints": [{"key": "a"}, {"key": "a", "value": "b"}]}), "repeats"),
         (json!({"unhealthy_range": "1-3"}), "brackets"),
         (json!({"unhealthy_range": "[3-1]"}), "range"),
-        (json!({"max_unhealthy": "140%"}), "percentage"),
+        (json!({"max_unhealthy": "-1%"}), "percentage"),
+        (json!({"node_drain_timeout": 300}), "did you mean `drain_before_delete_timeout`"),
         (json!({"node_startup_timeout": 300}), "unit"),
         (json!({"machine_labels": {"a b": "c"}}), "a key is"),
     ] {
@@ -214,7 +215,7 @@ async fn a_spec_once_applied_plans_nothing_and_changes_only_what_it_names() {
         ("/paused", json!([null, true, false])),
         (
             "/rolling_update",
-            json!([null, {"max_surge": "3"}, {"max_unavailable": "50%"}, {"max_surge": null}]),
+            json!([null, {"max_surge": "3"}, {"max_unavailable": "50%"}, {"max_surge": "200%"}, {"max_surge": null}]),
         ),
         ("/taints", json!([null, [], [{"key": "a", "value": ""}]])),
         ("/unhealthy_node_timeout", json!(["5m", "90s"])),

@@ -1,11 +1,11 @@
 //! The changes that only the driver can stop.
 
 use serde_json::{Value, json};
-use vmjobs_schemas::Code::{DisruptionNotAllowed, UnsafeChange};
+use vmjobs_schemas::Code::{DisruptionNotAllowed, InvalidState, NotFound, PreconditionFailed, UnsafeChange};
 use vmjobs_schemas::{Outcome, Status, ThingKind};
-use vmjobs_sim::rancher::{Release, VSPHERE_CONFIG};
+use vmjobs_sim::rancher::{CLUSTER, Release, VSPHERE_CONFIG};
 
-use super::{config, disruptive, new_workers};
+use super::{config, disruptive, edit_pools, new_workers, pools};
 use crate::kube::lab::Lab;
 
 fn forced(pool: &str, spec: Value) -> Value {
@@ -128,4 +128,53 @@ async fn a_rollout_may_not_take_most_of_etcd_down_at_once() {
     lab.refuses(down("100%".into()), UnsafeChange, "3 of 3").await;
     lab.succeeds(down("50%".into())).await;
     lab.succeeds(disruptive("control", json!({"machine_config": config("large")}))).await;
+}
+
+#[tokio::test]
+async fn a_pool_drains_its_nodes_unless_a_job_says_otherwise() {
+    let lab = Lab::rancher(None).await;
+    let drains = async |pool: &str, spec| {
+        lab.succeeds(disruptive(pool, spec)).await;
+        let stored = pools(&lab).await;
+        stored.as_array().unwrap().iter().any(|it| it["name"] == pool && it["drainBeforeDelete"] == true)
+    };
+    assert!(drains("new", new_workers(0)).await);
+    let mut undrained = new_workers(0);
+    undrained["drain_before_delete"] = false.into();
+    assert!(!drains("hasty", undrained).await);
+    assert!(!drains("hasty", json!({"quantity": 1})).await);
+    assert!(drains("hasty", json!({"drain_before_delete": null})).await);
+}
+
+#[tokio::test]
+async fn a_delete_succeeds_only_where_the_pool_is_shown_to_be_absent() {
+    let lab = Lab::rancher(None).await;
+    let delete = |pool: &str| json!({"pool": pool, "action": "delete", "disruption": "restart"});
+    for absent in ["prod/gone", "gone/workers"] {
+        assert!(!lab.succeeds(delete(absent)).await.changed);
+    }
+
+    let uid = lab.succeeds(json!({"action": "read"})).await.resource.unwrap().uid;
+    for misspelt in ["prod/wrokers", "prdo/workers"] {
+        let job = json!({"pool": misspelt, "action": "delete", "expect": {"uid": uid}});
+        lab.refuses(job, PreconditionFailed, "as prod/workers").await;
+    }
+
+    edit_pools(&lab, |pools| pools[1]["displayName"] = "web".into()).await;
+    lab.patch(CLUSTER, "prod/status", json!({"status": {"clusterName": "c-m-abc123"}})).await.unwrap();
+    for shown in ["prod/web", "c-m-abc123/workers"] {
+        lab.refuses(delete(shown), NotFound, "as prod/workers").await;
+    }
+
+    edit_pools(&lab, |pools| {
+        pools[0]["machineConfigRef"]["name"] = "gone".into();
+        pools.as_array_mut().unwrap().pop();
+    })
+    .await;
+    lab.refuses(delete("prod/workers"), InvalidState, "not removed its machines; RKECluster").await;
+
+    lab.delete(CLUSTER, "prod").await.unwrap();
+    lab.refuses(delete("prod/workers"), NotFound, "has no cluster at all").await;
+    lab.deny("get", "clusters").await.unwrap();
+    lab.refuses(delete("prod/workers"), vmjobs_schemas::Code::PermissionDenied, "cannot get").await;
 }

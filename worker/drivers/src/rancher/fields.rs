@@ -81,9 +81,9 @@ pub fn read(pool: &Value) -> PoolSpec {
     }
 }
 
-/// The entry of a pool that a spec has yet to fill.
+/// The entry of a pool that a spec has yet to fill. Left to itself, Rancher would delete its nodes undrained.
 pub fn blank(name: &str) -> Value {
-    json!({"name": name, "quantity": 1})
+    json!({"name": name, "quantity": 1, "drainBeforeDelete": true})
 }
 
 /// The entry with `spec` applied. Every other field stays, above all `dynamicSchemaSpec`.
@@ -99,11 +99,13 @@ pub fn write(pool: &Value, spec: &PoolSpec) -> Value {
     apply_plain(entry, &["unhealthyRange"], spec.unhealthy_range.as_ref());
     apply(entry, &["maxUnhealthy"], spec.max_unhealthy.as_ref(), typed, |share| share.to_string().into());
     apply(entry, &["taints"], spec.taints.as_ref(), read_taints, |taints| json!(taints));
+    let drains =
+        if spec.drain_before_delete == Patch::Null { Patch::Value(true) } else { spec.drain_before_delete };
     for (field, flag) in [
         ("controlPlaneRole", spec.control_plane_role),
         ("etcdRole", spec.etcd_role),
         ("workerRole", spec.worker_role),
-        ("drainBeforeDelete", spec.drain_before_delete),
+        ("drainBeforeDelete", drains),
         ("paused", spec.paused),
     ] {
         apply_flag(entry, &[field], flag.as_ref());

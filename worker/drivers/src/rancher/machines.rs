@@ -98,9 +98,7 @@ impl Machines {
             format!("machines: {wanted} wanted, {total} there, {ready} ready, {current} up to date{paused}")
         } else if self.leaving > 0 {
             format!("machines still being deleted: {}", self.leaving)
-        } else if condition(cluster, "Updated", true).is_none()
-            || condition(cluster, "RKECluster", false).is_some()
-        {
+        } else if condition(cluster, "Updated", true).is_none() || is_stuck(cluster) {
             "the cluster is not up to date".to_owned()
         } else {
             return None;
@@ -118,6 +116,11 @@ impl Machines {
         let parts = [state].into_iter().chain(["RKECluster", "Updated"].iter().filter_map(said));
         Vec::from_iter(parts.chain(self.complaint.clone())).join("; ")
     }
+}
+
+/// Whether Rancher failed when it last applied the cluster's pools. One bad pool holds up all of them.
+pub fn is_stuck(cluster: &Value) -> bool {
+    condition(cluster, "RKECluster", false).is_some()
 }
 
 fn complaint(machine: &Value) -> Option<String> {

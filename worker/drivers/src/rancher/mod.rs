@@ -3,6 +3,7 @@
 //! A pool is no object but an entry in its Cluster, and Rancher checks next to nothing about it. So
 //! every job is one guarded patch, and most of this driver is what it refuses to write.
 
+mod absence;
 mod api;
 mod call;
 mod fields;
@@ -58,7 +59,7 @@ impl Driver for Rancher {
     type Step = Step;
 
     async fn read(&self, pool: &Locator<'_>, needs: &Needs<'_>) -> Result<Seen, Fault> {
-        read::read(&self.client, pool.name, needs).await
+        read::read(&self.client, pool, needs).await
     }
 
     fn view(&self, seen: &Seen) -> Option<View> {

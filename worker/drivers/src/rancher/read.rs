@@ -4,22 +4,22 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use vmjobs_engine::{Fault, Listed, Needs};
+use vmjobs_engine::{Fault, Listed, Locator, Needs};
 use vmjobs_schemas::Code;
 
 use super::api::{self, CLUSTER};
 use super::fields::{pools, quantity};
 use super::machines::Machines;
-use super::safety;
 use super::seen::{Seen, resource};
+use super::{absence, safety};
 use crate::kube::object::{given, text, typed};
 use crate::kube::{Client, SECRET};
 
 /// How long Rancher gets to take up a new machine config, unless the job gives a timeout.
 pub const TAKE_UP_TIME: Duration = Duration::from_secs(5 * 60);
 
-pub async fn read(client: &Client, subject: &str, needs: &Needs<'_>) -> Result<Seen, Fault> {
-    let (cluster_name, pool_name) = api::split(subject);
+pub async fn read(client: &Client, locator: &Locator<'_>, needs: &Needs<'_>) -> Result<Seen, Fault> {
+    let (cluster_name, pool_name) = api::split(locator.name);
     let mut seen = Seen {
         cluster: client.get(&CLUSTER, cluster_name).await?,
         name: pool_name.to_owned(),
@@ -27,6 +27,10 @@ pub async fn read(client: &Client, subject: &str, needs: &Needs<'_>) -> Result<S
         awaits_removal: needs.deletion.is_some() && needs.wait_for.is_some(),
         ..Seen::default()
     };
+    // A job that has a pin has seen the pool under this name.
+    if needs.deletion.is_some() && seen.pool().is_none() && locator.pin.is_none() {
+        absence::confirm(client, locator.name, seen.cluster.as_ref(), needs.deleted_uid).await?;
+    }
     let Some(cluster) = &seen.cluster else { return Ok(seen) };
     let old = seen.pool().cloned();
     let new = match needs.spec {
