@@ -10,7 +10,7 @@ pub const JOB_BYTES: usize = 1 << 20;
 pub const METADATA_BYTES: usize = 16 << 10;
 /// How deep maps and lists may nest.
 pub const DEPTH: usize = 32;
-/// The number of keys in `after`.
+/// The number of keys in `after`, and of jobs in `guard.snapshots`.
 pub const DEPENDENCIES: usize = 100;
 /// The size of a file of jobs.
 pub const FILE_BYTES: usize = 256 << 20;

@@ -4,5 +4,6 @@ mod connection;
 mod dashboard;
 mod desk;
 mod each;
+mod intent;
 mod operating;
 mod recipes;

@@ -3,10 +3,11 @@
 use std::{ops::Deref, time::Duration};
 
 use serde_json::{Value, json};
+use vmjobs_engine::{Identity, Lock};
 use vmjobs_schemas::{Code, Event, Failure, Outcome, Status, api::JobView};
 use vmjobs_tests::{conformance, site::Site, wait::until};
 use vmjobs_worker::store::{
-    Admission, Checkpoint, Claim, Handout, Incoming, LeaseId, Notice, Operated, Operation, Origin,
+    Admission, Checkpoint, Claim, Error, Handout, Incoming, LeaseId, Notice, Operated, Operation, Origin,
     Registration, Release, Saved, Store,
 };
 
@@ -69,6 +70,11 @@ impl Desk {
             self.claim("lab", "tester", 1, LONG).await.unwrap().0.claims.pop()
         })
         .await
+    }
+
+    /// Locks a VM that has an id and no name.
+    pub async fn lock(&self, lease_id: &LeaseId, id: &str, revision: u32) -> Result<Option<Lock>, Error> {
+        self.store.lock(lease_id, &nameless(id), revision).await
     }
 
     /// Journals a write that is about to be sent.
@@ -164,6 +170,10 @@ pub fn incoming(key: &str, vm: &str, more: Value) -> Incoming {
     let mut job = json!({"key": key, "vm": vm, "action": "reset"});
     job.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
     Incoming::new(conformance::job(job), Origin::default())
+}
+
+pub fn nameless(id: &str) -> Identity {
+    Identity { uid: Some(format!("uid-{id}")), ..Identity::unmade(id) }
 }
 
 pub fn failure() -> Failure {

@@ -7,7 +7,7 @@ use vmjobs_engine::Lock;
 use vmjobs_schemas::{Code, Outcome, Status};
 use vmjobs_worker::store::{FORMAT, LeaseStatus, Operation, Release, Saved};
 
-use super::desk::{Desk, LONG, in_flight};
+use super::desk::{Desk, LONG, in_flight, nameless};
 
 const AN_INSTANT: Duration = Duration::from_millis(1);
 
@@ -129,9 +129,9 @@ async fn a_job_in_a_later_format_is_left_for_a_worker_that_can_read_it() {
 async fn a_native_id_has_one_holder_who_wakes_the_next() {
     let desk = Desk::new("").await;
     desk.add("by-name", "web-1", Value::Null).await;
-    desk.add("by-id", "101", Value::Null).await;
     desk.add("slow", "WEB-1", Value::Null).await;
-    let [by_name, by_id, slow] = desk.expect(["by-name", "by-id", "slow"]).await;
+    desk.add("by-id", "101", Value::Null).await;
+    let [by_name, slow, by_id] = desk.expect(["by-name", "slow", "by-id"]).await;
     assert_eq!(desk.lock(&by_name.lease_id, "101", 1).await.unwrap(), Some(Lock::Held));
     assert_eq!(desk.lock(&by_id.lease_id, "101", 1).await.unwrap(), Some(Lock::Busy));
     desk.release(&by_id.lease_id, &Release::Blocked("101".into())).await.unwrap();
@@ -149,8 +149,9 @@ async fn an_intent_is_saved_with_its_lock_only_if_nobody_else_had_the_vm() {
     desk.add("first", "web-1", Value::Null).await;
     desk.add("second", "101", Value::Null).await;
     let [first, second] = desk.expect(["first", "second"]).await;
-    let intend =
-        async |lease_id| desk.save(lease_id, LONG, 1, &in_flight("reset"), Some("101")).await.unwrap();
+    let intend = async |lease_id| {
+        desk.save(lease_id, LONG, 1, &in_flight("reset"), Some(&nameless("101"))).await.unwrap()
+    };
     for _as_if_the_reply_were_lost in 0..2 {
         assert_eq!(intend(&first.lease_id).await, Saved::Lease(LeaseStatus::Held));
     }
@@ -176,7 +177,8 @@ async fn a_lock_that_arrives_late_does_not_replace_a_newer_one() {
     let [claim, rival] = desk.expect(["k", "rival"]).await;
     desk.lock(&claim.lease_id, "105", 3).await.unwrap();
     desk.lock(&claim.lease_id, "104", 1).await.unwrap();
-    let _unheard = desk.save(&claim.lease_id, LONG, 2, &in_flight("withdrawn"), Some("104")).await.unwrap();
+    let _unheard =
+        desk.save(&claim.lease_id, LONG, 2, &in_flight("withdrawn"), Some(&nameless("104"))).await.unwrap();
     assert_eq!(desk.lock(&rival.lease_id, "105", 1).await.unwrap(), Some(Lock::Busy));
 
     desk.release(&claim.lease_id, &Release::HandOver).await.unwrap();

@@ -4,6 +4,7 @@ mod admission;
 mod batches;
 mod desk;
 mod doubt;
+mod identity;
 mod leases;
 mod limits;
 pub mod model;

@@ -8,7 +8,7 @@ use vmjobs_engine::{Reopened, ReopenedBy};
 use vmjobs_schemas::{Code, Failure, Outcome, Status};
 use vmjobs_worker::store::{About, Operation, Release};
 
-use super::desk::{Desk, LONG, failure, in_flight};
+use super::desk::{Desk, LONG, failure, in_flight, nameless};
 
 /// `k` has locked its VM, sent a write, and ended with `status`. `behind` is after it in line.
 async fn ended(status: Status, outcome: Outcome, more: Value) -> Desk {
@@ -16,7 +16,7 @@ async fn ended(status: Status, outcome: Outcome, more: Value) -> Desk {
     desk.add("k", "a", more).await;
     desk.add("behind", "a", Value::Null).await;
     let [claim] = desk.expect(["k"]).await;
-    desk.save(&claim.lease_id, LONG, 1, &in_flight("the journal"), Some("101")).await.unwrap();
+    desk.save(&claim.lease_id, LONG, 1, &in_flight("the journal"), Some(&nameless("101"))).await.unwrap();
     assert!(desk.finish(&claim.lease_id, status, &outcome, 1).await.unwrap());
     desk.send_notices().await;
     desk

@@ -113,6 +113,39 @@ async fn apply_tells_a_failed_job_from_bad_input_and_from_an_unreachable_target(
 }
 
 #[tokio::test]
+async fn apply_destroys_neither_behind_a_failed_snapshot_nor_a_later_vm_unless_the_file_made_it() {
+    let lab = lab_with_no_servers().await;
+    let jobs = [
+        ("web-1", "reset", "", "succeeded"),
+        ("web-2", "snapshot", "snapshot: before-13.1", "failed"),
+        ("web-2", "delete", "force: true", "cancelled"),
+        ("102", "delete", "force: true", "cancelled"),
+        ("web-2", "reset", "", "succeeded"),
+        ("103", "delete", "force: true", "failed"),
+        ("104", "delete", "force: true", "succeeded"),
+        ("web-4", "create", "id: 104", "succeeded"),
+        ("104", "delete", "", "succeeded"),
+    ];
+    let line = |(vm, action, params, _)| {
+        format!("- {{target: lab, vm: {vm}, action: {action}, params: {{{params}}}}}\n")
+    };
+    lab.site.file("jobs.yaml", jobs.map(line).concat());
+    let task = lab.sim.controls.tasks.hold_next();
+    let replace = async {
+        task.started().await;
+        lab.sim.remove_vm(103);
+        lab.sim.add_vm(103, "pve1", &format!("name: web-3\nsmbios1: uuid={}\n", uuid::Uuid::new_v4()));
+        task.finish();
+    };
+    let ((_, shown), ()) = tokio::join!(worker_command(&lab, &["apply", "--json", "jobs.yaml"]), replace);
+
+    let events = shown.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let statuses: Vec<_> = events.map(|event| event["data"]["status"].clone()).collect();
+    assert_eq!(statuses, jobs.map(|(.., status)| status), "{shown}");
+    assert_eq!([102, 103, 104].map(|id| lab.sim.vm(id).is_some()), [true, true, false]);
+}
+
+#[tokio::test]
 async fn a_job_submitted_before_any_worker_has_started_is_kept() {
     let lab = Lab::new().await;
     let submit = async |arguments: &[&str]| {

@@ -51,6 +51,13 @@ impl FromStr for Selector {
 }
 
 impl Selector {
+    /// Each label that it asks for, with its value unless any will do.
+    pub fn labels(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        self.labels
+            .iter()
+            .map(|term| term.split_once('=').map_or((&**term, None), |(name, it)| (name, Some(it))))
+    }
+
     pub async fn find(&self, api: &Api) -> Result<Vec<VmView>, Failure> {
         let labels = self.labels.iter().map(|label| ("label", Some(label.clone())));
         let query: Vec<_> = labels.chain([("node", self.node.clone())]).collect();

@@ -22,6 +22,7 @@ impl Job {
     fn canonical(&self) -> Value {
         let mut value = serde_json::to_value(self).expect("a job has only text for keys");
         value["version"] = 1.into();
+        value.as_object_mut().expect("a job is a map").remove("guard");
         value.sort_all_objects();
         value
     }

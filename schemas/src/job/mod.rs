@@ -2,6 +2,7 @@
 
 mod action;
 pub(crate) mod digest;
+mod guard;
 mod params;
 mod validate;
 
@@ -14,10 +15,12 @@ use serde_json::{Map, Value};
 
 pub use self::{
     action::{Action, Interruption, SpecUse},
+    guard::{EarlierSnapshot, Guard},
     params::{DataDisks, Params, WaitFor},
 };
 use crate::{
-    BatchId, Key, Name, Spec, TargetName, VmSpec, spec::pool::PoolSpec, spelling::display_as_serialized,
+    BatchId, Key, Name, Spec, TargetName, ThingKind, VmSpec, spec::pool::PoolSpec,
+    spelling::display_as_serialized,
 };
 
 /// One change to one VM or machine pool.
@@ -75,6 +78,9 @@ pub struct Job {
     pub after: Vec<Key>,
     /// The rollout that the job is part of.
     pub batch: Option<Batch>,
+    /// Reasons not to run the job, which `vmjobs submit` fills in. Jobs that differ only in this are the same job.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "null_as_default")]
+    pub guard: Guard,
 }
 
 /// What must be true of the VM before anything is written.
@@ -159,6 +165,7 @@ impl Job {
             expires_at: None,
             after: Vec::new(),
             batch: None,
+            guard: Guard::default(),
         }
     }
 
@@ -170,6 +177,25 @@ impl Job {
     /// The VM or pool, as the job spells it.
     pub fn subject(&self) -> &str {
         self.vm.as_ref().or(self.pool.as_ref()).map_or("", Name::as_str)
+    }
+
+    /// Whether the subject has the form of a native id: a number or a UUID.
+    pub fn spells_an_id(&self) -> bool {
+        let subject = self.subject();
+        let is_uuid =
+            subject.len() == 36 && subject.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+        is_uuid || subject.bytes().all(|byte| byte.is_ascii_digit())
+    }
+
+    /// The id or the new name that the job gives its VM, by which later jobs may spell it.
+    pub fn alias(&self) -> Option<&str> {
+        let spec = self.vm_spec();
+        let given = [
+            self.params.id.as_deref(),
+            spec.proxmox.as_ref().and_then(|block| block.name.as_deref()),
+            spec.dynamix.as_ref().and_then(|block| block.name.as_deref()),
+        ];
+        given.into_iter().flatten().find(|alias| *alias != self.subject() && !self.dry_run)
     }
 
     /// The job's spec, or an empty one.
@@ -190,6 +216,25 @@ impl Job {
     /// Whether the job writes nothing, whatever it finds.
     pub fn only_reads(&self) -> bool {
         self.dry_run || !self.action.writes()
+    }
+
+    /// Whether the job takes a snapshot.
+    pub fn takes_snapshot(&self) -> bool {
+        self.action == Action::Snapshot && !self.dry_run
+    }
+
+    /// Whether the job destroys disks or snapshots, with nothing of its own to take their place. A `snapshot`
+    /// prunes only once its new one is there.
+    pub fn destroys_data(&self) -> bool {
+        let holds_data = |kind: &ThingKind| matches!(kind, ThingKind::Disk | ThingKind::Snapshot);
+        !self.dry_run && self.action != Action::Snapshot && self.action.may_destroy().iter().any(holds_data)
+    }
+
+    /// Whether the job may destroy or interrupt something that it finds, so that it matters which VM that is.
+    pub fn may_do_harm(&self) -> bool {
+        let finds_its_vm = !self.only_reads() && !matches!(self.action, Action::Create | Action::Clone);
+        let replaces_machines = self.pool.is_some() && self.action.takes_spec();
+        finds_its_vm && (self.destroys_data() || self.permits_interruption() || replaces_machines)
     }
 
     /// Whether the job has permission to interrupt a running VM.

@@ -121,6 +121,8 @@ impl Job {
         }
         let most = limits::DEPENDENCIES;
         require(self.after.len() <= most, "after", format_args!("may name at most {most} keys"))?;
+        let snapshots = self.guard.snapshots.len();
+        require(snapshots <= most, "guard.snapshots", format_args!("may name at most {most} jobs"))?;
         require(!self.after.contains(&self.key), "after", "a job cannot wait for itself")?;
         if let Some(batch) = &self.batch
             && let (Some(canary), Some(parallel)) = (batch.canary, batch.max_parallel)

@@ -74,10 +74,8 @@ pub fn judge(history: &History) -> Verdict {
 
     let worked: Vec<_> = cases.iter().filter(|case| !case.effects.is_empty()).collect();
     for on_one_vm in grouped(&worked, |job| Some(job.vm)) {
-        check_overlap(on_one_vm, &mut verdict);
-    }
-    for line in grouped(&worked, |job| Some((job.vm, job.by_id))) {
-        check_line(line, &mut verdict);
+        check_overlap(on_one_vm.clone(), &mut verdict);
+        check_line(on_one_vm, &mut verdict);
     }
     for members in grouped(&worked, |job| job.batch.as_ref().map(|batch| batch.id.clone())) {
         check_batch(members[0].job.batch.as_ref().expect("they are grouped by it"), &members, &mut verdict);

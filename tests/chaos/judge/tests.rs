@@ -101,7 +101,7 @@ fn a_history_that_goes_right_up_to_every_limit_passes() {
     story.reset("first", 1, 0);
     story.reset("second", 1, 10).after = Some("first".into());
     story.reset("third", 1, 40);
-    story.reset("spelled otherwise, and overtaking", 1, 30).by_id = true;
+    story.reset("spelled otherwise", 1, 60).by_id = true;
     for (key, vm, at) in [("canary", 2, 0), ("pair", 3, 10), ("pair too", 4, 10)] {
         story.reset(key, vm, at).batch = batch(2, 1);
     }

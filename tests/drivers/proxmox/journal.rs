@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use vmjobs_engine::{Interrupted, Journal, Lock, MemoryJournal, Next, Order, Record, Reopened};
+use vmjobs_engine::{Identity, Interrupted, Journal, Lock, MemoryJournal, Next, Order, Record, Reopened};
 use vmjobs_schemas::Status;
 use vmjobs_sim::{Fault, Rule};
 use vmjobs_tests::{
@@ -39,7 +39,7 @@ impl Journal for Scripted<'_> {
         if stalls { pending().await } else { self.kept.save(record).await }
     }
 
-    async fn lock(&self, _id: &str) -> Result<Lock, Interrupted> {
+    async fn lock(&self, _vm: &Identity) -> Result<Lock, Interrupted> {
         Ok(self.locks.lock().pop_front().map_or(Lock::Held, |(answer, meddle)| {
             meddle();
             answer

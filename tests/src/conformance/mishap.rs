@@ -11,8 +11,9 @@ use serde_json::Value;
 use tokio::sync::Notify;
 use uuid::Uuid;
 use vmjobs_engine::{
-    Call, Fault, Finding, Interrupted, Journal, Listed, Locator, Lock, MemoryJournal, Needs, Observation,
-    Order, Plan, Platform, Prepared, Probe, Progress, Record, Reopened, Request, Sent, Support, View,
+    Call, Fault, Finding, Identity, Interrupted, Journal, Listed, Locator, Lock, MemoryJournal, Needs,
+    Observation, Order, Plan, Platform, Prepared, Probe, Progress, Record, Reopened, Request, Sent, Support,
+    View,
 };
 use vmjobs_schemas::{Code, Failure, Job, Spec, VmSpec, spec::WantedPower};
 
@@ -280,8 +281,8 @@ impl Journal for Saboteur<'_> {
         if crash || self.is_fatal(record) { self.crash().await } else { Ok(()) }
     }
 
-    async fn lock(&self, id: &str) -> Result<Lock, Interrupted> {
-        self.journal.lock(id).await
+    async fn lock(&self, vm: &Identity) -> Result<Lock, Interrupted> {
+        self.journal.lock(vm).await
     }
 
     fn may_send(&self) -> Result<(), Interrupted> {

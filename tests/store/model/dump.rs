@@ -28,6 +28,14 @@ pub struct StoredJob {
     pub reads: bool,
     #[serde(default)]
     pub bulk: bool,
+    pub alias: Option<String>,
+    #[serde(default)]
+    pub pins: bool,
+    #[serde(default)]
+    pub destroys: bool,
+    pub meant: Option<String>,
+    pub behind: Option<String>,
+    pub cancelled_by: Option<String>,
     pub not_before: Option<i64>,
     pub expires_at: Option<i64>,
     #[serde(default)]

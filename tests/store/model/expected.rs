@@ -11,7 +11,8 @@ use vmjobs_worker::store::{Claim, LeaseId};
 
 use super::{
     dump::Dump,
-    operations::{LEASE, Limits, MAX_AGE, Op, RETENTION, START_INTERVAL, Spec},
+    identity::Stopped,
+    operations::{LEASE, Limits, MAX_AGE, Op, RETENTION, START_INTERVAL, Spec, Vm},
 };
 
 pub struct Model {
@@ -46,7 +47,16 @@ pub struct Job {
     pub waiting: Option<&'static str>,
     /// The operation under way must add nothing to its timeline.
     pub is_quiet: bool,
-    reopened: Option<Reopened>,
+    /// The uid that it is for, where `""` is none.
+    pub meant: Option<&'static str>,
+    /// What it asked for before it wrote.
+    pub found: Option<Vm>,
+    /// It has asked for a VM that it is not for.
+    pub is_misplaced: bool,
+    pub stopped: Stopped,
+    /// Its order among all jobs, which a retry does not change.
+    pub arrival: u64,
+    pub reopened: Option<Reopened>,
     /// The number of its latest result, and when that was confirmed.
     pub result: Option<(u64, Option<i64>)>,
     /// Its order among all jobs. A retry puts it last.
@@ -55,7 +65,7 @@ pub struct Job {
     expires_at: Option<i64>,
     needs: Need,
     /// These two are as last seen in Redis.
-    place: Option<u64>,
+    pub place: Option<u64>,
     moments: usize,
 }
 
@@ -99,7 +109,7 @@ impl Job {
         now >= self.expires_at.unwrap_or(self.queued + MAX_AGE)
     }
 
-    fn has_gates(&self, limits: Limits) -> bool {
+    pub fn has_gates(&self, limits: Limits) -> bool {
         let Spec { not_before, after, batch, bulk, .. } = self.spec;
         not_before.is_some() || after.is_some() || batch.is_some() || bulk && limits.has_windows
     }
@@ -137,7 +147,18 @@ impl Model {
         self.batches
             .extend(spec.batch.filter(|id| !self.batches.contains_key(id)).zip(Some(Batch::default())));
         self.runs += 1;
+        let stopped = match self.jobs.get("k0") {
+            _ if spec.action != "delete" || earlier.is_some() => Stopped::No,
+            Some(snapshot) if !has_failed(snapshot.status) => Stopped::Perhaps,
+            None if spec.key == "k0" => Stopped::Perhaps,
+            _ => Stopped::Yes,
+        };
         let job = Job {
+            meant: earlier.and_then(|job| job.meant),
+            found: None,
+            is_misplaced: false,
+            stopped,
+            arrival: earlier.map_or(self.runs, |job| job.arrival),
             status: Status::Queued,
             lease: None,
             due: 0,
@@ -187,8 +208,12 @@ impl Model {
         job.journal.take_if(|_| status == Status::Succeeded);
         (job.lease, job.waiting, job.written, job.occupying, job.is_quiet) =
             (None, None, false, false, false);
+        (job.is_misplaced, job.stopped) = (false, job.stopped.min(Stopped::Perhaps));
         if status == Status::InDoubt {
             return;
+        }
+        if job.spec.action == "snapshot" && status != Status::Succeeded {
+            self.stop_jobs_behind(key);
         }
         for job in
             self.jobs.values_mut().filter(|job| job.spec.after == Some(key) && job.needs == Need::Pending)
@@ -211,14 +236,18 @@ impl Model {
         );
         assert_eq!(job.needs, Need::Met, "{key} runs before the job that it comes after");
         if !job.written {
-            assert!(!self.may_cancel(job) && job.expires_at.is_none_or(|time| now < time), "{key} is over");
+            assert!(!self.must_cancel(job) && job.expires_at.is_none_or(|time| now < time), "{key} is over");
         }
         for other in self.jobs.values().filter(|other| other.spec.vm == job.spec.vm && other.spec.key != key)
         {
             let in_doubt = other.status == Status::InDoubt && !other.spec.reads;
             // This very claim may have ended the job ahead, which the model has yet to follow.
-            let is_over =
-                other.status.is_final() || !other.written && (other.is_late(now) || self.may_cancel(other));
+            let is_over = other.status.is_final()
+                || !other.written
+                    && (other.is_late(now)
+                        || self.may_cancel(other)
+                        || self.may_lose_a_snapshot(other)
+                        || other.is_misplaced);
             let is_ahead = !is_over && other.run < job.run && !other.has_gates(self.limits);
             let is_running = other.lease.as_ref().is_some_and(|lease| lease.until > now) || other.occupying;
             assert!(job.spec.reads || !other.written, "{key} runs while {other:?} is half done");
@@ -241,13 +270,19 @@ impl Model {
     }
 
     fn may_cancel(&self, job: &Job) -> bool {
+        self.must_cancel(job) || job.stopped == Stopped::Perhaps
+    }
+
+    fn must_cancel(&self, job: &Job) -> bool {
         job.cancelled
+            || job.stopped == Stopped::Yes
             || job.needs == Need::Failed
             || job.spec.batch.is_some_and(|id| self.batches[id].cancelled)
     }
 
     /// Takes over what the store did by itself during `op`, and then demands that the two agree.
     pub fn compare(&mut self, op: &Op, dump: &Dump) {
+        self.note_ended_snapshots(dump);
         // A job's end is the reason for its dependants' ends, so they come after it.
         let mut keys: Vec<_> = self.jobs.keys().copied().collect();
         keys.sort_by_key(|key| dump.jobs.get(*key).map(|job| job.seq));
@@ -265,8 +300,9 @@ impl Model {
             );
             assert_eq!((stored.written, stored.occupying), (job.written, job.occupying), "{key}");
             assert_eq!(stored.waiting.as_deref(), job.waiting, "{key}");
+            assert_eq!(stored.meant.as_deref(), job.meant, "the VM that {key} is for");
             assert!(!job.is_quiet || stored.moments == job.moments, "the timeline of {key} has grown");
-            assert!(!(job.is_droppable() && self.may_cancel(job)), "{key} should have been cancelled");
+            assert!(!(job.is_droppable() && self.must_cancel(job)), "{key} should have been cancelled");
             if let Some(lease) = &job.lease {
                 assert_eq!(dump.score("running:lab", &stored.ticket(key)), Some(lease.until), "{key}");
             }
@@ -321,6 +357,7 @@ impl Model {
             (job.status, job.waiting, job.lock, job.due, job.is_quiet) =
                 (Status::Queued, None, None, 0, false);
         } else if stored.status == Status::Expired && is_late
+            || stored.status == Status::Failed && job.is_misplaced
             || stored.status == Status::Cancelled && self.may_cancel(&self.jobs[key])
         {
             self.end(key, stored.status);

@@ -45,6 +45,15 @@ fn memberships(key: &str, job: &StoredJob) -> Members {
         assert!(in_line || job.holds_its_line(), "{key} has kept its lock");
         add(true, "locks:lab".into(), id, Some(key.into()));
     }
+    let may_run = job.status != Status::Succeeded;
+    add(may_run && (job.pins || job.destroys), format!("guarded:lab:{vm}"), key, None);
+    add(may_run && job.pins && job.meant.is_none(), "unpinned:lab".into(), key, None);
+    if let Some(alias) = &job.alias {
+        add(in_line, format!("aliased:lab:{alias}"), &ticket, job.place.map(|place| place.to_string()));
+    }
+    if let Some(ahead) = &job.behind {
+        add(true, format!("followers:{ahead}"), &ticket, None);
+    }
     if let Some(id) = &job.blocked {
         add(true, format!("blocked:lab:{id}"), &ticket, None);
     }
@@ -59,7 +68,8 @@ fn memberships(key: &str, job: &StoredJob) -> Members {
 
 /// Indexes, lines, slots, locks and a batch's sets have each job that they should, and nothing else.
 fn collections_follow_from_the_jobs(dump: &Dump) {
-    const CHECKED_APART: [&str; 10] = [
+    const CHECKED_APART: &[&str] = &[
+        "unsaved",
         "heads",
         "due",
         "waiting",
@@ -110,7 +120,9 @@ fn each_line_has_the_right_head(dump: &Dump) {
         let ticket = head.map(|(key, job)| job.ticket(key));
         assert_eq!(dump.get("heads:lab", vm), ticket.as_deref(), "the head of {vm}");
 
-        let urgent = line.iter().filter(|(_, job)| !job.bulk).count() as i64;
+        let follows = |job: &StoredJob| job.behind.as_ref().is_some_and(|key| dump.jobs[key].subject == *vm);
+        let lenders = dump.jobs.values().filter(|job| job.subject != *vm && follows(job));
+        let urgent = line.iter().map(|(_, job)| *job).chain(lenders).filter(|job| !job.bulk).count() as i64;
         assert_eq!(dump.score("urgent:lab", vm), (urgent > 0).then_some(urgent), "urgent jobs on {vm}");
         if let Some((key, job)) = head.filter(|(_, job)| !job.has_slot() && job.needs.is_empty()) {
             let set = if urgent > 0 { "due:normal:lab" } else { "due:bulk:lab" };
@@ -169,6 +181,10 @@ fn no_waiting_job_is_forgotten(dump: &Dump) {
                 !shares_hold || other.held_place.is_none() || gate != Some("after"),
                 "{key} lost its place"
             );
+        }
+        if let Some(ahead) = job.behind.as_ref().map(|key| &dump.jobs[key]) {
+            let is_ahead = ahead.is_in_line() && (ahead.place < job.place || ahead.reopened.is_some());
+            assert!(is_ahead || ahead.holds_its_line(), "{key} waits for a job that is not ahead of it");
         }
         if let Some(id) = &job.blocked {
             assert!(dump.get("locks:lab", id).is_some(), "{key} waits for a lock that is free");

@@ -9,6 +9,7 @@
 mod clock;
 mod dump;
 mod expected;
+mod identity;
 mod invariants;
 mod operations;
 mod perform;
@@ -131,6 +132,7 @@ impl<'a> Sequence<'a> {
         self.clock.set(self.trial.model.now);
         let before = std::mem::replace(&mut self.dump, Dump::read(self.redis, NAMESPACE));
         invariants::check(&self.dump, self.trial.model.limits);
+        identity::assert_no_job_overtook(&op, &before, &self.dump);
         self.trial.model.compare(&op, &self.dump);
         if let Op::Claim(most) = op {
             self.assert_no_job_was_passed_over(most, &before);
@@ -188,7 +190,7 @@ impl<'a> Sequence<'a> {
             let jobs = || self.trial.model.jobs.iter();
             let leases = jobs().filter_map(|(_, job)| job.lease.as_ref());
             let finish = Op::Update(
-                leases.map(|lease| (lease.id.clone(), Update::Finish(Status::Succeeded))).collect(),
+                leases.map(|lease| (lease.id.clone(), Update::Finish(Status::Succeeded, None))).collect(),
             );
             let in_doubt = jobs().filter(|(_, job)| job.status == Status::InDoubt);
             let resolve = in_doubt.map(|(key, _)| Op::Resolve(key, Status::Succeeded));

@@ -5,10 +5,11 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use vmjobs_schemas::Status;
+use vmjobs_engine::Identity;
+use vmjobs_schemas::{Resource, Status};
 use vmjobs_worker::store::LeaseId;
 
-use super::expected::Model;
+use super::expected::{Job, Model};
 
 pub const LEASE: i64 = 30_000;
 pub const MAX_AGE: i64 = 300_000;
@@ -16,8 +17,16 @@ pub const RETENTION: i64 = 20_000;
 pub const START_INTERVAL: i64 = 2000;
 
 const KEYS: [&str; 10] = ["k0", "k1", "k2", "k3", "k4", "k5", "k6", "k7", "k8", "k9"];
-const VMS: [&str; 3] = ["a", "b", "c"];
-const NATIVE_IDS: [&str; 2] = ["101", "102"];
+const VMS: [&str; 3] = ["a", "b", "101"];
+/// A VM, the same one renamed, a later one in its place, another, and two that have yet to be made.
+const SIGHTS: [Vm; 6] = [
+    Vm { id: "101", name: Some("a"), uid: Some("first") },
+    Vm { id: "101", name: Some("b"), uid: Some("first") },
+    Vm { id: "101", name: Some("a"), uid: Some("later") },
+    Vm { id: "102", name: Some("b"), uid: Some("other") },
+    Vm { id: "101", name: None, uid: None },
+    Vm { id: "102", name: None, uid: None },
+];
 pub const BATCHES: [&str; 2] = ["careful", "wide"];
 
 /// The target's settings, for one sequence.
@@ -39,12 +48,22 @@ pub struct Mix {
     after: u32,
     batch: u32,
     written: u32,
+    snapshots: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Vm {
+    pub id: &'static str,
+    pub name: Option<&'static str>,
+    pub uid: Option<&'static str>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Spec {
     pub key: &'static str,
     pub vm: &'static str,
+    /// An `update` renames the VM to `b`. A `delete` has the snapshot `k0` before it in its file.
+    pub action: &'static str,
     pub reads: bool,
     pub bulk: bool,
     pub not_before: Option<i64>,
@@ -70,6 +89,8 @@ pub enum Op {
     ResumeBatch(&'static str),
     CancelBatch(&'static str),
     Ping(bool),
+    /// Reports on the looks that were taken last, and takes more. `None` is no answer.
+    Look(Option<Option<Vm>>),
     Tick,
     /// Confirms the notices that were taken last, and takes so many more.
     Send(usize),
@@ -80,8 +101,8 @@ pub enum Op {
 /// What the holder of a lease does.
 #[derive(Clone, Debug)]
 pub enum Update {
-    Lock { id: &'static str, revision: u32 },
-    Save { revision: u32, written: bool, occupying: bool, lock: Option<&'static str> },
+    Lock { vm: Vm, revision: u32 },
+    Save { revision: u32, written: bool, occupying: bool, lock: Option<Vm> },
     Renew,
     Backoff { delay: i64, throttle: Option<i64> },
     Wait { reason: &'static str, delay: i64 },
@@ -89,7 +110,7 @@ pub enum Update {
     Blocked(&'static str),
     HandOver,
     Panic { delay: i64 },
-    Finish(Status),
+    Finish(Status, Option<Vm>),
 }
 
 pub fn duration(milliseconds: i64) -> Duration {
@@ -116,19 +137,52 @@ impl Mix {
     pub fn random(rng: &mut Rng) -> Self {
         let [bulk, batch, written] = [(); 3].map(|()| pick(rng, &[1, 2, 8]));
         let [reads, timed, after] = [(); 3].map(|()| pick(rng, &[3, 8, 50]));
-        Self { reads, bulk, timed, after, batch, written }
+        Self { reads, bulk, timed, after, batch, written, snapshots: pick(rng, &[1, 3, 50]) }
+    }
+}
+
+impl Vm {
+    pub fn is_spelled(self, spelling: &str) -> bool {
+        self.id == spelling || self.name == Some(spelling)
+    }
+
+    pub fn identity(self) -> Identity {
+        Identity { id: self.id.into(), name: self.name.map(Into::into), uid: self.uid.map(Into::into) }
+    }
+
+    pub fn resource(self) -> Resource {
+        let Identity { id, name, uid } = self.identity();
+        Resource { id, name, uid, ..Resource::default() }
     }
 }
 
 impl Spec {
+    pub fn destroys(&self) -> bool {
+        matches!(self.action, "rebuild" | "delete")
+    }
+
+    pub fn pins(&self) -> bool {
+        self.destroys() || self.action == "reset"
+    }
+
+    pub fn alias(&self) -> Option<&'static str> {
+        (self.action == "update" && self.vm != "b").then_some("b")
+    }
+
     fn random(rng: &mut Rng, mix: Mix, model: &Model, key: &'static str) -> Self {
         if let Some(known) = model.jobs.get(key).filter(|_| !one_in(rng, 4)) {
             return known.spec.clone();
         }
+        let action = match (one_in(rng, mix.reads), one_in(rng, mix.snapshots)) {
+            (true, _) => "read",
+            (_, true) => pick(rng, &["snapshot", "snapshot", "rebuild", "rebuild", "delete"]),
+            _ => pick(rng, &["reset", "reset", "start", "update"]),
+        };
         Self {
             key,
             vm: pick(rng, &VMS),
-            reads: one_in(rng, mix.reads),
+            action,
+            reads: action == "read",
             bulk: one_in(rng, mix.bulk),
             not_before: one_in(rng, mix.timed).then(|| model.now + rng.i64(0..40_000)),
             expires_at: one_in(rng, mix.timed).then(|| model.now + rng.i64(40_000..90_000)),
@@ -160,7 +214,10 @@ impl Op {
             }
             6 => Self::AdmitLost(Spec::random(rng, mix, model, key)),
             7..22 => Self::Claim(rng.usize(1..=3)),
-            22..60 => Self::random_updates(rng, mix, model),
+            22..57 => Self::random_updates(rng, mix, model),
+            57..60 => {
+                Self::Look(pick(rng, &[None, Some(None), Some(Some(SIGHTS[0])), Some(Some(SIGHTS[3]))]))
+            }
             60..67 => Self::Pass(pick(rng, &[1, 500, 2000, 5000, 15_000, LEASE])),
             67..69 => Self::Cancel(key),
             69..73 => {
@@ -186,8 +243,7 @@ impl Op {
         let mut updates = Vec::new();
         for job in model.jobs.values() {
             if let Some(lease) = job.lease.as_ref().filter(|_| !one_in(rng, 3)) {
-                updates
-                    .push((lease.id.clone(), Update::random(rng, mix, lease.revision + 1, job.spec.reads)));
+                updates.push((lease.id.clone(), Update::random(rng, mix, lease.revision + 1, job)));
             }
         }
         rng.shuffle(&mut updates);
@@ -196,25 +252,28 @@ impl Op {
 }
 
 impl Update {
-    fn random(rng: &mut Rng, mix: Mix, revision: u32, reads: bool) -> Self {
-        let (id, delay) = (pick(rng, &NATIVE_IDS), pick(rng, &[0, 1000, 20_000]));
+    fn random(rng: &mut Rng, mix: Mix, revision: u32, job: &Job) -> Self {
+        let (reads, delay) = (job.spec.reads, pick(rng, &[0, 1000, 20_000]));
+        let meant = SIGHTS.into_iter().find(|vm| vm.uid.is_some() && vm.uid == job.meant);
+        let vm = meant.filter(|_| !one_in(rng, 4)).unwrap_or_else(|| pick(rng, &SIGHTS));
+        let left = Some(vm).filter(|vm| vm.uid.is_some());
         match rng.u32(..46) {
-            0..6 if !reads => Self::Lock { id, revision },
+            0..6 if !reads => Self::Lock { vm, revision },
             0..14 => {
                 let written = !reads && one_in(rng, mix.written);
-                let lock = (!reads && rng.bool()).then_some(id);
+                let lock = (!reads && rng.bool()).then_some(vm);
                 Self::Save { revision, written, occupying: written && rng.bool(), lock }
             }
             14..16 => Self::Renew,
             16..20 => Self::Backoff { delay, throttle: one_in(rng, 8).then_some(2000) },
             20 if one_in(rng, 3) => Self::TargetDown,
-            20..23 => Self::Blocked(id),
+            20..23 => Self::Blocked(vm.id),
             23..25 => Self::HandOver,
             25 => Self::Panic { delay },
-            26..30 => Self::Finish(Status::InDoubt),
-            30..33 => Self::Finish(pick(rng, &[Status::Failed, Status::Failed, Status::Cancelled])),
+            26..30 => Self::Finish(Status::InDoubt, left),
+            30..33 => Self::Finish(pick(rng, &[Status::Failed, Status::Failed, Status::Cancelled]), left),
             33..39 => Self::Wait { reason: pick(rng, &["a backup", "a backup", "an address"]), delay },
-            _ => Self::Finish(Status::Succeeded),
+            _ => Self::Finish(Status::Succeeded, left),
         }
     }
 }

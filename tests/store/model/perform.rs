@@ -6,14 +6,14 @@ use vmjobs_schemas::{Code, Status};
 use vmjobs_worker::{
     config::Config,
     store::{
-        Admission, Audited, Handout, HeldCopy, Incoming, JobFilter, Migration, Operated, Operation, Origin,
-        Registration, Store,
+        Admission, Audited, Handout, HeldCopy, Incoming, JobFilter, Look, Migration, Operated, Operation,
+        Origin, Registration, Store,
     },
 };
 
 use super::{
     expected::{Model, has_failed},
-    operations::{BATCHES, LEASE, Op, RETENTION, Spec, duration},
+    operations::{BATCHES, LEASE, Op, RETENTION, Spec, Vm, duration},
     updates,
 };
 use crate::store::desk::incoming;
@@ -25,6 +25,8 @@ pub struct Trial<'a> {
     epoch: String,
     /// The notices that were taken last.
     sending: Handout,
+    /// The looks that were taken last, each with its job's arrival.
+    looking: Vec<(Look, u64)>,
 }
 
 const REGISTRATION: Registration = Registration { set_up_before: false, overwrite: false };
@@ -38,8 +40,12 @@ fn job_of(spec: &Spec) -> Incoming {
         true => json!({"id": id, "canary": 1, "max_parallel": 2, "max_failures": 2}),
         false => json!({"id": id, "max_failures": 1}),
     });
+    let only_for = |action, value| (spec.action == action).then_some(value);
     let more = json!({
-        "action": if spec.reads { "read" } else { "reset" },
+        "action": spec.action,
+        "params": only_for("snapshot", json!({"snapshot": "before"})),
+        "spec": only_for("update", json!({"proxmox": {"name": "b"}})).or(only_for("rebuild", json!({"image": "new"}))),
+        "guard": only_for("delete", json!({"snapshots": [{"key": "k0", "vm": spec.vm}]})),
         "priority": if spec.bulk { "bulk" } else { "normal" },
         "not_before": spec.not_before.map(timestamp),
         "expires_at": spec.expires_at.map(timestamp),
@@ -52,7 +58,7 @@ fn job_of(spec: &Spec) -> Incoming {
 impl<'a> Trial<'a> {
     pub async fn start(store: &'a Store, config: Config, model: Model) -> Self {
         let epoch = store.register(&config, REGISTRATION).await.unwrap();
-        Self { model, store, config, epoch, sending: Handout::default() }
+        Self { model, store, config, epoch, sending: Handout::default(), looking: Vec::new() }
     }
 
     pub async fn perform(&mut self, op: &Op) {
@@ -92,6 +98,7 @@ impl<'a> Trial<'a> {
                 self.store.record_ping("lab", (!answered).then_some("no answer")).await.unwrap();
                 self.model.down &= !answered;
             }
+            Op::Look(answer) => self.look(answer).await,
             Op::Tick => assert_eq!(self.store.tick(duration(RETENTION)).await.unwrap().epoch, self.epoch),
             Op::Send(most) => self.send_notices(most).await,
             Op::Audit => self.audit().await,
@@ -174,6 +181,26 @@ impl<'a> Trial<'a> {
                 _ => self.model.end(key, verdict),
             }
         }
+    }
+
+    async fn look(&mut self, answer: Option<Option<Vm>>) {
+        let mut sightings = Vec::new();
+        for (look, arrival) in &self.looking {
+            sightings.push(answer.map_or(look.failed(None), |vm| look.saw(vm.map(Vm::identity))));
+            let job = self.model.jobs.get_mut(look.key.as_str()).filter(|job| job.arrival == *arrival);
+            if let Some((job, vm)) = job.zip(answer) {
+                job.settle(vm.and_then(|vm| vm.uid));
+            }
+        }
+        let looks = self.store.pin("lab", "tester", &sightings, 4, duration(LEASE)).await.unwrap();
+        let model = &self.model;
+        assert!(looks.is_empty() || !model.down && model.now >= model.throttled_until, "the target was read");
+        let with_arrival = |look: Look| {
+            let job = &model.jobs[look.key.as_str()];
+            assert!(job.spec.pins() && job.meant.is_none() && job.lease.is_none(), "{job:?} needs no look");
+            (look, job.arrival)
+        };
+        self.looking = looks.into_iter().map(with_arrival).collect();
     }
 
     async fn send_notices(&mut self, most: usize) {

@@ -1,13 +1,13 @@
 //! What the holders of leases ask of the store, and what the model says that they must be told.
 
 use futures::future::join_all;
-use vmjobs_engine::Lock;
+use vmjobs_engine::{Lock, ReopenedBy};
 use vmjobs_schemas::{Outcome, Status};
 use vmjobs_worker::store::{Checkpoint, LeaseId, LeaseStatus, Release, Saved, Store};
 
 use super::{
     expected::Model,
-    operations::{LEASE, Update, duration},
+    operations::{LEASE, Update, Vm, duration},
 };
 use crate::store::desk::failure;
 
@@ -33,12 +33,18 @@ async fn send(store: &Store, id: &LeaseId, update: &Update) -> Answer {
     let lease = duration(LEASE);
     let done = |done: bool| if done { Answer::Done } else { Answer::Lease(LeaseStatus::Lost) };
     let release = match *update {
-        Update::Lock { id: vm, revision } => {
-            return store.lock(id, vm, revision).await.unwrap().map_or(done(false), Answer::Lock);
+        Update::Lock { vm, revision } => {
+            return store.lock(id, &vm.identity(), revision).await.unwrap().map_or(done(false), Answer::Lock);
         }
         Update::Save { revision, written, occupying, lock } => {
             return match store
-                .save(id, lease, revision, &checkpoint(revision, written, occupying), lock)
+                .save(
+                    id,
+                    lease,
+                    revision,
+                    &checkpoint(revision, written, occupying),
+                    lock.map(Vm::identity).as_ref(),
+                )
                 .await
                 .unwrap()
             {
@@ -47,8 +53,9 @@ async fn send(store: &Store, id: &LeaseId, update: &Update) -> Answer {
             };
         }
         Update::Renew => return Answer::Lease(store.renew(id, lease).await.unwrap()),
-        Update::Finish(status) => {
-            return done(store.finish(id, status, &Outcome::default(), 1).await.unwrap());
+        Update::Finish(status, vm) => {
+            let outcome = Outcome { resource: vm.map(Vm::resource), ..Outcome::default() };
+            return done(store.finish(id, status, &outcome, 1).await.unwrap());
         }
         Update::Backoff { delay, throttle } => Release::Retry {
             failure: failure(),
@@ -74,7 +81,9 @@ fn expect(model: &mut Model, id: &LeaseId, update: &Update, answer: &Answer) -> 
         holders.any(|holder| !holder.is_droppable() || *answer == Answer::Lock(Lock::Busy))
     };
     let wanted = match *update {
-        Update::Lock { id, .. } | Update::Save { lock: Some(id), .. } => Some((id, is_taken(id))),
+        Update::Lock { vm, .. } | Update::Save { lock: Some(vm), .. } if model.jobs.contains_key(key) => {
+            Some((vm, is_taken(vm.id), model.has_rival(key, vm), model.may_lose_a_snapshot(&model.jobs[key])))
+        }
         _ => None,
     };
     let Some(job) = model.jobs.get_mut(key) else { return Answer::Lease(LeaseStatus::Lost) };
@@ -90,11 +99,20 @@ fn expect(model: &mut Model, id: &LeaseId, update: &Update, answer: &Answer) -> 
         }
         lease.revision = revision;
     }
-    if let Some((vm, is_taken)) = wanted {
-        if is_taken {
+    let renewed = now + LEASE;
+    if let Some((vm, is_taken, has_rival, may_be_stopped)) = wanted {
+        job.settle(vm.uid);
+        job.found = if job.written { job.found } else { Some(vm) };
+        let may_wait = !job.written && has_rival && job.lock != Some(vm.id);
+        if is_taken || may_wait && vm.uid.is_none() && *answer == Answer::Lock(Lock::Busy) {
             return Answer::Lock(Lock::Busy);
         }
-        job.lock = Some(vm);
+        job.is_misplaced |= job.is_not_meant_for(vm);
+        let may_be_denied = may_wait || !job.written && may_be_stopped;
+        if job.is_not_meant_for(vm) || may_be_denied && *answer == Answer::Lock(Lock::Denied) {
+            return Answer::Lock(Lock::Denied);
+        }
+        job.lock = Some(vm.id);
         // To look at the VM again is always safe.
         if *answer == Answer::Lock(Lock::HeldAfterAnother) {
             return Answer::Lock(Lock::HeldAfterAnother);
@@ -104,14 +122,33 @@ fn expect(model: &mut Model, id: &LeaseId, update: &Update, answer: &Answer) -> 
         Update::Lock { .. } => return Answer::Lock(Lock::Held),
         Update::Save { revision, written, occupying, .. } => {
             job.journal = Some(checkpoint(revision, written, occupying).journal);
-            (job.written, job.occupying, lease.until) = (written, occupying, now + LEASE);
+            (job.written, job.occupying) = (written, occupying);
+            job.lease.iter_mut().for_each(|lease| lease.until = renewed);
             return held;
         }
         Update::Renew => {
-            lease.until = now + LEASE;
+            job.lease.iter_mut().for_each(|lease| lease.until = renewed);
             return held;
         }
-        Update::Finish(status) => {
+        // It has read its VM out of turn, and starts afresh.
+        Update::Finish(Status::Succeeded | Status::Failed, vm)
+            if *answer != Answer::Done && !job.written && job.lock.is_none() && !job.cancelled =>
+        {
+            match &mut job.reopened {
+                Some(reopened) => {
+                    assert_eq!(reopened.by, ReopenedBy::Retry, "{key} was vouched for");
+                    reopened.count += 1;
+                }
+                None => job.journal = None,
+            }
+            (job.status, job.found, job.lease, job.due) = (Status::Queued, vm.or(job.found), None, 0);
+            (job.waiting, job.is_quiet) = (None, false);
+            return Answer::Lease(LeaseStatus::Lost);
+        }
+        Update::Finish(status, vm) => {
+            if let Some(vm) = vm.filter(|_| job.written) {
+                model.note_result(key, vm);
+            }
             model.end(key, status);
             return Answer::Done;
         }

@@ -7,7 +7,10 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use vmjobs_schemas::Failure;
 
-use crate::record::{Record, Reopened, ReopenedBy};
+use crate::{
+    identity::Identity,
+    record::{Record, Reopened, ReopenedBy},
+};
 
 /// Keeps one job's record, on behalf of whoever holds its lease.
 #[async_trait]
@@ -19,12 +22,12 @@ pub trait Journal: Send + Sync {
     /// may still take effect, but never after a later one.
     async fn save(&self, record: &Record) -> Result<(), Interrupted>;
 
-    /// Takes the VM with this native id for the job, in place of any that it held.
-    async fn lock(&self, id: &str) -> Result<Lock, Interrupted>;
+    /// Takes this VM for the job, in place of any that it held.
+    async fn lock(&self, vm: &Identity) -> Result<Lock, Interrupted>;
 
     /// Takes the VM, and stores the record only if the answer is [`Lock::Held`].
-    async fn lock_and_save(&self, id: &str, record: &Record) -> Result<Lock, Interrupted> {
-        let lock = self.lock(id).await?;
+    async fn lock_and_save(&self, vm: &Identity, record: &Record) -> Result<Lock, Interrupted> {
+        let lock = self.lock(vm).await?;
         if lock == Lock::Held {
             self.save(record).await?;
         }
@@ -58,6 +61,8 @@ pub enum Lock {
     HeldAfterAnother,
     /// Another job has it, under another spelling.
     Busy,
+    /// The job may not have it: an earlier job goes first, or the host has a reason to end this one.
+    Denied,
 }
 
 /// A reason to end a job early. It acts between steps, and never while a write is unaccounted for.
@@ -77,9 +82,22 @@ pub struct MemoryJournal {
     record: Mutex<Option<Record>>,
     order: Mutex<Option<Order>>,
     reopened: Mutex<Option<Reopened>>,
+    /// The only VM that the job may have, if that is limited. `Some(None)` allows none but one that it makes.
+    meant: Option<Option<Identity>>,
+    found: Mutex<Option<Identity>>,
 }
 
 impl MemoryJournal {
+    /// For a job that is [denied](Lock::Denied) any VM but this one, or one that it makes.
+    pub fn meant_for(vm: Option<Identity>) -> Self {
+        Self { meant: Some(vm), ..Self::default() }
+    }
+
+    /// The VM that the job asked for before it wrote.
+    pub fn found(&self) -> Option<Identity> {
+        self.found.lock().clone()
+    }
+
     /// What was last saved.
     pub fn record(&self) -> Option<Record> {
         self.record.lock().clone()
@@ -108,8 +126,17 @@ impl Journal for MemoryJournal {
         Ok(())
     }
 
-    async fn lock(&self, _id: &str) -> Result<Lock, Interrupted> {
-        Ok(Lock::Held)
+    async fn lock(&self, vm: &Identity) -> Result<Lock, Interrupted> {
+        if self.record.lock().as_ref().is_some_and(Record::has_written) {
+            return Ok(Lock::Held);
+        }
+        *self.found.lock() = Some(vm.clone());
+        let is_another = |meant: &Option<Identity>| meant.as_ref().is_none_or(|meant| meant.uid != vm.uid);
+        Ok(if vm.uid.is_some() && self.meant.as_ref().is_some_and(is_another) {
+            Lock::Denied
+        } else {
+            Lock::Held
+        })
     }
 
     fn may_send(&self) -> Result<(), Interrupted> {

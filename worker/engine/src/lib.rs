@@ -14,6 +14,7 @@ mod changes;
 mod decide;
 mod driver;
 mod facts;
+mod identity;
 mod journal;
 mod outcome;
 mod record;
@@ -30,6 +31,7 @@ pub use self::{
         Precondition, Prepared, Probe, Progress, Readiness, Request, Sent, Snapshot, Source, Subject,
         Support, View, lives_on,
     },
+    identity::{Identity, identify},
     journal::{Interrupted, Journal, Lock, MemoryJournal, Order},
     record::{Record, Reopened, ReopenedBy},
     run::{Next, Policy, give_up, run},

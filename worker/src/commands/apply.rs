@@ -9,7 +9,7 @@ use vmjobs_drivers::CallMetrics;
 use vmjobs_engine::{Journal, MemoryJournal, Next, Order, Platform};
 use vmjobs_schemas::{Code, Failure, Job, Key, Outcome, Status};
 
-use super::{Exit, stop_signal};
+use super::{Exit, sequence::Sequence, stop_signal};
 use crate::{
     config::Config,
     store::{Head, Origin},
@@ -24,6 +24,7 @@ pub async fn apply(config: Config, files: &[PathBuf], dry_run: bool, json: bool)
     jobs.iter_mut().for_each(|job| job.dry_run |= dry_run);
     let platforms = config.platforms(&CallMetrics::default())?;
     let jobs = runnable_here(&config, jobs)?;
+    let mut sequence = Sequence::begin(&jobs, &platforms).await;
 
     let (interrupted, signal) = (CancellationToken::new(), stop_signal()?);
     tokio::spawn({
@@ -41,20 +42,19 @@ pub async fn apply(config: Config, files: &[PathBuf], dry_run: bool, json: bool)
         }
     });
 
-    let (mut exit, mut ended) = (Exit::Success, Vec::<(&Job, Status)>::new());
+    let mut exit = Exit::Success;
     for job in &jobs {
-        let (status, outcome, attempts) = match held_back(job, &ended) {
+        let journal = sequence.journal(job);
+        let (status, outcome, attempts) = match sequence.held_back(job) {
             Some(failure) => (Status::Cancelled, failure.into(), 0),
-            None => run(&config, &*platforms[&job.target], job, &interrupted).await,
+            None => run(&config, &*platforms[&job.target], job, &journal, &interrupted).await,
         };
         exit = exit.max(match outcome.error.as_ref().map(|failure| failure.code) {
             None => Exit::Success,
             Some(Code::Unreachable) => Exit::Unreachable,
             Some(_) => Exit::Failure,
         });
-        if status != Status::Succeeded {
-            ended.push((job, status));
-        }
+        sequence.ended(job, status, &outcome, &journal);
         let event = Head::of(job, &Origin::default()).unrecorded_result(status, outcome, attempts);
         let shown = match event.report() {
             Some(report) if !json => vmjobs::render::result(report),
@@ -88,19 +88,13 @@ fn runnable_here(config: &Config, jobs: Vec<Job>) -> anyhow::Result<Vec<Job>> {
     Ok(runnable)
 }
 
-/// Why a job must not run, given those that have not succeeded.
-fn held_back(job: &Job, unsuccessful: &[(&Job, Status)]) -> Option<Failure> {
-    unsuccessful.iter().find_map(|(earlier, status)| {
-        let same_vm = (&earlier.target, earlier.subject()) == (&job.target, job.subject());
-        let holds_the_vm = *status == Status::InDoubt && same_vm && !job.only_reads();
-        (holds_the_vm || job.after.contains(&earlier.key)).then(|| {
-            Failure::new(Code::DependencyFailed, format_args!("job `{}` ended {status}", earlier.key))
-        })
-    })
-}
-
-async fn run(config: &Config, platform: &dyn Platform, job: &Job, interrupted: &CancellationToken) -> Ending {
-    let journal = MemoryJournal::default();
+async fn run(
+    config: &Config,
+    platform: &dyn Platform,
+    job: &Job,
+    journal: &MemoryJournal,
+    interrupted: &CancellationToken,
+) -> Ending {
     if interrupted.is_cancelled() {
         journal.give(Order::Cancel);
     } else if job.expires_at.is_some_and(|deadline| deadline <= journal.now()) {
@@ -109,7 +103,7 @@ async fn run(config: &Config, platform: &dyn Platform, job: &Job, interrupted: &
     let running = async {
         let mut awaited = String::new();
         loop {
-            let next = vmjobs_engine::run(platform, job, journal.record(), &journal, config.policy()).await;
+            let next = vmjobs_engine::run(platform, job, journal.record(), journal, config.policy()).await;
             let (cause, pause) = match next {
                 Next::Finish { status, outcome, attempts } => return (status, *outcome, attempts),
                 Next::Retry { failure, attempts, throttle } => {
@@ -133,7 +127,12 @@ async fn run(config: &Config, platform: &dyn Platform, job: &Job, interrupted: &
                     }
                     continue;
                 }
-                Next::Blocked(_) | Next::Interrupted => unreachable!("a journal in memory has no rival"),
+                Next::Blocked(_) => {
+                    let message =
+                        format!("{} is a later VM than the one that this job was meant for", job.subject());
+                    return (Status::Failed, Failure::new(Code::PreconditionFailed, message).into(), 1);
+                }
+                Next::Interrupted => unreachable!("a journal in memory has no rival"),
             };
             eprintln!(
                 "{}: {}; trying again in {pause:.1?}",

@@ -3,6 +3,7 @@
 mod apply;
 mod check;
 mod run;
+mod sequence;
 
 use tokio::signal::unix::{SignalKind, signal};
 

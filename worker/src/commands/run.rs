@@ -20,7 +20,7 @@ use crate::{
     config::Config,
     http::{self, Api, Inventories, Probes},
     publish::EventPublisher,
-    run::{Dispatcher, Executor, LeaseRenewer},
+    run::{Dispatcher, Executor, LeaseRenewer, Pinner},
     session::BrokerSession,
     store::{self, Store},
     telemetry::{self, Metrics, Readiness, Traces},
@@ -100,9 +100,18 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
         readiness: readiness.clone(),
         stopping: stopping.clone(),
     };
+    let pinner = |(target, platform): (&TargetName, &Arc<dyn Platform>)| Pinner {
+        target: target.to_string(),
+        platform: platform.clone(),
+        max_concurrent: config.targets[target].max_concurrent.get() as usize,
+        worker_id: worker_id.clone(),
+        store: store.clone(),
+        stopping: stopping.clone(),
+    };
     let pipeline = Pipeline {
         session,
         dispatcher: Arc::new(dispatcher),
+        pinners: platforms.iter().map(pinner).collect(),
         platforms,
         ticker: Ticker { config: config.clone(), store: store.clone(), readiness: readiness.clone() },
         webhooks: endpoints.into_iter().map(webhook).collect(),
@@ -144,6 +153,7 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
 struct Pipeline {
     session: BrokerSession,
     dispatcher: Arc<Dispatcher>,
+    pinners: Vec<Pinner>,
     platforms: BTreeMap<TargetName, Arc<dyn Platform>>,
     ticker: Ticker,
     webhooks: Vec<WebhookSender>,
@@ -153,10 +163,13 @@ impl Pipeline {
     /// Runs until `stopping` is cancelled. It then hands its jobs over first, so that their events are among the
     /// last that it publishes.
     async fn run(self, stopping: &CancellationToken, metrics: &Metrics) {
-        let Self { session, dispatcher, platforms, ticker, webhooks } = self;
+        let Self { session, dispatcher, pinners, platforms, ticker, webhooks } = self;
         let (tasks, jobs_are_over) = (TaskTracker::new(), CancellationToken::new());
         for (target, platform) in platforms {
             tasks.spawn(dispatcher.clone().dispatch(target.to_string(), platform, tasks.clone()));
+        }
+        for pinner in pinners {
+            tasks.spawn(pinner.run());
         }
         for webhook in webhooks {
             tasks.spawn(webhook.run());

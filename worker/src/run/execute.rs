@@ -80,7 +80,11 @@ impl Executor {
                 if status != Status::Succeeded {
                     tracing::Span::current().record("otel.status_code", "error");
                 }
-                until_answered(|| self.store.finish(id, status, &outcome, attempts)).await;
+                if !until_answered(|| self.store.finish(id, status, &outcome, attempts)).await {
+                    tracing::info!(
+                        "the job read its VM out of turn and will run again, or is no longer ours"
+                    );
+                }
                 return;
             }
             Some(Next::Retry { failure, attempts, throttle }) => {

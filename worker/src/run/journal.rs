@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
-use vmjobs_engine::{Interrupted, Journal, Lock, Order, Record, Reopened};
+use vmjobs_engine::{Identity, Interrupted, Journal, Lock, Order, Record, Reopened};
 use vmjobs_plumbing::backoff::Backoff;
 use vmjobs_schemas::{Code, Failure};
 
@@ -36,8 +36,8 @@ pub struct RedisJournal {
     crashes: u32,
     reopened: Option<Reopened>,
     revision: AtomicU32,
-    /// The native id that the job has locked.
-    locked: Mutex<Option<String>>,
+    /// The VM that the job has locked.
+    locked: Mutex<Option<Identity>>,
 }
 
 /// Repeats a script until Redis answers. It is safe to wait, as no other worker can take the job without Redis.
@@ -88,7 +88,7 @@ impl RedisJournal {
     }
 
     /// With `lock`, the record is stored only if the answer is [`Lock::Held`].
-    async fn save_checkpoint(&self, record: &Record, lock: Option<&str>) -> Result<Lock, Interrupted> {
+    async fn save_checkpoint(&self, record: &Record, lock: Option<&Identity>) -> Result<Lock, Interrupted> {
         let checkpoint = Checkpoint {
             journal: serde_json::to_string(record).expect("a record has only text for keys"),
             written: record.has_written(),
@@ -111,13 +111,13 @@ impl RedisJournal {
 
     /// A lock that we hold is not asked for again. Redis would repeat its first answer, that another job had the
     /// VM a moment ago, and the job would plan again each time.
-    fn has_locked(&self, id: &str) -> bool {
-        self.locked.lock().as_deref() == Some(id)
+    fn has_locked(&self, vm: &Identity) -> bool {
+        self.locked.lock().as_ref() == Some(vm)
     }
 
-    fn note_lock(&self, id: &str, lock: Lock) -> Lock {
-        if lock != Lock::Busy {
-            *self.locked.lock() = Some(id.to_owned());
+    fn note_lock(&self, vm: &Identity, lock: Lock) -> Lock {
+        if matches!(lock, Lock::Held | Lock::HeldAfterAnother) {
+            *self.locked.lock() = Some(vm.clone());
         }
         lock
     }
@@ -133,19 +133,19 @@ impl Journal for RedisJournal {
         self.save_checkpoint(record, None).await.map(drop)
     }
 
-    async fn lock_and_save(&self, id: &str, record: &Record) -> Result<Lock, Interrupted> {
-        let lock = self.save_checkpoint(record, Some(id).filter(|id| !self.has_locked(id))).await?;
-        Ok(self.note_lock(id, lock))
+    async fn lock_and_save(&self, vm: &Identity, record: &Record) -> Result<Lock, Interrupted> {
+        let lock = self.save_checkpoint(record, Some(vm).filter(|vm| !self.has_locked(vm))).await?;
+        Ok(self.note_lock(vm, lock))
     }
 
-    async fn lock(&self, id: &str) -> Result<Lock, Interrupted> {
-        if self.has_locked(id) {
+    async fn lock(&self, vm: &Identity) -> Result<Lock, Interrupted> {
+        if self.has_locked(vm) {
             return Ok(Lock::Held);
         }
         let revision = self.next_revision();
         let lock =
-            until_answered(|| self.store.lock(&self.lease.id, id, revision)).await.ok_or(Interrupted)?;
-        Ok(self.note_lock(id, lock))
+            until_answered(|| self.store.lock(&self.lease.id, vm, revision)).await.ok_or(Interrupted)?;
+        Ok(self.note_lock(vm, lock))
     }
 
     fn may_send(&self) -> Result<(), Interrupted> {

@@ -4,5 +4,6 @@ mod dispatch;
 mod execute;
 mod journal;
 mod lease;
+mod pin;
 
-pub use self::{dispatch::Dispatcher, execute::Executor, lease::LeaseRenewer};
+pub use self::{dispatch::Dispatcher, execute::Executor, lease::LeaseRenewer, pin::Pinner};

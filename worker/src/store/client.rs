@@ -39,7 +39,8 @@ pub struct Store {
 impl Store {
     /// Checks the settings, and connects at first use.
     pub fn new(config: &Config) -> anyhow::Result<Self> {
-        let runner = Arc::new(Runner::new(Connection::new(config)?));
+        let targets = config.targets.keys().map(ToString::to_string);
+        let runner = Arc::new(Runner::new(Connection::new(config)?, targets));
         Ok(Self {
             updates: Coalescer::new(runner.clone(), Script::Update),
             runner,
@@ -85,6 +86,11 @@ impl Store {
     /// Waits until something may have become claimable on one of this worker's targets.
     pub async fn work_announced(&self, target: &str) {
         self.runner.connection.work_announced(target).await;
+    }
+
+    /// Waits until a script of this worker's has found a job on `target` whose VM is to be looked for.
+    pub async fn look_due(&self, target: &str) {
+        self.runner.look_due(target).await;
     }
 
     /// Waits until a script of this worker's has left something in the outbox.

@@ -29,6 +29,7 @@ pub use self::{
         migrate::Migration,
         operate::{Operated, Operation},
         outbox::Handout,
+        pin::{Look, Sighting},
         register::Registration,
         tick::Tick,
         update::{Checkpoint, LeaseStatus, Release, Saved},

@@ -1,6 +1,7 @@
-//! Runs a script and reads the envelope that all scripts return, which also says whether the outbox has news.
+//! Runs a script and reads the envelope that all scripts return, which also says whether the outbox has news, and
+//! on which targets a look is due.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::sync::Notify;
@@ -14,6 +15,7 @@ pub struct Runner {
     pub connection: Connection,
     urgent_notice: Notify,
     routine_notice: Notify,
+    looks_due: HashMap<String, Notify>,
 }
 
 #[derive(Deserialize)]
@@ -21,6 +23,8 @@ pub struct Envelope<T> {
     pub reply: T,
     pub now: Millis,
     notices: Option<Urgency>,
+    #[serde(default)]
+    looks: HashMap<String, bool>,
     #[serde(skip)]
     pub texts: Vec<String>,
 }
@@ -33,8 +37,16 @@ enum Urgency {
 }
 
 impl Runner {
-    pub fn new(connection: Connection) -> Self {
-        Self { connection, urgent_notice: Notify::new(), routine_notice: Notify::new() }
+    pub fn new(connection: Connection, targets: impl Iterator<Item = String>) -> Self {
+        let looks_due = targets.map(|target| (target, Notify::new())).collect();
+        Self { connection, urgent_notice: Notify::new(), routine_notice: Notify::new(), looks_due }
+    }
+
+    pub async fn look_due(&self, target: &str) {
+        match self.looks_due.get(target) {
+            Some(due) => due.notified().await,
+            None => std::future::pending().await,
+        }
     }
 
     pub async fn run<T: DeserializeOwned>(
@@ -45,6 +57,7 @@ impl Runner {
     ) -> Result<Envelope<T>, Error> {
         let (json, texts) = self.connection.evaluate(script, request, texts).await?;
         let envelope: Envelope<T> = serde_json::from_slice(&json)?;
+        envelope.looks.keys().filter_map(|target| self.looks_due.get(target)).for_each(Notify::notify_one);
         match envelope.notices {
             Some(Urgency::Urgent) => self.urgent_notice.notify_one(),
             Some(Urgency::Routine) => self.routine_notice.notify_one(),

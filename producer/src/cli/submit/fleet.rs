@@ -1,5 +1,7 @@
 //! `--each`: the jobs of a file, made once for each VM that a selector found.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 use vmjobs::Job;
@@ -17,12 +19,35 @@ pub fn jobs(selector: &Selector, found: &[VmView], options: &Options) -> Result<
     let Some(example) = found.first() else {
         return Err(vec![format!("the selector `{}` matches no VM", selector.text)]);
     };
-    let templates = read(selector, example, options)?;
+    let mut templates = read(selector, example, options)?;
+    let labels = allowed_labels(selector, &templates);
+    templates.iter_mut().for_each(|template| template.guard.labels.extend(labels.clone()));
     let pairs = found.iter().flat_map(|vm| templates.iter().map(move |template| (vm, template)));
     pairs
         .map(|(vm, template)| for_vm(template, &templates, subject(vm)))
         .collect::<Result<_, _>>()
         .map_err(|problem| vec![problem])
+}
+
+/// What the selector's labels may be when a job runs: as selected, or as one of the file's own jobs leaves them.
+fn allowed_labels(selector: &Selector, templates: &[Job]) -> BTreeMap<String, Vec<Option<String>>> {
+    let specs: Vec<_> = templates.iter().map(|job| job.spec_or_empty().to_value()).collect();
+    let mut allowed = BTreeMap::new();
+    for (name, selected) in selector.labels() {
+        // On a pool, `labels: null` removes them all.
+        let set = specs.iter().filter_map(|spec| spec.get("labels")).filter_map(|labels| match labels {
+            Value::Null => Some(None),
+            labels => labels.get(name).map(|value| value.as_str().map(String::from)),
+        });
+        let mut set: Vec<_> = set.collect();
+        if let Some(value) = selected {
+            set.insert(0, Some(value.into()));
+            allowed.insert(name.into(), set);
+        } else if !set.contains(&None) {
+            allowed.entry(name.into()).or_default();
+        }
+    }
+    allowed
 }
 
 /// Completes each job as for `example`, so that it is checked like any other.

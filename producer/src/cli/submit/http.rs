@@ -49,13 +49,30 @@ pub async fn admit(api: &Api, jobs: &[Job], options: &Options, tally: &mut Tally
     }
 }
 
+/// For each job, the earlier ones that may spell its VM otherwise: its target's last run of jobs by name if it gives
+/// an id, and the other way round.
+fn other_spellings(jobs: &[Job]) -> Vec<Vec<usize>> {
+    let mut runs = HashMap::<_, (bool, Vec<usize>, Vec<usize>)>::new();
+    let mut ahead_of = Vec::new();
+    for (place, job) in jobs.iter().enumerate() {
+        let (by_id, earlier_run, run) = runs.entry(&job.target).or_default();
+        if std::mem::replace(by_id, job.spells_an_id()) != job.spells_an_id() {
+            *earlier_run = std::mem::take(run);
+        }
+        // Any further back have been answered, since only so many requests are open at once.
+        ahead_of.push(earlier_run.iter().rev().take(REQUESTS_AT_ONCE).copied().collect());
+        run.push(place);
+    }
+    ahead_of
+}
+
 /// For each job, the earlier ones that must be admitted first: the last on its VM, those that it comes
 /// `after`, and the canaries of its batch. The first job of a batch also fixes the batch's settings.
 fn precedence(jobs: &[Job]) -> Vec<Vec<usize>> {
     let (mut last_on_vm, mut with_key, mut leaders) = (HashMap::new(), HashMap::new(), HashMap::new());
     let mut ahead_of = Vec::new();
-    for (place, job) in jobs.iter().enumerate() {
-        let mut ahead = Vec::from_iter(last_on_vm.insert((&job.target, job.subject()), place));
+    for ((place, job), mut ahead) in jobs.iter().enumerate().zip(other_spellings(jobs)) {
+        ahead.extend(last_on_vm.insert((&job.target, job.subject()), place));
         ahead.extend(job.after.iter().filter_map(|key| with_key.get(key).copied()));
         ahead.extend(with_key.insert(&job.key, place));
         if let Some(batch) = &job.batch {

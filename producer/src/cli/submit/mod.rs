@@ -8,6 +8,7 @@ mod tally;
 use tokio::time::timeout;
 use vmjobs::render;
 use vmjobs_plumbing::job_files;
+use vmjobs_schemas::Guard;
 
 pub use self::options::Options;
 use self::tally::Tally;
@@ -31,6 +32,7 @@ async fn submit_files(options: &Options, service: &Service) -> Result<Exit, Fail
     if options.dry_run {
         plan::rehearse(&mut jobs);
     }
+    Guard::note_snapshots(&mut jobs);
     // Told first: someone who interrupts the wait needs the key in order not to run the job twice.
     for job in jobs.iter().filter(|job| options.wait && made_up_keys.contains(job.key.as_str())) {
         output::note(render::job("new key", job));
@@ -55,6 +57,7 @@ async fn submit_fleet(selector: &Selector, options: &Options, service: &Service)
     if options.dry_run {
         plan::rehearse(&mut jobs);
     }
+    Guard::note_snapshots(&mut jobs);
     let id = jobs.first().and_then(|job| job.batch.as_ref()).map(|batch| &batch.id);
 
     let mut tally = Tally::new(&jobs, options);

@@ -68,7 +68,7 @@ pub(super) fn migration(job: &Job) -> Migration<'_> {
     Migration { placement: placement(job), storage: job.params.storage.as_deref() }
 }
 
-pub(super) fn deletion(job: &Job) -> Deletion {
+pub(crate) fn deletion(job: &Job) -> Deletion {
     let params = &job.params;
     Deletion {
         permanently: params.permanently,

@@ -61,10 +61,15 @@ pub(crate) fn check_expectations(job: &Job, record: &Record, view: Option<&View>
     if expect.uid.is_some() && expect.uid != view.resource.uid {
         return unmet("uid", expect.uid.as_deref(), view.resource.uid.as_deref());
     }
-    if expect.labels.is_empty() || record.sent().next().is_some() {
+    if (expect.labels.is_empty() && job.guard.labels.is_empty()) || record.sent().next().is_some() {
         return Ok(());
     }
     let (state, spec) = (view.state.to_value(), job.spec_or_empty().to_value());
+    if let Some(name) = job.guard.unmatched_label(|name| state["labels"][name].as_str()) {
+        let message =
+            format!("{} was selected by its label `{name}`, which has changed since", job.subject());
+        return Err(Failure::new(Code::PreconditionFailed, message));
+    }
     let may_have_set =
         |name: &str| record.touched && (job.action == Action::Rollback || spec["labels"].get(name).is_some());
     expect.labels.iter().filter(|(name, _)| !may_have_set(name)).try_for_each(|(name, wanted)| {

@@ -17,7 +17,7 @@ mod snapshots;
 use vmjobs_schemas::{Code, Failure, Job, Power, spec::WantedPower};
 
 pub(crate) use self::{
-    arguments::{call, needs},
+    arguments::{call, deletion, needs},
     guard::check_expectations,
     rehearse::rehearse,
     revert::old_values,

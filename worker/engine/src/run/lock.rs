@@ -4,6 +4,7 @@
 use super::{Halt, Next, Run};
 use crate::{
     driver::{Pin, View},
+    identity::Identity,
     journal::Lock,
 };
 
@@ -17,23 +18,23 @@ impl Run<'_> {
         if is_held || self.job.only_reads() {
             self.record.pin = Some(pin);
         } else {
-            self.unlocked = Some(pin);
+            self.unlocked = Some((pin, Identity::of(resource)));
         }
     }
 
     /// Locks the VM if need be. False if the job has to read it again.
     pub(super) async fn lock(&mut self) -> Result<bool, Halt> {
-        let Some(pin) = self.unlocked.take() else { return Ok(true) };
-        let lock = self.journal.lock(&pin.id).await?;
+        let Some((pin, vm)) = self.unlocked.take() else { return Ok(true) };
+        let lock = self.journal.lock(&vm).await?;
         self.act_on_lock(lock, pin)
     }
 
     /// The same, and in the same trip saves the record's new intent, which is dropped unless this is true.
     pub(super) async fn lock_and_save_intent(&mut self) -> Result<bool, Halt> {
-        let Some(pin) = self.unlocked.take() else { return Ok(self.save().await.map(|()| true)?) };
+        let Some((pin, vm)) = self.unlocked.take() else { return Ok(self.save().await.map(|()| true)?) };
         let earlier = self.record.pin.replace(pin.clone());
         self.record.locked = true;
-        let lock = self.journal.lock_and_save(&pin.id, &self.record).await?;
+        let lock = self.journal.lock_and_save(&vm, &self.record).await?;
         if lock != Lock::Held {
             (self.record.pin, self.record.locked, self.record.intent) = (earlier, false, None);
         }
@@ -44,7 +45,7 @@ impl Run<'_> {
         match lock {
             Lock::Held => (self.record.pin, self.record.locked) = (Some(pin), true),
             Lock::HeldAfterAnother => self.discard_plan(),
-            Lock::Busy => return Err(Next::Blocked(pin.id).into()),
+            Lock::Busy | Lock::Denied => return Err(Next::Blocked(pin.id).into()),
         }
         Ok(lock == Lock::Held)
     }

@@ -17,6 +17,7 @@ use vmjobs_schemas::{Failure, Job, Outcome, Status};
 pub use self::end::give_up;
 use crate::{
     driver::{Fault, Pin, Platform, View},
+    identity::Identity,
     journal::{Interrupted, Journal},
     outcome::{self, After},
     record::{Phase, Record, Reopened, ReopenedBy},
@@ -64,7 +65,7 @@ pub enum Next {
     },
     /// Run it again when the target answers a ping.
     TargetDown(Failure),
-    /// Run it again when the job that holds this native id has ended.
+    /// It was not given the VM with this native id. Run it again when it may be.
     Blocked(String),
     /// Leave it to another worker.
     Interrupted,
@@ -138,7 +139,7 @@ struct Run<'a> {
     /// How often in a row somebody else's write has come between a read and ours.
     conflicts: u32,
     /// The VM that the plan is for, while the job does not hold its lock.
-    unlocked: Option<Pin>,
+    unlocked: Option<(Pin, Identity)>,
     /// Whether the journal may not know yet that the last step is done.
     unsaved: bool,
 }

@@ -6,6 +6,7 @@ use super::{Halt, Next, Run};
 use crate::{
     decide::{self, Break},
     driver::{Fault, Observation, OpKind},
+    identity::Identity,
     journal::{Lock, Order},
     outcome::{self, After},
     record::{Entry, Phase},
@@ -57,14 +58,11 @@ impl Run<'_> {
             if !locks_with_first_write && !self.lock().await? {
                 continue;
             }
-            match new_id {
-                Some(id) if self.journal.lock(&id).await? == Lock::Busy => {
-                    if taken.contains(&id) || taken.len() == MOST_TAKEN_IDS {
-                        return Err(Next::Blocked(id).into());
-                    }
-                    taken.push(id);
-                }
-                _ => break verdict?,
+            let Some(id) = new_id else { break verdict? };
+            match self.journal.lock(&Identity::unmade(&id)).await? {
+                Lock::Held | Lock::HeldAfterAnother => break verdict?,
+                Lock::Busy if !taken.contains(&id) && taken.len() < MOST_TAKEN_IDS => taken.push(id),
+                Lock::Busy | Lock::Denied => return Err(Next::Blocked(id).into()),
             }
         };
         match verdict {

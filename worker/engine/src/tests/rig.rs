@@ -122,8 +122,8 @@ impl Journal for Rig {
         self.journal.save(record).await
     }
 
-    async fn lock(&self, id: &str) -> Result<Lock, Interrupted> {
-        self.journal.lock(id).await
+    async fn lock(&self, vm: &Identity) -> Result<Lock, Interrupted> {
+        self.journal.lock(vm).await
     }
 
     fn may_send(&self) -> Result<(), Interrupted> {

@@ -19,6 +19,9 @@ local function add_reply(job, reply)
 end
 
 local function duplicate(job, incoming)
+  if incoming.snapshots then
+    Snapshot.note_duplicate(job.key, job.digest ~= incoming.digest)
+  end
   if job.digest ~= incoming.digest then
     return { conflict = Job.text(job, 'body') }
   elseif job.ended and not incoming.lost then
@@ -93,6 +96,7 @@ local function record(incoming)
   local job = {
     v = FORMAT, admitted = now, key = incoming.key, digest = incoming.digest, target = incoming.target,
     subject = incoming.subject, size = #incoming.body, reads = incoming.reads,
+    alias = incoming.alias, snapshots = incoming.snapshots, destroys = incoming.destroys, pins = incoming.pins,
     bulk = incoming.bulk, windowed = incoming.windowed, not_before = incoming.not_before,
     expires_at = incoming.expires_at, after = incoming.after, batch = incoming.batch and incoming.batch.id,
     replies = incoming.reply and { incoming.reply },
@@ -117,7 +121,9 @@ local function admit(incoming)
     return duplicate(known, incoming)
   end
   if incoming.lost or Epoch.marker.suspect then
-    Lifecycle.finish(record(incoming), 'in_doubt', args.state_lost)
+    local lost = record(incoming)
+    Lifecycle.finish(lost, 'in_doubt', args.state_lost)
+    Pin.watch(lost)
     return 'lost'
   end
   local failure = refuse(incoming)
@@ -126,7 +132,9 @@ local function admit(incoming)
   end
   local job = record(incoming)
   Outbox.announce(job)
+  Snapshot.note_earlier(job, incoming.earlier_snapshots)
   Lifecycle.review(job)
+  Pin.watch(job)
   return 'admitted'
 end
 

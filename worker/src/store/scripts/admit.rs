@@ -1,7 +1,7 @@
 //! Taking jobs in, in the order in which they came.
 
 use serde::{Deserialize, Serialize};
-use vmjobs_schemas::{Action, Batch, Code, Failure, Job, Key, Outcome, Priority};
+use vmjobs_schemas::{Action, Batch, Code, EarlierSnapshot, Failure, Job, Key, Outcome, Priority};
 
 use crate::store::{
     client::Store,
@@ -67,7 +67,12 @@ struct Candidate<'a> {
     target: &'a str,
     subject: &'a str,
     action: Action,
+    alias: Option<&'a str>,
     reads: bool,
+    snapshots: bool,
+    destroys: bool,
+    pins: bool,
+    earlier_snapshots: Option<&'a [EarlierSnapshot]>,
     bulk: bool,
     windowed: bool,
     not_before: Option<Millis>,
@@ -102,7 +107,12 @@ impl Incoming {
             target: &self.head.target,
             subject: job.subject(),
             action: job.action,
+            alias: job.alias(),
             reads: job.only_reads(),
+            snapshots: job.takes_snapshot(),
+            destroys: job.destroys_data(),
+            pins: job.may_do_harm() && job.expect.uid.is_none(),
+            earlier_snapshots: (!job.guard.snapshots.is_empty()).then_some(&job.guard.snapshots),
             bulk,
             windowed: bulk && job.permits_interruption() && !job.only_reads(),
             not_before: job.not_before.map(Millis::from),

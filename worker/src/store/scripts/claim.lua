@@ -27,6 +27,7 @@ end
 
 local function hand_out(job)
   Lock.stop_waiting(job)
+  Turn.stop_waiting(job)
   Job.enter(job, 'claimed')
   job.token, job.worker = args.nonce .. ':' .. #claims, args.worker
   job.claimed_at, job.started, job.revision = now, job.started or now, 0

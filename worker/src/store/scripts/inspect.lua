@@ -44,6 +44,8 @@ local function why_waiting(job)
     return { reason = 'job_ahead', job = head and head.key }
   elseif job.needs then
     return { reason = 'after', job = (next(job.needs)) }
+  elseif job.behind then
+    return { reason = Job.load(job.behind).ended and 'job_in_doubt' or 'job_ahead', job = job.behind }
   elseif job.blocked then
     return { reason = 'vm_locked', job = Lock.holder(job.target, job.blocked) }
   elseif job.waiting then

@@ -10,6 +10,7 @@ pub mod inspect;
 pub mod migrate;
 pub mod operate;
 pub mod outbox;
+pub mod pin;
 mod ping;
 pub mod register;
 pub mod tick;

@@ -1,4 +1,4 @@
--- What the passing of time does: timers fire, windows open, and old records are retired.
+-- What the passing of time does: timers fire, windows open, looks fall due, and old records are retired.
 
 local MOST = 400
 
@@ -26,6 +26,9 @@ return Script.run(function()
   for _, name in ipairs(on('SMEMBERS', 'targets')) do
     if on('EXISTS', 'window-queue:' .. name) == 1 and Target.window(Target.load(name)) then
       Review.first_of('window-queue:' .. name)
+    end
+    if Pin.due(name, 1)[1] then
+      Pin.call_for_looks(name)
     end
   end
   Review.run(Lifecycle.review)

@@ -1,9 +1,6 @@
 -- What the holders of leases do to their jobs, many to a script. The argument is the list of updates, and the
 -- texts are the journal or the outcome that each stores, if any.
 
--- A blocked job is woken when the lock is freed. This is only in case that it never is.
-local BLOCKED_WAIT = 3600000
-
 local function back_to_queued(job)
   if not job.written then
     job.attempts = job.failed_attempts or 0
@@ -15,9 +12,7 @@ end
 local reasons = {}
 
 function reasons.retry(job, update, target)
-  if update.throttle then
-    Target.set(target, 'throttled_until', math.max(Target.number(target, 'throttled_until'), now + update.throttle))
-  end
+  Target.throttle(target, update.throttle)
   job.failed_attempts, job.attempts, job.error = update.attempts, update.attempts, update.text
   Lifecycle.set_status(job, 'retrying')
   Job.note(job, 'retrying', update.message)
@@ -42,12 +37,16 @@ end
 
 function reasons.blocked(job, update)
   back_to_queued(job)
-  -- The job has the lock itself if a call that had timed out arrived after all.
-  if job.lock == update.id or not Lock.holder(job.target, update.id) or job.cancelled_by then
+  if job.cancelled_by or job.lock == update.id then
+    -- It has the lock itself if a call that had timed out arrived after all.
+    return now
+  elseif Turn.wait(job) then
+    return now + Turn.LONGEST_WAIT
+  elseif not Lock.holder(job.target, update.id) then
     return now
   end
   Lock.wait_for(job, update.id)
-  return now + BLOCKED_WAIT
+  return now + Turn.LONGEST_WAIT
 end
 
 function reasons.hand_over(job)
@@ -72,8 +71,39 @@ local function is_latest(job, update)
   return update.revision == job.revision
 end
 
+-- Why a job that has yet to write may not have a VM that nobody holds. Its worker then gives it back as blocked,
+-- and it waits for its turn, or its review ends it.
+local function objection(job, vm)
+  local ahead, spelling
+  if job.lock ~= vm.id then
+    ahead, spelling = Turn.ahead(job)
+  end
+  if ahead then
+    -- A new VM can take another id.
+    return not vm.uid and spelling == vm.id and 'busy' or 'denied'
+  elseif Pin.excludes(job, vm) then
+    job.replaced = not Lock.may_be_stale(job, vm.id) or nil
+    return 'denied'
+  end
+  return Snapshot.missed_by(job) and 'denied'
+end
+
+local function take(job, vm)
+  Pin.settle(job, vm.uid)
+  if not job.written then
+    job.found = vm
+    Job.changed(job)
+  end
+  local refusal = Lock.is_anothers(job, vm.id) and 'busy' or not job.written and objection(job, vm)
+  if refusal then
+    return refusal
+  end
+  Lock.take(job, vm.id)
+  return Lock.may_be_stale(job, vm.id) and 'held_after_another' or 'held'
+end
+
 function verbs.lock(job, update)
-  return is_latest(job, update) and Lock.take(job, update.id) or 'busy'
+  return is_latest(job, update) and take(job, update.vm) or 'busy'
 end
 
 function verbs.renew(job, update)
@@ -84,7 +114,7 @@ end
 -- Stores the job's journal, and renews its lease. With `lock`, it stores only what that lock bears out.
 function verbs.save(job, update)
   if is_latest(job, update) then
-    local lock = update.lock and Lock.take(job, update.lock) or 'held'
+    local lock = update.lock and take(job, update.lock) or 'held'
     if lock ~= 'held' then
       return lock
     end
@@ -111,7 +141,27 @@ function verbs.release(job, update)
   return 'done'
 end
 
+-- A job that only reads, or finds no VM, takes no lock. Its turn is checked with its result, which saves a script.
+local function is_out_of_turn(job, update)
+  local is_vouched_for = job.reopened and job.reopened.by == 'resolve'
+  if job.written or job.lock or job.cancelled_by or is_vouched_for
+    or update.status ~= 'succeeded' and update.status ~= 'failed' then
+    return false
+  end
+  job.found = update.vm or job.found
+  return Turn.ahead(job) or Lock.has_changed_hands(job, update.vm and update.vm.id or job.alias or job.subject)
+end
+
 function verbs.finish(job, update)
+  if is_out_of_turn(job, update) then
+    Lifecycle.start_afresh(job)
+    back_to_queued(job)
+    job.waiting = nil
+    Lifecycle.put_back(job, Turn.wait(job) and now + Turn.LONGEST_WAIT or now)
+    return 'denied'
+  elseif job.written and update.vm then
+    Pin.note_result(job, update.vm)
+  end
   job.attempts = update.attempts
   -- A cancel that came too late to stop anything did not end the job. One in doubt may yet have steps to stop.
   if update.status ~= 'cancelled' and update.status ~= 'in_doubt' then

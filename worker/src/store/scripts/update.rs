@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use vmjobs_engine::Lock;
+use vmjobs_engine::{Identity, Lock};
 use vmjobs_schemas::{Code, Failure, Outcome, Status};
 
 use super::claim::LeaseId;
@@ -55,7 +55,7 @@ pub enum Release {
         delay: Duration,
     },
     TargetDown(Failure),
-    /// Another job has locked this native id.
+    /// It was not given the VM with this native id.
     Blocked(String),
     HandOver,
     Panic {
@@ -76,7 +76,7 @@ struct Update<'a> {
 #[serde(tag = "verb", rename_all = "snake_case")]
 enum Verb<'a> {
     Lock {
-        id: &'a str,
+        vm: &'a Identity,
         revision: u32,
     },
     Save {
@@ -86,7 +86,7 @@ enum Verb<'a> {
         occupying: bool,
         steps: usize,
         step: Option<&'a str>,
-        lock: Option<&'a str>,
+        lock: Option<&'a Identity>,
     },
     Renew {
         lease: u64,
@@ -96,6 +96,7 @@ enum Verb<'a> {
         status: Status,
         attempts: u32,
         keep_journal: bool,
+        vm: Option<Identity>,
     },
 }
 
@@ -117,6 +118,7 @@ enum Updated {
     Held,
     HeldAfterAnother,
     Busy,
+    Denied,
     Cancelled,
     Done,
     Lost,
@@ -128,6 +130,7 @@ impl Updated {
             Self::Held => Some(Lock::Held),
             Self::HeldAfterAnother => Some(Lock::HeldAfterAnother),
             Self::Busy => Some(Lock::Busy),
+            Self::Denied => Some(Lock::Denied),
             Self::Cancelled | Self::Done | Self::Lost => None,
         }
     }
@@ -136,27 +139,32 @@ impl Updated {
         match self {
             Self::Held => LeaseStatus::Held,
             Self::Cancelled => LeaseStatus::Cancelled,
-            Self::HeldAfterAnother | Self::Busy | Self::Done | Self::Lost => LeaseStatus::Lost,
+            Self::HeldAfterAnother | Self::Busy | Self::Denied | Self::Done | Self::Lost => LeaseStatus::Lost,
         }
     }
 }
 
 impl Store {
-    /// Takes a VM's native id for the job. `None` if the lease is lost.
+    /// Takes a VM for the job. `None` if the lease is lost.
     ///
     /// `revision` rises with each lock or save under one lease, so that one which arrives late is ignored.
-    pub async fn lock(&self, lease_id: &LeaseId, id: &str, revision: u32) -> Result<Option<Lock>, Error> {
-        Ok(self.update(lease_id, Verb::Lock { id, revision }, String::new()).await?.lock())
+    pub async fn lock(
+        &self,
+        lease_id: &LeaseId,
+        vm: &Identity,
+        revision: u32,
+    ) -> Result<Option<Lock>, Error> {
+        Ok(self.update(lease_id, Verb::Lock { vm, revision }, String::new()).await?.lock())
     }
 
-    /// Stores the checkpoint, and renews the lease. With `lock`, it first takes that native id.
+    /// Stores the checkpoint, and renews the lease. With `lock`, it first takes that VM.
     pub async fn save(
         &self,
         lease_id: &LeaseId,
         lease: Duration,
         revision: u32,
         checkpoint: &Checkpoint,
-        lock: Option<&str>,
+        lock: Option<&Identity>,
     ) -> Result<Saved, Error> {
         let verb = Verb::Save {
             lease: millis(lease),
@@ -195,7 +203,7 @@ impl Store {
     }
 
     /// Stores the job's result, and frees its slot and its line. False if the lease was lost, or this has
-    /// been done already.
+    /// been done already, or the job has read its VM out of turn and is to run again.
     ///
     /// The journal stays for as long as an operator could have the job go on from it. One that ends with
     /// `state_lost` could not be read, and would only end the next run in the same way.
@@ -206,8 +214,11 @@ impl Store {
         outcome: &Outcome,
         attempts: u32,
     ) -> Result<bool, Error> {
-        let is_lost = outcome.error.as_ref().is_some_and(|failure| failure.code == Code::StateLost);
-        let verb = Verb::Finish { status, attempts, keep_journal: status != Status::Succeeded && !is_lost };
+        let code = outcome.error.as_ref().map(|failure| failure.code);
+        let keep_journal = status != Status::Succeeded && code != Some(Code::StateLost);
+        // A VM that was in the job's way is not one that the job made.
+        let vm = outcome.resource.as_ref().filter(|_| code != Some(Code::AlreadyExists)).map(Identity::of);
+        let verb = Verb::Finish { status, attempts, keep_journal, vm };
         Ok(self.update(lease_id, verb, encode(outcome)).await? == Updated::Done)
     }
 

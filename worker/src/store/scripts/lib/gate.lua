@@ -1,5 +1,5 @@
 -- What keeps a job out of its line: `not_before`, `after`, a maintenance window or its batch. And what ends a job
--- before it has started: a cancel, a job in `after` that did not succeed, or its deadline.
+-- before it has started: a cancel, a job in `after` or a snapshot that did not succeed, a later VM, or its deadline.
 
 local Gate = {}
 
@@ -67,6 +67,7 @@ end
 function Gate.ending(job)
   local deadline = job.expires_at or job.deadline
   local dependency, how = failed_dependency(job)
+  local snapshot = Snapshot.missed_by(job)
   if job.batch and not job.cancelled_by then
     job.cancelled_by = Batch.load(job.batch).cancelled_by
   end
@@ -74,6 +75,12 @@ function Gate.ending(job)
     return 'cancelled', { code = 'cancelled', message = 'cancelled by an operator' }
   elseif dependency then
     return 'cancelled', { code = 'dependency_failed', message = 'after: job `' .. dependency .. '` ' .. how }
+  elseif snapshot then
+    local message = 'the snapshot `%s` before it ended %s; retry this job to run it all the same'
+    return 'cancelled', { code = 'dependency_failed', message = message:format(snapshot.key, snapshot.status) }
+  elseif job.replaced then
+    local message = job.subject .. ' is a later VM than the one that this job was submitted for'
+    return 'failed', { code = 'precondition_failed', message = message }
   elseif deadline and now >= deadline then
     return 'expired', { code = 'expired', message = 'the job had not started by its deadline' }
   end

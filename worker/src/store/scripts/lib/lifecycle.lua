@@ -36,7 +36,8 @@ end
 
 -- Puts the job's result in the outbox. Retention starts once that is published.
 local function conclude(job, status, by, failure)
-  local replies = job.replies
+  -- A job in doubt is ahead of its whole line.
+  local replies, place = job.replies, job.state == 'in_doubt' and 0 or job.place
   Review.dependants_of(job)
   if job.has_dependants and status ~= 'in_doubt' then
     on('DEL', 'dependants:' .. job.key)
@@ -46,11 +47,17 @@ local function conclude(job, status, by, failure)
   Lifecycle.set_status(job, status)
   Job.note(job, status, nil, by)
   job.result = Outbox.announce(job, replies)
+  Snapshot.note_result(job, place)
+  if status == 'succeeded' then
+    Pin.forget(job)
+  end
 end
 
 local function leave_line(job)
   Lock.stop_waiting(job)
+  Turn.stop_waiting(job)
   Line.leave(job)
+  Turn.pass_on(job)
 end
 
 -- A job in doubt holds its line and keeps its lock, since its last call may yet take effect.
@@ -78,15 +85,20 @@ function Lifecycle.finish(job, status, outcome)
   stop(job, status)
 end
 
--- Takes a job that has written nothing out of its line, so that it holds nobody up.
-local function return_to_gate(job, gate)
-  -- It starts afresh, so that its time at the gate counts against no timeout. If its journal also tells of an
-  -- earlier run, a higher count has the engine keep only that.
+-- Drops a run that has written nothing. If the journal also tells of an earlier one, a higher count has the engine
+-- keep only that.
+function Lifecycle.start_afresh(job)
   if not job.reopened then
     Job.set_text(job, 'journal', nil)
   elseif job.reopened.by == 'retry' then
     job.reopened.count = job.reopened.count + 1
   end
+end
+
+-- Takes a job that has written nothing out of its line, so that it holds nobody up.
+local function return_to_gate(job, gate)
+  -- Its time at the gate must count against no timeout.
+  Lifecycle.start_afresh(job)
   Lock.release(job)
   leave_line(job)
   Job.enter(job, 'gated')
@@ -138,6 +150,7 @@ end
 function Lifecycle.resolve(job, status, by)
   Lock.release(job)
   Line.release(job)
+  Turn.pass_on(job)
   job.resolved_by, job.cancelled_by = by, nil
   if status == 'succeeded' then
     Job.set_text(job, 'journal', nil)
@@ -156,6 +169,7 @@ end
 -- Runs an ended job again, from the back of its line. Its journal, outcome and time of submission stay.
 function Lifecycle.retry(job, by)
   reopen(job, 'retry')
+  job.first_seq = Pin.arrival(job)
   job.started, job.failed_attempts, job.cancelled_by, job.resolved_by, job.retried_by = nil, nil, nil, nil, by
   Lifecycle.begin(job, by)
   Outbox.announce(job)
@@ -181,6 +195,8 @@ function Lifecycle.retire(job)
     set_score(index, job.key, nil)
   end
   set_score('index:status:' .. job.status, job.key, nil)
+  Pin.forget(job)
+  Snapshot.retire(job)
   Job.erase(job)
   Batch.forget_if_empty(job)
 end

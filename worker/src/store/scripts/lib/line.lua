@@ -15,6 +15,15 @@ function Line.priority(job)
   return on('HEXISTS', 'urgent:' .. job.target, job.subject) == 1 and 'normal' or 'bulk'
 end
 
+-- Returns how many normal jobs are then in this job's line, or wait for it from another.
+function Line.count_urgent(job, change)
+  local count = on('HINCRBY', 'urgent:' .. job.target, job.subject, change)
+  if count == 0 then
+    on('HDEL', 'urgent:' .. job.target, job.subject)
+  end
+  return count
+end
+
 local function set_due(job, priority, due)
   set_score('due:' .. priority .. ':' .. job.target, Job.ticket(job), due)
   if job.waiting then
@@ -88,7 +97,10 @@ function Line.join(job, old_place)
   if job.reads then
     on('ZADD', 'reads:' .. line_of(job), place, ticket)
   end
-  local was_urgent = not job.bulk and on('HINCRBY', 'urgent:' .. job.target, job.subject, 1) > 1
+  if job.alias then
+    on('ZADD', 'aliased:' .. job.target .. ':' .. job.alias, place, ticket)
+  end
+  local was_urgent = not job.bulk and Line.count_urgent(job, 1) > 1
   Batch.activate(job)
   -- Behind another urgent job, only a read can change which job may run, or how soon.
   if old_place or job.reads or not was_urgent then
@@ -119,8 +131,11 @@ function Line.leave(job)
   if job.reads then
     on('ZREM', 'reads:' .. line_of(job), ticket)
   end
-  if not job.bulk and on('HINCRBY', 'urgent:' .. job.target, job.subject, -1) == 0 then
-    on('HDEL', 'urgent:' .. job.target, job.subject)
+  if job.alias then
+    on('ZREM', 'aliased:' .. job.target .. ':' .. job.alias, ticket)
+  end
+  if not job.bulk then
+    Line.count_urgent(job, -1)
   end
   Batch.deactivate(job)
   if Line.head(job) == job then

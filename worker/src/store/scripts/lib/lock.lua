@@ -9,6 +9,10 @@ function Lock.holder(target, id)
   return on('HGET', 'locks:' .. target, id) or nil
 end
 
+function Lock.is_anothers(job, id)
+  return (Lock.holder(job.target, id) or job.key) ~= job.key
+end
+
 function Lock.stop_waiting(job)
   if job.blocked then
     on('SREM', 'blocked:' .. job.target .. ':' .. job.blocked, Job.ticket(job))
@@ -22,13 +26,32 @@ function Lock.wait_for(job, id)
   on('SADD', 'blocked:' .. job.target .. ':' .. id, Job.ticket(job))
 end
 
+local function note_unlock(job, spelling)
+  local unlock = cjson.encode({ subject = job.subject, at = now })
+  on('SET', 'unlocked:' .. job.target .. ':' .. spelling, unlock, 'PX', UNLOCK_MEMORY)
+end
+
+-- Whether a job of another line has had the VM with this id or alias since this one was claimed.
+function Lock.has_changed_hands(job, spelling)
+  local last = cjson.decode(on('GET', 'unlocked:' .. job.target .. ':' .. spelling) or 'false')
+  return last and last.subject ~= job.subject and last.at >= job.claimed_at
+end
+
+-- Whether what the job has read of the VM since its claim may be out of date.
+function Lock.may_be_stale(job, id)
+  return now - job.claimed_at >= UNLOCK_MEMORY or Lock.has_changed_hands(job, id)
+end
+
 function Lock.release(job)
   if not job.lock then
     return
   end
   local vm = job.target .. ':' .. job.lock
   on('HDEL', 'locks:' .. job.target, job.lock)
-  on('SET', 'unlocked:' .. vm, cjson.encode({ subject = job.subject, at = now }), 'PX', UNLOCK_MEMORY)
+  note_unlock(job, job.lock)
+  if job.alias then
+    note_unlock(job, job.alias)
+  end
   job.lock = nil
   Job.changed(job)
   for _, ticket in ipairs(on('SMEMBERS', 'blocked:' .. vm)) do
@@ -38,22 +61,14 @@ function Lock.release(job)
   end
 end
 
--- The answer is `held_after_another` if what the job has observed since its claim may be out of date.
+-- For an id that is not another's.
 function Lock.take(job, id)
-  local holder = Lock.holder(job.target, id)
-  if holder and holder ~= job.key then
-    return 'busy'
-  end
   if job.lock ~= id then
     Lock.release(job)
     on('HSET', 'locks:' .. job.target, id, job.key)
     job.lock = id
     Job.changed(job)
   end
-  local last = cjson.decode(on('GET', 'unlocked:' .. job.target .. ':' .. id) or 'false')
-  local another_had_it = last and last.subject ~= job.subject and last.at >= job.claimed_at
-  local cannot_tell = now - job.claimed_at >= UNLOCK_MEMORY
-  return (another_had_it or cannot_tell) and 'held_after_another' or 'held'
 end
 
 return Lock

@@ -19,7 +19,7 @@ function Script.run(operation, tolerated)
   if violation then
     return redis.error_reply('BAD_STATE ' .. violation)
   end
-  return { cjson.encode({ reply = reply, now = now, notices = Outbox.filled }), texts or {} }
+  return { cjson.encode({ reply = reply, now = now, notices = Outbox.filled, looks = Pin.wanted }), texts or {} }
 end
 
 return Script

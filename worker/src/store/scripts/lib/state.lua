@@ -23,6 +23,10 @@ local FIELDS = {
   size            = 'x     x       x       x        x        x',
   admitted        = 'x     x       x       x        x        x',
   reads           = '?     ?       ?       ?        ?        ?', -- it writes nothing
+  alias           = '?     ?       ?       ?        ?        ?', -- the id or new name that it gives its VM
+  snapshots       = '?     ?       ?       ?        ?        ?', -- it takes a snapshot
+  destroys        = '?     ?       ?       ?        ?        ?', -- a failed snapshot stops it
+  pins            = '?     ?       ?       ?        ?        ?', -- it must not meet a later VM
   bulk            = '?     ?       ?       ?        ?        ?',
   windowed        = '?     ?       ?       ?        ?        ?', -- it needs a maintenance window
   not_before      = '?     ?       ?       ?        ?        ?',
@@ -35,6 +39,7 @@ local FIELDS = {
   state           = 'x     x       x       x        x        x',
   status          = 'x     x       x       x        x        x',
   seq             = 'x     x       x       x        x        x', -- its order of arrival; a retry arrives anew
+  first_seq       = '?     ?       ?       ?        ?        ?', -- the one that it had before any retry
   moments         = 'x     x       x       x        x        x', -- the length of the timeline
   attempts        = 'x     x       x       x        x        x',
   failed_attempts = '?     ?       ?       ?        ?        ?',
@@ -43,6 +48,12 @@ local FIELDS = {
   retried_by      = '?     ?       ?       ?        ?        ?',
   resolved_by     = '?     ?       ?       ?        -        ?',
   reopened        = '?     ?       ?       ?        ?        ?', -- how often, and how it was last
+
+  -- Its VM.
+  meant           = '?     ?       ?       ?        ?        ?', -- the uid that it is for, or '' for none
+  found           = '?     ?       ?       ?        ?        -', -- the id, name and uid that it read before writing
+  replaced        = '?     ?       ?       ?        -        -', -- that is not the VM that it is for
+  unsaved         = '?     ?       ?       ?        -        -', -- by spelling, snapshots that failed before it came
 
   -- What it waits for.
   gate            = 'x     -       -       -        -        -',
@@ -53,6 +64,8 @@ local FIELDS = {
   deadline        = '-     x       x       x        -        -',
   due             = '-     ?       x       x        -        -',
   blocked         = '-     ?       -       ?        -        -', -- the native id that another job has locked
+  behind          = '-     ?       -       -        -        -', -- the job that is ahead of it in another line
+  has_followers   = '-     ?       ?       ?        ?        -',
   waiting         = '-     ?       ?       ?        -        -', -- what it waits for on the platform
   error           = '?     ?       -       ?        -        -', -- the outcome of the attempt that failed
 

@@ -55,6 +55,13 @@ function Target.is_rate_limited(target)
   return target.settings.interval ~= nil and Target.number(target, 'next_start') > now
 end
 
+-- Leaves the platform alone for `length`, if it has asked for that.
+function Target.throttle(target, length)
+  if length then
+    Target.set(target, 'throttled_until', math.max(Target.number(target, 'throttled_until'), now + length))
+  end
+end
+
 -- Whether a maintenance window is open, and if not, when the next one opens. Workers work out the
 -- coming windows, since Redis knows no time zones.
 function Target.window(target)

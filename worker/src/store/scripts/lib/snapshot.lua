@@ -1,0 +1,83 @@
+-- A snapshot that does not succeed stops the jobs behind it that destroy.
+--
+-- Such a snapshot is noted in unsaved:<target>:<vm>, scored by the number of its result, until it is retired. A job
+-- looks there under every spelling that it knows, so one that spells the VM otherwise finds out when it has read it.
+-- Results, places and `seq` come from one sequence, so they tell what came first. A retry arrives after the
+-- failure, and is not stopped by it.
+
+local Snapshot = {}
+
+-- How long it is remembered that a snapshot was rejected because another job has its key.
+local CONFLICT_MEMORY = 600000
+
+local function unsaved(target, spelling)
+  return 'unsaved:' .. target .. ':' .. spelling
+end
+
+-- For a job that has just got its result. `place` is the one that it had in its line, if any.
+function Snapshot.note_result(job, place)
+  if not job.snapshots or job.state ~= 'ended' or job.status == 'succeeded' then
+    return
+  end
+  local failure = cjson.encode({ key = job.key, status = job.status, seq = job.seq, place = place })
+  on('ZADD', unsaved(job.target, job.subject), job.result, failure)
+  for _, other in ipairs(Pin.guarded_jobs(job.target, job.subject)) do
+    if other.destroys and not other.ended then
+      Review.later(Job.ticket(other))
+    end
+  end
+end
+
+function Snapshot.retire(job)
+  local set = unsaved(job.target, job.subject)
+  for _, failure in ipairs(job.snapshots and on('ZRANGEBYSCORE', set, '-inf', job.result) or {}) do
+    set_score(set, failure, nil)
+  end
+end
+
+-- For a snapshot that came under a known key. The record there is not its own if `conflicts`.
+function Snapshot.note_duplicate(key, conflicts)
+  if conflicts then
+    on('SET', 'conflicted:' .. key, 1, 'PX', CONFLICT_MEMORY)
+  else
+    on('DEL', 'conflicted:' .. key)
+  end
+end
+
+-- Notes which of the snapshots that were sent before a new job have already come to nothing.
+function Snapshot.note_earlier(job, snapshots)
+  for _, earlier in ipairs(job.destroys and snapshots or {}) do
+    local known = Job.load(earlier.key)
+    local was_admitted = known and known.target == job.target and on('EXISTS', 'conflicted:' .. earlier.key) == 0
+    if not was_admitted or known.state == 'ended' and known.status ~= 'succeeded' then
+      job.unsaved = job.unsaved or {}
+      job.unsaved[earlier.vm] = { key = earlier.key, status = was_admitted and known.status or 'rejected' }
+    end
+  end
+end
+
+-- A job in line was behind the earlier places, and one at a gate behind all that were submitted before it.
+local function was_behind(job, snapshot, result)
+  if job.place and job.place < result then
+    return snapshot.place and snapshot.place < job.place
+  end
+  return snapshot.seq < job.seq
+end
+
+-- The key and status of a snapshot that stops this job.
+function Snapshot.missed_by(job)
+  for _, spelling in ipairs(job.destroys and Turn.spellings(job) or {}) do
+    if job.unsaved and job.unsaved[spelling] then
+      return job.unsaved[spelling]
+    end
+    local rows = on('ZRANGEBYSCORE', unsaved(job.target, spelling), job.seq, '+inf', 'WITHSCORES')
+    for i = 1, #rows, 2 do
+      local snapshot = cjson.decode(rows[i])
+      if was_behind(job, snapshot, tonumber(rows[i + 1])) then
+        return snapshot
+      end
+    end
+  end
+end
+
+return Snapshot
