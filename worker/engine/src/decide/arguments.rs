@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use vmjobs_schemas::{Action, Job};
+use vmjobs_schemas::{Action, Job, spec::WantedPower};
 
 use crate::{
     driver::{BootDisk, Call, Deletion, Migration, Needs, NewVm, OpKind, Options, Placement, Source},
@@ -25,11 +25,13 @@ pub(crate) fn needs<'a>(job: &'a Job, record: &Record) -> Needs<'a> {
         taken_ids: &[],
         boot_disk: boot_disk(job).filter(|_| record.phase == Phase::Applying),
         snapshots: lists_snapshots(job),
+        snapshots_left: action == Action::DeleteSnapshot,
         rollback: job.params.snapshot.as_deref().filter(|_| action == Action::Rollback),
         migration: (action == Action::Migrate && is_next(OpKind::Migrate)).then(|| migration(job)),
         deletion: (action == Action::Delete).then(|| deletion(job)),
         deleted_uid: job.expect.uid.as_deref().filter(|_| action == Action::Delete && record.is_untouched()),
         undelete: action == Action::Restore,
+        is_certain: job.expect.uid.is_some() || record.has_written(),
         wait_for: job.params.wait_for,
         wait_timeout: job.params.wait_for.and(job.params.timeout).map(|timeout| timeout.0),
         details: action == Action::Read,
@@ -84,6 +86,8 @@ pub(super) fn options(job: &Job) -> Options {
         force_resize: params.force_resize,
         discard_local_ssd: params.discard_local_ssd,
         patient: job.action.takes_spec() && params.timeout.is_none() && !params.force,
+        stays_off: matches!(job.action, Action::Stop | Action::Delete)
+            || job.vm_spec().power == Some(WantedPower::Stopped),
     }
 }
 

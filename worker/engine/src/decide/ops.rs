@@ -22,6 +22,7 @@ impl Decider<'_> {
     pub(super) fn converge(&mut self, op: Op<'_>) -> Flow {
         let (kind, mut plan) = (self.kind_of(&op), self.translate(op)?);
         plan.steps.retain(|planned| !(planned.traceless && self.is_done(kind, planned)));
+        plan.steps.retain(|planned| !self.awaits_restart(kind, planned));
         let (repeated, new): (Vec<_>, Vec<_>) =
             plan.steps.into_iter().partition(|planned| self.is_done(kind, planned));
         if !repeated.is_empty() && !self.rehearsing {
@@ -161,6 +162,14 @@ impl Decider<'_> {
 
     fn is_done(&self, kind: OpKind, planned: &Planned<Value>) -> bool {
         self.record.done.iter().any(|entry| entry.op == kind && entry.summary == planned.summary)
+    }
+
+    /// Whether the platform answered this step by staging it. A read need not show it until the VM has restarted.
+    fn awaits_restart(&self, kind: OpKind, planned: &Planned<Value>) -> bool {
+        let is_staged = |changed: &str| self.record.staged.iter().any(|path| is_within(changed, path));
+        let mut done =
+            self.record.done.iter().filter(|entry| entry.op == kind && entry.summary == planned.summary);
+        done.any(|entry| entry.stages.is_empty() && entry.expected.iter().any(|it| is_staged(&it.path)))
     }
 }
 

@@ -85,7 +85,9 @@ fn patch(path: &[&str], old: &Value, now: &Value) -> Map<String, Value> {
     let field = |name: &String| {
         let (path, old, now) = ([path, &[name.as_str()]].concat(), &old[name], &now[name]);
         let value = match (old, now) {
-            (Value::Object(_), Value::Null) if path.contains(&"nics") => return None,
+            (Value::Object(_), Value::Null) if matches!(path[..], [.., "nics"] | [.., "nics", _]) => {
+                return None;
+            }
             // A null group would take with it the user data and the password, which no state shows.
             (Value::Null, _) if takes_null(&path) && path != ["cloud_init"] => Value::Null,
             (Value::Null | Value::Object(_), Value::Object(_)) if !REPLACED_WHOLE.contains(&&path[..]) => {

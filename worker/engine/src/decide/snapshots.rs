@@ -3,7 +3,7 @@
 use jiff::civil::DateTime;
 use vmjobs_schemas::{Change, Code, Failure, Params, Patch, VmSpec};
 
-use super::{Break, Decider, Flow};
+use super::{Break, Decider, Flow, guard};
 use crate::{
     changes::changes,
     driver::{Op, OpKind, Snapshot},
@@ -38,7 +38,15 @@ impl Decider<'_> {
     }
 
     pub(super) fn delete_snapshots(&mut self) -> Flow {
-        for name in surplus(&self.job.params, self.record.snapshot.as_deref(), &self.vm()?.snapshots) {
+        // On some platforms they outlive their VM, of which nothing is left once the last has gone.
+        let deleted = self.platform.view_deleted(self.seen);
+        guard::check_expectations(self.job, self.record, deleted.as_ref())?;
+        let view = match (self.vm(), &deleted) {
+            (Ok(view), _) | (_, Some(view)) => view,
+            _ if self.record.pin.is_none() && !self.record.done.is_empty() => return Ok(()),
+            (Err(missing), None) => return Err(missing.into()),
+        };
+        for name in surplus(&self.job.params, self.record.snapshot.as_deref(), &view.snapshots) {
             self.converge(Op::DeleteSnapshot(name))?;
         }
         Ok(())

@@ -53,7 +53,7 @@ pub trait Driver: Send + Sync + 'static {
     /// The VM in portable terms, or `None` if there is none.
     fn view(&self, seen: &Self::Seen) -> Option<View>;
 
-    /// The deleted VM that [`Op::Undelete`] would bring back.
+    /// The deleted VM that [`Op::Undelete`] would bring back, or whose snapshots have outlived it.
     fn view_deleted(&self, _seen: &Self::Seen) -> Option<View> {
         None
     }

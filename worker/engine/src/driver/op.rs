@@ -13,7 +13,7 @@ pub const BOOT: &str = "boot";
 /// An op, with what a driver may know of the run that asks for it.
 #[derive(Debug)]
 pub struct Request<'a, S> {
-    /// What to do. The VM exists, except for [`Op::Create`] and [`Op::Undelete`].
+    /// What to do. The VM exists, except for [`Op::Create`] and the ops on a [deleted](crate::Driver::view_deleted) one.
     pub op: Op<'a>,
     /// The VM or pool, as the job spells it.
     pub vm: &'a str,
@@ -171,7 +171,7 @@ pub struct Deletion {
     pub detached_too: bool,
 }
 
-/// Switches that some platforms' calls take. All but the last are documented in [`Params`](vmjobs_schemas::Params).
+/// Switches that some platforms' calls take. The first three are documented in [`Params`](vmjobs_schemas::Params).
 #[derive(Clone, Copy, Debug, Default)]
 #[allow(missing_docs)]
 pub struct Options {
@@ -180,6 +180,8 @@ pub struct Options {
     pub discard_local_ssd: Option<bool>,
     /// The job sets no limit on a shutdown that it needs only for a change, so the VM's own may count if it is longer.
     pub patient: bool,
+    /// A VM that the job stops is not started again.
+    pub stays_off: bool,
 }
 
 /// The op that a journaled step belongs to.

@@ -44,6 +44,8 @@ pub struct Needs<'a> {
     pub boot_disk: Option<BootDisk<'a>>,
     /// [`View::snapshots`](crate::View::snapshots) is wanted.
     pub snapshots: bool,
+    /// Snapshots are deleted. If there is no VM, look for those that one [left](crate::Driver::view_deleted).
+    pub snapshots_left: bool,
     /// The VM goes back to this snapshot. Read what it holds, where the platform tells, to predict that.
     pub rollback: Option<&'a str>,
     /// The VM is moved.
@@ -55,6 +57,8 @@ pub struct Needs<'a> {
     pub deleted_uid: Option<&'a str>,
     /// If there is no VM, a deleted one is brought back.
     pub undelete: bool,
+    /// The job goes by more than the VM's name: it gives the uid, or has begun on this VM.
+    pub is_certain: bool,
     /// The job waits for this.
     pub wait_for: Option<WaitFor>,
     /// The limit that the job sets on that, for a step that has to do the first part of the waiting.

@@ -36,7 +36,10 @@ impl Run<'_> {
             return if self.job.action == Action::Delete { Ok(None) } else { Err(vanished) };
         };
         let reason = match (condition, &view.readiness) {
-            (WaitFor::Address, _) if !view.resource.addresses.is_empty() => return Ok(None),
+            // Some platforms keep the address of a VM that is off.
+            (WaitFor::Address, _) if view.is_in_use() && !view.resource.addresses.is_empty() => {
+                return Ok(None);
+            }
             (_, Readiness::Failed(failure)) => return Err(failure.clone()),
             (_, Readiness::Pending(reason)) => reason,
             (WaitFor::Address, Readiness::Ready) => "the guest has reported none",
