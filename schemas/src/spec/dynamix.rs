@@ -33,6 +33,8 @@ pub struct DynamixSpec {
     pub without_boot_disk: Option<bool>,
     /// The storage endpoint of the boot disk. Fixed at creation.
     pub sep_id: Option<u64>,
+    /// The storage policy of its disks, on platform 4.6 and later. Fixed at creation. By default the target's.
+    pub storage_policy_id: Option<u64>,
     /// The system's name. Fixed at creation, and never read back.
     pub is: Option<String>,
     /// The compute's purpose. Fixed at creation, and never read back.
@@ -42,7 +44,7 @@ pub struct DynamixSpec {
     /// Existing disks to attach, by id. Those made through `disks` are not part of this set.
     #[schemars(length(max = 12))]
     pub extra_disks: Patch<Vec<u64>>,
-    /// The networks that it is in.
+    /// The networks that it is in. Only `null` takes it out of all of them.
     #[schemars(length(max = 8))]
     pub networks: Patch<Vec<Network>>,
     /// PCI devices passed through to it, by id.

@@ -82,6 +82,37 @@ async fn a_rebuild_checks_its_image_first_and_keeps_id_macs_and_data_disks() {
 }
 
 #[tokio::test]
+async fn a_clone_lets_in_nobody_whom_its_job_does_not_name() {
+    let (mut source, login) = (small(), json!({"user": "ann", "password": "customer-a"}));
+    source["spec"]["cloud_init"] = login.clone();
+    let cloud = Cloud::empty().await.after("create", source).await;
+    ["ops", "audit"]
+        .iter()
+        .for_each(|user| cloud.call("userGrant", &format!("userName={user}&accesstype=R")));
+    let clone =
+        async |spec| cloud.run("clone", json!({"vm": "copy", "params": {"from": VM}, "spec": spec})).await;
+    for spec in [json!({}), json!({"cloud_init": null}), json!({"cloud_init": {"user": "bob"}})] {
+        assert_eq!(clone(spec).await.failure().code, Code::Unsupported);
+    }
+    assert_eq!(cloud.kinds(), [""; 0]);
+
+    let copy = clone(json!({"cloud_init": login, "power": "running"})).await.success();
+    assert_eq!(copy.state.unwrap()["dynamix"]["user_access"], json!([]));
+    assert_eq!(cloud.kinds(), ["clone", "userRevoke", "userRevoke", "start"]);
+}
+
+#[tokio::test]
+async fn a_wait_for_an_address_that_the_platform_will_not_give_is_refused() {
+    let (cloud, mut fields) = (Cloud::empty().await, small());
+    (fields["params"], fields["spec"]["power"]) = (json!({"wait_for": "address"}), "running".into());
+    for networks in [json!([]), json!([{"net_type": "DPDK", "net_id": 41}])] {
+        fields["spec"]["dynamix"] = json!({"networks": networks});
+        assert!(cloud.run("create", fields.clone()).await.failure().message.starts_with("params.wait_for"));
+    }
+    assert_eq!(cloud.kinds(), [""; 0]);
+}
+
+#[tokio::test]
 async fn a_stop_is_gentle_and_then_hard_only_with_force() {
     let cloud = Cloud::running().await;
     cloud.sim.ignore_shutdown(VM);

@@ -15,9 +15,10 @@ use super::world::Cloud;
 static TABLE: LazyLock<Option<Value>> = LazyLock::new(|| {
     let mut table: Value =
         serde_json::from_slice(&fs::read(needs::spec("dynamix/endpoints.json")?).unwrap()).unwrap();
-    // The table leaves out the SDK's image group.
+    // The table leaves out the SDK's groups for images and resource groups.
     table["endpoints"]["image/get"] =
         json!({"parameters": {"imageId": {"type": "integer", "required": true}}});
+    table["endpoints"]["rg/get"] = json!({"parameters": {"rgId": {"type": "integer", "required": true}}});
     Some(table)
 });
 

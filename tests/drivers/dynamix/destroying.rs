@@ -106,3 +106,19 @@ async fn a_job_that_cannot_spare_something_is_refused_before_any_write() {
         assert_eq!(cloud.kinds(), [""; 0]);
     }
 }
+
+#[tokio::test]
+async fn a_delete_fails_unless_it_can_show_that_the_compute_has_gone() {
+    let cloud = Cloud::empty().await.and_vm(false);
+    let (id, uid) = (cloud.compute()["id"].to_string(), cloud.read().await.resource.unwrap().uid);
+    let refusal = async |fields| cloud.run("delete", fields).await.failure().code;
+    cloud.call("update", "name=renamed");
+    assert_eq!(refusal(json!({"expect": {"uid": uid}})).await, Code::PreconditionFailed);
+    cloud.sim.call("compute/moveToRg", &format!("computeId={id}&rgId=12")).unwrap();
+    assert_eq!(refusal(json!({"vm": id})).await, Code::PermissionDenied);
+    assert!(!cloud.run("delete", json!({})).await.success().changed);
+
+    let cloud = Cloud::empty().await.and_vm(false);
+    cloud.sim.close_group(10);
+    assert_eq!(cloud.run("delete", json!({})).await.failure().code, Code::PermissionDenied);
+}

@@ -59,6 +59,16 @@ async fn only_force_with_no_time_skips_the_graceful_shutdown() {
 }
 
 #[tokio::test]
+async fn a_stop_that_would_not_ask_the_guest_needs_force() {
+    let cloud = Cloud::holding(json!({"scheduling": {"skipGuestOsShutdown": true}})).await;
+    for action in ["stop", "reboot"] {
+        assert_eq!(cloud.run(action, json!({})).await.failure().code, Code::DisruptionNotAllowed);
+    }
+    assert_eq!(cloud.writes(), []);
+    cloud.run("reboot", json!({"params": {"force": true}})).await.success();
+}
+
+#[tokio::test]
 async fn a_suspended_instance_is_resumed_rather_than_started() {
     let cloud = Cloud::running().await.after("pause", json!({})).await;
     cloud.run("start", json!({})).await.success();
@@ -115,7 +125,9 @@ async fn a_clone_boots_with_its_own_spec_and_addresses_and_leaves_no_image() {
         "labels": {"os": "debian"}, "postKeyRevocationActionType": "NOOP", "metadata": {"items": [{"key": "a", "value": "1"}]},
         "networkInterfaces": [{"network": "backend", "aliasIpRanges": [{"ipCidrRange": "/24"}], "accessConfigs": [{"natIP": "198.51.100.1"}]}],
     });
-    let cloud = Cloud::holding(source).await;
+    let cloud = Cloud::empty().await;
+    cloud.sim.reserve_address("198.51.100.1");
+    cloud.sim.add_instance(VM, source).unwrap();
     let spec =
         json!({"memory": "16GiB", "labels": {"team": "web"}, "cloud_init": {"user_data": "#cloud-config"}});
     let outcome =
@@ -229,6 +241,54 @@ async fn a_delete_respects_protection_and_never_hits_a_newer_instance_of_the_nam
     late.release();
     late.wait_landed().await;
     assert_eq!(cloud.instance()["status"], "RUNNING");
+}
+
+#[tokio::test]
+async fn a_delete_names_the_snapshots_that_it_leaves_and_a_job_can_still_remove_them() {
+    let named = |name: &str| json!({"params": {"snapshot": name}});
+    let cloud =
+        with_a_data_disk().await.after("snapshot", named("a")).await.after("snapshot", named("b")).await;
+    let (first, delete) = (cloud.instance()["id"].take(), json!({"params": {"force": true}}));
+    for dry_run in [true, false] {
+        let spared = cloud
+            .run("delete", json!({"params": {"force": true}, "dry_run": dry_run}))
+            .await
+            .success()
+            .spared;
+        assert_eq!(
+            Vec::from_iter(spared.iter().map(|it| it.thing.to_string())),
+            ["snapshot a", "snapshot b"]
+        );
+    }
+    let mut guarded = named("a");
+    guarded["expect"] = json!({"uid": "1"});
+    assert_eq!(cloud.run("delete_snapshot", guarded).await.failure().code, Code::PreconditionFailed);
+    let removed = cloud.run("delete_snapshot", named("a")).await.success();
+    assert_eq!(json!(removed.destroys), json!([{"kind": "snapshot", "name": "a"}]));
+    assert_eq!(cloud.sim.all("snapshots").len(), 2);
+
+    // Another instance of the name has snapshots of its own.
+    cloud.sim.add_instance(VM, json!({})).unwrap();
+    let cloud = cloud.after("snapshot", named("b")).await.after("delete", delete).await;
+    assert_eq!(cloud.run("delete_snapshot", named("b")).await.failure().code, Code::AmbiguousVm);
+    cloud.run("delete_snapshot", json!({"vm": first, "params": {"snapshot": "b"}})).await.success();
+    assert_eq!(cloud.sim.all("snapshots").len(), 1);
+    cloud.run("delete_snapshot", named("b")).await.success();
+    assert_eq!(cloud.run("delete_snapshot", named("b")).await.failure().code, Code::NotFound);
+}
+
+#[tokio::test]
+async fn an_instance_that_was_renamed_is_not_taken_for_a_deleted_one() {
+    let snapshot = json!({"params": {"snapshot": "a"}});
+    let cloud =
+        Cloud::running().await.after("snapshot", snapshot.clone()).await.after("stop", json!({})).await;
+    let uid = cloud.instance()["id"].take();
+    cloud.sim.call("POST", "v1", "instances/web-1/setName", json!({"name": "web-2"})).unwrap();
+    let refusal = cloud.run("delete", json!({"expect": {"uid": uid}})).await.failure();
+    assert!(refusal.code == Code::PreconditionFailed && refusal.message.contains("web-2"), "{refusal}");
+    assert_eq!(cloud.run("delete_snapshot", snapshot).await.failure().code, Code::NotFound);
+    cloud.sim.deny("compute.instances.get");
+    assert_eq!(cloud.run("delete", json!({})).await.failure().code, Code::PermissionDenied);
 }
 
 #[tokio::test]

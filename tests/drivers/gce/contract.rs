@@ -21,11 +21,11 @@ static DOCUMENTS: LazyLock<Option<[Value; 2]>> = LazyLock::new(|| {
     }))
 });
 
-/// Our copies of the documents leave out images and projects. These are the paths of the v1 methods `images.get`,
-/// `images.getFromFamily` and `projects.get`, which take nothing else.
-const OTHER_READS: [&str; 3] = [
+/// Our copies of the documents leave out some resources. These are the paths of their v1 methods that we read.
+const OTHER_READS: [&str; 4] = [
     "projects/{project}/global/images/{image}",
     "projects/{project}/global/images/family/{family}",
+    "projects/{project}/regions/{region}/addresses",
     "projects/{project}",
 ];
 
@@ -52,7 +52,7 @@ fn conforms(documents: &[Value; 2], request: &LoggedRequest) -> Result<(), Strin
                 .zip(path.split('/'))
                 .all(|(part, given)| part.starts_with('{') || part == given)
     };
-    if request.method == "GET" && request.query.is_empty() && OTHER_READS.into_iter().any(fills) {
+    if request.method == "GET" && OTHER_READS.into_iter().any(fills) {
         return Ok(());
     }
     let last = path.rsplit('/').next().unwrap();

@@ -127,6 +127,20 @@ async fn a_disk_whose_settings_cannot_be_carried_over_is_not_replaced() {
 }
 
 #[tokio::test]
+async fn an_instance_that_starts_only_with_its_owners_key_is_stopped_only_for_good() {
+    let cloud = booting_from(json!({"diskEncryptionKey": {"rawKey": "a2V5"}})).await;
+    for (action, fields) in [
+        ("reboot", json!({})),
+        ("pause", json!({})),
+        ("update", json!({"spec": {"memory": "4GiB"}, "disruption": "restart"})),
+    ] {
+        assert!(cloud.run(action, fields).await.failure().message.contains("customer-supplied"), "{action}");
+    }
+    assert_eq!(cloud.writes(), []);
+    cloud.run("stop", json!({})).await.success();
+}
+
+#[tokio::test]
 async fn a_rollback_restores_a_detached_disk_and_spares_one_that_has_taken_its_place() {
     let (cloud, data) = (Cloud::running().await, json!({"deviceName": "data"}));
     attach(&cloud, VM, &disk(&cloud, "first", tuned(), data.clone()));
@@ -144,9 +158,9 @@ async fn a_rollback_restores_a_detached_disk_and_spares_one_that_has_taken_its_p
 
 #[tokio::test]
 async fn a_disk_that_another_instance_uses_outlives_a_delete_and_a_rollback() {
-    for (action, fields, destroyed) in [
-        ("delete", json!({"params": {"force": true}}), vec![VM, "system"]),
-        ("rollback", snapshot(), vec!["system"]),
+    for (action, fields, destroyed, spared) in [
+        ("delete", json!({"params": {"force": true}}), vec![VM, "system"], vec!["shared", "before"]),
+        ("rollback", snapshot(), vec!["system"], vec!["shared"]),
     ] {
         let cloud = booting_from(json!({})).await;
         cloud.sim.add_instance("other", json!({})).unwrap();
@@ -159,7 +173,7 @@ async fn a_disk_that_another_instance_uses_outlives_a_delete_and_a_rollback() {
         for fields in [dry, fields] {
             assert_eq!(
                 fates(&cloud.run(action, fields).await.success()),
-                [destroyed.clone(), vec!["shared"]]
+                [destroyed.clone(), spared.clone()]
             );
         }
         assert!(find(&cloud, "shared").is_some() && find(&cloud, "system").is_none());

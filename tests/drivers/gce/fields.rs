@@ -168,7 +168,7 @@ async fn metadata_changes_key_by_key_and_its_values_stay_hidden() {
         "Invalid value: '(hidden)' beside (hidden)"
     );
 
-    let outcome = cloud.update(spec).await.success();
+    let outcome = cloud.run("update", json!({"spec": spec})).await.success();
     assert!(
         outcome.changes.len() == 3
             && outcome.changes.iter().all(|change| change.from == "(hidden)" && change.to == "(hidden)")

@@ -1,10 +1,12 @@
 //! The Google Compute Engine driver, against the simulator. No test looks for a credential anywhere else.
 
 mod actions;
+mod addresses;
 mod conformance;
 mod contract;
 mod disks;
 mod fields;
+mod logins;
 mod portable;
 mod properties;
 mod upgrade;

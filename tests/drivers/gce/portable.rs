@@ -13,6 +13,8 @@ use crate::portable::{Adapter, Profile, Raw, Wire, Wish, fewer_cores, mib, suite
 
 suite!(vms of Instance);
 
+const ADDRESS: &str = "203.0.113.1";
+
 struct Instance {
     cloud: Cloud,
     driver: Arc<dyn Platform>,
@@ -42,7 +44,7 @@ impl Adapter for Instance {
             json!({"deviceName": "reference", "mode": "READ_ONLY", "initializeParams": {"diskSizeGb": "5"}}),
         ];
         disks.extend(more_disks.into_iter().filter(|_| rng.bool()));
-        let mut nics = vec![json!({"accessConfigs": [{"name": "External NAT"}]})];
+        let mut nics = vec![json!({"accessConfigs": [{"name": "External NAT", "natIP": ADDRESS}]})];
         nics.extend(rng.bool().then(|| json!({"network": "backend", "nicType": "GVNIC"})));
         let mut fields = json!({
             "machineType": "n2-standard-4", "labels": {"team": "web"}, "disks": disks, "networkInterfaces": nics,
@@ -58,7 +60,9 @@ impl Adapter for Instance {
         ];
         sometimes.into_iter().filter(|_| rng.bool()).for_each(|(name, value)| fields[name] = value);
 
-        let cloud = Cloud::holding(fields).await;
+        let cloud = Cloud::empty().await;
+        cloud.sim.reserve_address(ADDRESS);
+        cloud.sim.add_instance(VM, fields).unwrap();
         cloud.sim.add_instance("web-10", json!({})).unwrap();
         if power != Power::Running {
             let method = if power == Power::Paused { "suspend" } else { "stop" };

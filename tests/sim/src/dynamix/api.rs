@@ -17,7 +17,7 @@ use crate::{Controls, Dialect, faults::NoEffect, lock};
 const API: &str = "/restmachine/cloudapi/";
 const SSO_LOGIN: &str = "/v1/oauth/access_token";
 const LEGACY_LOGIN: &str = "/restmachine/cloudapi/user/authenticate";
-const READS: [&str; 8] = [
+const READS: [&str; 9] = [
     "compute/get",
     "compute/list",
     "compute/pfwList",
@@ -26,6 +26,7 @@ const READS: [&str; 8] = [
     "compute/listPciDevice",
     "disks/get",
     "image/get",
+    "rg/get",
 ];
 
 #[derive(Clone)]

@@ -148,6 +148,11 @@ impl Simulator {
         });
     }
 
+    /// Takes a resource group from the login. Lists then leave out its computes, with no error.
+    pub fn close_group(&self, group: i64) {
+        lock(&self.cloud).closed_groups.push(group);
+    }
+
     /// A ready-made JWT that lasts this long.
     pub fn issue_jwt(&self, lifetime: Duration) -> String {
         lock(&self.cloud).logins.jwt(lifetime.as_secs() as i64)

@@ -32,6 +32,8 @@ pub(super) struct Cloud {
     pub computes: BTreeMap<i64, Compute>,
     pub disks: BTreeMap<i64, Disk>,
     pub last_id: i64,
+    /// The resource groups to which the login has no access.
+    pub closed_groups: Vec<i64>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -188,7 +190,14 @@ impl Compute {
 impl Cloud {
     pub fn new(options: Options) -> Self {
         let disks = SPARE_DISKS.map(|id| (id, Disk::new(&format!("spare-{id}"), 20))).collect();
-        Self { options, logins: Logins::default(), computes: BTreeMap::new(), disks, last_id: 1000 }
+        Self {
+            options,
+            logins: Logins::default(),
+            computes: BTreeMap::new(),
+            disks,
+            last_id: 1000,
+            closed_groups: Vec::new(),
+        }
     }
 
     /// Ids are never used twice.

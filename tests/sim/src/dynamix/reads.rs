@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::form::{Answer, Form, refuse};
-use super::model::{Cloud, Compute, IMAGES, PLANTED_SECRET};
+use super::model::{Cloud, Compute, IMAGES, PLANTED_SECRET, RESOURCE_GROUPS};
 
 const DEFAULT_PAGE_SIZE: i64 = 20;
 
@@ -29,6 +29,11 @@ impl Cloud {
                 };
                 json!({"id": id, "name": name, "size": size, "status": "CREATED", "password": PLANTED_SECRET})
             }
+            "rg/get" => match form.number("rgId")? {
+                id if self.closed_groups.contains(&id) => return refuse(403, "Forbidden"),
+                id if RESOURCE_GROUPS.contains(&id) => json!({"id": id, "accountId": 1, "status": "CREATED"}),
+                id => return refuse(404, format!("Resource group {id} not found")),
+            },
             "disks/get" => match form.number("diskId")? {
                 id if self.disks.contains_key(&id) => {
                     let holder =
@@ -51,6 +56,7 @@ impl Cloud {
         let matches = |compute: &&Compute| {
             id.is_none_or(|id| id == compute.id)
                 && group.is_none_or(|group| group == compute.rg_id)
+                && !self.closed_groups.contains(&compute.rg_id)
                 && compute.name.to_lowercase().contains(&name)
                 && form.optional_text("status").is_none_or(|status| status == compute.status)
                 && form.optional_text("techStatus").is_none_or(|status| status == compute.tech_status)

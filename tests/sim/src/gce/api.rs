@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use super::error::{Answer, Error, require};
 use super::model::{Call, Project, items, last_segment, text};
 use super::versions::{BETA_METHODS, Version, remove};
-use super::{DEFAULT_ACCOUNT, Options, PROJECT, ZONE, catalog};
+use super::{DEFAULT_ACCOUNT, Options, PROJECT, REGION, ZONE, catalog};
 use crate::{Controls, Dialect, faults::NoEffect, lock};
 
 pub(super) const TOKEN_PATH: &str = "/token";
@@ -95,6 +95,9 @@ pub(super) fn parse(verb: &Method, path: &str, query: &str, body: &[u8]) -> Answ
         }
         ["compute", version, "projects", PROJECT, "zones", ZONE, rest @ ..] => {
             (version, format!("zones/{ZONE}"), rest)
+        }
+        ["compute", version, "projects", PROJECT, "regions", REGION, rest @ ..] => {
+            (version, format!("regions/{REGION}"), rest)
         }
         ["compute", version, "projects", PROJECT, "global", rest @ ..] => (version, "global".into(), rest),
         _ => return Err(Error::not_found(path)),
@@ -183,9 +186,10 @@ impl Project {
         let missing = || Error::not_found(&call.path);
         match call.collection.as_str() {
             "operations" => self.operations.get(&call.path).cloned().ok_or_else(missing),
-            "projects" => Ok(
-                json!({"kind": "compute#project", "name": PROJECT, "defaultServiceAccount": DEFAULT_ACCOUNT}),
-            ),
+            "projects" => Ok(json!({
+                "kind": "compute#project", "name": PROJECT, "defaultServiceAccount": DEFAULT_ACCOUNT,
+                "commonInstanceMetadata": {"items": self.common_metadata},
+            })),
             "images" => catalog::read_image(&call.path),
             "machineTypes" => {
                 let machine = catalog::machine_type(last_segment(&call.path)).ok_or_else(missing)?;

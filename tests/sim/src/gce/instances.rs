@@ -34,7 +34,18 @@ impl Project {
         let fresh = |given: &Value, held: &Value| if given == held { Ok(()) } else { Err(Error::stale()) };
         match call.method.as_str() {
             "delete" => return delete(call, &instance),
+            "start" | "resume" if self.needs_a_key(&instance) => {
+                return Err(Error::bad_request(
+                    "A disk is protected with a customer supplied encryption key",
+                ));
+            }
             "start" | "stop" | "suspend" | "resume" | "reset" => power(call, &mut instance)?,
+            "setName" => {
+                require(stopped, "The instance must be stopped to be renamed")?;
+                let path = zonal(&format!("instances/{}", text(&body["name"])));
+                let renamed = merged(instance, &json!({"name": body["name"], "selfLink": path}));
+                return Ok(vec![(call.path.clone(), Value::Null), (path, renamed)]);
+            }
             "update" => {
                 fresh(&body["fingerprint"], &shown["fingerprint"])?;
                 self.replace_disks(call, &mut instance)?;
@@ -94,7 +105,14 @@ impl Project {
             }
             _ => return Err(Error::not_found(&call.path)),
         }
+        self.lease_addresses(call, &mut instance);
         Ok(vec![(call.path.clone(), normalized(instance)?)])
+    }
+
+    fn needs_a_key(&self, instance: &Value) -> bool {
+        let mut disks =
+            items(&instance["disks"]).iter().filter_map(|it| self.resources.get(text(&it["source"])));
+        disks.any(|disk| disk["diskEncryptionKey"]["sha256"].is_string())
     }
 
     fn insert(&self, call: &Call) -> Answer<Writes> {
@@ -102,7 +120,7 @@ impl Project {
         let image =
             call.body["sourceMachineImage"].is_string().then(|| reference(&call.body["sourceMachineImage"]));
         let asked = match &image {
-            Some(image) => merged(self.get(image)?["instanceProperties"].clone(), &call.body),
+            Some(image) => overridden(self.get(image)?["instanceProperties"].clone(), &call.body),
             None => call.body.clone(),
         };
         let defaults = json!({
@@ -128,9 +146,20 @@ impl Project {
         instance["networkInterfaces"] =
             nics.map(|(index, nic)| self.new_interface(call, index, nic)).collect::<Answer>()?;
         require(instance["networkInterfaces"][0].is_object(), "At least one network interface is required")?;
+        self.lease_addresses(call, &mut instance);
         writes.push((call.path.clone(), normalized(instance)?));
         Ok(writes)
     }
+}
+
+/// An insert is a merge patch on its machine image. Whether an empty list counts is not known, and here it does not.
+fn overridden(mut properties: Value, body: &Value) -> Value {
+    let mut body = body.clone();
+    if let Some(fields) = body.as_object_mut() {
+        fields.retain(|_, field| field["items"] != json!([]));
+    }
+    patch(&mut properties, &body);
+    properties
 }
 
 /// Checks an instance as a whole, and fills in what Google fills in.

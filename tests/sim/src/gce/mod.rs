@@ -34,6 +34,7 @@ use crate::{CommonOptions, Controls, Server, lock, parse_duration};
 pub const PROJECT: &str = "sim-project";
 /// The account that `default` stands for in it.
 pub const DEFAULT_ACCOUNT: &str = "123456789012-compute@developer.gserviceaccount.com";
+const REGION: &str = "us-central1";
 /// Its one zone.
 pub const ZONE: &str = "us-central1-a";
 
@@ -131,6 +132,18 @@ impl Simulator {
             "disks": [{"boot": true, "autoDelete": true, "deviceName": "boot", "initializeParams": {"sourceImage": image}}],
         });
         self.call("POST", "beta", "instances", model::merged(body, &fields))
+    }
+
+    /// Reserves an external address. Any other that an instance has is ephemeral.
+    pub fn reserve_address(&self, address: &str) {
+        let path = format!("projects/{PROJECT}/regions/{REGION}/addresses/ip-{}", address.replace('.', "-"));
+        let resource = json!({"kind": "compute#address", "selfLink": path, "address": address});
+        lock(&self.platform.project).store(vec![(path, resource)]);
+    }
+
+    /// Adds to the metadata that every instance of the project inherits.
+    pub fn add_project_metadata(&self, key: &str, value: &str) {
+        lock(&self.platform.project).common_metadata.push(json!({"key": key, "value": value}));
     }
 
     /// An instance with the fields of both versions, and references from `projects/` on.

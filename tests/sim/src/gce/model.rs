@@ -25,6 +25,9 @@ pub(super) struct Project {
     pub operations: BTreeMap<String, Value>,
     /// The operation that each `requestId` started.
     pub request_ids: HashMap<String, String>,
+    /// The items of `commonInstanceMetadata`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub common_metadata: Vec<Value>,
     #[serde(skip)]
     pub tokens: Tokens,
     #[serde(skip)]
@@ -99,6 +102,8 @@ impl Project {
         let mut resource = self.passing.get(path).map_or_else(|| self.get(path), Ok)?.clone();
         if resource["kind"] == "compute#disk" {
             resource["users"] = json!(self.users(path));
+        } else if resource["kind"] == "compute#address" {
+            resource["users"] = json!(self.holders(&resource["address"]));
         } else if resource["kind"] == "compute#instance" {
             resource["fingerprint"] = fingerprint(&resource);
             resource["labelFingerprint"] = fingerprint(&resource["labels"]);

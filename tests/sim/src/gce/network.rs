@@ -16,8 +16,10 @@ impl Project {
         });
         self.connect(call, &mut nic, asked)?;
         nic["aliasIpRanges"] = alias_ranges(&asked["aliasIpRanges"])?;
-        nic["accessConfigs"] =
-            items(&asked["accessConfigs"]).iter().map(|asked| access_config(call, asked)).collect();
+        nic["accessConfigs"] = items(&asked["accessConfigs"])
+            .iter()
+            .map(|asked| self.access_config(asked))
+            .collect::<Answer>()?;
         Ok(nic)
     }
 
@@ -65,7 +67,7 @@ impl Project {
         match call.method.as_str() {
             "addAccessConfig" => {
                 require(items(&nic["accessConfigs"]).is_empty(), "At most one access config is supported")?;
-                nic["accessConfigs"] = json!([access_config(call, body)]);
+                nic["accessConfigs"] = json!([self.access_config(body)?]);
             }
             "deleteAccessConfig" => {
                 require(
@@ -100,6 +102,49 @@ impl Project {
         }
         Ok(())
     }
+
+    fn access_config(&self, asked: &Value) -> Answer {
+        let address = &asked["natIP"];
+        if address.is_string() {
+            let refusal = |why| format!("The specified external IP address {address} {why}");
+            require(self.is_reserved(address), &refusal("was not found in the region"))?;
+            require(self.holders(address).is_empty(), &refusal("is already in use"))?;
+        }
+        let defaults = json!({
+            "kind": "compute#accessConfig", "type": "ONE_TO_ONE_NAT", "name": "external-nat", "networkTier": "PREMIUM",
+        });
+        Ok(merged(defaults, asked))
+    }
+
+    /// An instance has an ephemeral address only while it runs, and gets another each time.
+    pub fn lease_addresses(&self, call: &Call, instance: &mut Value) {
+        let is_running = instance["status"] == "RUNNING";
+        for (index, nic) in items_mut(&mut instance["networkInterfaces"]).iter_mut().enumerate() {
+            for address in items_mut(&mut nic["accessConfigs"]).iter_mut().map(|config| &mut config["natIP"])
+            {
+                if is_running && address.is_null() {
+                    let [.., high, low] = call.new_id.wrapping_add(index as u64).to_be_bytes();
+                    *address = format!("198.18.{high}.{low}").into();
+                } else if !is_running && !self.is_reserved(address) {
+                    *address = Value::Null;
+                }
+            }
+        }
+    }
+
+    fn is_reserved(&self, address: &Value) -> bool {
+        self.resources.values().any(|it| it["kind"] == "compute#address" && it["address"] == *address)
+    }
+
+    /// The instances that have this external address.
+    pub fn holders(&self, address: &Value) -> Vec<&String> {
+        let has_it = |instance: &Value| {
+            items(&instance["networkInterfaces"])
+                .iter()
+                .any(|nic| nic["accessConfigs"][0]["natIP"] == *address)
+        };
+        self.resources.iter().filter(|(_, resource)| has_it(resource)).map(|(path, _)| path).collect()
+    }
 }
 
 /// A range given only by its size, such as `/24`, is allocated and reads back in full.
@@ -112,12 +157,4 @@ fn alias_ranges(asked: &Value) -> Answer {
         _ => Ok(range.clone()),
     };
     items(asked).iter().enumerate().map(allocate).collect()
-}
-
-fn access_config(call: &Call, asked: &Value) -> Value {
-    let defaults = json!({
-        "kind": "compute#accessConfig", "type": "ONE_TO_ONE_NAT", "name": "external-nat", "networkTier": "PREMIUM",
-        "natIP": format!("203.0.113.{}", call.new_id % 250 + 1),
-    });
-    merged(defaults, asked)
 }

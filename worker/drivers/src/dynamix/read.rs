@@ -1,12 +1,12 @@
 //! Reading a compute, and whatever else the job's ops need.
 
-use vmjobs_engine::{Fault, Locator, Needs};
+use vmjobs_engine::{Fault, Locator, Needs, lives_on};
 use vmjobs_schemas::{Code, Failure};
 
 use super::{
     client::{Client, Extras},
     fields,
-    model::{Compute, Summary},
+    model::{Compute, Summary, as_id},
 };
 
 /// What the platform showed.
@@ -34,6 +34,9 @@ pub async fn read(client: &Client, vm: &Locator<'_>, needs: &Needs<'_>) -> Resul
 
     let mut image = needs.boot_disk.and_then(|disk| disk.image.parse().ok());
     if seen.compute.is_none() {
+        if let Some(deletion) = needs.deletion {
+            require_absence(client, vm, needs, deletion.permanently).await?;
+        }
         if needs.undelete {
             seen.deleted = only(client, subject, &binned).await?;
         }
@@ -48,6 +51,33 @@ pub async fn read(client: &Client, vm: &Locator<'_>, needs: &Needs<'_>) -> Resul
         seen.image_flaw = client.image_flaw(image).await?;
     }
     Ok(seen)
+}
+
+/// A delete that finds no compute must not succeed if that has only been renamed, moved or hidden.
+async fn require_absence(
+    client: &Client,
+    vm: &Locator<'_>,
+    needs: &Needs<'_>,
+    permanently: bool,
+) -> Result<(), Fault> {
+    let survivor = async |id: &str| -> Result<Option<Summary>, Fault> {
+        let found = if as_id(id).is_some() { client.find_anywhere(id).await? } else { Vec::new() };
+        Ok(found.into_iter().find(|compute| permanently || !compute.is_in_bin()))
+    };
+    if let Some((uid, id)) = needs.deleted_uid.and_then(|uid| Some((uid, uid.split_once('-')?.0)))
+        && let Some(compute) = survivor(id).await?.filter(|compute| compute.uid() == uid)
+    {
+        return Err(lives_on(format_args!("{} in group {}", compute.name, compute.rg_id)).into());
+    }
+    if let Some(Summary { id, rg_id, .. }) = survivor(vm.pin.map_or(vm.name, |pin| &pin.id)).await? {
+        let message = format!("compute {id} is in resource group {rg_id}, which is not the target's");
+        return Err(Failure::new(Code::PermissionDenied, message).into());
+    }
+    // A job that has seen its compute has shown that the login can.
+    for group in client.groups.iter().filter(|_| vm.pin.is_none()) {
+        client.require_group(*group).await?;
+    }
+    Ok(())
 }
 
 async fn read_source(client: &Client, from: &str) -> Result<Option<Compute>, Fault> {

@@ -6,7 +6,7 @@ use vmjobs_schemas::Resource;
 
 use super::{
     fields,
-    model::{Compute, Summary},
+    model::{Compute, Interface, Summary},
 };
 
 /// The platform says that something waits for a restart, and not what. So this path is no field's, and no job
@@ -30,7 +30,10 @@ pub fn view(compute: &Compute) -> View {
     view.snapshots = oldest_first.iter().map(|set| Snapshot::new(&set.label, true)).collect();
     view.staged.extend((compute.needs_reboot() == Some(true)).then(|| UNKNOWN_FIELD.into()));
     view.busy = compute.summary.busy();
-    view.no_address = compute.summary.interfaces.is_empty().then(|| "the compute is in no network".into());
+    let gets_one =
+        |nic: &Interface| !nic.ip_address.is_empty() || matches!(&*nic.net_type, "VINS" | "EXTNET");
+    view.no_address = (!compute.summary.interfaces.iter().any(gets_one))
+        .then(|| "the compute is in no network in which the platform gives it an address".into());
     view
 }
 

@@ -33,7 +33,7 @@ impl Catalog {
     /// The project's default service account, unless the project may not be read.
     pub async fn default_account(&self, client: &Client) -> Result<Option<String>, Fault> {
         if self.default_account.get().is_none() {
-            let path = format!("projects/{}", client.place.project);
+            let path = client.place.project();
             let project = unless_refused(client.get::<Project>(Version::V1, &path).await)?.flatten();
             if let Some(project) = project.filter(|project| !project.default_service_account.is_empty()) {
                 self.default_account.get_or_init(|| project.default_service_account);

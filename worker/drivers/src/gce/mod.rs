@@ -85,7 +85,12 @@ impl Driver for Gce {
         params: &["from", "snapshot", "prefix", "keep", "force", "discard_local_ssd"],
         only_when_new: &[],
         write_only: &[],
-        staged_unseen: &[],
+        // A guest reads these when it boots.
+        staged_unseen: &[
+            "gce.metadata.user-data",
+            "gce.metadata.startup-script",
+            "gce.metadata.startup-script-url",
+        ],
     };
 
     type Seen = Seen;
@@ -97,6 +102,10 @@ impl Driver for Gce {
 
     fn view(&self, seen: &Seen) -> Option<View> {
         view::view(seen, &self.client.place)
+    }
+
+    fn view_deleted(&self, seen: &Seen) -> Option<View> {
+        view::of_deleted(seen)
     }
 
     fn translate(&self, request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>, Failure> {

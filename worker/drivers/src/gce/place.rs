@@ -23,6 +23,10 @@ impl Place {
         Ok(Self { project: project.into(), zone: zone.into() })
     }
 
+    pub fn project(&self) -> String {
+        format!("projects/{}", self.project)
+    }
+
     pub fn zonal(&self, rest: &str) -> String {
         format!("projects/{}/zones/{}/{rest}", self.project, self.zone)
     }
@@ -61,8 +65,13 @@ impl Place {
     }
 
     pub fn subnetwork(&self, given: &str) -> Link {
+        self.resolve(given, self.regional(&self.project, "subnetworks/"))
+    }
+
+    /// A path in the zone's region. The project may be the host of a shared network.
+    pub fn regional(&self, project: &str, rest: &str) -> String {
         let region = self.zone.rsplit_once('-').map_or("", |(region, _)| region);
-        self.resolve(given, format!("projects/{}/regions/{region}/subnetworks/", self.project))
+        format!("projects/{project}/regions/{region}/{rest}")
     }
 
     /// A name within `collection`, or a partial or full URL.

@@ -16,7 +16,7 @@ pub fn predict(write: &Write, seen: &mut Seen, place: &Place) {
         }
         (Write::Delete { collection: Collection::Instances, .. }, _) => seen.instance = None,
         (_, Some(instance)) => change(write, instance, &mut seen.related, place),
-        (_, None) => {}
+        (_, None) => change(write, &mut Instance::default(), &mut seen.related, place),
     }
 }
 
@@ -41,8 +41,8 @@ pub fn change(write: &Write, instance: &mut Instance, related: &mut Related, pla
         }
         Write::Insert { .. } | Write::Delete { .. } | Write::Reset => {}
         Write::Start | Write::Resume => instance.status = "RUNNING".into(),
-        Write::Stop { .. } => instance.status = "TERMINATED".into(),
-        Write::Suspend { .. } => instance.status = "SUSPENDED".into(),
+        Write::Stop { .. } => halt(instance, "TERMINATED", related),
+        Write::Suspend { .. } => halt(instance, "SUSPENDED", related),
         Write::Edit { edit, .. } => apply(edit, instance, related),
         Write::SetMachineType { name } => instance.machine_type = place.machine_type(name),
         Write::SetMinCpuPlatform { platform } => instance.min_cpu_platform.clone_from(platform),
@@ -68,6 +68,16 @@ pub fn change(write: &Write, instance: &mut Instance, related: &mut Related, pla
             with_nic(instance, nic, |nic| nic.access_configs = vec![parse(config)]);
         }
         Write::DeleteAccessConfig { nic, .. } => with_nic(instance, nic, |nic| nic.access_configs.clear()),
+    }
+}
+
+/// An instance that does not run has no ephemeral address.
+fn halt(instance: &mut Instance, status: &str, related: &Related) {
+    instance.status = status.into();
+    for config in instance.network_interfaces.iter_mut().flat_map(|nic| &mut nic.access_configs) {
+        if related.addresses.get(&config.nat_ip) == Some(&None) {
+            config.nat_ip.clear();
+        }
     }
 }
 

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::model::{Disk, Image, Instance, Link, MachineType, Snapshot, SnapshotSet};
+use super::model::{Address, Disk, Image, Instance, Link, MachineType, Snapshot, SnapshotSet};
 
 #[derive(Clone, Default)]
 pub struct Seen {
     pub instance: Option<Instance>,
+    /// If there is none: the name and id of a deleted one that has left snapshots.
+    pub deleted: Option<Instance>,
     pub related: Related,
     /// Whether it was read in order to be deleted.
     pub is_for_deletion: bool,
@@ -27,6 +29,11 @@ pub struct Related {
     pub images: BTreeMap<Link, Option<Image>>,
     /// The address that `email: default` stands for, if the spec has that and the account may read the project.
     pub default_account: Option<String>,
+    /// The reservations of the external addresses that the instance or the spec has: `None` if there is none. All
+    /// are left out if the account may not list them.
+    pub addresses: BTreeMap<String, Option<Address>>,
+    /// What every instance of the project inherits, if the spec has SSH keys and the account may read it.
+    pub project_metadata: BTreeMap<String, String>,
     /// The instance's own, oldest first, if they were read.
     pub snapshots: Option<Vec<Snapshot>>,
 }
@@ -34,6 +41,10 @@ pub struct Related {
 impl Related {
     pub fn machine_type_of(&self, instance: &Instance) -> Option<&MachineType> {
         self.machine_types.get(instance.machine_type.name())
+    }
+
+    pub fn is_reserved(&self, address: &str) -> bool {
+        matches!(self.addresses.get(address), Some(Some(_)))
     }
 
     pub fn snapshot_sets(&self) -> Vec<SnapshotSet<'_>> {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use vmjobs_engine::{Snapshot, View};
-use vmjobs_schemas::Resource;
+use vmjobs_schemas::{Resource, VmSpec};
 
 use super::{
     fields,
@@ -28,12 +28,24 @@ pub fn view(seen: &Seen, place: &Place) -> Option<View> {
     let known = details.into_iter().filter(|(_, value)| !value.is_null());
     view.resource.details.extend(known.map(|(name, value)| (name.into(), value)));
 
-    view.snapshots = sets.iter().map(|set| Snapshot::new(&set.name, set.is_complete())).collect();
+    view.snapshots = snapshots(&sets);
     let changing = sets.iter().find(|set| set.is_in_transit());
     // An instance that is stuck between states must still be deletable.
     view.busy = (instance.in_transit().filter(|_| !seen.is_for_deletion))
         .or(changing.map(|set| format!("the snapshot {} is being taken or deleted", set.name)));
     Some(view)
+}
+
+/// What is left of a deleted instance, for as long as it has snapshots.
+pub fn of_deleted(seen: &Seen) -> Option<View> {
+    let (instance, sets) = (seen.deleted.as_ref()?, seen.related.snapshot_sets());
+    let resource =
+        Resource { id: instance.name.clone(), uid: Some(instance.id.clone()), ..Resource::default() };
+    (!sets.is_empty()).then(|| View { snapshots: snapshots(&sets), ..View::new(resource, VmSpec::default()) })
+}
+
+fn snapshots(sets: &[SnapshotSet<'_>]) -> Vec<Snapshot> {
+    sets.iter().map(|set| Snapshot::new(&set.name, set.is_complete())).collect()
 }
 
 pub fn resource(instance: &Instance, place: &Place) -> Resource {

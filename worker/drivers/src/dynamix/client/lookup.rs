@@ -1,7 +1,8 @@
-//! Finding computes and images. No compute outside the target's resource groups is ever found.
+//! Finding computes and images. No job works on a compute outside the target's resource groups.
 
 use serde::Deserialize;
 use vmjobs_engine::Fault;
+use vmjobs_schemas::{Code, Failure};
 
 use super::wire::{Client, Form};
 use crate::dynamix::model::{Compute, Summary, as_id};
@@ -26,9 +27,16 @@ struct Record {
 
 impl Client {
     /// The target's computes with this id or exact name, those in the bin included.
+    pub async fn find(&self, subject: &str) -> Result<Vec<Summary>, Fault> {
+        let mut found = self.find_anywhere(subject).await?;
+        found.retain(|compute| self.groups.contains(&compute.rg_id));
+        Ok(found)
+    }
+
+    /// The same in any group, only ever to learn that a compute has not gone.
     ///
     /// A list tells absence by being empty, whereas nobody knows which status a failed `get` has.
-    pub async fn find(&self, subject: &str) -> Result<Vec<Summary>, Fault> {
+    pub async fn find_anywhere(&self, subject: &str) -> Result<Vec<Summary>, Fault> {
         let id = as_id(subject);
         let filter = vec![
             (if id.is_some() { "by_id" } else { "name" }, subject.into()),
@@ -37,7 +45,7 @@ impl Client {
         let mut found: Vec<Summary> = self.list("compute/list", filter).await?;
         found.retain(|compute| {
             let named = id.map_or(compute.name == subject, |id| compute.id == id);
-            named && self.groups.contains(&compute.rg_id) && !compute.is_destroyed()
+            named && !compute.is_destroyed()
         });
         Ok(found)
     }
@@ -66,6 +74,17 @@ impl Client {
         let mut computes: Vec<Summary> = self.list("compute/list", vec![("rgId", group.to_string())]).await?;
         computes.retain(|compute| compute.rg_id == group && !compute.is_in_bin() && !compute.is_destroyed());
         Ok(computes)
+    }
+
+    /// Fails unless the login may see this group. A list of one that it may not see is merely empty.
+    pub async fn require_group(&self, group: u64) -> Result<(), Fault> {
+        match self.read::<Record>("rg/get", &[("rgId", group.to_string())]).await {
+            Err(Fault::Permanent(failure)) => {
+                let message = format!("resource group {group} is not open to this login: {failure}");
+                Err(Failure::new(Code::PermissionDenied, message).into())
+            }
+            other => other.map(drop),
+        }
     }
 
     /// Why no disk can be made from this image, or `None` if one can.

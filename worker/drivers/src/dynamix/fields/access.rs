@@ -1,7 +1,7 @@
 //! Who has been given access to the compute.
 
 use serde_json::json;
-use vmjobs_schemas::spec::dynamix::DynamixSpec;
+use vmjobs_schemas::spec::dynamix::{DynamixSpec, UserAccess};
 
 use super::values::{or_default, typed};
 use crate::dynamix::{draft::Draft, model::Compute, step::Write};
@@ -14,14 +14,19 @@ pub fn show(compute: &Compute, block: &mut DynamixSpec) {
 
 pub fn plan(draft: &mut Draft, block: &DynamixSpec) {
     let Some(wanted) = or_default(&block.user_access) else { return };
-    let held: Vec<_> =
-        draft.compute.acl.compute_acl.iter().map(|grant| grant.user_group_id.clone()).collect();
-    for user in held.iter().filter(|user| wanted.iter().all(|access| access.username != **user)) {
-        draft.push(Write::Revoke { user: user.clone() }, format!("revoke {user}'s access"));
-    }
+    revoke_all_but(draft, &wanted);
     for access in wanted {
         let (user, right) = (access.username, access.access_type.to_string());
         let summary = format!("give {user} {right} access");
-        draft.ensure(Write::Grant { update: held.contains(&user), user, right }, summary);
+        let update = draft.compute.acl.compute_acl.iter().any(|grant| grant.user_group_id == user);
+        draft.ensure(Write::Grant { update, user, right }, summary);
+    }
+}
+
+pub fn revoke_all_but(draft: &mut Draft, wanted: &[UserAccess]) {
+    let held = draft.compute.acl.compute_acl.clone().into_iter().map(|grant| grant.user_group_id);
+    for user in held.filter(|user| wanted.iter().all(|access| access.username != *user)) {
+        let summary = format!("revoke {user}'s access");
+        draft.push(Write::Revoke { user }, summary);
     }
 }

@@ -23,6 +23,19 @@ pub fn differs(spec: &VmSpec, compute: &Compute) -> Result<bool, Failure> {
     Ok(Some(wanted(spec)?) != parse(compute.userdata.expose()))
 }
 
+/// A clone has its source's user data, and no call takes that away. So the job has to give the same.
+pub fn require_own_login(spec: &VmSpec, source: &Compute) -> Result<(), Failure> {
+    let has_none = parse(source.userdata.expose()).is_some_and(|data| data.is_empty());
+    if has_none || !(spec.cloud_init.is_absent() || differs(spec, source)?) {
+        return Ok(());
+    }
+    let why = format_args!(
+        "a clone would have the login and user data of {}; give the same `cloud_init` if that is meant",
+        source.summary.name
+    );
+    Err(Failure::unsupported("params.from", why))
+}
+
 /// What creating a compute with this spec changes, though no state shows it.
 pub fn unseen(spec: &VmSpec) -> Vec<Change> {
     let Some(init) = spec.cloud_init.value() else { return Vec::new() };

@@ -1,6 +1,6 @@
 //! The boot disk, data disks by name, and `extra_disks` by id. No change to these destroys a disk.
 
-use vmjobs_engine::change;
+use vmjobs_engine::{BOOT, change};
 use vmjobs_schemas::{
     Failure, Patch, Size, VmSpec,
     spec::{
@@ -15,9 +15,6 @@ use crate::dynamix::{
     model::{Compute, Disk},
     step::Write,
 };
-
-/// The name of the boot disk in `disks`.
-pub const BOOT: &str = "boot";
 
 pub fn show(compute: &Compute, state: &mut VmSpec, block: &mut DynamixSpec) {
     let shown = |disk: &Disk| {

@@ -19,8 +19,9 @@ mod values;
 use vmjobs_schemas::{Failure, VmSpec, spec::dynamix::DynamixSpec};
 
 pub use self::{
-    cloud_init::unseen as unseen_user_data,
-    disks::{BOOT, size_gb as disk_gb},
+    access::revoke_all_but,
+    cloud_init::{require_own_login, unseen as unseen_user_data},
+    disks::size_gb as disk_gb,
     identity::{disable, enable, wanted_power},
     origin::{NewCompute, boot_image, refuse_what_is_fixed},
     placement::pin,

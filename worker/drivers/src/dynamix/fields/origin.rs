@@ -1,15 +1,14 @@
 //! What a compute is created with, and those fields of it that can never change.
 
 use serde_json::{Map, Value};
+use vmjobs_engine::BOOT;
 use vmjobs_schemas::{
     Failure, VmSpec,
     spec::dynamix::{DynamixSpec, Network},
 };
 
 use super::{
-    cloud_init,
-    disks::{self, BOOT},
-    networks, options, size,
+    cloud_init, disks, networks, options, size,
     values::{block, image_id},
 };
 use crate::dynamix::model::Compute;

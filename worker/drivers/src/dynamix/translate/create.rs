@@ -5,6 +5,7 @@ use vmjobs_engine::{NewVm, Plan, Planned, Source, changes};
 use vmjobs_schemas::{Change, Code, Failure, VmSpec};
 
 use crate::dynamix::{
+    draft::Draft,
     fields::{self, NewCompute},
     model::{Compute, as_id},
     read::Seen,
@@ -33,7 +34,9 @@ pub fn translate(name: &str, new: &NewVm<'_>, seen: &Seen, groups: &[u64]) -> Re
             if let Some(Change { path, .. }) = never_shown(spec).first() {
                 return Err(Failure::unsupported(format_args!("spec.{path}"), "a clone has its source's"));
             }
-            let original = &original(&source, seen)?.summary;
+            let original = original(&source, seen)?;
+            fields::require_own_login(spec, original)?;
+            let original = &original.summary;
             let write = Write::Clone { rg_id: original.rg_id, snapshot: source.snapshot.map(Into::into) };
             (
                 original.rg_id,
@@ -46,7 +49,18 @@ pub fn translate(name: &str, new: &NewVm<'_>, seen: &Seen, groups: &[u64]) -> Re
         let message = format!("compute {} in the recycle bin holds the name {name}; {advice}", binned.id);
         return Err(Failure::new(Code::AlreadyExists, message));
     }
-    Ok(planned.creating(None).into())
+    let then_replan = seen.source.as_ref().is_some_and(|source| !source.acl.compute_acl.is_empty());
+    Ok(Plan { then_replan, ..planned.creating(None).into() })
+}
+
+/// A clone is open to its source's users, until this closes it. `Configure` does the rest.
+pub fn finish(new: &NewVm<'_>, compute: &Compute) -> Plan<Step> {
+    let mut draft = Draft::new(compute);
+    if new.source.is_some() {
+        let wanted = fields::block(new.spec.vm()).user_access.value();
+        fields::revoke_all_but(&mut draft, wanted.map_or(&[], Vec::as_slice));
+    }
+    draft.plan
 }
 
 fn original<'a>(source: &Source<'_>, seen: &'a Seen) -> Result<&'a Compute, Failure> {

@@ -3,12 +3,12 @@
 //! The platform's calls take or leave all data disks alike. So where only some are the compute's own, the others
 //! are detached first, one by one. Disks are named by their ids, since their names are not unique.
 
-use vmjobs_engine::{BootDisk, Deletion, Ownership, Plan};
+use vmjobs_engine::{BOOT, BootDisk, Deletion, Ownership, Plan};
 use vmjobs_schemas::{Code, DataDisks, Failure, Power, Spared, Thing, ThingKind};
 
 use crate::dynamix::{
     draft::Draft,
-    fields::{self, BOOT},
+    fields,
     model::{Compute, Disk},
     step::{Step, Write},
 };

@@ -29,8 +29,7 @@ pub fn translate(request: &Request<'_, Step>, seen: &Seen, groups: &[u64]) -> Re
         // A redeploy removes the old boot disk by itself.
         Op::CleanUp => Ok(Plan::default()),
         _ if matches!(status, "MODELED" | "ERROR") => refuse(&format!("{status}, and can only be deleted")),
-        // One call makes the compute, and `Configure` does the rest.
-        Op::Create(_) => Ok(Plan::default()),
+        Op::Create(new) => Ok(create::finish(&new, compute)),
         Op::Configure(spec) => configure::translate(request, spec.vm(), compute),
         Op::Undelete => {
             let restore = compute.summary.is_in_bin().then(|| step(compute, Write::Restore, "restore"));

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, fmt::Display};
 
+use vmjobs_engine::BOOT;
 use vmjobs_schemas::{
     Failure, Patch, Size, VmSpec,
     spec::{
@@ -11,10 +12,7 @@ use vmjobs_schemas::{
 };
 
 use super::values::{block, text};
-use crate::gce::{
-    model::{BOOT, Instance},
-    seen::Related,
-};
+use crate::gce::{model::Instance, seen::Related};
 
 /// Google's limit for the largest machines.
 const MOST_DISKS: usize = 128;

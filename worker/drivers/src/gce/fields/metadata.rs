@@ -9,8 +9,11 @@ use serde_json::{Map, Value, json};
 use vmjobs_engine::change;
 use vmjobs_schemas::{Change, Failure, Patch, Sensitive, VmSpec};
 
-use super::values::block;
-use crate::gce::model::{Instance, difference};
+use super::{login, values::block};
+use crate::gce::{
+    model::{Instance, difference},
+    seen::Related,
+};
 
 const MOST_BYTES: usize = 512_000;
 
@@ -28,7 +31,7 @@ fn hidden(field: &str, held: &Value, wanted: &Value) -> Vec<Change> {
     difference(held, wanted).keys().map(changed).collect()
 }
 
-pub fn apply(spec: &VmSpec, instance: &mut Instance) -> Result<(), Failure> {
+pub fn apply(spec: &VmSpec, related: &Related, instance: &mut Instance) -> Result<(), Failure> {
     for (namespace, entries) in &block(spec).partner_metadata {
         match entries.value() {
             Some(entries) => instance
@@ -59,6 +62,7 @@ pub fn apply(spec: &VmSpec, instance: &mut Instance) -> Result<(), Failure> {
         };
     }
     if wanted != held {
+        login::require_keys_count(spec, &held, &wanted, &related.project_metadata)?;
         if wanted.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MOST_BYTES {
             return Err(Failure::invalid(
                 "spec.gce.metadata",

@@ -6,9 +6,10 @@
 pub mod account;
 pub mod disks;
 mod general;
+pub mod login;
 pub mod machine;
 pub mod metadata;
-mod nics;
+pub mod nics;
 mod scheduling;
 mod values;
 
@@ -22,7 +23,7 @@ pub fn state(instance: &Instance, related: &Related, place: &Place) -> VmSpec {
     let (mut state, mut gce) = (VmSpec::default(), GceSpec::default());
     machine::show(instance, related, &mut state, &mut gce);
     disks::show(instance, related, &mut state, &mut gce);
-    nics::show(instance, place, &mut state, &mut gce);
+    nics::show(instance, related, place, &mut state, &mut gce);
     general::show(instance, &mut state, &mut gce);
     scheduling::show(&instance.scheduling, &mut state, &mut gce);
     account::show(instance, &mut gce);
@@ -39,8 +40,9 @@ pub fn wanted(
     let mut instance = held.cloned().unwrap_or_default();
     machine::apply(spec, related, place, &mut instance)?;
     nics::apply(spec, place, held.is_none(), &mut instance.network_interfaces)?;
+    nics::require_free_addresses(held, &instance, related)?;
     general::apply(spec, &mut instance)?;
-    metadata::apply(spec, &mut instance)?;
+    metadata::apply(spec, related, &mut instance)?;
     scheduling::apply(spec, &mut instance.scheduling)?;
     account::apply(spec, related, &mut instance)?;
     Ok(instance)

@@ -1,7 +1,8 @@
 //! `nics` and `gce.nics`: networks, alias ranges and external addresses.
 
+use vmjobs_engine::change;
 use vmjobs_schemas::{
-    Failure, Patch, VmSpec,
+    Change, Code, Failure, Patch, VmSpec,
     spec::{
         self,
         gce::{self, GceNic, GceSpec},
@@ -12,9 +13,10 @@ use super::values::{block, set, shown, text};
 use crate::gce::{
     model::{AccessConfig, AliasIpRange, Instance, Link, Nic},
     place::Place,
+    seen::Related,
 };
 
-pub fn show(instance: &Instance, place: &Place, state: &mut VmSpec, gce: &mut GceSpec) {
+pub fn show(instance: &Instance, related: &Related, place: &Place, state: &mut VmSpec, gce: &mut GceSpec) {
     // The bare name, if that leads back to the same resource.
     let shortest = |link: &Link, resolve: fn(&Place, &str) -> Link| {
         text(if resolve(place, link.name()) == *link { link.name() } else { link })
@@ -24,10 +26,9 @@ pub fn show(instance: &Instance, place: &Place, state: &mut VmSpec, gce: &mut Gc
         subnetwork_range_name: text(&range.subnetwork_range_name),
         candidate_subnetwork_range_names: range.candidate_subnetwork_range_names.clone(),
     };
-    // Nothing tells a reserved `natIP` from an ephemeral one, which a stop takes away. So it is in
-    // `resource.addresses`, and not here.
+    // A stop takes an ephemeral address away for good, so no spec can ask for one by its number.
     let external = |config: &AccessConfig| gce::AccessConfig {
-        nat_ip: None,
+        nat_ip: config.nat_ip.parse().ok().filter(|_| related.is_reserved(&config.nat_ip)),
         network_tier: text(&config.network_tier),
         ip_collection: text(&config.ip_collection),
     };
@@ -43,6 +44,57 @@ pub fn show(instance: &Instance, place: &Place, state: &mut VmSpec, gce: &mut Gc
         state.nics.insert(nic.name.clone(), portable.into());
         gce.nics.insert(nic.name.clone(), more);
     }
+}
+
+/// What giving up the NIC's external address changes, if that is ephemeral and so in no state.
+pub fn ephemeral_loss(nic: &Nic, related: &Related) -> Option<Change> {
+    let address = &nic.access_configs.first()?.nat_ip;
+    (!address.is_empty() && !related.is_reserved(address)).then(|| change(nat_ip_path(nic), address, ()))
+}
+
+fn nat_ip_path(nic: &Nic) -> String {
+    format!("gce.nics.{}.access_config.nat_ip", nic.name)
+}
+
+pub fn external_addresses(spec: &VmSpec) -> Vec<String> {
+    let asked = block(spec).nics.values().filter_map(|nic| nic.access_config.value()?.nat_ip);
+    asked.map(|address| address.to_string()).collect()
+}
+
+/// The networks and subnetworks that the spec names.
+pub fn networks(spec: &VmSpec, place: &Place) -> Vec<Link> {
+    let networks = spec.nics.values().filter_map(|nic| nic.value()?.network.as_ref());
+    let subnetworks = block(spec).nics.values().filter_map(|nic| nic.subnetwork.as_ref());
+    networks.map(|name| place.network(name)).chain(subnetworks.map(|name| place.subnetwork(name))).collect()
+}
+
+/// Google would refuse a new external address only after the old one had gone.
+pub fn require_free_addresses(
+    held: Option<&Instance>,
+    wanted: &Instance,
+    related: &Related,
+) -> Result<(), Failure> {
+    let has_it = |address: &str| {
+        let mut configs =
+            held.iter().flat_map(|it| &it.network_interfaces).flat_map(|nic| &nic.access_configs);
+        configs.any(|config| config.nat_ip == address)
+    };
+    for nic in &wanted.network_interfaces {
+        let Some(address) = nic.access_configs.first().map(|it| &it.nat_ip).filter(|it| !has_it(it)) else {
+            continue;
+        };
+        let refuse = |code, why: &str| {
+            Err(Failure::new(code, format_args!("spec.{}: {address} {why}", nat_ip_path(nic))))
+        };
+        match related.addresses.get(address) {
+            Some(None) => return refuse(Code::NotFound, "is not reserved in the instance's region"),
+            Some(Some(reserved)) if reserved.users.iter().any(|user| user.name() != wanted.name) => {
+                return refuse(Code::InvalidState, "is in use");
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 pub fn apply(spec: &VmSpec, place: &Place, is_new: bool, nics: &mut Vec<Nic>) -> Result<(), Failure> {

@@ -1,6 +1,6 @@
 //! What instances are made from.
 
-use super::{record::records, scalars::Long};
+use super::{instance::Metadata, record::records, scalars::Long};
 
 records! {
     /// A machine type with its figures, which an instance does not carry.
@@ -17,5 +17,6 @@ records! {
 
     pub struct Project {
         pub default_service_account: String,
+        pub common_instance_metadata: Metadata,
     }
 }

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
+use vmjobs_engine::BOOT;
 
 use super::{
     record::{JOB_LABEL, REPLACES_LABEL, records},
     scalars::{Link, Long, Variant},
 };
 
-/// The name of the boot disk in a spec, whatever its device name.
-pub const BOOT: &str = "boot";
 /// How a disk's description starts if it names the image as the job did, which may be a family.
 const FROM_IMAGE: &str = "vmjobs: made from ";
 
@@ -18,6 +17,7 @@ records! {
     pub struct Disk {
         pub name: String,
         pub id: String,
+        pub status: String,
         pub description: String,
         pub labels: BTreeMap<String, String>,
         #[serde(rename = "type")]
@@ -109,9 +109,14 @@ impl Disk {
         }
     }
 
+    /// Whether Google has to be given its key for each start and each snapshot. No job has that key.
+    pub fn has_supplied_key(&self) -> bool {
+        self.disk_encryption_key.as_ref().is_some_and(|key| key.kms_key_name.is_empty())
+    }
+
     /// What it has that no new disk can be given.
     pub fn unrepeatable(&self) -> Option<&'static str> {
-        if self.disk_encryption_key.as_ref().is_some_and(|key| key.kms_key_name.is_empty()) {
+        if self.has_supplied_key() {
             Some("a customer-supplied encryption key")
         } else if self.async_primary_disk.is_some() || !self.async_secondary_disks.is_empty() {
             Some("asynchronous replication")

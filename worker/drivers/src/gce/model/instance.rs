@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
+use vmjobs_engine::BOOT;
 use vmjobs_schemas::Power;
 
 use super::{
@@ -70,6 +71,7 @@ records! {
         pub maintenance_interval: Variant,
         pub maintenance_freeze_duration_hours: u32,
         pub protection_tier: Variant,
+        pub skip_guest_os_shutdown: bool,
     }
 
     pub struct ServiceAccount {
@@ -120,6 +122,11 @@ impl Instance {
 
     pub fn slot(&self, name: &str) -> Option<&AttachedDisk> {
         self.disks.iter().find(|attached| attached.slot() == Some(name))
+    }
+
+    /// A data disk whose device is called `boot`, which makes that name ambiguous.
+    pub fn namesake_of_boot(&self) -> Option<&AttachedDisk> {
+        self.disks.iter().find(|attached| !attached.boot && attached.device_name == BOOT)
     }
 
     pub fn has_disk(&self, source: &str) -> bool {

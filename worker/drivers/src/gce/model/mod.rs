@@ -15,10 +15,12 @@ mod snapshot;
 
 pub use self::{
     catalog::{Image, MachineType, Project},
-    disk::{AttachedDisk, BOOT, Disk, EncryptionKey},
+    disk::{AttachedDisk, Disk, EncryptionKey},
     instance::{Instance, Metadata, ReservationAffinity, Scheduling, ServiceAccount, ShieldedConfig},
-    nic::{AccessConfig, AliasIpRange, Nic},
-    record::{INSTANCE_LABEL, JOB_LABEL, REPLACES_LABEL, Resource, difference, overlay, parse, patch},
+    nic::{AccessConfig, Address, AliasIpRange, Nic},
+    record::{
+        INSTANCE_LABEL, JOB_LABEL, NAME_LABEL, REPLACES_LABEL, Resource, difference, overlay, parse, patch,
+    },
     reply::{Errors, Operation, Page},
     scalars::{Link, Long},
     snapshot::{SavedDisk, Snapshot, SnapshotSet},

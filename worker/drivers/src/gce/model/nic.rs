@@ -36,6 +36,12 @@ records! {
         pub network_tier: Variant,
         pub ip_collection: String,
     }
+
+    /// An address that is reserved. Nothing in an instance tells one from an ephemeral one.
+    pub struct Address {
+        pub address: String,
+        pub users: Vec<Link>,
+    }
 }
 
 impl Nic {

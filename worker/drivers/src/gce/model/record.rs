@@ -9,6 +9,8 @@ use serde_json::{Map, Value, json};
 pub const JOB_LABEL: &str = "vmjobs-job";
 /// The label that ties a disk's snapshot to its instance.
 pub const INSTANCE_LABEL: &str = "vmjobs-instance";
+/// The label of a disk's snapshot that gives its instance's name, by which it is found once that is deleted.
+pub const NAME_LABEL: &str = "vmjobs-name";
 /// The label of a new disk that holds the id of the old one, if the job is to delete that afterwards.
 pub const REPLACES_LABEL: &str = "vmjobs-replaces";
 

@@ -13,6 +13,10 @@ impl Link {
     pub fn name(&self) -> &str {
         self.rsplit('/').next().unwrap_or_default()
     }
+
+    pub fn project(&self) -> Option<&str> {
+        self.strip_prefix("projects/")?.split('/').next()
+    }
 }
 
 impl From<String> for Link {

@@ -8,7 +8,7 @@ use super::{disks, draft::Draft, nics};
 use crate::{
     common::merge_patch,
     gce::{
-        fields::{self, machine, metadata},
+        fields::{self, login, machine, metadata},
         model::{Instance, difference},
         step::{Edit, Write},
     },
@@ -54,8 +54,10 @@ fn live(draft: &mut Draft<'_>, held: &Instance, wanted: &Instance) {
         draft.push(Write::edit(Edit::Live(changes)), "update live");
     }
     if held.metadata != wanted.metadata {
-        let edit = Edit::Metadata(difference(&held.metadata.entries(), &wanted.metadata.entries()));
-        draft.push(Write::edit(edit), "set metadata").unseen = metadata::hidden_changes(held, wanted);
+        let (old, new) = (held.metadata.entries(), wanted.metadata.entries());
+        let keys_left = login::keys_left(&old, &new, &draft.related.project_metadata);
+        let planned = draft.push(Write::edit(Edit::Metadata(difference(&old, &new))), "set metadata");
+        (planned.unseen, planned.keys_left) = (metadata::hidden_changes(held, wanted), keys_left);
     }
     if held.partner_metadata != wanted.partner_metadata {
         let edit = Edit::PartnerMetadata(merge_patch(

@@ -3,6 +3,8 @@
 //! The spec is in the insert, so that the first boot already has its own keys and user data. Only a clone's disks
 //! are left for `Configure`.
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 use vmjobs_engine::{NewVm, Source};
 use vmjobs_schemas::{
@@ -12,7 +14,7 @@ use vmjobs_schemas::{
 
 use super::{draft::Draft, new_disk};
 use crate::gce::{
-    fields::{self, disks, metadata},
+    fields::{self, disks, login, metadata},
     model::{AccessConfig, Instance, JOB_LABEL, Link, Nic},
     step::{Collection, Write},
 };
@@ -67,6 +69,10 @@ fn copy(
         return Err(asked.invalid("image", "a clone's disks come from its source"));
     }
     describe(draft, name, spec, Some(&inherited(source)))?;
+    // Google may take an empty list for no override, which would bring the source's login back.
+    if draft.instance.metadata.entries().is_empty() && !source.metadata.entries().is_empty() {
+        draft.instance.metadata = BTreeMap::from([("ssh-keys".into(), String::new())]).into();
+    }
     draft.instance.source_machine_image = draft.place.global(&format!("machineImages/{image}")).into();
 
     let body = json!({
@@ -104,8 +110,8 @@ fn insert(draft: &mut Draft<'_>, summary: &str) {
     (planned.creates, planned.new_id, planned.unseen) = (true, Some(name), hidden.concat());
 }
 
-/// What a clone takes from its source and may then change, without the addresses that only the source can have.
-/// The machine image brings the rest.
+/// What a clone takes from its source and may then change, without the addresses that only the source can have,
+/// and without its login, since no instance is a template. The machine image brings the rest.
 fn inherited(source: &Instance) -> Instance {
     let external = |config: AccessConfig| AccessConfig {
         name: config.name,
@@ -129,7 +135,7 @@ fn inherited(source: &Instance) -> Instance {
         machine_type: source.machine_type,
         min_cpu_platform: source.min_cpu_platform,
         network_interfaces: source.network_interfaces.into_iter().map(nic).collect(),
-        metadata: source.metadata.entries().into(),
+        metadata: login::without_login(&source.metadata.entries()).into(),
         partner_metadata: source.partner_metadata,
         tags: source.tags.items.unwrap_or_default().into(),
         scheduling: source.scheduling,

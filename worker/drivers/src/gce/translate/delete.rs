@@ -1,4 +1,4 @@
-//! Deleting an instance, which takes its local SSDs and each disk that has `auto_delete` with it.
+//! Deleting an instance, which takes its local SSDs and each disk that has `auto_delete` with it. Its snapshots stay.
 
 use vmjobs_engine::Ownership;
 use vmjobs_schemas::{Code, Failure, Spared, Thing, ThingKind};
@@ -29,6 +29,11 @@ pub fn delete(draft: &mut Draft<'_>) -> Result<(), Failure> {
         let write = Write::SetAutoDelete { device: attached.device_name.clone(), auto_delete: false };
         draft.push(write, format!("keep disk {}", thing.name));
         draft.plan.spared.push(Spared { thing, reason });
+    }
+    for set in draft.seen.related.snapshot_sets() {
+        let reason =
+            format!("it outlives the instance; `delete_snapshot` with `vm: {}` removes it", instance.id);
+        draft.plan.spared.push(Spared { thing: Thing::new(ThingKind::Snapshot, set.name), reason });
     }
     // Otherwise the instance goes in the next round, once a read shows that those disks will stay.
     if draft.plan.steps.is_empty() {

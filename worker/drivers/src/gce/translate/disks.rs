@@ -1,12 +1,13 @@
 //! Attaching, detaching and growing disks, all of which Google does live.
 
 use serde_json::json;
+use vmjobs_engine::BOOT;
 use vmjobs_schemas::{Failure, Patch, VmSpec};
 
 use super::{draft::Draft, new_disk};
 use crate::gce::{
     fields::disks::{self, Asked},
-    model::{AttachedDisk, BOOT, Disk, Instance},
+    model::{AttachedDisk, Disk, Instance},
     step::{Collection, Write},
 };
 

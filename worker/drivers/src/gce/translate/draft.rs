@@ -27,7 +27,8 @@ pub struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub fn new(seen: &'a Seen, place: &'a Place, marker: Uuid) -> Self {
-        let (instance, related) = (seen.instance.clone().unwrap_or_default(), seen.related.clone());
+        let instance = seen.instance.clone().or_else(|| seen.deleted.clone()).unwrap_or_default();
+        let related = seen.related.clone();
         Self { seen, place, marker, instance, related, plan: Plan::default(), sendable: None }
     }
 

@@ -22,16 +22,16 @@ pub fn translate(request: &Request<'_, Step>, seen: &Seen, place: &Place) -> Res
     let mut draft = Draft::new(seen, place, request.marker);
     match request.op {
         Op::Create(new) => create::create(&mut draft, request.vm, new)?,
+        Op::DeleteSnapshot(name) => snapshots::delete(&mut draft, name),
+        Op::CleanUp => replace::clean_up(&mut draft),
         _ if seen.instance.is_none() => {
             return Err(Failure::new(Code::NotFound, format_args!("{} does not exist", request.vm)));
         }
         Op::Configure(spec) => configure::configure(&mut draft, spec.vm())?,
         Op::ReplaceBootDisk(disk) => replace::rebuild(&mut draft, disk)?,
         Op::Rollback(name) => replace::roll_back(&mut draft, name)?,
-        Op::CleanUp => replace::clean_up(&mut draft),
-        Op::Power(op) => power::switch(&mut draft, op, request.options.discard_local_ssd)?,
+        Op::Power(op) => power::switch(&mut draft, op, request.options)?,
         Op::Snapshot { name, .. } => snapshots::take(&mut draft, name)?,
-        Op::DeleteSnapshot(name) => snapshots::delete(&mut draft, name),
         Op::Delete(_) => delete::delete(&mut draft)?,
         op @ (Op::Migrate(_) | Op::Undelete) => return Err(op.unsupported()),
     }

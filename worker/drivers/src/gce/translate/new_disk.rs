@@ -1,6 +1,7 @@
 //! The disks that a job makes, and the entries that attach them.
 
 use uuid::Uuid;
+use vmjobs_engine::BOOT;
 use vmjobs_schemas::{
     Code, Failure,
     spec::gce::{NAME_RULE, is_resource_name},
@@ -9,7 +10,7 @@ use vmjobs_schemas::{
 use super::draft::Draft;
 use crate::gce::{
     fields::disks::Asked,
-    model::{AttachedDisk, BOOT, Disk, JOB_LABEL, Long},
+    model::{AttachedDisk, Disk, JOB_LABEL, Long},
 };
 
 /// Names a disk, and labels it as this job's. The name is the same each time that the op is translated.

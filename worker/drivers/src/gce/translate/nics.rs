@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::draft::Draft;
 use crate::gce::{
+    fields::nics::ephemeral_loss,
     model::{AliasIpRange, Nic, parse},
     step::{Edit, Write},
 };
@@ -23,7 +24,8 @@ pub fn live(draft: &mut Draft<'_>, held: &Nic, wanted: &Nic) {
     let (old, new) = (held.access_configs.first(), wanted.access_configs.first());
     if let Some(old) = old.filter(|_| old != new) {
         let write = Write::DeleteAccessConfig { nic: name.clone(), name: old.name.clone() };
-        draft.push(write, format!("remove the external address of {name}"));
+        let lost = ephemeral_loss(held, &draft.related);
+        draft.push(write, format!("remove the external address of {name}")).unseen.extend(lost);
     }
     if let Some(new) = new.filter(|_| old != new) {
         let write = Write::AddAccessConfig { nic: name.clone(), config: json!(new) };

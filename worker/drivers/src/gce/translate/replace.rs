@@ -5,13 +5,13 @@
 //! is to be deleted, by which a later read finds it for `CleanUp`.
 
 use serde_json::json;
-use vmjobs_engine::{BootDisk, Ownership};
+use vmjobs_engine::{BOOT, BootDisk, Ownership};
 use vmjobs_schemas::{Code, Failure, Spared, Thing, ThingKind};
 
 use super::{draft::Draft, new_disk};
 use crate::gce::{
     fields::disks::Asked,
-    model::{AttachedDisk, BOOT, Disk, EncryptionKey, JOB_LABEL, REPLACES_LABEL, SavedDisk, Snapshot},
+    model::{AttachedDisk, Disk, EncryptionKey, JOB_LABEL, REPLACES_LABEL, SavedDisk, Snapshot},
     step::{Collection, Edit, Write},
 };
 

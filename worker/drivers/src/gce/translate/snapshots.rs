@@ -7,7 +7,7 @@ use vmjobs_schemas::{Code, Failure, Thing, ThingKind};
 
 use super::draft::Draft;
 use crate::gce::{
-    model::{INSTANCE_LABEL, JOB_LABEL, SavedDisk, Snapshot},
+    model::{INSTANCE_LABEL, JOB_LABEL, NAME_LABEL, SavedDisk, Snapshot},
     step::{Collection, Write},
 };
 
@@ -59,6 +59,7 @@ pub fn take(draft: &mut Draft<'_>, name: &str) -> Result<(), Failure> {
             labels: [
                 (JOB_LABEL.into(), draft.marker.to_string()),
                 (INSTANCE_LABEL.into(), instance.id.clone()),
+                (NAME_LABEL.into(), instance.name.clone()),
             ]
             .into(),
             ..Snapshot::default()

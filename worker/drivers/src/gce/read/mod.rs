@@ -1,7 +1,11 @@
 //! Reading an instance, and whatever else the job's ops will refer to.
 
+mod snapshots;
+
+use std::collections::BTreeSet;
+
 use serde_json::Value;
-use vmjobs_engine::{Fault, Locator, Needs};
+use vmjobs_engine::{BOOT, Fault, Locator, Needs, lives_on};
 use vmjobs_schemas::{
     Code, Failure, VmSpec,
     spec::gce::{NAME_RULE, is_resource_name},
@@ -10,8 +14,8 @@ use vmjobs_schemas::{
 use super::{
     catalog::Catalog,
     client::{Client, unless_refused},
-    fields::{account, disks, machine},
-    model::{BOOT, Disk, INSTANCE_LABEL, Instance, JOB_LABEL, Link, REPLACES_LABEL, Snapshot, parse},
+    fields::{account, disks, login, machine, nics},
+    model::{Address, Disk, Instance, JOB_LABEL, Link, Project, REPLACES_LABEL, Resource, parse},
     place::is_image,
     seen::{Related, Seen},
     version::{self, Version},
@@ -24,6 +28,13 @@ pub async fn read(
     needs: &Needs<'_>,
 ) -> Result<Seen, Fault> {
     let instance = read_instance(client, "vm", vm.pin.map_or(vm.name, |pin| &pin.id)).await?;
+    let pinned = vm.pin.and_then(|pin| pin.uid.as_deref());
+    let to_delete = needs.deleted_uid.or(pinned).filter(|_| needs.deletion.is_some() && instance.is_none());
+    if let Some(id) = to_delete.filter(|id| is_id(id))
+        && let Some(name) = name_of(client, id).await?
+    {
+        return Err(lives_on(name).into());
+    }
     let source = match needs.new_vm.and_then(|new| new.source) {
         Some(source) if instance.is_none() => read_instance(client, "params.from", source.vm).await?,
         _ => None,
@@ -40,21 +51,35 @@ pub async fn read(
     if let Some(spec) = needs.spec {
         reader.named_in(spec.vm(), basis).await?;
     }
+    reader.addresses(instance.as_ref()).await?;
     if needs.boot_disk.is_some() || needs.rollback.is_some() {
         reader.replaced_disks().await?;
     }
-    let snapshots = match &instance {
-        Some(instance) if needs.snapshots => Some(read_snapshots(client, instance).await?),
-        Some(instance) if needs.details => unless_refused(read_snapshots(client, instance).await)?,
-        _ => None,
+    let is_for_deletion = needs.deletion.is_some();
+    let (deleted, snapshots) = match &instance {
+        Some(instance) if needs.snapshots => (None, Some(snapshots::of(client, instance).await?)),
+        Some(instance) if needs.details || is_for_deletion => {
+            (None, unless_refused(snapshots::of(client, instance).await)?)
+        }
+        None if needs.snapshots_left => snapshots::left_by(client, pinned.unwrap_or(vm.name)).await?.unzip(),
+        _ => (None, None),
     };
     let related = Related { source, snapshots, ..reader.related };
-    Ok(Seen { instance, related, is_for_deletion: needs.deletion.is_some() })
+    Ok(Seen { instance, deleted, related, is_for_deletion })
+}
+
+fn is_id(subject: &str) -> bool {
+    !subject.is_empty() && subject.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// The name of the instance with this id, if it exists.
+async fn name_of(client: &Client, id: &str) -> Result<Option<String>, Fault> {
+    Ok(client.get::<Resource>(Version::V1, &client.place.instance(id)).await?.map(|found| found.name))
 }
 
 /// Reads both versions, since each hides fields that the other has.
 async fn read_instance(client: &Client, field: &str, name: &str) -> Result<Option<Instance>, Fault> {
-    if !is_resource_name(name) && !name.bytes().all(|byte| byte.is_ascii_digit()) {
+    if !is_resource_name(name) && !is_id(name) {
         return Err(Failure::invalid(field, format_args!("{NAME_RULE}, or an id")).into());
     }
     let path = client.place.instance(name);
@@ -62,16 +87,6 @@ async fn read_instance(client: &Client, field: &str, name: &str) -> Result<Optio
     let Some(v1) = client.get(Version::V1, &path).await? else { return Ok(None) };
     version::complete(&mut beta, &v1);
     Ok(Some(parse(&beta)))
-}
-
-async fn read_snapshots(client: &Client, instance: &Instance) -> Result<Vec<Snapshot>, Fault> {
-    let filter = format!("labels.{INSTANCE_LABEL} = \"{}\"", instance.id);
-    let mut found: Vec<Snapshot> = client.list(&client.place.global("snapshots"), Some(&filter)).await?;
-    // Whatever the filter does, another instance's snapshots must never be pruned.
-    found.retain(|snapshot| snapshot.labels.get(INSTANCE_LABEL) == Some(&instance.id));
-    // Google's timestamps have offsets, which change with the seasons.
-    found.sort_by_key(|snapshot| snapshot.creation_timestamp.parse::<jiff::Timestamp>().ok());
-    Ok(found)
 }
 
 struct Reader<'a> {
@@ -109,6 +124,11 @@ impl Reader<'_> {
         if account::asks_for_default(spec) {
             self.related.default_account = self.catalog.default_account(client).await?;
         }
+        if login::is_in(spec) {
+            let project = unless_refused(client.get::<Project>(Version::V1, &place.project()).await)?;
+            self.related.project_metadata =
+                project.flatten().unwrap_or_default().common_instance_metadata.entries();
+        }
         let is_new = |slot: &str| {
             basis.is_none_or(|instance| instance.slot(slot).is_none())
                 || (slot == BOOT && self.needs.boot_disk.is_some())
@@ -122,6 +142,33 @@ impl Reader<'_> {
             if let Some(image) = image.filter(is_image) {
                 let found = unless_refused(client.get(Version::V1, &image).await)?;
                 self.related.images.extend(found.map(|found| (image, found)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Which of the instance's and the spec's external addresses are reserved.
+    async fn addresses(&mut self, instance: Option<&Instance>) -> Result<(), Fault> {
+        let (place, held) = (&self.client.place, instance.map_or(&[][..], |it| &it.network_interfaces));
+        let in_use = held.iter().flat_map(|nic| &nic.access_configs).map(|config| config.nat_ip.clone());
+        let asked = self.needs.spec.map(|spec| nics::external_addresses(spec.vm())).unwrap_or_default();
+        let addresses: BTreeSet<_> = in_use.chain(asked).filter(|address| !address.is_empty()).collect();
+        // One may belong to the host project of a shared network.
+        let mut networks: Vec<_> = held.iter().map(|nic| nic.network.clone()).collect();
+        networks.extend(self.needs.spec.into_iter().flat_map(|spec| nics::networks(spec.vm(), place)));
+        let projects: BTreeSet<_> =
+            networks.iter().filter_map(Link::project).chain([&*place.project]).collect();
+
+        for address in addresses {
+            let (filter, mut found, mut saw_all) = (format!("address = \"{address}\""), None, true);
+            for project in &projects {
+                let path = place.regional(project, "addresses");
+                let listed = unless_refused(self.client.list::<Address>(&path, Some(&filter)).await)?;
+                saw_all &= listed.is_some();
+                found = found.or(listed.into_iter().flatten().find(|it| it.address == address));
+            }
+            if found.is_some() || saw_all {
+                self.related.addresses.insert(address, found);
             }
         }
         Ok(())

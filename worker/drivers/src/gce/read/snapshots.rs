@@ -1,0 +1,54 @@
+//! Finding an instance's snapshots by their labels, also after it has been deleted.
+
+use std::collections::BTreeSet;
+
+use vmjobs_engine::Fault;
+use vmjobs_schemas::{Code, Failure};
+
+use super::{is_id, name_of};
+use crate::gce::{
+    client::Client,
+    model::{INSTANCE_LABEL, Instance, NAME_LABEL, Snapshot},
+};
+
+pub async fn of(client: &Client, instance: &Instance) -> Result<Vec<Snapshot>, Fault> {
+    labelled(client, INSTANCE_LABEL, &instance.id).await
+}
+
+/// The deleted instance of this name or id, and the snapshots that it has left, if there are any.
+pub async fn left_by(client: &Client, vm: &str) -> Result<Option<(Instance, Vec<Snapshot>)>, Fault> {
+    let mut found = labelled(client, if is_id(vm) { INSTANCE_LABEL } else { NAME_LABEL }, vm).await?;
+    // The project's other zones have instances too, and those are other targets'.
+    found.retain(|snapshot| client.place.has_disk(&snapshot.source_disk));
+    let owners: BTreeSet<_> = found.iter().filter_map(|it| it.labels.get(INSTANCE_LABEL).cloned()).collect();
+    let mut deleted = Vec::new();
+    for id in owners.into_iter().filter(|id| is_id(id)) {
+        // It may only have been renamed.
+        if name_of(client, &id).await?.is_none() {
+            deleted.push(id);
+        }
+    }
+    match &deleted[..] {
+        [] => Ok(None),
+        [id] => {
+            found.retain(|snapshot| snapshot.labels.get(INSTANCE_LABEL) == Some(id));
+            Ok(Some((Instance { name: vm.into(), id: id.clone(), ..Instance::default() }, found)))
+        }
+        several => {
+            let ids = several.join(" and ");
+            let message = format!("the deleted instances {ids} were each called {vm}; give an id");
+            Err(Failure::new(Code::AmbiguousVm, message).into())
+        }
+    }
+}
+
+/// Oldest first.
+async fn labelled(client: &Client, label: &str, value: &str) -> Result<Vec<Snapshot>, Fault> {
+    let filter = format!("labels.{label} = \"{value}\"");
+    let mut found: Vec<Snapshot> = client.list(&client.place.global("snapshots"), Some(&filter)).await?;
+    // Whatever the filter does, another instance's snapshots must never be pruned.
+    found.retain(|snapshot| snapshot.labels.get(label).is_some_and(|held| held == value));
+    // Google's timestamps have offsets, which change with the seasons.
+    found.sort_by_key(|snapshot| snapshot.creation_timestamp.parse::<jiff::Timestamp>().ok());
+    Ok(found)
+}
