@@ -198,6 +198,15 @@ fn no_null_was_dropped(written: &Value, read: &Value) -> Result<(), Problem> {
 }
 
 impl VmSpec {
+    /// Each image that the spec names, with the slot of its disk unless it is the spec's own `image`.
+    pub fn images_mut(&mut self) -> impl Iterator<Item = (Option<&str>, &mut String)> {
+        let of_disks = self.disks.iter_mut().filter_map(|(slot, disk)| match disk {
+            Patch::Value(disk) => Some((Some(slot.as_str()), disk.image.as_mut()?)),
+            Patch::Absent | Patch::Null => None,
+        });
+        self.image.as_mut().map(|image| (None, image)).into_iter().chain(of_disks)
+    }
+
     pub(crate) fn validate(&self) -> Result<(), Problem> {
         if let Some(cpu) = self.cpu.value() {
             for (name, count) in [("cores", cpu.cores), ("sockets", cpu.sockets), ("threads", cpu.threads)] {

@@ -136,7 +136,7 @@ async fn a_guest_that_ignores_shutdown_loses_its_power_only_with_force() {
     lab.ok(on_web("update", json!({"spec": suspend, "params": force}))).await;
     assert_eq!(lab.kinds(), ["shutdown", "start", "config", "shutdown"]);
     let start = on_web("start", json!({"expect": {"labels": {"suspended": null}}}));
-    lab.refuses(start, Code::PreconditionFailed, "unpaid").await;
+    lab.refuses(start, Code::PreconditionFailed, "expect.labels.suspended").await;
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use vmjobs_schemas::{Change, Job, Outcome, Sensitive};
+use vmjobs_schemas::{Change, Code, Job, Outcome, Sensitive};
 
 use crate::{
     driver::View,
@@ -39,8 +39,12 @@ pub(crate) fn outcome(job: &Job, record: &Record, after: After<'_>) -> Outcome {
         error: ending.map(|ending| ending.failure.clone()),
         first_error,
     };
-    let errors = outcome.error.iter_mut().chain(&mut outcome.first_error).map(|failure| &mut failure.message);
-    errors.chain(&mut outcome.warnings).for_each(|message| secrets::hide_in_message(job, message));
+    // The VM that the job guarded against may be another customer's.
+    let is_guarded = ending.is_some_and(|ending| ending.failure.code == Code::PreconditionFailed);
+    if is_guarded && record.sent().next().is_none() {
+        (outcome.resource, outcome.state, outcome.reboot_required) = (None, None, false);
+        outcome.spared.clear();
+    }
     outcome
 }
 

@@ -7,6 +7,7 @@ use super::{Decider, Flow};
 use crate::{
     changes::{is_within, json},
     driver::{BOOT, Op, OpKind},
+    secrets,
 };
 
 /// Storages round a volume up, LVM to 4 MiB. A disk that is larger by less than this has the size asked for.
@@ -62,6 +63,7 @@ impl Decider<'_> {
     /// Refuses what no platform does to a disk, and drops the `image` of each disk that has been made.
     fn with_disks_checked(&self, spec: &VmSpec) -> Result<VmSpec, Failure> {
         let (mut spec, state) = (spec.clone(), self.vm()?.state.vm());
+        secrets::restore_images(&mut spec, state)?;
         for (slot, disk) in &mut spec.disks {
             let (Patch::Value(disk), Some(Patch::Value(held))) = (disk, state.disks.get(slot)) else {
                 continue;

@@ -52,14 +52,15 @@ impl Decider<'_> {
 /// The job's own writes may change the labels that it expected, so those count only before them.
 pub(crate) fn check_expectations(job: &Job, record: &Record, view: Option<&View>) -> Result<(), Failure> {
     let Some(view) = view.filter(|_| !record.made_vm) else { return Ok(()) };
-    let unmet = |path: &str, wanted: Option<&str>, found: Option<&str>| {
-        let shown = |value: Option<&str>| value.map_or("none".into(), |value| format!("`{value}`"));
-        let message = format!("expect.{path}: wanted {}, found {}", shown(wanted), shown(found));
+    // What was found is not named, since the VM may be another customer's.
+    let unmet = |path: &str, wanted: Option<&str>| {
+        let wanted = wanted.map_or("none".into(), |value| format!("`{value}`"));
+        let message = format!("expect.{path}: wanted {wanted}, and the VM does not match");
         Err(Failure::new(Code::PreconditionFailed, message))
     };
     let expect = &job.expect;
     if expect.uid.is_some() && expect.uid != view.resource.uid {
-        return unmet("uid", expect.uid.as_deref(), view.resource.uid.as_deref());
+        return unmet("uid", expect.uid.as_deref());
     }
     if (expect.labels.is_empty() && job.guard.labels.is_empty()) || record.sent().next().is_some() {
         return Ok(());
@@ -75,7 +76,7 @@ pub(crate) fn check_expectations(job: &Job, record: &Record, view: Option<&View>
     expect.labels.iter().filter(|(name, _)| !may_have_set(name)).try_for_each(|(name, wanted)| {
         match state["labels"][name].as_str() {
             found if found == wanted.as_deref() => Ok(()),
-            found => unmet(&format!("labels.{name}"), wanted.as_deref(), found),
+            _ => unmet(&format!("labels.{name}"), wanted.as_deref()),
         }
     })
 }

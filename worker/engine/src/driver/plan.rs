@@ -140,7 +140,7 @@ impl<S> Planned<S> {
     pub fn new(step: S, summary: impl Into<String>) -> Self {
         Self {
             step,
-            summary: summary.into(),
+            summary: crate::secrets::hidden_in_urls(&summary.into()),
             remark: None,
             unseen: Vec::new(),
             destroys: Vec::new(),

@@ -5,16 +5,13 @@ use std::time::Duration;
 use vmjobs_schemas::Status;
 
 use super::{Next, Run};
-use crate::{
-    driver::{Fault, OpKind},
-    secrets,
-};
+use crate::driver::{Fault, OpKind};
 
 const MOST_CONFLICTS: u32 = 20;
 
 impl Run<'_> {
     pub(super) async fn absorb(&mut self, fault: Fault) -> Result<(), Next> {
-        let (mut failure, throttle) = match fault {
+        let (failure, throttle) = match fault {
             Fault::Permanent(failure) => {
                 self.end(Status::Failed, failure);
                 return Ok(());
@@ -45,7 +42,6 @@ impl Run<'_> {
         }
         self.record.failed_attempts += 1;
         self.save().await?;
-        secrets::hide_in_message(self.job, &mut failure.message);
         Err(Next::Retry { failure, attempts: self.record.failed_attempts, throttle })
     }
 

@@ -21,6 +21,7 @@ use crate::{
     journal::{Interrupted, Journal},
     outcome::{self, After},
     record::{Phase, Record, Reopened, ReopenedBy},
+    secrets,
 };
 
 /// How patient the engine is.
@@ -95,10 +96,11 @@ pub fn run<'a>(
         unsaved: false,
     };
     async move {
-        if let Some(next) = run.go_on().await {
-            return next;
-        }
-        Box::pin(run.go_on_with_boot_slot()).await
+        let next = match run.go_on().await {
+            Some(next) => next,
+            None => Box::pin(run.go_on_with_boot_slot()).await,
+        };
+        secrets::hide(job, next)
     }
 }
 

@@ -5,10 +5,7 @@ use std::time::Duration;
 use vmjobs_schemas::{Action, Code, Failure, Period, Status, WaitFor};
 
 use super::{Halt, Next, Run, poll_interval};
-use crate::{
-    driver::{Readiness, View},
-    secrets,
-};
+use crate::driver::{Readiness, View};
 
 const DEFAULT_WAIT_FOR: Duration = Duration::from_secs(15 * 60);
 /// Each look costs a claim as well as a read.
@@ -67,7 +64,6 @@ impl Run<'_> {
             return Ok(());
         }
         self.save().await?;
-        secrets::hide_in_message(self.job, &mut reason.message);
         let delay = delay.unwrap_or_else(|| poll_interval(waited)).max(SHORTEST_DELAY).min(limit - waited);
         Err(Next::Wait { reason: reason.message, delay })
     }

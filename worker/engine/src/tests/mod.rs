@@ -5,5 +5,6 @@ mod power;
 mod reopening;
 mod results;
 mod rig;
+mod secrets;
 mod toy;
 mod waiting;
