@@ -65,3 +65,17 @@ groups:
         annotations:
           summary: A producer is sending messages that are no jobs.
           runbook: docs/monitoring.md#vmjobsdeadletters
+
+      - alert: VmjobsResultsDropped
+        expr: sum by (job) (increase(vmjobs_results_dropped_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The results queue is full, and drops results that nobody has read.
+          runbook: docs/monitoring.md#vmjobsresultsdropped
+
+      - alert: VmjobsWebhookEventsExpired
+        expr: sum by (job, webhook) (increase(vmjobs_webhook_events_total{outcome="expired"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Webhook {{ $labels.webhook }} has missed events for good.
+          runbook: docs/monitoring.md#vmjobswebhookeventsexpired

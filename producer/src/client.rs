@@ -110,7 +110,7 @@ impl Client {
             let (sender, answer) = oneshot::channel();
             call.push(Submission {
                 key: job.key.clone(),
-                digest: job.digest(),
+                fingerprint: job.fingerprint(),
                 json: job.to_json(),
                 traceparent: self.traceparent.clone(),
                 awaits: awaits(sender),

@@ -15,7 +15,7 @@ const BATCH_BYTES: usize = 4 << 20;
 #[derive(Debug)]
 pub(crate) struct Submission {
     pub(crate) key: Key,
-    pub(crate) digest: String,
+    pub(crate) fingerprint: String,
     pub(crate) json: String,
     pub(crate) traceparent: Option<String>,
     pub(crate) awaits: Awaited,
@@ -46,7 +46,7 @@ pub(crate) struct Outstanding {
     next_serial: Serial,
     /// The entries that the broker has not confirmed on the present connection.
     unsent: BTreeSet<Serial>,
-    /// The entries that await a result, by key and digest: two jobs may share a key, and only one of
+    /// The entries that await a result, by key and fingerprint: two jobs may share a key, and only one of
     /// them gets `key_conflict`.
     waiting: HashMap<(Key, String), BTreeSet<Serial>>,
     /// The number of entries at which abandoned ones are next looked for.
@@ -64,7 +64,7 @@ impl Outstanding {
             let serial = self.next_serial;
             self.next_serial += 1;
             if let Awaited::Result(_) = submission.awaits {
-                let job = (submission.key.clone(), submission.digest.clone());
+                let job = (submission.key.clone(), submission.fingerprint.clone());
                 self.waiting.entry(job).or_default().insert(serial);
             }
             self.unsent.insert(serial);
@@ -98,17 +98,13 @@ impl Outstanding {
         }
     }
 
-    /// Answers everyone who waits for the job with this digest, and says whether anyone did.
-    pub(crate) fn finish(&mut self, digest: &str, result: &JobResult) -> bool {
-        let Some(serials) = self.waiting.remove(&(result.key.clone(), digest.to_owned())) else {
-            return false;
-        };
-        for serial in serials {
+    /// Answers everyone who waits for the job with this fingerprint.
+    pub(crate) fn finish(&mut self, fingerprint: &str, result: &JobResult) {
+        for serial in self.waiting.remove(&(result.key.clone(), fingerprint.to_owned())).unwrap_or_default() {
             if let Some(Awaited::Result(caller)) = self.remove(serial).map(|entry| entry.submission.awaits) {
                 let _ = caller.send(Ok(result.clone()));
             }
         }
-        true
     }
 
     /// Replies that were addressed to a lost connection never arrive, so the jobs that await one are sent again,
@@ -159,7 +155,7 @@ impl Outstanding {
     fn remove(&mut self, serial: Serial) -> Option<Entry> {
         let entry = self.entries.remove(&serial)?;
         self.unsent.remove(&serial);
-        let job = (entry.submission.key.clone(), entry.submission.digest.clone());
+        let job = (entry.submission.key.clone(), entry.submission.fingerprint.clone());
         if let Some(serials) = self.waiting.get_mut(&job) {
             serials.remove(&serial);
             if serials.is_empty() {
@@ -180,8 +176,14 @@ mod tests {
         let mut submission = || {
             let (caller, answer) = oneshot::channel();
             answers.push(answer);
-            let (digest, json, traceparent) = Default::default();
-            Submission { key: Key::random(), digest, json, traceparent, awaits: Awaited::Confirm(caller) }
+            let (fingerprint, json, traceparent) = Default::default();
+            Submission {
+                key: Key::random(),
+                fingerprint,
+                json,
+                traceparent,
+                awaits: Awaited::Confirm(caller),
+            }
         };
         outstanding.add(vec![submission(), submission(), submission()]);
         outstanding.add(vec![submission()]);

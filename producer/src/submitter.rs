@@ -198,11 +198,9 @@ fn deliver_result(outstanding: &mut Outstanding, reply: &Delivery) {
     let Some(result) = serde_json::from_slice(&reply.data).ok().and_then(JobResult::from_event) else {
         return tracing::debug!("ignored a reply that is no result");
     };
-    // A worker of another release may digest the job in another way, but it echoes ours.
-    if !outstanding.finish(&result.digest, &result)
-        && let Some(digest) = reply.properties.correlation_id()
-    {
-        outstanding.finish(digest.as_str(), &result);
+    // The result's digest would not do, since jobs that differ only in a secret have the same.
+    if let Some(fingerprint) = reply.properties.correlation_id() {
+        outstanding.finish(fingerprint.as_str(), &result);
     }
 }
 
@@ -217,8 +215,9 @@ fn message(namespace: &Namespace, user: &str, submission: &Submission) -> Messag
         properties = properties.with_user_id(user);
     }
     if let Awaited::Result(_) = submission.awaits {
-        properties =
-            properties.with_reply_to(REPLY_TO.into()).with_correlation_id(submission.digest.as_str().into());
+        properties = properties
+            .with_reply_to(REPLY_TO.into())
+            .with_correlation_id(submission.fingerprint.as_str().into());
     }
     if let Some(traceparent) = &submission.traceparent {
         let mut headers = FieldTable::default();

@@ -1,7 +1,7 @@
 use std::fmt;
 
 use serde::{
-    Deserialize, Deserializer,
+    Deserialize, Deserializer, Serialize,
     de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor},
 };
 use serde_json::{Map, Value, value::RawValue};
@@ -9,13 +9,11 @@ use serde_json::{Map, Value, value::RawValue};
 use crate::{Action, Key, Name, TargetName, job::digest::digest_of, limits, read};
 
 /// What can still be read from a message that is not a valid job: enough to address a refusal.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Remains {
-    /// The key, without which there is nobody to answer.
-    pub key: Key,
-    /// A digest of the message's bytes.
-    pub digest: String,
+    /// The key, if there is one and it is well formed.
+    pub key: Option<Key>,
     /// The target, if it is well formed.
     pub target: Option<TargetName>,
     /// The VM, if it is well formed.
@@ -24,31 +22,39 @@ pub struct Remains {
     pub pool: Option<Name>,
     /// The action, if it is a known one.
     pub action: Option<Action>,
+    /// Whether it was meant as a dry run.
+    pub dry_run: bool,
     /// The caller's own data, if it is within the limit.
     pub metadata: Map<String, Value>,
 }
 
 impl Remains {
-    /// `None` unless the message is a JSON object with one well-formed `key`.
-    pub fn of(message: &[u8]) -> Option<Self> {
-        let fields: Fields<'_> = serde_json::from_slice(read::without_bom(message)).ok()?;
+    /// Nothing remains of a message that is no JSON object.
+    pub fn of(message: &[u8]) -> Self {
+        let fields: Fields<'_> = serde_json::from_slice(read::without_bom(message)).unwrap_or_default();
         let is_shallow = |metadata: &Value| limits::check_depth(metadata, limits::DEPTH - 1).is_ok();
         let metadata = fields.get::<Value>("metadata").filter(is_shallow);
-        Some(Self {
-            key: fields.get("key")?,
-            digest: digest_of(message),
+        Self {
+            key: fields.get("key"),
             target: fields.get("target"),
             vm: fields.get("vm"),
             pool: fields.get("pool"),
             action: fields.get("action"),
+            dry_run: fields.get("dry_run").unwrap_or_default(),
             metadata: metadata.and_then(|metadata| metadata.as_object().cloned()).unwrap_or_default(),
-        })
+        }
+    }
+
+    /// It covers only these fields, since a secret may be anywhere in the rest of the message.
+    pub fn digest(&self) -> String {
+        digest_of(2, &serde_json::json!(self))
     }
 }
 
-const WANTED: [&str; 6] = ["key", "target", "vm", "pool", "action", "metadata"];
+const WANTED: [&str; 7] = ["key", "target", "vm", "pool", "action", "dry_run", "metadata"];
 
 /// The wanted fields, unparsed, so that a huge or deep message costs no memory. A doubled one is `None`.
+#[derive(Default)]
 struct Fields<'a>(std::collections::HashMap<String, Option<&'a RawValue>>);
 
 impl Fields<'_> {
@@ -61,7 +67,7 @@ impl Fields<'_> {
 
 impl<'de> Deserialize<'de> for Fields<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self(Default::default()))
+        deserializer.deserialize_map(Self::default())
     }
 }
 

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Failure, Key, Spared, Thing, spelling::display_as_serialized};
+use crate::{Action, Failure, Key, Spared, Thing, spelling::display_as_serialized};
 
 display_as_serialized!(Status, Power);
 
@@ -52,7 +52,7 @@ impl Status {
 pub struct Report {
     /// The job's idempotency key.
     pub key: Key,
-    /// Tells this job from another that was sent under the same key.
+    /// Tells this job from another that was sent under the same key, unless they differ only in secrets.
     pub digest: String,
     /// The target. It is empty, like `action`, where a rejected job had none that could be read.
     pub target: String,
@@ -120,6 +120,11 @@ impl Report {
             metadata: Map::new(),
             outcome: Outcome::default(),
         }
+    }
+
+    /// Whether the job is a dry run, or has an action that writes nothing.
+    pub fn only_reads(&self) -> bool {
+        self.dry_run || self.action.parse().is_ok_and(|action: Action| !action.writes())
     }
 
     /// The VM or pool.

@@ -43,6 +43,18 @@ async fn a_client_has_the_same_rights_over_amqp_as_over_http() {
     }
     assert_forbidden(&run(&plain, reset("anonymous", "web-2"), BasicProperties::default()).await);
 
+    // Subscribers might act on a stranger's metadata, whether or not the job is valid.
+    let replies = plain.reply_queue().await;
+    for (key, beyond) in
+        [("far", json!({"target": "far"})), ("far-typo", json!({"target": "far", "typo": 1}))]
+    {
+        let job = with(with(reset(key, "web-2"), beyond), json!({"metadata": {"order": 7}}));
+        let result = run(&plain, job, from_guest().with_reply_to(replies.as_str().into())).await;
+        assert_eq!((&result["status"], &result["metadata"]), (&json!("rejected"), &Value::Null));
+        let reply: Value = serde_json::from_slice(&plain.take(&replies).await.data).unwrap();
+        assert_eq!(reply["data"]["metadata"]["order"], 7);
+    }
+
     // Nor does a stranger get a result replayed.
     plain.publish(reset("allowed", "web-1").to_string(), BasicProperties::default()).await;
     assert_forbidden(&plain.result_where("allowed", |result| *result != allowed).await);

@@ -100,9 +100,12 @@ async fn an_endpoint_gets_only_its_events_and_none_that_a_producer_addresses_to_
         Lab::new("[webhooks.near]\nevents = ['job.queued', 'job.rejected']\ntargets = ['lab']").await;
     let near = endpoint(&mut lab.site, "near", |_, _| Some(200)).await;
     let stale = endpoint(&mut lab.site, "stale", |_, _| Some(500)).await;
-    lab.site.set("webhooks.stale.max_age", "1s");
+    let planner = endpoint(&mut lab.site, "planner", |_, _| Some(200)).await;
+    lab.site.set("webhooks.stale.max_age", "1s").set("webhooks.planner.dry_runs", true);
     let (worker, plain) = tokio::join!(lab.site.worker(), lab.site.plain());
 
+    plain.run(with(reset("dry", "web-2"), json!({"dry_run": true}))).await;
+    arrival(&planner, "dry", 1).await;
     plain.run(with(reset("far", "web-2"), json!({"target": "far"}))).await;
     let to_endpoint =
         BasicProperties::default().with_reply_to(format!("{}.webhook.near", lab.site.namespace).into());

@@ -30,12 +30,11 @@ async fn take(connection: &Connection, queue: String) -> Option<String> {
 }
 
 #[tokio::test]
-async fn workers_agree_with_producers_and_only_warn_of_another_results_length() {
+async fn workers_agree_with_producers_and_learn_the_length_that_the_results_queue_has() {
     let (connection, namespace) = connect().await;
     topology::declare_for_producer(&connection, &namespace).await.unwrap();
-    assert_eq!(topology::declare_for_worker(&connection, &namespace, 100).await.unwrap(), None);
-    let warning = topology::declare_for_worker(&connection, &namespace, 200).await.unwrap();
-    assert!(warning.unwrap().contains(&namespace.results()));
+    assert_eq!(topology::declare_for_worker(&connection, &namespace, 100).await.unwrap(), 100);
+    assert_eq!(topology::declare_for_worker(&connection, &namespace, 200).await.unwrap(), 100);
 
     assert!(!topology::epoch_exists(&connection, &namespace).await.unwrap());
     topology::declare_epoch(&connection, &namespace).await.unwrap();
@@ -59,11 +58,10 @@ async fn one_returned_message_fails_its_whole_batch_and_no_later_one() {
     let (connection, namespace) = connect().await;
     topology::declare_for_worker(&connection, &namespace, 1000).await.unwrap();
     let mut publisher = Publisher::open(&connection).await.unwrap();
-    let event = |status: &str| message(&namespace.events(), &format!("job.{status}.lab"), status);
 
     // No queue keeps progress.
-    let mut batch = vec![event("in_doubt"); 50];
-    batch[25] = event("running");
+    let mut batch = vec![message(&namespace.events(), topology::KEEP, "in_doubt"); 50];
+    batch[25] = message(&namespace.events(), "job.running.lab", "running");
     let fates = publisher.publish(&batch, PATIENCE).await;
     assert_eq!(fates.iter().filter(|fate| matches!(fate, Err(Error::Returned { .. }))).count(), 50);
 

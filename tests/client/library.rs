@@ -10,7 +10,7 @@ use vmjobs_tests::{
     wait::{PATIENCE, within},
 };
 
-use super::rig::{StandIn, client, event, job, job_with_cores, namespace, numbered_jobs};
+use super::rig::{StandIn, client, event, job, namespace, numbered_jobs};
 
 async fn start() -> (Client, StandIn, Namespace) {
     let (url, namespace) = (&shared().amqp_url, namespace());
@@ -61,8 +61,13 @@ async fn a_call_with_an_invalid_job_sends_none() {
 #[tokio::test]
 async fn two_jobs_under_one_key_each_get_their_own_result() {
     let (client, mut worker, _) = start().await;
-    let results =
-        client.submit_all_and_wait(&[job_with_cores("same", 2), job_with_cores("same", 8)]).unwrap();
+    // These even have the same digest.
+    let jobs = ["first", "second"].map(|password| {
+        let spec = json!({"cloud_init": {"password": password}});
+        let job = json!({"key": "same", "target": "lab", "vm": "web-1", "action": "update", "spec": spec});
+        vmjobs::Job::from_value(job).unwrap()
+    });
+    let results = client.submit_all_and_wait(&jobs).unwrap();
     let (first, second) = (worker.receive().await, worker.receive().await);
     worker.answer(&first, "running", json!({})).await;
     worker.reply(&first, &json!("no event")).await;

@@ -18,11 +18,7 @@ pub fn client(url: &str, namespace: &Namespace) -> Builder {
 }
 
 pub fn job(key: &str) -> Job {
-    job_with_cores(key, 4)
-}
-
-pub fn job_with_cores(key: &str, cores: u32) -> Job {
-    let spec = json!({"cpu": {"cores": cores}});
+    let spec = json!({"cpu": {"cores": 4}});
     Job::from_value(json!({"key": key, "target": "lab", "vm": "web-1", "action": "update", "spec": spec}))
         .unwrap()
 }

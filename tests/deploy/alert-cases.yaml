@@ -125,3 +125,27 @@ tests:
               summary: A producer is sending messages that are no jobs.
               runbook: docs/monitoring.md#vmjobsdeadletters
       - {eval_time: 28m, alertname: VmjobsDeadLetters}
+
+  - name: one dropped result or expired event is enough, and a failed delivery is none
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_results_dropped_total{job="vmjobs", instance="a"}', values: 0x4 1x5}
+      - {series: 'vmjobs_webhook_events_total{job="vmjobs", webhook="billing", outcome="expired"}', values: 0x4 1x5}
+      - {series: 'vmjobs_webhook_events_total{job="vmjobs", webhook="billing", outcome="failed"}', values: 0+9x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: VmjobsResultsDropped}
+      - {eval_time: 4m, alertname: VmjobsWebhookEventsExpired}
+      - eval_time: 5m
+        alertname: VmjobsResultsDropped
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vmjobs}
+            exp_annotations:
+              summary: The results queue is full, and drops results that nobody has read.
+              runbook: docs/monitoring.md#vmjobsresultsdropped
+      - eval_time: 5m
+        alertname: VmjobsWebhookEventsExpired
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vmjobs, webhook: billing}
+            exp_annotations:
+              summary: Webhook billing has missed events for good.
+              runbook: docs/monitoring.md#vmjobswebhookeventsexpired

@@ -20,6 +20,31 @@ fn absent_null_and_value_stay_apart_on_the_wire() {
 }
 
 #[test]
+fn secrets_count_in_the_fingerprint_and_in_no_digest() {
+    for spec in [
+        json!({"cloud_init": {"password": "SECRET"}}),
+        json!({"cloud_init": {"user_data": "#!/bin/sh\necho SECRET"}}),
+        json!({"gce": {"metadata": {"startup-script": "SECRET"}}}),
+        json!({"gce": {"partner_metadata": {"a.example.com": {"token": "SECRET"}}}}),
+        json!({"image": "https://example.com/a.qcow2?signature=SECRET"}),
+        json!({"disks": {"data": {"image": "https://me:SECRET@example.com/a.qcow2"}}}),
+    ] {
+        let [one, other] = ["hunter2", "hunter3"].map(|secret| {
+            let spec: Value = serde_json::from_str(&spec.to_string().replace("SECRET", secret)).unwrap();
+            read(json!({"spec": spec})).unwrap()
+        });
+        assert_eq!(one.digest(), other.digest(), "{spec}");
+        assert_ne!(one.fingerprint(), other.fingerprint(), "{spec}");
+        let redacted = one.redacted().unwrap().to_json();
+        assert!(!redacted.contains("hunter") && Job::from_json(redacted.as_bytes()).is_ok(), "{redacted}");
+        let remains = |job: &Job| Remains::of(job.to_json().as_bytes()).digest();
+        assert_eq!(remains(&one), remains(&other));
+    }
+    let no_secret = json!({"cloud_init": {"password": null}, "image": "https://example.com/a@sha256:1"});
+    assert_eq!(read(json!({"spec": no_secret})).unwrap().redacted(), None);
+}
+
+#[test]
 fn the_digest_ignores_spelling_and_nothing_else() {
     let digest = |more| read(more).unwrap().digest();
     let plain = digest(json!({"vm": "104", "spec": {"memory": "8GiB"}}));

@@ -21,7 +21,7 @@ fn refusal(verdict: Admission) -> Code {
 async fn admit_and_copy(desk: &Desk, key: &str) -> HeldCopy {
     let job = incoming(key, key, Value::Null);
     let (_, now) = desk.admit(&desk.epoch, &[&job]).await.unwrap();
-    HeldCopy::new(&job.head, Origin::default(), &desk.epoch, now)
+    HeldCopy::new(job.head.key, job.fingerprint, Origin::default(), &desk.epoch, now)
 }
 
 #[tokio::test]

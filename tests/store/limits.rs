@@ -125,3 +125,12 @@ async fn while_redis_may_evict_a_half_done_job_goes_on_from_behind_any_number_of
     desk.refresh_eviction().await.unwrap();
     desk.expect(["half-done"]).await;
 }
+
+#[tokio::test]
+async fn a_dry_run_that_waits_makes_no_backlog_old() {
+    let desk = Desk::new("").await;
+    desk.add("plan", "web-1", json!({"dry_run": true})).await;
+    assert_eq!(desk.targets().await.unwrap()[0].oldest_job_at, None);
+    desk.add("real", "web-1", json!({})).await;
+    assert!(desk.targets().await.unwrap()[0].oldest_job_at.is_some());
+}

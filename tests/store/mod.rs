@@ -10,5 +10,6 @@ mod limits;
 pub mod model;
 mod reopening;
 mod schedule;
+mod secrets;
 mod sharing;
 mod waiting;

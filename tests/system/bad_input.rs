@@ -1,7 +1,8 @@
 //! Whatever a producer sends, nothing is lost and no other job waits.
 
 use lapin::{BasicProperties, types::AMQPValue};
-use serde_json::json;
+use serde_json::{Value, json};
+use vmjobs_tests::{conformance, wait::until};
 
 use super::lab::{Lab, act, assert_ended, assert_succeeded, with};
 
@@ -19,9 +20,10 @@ async fn a_message_that_is_no_job_goes_whole_to_the_dead_queue() {
         br#"{"key": "a", "key": "b"}"#,
         deep.as_bytes(),
     ];
+    let replies = plain.reply_queue().await;
     for body in bodies {
-        let properties =
-            BasicProperties::default().with_correlation_id("mine".into()).with_user_id("guest".into());
+        let properties = BasicProperties::default().with_reply_to(replies.as_str().into());
+        let properties = properties.with_correlation_id("mine".into()).with_user_id("guest".into());
         plain.publish(body, properties.with_expiration("600000".into())).await;
     }
     assert_succeeded(&plain.run(act("good", "web-1", "reset")).await);
@@ -33,6 +35,11 @@ async fn a_message_that_is_no_job_goes_whole_to_the_dead_queue() {
         assert!(matches!(reason, Some(AMQPValue::LongString(reason)) if !reason.as_bytes().is_empty()));
         assert_eq!(dead.properties.correlation_id().as_ref().unwrap().as_str(), "mine");
         assert_eq!(dead.properties.expiration(), &None, "it must not expire there");
+
+        let reply = plain.take(&replies).await;
+        let event: vmjobs::Event = serde_json::from_slice(&reply.data).unwrap();
+        assert_ended(&json!(event.result()), "rejected", "invalid_job");
+        assert_eq!(reply.properties.correlation_id(), dead.properties.correlation_id());
     }
     worker.assert_alive();
 }
@@ -102,8 +109,28 @@ async fn secrets_reach_no_event_and_no_log() {
     let echoed = plain.run(cloud_init("echoed", json!({"password": "hunter2-changed"}))).await;
     assert!(echoed["error"]["message"].as_str().unwrap().contains("cannot take (hidden)"), "{echoed}");
 
+    let conflict = async |job: Value| {
+        let earlier = plain.results("set").len();
+        plain.submit(job).await;
+        let result = until("the conflict", async || plain.results("set").get(earlier).cloned()).await;
+        assert_ended(&result["data"], "rejected", "key_conflict");
+        result["data"]["error"]["message"].as_str().unwrap().rsplit(": ").next().unwrap().to_owned()
+    };
+    let first = cloud_init("set", json!({"password": "hunter2-hunter2"}));
+    assert_eq!(conflict(cloud_init("set", json!({"password": "hunter2"}))).await, "spec.cloud_init.password");
+    assert_eq!(conflict(with(first.clone(), json!({"vm": "web-2"}))).await, "vm");
+
+    // The library of release 1 sends the fingerprint as the correlation id, and knows its result by that.
+    let (first, replies) = (conformance::job(first), plain.reply_queue().await);
+    let properties = BasicProperties::default().with_reply_to(replies.as_str().into());
+    plain.publish(first.to_json(), properties.with_correlation_id(first.fingerprint().into())).await;
+    assert_eq!(plain.take(&replies).await.properties.correlation_id(), &Some(first.fingerprint().into()));
+    assert_eq!(set["digest"], first.digest());
+
     let token = vmjobs_sim::proxmox::TOKEN.split_once('=').unwrap().1;
-    for shown in [json!(plain.events()).to_string(), worker.log(), worker.get("/metrics").await.1] {
+    let (metrics, jobs) = (worker.get("/metrics").await.1, worker.get("/v1/jobs").await.1);
+    for shown in [json!(plain.events()).to_string(), worker.log(), metrics, jobs] {
+        assert!(!shown.contains(&first.fingerprint()[3..]), "{shown}");
         assert!(
             !shown.contains("hunter2") && !shown.contains(token) && !shown.contains("guest:guest"),
             "{shown}"

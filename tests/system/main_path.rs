@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use lapin::{BasicProperties, options::QueueDeclareOptions, types::AMQPValue};
+use lapin::{BasicProperties, types::AMQPValue};
 use serde_json::{Value, json};
 use vmjobs_sim::{Fault, Rule};
+use vmjobs_tests::wait::until_true;
 
 use super::lab::{Lab, act, assert_ended, assert_succeeded, snapshot, with};
+use crate::worker_view::WorkerView;
 
 #[tokio::test]
 async fn a_job_changes_a_vm_and_its_result_is_a_cloud_event() {
@@ -41,6 +43,49 @@ async fn a_job_changes_a_vm_and_its_result_is_a_cloud_event() {
             .iter()
             .any(|line| line["message"] == "finished" && line["span"]["key"] == "resize")
     );
+}
+
+#[tokio::test]
+async fn reads_and_dry_runs_push_out_no_result_and_a_result_that_does_is_counted() {
+    let mut lab = Lab::new().await;
+    let (plain, namespace) = (lab.site.plain().await, lab.site.parsed_config().namespace);
+    let (channel, results) = (plain.channel().await, namespace.results());
+    // Release 1 left the queue with these bindings, and with a length that the setting no longer changes.
+    lab.site.set("results_length", 2);
+    assert!(lab.site.worker().await.terminate().await.success());
+    for pattern in ["job.succeeded.#", "job.failed.#", "job.rejected.#"] {
+        let (queue, events) = (results.as_str().into(), namespace.events().into());
+        channel
+            .queue_bind(queue, events, pattern.into(), Default::default(), Default::default())
+            .await
+            .unwrap();
+    }
+    lab.site.set("results_length", 100);
+    let worker = lab.site.worker().await;
+
+    plain.run(act("real", "web-1", "reset")).await;
+    let dry_run = |key, vm, action| with(act(key, vm, action), json!({"dry_run": true}));
+    for job in [
+        act("read", "web-1", "read"),
+        dry_run("planned", "web-1", "reset"),
+        dry_run("refused", "nobody", "reset"),
+        dry_run("invalid", "web-1", "rest"),
+    ] {
+        plain.run(job).await;
+    }
+    let kept = plain.take(&results).await;
+    assert_eq!(serde_json::from_slice::<Value>(&kept.data).unwrap()["data"]["key"], "real");
+    assert_eq!((kept.routing_key.as_str(), plain.depth("results").await), ("job.succeeded.lab", 0));
+    until_true("the counts", async || worker.metric("vmjobs_dry_runs_total").await == 3.0).await;
+    assert_eq!(worker.metric("vmjobs_jobs_finished_total").await, 2.0);
+    assert_eq!(worker.metric("vmjobs_results_dropped_total").await, 0.0);
+
+    until_true("a drop to be counted", async || {
+        plain.submit(act("real", "web-1", "reset")).await;
+        worker.metric("vmjobs_results_dropped_total").await > 0.0
+    })
+    .await;
+    worker.logged("the results queue is full").await;
 }
 
 #[tokio::test]
@@ -94,18 +139,18 @@ async fn the_same_job_again_replays_its_result_and_another_under_its_key_is_reje
 async fn everyone_who_asked_gets_the_result_with_their_own_correlation_id() {
     let lab = Lab::new().await;
     let (worker, plain) = lab.start().await;
-    let options = QueueDeclareOptions { exclusive: true, ..Default::default() };
-    let queue = plain.channel().await.queue_declare("".into(), options, Default::default()).await.unwrap();
+    let queue = plain.reply_queue().await;
     let trace = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
     let ask = async |correlation_id: &str| {
         let mut headers = lapin::types::FieldTable::default();
         headers.insert("traceparent".into(), AMQPValue::LongString(trace.into()));
-        let properties = BasicProperties::default().with_reply_to(queue.name().clone()).with_headers(headers);
+        let properties =
+            BasicProperties::default().with_reply_to(queue.as_str().into()).with_headers(headers);
         let job = with(act("k", "web-1", "reset"), json!({"target": "lab"}));
         plain.publish(job.to_string(), properties.with_correlation_id(correlation_id.into())).await;
     };
     let answer = async || {
-        let reply = plain.take(queue.name().as_str()).await;
+        let reply = plain.take(&queue).await;
         let event: Value = serde_json::from_slice(&reply.data).unwrap();
         assert_eq!((&event["data"]["status"], &event["traceparent"]), (&json!("succeeded"), &json!(trace)));
         (reply.properties.correlation_id().clone().unwrap().to_string(), event["data"]["replayed"] == true)
@@ -115,10 +160,7 @@ async fn everyone_who_asked_gets_the_result_with_their_own_correlation_id() {
     ask("first").await;
     task.started().await;
     ask("meanwhile").await;
-    vmjobs_tests::wait::until_true("the duplicate", async || {
-        worker.metric("vmjobs_duplicates_total").await == 1.0
-    })
-    .await;
+    until_true("the duplicate", async || worker.metric("vmjobs_duplicates_total").await == 1.0).await;
     task.finish();
     assert_eq!([answer().await, answer().await], [("first".into(), false), ("meanwhile".into(), true)]);
     ask("afterwards").await;

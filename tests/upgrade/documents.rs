@@ -31,9 +31,11 @@ fn assert_reads_as<T: DeserializeOwned + Serialize>(sample: &Value) {
 }
 
 #[test]
-fn jobs_keep_their_digests() {
+fn jobs_keep_their_fingerprints_and_those_without_secrets_their_digests() {
     for sample in lines::<Value>("jobs.jsonl") {
-        assert_eq!(Job::from_value(sample["job"].clone()).unwrap().digest(), sample["digest"], "{sample}");
+        let job = Job::from_value(sample["job"].clone()).unwrap();
+        assert_eq!(job.fingerprint(), sample["digest"], "{sample}");
+        assert_eq!(job.digest() == sample["digest"], job.redacted().is_none(), "{sample}");
     }
 }
 

@@ -90,6 +90,38 @@ async fn each_job_gets_the_state_that_its_fields_implied_and_keeps_its_texts() {
 }
 
 #[tokio::test]
+async fn an_earlier_jobs_password_leaves_its_digest_and_after_success_its_record() {
+    let site = site_of_version_1();
+    let with_password = |key: &str, password: &str| {
+        let spec = json!({"cloud_init": {"password": password}});
+        conformance::job(json!({"key": key, "vm": "web-1", "action": "update", "spec": spec}))
+    };
+    for key in ["succeeded", "failed"] {
+        let (job, mut stored) = (with_password(key, "hunter2"), jobs(&site).remove(key).unwrap());
+        let digest = state_of(&stored)["digest"].as_str().unwrap().to_owned();
+        stored.values_mut().for_each(|text| *text = text.replace(&digest, &job.fingerprint()));
+        stored.insert("body".into(), job.to_json());
+        redis::cmd("HSET")
+            .arg(format!("{}:job:{key}", site.namespace))
+            .arg(stored)
+            .exec(&mut redis(&site))
+            .unwrap();
+    }
+    let store = site.store();
+    assert_eq!(store.migrate_a_batch(true).await.unwrap(), Migration::Done);
+    let epoch = store.tick(Duration::from_secs(24 * 3600)).await.unwrap().epoch;
+
+    for (key, may_run_again) in [("succeeded", false), ("failed", true)] {
+        assert_eq!(json!(jobs(&site)[key]).to_string().contains("hunter2"), may_run_again);
+        let [same, changed] =
+            ["hunter2", "hunter3"].map(|it| Incoming::new(with_password(key, it), Origin::default()));
+        assert_eq!(store.job(key).await.unwrap().unwrap().0.report.digest, changed.head.digest);
+        let admissions = store.admit(&epoch, &[&same, &changed]).await.unwrap().0;
+        assert!(matches!(admissions[..], [Admission::Replay(_), Admission::Conflict(_)]), "{admissions:?}");
+    }
+}
+
+#[tokio::test]
 async fn joining_an_earlier_batch_takes_the_actions_of_its_jobs() {
     let store = site_of_version_1().store();
     assert_eq!(store.migrate_a_batch(true).await.unwrap(), Migration::Done);

@@ -43,7 +43,7 @@ impl Auditor {
         let mut publisher = Publisher::open(connection).await?;
         loop {
             let batch = next_batch(consumer).await?;
-            let mut outgoing = Outgoing::new(&self.config);
+            let mut outgoing = Outgoing::new(&self.config, &self.metrics);
             let mut copies = Vec::new();
             for delivery in &batch {
                 match held_copy(delivery) {

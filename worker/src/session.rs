@@ -17,7 +17,7 @@ use crate::{
     audit::Auditor,
     broker::{Broker, CONFIRM_DEADLINE, close, subscribe, webhook_queue},
     config::Config,
-    publish::EventPublisher,
+    publish::{EventPublisher, count_dropped_results},
     store::{Registration, Store},
     telemetry::{Metrics, Readiness},
 };
@@ -58,7 +58,7 @@ impl BrokerSession {
         // acks. So consuming has a connection of its own.
         let publishing = self.broker.connect("publishing").await?;
         let served = async {
-            let epoch = self.set_up(&publishing).await?;
+            let (epoch, results_length) = self.set_up(&publishing).await?;
             let consuming = self.broker.connect("consuming").await?;
             self.readiness.set_broker_up(publishing.status());
             tracing::info!(worker = self.worker_id, "ready");
@@ -70,7 +70,7 @@ impl BrokerSession {
                 sent.unwrap_or(Ok(()))
             };
             let (consumed, sent) =
-                tokio::join!(self.consume(&consuming, &publishing, &epoch, &failed), sending);
+                tokio::join!(self.consume(&consuming, &publishing, &epoch, results_length, &failed), sending);
             consumed.and(sent)
         };
         let served = served.await;
@@ -83,27 +83,29 @@ impl BrokerSession {
         served
     }
 
-    /// Declares the topology and registers in Redis. Returns the epoch.
-    async fn set_up(&self, connection: &Connection) -> anyhow::Result<String> {
+    /// Declares the topology and registers in Redis. Returns the epoch, and the length of the results queue.
+    async fn set_up(&self, connection: &Connection) -> anyhow::Result<(String, u32)> {
         let (config, namespace) = (&self.config, &self.config.namespace);
         // We look for the epoch queue before writing the epoch marker to Redis, and declare it afterwards. So if
         // the queue exists and the marker does not, Redis has lost its data.
         let first_time = self.store.epoch().is_none();
         let set_up_before = !first_time || topology::epoch_exists(connection, namespace).await?;
-        if let Some(warning) =
-            topology::declare_for_worker(connection, namespace, config.results_length.get()).await?
-        {
-            tracing::warn!("{warning}");
+        let wanted = config.results_length.get();
+        let length = topology::declare_for_worker(connection, namespace, wanted).await?;
+        if length != wanted {
+            let queue = namespace.results();
+            tracing::warn!("queue {queue} keeps the length {length}, not {wanted}; delete it to change that");
         }
         timeout(CONFIRM_DEADLINE, webhook_queue::declare(connection, config))
             .await?
             .context("cannot declare the queues of webhooks")?;
         self.store.accept().await?;
         self.stand_by_until_migrated(connection).await?;
+        topology::unbind_release_1(connection, namespace).await?;
         let epoch =
             self.store.register(config, Registration { set_up_before, overwrite: first_time }).await?;
         topology::declare_epoch(connection, namespace).await?;
-        Ok(epoch)
+        Ok((epoch, length))
     }
 
     /// During an upgrade this lasts until the earlier release's workers have gone. The broker counts as up meanwhile,
@@ -131,6 +133,7 @@ impl BrokerSession {
         consuming: &Connection,
         publishing: &Connection,
         epoch: &str,
+        results_length: u32,
         failed: &CancellationToken,
     ) -> anyhow::Result<()> {
         let namespace = &self.config.namespace;
@@ -149,7 +152,8 @@ impl BrokerSession {
                     failed = self.admitter.admit(intake, publishing, epoch) => failed,
                 }
             };
-            tokio::try_join!(admitting, self.auditor.audit(audit, publishing, epoch))
+            let counting = count_dropped_results(consuming, namespace, results_length, &self.metrics);
+            tokio::try_join!(admitting, self.auditor.audit(audit, publishing, epoch), counting)
         };
         let consumed = tokio::select! {
             biased;

@@ -74,7 +74,7 @@ fn read_text(
             let read = typed_well.and_then(|()| Job::from_value(value)).and_then(|job| match first_with_key
                 .entry(job.key.clone())
             {
-                Entry::Occupied(first) if jobs[*first.get()].digest() != job.digest() => {
+                Entry::Occupied(first) if jobs[*first.get()].fingerprint() != job.fingerprint() => {
                     Err(Problem::at("key", "an earlier, different job in this file has the same key"))
                 }
                 entry => {

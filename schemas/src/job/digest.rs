@@ -1,4 +1,4 @@
-//! Tells jobs apart by what they ask for, however they are spelled. Digests are stored, so the digest of a
+//! Tells jobs apart by what they ask for, however they are spelled. Fingerprints are stored, so that of a
 //! job never changes from one release to the next.
 
 use serde_json::Value;
@@ -7,9 +7,17 @@ use sha2::{Digest, Sha256};
 use super::Job;
 
 impl Job {
-    /// Identifies what the job asks for, however it was spelled.
+    /// Identifies the job in its events. Its secrets play no part, so nobody can check a guess against this.
     pub fn digest(&self) -> String {
-        digest_of(self.canonical().to_string().as_bytes())
+        match self.redacted() {
+            Some(redacted) => digest_of(2, &redacted.canonical()),
+            None => self.fingerprint(),
+        }
+    }
+
+    /// Identifies all that the job asks for. A password can be guessed from this, so it is as secret as the job.
+    pub fn fingerprint(&self) -> String {
+        digest_of(1, &self.canonical())
     }
 
     /// The dotted paths of the fields in which two jobs differ.
@@ -28,9 +36,9 @@ impl Job {
     }
 }
 
-/// The prefix says how the digest was made, so that a later release can tell.
-pub(crate) fn digest_of(bytes: &[u8]) -> String {
-    format!("v1:{}", hex::encode(&Sha256::digest(bytes)[..16]))
+/// Version 1 covers a whole job, and version 2 only what may be shown of one.
+pub(crate) fn digest_of(version: u8, value: &Value) -> String {
+    format!("v{version}:{}", hex::encode(&Sha256::digest(value.to_string())[..16]))
 }
 
 fn differences(path: &str, ours: Option<&Value>, theirs: Option<&Value>, paths: &mut Vec<String>) {

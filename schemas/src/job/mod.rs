@@ -4,6 +4,7 @@ mod action;
 pub(crate) mod digest;
 mod guard;
 mod params;
+mod redact;
 mod validate;
 
 use std::{collections::BTreeMap, num::NonZeroU32};

@@ -132,6 +132,13 @@ impl Plain {
         self.heard().events.clone()
     }
 
+    /// Declares a queue for replies, and gives its name.
+    pub async fn reply_queue(&self) -> String {
+        let exclusive = QueueDeclareOptions { exclusive: true, ..Default::default() };
+        let queue = self.channel().await.queue_declare("".into(), exclusive, FieldTable::default()).await;
+        queue.expect("the broker declares it").name().to_string()
+    }
+
     /// Waits for the next message in a queue, and takes it.
     pub async fn take(&self, queue: &str) -> Delivery {
         let get = async || {

@@ -228,7 +228,14 @@ impl<'a> Trial<'a> {
         let (mut copies, mut expected) = (Vec::new(), Vec::new());
         for job in self.model.jobs.values() {
             let admitted = timestamp(job.admitted).into();
-            copies.push(HeldCopy::new(&job_of(&job.spec).head, Origin::default(), &self.epoch, admitted));
+            let incoming = job_of(&job.spec);
+            copies.push(HeldCopy::new(
+                incoming.head.key,
+                incoming.fingerprint,
+                Origin::default(),
+                &self.epoch,
+                admitted,
+            ));
             let is_published = matches!(job.result, Some((_, Some(_))));
             expected.push(if is_published { Audited::Done } else { Audited::Unfinished });
         }

@@ -1,7 +1,7 @@
 //! What to publish once Redis has ruled on a job: a held copy, an earlier result, or a rejection.
 
 use serde::{Deserialize, Serialize};
-use vmjobs_schemas::{Code, Failure, Job, Status};
+use vmjobs_schemas::{Code, EventData, Failure, Job, Status};
 
 use crate::{
     publish::{Outgoing, as_replay},
@@ -45,7 +45,7 @@ pub fn answer(
     (epoch, now): (&str, Millis),
     outgoing: &mut Outgoing<'_>,
 ) {
-    let Incoming { job, head, origin, lost, .. } = incoming;
+    let Incoming { job, head, fingerprint, origin, lost, .. } = incoming;
     if !lost && matches!(admission, Admission::Duplicate | Admission::Replay(_)) {
         metrics.duplicate(&head.target);
     }
@@ -53,7 +53,8 @@ pub fn answer(
         // A duplicate leaves a held copy too, since the worker that admitted the first may have died before the
         // broker had that one's copy.
         Admission::Admitted | Admission::Duplicate | Admission::Lost => {
-            return outgoing.hold(&HeldCopy::new(&head, origin, epoch, now), job.to_json().into());
+            let copy = HeldCopy::new(head.key, fingerprint, origin, epoch, now);
+            return outgoing.hold(&copy, job.to_json().into());
         }
         Admission::Replay(notice) => {
             let result = notice.event().map(as_replay);
@@ -64,15 +65,23 @@ pub fn answer(
         Admission::Conflict(first) => (Status::Rejected, key_conflict(&differences(&job, &first))),
         Admission::Refused(failure) => (Status::Rejected, failure),
     };
-    end_unrecorded(metrics, head, &origin, status, failure, outgoing);
+    let lacks_rights = failure.code == Code::Forbidden;
+    end_unrecorded(metrics, head, &origin, (status, failure), lacks_rights, outgoing);
 }
 
 fn differences(job: &Job, first: &str) -> Vec<String> {
     // A client is told nothing about a job on another target.
-    match Job::from_json(first.as_bytes()) {
-        Ok(first) if first.target == job.target => job.differences(&first).into_iter().take(20).collect(),
-        _ => vec!["target".into()],
+    let Some(first) = Job::from_json(first.as_bytes()).ok().filter(|first| first.target == job.target) else {
+        return vec!["target".into()];
+    };
+    // The first job's secrets may be gone, so secrets are named only if nothing else differs.
+    let shown = |job: &Job| job.redacted().unwrap_or_else(|| job.clone());
+    let mut paths = shown(job).differences(&shown(&first));
+    if paths.is_empty() {
+        paths = job.differences(&first);
     }
+    paths.truncate(20);
+    paths
 }
 
 fn key_conflict(differences: &[String]) -> Failure {
@@ -81,15 +90,23 @@ fn key_conflict(differences: &[String]) -> Failure {
 }
 
 /// Gives a result to a job that has no record in Redis, and so will get none through the outbox.
+///
+/// Subscribers act on `metadata`, as billing does on an order's number. So that of a sender who lacks the rights
+/// goes back to the sender alone.
 pub fn end_unrecorded(
     metrics: &Metrics,
     head: Head,
     origin: &Origin,
-    status: Status,
-    failure: Failure,
+    (status, failure): (Status, Failure),
+    lacks_rights: bool,
     outgoing: &mut Outgoing<'_>,
 ) {
     tracing::warn!(key = %head.key, %status, code = %failure.code, error = failure.message, "not admitted");
-    metrics.refused(&head.target, &head.action, status);
-    outgoing.event(&head.unrecorded_result(status, failure.into(), 0), origin.reply.as_slice());
+    metrics.refused(&head.target, &head.action, head.dry_run, status);
+    let mut result = head.unrecorded_result(status, failure.into(), 0);
+    origin.reply.iter().for_each(|reply| outgoing.reply(&result, reply));
+    if lacks_rights && let EventData::Job(report) = &mut result.data {
+        report.metadata.clear();
+    }
+    outgoing.event(&result, &[]);
 }

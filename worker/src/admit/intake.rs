@@ -41,7 +41,7 @@ impl Admitter {
         loop {
             let batch = next_batch(consumer).await?;
             self.metrics.admitting.set(1);
-            let mut outgoing = Outgoing::new(&self.config);
+            let mut outgoing = Outgoing::new(&self.config, &self.metrics);
             let (jobs, relays): (Vec<_>, Vec<_>) =
                 batch.iter().filter_map(|delivery| self.read(delivery, &mut outgoing)).unzip();
             let (admissions, now) = self.store.admit(epoch, &jobs.iter().collect::<Vec<_>>()).await?;
@@ -69,7 +69,7 @@ impl Admitter {
         let mut origin = origin(delivery, &self.config.namespace, name);
         let relay = origin.reply.take_if(|_| matches!(sender, Some(Sender::Http(_))));
 
-        let (head, failure) = match Job::from_json(&delivery.data) {
+        let (head, failure, lacks_rights) = match Job::from_json(&delivery.data) {
             Ok(job) => match caller.and_then(|caller| caller.may_submit(&job).map(|()| caller)) {
                 Ok(caller) => {
                     let incoming = Incoming {
@@ -80,25 +80,40 @@ impl Admitter {
                     };
                     return Some((incoming, relay));
                 }
-                Err(forbidden) => (Head::of(&job, &origin), forbidden),
+                Err(forbidden) => (Head::of(&job, &origin), forbidden, true),
             },
             Err(problem) => {
-                let Some(remains) = Remains::of(&delivery.data) else {
+                let (remains, failure) =
+                    (Remains::of(&delivery.data), Failure::new(Code::InvalidJob, &problem));
+                if remains.key.is_none() {
                     tracing::warn!(%problem, "a message is no job, and goes to the dead queue");
                     self.metrics.dead_letters.inc();
                     match &sender {
                         Some(sender) => outgoing.dead_from(sender, &seal_key, delivery, &problem.to_string()),
                         None => outgoing.dead(delivery, &problem.to_string()),
                     }
+                    if let Some(reply) = &origin.reply {
+                        let head = Head::of_invalid(remains, &origin);
+                        let mut result = head.unrecorded_result(Status::Rejected, failure.into(), 0);
+                        // With no key, nothing else tells the answers to two such messages apart.
+                        result.id = uuid::Uuid::new_v4().to_string();
+                        outgoing.reply(&result, reply);
+                    }
                     return None;
-                };
-                (Head::of_invalid(remains, &origin), Failure::new(Code::InvalidJob, problem))
+                }
+                let has_rights = caller.is_ok_and(|caller| {
+                    remains.target.as_ref().is_none_or(|target| caller.sees(target))
+                        && remains
+                            .action
+                            .is_none_or(|action| caller.rights.actions.includes(&action.to_string()))
+                });
+                (Head::of_invalid(remains, &origin), failure, !has_rights)
             }
         };
         if let Some(relay) = relay {
             outgoing.receipt(&Receipt::Refused { failure: failure.clone(), differences: Vec::new() }, &relay);
         }
-        end_unrecorded(&self.metrics, head, &origin, Status::Rejected, failure, outgoing);
+        end_unrecorded(&self.metrics, head, &origin, (Status::Rejected, failure), lacks_rights, outgoing);
         None
     }
 }

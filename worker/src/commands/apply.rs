@@ -67,7 +67,7 @@ pub async fn apply(config: Config, files: &[PathBuf], dry_run: bool, json: bool)
 
 /// Refuses, before any job runs, what only the broker and Redis could honour. Drops duplicates.
 fn runnable_here(config: &Config, jobs: Vec<Job>) -> anyhow::Result<Vec<Job>> {
-    let (mut runnable, mut digests) = (Vec::new(), HashMap::<Key, String>::new());
+    let (mut runnable, mut fingerprints) = (Vec::new(), HashMap::<Key, String>::new());
     for job in jobs {
         let key = &job.key;
         if !config.targets.contains_key(&job.target) {
@@ -76,12 +76,12 @@ fn runnable_here(config: &Config, jobs: Vec<Job>) -> anyhow::Result<Vec<Job>> {
             bail!("job {key}: not_before: `apply` runs jobs now; submit this one instead");
         } else if job.batch.is_some() {
             bail!("job {key}: batch: `apply` knows no batches; submit this job instead");
-        } else if let Some(unknown) = job.after.iter().find(|key| !digests.contains_key(key)) {
+        } else if let Some(unknown) = job.after.iter().find(|key| !fingerprints.contains_key(key)) {
             bail!("job {key}: after: no earlier job here has the key `{unknown}`");
         }
-        match digests.insert(key.clone(), job.digest()) {
+        match fingerprints.insert(key.clone(), job.fingerprint()) {
             None => runnable.push(job),
-            Some(digest) if digest == job.digest() => {}
+            Some(fingerprint) if fingerprint == job.fingerprint() => {}
             Some(_) => bail!("job {key}: key: an earlier, different job has the same key"),
         }
     }

@@ -23,6 +23,9 @@ pub struct Webhook {
     pub events: OneOrMany<Topic>,
     #[serde(default = "Scope::every")]
     pub targets: Scope<TargetName>,
+    /// A dry run's `succeeded` is easily taken for a change, so an endpoint has to ask for those.
+    #[serde(default)]
+    pub dry_runs: bool,
     #[serde(default = "three_days")]
     pub max_age: Period,
 }
@@ -76,6 +79,7 @@ impl Webhook {
     /// keeps those of earlier configurations.
     pub fn wants(&self, event: &Event) -> bool {
         let on_target = match &event.data {
+            EventData::Job(report) if report.dry_run && !self.dry_runs => return false,
             EventData::Job(report) => self.targets.includes(&report.target),
             EventData::Target(health) => self.targets.includes(&health.target),
             _ => self.targets == Scope::Every,

@@ -3,8 +3,10 @@
 
 mod outbox;
 mod outgoing;
+mod overflow;
 
 pub use self::{
     outbox::EventPublisher,
     outgoing::{Outgoing, as_replay},
+    overflow::count_dropped_results,
 };

@@ -42,7 +42,7 @@ impl EventPublisher {
             let is_last_round = done.is_cancelled();
             let turn = LONGEST_TURN.min(self.config.lease.0);
             handout = self.store.exchange_notices(&handout, MOST_AT_ONCE, turn).await?;
-            let mut outgoing = Outgoing::new(&self.config);
+            let mut outgoing = Outgoing::new(&self.config, &self.metrics);
             handout.notices.iter().for_each(|notice| add(notice, &mut outgoing));
             let is_idle = handout.notices.is_empty();
             if is_idle && is_last_round {
@@ -63,6 +63,9 @@ impl EventPublisher {
     fn count(&self, published: &Notice) {
         let Some(job) = published.result() else { return };
         let (target, action) = (&job.head.target, &job.head.action);
+        if job.head.dry_run {
+            return self.metrics.dry_run(target, job.status);
+        }
         self.metrics.finished(target, action, job.status);
         // The times of a job that was retried or resolved include how long the operator took.
         if let Some(started) = job.started.filter(|_| job.resolved_by.is_none() && job.retried_by.is_none()) {
@@ -80,10 +83,12 @@ fn add(notice: &Notice, outgoing: &mut Outgoing<'_>) {
     match (&notice.about, notice.event()) {
         (About::Job(job), Some(event)) => outgoing.event(&event, &job.replies),
         (_, Some(event)) => outgoing.event(&event, &[]),
-        (About::Hold { head, body, epoch }, None) => {
+        (About::Hold { head, body, fingerprint, epoch }, None) => {
             let origin =
                 Origin { client: head.client.clone(), traceparent: head.traceparent.clone(), reply: None };
-            outgoing.hold(&HeldCopy::new(head, origin, epoch, notice.at), body.clone().into());
+            let fingerprint = fingerprint.as_ref().unwrap_or(&head.digest).clone();
+            let copy = HeldCopy::new(head.key.clone(), fingerprint, origin, epoch, notice.at);
+            outgoing.hold(&copy, body.clone().into());
         }
         (_, None) => {}
     }

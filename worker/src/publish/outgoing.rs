@@ -3,6 +3,8 @@
 //! [`Outgoing::publish`] succeeds only once every message that must be kept is confirmed. Only then may the caller
 //! acknowledge, or remove from Redis, whatever those messages replace.
 
+use std::sync::atomic::Ordering;
+
 use lapin::{
     BasicProperties,
     message::Delivery,
@@ -10,8 +12,8 @@ use lapin::{
 };
 use secrecy::SecretString;
 use serde::Serialize;
-use vmjobs_plumbing::amqp::{Error, Message, PERSISTENT, Publisher};
-use vmjobs_schemas::{Event, EventData};
+use vmjobs_plumbing::amqp::{Error, Message, PERSISTENT, Publisher, topology};
+use vmjobs_schemas::{Event, EventData, Report};
 
 use crate::{
     broker::{
@@ -21,11 +23,13 @@ use crate::{
     },
     config::Config,
     store::{HeldCopy, Reply},
+    telemetry::Metrics,
 };
 
 /// Messages to publish together.
 pub struct Outgoing<'a> {
     config: &'a Config,
+    metrics: &'a Metrics,
     messages: Vec<Message>,
     guarantees: Vec<Guarantee>,
 }
@@ -43,21 +47,29 @@ enum Guarantee {
 }
 
 impl<'a> Outgoing<'a> {
-    pub fn new(config: &'a Config) -> Self {
-        Self { config, messages: Vec::new(), guarantees: Vec::new() }
+    pub fn new(config: &'a Config, metrics: &'a Metrics) -> Self {
+        Self { config, metrics, messages: Vec::new(), guarantees: Vec::new() }
     }
 
     /// An event, and an answer to each of `replies`.
     pub fn event(&mut self, event: &Event, replies: &[Reply]) {
-        let guarantee = if event.result().is_some() { Guarantee::InResults } else { Guarantee::BestEffort };
-        let properties = event_properties(event);
-        let exchange = self.config.namespace.events();
-        self.push(guarantee, &exchange, &event.routing_key(), properties.clone(), json(event));
-        for reply in replies {
-            let properties = correlated(properties.clone(), reply);
-            let body = if reply.duplicate { json(&as_replay(event.clone())) } else { json(event) };
-            self.push(Guarantee::BestEffort, "", &reply.to, properties, body);
+        let (mut guarantee, mut headers) = (Guarantee::BestEffort, FieldTable::default());
+        if event.result().is_some_and(is_kept) {
+            let keys = vec![AMQPValue::LongString(topology::KEEP.into())];
+            headers.insert("BCC".into(), AMQPValue::FieldArray(keys.into()));
+            guarantee = Guarantee::InResults;
+            self.metrics.results_kept.fetch_add(1, Ordering::Relaxed);
         }
+        let (exchange, properties) = (self.config.namespace.events(), event_properties(event, headers));
+        self.push(guarantee, &exchange, &event.routing_key(), properties, json(event));
+        replies.iter().for_each(|reply| self.reply(event, reply));
+    }
+
+    /// An event for one producer alone.
+    pub fn reply(&mut self, event: &Event, reply: &Reply) {
+        let properties = correlated(event_properties(event, FieldTable::default()), reply);
+        let body = if reply.duplicate { json(&as_replay(event.clone())) } else { json(event) };
+        self.push(Guarantee::BestEffort, "", &reply.to, properties, body);
     }
 
     /// A copy of a job for the hold queue, from which it expires into the audit queue.
@@ -134,6 +146,7 @@ impl<'a> Outgoing<'a> {
                     exchange: "".into(),
                     routing_key: self.config.namespace.results().into(),
                     mandatory: true,
+                    properties: without_blind_copy(&message.properties),
                     ..message.clone()
                 }),
                 (Err(error), _) => return Err(error),
@@ -141,6 +154,13 @@ impl<'a> Outgoing<'a> {
         }
         publish_all(publisher, &unrecorded).await
     }
+}
+
+/// On the default exchange a blind copy would go to whichever queue has its name.
+fn without_blind_copy(properties: &BasicProperties) -> BasicProperties {
+    let mut headers = properties.headers().clone().unwrap_or_default().inner().clone();
+    headers.remove("BCC");
+    properties.clone().with_headers(headers.into())
 }
 
 fn correlated(properties: BasicProperties, reply: &Reply) -> BasicProperties {
@@ -156,8 +176,12 @@ pub fn as_replay(mut event: Event) -> Event {
     event
 }
 
-fn event_properties(event: &Event) -> BasicProperties {
-    let mut headers = FieldTable::default();
+/// The results queue drops its oldest, so reads and dry runs would push out the results of changes.
+fn is_kept(result: &Report) -> bool {
+    !result.only_reads()
+}
+
+fn event_properties(event: &Event, mut headers: FieldTable) -> BasicProperties {
     if let Some(traceparent) = &event.traceparent {
         headers.insert("traceparent".into(), AMQPValue::LongString(traceparent.as_str().into()));
     }

@@ -73,6 +73,8 @@ pub enum About {
         #[serde(deserialize_with = "embedded")]
         head: Box<Head>,
         body: String,
+        /// Release 1 gave none, since the head's digest was the same.
+        fingerprint: Option<String>,
         epoch: String,
     },
 }
@@ -123,13 +125,13 @@ impl Head {
 
     pub fn of_invalid(remains: Remains, origin: &Origin) -> Self {
         Self {
-            key: remains.key,
-            digest: remains.digest,
+            digest: remains.digest(),
+            key: remains.key.unwrap_or_else(|| "(none)".parse().expect("it is printable")),
             target: remains.target.map(|target| target.to_string()).unwrap_or_default(),
             vm: remains.vm.map(|vm| vm.to_string()),
             pool: remains.pool.map(|pool| pool.to_string()),
             action: remains.action.map(|action| action.to_string()).unwrap_or_default(),
-            dry_run: false,
+            dry_run: remains.dry_run,
             batch: None,
             metadata: remains.metadata,
             client: origin.client.clone(),

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    sync::atomic::AtomicU64,
     time::{Duration, Instant},
 };
 
@@ -19,12 +20,16 @@ pub struct Metrics {
     started: Instant,
     targets: Vec<String>,
     finished: IntCounterVec,
+    dry_runs: IntCounterVec,
     waiting_time: HistogramVec,
     running_time: HistogramVec,
     retries: IntCounterVec,
     duplicates: IntCounterVec,
     webhooks: IntCounterVec,
     pub dead_letters: IntCounter,
+    pub results_dropped: IntCounter,
+    /// How many results this worker has sent to the results queue since it last looked at that queue.
+    pub results_kept: AtomicU64,
     pub admitting: IntGauge,
     /// The jobs on which this worker holds a lease.
     pub running: IntGauge,
@@ -51,9 +56,10 @@ impl Metrics {
             targets: targets.map(ToString::to_string).collect(),
             finished: counter(
                 "vmjobs_jobs_finished_total",
-                "Results published.",
+                "Results published, except those of dry runs.",
                 &["target", "action", "status"],
             ),
+            dry_runs: counter("vmjobs_dry_runs_total", "Results of dry runs.", &["target", "status"]),
             waiting_time: histogram("vmjobs_job_wait_seconds", "Time from admission until a job first ran."),
             running_time: histogram(
                 "vmjobs_job_duration_seconds",
@@ -74,6 +80,14 @@ impl Metrics {
                 &registry,
                 IntCounter::new("vmjobs_dead_letters_total", "Messages that were no job."),
             ),
+            results_dropped: registered(
+                &registry,
+                IntCounter::new(
+                    "vmjobs_results_dropped_total",
+                    "Results pushed out of the full results queue.",
+                ),
+            ),
+            results_kept: AtomicU64::new(0),
             admitting: registered(
                 &registry,
                 IntGauge::new("vmjobs_admitting", "Whether the broker sends new jobs to this worker."),
@@ -98,6 +112,9 @@ impl Metrics {
         for target in &self.targets {
             self.retries.with_label_values(&[target]);
             self.duplicates.with_label_values(&[target]);
+            for status in Status::FINAL {
+                self.dry_runs.with_label_values(&[target, &status.to_string()]);
+            }
             for (action, status) in
                 Action::ALL.iter().flat_map(|action| Status::FINAL.iter().map(move |status| (action, status)))
             {
@@ -111,6 +128,11 @@ impl Metrics {
         self.finished.with_label_values(&[target, action, &status.to_string()]).inc();
     }
 
+    /// Dry runs are counted apart, so that no alert on results takes them in.
+    pub fn dry_run(&self, target: &str, status: Status) {
+        self.dry_runs.with_label_values(&[target, &status.to_string()]).inc();
+    }
+
     /// Records how long a finished job waited for its first run, and how long it took from then on.
     pub fn timed(&self, target: &str, action: &str, waited: Duration, ran: Duration) {
         self.waiting_time.with_label_values(&[target, action]).observe(waited.as_secs_f64());
@@ -118,9 +140,10 @@ impl Metrics {
     }
 
     /// Counts a job that was not admitted. Its producer may have invented the target, so only ours become labels.
-    pub fn refused(&self, target: &str, action: &str, status: Status) {
+    pub fn refused(&self, target: &str, action: &str, dry_run: bool, status: Status) {
         let is_ours = self.targets.iter().any(|ours| ours == target);
-        self.finished(if is_ours { target } else { "" }, action, status);
+        let target = if is_ours { target } else { "" };
+        if dry_run { self.dry_run(target, status) } else { self.finished(target, action, status) }
     }
 
     pub fn retried(&self, target: &str) {

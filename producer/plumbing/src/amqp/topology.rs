@@ -7,6 +7,9 @@
 //! jobs (fanout) ─▶ intake        hold ─(expiry)─▶ audit
 //! events (topic) ─▶ results      dead      epoch
 //! ```
+//!
+//! The results queue is bound by [`KEEP`] alone, which a worker adds to a result as a blind copy. So the worker
+//! chooses what is kept, and a kept result still arrives under its own routing key.
 
 use std::time::Duration;
 
@@ -23,6 +26,9 @@ use super::error::{ACCESS_REFUSED, Error, NOT_FOUND, PRECONDITION_FAILED};
 /// In effect no limit. RabbitMQ 4 drops a message after 20 deliveries by default, and 3.10 takes -1
 /// to mean that the first return drops it.
 const DELIVERY_LIMIT: i64 = 1_000_000_000;
+
+/// The routing key of the events that belong in the results queue.
+pub const KEEP: &str = "keep";
 
 /// For each function here. A cluster without a majority answers no declaration.
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -43,12 +49,12 @@ pub async fn declare_for_producer(connection: &Connection, namespace: &Namespace
 
 /// Declares everything but the epoch queue. The results queue keeps the latest `results_length` results.
 ///
-/// Returns a warning for the operator if that queue exists with another length, which then stays.
+/// Returns that queue's length, which stays as it is if the queue exists.
 pub async fn declare_for_worker(
     connection: &Connection,
     namespace: &Namespace,
     results_length: u32,
-) -> Result<Option<String>, Error> {
+) -> Result<u32, Error> {
     attempt(namespace, async {
         let channel = connection.create_channel().await?;
         declare_entrance(&channel, namespace).await?;
@@ -64,11 +70,24 @@ pub async fn declare_for_worker(
         ];
         declare_queue(&channel, namespace.hold(), into_audit).await?;
 
-        let warning = declare_results(connection, namespace, results_length).await?;
+        let length = declare_results(connection, namespace, results_length).await?;
+        bind(&channel, namespace.results(), namespace.events(), KEEP).await?;
+        Ok(length)
+    })
+    .await
+}
+
+/// Removes the bindings by which release 1 kept every result. Its workers need them for as long as they run.
+pub async fn unbind_release_1(connection: &Connection, namespace: &Namespace) -> Result<(), Error> {
+    attempt(namespace, async {
+        let channel = connection.create_channel().await?;
         for status in Status::FINAL {
-            bind(&channel, namespace.results(), namespace.events(), &format!("job.{status}.#")).await?;
+            let (queue, exchange) = (namespace.results().into(), namespace.events().into());
+            channel
+                .queue_unbind(queue, exchange, format!("job.{status}.#").into(), FieldTable::default())
+                .await?;
         }
-        Ok(warning)
+        Ok(())
     })
     .await
 }
@@ -105,23 +124,20 @@ async fn declare_entrance(channel: &Channel, namespace: &Namespace) -> lapin::Re
     declare_exchange(channel, namespace.events(), ExchangeKind::Topic).await
 }
 
-async fn declare_results(
-    connection: &Connection,
-    namespace: &Namespace,
-    length: u32,
-) -> lapin::Result<Option<String>> {
+async fn declare_results(connection: &Connection, namespace: &Namespace, length: u32) -> lapin::Result<u32> {
     let bounded =
         [("x-max-length", AMQPValue::LongLongInt(length.into())), ("x-overflow", text("drop-head"))];
     // A refusal closes the channel, so this has its own.
     let Err(error) = declare_queue(&connection.create_channel().await?, namespace.results(), bounded).await
     else {
-        return Ok(None);
+        return Ok(length);
     };
     match reply(&error, PRECONDITION_FAILED) {
-        Some(text) if text.contains("x-max-length") => Ok(Some(format!(
-            "queue {} keeps the length that it was created with, not {length}; delete it to change that ({text})",
-            namespace.results()
-        ))),
+        // It ends "received '5' but current is '100000'", or "current is none".
+        Some(text) if text.contains("x-max-length") => {
+            let current = text.split_once("current is").and_then(|(_, rest)| rest.split('\'').nth(1));
+            Ok(current.and_then(|length| length.parse().ok()).unwrap_or(u32::MAX))
+        }
         _ => Err(error),
     }
 }

@@ -65,7 +65,7 @@ fn channels(namespace: &Namespace) -> Value {
             "messages": carrying("event"),
             "bindings": exchange(namespace.events(), "topic"),
         },
-        "results": queue(namespace.results(), "event", "Every result. The oldest are dropped past `results_length`."),
+        "results": queue(namespace.results(), "event", "Every result, except those of reads and dry runs. The oldest are dropped past `results_length`."),
         "dead": queue(namespace.dead(), "dead", "Messages that could not be read as jobs."),
     })
 }

@@ -1,5 +1,5 @@
 -- Admits jobs in the order in which the broker delivered them.
--- The texts are each job's head and body.
+-- The texts are each job's head, its body, and its body without secrets, which is empty if it has none.
 
 local MOST_REPLIES = 100
 local REFUSAL_MEMORY = 600000
@@ -95,7 +95,7 @@ end
 local function record(incoming)
   local job = {
     v = FORMAT, admitted = now, key = incoming.key, digest = incoming.digest, target = incoming.target,
-    subject = incoming.subject, size = #incoming.body, reads = incoming.reads,
+    subject = incoming.subject, size = #incoming.body, reads = incoming.reads, dry_run = incoming.dry_run,
     alias = incoming.alias, snapshots = incoming.snapshots, destroys = incoming.destroys, pins = incoming.pins,
     bulk = incoming.bulk, windowed = incoming.windowed, not_before = incoming.not_before,
     expires_at = incoming.expires_at, after = incoming.after, batch = incoming.batch and incoming.batch.id,
@@ -106,6 +106,9 @@ local function record(incoming)
     Batch.note_action(Batch.load(job.batch), incoming.action)
   end
   Job.create(job, incoming.head, incoming.body)
+  if incoming.redacted ~= '' then
+    Job.set_text(job, 'redacted', incoming.redacted)
+  end
   Lifecycle.begin(job, incoming.client)
   return job
 end
@@ -141,7 +144,7 @@ end
 return Script.run(function()
   local admissions = {}
   for i, incoming in ipairs(args.jobs) do
-    incoming.head, incoming.body = given_text(2 * i - 1), given_text(2 * i)
+    incoming.head, incoming.body, incoming.redacted = given_text(3 * i - 2), given_text(3 * i - 1), given_text(3 * i)
     admissions[i] = admit(incoming)
   end
   return admissions

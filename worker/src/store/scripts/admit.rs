@@ -16,6 +16,8 @@ use crate::store::{
 pub struct Incoming {
     pub job: Job,
     pub head: Head,
+    /// What tells a duplicate from a conflict. Unlike the head's digest, it covers the job's secrets.
+    pub fingerprint: String,
     pub origin: Origin,
     /// The broker has delivered this message before.
     pub redelivered: bool,
@@ -37,7 +39,7 @@ pub enum Admission {
     Lost,
     /// The job has ended with this result.
     Replay(Notice),
-    /// The key belongs to this other job.
+    /// The key belongs to this other job, whose secrets are gone if it has succeeded.
     Conflict(String),
     Refused(Failure),
 }
@@ -63,6 +65,7 @@ impl Request for Admit<'_> {
 #[derive(Serialize)]
 struct Candidate<'a> {
     key: &'a Key,
+    /// The fingerprint, under the name that it has had in Redis since release 1.
     digest: &'a str,
     target: &'a str,
     subject: &'a str,
@@ -73,6 +76,7 @@ struct Candidate<'a> {
     destroys: bool,
     pins: bool,
     earlier_snapshots: Option<&'a [EarlierSnapshot]>,
+    dry_run: bool,
     bulk: bool,
     windowed: bool,
     not_before: Option<Millis>,
@@ -89,8 +93,17 @@ struct Candidate<'a> {
 
 impl Incoming {
     pub fn new(job: Job, origin: Origin) -> Self {
-        let head = Head::of(&job, &origin);
-        Self { head, job, origin, redelivered: false, lost: false, visible: None, permitted: None }
+        let (head, fingerprint) = (Head::of(&job, &origin), job.fingerprint());
+        Self {
+            head,
+            fingerprint,
+            job,
+            origin,
+            redelivered: false,
+            lost: false,
+            visible: None,
+            permitted: None,
+        }
     }
 
     pub fn state_lost() -> Failure {
@@ -103,7 +116,7 @@ impl Incoming {
         let bulk = job.priority == Priority::Bulk;
         Candidate {
             key: &job.key,
-            digest: &self.head.digest,
+            digest: &self.fingerprint,
             target: &self.head.target,
             subject: job.subject(),
             action: job.action,
@@ -113,6 +126,7 @@ impl Incoming {
             destroys: job.destroys_data(),
             pins: job.may_do_harm() && job.expect.uid.is_none(),
             earlier_snapshots: (!job.guard.snapshots.is_empty()).then_some(&job.guard.snapshots),
+            dry_run: job.dry_run,
             bulk,
             windowed: bulk && job.permits_interruption() && !job.only_reads(),
             not_before: job.not_before.map(Millis::from),
@@ -140,8 +154,10 @@ impl Store {
             jobs: jobs.iter().map(|incoming| incoming.candidate()).collect(),
             state_lost: encode(&Outcome::from(Incoming::state_lost())),
         };
-        let texts: Vec<_> =
-            jobs.iter().flat_map(|incoming| [encode(&incoming.head), incoming.job.to_json()]).collect();
+        let texts = jobs.iter().flat_map(|Incoming { head, job, .. }| {
+            [encode(head), job.to_json(), job.redacted().map(|job| job.to_json()).unwrap_or_default()]
+        });
+        let texts: Vec<_> = texts.collect();
         self.run(&request, &texts).await.map(|ran| (ran.reply, ran.now))
     }
 }

@@ -7,7 +7,7 @@ use crate::store::{
     client::Store,
     error::Error,
     format::FORMAT,
-    notice::{Head, Origin},
+    notice::Origin,
     script::{Request, Script},
     time::Millis,
 };
@@ -17,6 +17,7 @@ use crate::store::{
 pub struct HeldCopy {
     pub v: u32,
     pub key: Key,
+    /// The job's fingerprint.
     pub digest: String,
     pub epoch: String,
     pub admitted: Millis,
@@ -52,15 +53,8 @@ impl Request for Audit<'_> {
 }
 
 impl HeldCopy {
-    pub fn new(head: &Head, origin: Origin, epoch: &str, admitted: Millis) -> Self {
-        Self {
-            v: FORMAT,
-            key: head.key.clone(),
-            digest: head.digest.clone(),
-            epoch: epoch.into(),
-            admitted,
-            origin,
-        }
+    pub fn new(key: Key, fingerprint: String, origin: Origin, epoch: &str, admitted: Millis) -> Self {
+        Self { v: FORMAT, key, digest: fingerprint, epoch: epoch.into(), admitted, origin }
     }
 }
 

@@ -8,6 +8,17 @@
 -- from a backup, or from a leftover worker that found Redis empty and may never leave.
 
 local BATCH = 250
+-- A body may be as large as 1 MiB.
+local REDACTED_AT_ONCE = 25
+
+-- Whether a body of format 1 may hold a secret. The worker decides, since Lua can make no digest.
+local function may_hold_secret(body)
+  for _, sign in ipairs({ '"password":', '"user_data":', '"gce":', '://' }) do
+    if body:find(sign, 1, true) then
+      return true
+    end
+  end
+end
 
 -- STEPS[n] takes a job from format n to n + 1. Fields that its new state does not have are dropped afterwards.
 local STEPS = {}
@@ -29,6 +40,9 @@ STEPS[1] = function(job)
     if Job.load(key) and Job.load(key).status == 'in_doubt' then
       job.needs[key] = 0
     end
+  end
+  if may_hold_secret(Job.text(job, 'body') or '') then
+    on('SADD', 'unredacted', job.key)
   end
   -- A batch did not list its actions. The head is not decoded, since cjson refuses some of what metadata may hold.
   local batch = job.batch and Batch.load(job.batch)
@@ -73,6 +87,27 @@ local function convert_batch(cursor)
   return room == 0
 end
 
+-- Format 1 kept a job's secrets to the end, and its head had a digest of them. This stores what the worker has made
+-- of the jobs that it was given last time, and gives it the next ones.
+local function exchange_redactions()
+  for _, redaction in ipairs(args.redactions) do
+    local job = on('SREM', 'unredacted', redaction.key) == 1 and Job.load(redaction.key)
+    if job and redaction.body then
+      Job.set_text(job, 'head', redaction.head)
+      Job.set_text(job, 'redacted', redaction.body)
+      if job.status == 'succeeded' then
+        Job.drop_secrets(job)
+      end
+    end
+  end
+  local unredacted = {}
+  for i, key in ipairs(on('SRANDMEMBER', 'unredacted', REDACTED_AT_ONCE)) do
+    local job = Job.load(key)
+    unredacted[i] = { key = key, head = Job.text(job, 'head'), body = Job.text(job, 'body') }
+  end
+  return unless_empty(unredacted)
+end
+
 local function operation()
   local marker = Epoch.marker
   if Epoch.obstacle() ~= 'earlier_format' then
@@ -86,11 +121,13 @@ local function operation()
     end
     marker.v, marker.migration = nil, { index = 1, seq = 0 }
   end
-  if not convert_batch(marker.migration) then
+  local has_more = convert_batch(marker.migration)
+  local unredacted = exchange_redactions()
+  if not has_more and not unredacted then
     marker.migration = nil
   end
   Epoch.save()
-  return { migration = marker.migration and 'under_way' or 'done', seal_key = seal_key }
+  return { migration = marker.migration and 'under_way' or 'done', seal_key = seal_key, unredacted = unredacted }
 end
 
 return Script.run(operation, { no_epoch = true, earlier_format = true })

@@ -4,13 +4,14 @@ use std::{sync::atomic::Ordering, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
-use vmjobs_schemas::Status;
+use vmjobs_schemas::{Job, Status};
 
 use crate::store::{
     client::Store,
     error::Error,
     format::FORMAT,
-    script::{Request, Script},
+    notice::Head,
+    script::{Request, Script, encode},
 };
 
 /// Earlier workers count as gone after so many replies in a row without one, which takes two seconds or more. Time
@@ -23,12 +24,44 @@ struct Migrate {
     may_begin: bool,
     has_registered: bool,
     statuses: Vec<Status>,
+    redactions: Vec<Redaction>,
 }
 
 #[derive(Deserialize)]
 struct Migrated {
     migration: Migration,
     seal_key: Option<String>,
+    #[serde(default)]
+    unredacted: Vec<Unredacted>,
+}
+
+/// A job as release 1 stored it, which may hold secrets.
+#[derive(Deserialize)]
+struct Unredacted {
+    key: String,
+    head: String,
+    body: String,
+}
+
+/// Its head and body without them. Both are `None` if it has none, or cannot be read.
+#[serde_with::skip_serializing_none]
+#[derive(Serialize)]
+struct Redaction {
+    key: String,
+    head: Option<String>,
+    body: Option<String>,
+}
+
+impl Unredacted {
+    fn redact(self) -> Redaction {
+        let texts = || {
+            let job = Job::from_json(self.body.as_bytes()).ok()?;
+            let head = Head { digest: job.digest(), ..serde_json::from_str(&self.head).ok()? };
+            Some((encode(&head), job.redacted()?.to_json()))
+        };
+        let (head, body) = texts().unzip();
+        Redaction { key: self.key, head, body }
+    }
 }
 
 impl Request for Migrate {
@@ -71,18 +104,24 @@ impl Store {
         }
     }
 
-    /// One script of the migration. It begins if it `may_begin` and no earlier worker is connected, or if this
+    /// One batch of the migration. It begins if it `may_begin` and no earlier worker is connected, or if this
     /// worker has registered before.
     pub async fn migrate_a_batch(&self, may_begin: bool) -> Result<Migration, Error> {
         let has_registered = self.has_registered.load(Ordering::Relaxed);
-        let request =
-            Migrate { may_begin, has_registered, statuses: [Status::PROGRESS, Status::FINAL].concat() };
-        let Migrated { migration, seal_key } = self.ask(&request).await?;
-        // With it, the earlier workers admit what this one relays from HTTP meanwhile.
-        if let Some(seal_key) = seal_key {
-            self.seal_key.send_replace(seal_key.into());
+        let statuses = [Status::PROGRESS, Status::FINAL].concat();
+        let mut request = Migrate { may_begin, has_registered, statuses, redactions: Vec::new() };
+        loop {
+            let Migrated { migration, seal_key, unredacted } = self.ask(&request).await?;
+            // With it, the earlier workers admit what this one relays from HTTP meanwhile.
+            if let Some(seal_key) = seal_key {
+                self.seal_key.send_replace(seal_key.into());
+            }
+            if unredacted.is_empty() {
+                return Ok(migration);
+            }
+            self.standing_by.store(true, Ordering::Relaxed);
+            request.redactions = unredacted.into_iter().map(Unredacted::redact).collect();
         }
-        Ok(migration)
     }
 }
 

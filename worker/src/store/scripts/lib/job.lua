@@ -1,6 +1,6 @@
 -- Loads and saves jobs. A job is the hash job:<key>, of which only `state` is parsed here. The other fields are
--- its texts: `timeline` has a line for each moment, and `head`, `body`, `journal` and `outcome` are the worker's
--- JSON, which Lua never looks into.
+-- its texts: `timeline` has a line for each moment, and `head`, `body`, `redacted`, `journal` and `outcome` are the
+-- worker's JSON, which Lua never looks into.
 
 local Job = {}
 
@@ -46,6 +46,15 @@ function Job.create(job, head, body)
   loaded_jobs[job.key], loaded_texts[job.key] = job, { timeline = '' }
   Job.set_text(job, 'head', head)
   Job.set_text(job, 'body', body)
+end
+
+-- For a job that can never run again. What is left of its body still shows how another job differs from it.
+function Job.drop_secrets(job)
+  local redacted = Job.text(job, 'redacted')
+  if redacted then
+    Job.set_text(job, 'body', redacted)
+    Job.set_text(job, 'redacted', nil)
+  end
 end
 
 function Job.erase(job)

@@ -44,6 +44,9 @@ local function conclude(job, status, by, failure)
   end
   Job.enter(job, status == 'in_doubt' and 'in_doubt' or 'ended')
   job.ended, job.failure = now, failure
+  if status == 'succeeded' then
+    Job.drop_secrets(job)
+  end
   Lifecycle.set_status(job, status)
   Job.note(job, status, nil, by)
   job.result = Outbox.announce(job, replies)

@@ -93,7 +93,7 @@ function Line.join(job, old_place)
   job.place = place
   job.deadline = job.expires_at or now + Target.load(job.target).settings.max_age
   on('ZADD', 'line:' .. line_of(job), place, ticket)
-  set_score('lined:' .. job.target, ticket, now)
+  set_score('lined:' .. job.target, ticket, not job.dry_run and now)
   if job.reads then
     on('ZADD', 'reads:' .. line_of(job), place, ticket)
   end

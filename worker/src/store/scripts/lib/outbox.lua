@@ -55,7 +55,8 @@ end
 
 -- Has the broker hold a copy of the job again. It let go of the last one when the result was published.
 function Outbox.hold_copy(job)
-  Outbox.push({ hold = { head = Job.text(job, 'head'), body = Job.text(job, 'body'), epoch = Epoch.marker.id } })
+  local head, body = Job.text(job, 'head'), Job.text(job, 'body')
+  Outbox.push({ hold = { head = head, body = body, fingerprint = job.digest, epoch = Epoch.marker.id } })
 end
 
 -- The result once more, under the id that it first had.

@@ -17,7 +17,7 @@ local FIELDS = {
   -- What was submitted.
   v               = 'x     x       x       x        x        x', -- the stored format
   key             = 'x     x       x       x        x        x',
-  digest          = 'x     x       x       x        x        x',
+  digest          = 'x     x       x       x        x        x', -- the fingerprint, which no event may show
   target          = 'x     x       x       x        x        x',
   subject         = 'x     x       x       x        x        x', -- the VM or pool, as the job spells it
   size            = 'x     x       x       x        x        x',
@@ -27,6 +27,7 @@ local FIELDS = {
   snapshots       = '?     ?       ?       ?        ?        ?', -- it takes a snapshot
   destroys        = '?     ?       ?       ?        ?        ?', -- a failed snapshot stops it
   pins            = '?     ?       ?       ?        ?        ?', -- it must not meet a later VM
+  dry_run         = '?     ?       ?       ?        ?        ?',
   bulk            = '?     ?       ?       ?        ?        ?',
   windowed        = '?     ?       ?       ?        ?        ?', -- it needs a maintenance window
   not_before      = '?     ?       ?       ?        ?        ?',
