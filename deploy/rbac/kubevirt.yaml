@@ -28,17 +28,17 @@ rules:
       - virtualmachineinstances/pause
       - virtualmachineinstances/unpause
     verbs: [update]
-  # `list` finds the disks that go with a VM. `create` and `delete` are for rebuild.
+  # `list` finds the disks that go with a VM. `patch` keeps a detached one. `create` and `delete` are for rebuild.
   - apiGroups: [cdi.kubevirt.io]
     resources: [datavolumes]
-    verbs: [get, list, create, delete]
+    verbs: [get, list, create, patch, delete]
   # `list` likewise. `patch` is for growing a disk.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get, list, patch]
 
   # Each rule from here on serves one feature, and can be left out with it.
-  # Cloud-init data of more than 2048 bytes.
+  # cloud_init.password and cloud_init.user_data, and other cloud-init data of more than 2048 bytes.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, create]
@@ -50,7 +50,7 @@ rules:
   - apiGroups: [snapshot.kubevirt.io]
     resources: [virtualmachinesnapshots]
     verbs: [get, list, create, delete]
-  # For a dry run of rollback or clone to tell what a snapshot holds.
+  # clone from a snapshot, and for a dry run of rollback to tell what a snapshot holds.
   - apiGroups: [snapshot.kubevirt.io]
     resources: [virtualmachinesnapshotcontents]
     verbs: [get]

@@ -9,7 +9,7 @@ use vmjobs_schemas::Code;
 use vmjobs_sim::kube::Call;
 
 use super::api_server::{Real, real};
-use super::kubevirt::{NEWER_IMAGE, full_spec, large_user_data};
+use super::kubevirt::{NEWER_IMAGE, full_spec};
 use super::lab::Lab;
 use super::rancher::{config, disruptive};
 
@@ -52,8 +52,7 @@ async fn assert_exactly_enough(real: &Real, lab: &Lab) {
 async fn kubevirt_runs_every_action_with_the_shipped_role() {
     let Some(real) = real() else { return };
     let lab = Lab::kubevirt(Some(real)).await;
-    let grown =
-        json!({"disks": {"data": {"size": "200GiB"}}, "cloud_init": {"user_data": large_user_data()}});
+    let grown = json!({"disks": {"data": {"size": "200GiB"}}, "cloud_init": {"password": "hunter2-hunter2"}});
     for job in [
         json!({"action": "create", "spec": full_spec()}),
         json!({"action": "update", "spec": grown, "disruption": "restart"}),
@@ -69,6 +68,7 @@ async fn kubevirt_runs_every_action_with_the_shipped_role() {
         json!({"action": "reset"}),
         json!({"action": "rebuild", "spec": {"image": NEWER_IMAGE}}),
         json!({"vm": "copy", "action": "clone", "params": {"from": "web"}, "spec": {"cloud_init": null}}),
+        json!({"action": "update", "spec": {"disks": {"data": null}}}),
         json!({"action": "delete", "params": {"force": true}}),
     ] {
         assert!(lab.succeeds(job.clone()).await.changed, "{job}");

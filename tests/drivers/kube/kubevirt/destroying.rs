@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 use vmjobs_schemas::{Code, Outcome};
-use vmjobs_sim::kubevirt::{CLAIM, DATA_VOLUME, SNAPSHOT, VM, sample_vm};
+use vmjobs_sim::kubevirt::{CLAIM, DATA_VOLUME, SNAPSHOT, VM, VMI, sample_vm};
+use vmjobs_sim::{Fault, Rule};
 
 use super::NEWER_IMAGE;
 use crate::kube::lab::{Lab, WEB};
@@ -42,13 +43,48 @@ async fn a_delete_lists_all_that_the_vm_owns_and_nothing_else() {
     lab.succeeds(on_snapshot("snapshot")).await;
     let source = json!({"apiGroup": VM.group, "kind": VM.name, "name": WEB});
     lab.create(SNAPSHOT, json!({"metadata": {"name": "by-hand"}, "spec": {"source": source}})).await.unwrap();
-    lab.create(CLAIM, CLAIM.child_of(&lab.get(VM, WEB).await.unwrap(), "web-tpm")).await.unwrap();
+    let mut state = CLAIM.child_of(&lab.get(VM, WEB).await.unwrap(), "web-tpm");
+    state["metadata"]["labels"] = json!({"persistent-state-for": WEB});
+    lab.create(CLAIM, state).await.unwrap();
 
     let expected = ["vm web", &format!("disk {detached}"), "disk web-root", "disk web-tpm", "snapshot good"];
     for dry_run in [true, false] {
-        assert_eq!(destroyed(&lab.succeeds(json!({"action": "delete", "dry_run": dry_run})).await), expected);
+        let job = json!({"action": "delete", "params": {"destroy_detached": true}, "dry_run": dry_run});
+        assert_eq!(destroyed(&lab.succeeds(job).await), expected);
     }
     assert_eq!((lab.list(CLAIM).await.len(), lab.list(SNAPSHOT).await.len()), (0, 1));
+}
+
+#[tokio::test]
+async fn a_detached_disk_outlives_its_vm() {
+    let lab = Lab::with_vm("Halted").await;
+    let detached = add_data_disk(&lab).await;
+    lab.update(json!({"disks": {"data": null}})).await;
+    lab.create(CLAIM, CLAIM.child_of(&lab.get(VM, WEB).await.unwrap(), "web-restored")).await.unwrap();
+    let ignored = lab.controls.faults.add(Rule::new(Fault::NoEffect).writes().times(1));
+    lab.fails(json!({"action": "delete"}), Code::NotApplied, &detached).await;
+    assert!(ignored.fired() == 1 && lab.get(VM, WEB).await.is_some());
+    for dry_run in [true, false] {
+        let deleted = lab.succeeds(json!({"action": "delete", "dry_run": dry_run})).await;
+        assert_eq!(destroyed(&deleted), ["vm web", "disk web-root"]);
+        assert_eq!(deleted.spared[0].thing.name, detached);
+    }
+    let left = Value::from_iter(lab.list(CLAIM).await.iter().map(|claim| claim["metadata"]["name"].clone()));
+    assert_eq!(left, json!([detached, "web-restored"]));
+}
+
+#[tokio::test]
+async fn a_delete_fails_where_the_vm_is_not_shown_to_be_gone() {
+    let lab = Lab::with_vm("Halted").await;
+    let vm = lab.get(VM, WEB).await.unwrap();
+    let misnamed = json!({"vm": "wbe", "action": "delete", "expect": {"uid": vm["metadata"]["uid"]}});
+    lab.refuses(misnamed, Code::PreconditionFailed, "still exists, as web").await;
+    lab.create(VMI, json!({"metadata": {"name": "lone"}, "spec": {"domain": {"devices": {}}}}))
+        .await
+        .unwrap();
+    lab.refuses(json!({"vm": "lone", "action": "delete"}), Code::Unsupported, "no VirtualMachine").await;
+    lab.deny("get", "virtualmachines").await.unwrap();
+    lab.refuses(json!({"action": "delete"}), Code::PermissionDenied, "cannot get").await;
 }
 
 #[tokio::test]

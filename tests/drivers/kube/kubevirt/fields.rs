@@ -2,10 +2,9 @@
 
 use serde_json::{Value, json};
 use vmjobs_schemas::{Code, Job, Power};
-use vmjobs_sim::kube::SECRET;
 use vmjobs_sim::kubevirt::{CLAIM, DATA_VOLUME, VM, sample_vm};
 
-use super::{IMAGE, NEWER_IMAGE, full_spec, large_user_data};
+use super::{IMAGE, NEWER_IMAGE, full_spec};
 use crate::kube::api_server::{Real, real, real_with_schemas};
 use crate::kube::lab::{Lab, WEB, assert_contains};
 
@@ -247,67 +246,6 @@ async fn removing_the_last_nic_leaves_none() {
 }
 
 #[tokio::test]
-async fn user_data_goes_inline_up_to_2048_bytes_and_then_into_a_secret() {
-    let lab = Lab::kubevirt(real()).await;
-    lab.add_vm(sample_vm(WEB, "Halted")).await;
-    let of_length = |bytes: usize| json!({"cloud_init": {"user_data": format!("#{}", "é".repeat(1023) + &"x".repeat(bytes - 2047))}});
-    let source = async || template(&lab).await["volumes"][1]["cloudInitNoCloud"].clone();
-
-    lab.update(of_length(2048)).await;
-    assert_eq!(source().await["userData"].as_str().unwrap().len(), 2048);
-    let moved = lab.update(of_length(2049)).await;
-    assert_eq!(
-        json!(moved.changes),
-        json!([{"path": "cloud_init.user_data", "from": "(hidden)", "to": "(hidden)"}])
-    );
-    let secret = &lab.list(SECRET).await[0];
-    assert_eq!(source().await, json!({"secretRef": {"name": secret["metadata"]["name"]}}));
-    assert!(secret["data"]["userdata"].is_string());
-    lab.assert_plans_nothing(&of_length(2049)).await;
-
-    lab.update(json!({"cloud_init": null})).await;
-    assert_eq!(template(&lab).await["domain"]["devices"]["disks"].as_array().unwrap().len(), 1);
-    lab.succeeds(json!({"action": "delete"})).await;
-    assert_eq!((lab.list(SECRET).await, lab.list(CLAIM).await), (vec![], vec![]));
-}
-
-#[tokio::test]
-async fn a_clone_has_its_own_secret_and_no_mac_of_its_source() {
-    let lab = Lab::kubevirt(None).await;
-    lab.add_vm(sample_vm("template", "Always")).await;
-    let spec = json!({"cloud_init": {"user_data": large_user_data()}, "nics": {"default": {"mac": "52:54:00:00:00:01"}}});
-    lab.succeeds(json!({"vm": "template", "action": "update", "spec": spec})).await;
-    let cloned = lab.succeeds(json!({"action": "clone", "params": {"from": "template"}})).await;
-    assert_contains(
-        &cloned.state.clone().unwrap(),
-        &json!({"power": "stopped", "disks": {"root": {"size": "10GiB"}}}),
-    );
-    assert_eq!(cloned.state.unwrap()["nics"]["default"].get("mac"), None);
-
-    lab.succeeds(json!({"vm": "template", "action": "delete", "params": {"force": true}})).await;
-    lab.assert_plans_nothing(&json!({"cloud_init": {"user_data": large_user_data()}})).await;
-}
-
-#[tokio::test]
-async fn simple_cloud_init_fields_change_one_at_a_time_and_never_overwrite_a_script() {
-    let lab = Lab::with_vm("Halted").await;
-    lab.update(json!({"cloud_init": {"user": "debian", "password": "hunter2-hunter2"}})).await;
-    let changed = lab.update(json!({"cloud_init": {"ssh_keys": ["ssh-ed25519 AAAA ops"]}})).await;
-    assert!(!json!(changed).to_string().contains("hunter2"));
-    let written = template(&lab).await["volumes"][1]["cloudInitNoCloud"]["userData"].to_string();
-    assert!(
-        ["#cloud-config", "debian", "hunter2", "ssh-ed25519"].iter().all(|part| written.contains(part)),
-        "{written}"
-    );
-
-    lab.update(json!({"cloud_init": {"user_data": "#!/bin/sh\ntrue"}})).await;
-    lab.refuses(update(json!({"cloud_init": {"user": "root"}})), Code::Unsupported, "user data of its own")
-        .await;
-    lab.update(json!({"cloud_init": {"user": "root", "user_data": null}})).await;
-    assert_eq!(lab.state().await["cloud_init"], json!({"user": "root"}));
-}
-
-#[tokio::test]
 async fn the_copy_of_a_vm_that_kubectl_keeps_is_not_part_of_its_state() {
     let lab = Lab::with_vm("Halted").await;
     let annotations =
@@ -330,4 +268,29 @@ async fn the_boot_disk_comes_first_and_the_cloud_init_disk_never_does() {
     lab.update(json!({"disks": {"root": null}})).await;
     lab.update(json!({"disks": {"data": null, "new": {"size": "5GiB", "image": IMAGE}}})).await;
     assert_eq!(order().await, json!(["new", "cloudinit"]));
+}
+
+#[tokio::test]
+async fn boot_means_the_boot_disk_whatever_its_name() {
+    let lab = Lab::with_vm("Halted").await;
+    let grown = lab.update(json!({"disks": {"boot": {"size": "20GiB"}}})).await;
+    assert_eq!(json!(grown.changes), json!([{"path": "disks.root.size", "from": "10GiB", "to": "20GiB"}]));
+    let order = json!({"kubevirt": {"disks": {"boot": {"boot_order": 1}}}});
+    lab.refuses(update(order), Code::InvalidSpec, "its own name, `root`").await;
+    lab.update(json!({"kubevirt": {"nics": {"default": {"boot_order": 1}}}})).await;
+    lab.refuses(update(json!({"disks": {"boot": {"size": "30GiB"}}})), Code::InvalidState, "not certain")
+        .await;
+
+    let (small, filled) = (json!({"size": "1GiB"}), json!({"size": "5GiB", "image": IMAGE}));
+    for (vm, first, mut spec) in [
+        ("a", "boot", json!({"image": IMAGE, "disks": {"archive": small, "boot": small, "root": small}})),
+        ("b", "boot", json!({"disks": {"archive": small, "boot": filled}})),
+        ("c", "root", json!({"disks": {"archive": small, "root": filled}})),
+    ] {
+        spec["memory"] = "1GiB".into();
+        let made = lab.succeeds(json!({"vm": vm, "action": "create", "spec": spec})).await;
+        let stored = lab.get(VM, vm).await.unwrap();
+        assert_eq!(stored["spec"]["template"]["spec"]["domain"]["devices"]["disks"][0]["name"], first);
+        assert_eq!(made.state.unwrap()["image"], IMAGE);
+    }
 }

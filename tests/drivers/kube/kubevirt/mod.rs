@@ -1,3 +1,4 @@
+mod cloud_init;
 mod conformance;
 mod destroying;
 mod fields;

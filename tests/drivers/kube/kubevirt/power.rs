@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use vmjobs_engine::{Call, Progress};
 use vmjobs_schemas::{Code, Power};
 use vmjobs_sim::kubevirt::{Options, VM, VMI, sample_vm};
 use vmjobs_tests::conformance::World;
@@ -203,6 +204,63 @@ async fn a_guest_that_ignores_a_shutdown_is_cut_off_only_with_force() {
         assert_eq!(forced.steps, ["cut the power"], "the guest has been asked already");
         assert_eq!(lab.power().await, Some(Power::Stopped));
     }
+}
+
+#[tokio::test]
+async fn kubevirt_is_given_no_cause_to_cut_the_power_of_a_job_without_force() {
+    let lab = Lab::with_vm("Always").await;
+    for action in ["pause", "reboot", "pause", "stop"] {
+        lab.succeeds(json!({"action": action})).await;
+    }
+    assert_eq!(lab.happened(), ["pause", "resume", "stop", "start", "pause", "resume", "stop"]);
+
+    let at_once =
+        json!({"runStrategy": "Always", "template": {"spec": {"terminationGracePeriodSeconds": 0}}});
+    lab.patch(VM, WEB, json!({"spec": at_once})).await.unwrap();
+    for job in
+        [json!({"action": "stop"}), json!({"action": "reboot"}), restartable(json!({"cpu": {"cores": 4}}))]
+    {
+        lab.refuses(job, Code::DisruptionNotAllowed, "set params.force").await;
+    }
+    lab.succeeds(json!({"action": "delete", "params": {"force": true}})).await;
+
+    lab.succeeds(json!({"action": "create", "spec": {"memory": "1GiB", "power": "running"}})).await;
+    assert_eq!(lab.get(VMI, WEB).await.unwrap()["spec"]["terminationGracePeriodSeconds"], 3600);
+    let _deaf = lab.controls.tasks.hold_next_of("stop");
+    let deleted = lab.succeeds(json!({"action": "delete", "params": {"force": true}})).await;
+    assert_eq!(deleted.steps, ["cut the power", "delete"]);
+}
+
+#[tokio::test]
+async fn a_shutdown_that_outlasts_the_grace_period_is_not_called_clean() {
+    let lab = Lab::with_vm("Halted").await;
+    let until = json!({"state": "stopped", "within": "1m", "then_force": false, "cut_after": "30s"});
+    for (seconds, warns) in [(29, false), (31, true)] {
+        let Progress::Done(completion) = poll(&lab, &until, seconds).await else { panic!("the VM is off") };
+        assert_eq!(completion.warning.is_some_and(|it| it.contains("may have cut its power")), warns);
+    }
+}
+
+/// What the driver makes of a step that has waited this long for `until`.
+pub async fn poll(lab: &Lab, until: &Value, seconds: u64) -> Progress {
+    let (job, marker) = (lab.job(json!({"action": "start"})), uuid::Uuid::new_v4());
+    let elapsed = Duration::from_secs(seconds);
+    let call = Call { vm: WEB, spec: job.spec_or_empty(), marker, token: marker, elapsed };
+    let step = json!({"act": {"act": "ask", "order": "start", "boot": null}, "until": until});
+    lab.driver.poll(&step, "", &call).await.unwrap()
+}
+
+#[tokio::test]
+async fn only_an_address_at_which_a_guest_can_be_reached_counts() {
+    let lab = Lab::with_vm("Always").await;
+    let wait = json!({"action": "read", "params": {"wait_for": "address", "timeout": "10ms"}});
+    let own_making = json!([{"ipAddress": "169.254.3.4", "ipAddresses": ["fe80::1", "127.0.0.1"]}]);
+    lab.patch(VMI, WEB, json!({"status": {"interfaces": own_making}})).await.unwrap();
+    lab.fails(wait.clone(), Code::Timeout, "has reported none").await;
+    lab.freeze(true).await;
+    let pods = json!({"phase": "Scheduled", "interfaces": [{"ipAddress": "10.0.0.2"}]});
+    lab.patch(VMI, WEB, json!({"status": pods})).await.unwrap();
+    lab.fails(wait, Code::Timeout, "wait_for").await;
 }
 
 #[tokio::test]

@@ -67,7 +67,9 @@ async fn going_back_keeps_the_owners_user_data() {
     let lab = Lab::with_vm("Always").await;
     let script = json!({"cloud_init": {"user_data": "#!/bin/sh\ntrue"}});
     lab.succeeds(ensure(&script)).await;
-    let spec = json!({"cpu": {"cores": 96}, "cloud_init": {"addresses": {"default": {"ip": "dhcp"}}}});
+    let mut spec = script.clone();
+    (spec["cpu"], spec["cloud_init"]["addresses"]) =
+        (json!({"cores": 96}), json!({"default": {"ip": "dhcp"}}));
     assert!(lab.run(ensure(&spec)).await.outcome.reverted);
     assert_eq!(lab.state().await.get("cloud_init"), None);
     lab.assert_plans_nothing(&script).await;

@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{CLAIM, NODES, VMI, guest_memory, is_running, storage, topology};
-use crate::kube::object::{is_deleting, items, merge, name, remove_condition, set_condition, text};
+use crate::kube::object::{
+    has_condition, is_deleting, items, merge, name, remove_condition, set_condition, text,
+};
 use crate::kube::{Draft, Progress};
 
 const NODE_CPUS: u64 = 64;
@@ -15,6 +17,9 @@ pub fn reconcile(draft: &mut Draft<'_>, stored: &Value) {
         // Only a guest that is up has anything to shut down, and no grace period cuts that short.
         let forced = vmi["spec"]["terminationGracePeriodSeconds"] == 0;
         if !is_running(&vmi) || draft.task("stop", stored, Some(stored)) != Progress::Running || forced {
+            if has_condition(stored, "Paused") && !forced {
+                draft.controls.effects.record(name(stored), name(stored), "cut", json!({}));
+            }
             draft.release(VMI, stored);
         }
     } else if vmi["status"]["phase"] == "Scheduling" {

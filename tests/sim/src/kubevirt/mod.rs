@@ -2,13 +2,15 @@
 //!
 //! Effects: `create`, `update`, `delete`, `resize`, `pause`, `resume` and `delete_snapshot` happen at
 //! once. `start`, `stop`, `migrate`, `snapshot`, `rollback` and `clone` are tasks, as are `import` and
-//! `hotplug`, which are not logged. A restart is a `stop` and a `start`.
+//! `hotplug`, which are not logged. A restart is a `stop` and a `start`. The `stop` of a paused guest, which
+//! cannot shut down, ends in a `cut`.
 //!
 //! An image whose URL contains `missing` cannot be imported. A VM with more than 64 CPUs or 256 GiB
 //! cannot be scheduled. Volumes of the storage class `fixed` cannot grow, and snapshots leave out
 //! those of the class `local`.
 
 mod admission;
+mod clone;
 mod instance;
 mod live_update;
 mod machine;

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 use super::{
-    CLAIM, CLONE, DATA_VOLUME, MIGRATION, RESTORE, SNAPSHOT, SNAPSHOT_CONTENT, VM, VMI, instance, is_final,
-    set_run_strategy, storage,
+    CLAIM, CLONE, DATA_VOLUME, MIGRATION, RESTORE, SNAPSHOT, SNAPSHOT_CONTENT, VM, VMI, clone, instance,
+    is_final, storage,
 };
 use crate::kube::object::{has_condition, items, merge, name, now, set_condition, text};
 use crate::kube::{Contents, Draft, Kind, Progress, Reply, World};
@@ -60,7 +60,7 @@ pub fn reconcile(draft: &mut Draft<'_>, saved: &SavedVms) {
                 MIGRATION => migrate(draft, &mut operation),
                 SNAPSHOT => snapshot(draft, &mut operation, &mut saved),
                 RESTORE => restore(draft, &mut operation, &saved),
-                _ => clone(draft, &mut operation, &saved),
+                _ => clone::reconcile(draft, &mut operation, &saved),
             }
             draft.put(kind, operation);
         }
@@ -175,7 +175,7 @@ fn restore(draft: &mut Draft<'_>, restore: &mut Value, saved: &HashMap<String, V
 }
 
 /// A VM's spec, with disks that are the copies which `operation` made.
-fn copy_of(vm: &Value, operation: &Value) -> Value {
+pub fn copy_of(vm: &Value, operation: &Value) -> Value {
     let mut spec = vm["spec"].clone();
     for (index, volume) in items(&vm["spec"]["template"]["spec"]["volumes"]).iter().enumerate() {
         let templates = items(&vm["spec"]["dataVolumeTemplates"]);
@@ -186,50 +186,4 @@ fn copy_of(vm: &Value, operation: &Value) -> Value {
         }
     }
     spec
-}
-
-fn clone(draft: &mut Draft<'_>, clone: &mut Value, saved: &HashMap<String, Value>) {
-    let spec = clone["spec"].clone();
-    let target = text(&spec["target"]["name"]);
-    let from = text(&spec["source"]["name"]);
-    let source = match spec["source"]["kind"] == SNAPSHOT.name {
-        true => draft.get(SNAPSHOT, from).and_then(|snapshot| saved.get(text(&snapshot["metadata"]["uid"]))),
-        false => draft.get(VM, from),
-    };
-    let Some(source) = source else { return };
-    if let Some(copy) = draft.get(VM, target) {
-        let ours =
-            copy["metadata"]["annotations"]["restore.kubevirt.io/lastRestoreUID"] == clone["metadata"]["uid"];
-        if ours {
-            let owned = CLONE.child_of(copy, name(clone));
-            merge(clone, &owned);
-        }
-        return clone["status"] =
-            json!({"phase": if ours { "Succeeded" } else { "Failed" }, "targetName": target});
-    }
-    let mut copy = json!({"metadata": {"name": target}, "spec": copy_of(source, clone)});
-    match draft.task("clone", clone, Some(&copy)) {
-        Progress::Running => return clone["status"]["phase"] = "RestoreInProgress".into(),
-        Progress::Failed(why) => {
-            clone["status"]["phase"] = "Failed".into();
-            return set_condition(clone, "Ready", false, &why, "");
-        }
-        Progress::Done => {}
-    }
-    let metadata = &source["metadata"];
-    merge(
-        &mut copy,
-        &json!({"metadata": {"labels": metadata["labels"], "annotations": metadata["annotations"]}}),
-    );
-    copy["metadata"]["annotations"]["restore.kubevirt.io/lastRestoreUID"] = clone["metadata"]["uid"].clone();
-    set_run_strategy(&mut copy, "Halted");
-    let domain = &mut copy["spec"]["template"]["spec"]["domain"];
-    merge(domain, &json!({"firmware": {"uuid": uuid::Uuid::new_v4(), "serial": uuid::Uuid::new_v4()}}));
-    for interface in
-        domain.pointer_mut("/devices/interfaces").and_then(Value::as_array_mut).into_iter().flatten()
-    {
-        let mac = spec["newMacAddresses"][text(&interface["name"])].clone();
-        merge(interface, &json!({"macAddress": mac}));
-    }
-    draft.put(VM, copy);
 }

@@ -26,6 +26,10 @@ pub const INSTANCE_ACTIONS: Kind =
 
 /// The label by which a migration selects its node.
 pub const NODE_LABEL: &str = "kubernetes.io/hostname";
+/// Is `true` on a VM whose clones may have its login.
+pub const TEMPLATE_LABEL: &str = "vmjobs.io/template";
+/// `kubectl apply` copies the whole VM into this annotation, cloud-init included.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// Holds the uid of the VM on the snapshots that jobs take, for operators to select them by.
 pub const VM_UID_LABEL: &str = "vmjobs.io/vm-uid";
 /// When the job that took a snapshot began. `creationTimestamp` has only whole seconds.
@@ -40,20 +44,21 @@ const fn action(kind: Kind, subresource: &'static str, only_for: &'static str) -
     Need { kind, subresource, verbs: &["update"], only_for: Some(only_for) }
 }
 
-pub static NEEDS: [Need; 20] = [
+pub static NEEDS: &[Need] = &[
     Need::new(VM, &["get", "list", "create", "patch", "delete"], None),
     Need::new(INSTANCE, &["get", "list"], None),
     Need::new(INSTANCE, &["delete"], Some("reboot")),
     Need::new(DATA_VOLUME, &["get"], None),
     Need::new(DATA_VOLUME, &["list"], Some("delete and rebuild")),
     Need::new(DATA_VOLUME, &["create", "delete"], Some("rebuild")),
+    Need::new(DATA_VOLUME, &["patch"], Some("keeping a detached disk when its VM is deleted")),
     Need::new(CLAIM, &["get"], None),
     Need::new(CLAIM, &["list"], Some("delete")),
     Need::new(CLAIM, &["patch"], Some("growing a disk")),
-    Need::new(SECRET, &["get", "create"], Some("large cloud-init data")),
+    Need::new(SECRET, &["get", "create"], Some("passwords and user data")),
     Need::new(MIGRATION, &["get", "create"], Some("migrate")),
     Need::new(SNAPSHOT, &["get", "list", "create", "delete"], Some("snapshots")),
-    Need::new(SNAPSHOT_CONTENT, &["get"], Some("a dry run to tell what a snapshot holds")),
+    Need::new(SNAPSHOT_CONTENT, &["get"], Some("cloning a snapshot, and a dry run of rollback")),
     Need::new(RESTORE, &["get", "create"], Some("rollback")),
     Need::new(CLONE, &["get", "create"], Some("clone")),
     action(VM_ACTIONS, "start", "starting Manual and RerunOnFailure VMs"),

@@ -20,7 +20,7 @@ use vmjobs_engine::{
     Call, Driver, Fault, Finding, Listed, Locator, Needs, Plan, Prepared, Probe, Progress, Request, Sent,
     Subject, Support, View,
 };
-use vmjobs_schemas::{Action, Failure, Problem, Spec, spec::WantedPower};
+use vmjobs_schemas::{Action, Failure, Problem, Spec, VmSpec, spec::WantedPower};
 
 pub use self::{seen::Seen, step::Step};
 use crate::common::Context;
@@ -82,7 +82,17 @@ impl Driver for Kubevirt {
             "power",
             "kubevirt",
         ],
-        params: &["from", "full", "node", "exclude_nodes", "snapshot", "prefix", "keep", "force"],
+        params: &[
+            "from",
+            "full",
+            "node",
+            "exclude_nodes",
+            "snapshot",
+            "prefix",
+            "keep",
+            "force",
+            "destroy_detached",
+        ],
         only_when_new: &[],
         write_only: &[],
         staged_unseen: &[],
@@ -97,6 +107,10 @@ impl Driver for Kubevirt {
 
     fn view(&self, seen: &Seen) -> Option<View> {
         view::view(seen)
+    }
+
+    fn boot_slot(&self, seen: &Seen, spec: &VmSpec) -> Option<String> {
+        fields::disks::boot_slot(seen.vm.as_ref().or(seen.original()), spec)
     }
 
     fn translate(&self, request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>, Failure> {
@@ -140,7 +154,7 @@ impl Driver for Kubevirt {
     }
 
     async fn check(&self) -> Vec<Finding> {
-        self.client.check(&api::NEEDS).await
+        self.client.check(api::NEEDS).await
     }
 
     async fn list(&self) -> Result<Vec<Listed>, Fault> {

@@ -3,13 +3,14 @@
 use vmjobs_schemas::spec::kubevirt::RunStrategy;
 
 use super::api::{CLAIM, CLONE, DATA_VOLUME, MIGRATION, NODE_LABEL, RESTORE, SNAPSHOT, VM};
+use super::fields::cloud_init::own_secrets;
 use super::model::{
-    Instance, InstanceSpec, MachineStatus, Metadata, Migration, Named, PAUSED, RESTART_REQUIRED, Snapshot,
-    find, put,
+    Instance, InstanceSpec, MachineStatus, Migration, Named, PAUSED, RESTART_REQUIRED, Snapshot, find, put,
 };
 use super::seen::Seen;
 use super::staged::may_go_live;
 use super::step::{Act, Order, Step, Until};
+use super::translate::copy_of;
 use super::vm::Vm;
 use crate::kube::{SECRET, Write};
 
@@ -52,10 +53,17 @@ fn store(write: &Write, vm_name: &str, seen: &mut Seen) {
         let vm = seen.vm.take().unwrap_or_default();
         seen.vm = write.applied_to(Some(&vm.object)).map(|object| Vm { object, ..vm });
     } else if *kind == CLONE {
-        seen.vm = seen.saved.as_ref().or(seen.source.as_ref()).map(|source| copy_of(source, vm_name));
+        let clone = write.applied_to(None).unwrap_or_default();
+        seen.vm = seen.original().map(|original| copy_of(original, vm_name, &clone));
     }
     let Some(vm) = &mut seen.vm else { return };
-    if *kind == CLAIM {
+    if *kind == VM {
+        for secret in own_secrets(vm.template()) {
+            vm.secrets.entry(secret).or_default();
+        }
+    } else if *kind == CLAIM {
+        let own = write.applied_to(find(&seen.own_claims, name));
+        put(&mut seen.own_claims, name, own);
         vm.claims.extend(write.applied_to(vm.claims.get(name)).map(|claim| (name.to_owned(), claim)));
     } else if *kind == SECRET {
         vm.secrets.insert(name.to_owned(), write.applied_to(None));
@@ -77,22 +85,6 @@ fn store(write: &Write, vm_name: &str, seen: &mut Seen) {
     } else if let Some(saved) = seen.saved.as_ref().filter(|_| *kind == RESTORE) {
         restore(vm, saved);
     }
-}
-
-/// A clone is halted, and has no MAC addresses.
-fn copy_of(source: &Vm, name: &str) -> Vm {
-    let mut copy = Vm { instance: None, ..source.clone() };
-    copy.object.metadata = Metadata { name: name.to_owned(), uid: String::new(), ..copy.object.metadata };
-    copy.object.status = MachineStatus::default();
-    copy.object.set_run_strategy(RunStrategy::Halted);
-    copy.object
-        .template_mut()
-        .domain
-        .devices
-        .interfaces
-        .iter_mut()
-        .for_each(|interface| interface.mac = None);
-    copy
 }
 
 /// A restore brings back the spec, apart from the run strategy, and leaves the VM's own labels and annotations.
@@ -124,7 +116,8 @@ fn update_live(vm: &mut Vm, stored_before: &InstanceSpec) {
 
 fn shut_down(vm: &mut Vm) {
     vm.instance = None;
-    vm.object.status = MachineStatus { run_strategy: vm.object.run_strategy(), ..MachineStatus::default() };
+    let (run_strategy, desired_generation) = (vm.object.run_strategy(), vm.object.status.desired_generation);
+    vm.object.status = MachineStatus { run_strategy, desired_generation, ..MachineStatus::default() };
 }
 
 fn boot(vm: &mut Vm) {

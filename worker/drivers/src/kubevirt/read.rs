@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::Value;
-use vmjobs_engine::{Fault, Listed, Needs, Source};
-use vmjobs_schemas::Code;
+use vmjobs_engine::{Fault, Listed, Needs, Source, lives_on};
+use vmjobs_schemas::{Code, Failure};
 
 use super::api::{CLAIM, DATA_VOLUME, INSTANCE, SNAPSHOT, SNAPSHOT_CONTENT, TAKEN_ANNOTATION, VM};
 use super::fields::cloud_init;
@@ -14,10 +14,20 @@ use super::model::{
 use super::seen::Seen;
 use super::view;
 use super::vm::Vm;
-use crate::kube::{Client, Kind, SECRET};
+use crate::kube::{Client, Kind, Marker, SECRET};
 
 pub async fn read(client: &Client, name: &str, needs: &Needs<'_>) -> Result<Seen, Fault> {
-    let Some(vm) = whole_vm(client, name).await? else {
+    let found = whole_vm(client, name).await?;
+    // A credential that may not handle Secrets is to fail before the first write.
+    if needs.spec.and_then(|spec| spec.vm().cloud_init.value()).is_some_and(cloud_init::gives_secret) {
+        client
+            .exists(&client.namespace, &SECRET, &Marker(needs.marker).name_for(name, cloud_init::VOLUME))
+            .await?;
+    }
+    let Some(vm) = found else {
+        if needs.deletion.is_some() {
+            require_absence(client, name, needs.deleted_uid).await?;
+        }
         return match needs.new_vm.and_then(|new| new.source) {
             Some(source) => clone_source(client, source).await,
             None => Ok(Seen::default()),
@@ -43,6 +53,21 @@ pub async fn read(client: &Client, name: &str, needs: &Needs<'_>) -> Result<Seen
         seen.saved = saved_in(client, snapshot).await?;
     }
     Ok(seen)
+}
+
+/// Fails if what a delete is about lives on, though there is no VirtualMachine of its name.
+async fn require_absence(client: &Client, name: &str, uid: Option<&str>) -> Result<(), Fault> {
+    let outlives = |instance: &Instance| {
+        !instance.metadata.is_deleting()
+            && !instance.metadata.owners.iter().any(|owner| owner.kind == VM.name)
+    };
+    if client.get_as(&INSTANCE, name).await?.as_ref().is_some_and(outlives) {
+        let why = format_args!("{name} is an instance with no VirtualMachine, which jobs cannot delete");
+        return Err(Failure::unsupported("vm", why).into());
+    }
+    let Some(uid) = uid else { return Ok(()) };
+    let others = select(client, &VM, |vm: &VirtualMachine| vm.metadata.uid == uid).await?;
+    others.first().map_or(Ok(()), |vm| Err(lives_on(&vm.metadata.name).into()))
 }
 
 /// The VM and its instance alone.
@@ -129,7 +154,7 @@ async fn own<T: From<Value> + Send>(
 /// Instances count too, since a disk can be plugged into one alone.
 async fn other_users(client: &Client, name: &str) -> Result<BTreeMap<String, String>, Fault> {
     let uses = |user: &Metadata, spec: &InstanceSpec| {
-        let claims = spec.claim_names().filter(|_| user.name != name);
+        let claims = spec.claims_in_use().filter(|_| user.name != name);
         Vec::from_iter(claims.map(|claim| (claim.to_owned(), user.name.clone())))
     };
     let of_vm = |vm: VirtualMachine| uses(&vm.metadata, vm.template());

@@ -32,6 +32,11 @@ impl Seen {
         self.snapshots.iter().find(|snapshot| vm.snapshot_name(snapshot) == name)
     }
 
+    /// The VM that a clone will be a copy of.
+    pub(super) fn original(&self) -> Option<&Vm> {
+        if self.source_snapshot.is_some() { self.saved.as_ref() } else { self.source.as_ref() }
+    }
+
     /// Of a disk that belongs to the VM, by the name of its claim.
     pub(super) fn ownership(&self, claim: &str) -> Ownership {
         match self.other_users.get(claim) {

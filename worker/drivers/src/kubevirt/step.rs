@@ -64,6 +64,9 @@ pub(super) enum Until {
     Stopped {
         within: Period,
         then_force: bool,
+        /// When KubeVirt cuts the power by itself, for a job that did not ask for that.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cut_after: Option<Period>,
     },
     Paused {
         paused: bool,

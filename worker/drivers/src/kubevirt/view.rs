@@ -1,5 +1,7 @@
 //! A VM in portable terms.
 
+use std::net::IpAddr;
+
 use vmjobs_engine::{Readiness, Snapshot, View};
 use vmjobs_schemas::Resource;
 
@@ -47,13 +49,23 @@ pub fn resource(vm: &Vm) -> Resource {
     }
 }
 
+/// An instance that is on its way up or down keeps the address of its pod, at which no guest answers.
 fn addresses(vm: &Vm) -> Vec<String> {
-    let interfaces = vm.boot().into_iter().flat_map(|boot| &boot.status.interfaces);
+    let interfaces = vm.boot().filter(|_| vm.is_up()).into_iter().flat_map(|boot| &boot.status.interfaces);
     let mut addresses = Vec::new();
     for address in interfaces.flat_map(|it| std::iter::once(&it.address).chain(&it.addresses)) {
-        if !address.is_empty() && !address.starts_with("fe80:") && !addresses.contains(address) {
+        if address.parse().is_ok_and(is_reachable) && !addresses.contains(address) {
             addresses.push(address.clone());
         }
     }
     addresses
+}
+
+/// A guest gives itself a link-local address when DHCP has failed.
+fn is_reachable(address: IpAddr) -> bool {
+    let is_link_local = match address {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    };
+    !is_link_local && !address.is_loopback() && !address.is_unspecified()
 }

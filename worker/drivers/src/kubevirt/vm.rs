@@ -1,6 +1,7 @@
 //! A VM as the cluster holds it: the VirtualMachine, its current boot, and what its volumes refer to.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use vmjobs_schemas::{Code, Failure, Power, spec::kubevirt::RunStrategy};
 
@@ -9,6 +10,8 @@ use super::model::{
     Claim, DataVolume, Instance, InstanceSpec, Metadata, Named, Owner, RESTART_REQUIRED, Secret, Snapshot,
     VirtualMachine, find, given,
 };
+
+const DEFAULT_GRACE_SECONDS: u64 = 30;
 
 #[derive(Clone, Default)]
 pub struct Vm {
@@ -56,6 +59,16 @@ impl Vm {
         self.boot().map(|boot| boot.metadata.uid.as_str())
     }
 
+    /// Whether it has ever had an instance. Only then does the controller note a generation, and it clears none.
+    pub fn has_booted(&self) -> bool {
+        self.instance.is_some() || self.object.status.desired_generation > 0
+    }
+
+    /// Whether the job is making it from nothing, so that it has nothing to keep.
+    pub fn is_blank(&self) -> bool {
+        self.object.metadata.created.is_empty()
+    }
+
     pub fn has_request(&self, action: &str) -> bool {
         self.object.status.requests.iter().any(|request| request.action == action)
     }
@@ -74,9 +87,14 @@ impl Vm {
         }
     }
 
+    /// How long the guest gets to shut down before KubeVirt cuts its power. It is fixed at the boot.
+    pub fn grace_period(&self) -> Option<Duration> {
+        self.boot().map(|boot| Duration::from_secs(boot.spec.grace_period.unwrap_or(DEFAULT_GRACE_SECONDS)))
+    }
+
     /// Whether the guest would be given no time to shut down.
     pub fn is_being_killed(&self) -> bool {
-        self.boot().is_some_and(|boot| boot.spec.grace_period == Some(0))
+        self.grace_period() == Some(Duration::ZERO)
     }
 
     /// A VM that is on its way up or down is `Unknown`.

@@ -71,7 +71,12 @@ fn of_vm(until: &Until, vm: &Vm, clock: Clock) -> Progress {
             let status = format!("the VM is still {}", vm.object.status.summary);
             clock.bear(vm.start_trouble(), vm.data_volumes.values(), &status)
         }
-        Until::Stopped { .. } if vm.power() == Power::Stopped => Progress::DONE,
+        Until::Stopped { cut_after, .. } if vm.power() == Power::Stopped => {
+            let warning = cut_after.filter(|grace| clock.elapsed >= grace.0).map(|grace| {
+                format!("the VM was not seen off within its grace period, {grace}, so KubeVirt may have cut its power")
+            });
+            Progress::Done(Completion { warning, staged: None })
+        }
         Until::Stopped { within, .. } if clock.elapsed < within.0 => Progress::Running,
         Until::Stopped { then_force: true, .. } => Progress::DONE,
         Until::Stopped { within, .. } => failed(

@@ -31,6 +31,7 @@ record! {
         password: Option<String>,
         chpasswd: Option<PasswordPolicy>,
         ssh_keys: Option<Vec<String>> as "ssh_authorized_keys",
+        delete_host_keys: Option<bool> as "ssh_deletekeys",
     }
 
     pub struct PasswordPolicy {
@@ -82,7 +83,55 @@ impl Document {
 
     fn of(contents: impl Into<Value>, header: &str) -> Self {
         let contents = contents.into();
-        if contents == json!({}) { Self::None } else { Self::Text(format!("{header}{contents}\n")) }
+        if contents == json!({}) { Self::None } else { Self::text(contents, header) }
+    }
+
+    fn text(contents: impl Into<Value>, header: &str) -> Self {
+        Self::Text(format!("{header}{}\n", contents.into()))
+    }
+
+    /// Whether it is user data that no job rendered.
+    pub fn is_raw_user_data(&self) -> bool {
+        self.contents::<UserConfig>(USER_HEADER).is_none()
+    }
+}
+
+/// A user document that asks for nothing, and still makes cloud-init run.
+pub fn blank_user_document() -> String {
+    format!("{USER_HEADER}{{}}\n")
+}
+
+/// By default cloud-init makes new SSH host keys each time that it runs. Raw user data has its own say in that.
+pub fn keeping_host_keys(user: &Document, keep: bool) -> Document {
+    let delete_host_keys = keep.then_some(false);
+    match user.contents::<UserConfig>(USER_HEADER) {
+        Some(ours) if ours.delete_host_keys != delete_host_keys => {
+            Document::text(UserConfig { delete_host_keys, ..ours }, USER_HEADER)
+        }
+        _ => user.clone(),
+    }
+}
+
+/// The SSH keys that one user document has and the next lacks. A key with another comment is the same key.
+pub fn dropped_keys(before: &Document, after: &Document) -> Vec<String> {
+    let material =
+        |key: &String| key.split_whitespace().find(|it| it.starts_with("AAAA")).unwrap_or(key).to_owned();
+    let kept = Vec::from_iter(ssh_keys(after).iter().map(material));
+    ssh_keys(before).into_iter().filter(|key| !kept.contains(&material(key))).collect()
+}
+
+/// Raw user data may be any script, so its keys are known by their shape.
+fn ssh_keys(user: &Document) -> Vec<String> {
+    match (user.contents::<UserConfig>(USER_HEADER), user) {
+        (Some(ours), _) => ours.ssh_keys.unwrap_or_default(),
+        (None, Document::Text(raw)) => {
+            let words = raw.split(|c: char| !c.is_ascii_alphanumeric() && !"+/=-@.".contains(c));
+            let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
+            let is_type = |word: &str| ["ssh-", "ecdsa-", "sk-"].iter().any(|start| word.starts_with(start));
+            let keys = words.windows(2).filter(|pair| is_type(pair[0]) && pair[1].starts_with("AAAA"));
+            keys.map(|pair| pair.join(" ")).collect()
+        }
+        (None, _) => Vec::new(),
     }
 }
 
@@ -158,7 +207,8 @@ fn render_user(current: &Document, wanted: &CloudInit) -> Result<Document, Failu
     user.password = wanted.password.as_ref().map(Sensitive::expose).map(str::to_owned).over(user.password);
     user.chpasswd =
         user.password.as_ref().map(|_| PasswordPolicy { expire: Some(false), ..Default::default() });
-    Ok(Document::of(user, USER_HEADER))
+    let is_same = current.contents(USER_HEADER).as_ref() == Some(&user);
+    Ok(if is_same { current.clone() } else { Document::of(user, USER_HEADER) })
 }
 
 /// This is done anew for every change, since the document names NICs by their MAC addresses.
@@ -174,21 +224,15 @@ fn render_network(
         return Err(Failure::unsupported("spec.cloud_init.addresses", "this VM has network data of its own"));
     };
     let mut network = NetworkConfig::default();
-    for nic in had.addresses.keys().chain(wanted.addresses.keys()) {
-        let path = format!("spec.cloud_init.addresses.{nic}");
-        let old = had.addresses.get(nic).and_then(Patch::value).cloned().unwrap_or_default();
-        let (new, interface) = match (wanted.addresses.get(nic), find(interfaces, nic)) {
-            (Some(Patch::Null), _) | (None, None) => continue,
-            (_, None) => return Err(Failure::invalid(path, "the VM has no NIC of this name")),
-            (new, Some(interface)) => (new.and_then(Patch::value).cloned().unwrap_or_default(), interface),
-        };
-        let mut ethernet = render_ethernet(&new, &old);
+    for (interface, address) in addresses(&had, wanted, interfaces)? {
+        let (nic, mut ethernet) = (&interface.name, render_ethernet(&address));
         match interface.mac_address() {
             Some(mac) => ethernet.selector.mac = mac,
             None if interfaces.len() == 1 => ethernet.selector.name = "e*".to_owned(),
             None => {
-                let why = "the guest tells several NICs apart by `mac`, and this one has none";
-                return Err(Failure::invalid(path, why));
+                let why =
+                    "the guest tells several NICs apart by this, to give each its address or keep its DHCP";
+                return Err(Failure::invalid(format_args!("spec.nics.{nic}.mac"), why));
             }
         }
         ethernet.nameservers.addresses = over(&wanted.nameservers, &had.nameservers);
@@ -204,12 +248,49 @@ fn render_network(
     Ok(Document::of(network, NETWORK_HEADER))
 }
 
-fn render_ethernet(new: &Address, old: &Address) -> Ethernet {
-    let (ip, ip6) = (over(&new.ip, &old.ip), over(&new.ip6, &old.ip6));
-    let gateways = [
-        over(&new.gateway, &old.gateway).map(IpAddr::V4),
-        over(&new.gateway6, &old.gateway6).map(IpAddr::V6),
-    ];
+/// The NICs that the network document is to name. With no document cloud-init gives the first one DHCP, and with
+/// one it configures only those that are named, so the first is named too.
+fn addresses<'a>(
+    had: &CloudInit,
+    wanted: &CloudInit,
+    interfaces: &'a [Interface],
+) -> Result<Vec<(&'a Interface, Address)>, Failure> {
+    let is_unknown = |nic: &&String| wanted.addresses[*nic] != Patch::Null && find(interfaces, nic).is_none();
+    if let Some(nic) = wanted.addresses.keys().find(is_unknown) {
+        let path = format!("spec.cloud_init.addresses.{nic}");
+        return Err(Failure::invalid(path, "the VM has no NIC of this name"));
+    }
+    let dhcp = Address { ip: "dhcp".to_owned().into(), ..Address::default() };
+    let (mut named, mut fallback) = (Vec::new(), None);
+    for (position, interface) in interfaces.iter().enumerate() {
+        let old = had.addresses.get(&interface.name).and_then(Patch::value);
+        let implied = (position == 0 && had.addresses.is_empty()).then_some(&dhcp);
+        match (wanted.addresses.get(&interface.name), old) {
+            (Some(Patch::Value(new)), _) => {
+                named.push((interface, merged(new, old.or(implied).unwrap_or(&Address::default()))));
+            }
+            (None | Some(Patch::Absent), Some(old)) => named.push((interface, old.clone())),
+            _ if position == 0 && old.or(implied).is_some() => fallback = Some((interface, dhcp.clone())),
+            _ => {}
+        }
+    }
+    named.extend(fallback.filter(|_| !named.is_empty()));
+    Ok(named)
+}
+
+fn merged(new: &Address, old: &Address) -> Address {
+    Address {
+        ip: Patch::observed(over(&new.ip, &old.ip)),
+        gateway: Patch::observed(over(&new.gateway, &old.gateway)),
+        ip6: Patch::observed(over(&new.ip6, &old.ip6)),
+        gateway6: Patch::observed(over(&new.gateway6, &old.gateway6)),
+    }
+}
+
+fn render_ethernet(address: &Address) -> Ethernet {
+    let (ip, ip6) = (address.ip.value().cloned(), address.ip6.value().cloned());
+    let gateways =
+        [address.gateway.value().copied().map(IpAddr::V4), address.gateway6.value().copied().map(IpAddr::V6)];
     let routes = DEFAULT_ROUTES.into_iter().zip(gateways).filter(|(_, via)| via.is_some());
     Ethernet {
         dhcp4: ip.as_deref() == Some("dhcp"),

@@ -1,4 +1,7 @@
-//! The cloud-init volume: inline while its documents are small, and else in a Secret.
+//! The cloud-init volume. A document that is large, or holds a password or raw user data, is kept in a Secret.
+//!
+//! cloud-init applies its documents once for each instance id, and KubeVirt gives it the firmware's UUID for that.
+//! So a change to the documents comes with a new UUID.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use vmjobs_engine::change;
@@ -7,6 +10,7 @@ use vmjobs_schemas::{Change, Failure, Patch, Sensitive};
 
 use super::cloud_config::{self, Document};
 use super::edit::unless_empty;
+use super::parts::has_new_boot_disk;
 use crate::kube::Marker;
 use crate::kubevirt::model::{
     CloudInitSource, DiskDevice, InstanceSpec, Reference, Secret, Volume, find, put,
@@ -15,7 +19,9 @@ use crate::kubevirt::vm::Vm;
 
 /// The most that KubeVirt takes inline, for each document.
 const INLINE_BYTES: usize = 2048;
-const VOLUME: &str = "cloudinit";
+pub const VOLUME: &str = "cloudinit";
+const USER_KEY: &str = "userdata";
+const NO_DOCUMENTS: [Document; 2] = [Document::None, Document::None];
 
 /// The three places where one of the two documents may be.
 struct Slot<'a> {
@@ -32,7 +38,7 @@ fn slots(source: &mut CloudInitSource) -> [Slot<'_>; 2] {
             inline: &mut source.user_data,
             base64: &mut source.user_data_base64,
             secret: &mut source.user_data_secret,
-            secret_key: "userdata",
+            secret_key: USER_KEY,
         },
         Slot {
             inline: &mut source.network_data,
@@ -66,10 +72,17 @@ impl Slot<'_> {
         secret.is_some_and(|secret| !secret.metadata.goes_with(vm.uid()))
     }
 
+    /// Whether everybody who may view the VM would see what no state shows, if the document were inline.
+    fn must_hide(&self, document: &Document) -> bool {
+        self.secret_key == USER_KEY && cloud_config::hidden_parts(document.clone()) != NO_DOCUMENTS
+    }
+
     fn write(self, document: &Document, secret: &mut Secret) {
         (*self.inline, *self.base64, *self.secret) = Default::default();
         match document {
-            Document::Text(text) if text.len() <= INLINE_BYTES => self.inline.clone_from(text),
+            Document::Text(text) if text.len() <= INLINE_BYTES && !self.must_hide(document) => {
+                self.inline.clone_from(text)
+            }
             Document::Text(text) => {
                 *self.secret = Some(Reference::to(&secret.metadata.name));
                 secret.data.insert(self.secret_key.to_owned(), BASE64_STANDARD.encode(text));
@@ -110,6 +123,44 @@ pub fn hidden_changes(before: &Vm, after: &Vm) -> Vec<Change> {
     differing.map(|(path, (old, new))| change(path, hidden(old), hidden(new))).collect()
 }
 
+/// The SSH keys that `after` lacks, and that cloud-init has given the guest. It never takes one away.
+pub fn keys_left(before: &Vm, after: &Vm) -> Vec<String> {
+    let [[old, _], [new, _]] = [before, after].map(documents);
+    if before.has_booted() { cloud_config::dropped_keys(&old, &new) } else { Vec::new() }
+}
+
+/// Whether a guest that cloud-init has set up will be set up again.
+pub fn runs_again(before: &Vm, after: &Vm, marker: &Marker) -> bool {
+    is_set_up(before, marker) && before.template().domain.firmware != after.template().domain.firmware
+}
+
+pub fn has_raw_user_data(vm: &Vm) -> bool {
+    documents(vm)[0].is_raw_user_data()
+}
+
+/// Whether `wanted` gives what only a Secret may hold.
+pub fn gives_secret(wanted: &CloudInit) -> bool {
+    wanted.password.value().or(wanted.user_data.value()).is_some()
+}
+
+fn is_set_up(vm: &Vm, marker: &Marker) -> bool {
+    vm.has_booted() && !has_new_boot_disk(vm, marker)
+}
+
+/// A clone's volume, with nobody's login. It stays, since only cloud-init can take the source's host name, host
+/// keys and addresses out of the copied disk.
+pub fn without_login(volume: &Volume, keeps_addresses: bool) -> Volume {
+    let kept = volume.cloud_init().filter(|_| keeps_addresses).cloned().unwrap_or_default();
+    let mut volume = volume.clone();
+    volume.set_cloud_init(Some(CloudInitSource {
+        user_data: cloud_config::blank_user_document(),
+        user_data_base64: String::new(),
+        user_data_secret: None,
+        ..kept
+    }));
+    volume
+}
+
 /// Returns the Secret that the volume now refers to, if that has to be created.
 pub fn write(
     template: &mut InstanceSpec,
@@ -118,10 +169,18 @@ pub fn write(
     marker: &Marker,
 ) -> Result<Option<Secret>, Failure> {
     let (old, current) = (source(vm.template()), documents(vm));
-    let documents = match wanted.over(Some(&CloudInit::default())) {
+    let mut documents = match wanted.over(Some(&CloudInit::default())) {
         Some(wanted) => cloud_config::render(&current, wanted, &template.domain.devices.interfaces)?,
-        None => [Document::None, Document::None],
+        None => NO_DOCUMENTS,
     };
+    let (is_set_up, is_edited) = (is_set_up(vm, marker), documents != current);
+    // A clone of a template must not keep the template's host keys.
+    if wanted != Patch::Null && (is_edited || !is_set_up) {
+        documents[0] = cloud_config::keeping_host_keys(&documents[0], is_set_up);
+    }
+    let differs = is_edited && documents != current;
+    // Moving a document is no reason for a running VM to need a restart.
+    let may_move = differs || (vm.boot().is_none() && wanted.over(None).is_some_and(gives_secret));
     let has_config_drive = template.cloud_init_volume().is_some_and(|volume| volume.no_cloud.is_none());
     if has_config_drive && documents[1] != current[1] && documents[1] != Document::None {
         let why = "this VM has a config drive, not a NoCloud source";
@@ -132,12 +191,16 @@ pub fn write(
         Secret { metadata: vm.child(secret_name(vm, marker)), immutable: true, ..Secret::default() };
     let mut new = old.clone();
     for ((slot, current), document) in slots(&mut new).into_iter().zip(&current).zip(&documents) {
-        if document != current || slot.is_borrowed(vm) || wanted == Patch::Null {
+        let is_exposed = slot.secret.is_none() && *document != Document::Opaque && slot.must_hide(document);
+        if document != current || slot.is_borrowed(vm) || wanted == Patch::Null || (is_exposed && may_move) {
             slot.write(document, &mut secret);
         }
     }
     if new != old {
         put_source(template, unless_empty(new))?;
+        if differs && documents != NO_DOCUMENTS && !vm.is_blank() {
+            template.domain.firmware.uuid = marker.0.to_string();
+        }
     }
     Ok((!secret.data.is_empty()).then_some(secret))
 }
@@ -164,7 +227,7 @@ fn put_source(template: &mut InstanceSpec, source: Option<CloudInitSource>) -> R
         }
     };
     let (name, stays) = (volume.name.clone(), source.is_some());
-    *if volume.config_drive.is_some() { &mut volume.config_drive } else { &mut volume.no_cloud } = source;
+    volume.set_cloud_init(source);
     put(&mut template.volumes, &name, stays.then_some(volume));
     if !stays {
         put(&mut template.domain.devices.disks, &name, None);

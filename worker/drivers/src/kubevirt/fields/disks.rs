@@ -3,19 +3,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use vmjobs_engine::BootDisk;
+use vmjobs_engine::{BOOT, BootDisk};
 use vmjobs_schemas::spec::Disk;
 use vmjobs_schemas::spec::kubevirt::{KubevirtDisk, KubevirtSpec, names};
 use vmjobs_schemas::{Failure, Patch, Size, VmSpec};
 
 use super::edit::{apply, invalid, unless_empty};
-use super::parts::{Parts, boot_disk, devices, source_of};
+use super::parts::{Parts, boot_disk, devices, is_bootable, source_of};
 use crate::kube::Marker;
 use crate::kubevirt::model::{
     Claim, ClaimSpec, DataVolume, DiskDevice, Metadata, Named, Opaque, Reference, VirtualMachine, Volume,
     find, put,
 };
 use crate::kubevirt::vm::Vm;
+
+/// The boot disk of a new VM whose spec calls none `boot`.
+const ROOT: &str = "root";
 
 /// A claim that has to grow.
 pub struct Growth {
@@ -59,6 +62,11 @@ pub fn write(
     if let Some(name) = spec.disks.keys().chain(block.disks.keys()).find(|name| Some(*name) == cloud_init) {
         return Err(Failure::invalid(format_args!("spec.disks.{name}"), "this disk belongs to `cloud_init`"));
     }
+    let has_boot = spec.disks.contains_key(BOOT) || find(&vm.template().volumes, BOOT).is_some();
+    if let Some(disk) = boot_disk(vm.template()).filter(|_| block.disks.contains_key(BOOT) && !has_boot) {
+        let why = format_args!("here the boot disk goes by its own name, `{}`", disk.name);
+        return Err(Failure::invalid("spec.kubevirt.disks.boot", why));
+    }
     let wanted = wanted(vm, spec, block)?;
     for name in spec.disks.iter().filter(|(_, disk)| **disk == Patch::Null).map(|(name, _)| name) {
         put(&mut object.template_mut().domain.devices.disks, name, None);
@@ -89,7 +97,22 @@ pub fn write(
     Ok(growths)
 }
 
-/// The disks that the spec speaks of and does not detach, with the one that its `image` fills first.
+/// What `disks.boot` stands for, on this VM or on a new one.
+pub fn boot_slot(vm: Option<&Vm>, spec: &VmSpec) -> Option<String> {
+    match vm.and_then(|vm| Some((vm.template(), boot_disk(vm.template())?))) {
+        Some((template, disk)) => {
+            (disk.name == BOOT || is_bootable(template, disk)).then(|| disk.name.clone())
+        }
+        None => Some(spec.kubevirt.as_ref().and_then(first_in_boot_order).unwrap_or(BOOT).to_owned()),
+    }
+}
+
+fn first_in_boot_order(block: &KubevirtSpec) -> Option<&str> {
+    let ordered = block.disks.iter().filter_map(|(name, more)| Some((more.boot_order.value()?, name)));
+    ordered.min().map(|(_, name)| name.as_str())
+}
+
+/// The disks that the spec speaks of and does not detach, with the one that a new VM should boot from first.
 fn wanted<'a>(vm: &'a Vm, spec: &'a VmSpec, block: &'a KubevirtSpec) -> Result<Vec<Wanted<'a>>, Failure> {
     let boot = spec.image.as_ref().map(|_| disk_for_image(vm, spec, block)).transpose()?;
     let names = spec.disks.keys().chain(block.disks.keys()).map(String::as_str).chain(boot);
@@ -103,7 +126,8 @@ fn wanted<'a>(vm: &'a Vm, spec: &'a VmSpec, block: &'a KubevirtSpec) -> Result<V
         }
         if let Some(disk) = disk {
             let image = if is_boot { spec.image.clone() } else { disk.image };
-            wanted.insert((!is_boot, name), Wanted { name, disk: Disk { image, ..disk }, more, is_boot });
+            let place = (!is_boot, name != BOOT, name != ROOT, name);
+            wanted.insert(place, Wanted { name, disk: Disk { image, ..disk }, more, is_boot });
         } else if more.access_modes.is_some() || more.boot_order.value().is_some() {
             return Err(Failure::invalid(
                 format_args!("spec.kubevirt.disks.{name}"),
@@ -116,13 +140,13 @@ fn wanted<'a>(vm: &'a Vm, spec: &'a VmSpec, block: &'a KubevirtSpec) -> Result<V
 
 /// The disk that `image` speaks of.
 fn disk_for_image<'a>(vm: &'a Vm, spec: &'a VmSpec, block: &'a KubevirtSpec) -> Result<&'a str, Failure> {
-    let ordered =
-        block.disks.iter().filter_map(|(name, more)| Some((more.boot_order.value()?, name.as_str())));
     let only = spec.disks.keys().next().filter(|_| spec.disks.len() == 1).map(String::as_str);
-    let root = (spec.disks.is_empty() || spec.disks.contains_key("root")).then_some("root");
-    let disk =
-        boot_disk(vm.template()).map(Named::name).or(ordered.min().map(|(_, name)| name)).or(root).or(only);
-    disk.ok_or_else(|| Failure::invalid("spec.image", "call the boot disk `root`, or give it a `boot_order`"))
+    let usual = [BOOT, ROOT].into_iter().find(|name| spec.disks.contains_key(*name));
+    let unnamed = spec.disks.is_empty().then_some(ROOT);
+    let disk = boot_disk(vm.template()).map(Named::name).or(first_in_boot_order(block));
+    disk.or(usual).or(only).or(unnamed).ok_or_else(|| {
+        Failure::invalid("spec.image", "call the boot disk `boot` or `root`, or give it a `boot_order`")
+    })
 }
 
 impl Wanted<'_> {

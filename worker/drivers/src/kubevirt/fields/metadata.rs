@@ -5,12 +5,11 @@ use vmjobs_schemas::spec::kubevirt::names::{self, Entries};
 use vmjobs_schemas::{Failure, Patch, VmSpec};
 
 use super::edit::invalid;
+use crate::kubevirt::api::LAST_APPLIED;
 use crate::kubevirt::model::{Texts, VirtualMachine, given};
 
 /// Where consoles look for a VM's description.
 const DESCRIPTION: &str = "description";
-/// `kubectl apply` copies the whole VM here, cloud-init included.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 pub fn read(object: &VirtualMachine, spec: &mut VmSpec, block: &mut KubevirtSpec) {
     let (own, instance) = (&object.metadata, &object.spec.template.metadata);

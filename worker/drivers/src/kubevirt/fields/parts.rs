@@ -5,6 +5,7 @@ use vmjobs_schemas::Size;
 use vmjobs_schemas::spec::kubevirt::AccessMode;
 
 use super::edit::unless_empty;
+use crate::kube::Marker;
 use crate::kubevirt::model::{
     Claim, ClaimSpec, DataVolume, DiskDevice, Download, InstanceSpec, Source, Volume, find, given,
 };
@@ -70,6 +71,20 @@ pub fn boot_disk(template: &InstanceSpec) -> Option<&DiskDevice> {
     devices(template)
         .filter(|disk| disk.cdrom.is_none())
         .min_by_key(|disk| disk.boot_order.unwrap_or(u32::MAX))
+}
+
+/// Whether the boot disk is one that this job made.
+pub fn has_new_boot_disk(vm: &Vm, marker: &Marker) -> bool {
+    let is_new = |disk| Parts::of(vm, disk).claim_name() == Some(&marker.name_for(vm.name(), disk));
+    boot_disk(vm.template()).is_some_and(|disk| is_new(&disk.name))
+}
+
+/// Whether the firmware would try this disk. Once any device has a place in the boot order, it tries no other.
+pub fn is_bootable(template: &InstanceSpec, disk: &DiskDevice) -> bool {
+    let devices = &template.domain.devices;
+    let is_ordered = devices.disks.iter().any(|disk| disk.boot_order.is_some())
+        || devices.interfaces.iter().any(|interface| interface.boot_order.is_some());
+    disk.boot_order.is_some() || !is_ordered
 }
 
 /// Where a DataVolume gets `image` from. An error says what is wrong with it.

@@ -39,6 +39,15 @@ record! {
         node_selector: Texts as "addedNodeSelector",
     }
 
+    pub struct Cloning {
+        spec: CloningSpec,
+    }
+
+    pub struct CloningSpec {
+        /// Each is a [`JsonPatch`](super::JsonPatch), as text.
+        patches: Vec<String>,
+    }
+
     pub struct Snapshot {
         metadata: Metadata,
         spec: SnapshotSpec,

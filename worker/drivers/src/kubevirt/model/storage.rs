@@ -97,6 +97,12 @@ impl Named for DataVolume {
     }
 }
 
+impl Named for Claim {
+    fn name(&self) -> &str {
+        &self.metadata.name
+    }
+}
+
 impl ClaimSpec {
     pub fn size(&self) -> Option<Size> {
         size_of(&self.resources.requests.storage)

@@ -11,6 +11,7 @@ record! {
         domain: Domain,
         networks: Vec<Network>,
         volumes: Vec<Volume>,
+        /// How long after a request to shut down KubeVirt cuts the power.
         grace_period: Option<u64> as "terminationGracePeriodSeconds",
     }
 
@@ -19,6 +20,11 @@ record! {
         memory: Memory,
         resources: Resources,
         devices: Devices,
+        firmware: Firmware,
+    }
+
+    pub struct Firmware {
+        uuid: String,
     }
 
     pub struct Cpu {
@@ -70,6 +76,15 @@ record! {
         claim: Option<ClaimReference> as "persistentVolumeClaim",
         no_cloud: Option<CloudInitSource> as "cloudInitNoCloud",
         config_drive: Option<CloudInitSource> as "cloudInitConfigDrive",
+        /// Windows' answer file.
+        sysprep: Option<Opaque>,
+        memory_dump: Option<Opaque> as "memoryDump",
+        ephemeral: Overlay,
+    }
+
+    /// A disk whose writes are thrown away, over a claim that is only read.
+    pub struct Overlay {
+        base: Option<ClaimReference> as "persistentVolumeClaim",
     }
 
     pub struct ClaimReference {
@@ -129,6 +144,12 @@ impl InstanceSpec {
     pub fn claim_names(&self) -> impl Iterator<Item = &str> {
         self.volumes.iter().filter_map(Volume::claim_name)
     }
+
+    /// The claims that it cannot boot without.
+    pub fn claims_in_use(&self) -> impl Iterator<Item = &str> {
+        let bases = self.volumes.iter().filter_map(|volume| volume.ephemeral.base.as_ref());
+        self.claim_names().chain(bases.map(|claim| claim.name.as_str()))
+    }
 }
 
 impl DiskDevice {
@@ -147,6 +168,11 @@ impl Volume {
 
     pub fn cloud_init(&self) -> Option<&CloudInitSource> {
         self.no_cloud.as_ref().or(self.config_drive.as_ref())
+    }
+
+    /// A config drive stays one.
+    pub fn set_cloud_init(&mut self, source: Option<CloudInitSource>) {
+        *if self.config_drive.is_some() { &mut self.config_drive } else { &mut self.no_cloud } = source;
     }
 }
 

@@ -25,9 +25,9 @@ pub fn configure(
             edit.object.template_mut().domain.devices.autoattach_pod_interface =
                 vm.template().domain.devices.autoattach_pod_interface;
         }
-        return Ok(store(vm, &edit));
+        return store(vm, &edit, spec, request);
     }
-    let plan = store(vm, &fields::write(vm, spec, marker)?);
+    let plan = store(vm, &fields::write(vm, spec, marker)?, spec, request)?;
     let strategy = spec.kubevirt.as_ref().and_then(|block| block.run_strategy);
     Ok(match strategy.filter(|strategy| Some(*strategy) != vm.object.run_strategy()) {
         Some(strategy) if plan.steps.is_empty() => choose(vm, strategy),
@@ -35,8 +35,15 @@ pub fn configure(
     })
 }
 
-fn store(vm: &Vm, edit: &Edit) -> Plan<Step> {
-    let mut plan = Plan::default();
+fn store(vm: &Vm, edit: &Edit, spec: &VmSpec, request: &Request<'_, Step>) -> Result<Plan<Step>, Failure> {
+    let (mut plan, after) = (Plan::default(), edit.applied_to(vm));
+    let runs_again = cloud_init::runs_again(vm, &after, &Marker(request.marker));
+    // It may format a disk, for all that we know.
+    let is_asked_for = request.reverting || !spec.cloud_init.field(|it| &it.user_data).is_absent();
+    if runs_again && !is_asked_for && cloud_init::has_raw_user_data(&after) {
+        let why = "a change to the guest's addresses runs its user data again; give that here, or `null` to drop it";
+        return Err(Failure::invalid("spec.cloud_init.user_data", why));
+    }
     if let Some(secret) = &edit.secret {
         let step = Step::write(Write::create(SECRET, secret), Until::Stored);
         // A Secret is read only once the VM refers to it.
@@ -51,10 +58,12 @@ fn store(vm: &Vm, edit: &Edit) -> Plan<Step> {
         } else {
             Until::Stored
         };
-        plan.push(Planned::new(Step::new(Act::patch(vm, &edit.object), until), "configure"));
+        let planned = Planned::new(Step::new(Act::patch(vm, &edit.object), until), "configure");
+        let remark = runs_again.then(|| "with a new firmware UUID, so that cloud-init runs again".to_owned());
+        plan.push(Planned { remark, ..planned.leaving_keys(cloud_init::keys_left(vm, &after)) });
     }
     if let Some(last) = plan.steps.last_mut() {
-        last.unseen = cloud_init::hidden_changes(vm, &edit.applied_to(vm));
+        last.unseen = cloud_init::hidden_changes(vm, &after);
     }
     for growth in &edit.growths {
         let mut grown = growth.claim.clone();
@@ -62,7 +71,7 @@ fn store(vm: &Vm, edit: &Edit) -> Plan<Step> {
         let step = Step::write(Write::patch(CLAIM, &growth.claim, &grown, "changed"), Until::Stored);
         plan.push(Planned::new(step, format!("grow {}", growth.disk)));
     }
-    plan
+    Ok(plan)
 }
 
 fn choose(vm: &Vm, strategy: RunStrategy) -> Plan<Step> {

@@ -1,17 +1,20 @@
 //! Making a VM, from nothing or as a copy. Either is halted, so that it is configured before its first boot.
 
 use serde_json::json;
-use vmjobs_engine::{NewVm, Plan, Planned, Source};
+use vmjobs_engine::{NewVm, Plan, Planned};
 use vmjobs_schemas::spec::kubevirt::names;
-use vmjobs_schemas::{Code, Failure, VmSpec};
+use vmjobs_schemas::{Failure, VmSpec};
 
-use super::snapshots::require_snapshot_support;
+use super::clone::clone;
 use crate::kube::{Marker, Write};
-use crate::kubevirt::api::{CLONE, SNAPSHOT, VM, reference};
+use crate::kubevirt::api::VM;
 use crate::kubevirt::fields::{self, cloud_init, compute, invalid};
 use crate::kubevirt::seen::Seen;
 use crate::kubevirt::step::{Act, Step, Until};
 use crate::kubevirt::vm::Vm;
+
+/// Nothing can lengthen a guest's time to shut down once it has booted, and by default it gets 30 seconds.
+const GRACE_SECONDS: u64 = 3600;
 
 pub fn create(name: &str, new: NewVm<'_>, seen: &Seen, marker: &Marker) -> Result<Plan<Step>, Failure> {
     names::object_name(name).map_err(invalid("vm"))?;
@@ -23,7 +26,7 @@ pub fn create(name: &str, new: NewVm<'_>, seen: &Seen, marker: &Marker) -> Resul
         return Err(Failure::unsupported(path, "the scheduler places a new VM; this is for `migrate`"));
     }
     let planned = match new.source {
-        Some(source) => copy(name, source, seen, marker)?,
+        Some(source) => clone(name, new, source, seen, marker)?,
         None => from_nothing(name, new.spec.vm(), marker)?,
     };
     Ok(planned.creating(Some(name.to_owned())).into())
@@ -36,7 +39,9 @@ pub fn finish(vm: &Vm) -> Plan<Step> {
 }
 
 fn from_nothing(name: &str, spec: &VmSpec, marker: &Marker) -> Result<Planned<Step>, Failure> {
-    let halted = json!({"runStrategy": "Halted", "template": {"spec": {"domain": {"devices": {}}}}});
+    let template =
+        json!({"spec": {"domain": {"devices": {}}, "terminationGracePeriodSeconds": GRACE_SECONDS}});
+    let halted = json!({"runStrategy": "Halted", "template": template});
     let blank = Vm { object: json!({"metadata": {"name": name}, "spec": halted}).into(), ..Vm::default() };
     let edit = fields::write(&blank, spec, marker)?;
     if edit.object.template().guest_memory().is_none() {
@@ -46,33 +51,4 @@ fn from_nothing(name: &str, spec: &VmSpec, marker: &Marker) -> Result<Planned<St
     let step = Step::write(Write::create(VM, &edit.object), Until::Provisioned);
     let hidden = cloud_init::hidden_changes(&blank, &edit.applied_to(&blank));
     Ok(Planned::new(step, "create").changing_unseen(hidden))
-}
-
-fn copy(name: &str, source: Source<'_>, seen: &Seen, marker: &Marker) -> Result<Planned<Step>, Failure> {
-    let from = source.vm;
-    let missing = || Failure::new(Code::NotFound, format_args!("params.from: {from} does not exist"));
-    let original = seen.source.as_ref().ok_or_else(missing)?;
-    if source.full == Some(false) {
-        return Err(Failure::unsupported("params.full", "a KubeVirt clone never depends on its source"));
-    }
-    let source = match (source.snapshot, &seen.source_snapshot) {
-        // A clone goes by way of a snapshot, and would wait for ever for one that cannot be taken.
-        (None, _) => require_snapshot_support(original, "params.from").map(|()| reference(&VM, from))?,
-        (_, Some(snapshot)) if original.can_go_back_to(snapshot) => {
-            reference(&SNAPSHOT, &snapshot.metadata.name)
-        }
-        (Some(snapshot), Some(_)) => {
-            let message = format!("params.snapshot: {snapshot} is not complete");
-            return Err(Failure::new(Code::InvalidState, message));
-        }
-        (Some(snapshot), None) => {
-            let message = format!("params.snapshot: {from} has no snapshot {snapshot}");
-            return Err(Failure::new(Code::NotFound, message));
-        }
-    };
-    let clone = json!({
-        "metadata": {"name": marker.name_for(name, "clone")},
-        "spec": {"source": source, "target": reference(&VM, name)},
-    });
-    Ok(Planned::new(Step::write(Write::create(CLONE, &clone), Until::Ended), format!("clone {from}")))
 }

@@ -3,6 +3,7 @@
 //! A patch is good for one version of its object, so no plan holds two for the same one. What follows from a
 //! patch, such as whether it needs a restart, is for the cluster to say and for the next read to show.
 
+mod clone;
 mod configure;
 mod create;
 mod delete;
@@ -14,7 +15,9 @@ mod snapshots;
 use vmjobs_engine::{Op, Plan, Request};
 use vmjobs_schemas::{Code, Failure};
 
+pub use self::clone::copy_of;
 pub use self::power::{start_again, wanted_power};
+use super::fields::parts::has_new_boot_disk;
 use super::seen::Seen;
 use super::step::{Step, Until};
 use super::vm::{Vm, vanished};
@@ -25,7 +28,7 @@ pub fn translate(request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>,
     let vm = match (&seen.vm, request.op) {
         (None, Op::Create(new)) => return create::create(request.vm, new, seen, marker),
         (None, _) => return Err(vanished(request.vm)),
-        (Some(vm), Op::Delete(_)) => return Ok(delete::delete(vm, seen)),
+        (Some(vm), Op::Delete(deletion)) => return Ok(delete::delete(vm, deletion, seen)),
         (Some(vm), _) if vm.object.metadata.is_deleting() => {
             return Err(Failure::new(Code::NotFound, format_args!("{} is being deleted", vm.name())));
         }
@@ -52,7 +55,7 @@ pub fn took_effect(request: &Request<'_, Step>, vm: &Vm) -> Option<bool> {
             Some(!vm.template().claim_names().any(|claim| step.discards.iter().any(|gone| gone == claim)))
         }
         (Op::Power(_), Until::Running { after: Some(boot) }) => Some(vm.boot_uid() != Some(boot)),
-        (Op::ReplaceBootDisk(_), _) => Some(rebuild::has_new_disk(vm, &Marker(request.marker))),
+        (Op::ReplaceBootDisk(_), _) => Some(has_new_boot_disk(vm, &Marker(request.marker))),
         _ => None,
     }
 }

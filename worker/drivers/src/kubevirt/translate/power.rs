@@ -5,7 +5,7 @@ use std::time::Duration;
 use vmjobs_engine::{Plan, Planned, PowerOp, Request};
 use vmjobs_schemas::spec::WantedPower::{self, Running, Stopped};
 use vmjobs_schemas::spec::kubevirt::RunStrategy::{self, Always, Halted, Manual, Once, RerunOnFailure};
-use vmjobs_schemas::{Code, Failure, Period, VmSpec};
+use vmjobs_schemas::{Code, Failure, Period, Power, VmSpec};
 
 use crate::kube::Write;
 use crate::kubevirt::api::INSTANCE;
@@ -52,19 +52,32 @@ pub fn switch(vm: &Vm, op: PowerOp, request: &Request<'_, Step>) -> Result<Plan<
         PowerOp::Pause => (Act::ask(Order::Pause, vm), Until::Paused { paused: true }, "pause"),
         PowerOp::Resume => (Act::ask(Order::Resume, vm), Until::Paused { paused: false }, "resume"),
         PowerOp::Start => (start(vm)?, Until::Running { after: None }, "start"),
+        PowerOp::Shutdown { force: false, .. } | PowerOp::Reboot { .. }
+            if vm.is_up() && vm.is_being_killed() =>
+        {
+            let why =
+                "its terminationGracePeriodSeconds is 0, so KubeVirt would cut the power; set params.force";
+            return Err(Failure::new(
+                Code::DisruptionNotAllowed,
+                format_args!("{} cannot shut down: {why}", vm.name()),
+            ));
+        }
+        // A paused guest would not hear the request, and be cut off when its time is over.
+        PowerOp::Shutdown { .. } | PowerOp::Reboot { .. } if vm.power() == Power::Paused => {
+            return Ok(Plan::needs_running());
+        }
         PowerOp::Shutdown { timeout, force } => {
-            let grace = vm.boot().and_then(|boot| boot.spec.grace_period).filter(|_| request.options.patient);
-            let own = grace.map(|seconds| Duration::from_secs(seconds).saturating_add(GRACE_MARGIN));
+            let grace = vm.grace_period();
+            let own = grace.filter(|_| request.options.patient).map(|it| it.saturating_add(GRACE_MARGIN));
             let within = Period(timeout.max(own.unwrap_or_default()));
-            (shut_down(vm)?, Until::Stopped { within, then_force: force }, "stop")
+            let cut_after = grace.filter(|_| vm.is_up() && !force).map(Period);
+            (shut_down(vm)?, Until::Stopped { within, then_force: force, cut_after }, "stop")
         }
         // A queued start cannot be called off. This one is the job's own, and goes through once it can.
         PowerOp::PowerOff if request.stopped_for_now && vm.boot().is_none() && vm.has_request("Start") => {
             return Ok(Plan::default());
         }
-        PowerOp::PowerOff => {
-            (cut_power(vm)?, Until::Stopped { within: KILL_TIME, then_force: false }, "cut the power")
-        }
+        PowerOp::PowerOff => return cut_power(vm).map(Plan::from),
         PowerOp::Reboot { .. } | PowerOp::Reset => {
             let until = Until::Running { after: vm.boot_uid().map(str::to_owned) };
             match (strategy(vm)?, vm.boot()) {
@@ -107,10 +120,17 @@ fn shut_down(vm: &Vm) -> Result<Act, Failure> {
 }
 
 /// KubeVirt refuses a cut where there is no guest, or no grace period left to shorten.
-fn cut_power(vm: &Vm) -> Result<Act, Failure> {
-    if vm.boot().is_some() && !vm.is_being_killed() {
-        strategy(vm).map(|_| Act::ask(Order::Kill, vm))
+fn cut_power(vm: &Vm) -> Result<Planned<Step>, Failure> {
+    let act = if vm.boot().is_some() && !vm.is_being_killed() {
+        strategy(vm).map(|_| Act::ask(Order::Kill, vm))?
     } else {
-        shut_down(vm)
-    }
+        shut_down(vm)?
+    };
+    let until = Until::Stopped { within: KILL_TIME, then_force: false, cut_after: None };
+    Ok(Planned::new(Step::new(act, until), "cut the power"))
+}
+
+/// The step that keeps a forced delete from waiting out a long grace period.
+pub fn hasten(vm: &Vm) -> Option<Planned<Step>> {
+    vm.grace_period().filter(|grace| *grace > KILL_TIME.0).and_then(|_| cut_power(vm).ok())
 }

@@ -7,7 +7,7 @@ use vmjobs_schemas::{Failure, Power, Spared, Thing, ThingKind};
 use crate::kube::{Marker, Write};
 use crate::kubevirt::api::DATA_VOLUME;
 use crate::kubevirt::fields::disks;
-use crate::kubevirt::fields::parts::{Parts, boot_disk};
+use crate::kubevirt::fields::parts::{Parts, boot_disk, has_new_boot_disk, is_bootable};
 use crate::kubevirt::model::{DataVolume, Named, find};
 use crate::kubevirt::seen::Seen;
 use crate::kubevirt::step::{Act, Step, Until};
@@ -22,7 +22,7 @@ pub fn replace_boot_disk(
     seen: &Seen,
     marker: &Marker,
 ) -> Result<Plan<Step>, Failure> {
-    if has_new_disk(vm, marker) {
+    if has_new_boot_disk(vm, marker) {
         return Ok(Plan::default());
     }
     let disk = bootable_disk(vm)?;
@@ -46,19 +46,10 @@ pub fn replace_boot_disk(
     Ok(plan)
 }
 
-pub fn has_new_disk(vm: &Vm, marker: &Marker) -> bool {
-    let is_new = |disk| Parts::of(vm, disk).claim_name() == Some(&marker.name_for(vm.name(), disk));
-    boot_disk(vm.template()).is_some_and(|disk| is_new(&disk.name))
-}
-
-/// Once any device has a place in the boot order, the firmware tries no other.
 fn bootable_disk(vm: &Vm) -> Result<&str, Failure> {
-    let devices = &vm.template().domain.devices;
-    let is_ordered = devices.disks.iter().any(|disk| disk.boot_order.is_some())
-        || devices.interfaces.iter().any(|interface| interface.boot_order.is_some());
     match boot_disk(vm.template()) {
         None => Err(Failure::invalid("spec.image", "the VM has no boot disk")),
-        Some(disk) if is_ordered && disk.boot_order.is_none() => {
+        Some(disk) if !is_bootable(vm.template(), disk) => {
             Err(Failure::invalid("spec.image", "no disk is in the VM's boot order; give one a `boot_order`"))
         }
         Some(disk) => Ok(&disk.name),
