@@ -66,7 +66,7 @@ async fn a_task_that_was_killed_leaves_its_job_in_doubt_and_its_vm_held() {
     let lab = Lab::new().await;
     let (_worker, plain) = lab.start().await;
     assert_succeeded(&plain.run(snapshot("keep", "web-1", "before")).await);
-    let task = lab.sim.controls.tasks.hold_next();
+    let task = lab.sim.controls.tasks.hold_next_of("qmrollback");
     let rollback = with(act("doubt", "web-1", "rollback"), json!({"params": {"snapshot": "before"}}));
     plain.submit_all([rollback, act("behind", "web-1", "reset"), act("look", "web-1", "read")]).await;
     task.started().await;

@@ -42,6 +42,10 @@ async fn a_created_vm_boots_from_its_image_at_the_size_asked_for() {
     let vm = lab.sim.vm(700).unwrap();
     assert_eq!(["name", "boot", "onboot"].map(|key| vm.get(key).unwrap()), ["vm-700", "order=virtio0", "1"]);
     lab.refuses(job, Code::AlreadyExists, "700").await;
+
+    let ensure = |id| json!({"vm": "vm-700", "action": "ensure", "params": {"id": id}});
+    lab.refuses(ensure(701), Code::AlreadyExists, "params.id").await;
+    assert!(!lab.ok(ensure(700)).await.changed);
 }
 
 #[tokio::test]
@@ -56,6 +60,7 @@ async fn a_clone_can_come_from_a_snapshot_of_a_running_vm() {
     lab.refuses(job("none"), Code::NotFound, "params.snapshot").await;
     assert_eq!(lab.ok(job("small")).await.resource.unwrap().id, "555");
     assert!(lab.sim.vm(555).unwrap().config["scsi1"].ends_with("size=12G"));
+    assert_eq!(lab.sim.vm(555).unwrap().get("description"), None);
 }
 
 #[tokio::test]
@@ -140,6 +145,28 @@ async fn a_guest_that_ignores_shutdown_loses_its_power_only_with_force() {
 }
 
 #[tokio::test]
+async fn neither_the_ha_manager_nor_a_rollback_cuts_the_power_without_force() {
+    let lab = Lab::new().await;
+    lab.ok(on_web("snapshot", json!({"params": {"snapshot": "good"}}))).await;
+    let rollback = on_web("rollback", json!({"params": {"snapshot": "good", "timeout": "1s"}}));
+    lab.sim.set_ha(WEB, true);
+    for job in [
+        on_web("stop", json!({})),
+        on_web("update", json!({"spec": {"memory": "4GiB"}, "disruption": "restart"})),
+        on_web("rebuild", json!({"spec": {"image": CLOUD_IMAGE}})),
+        rollback.clone(),
+    ] {
+        lab.refuses(job, Code::DisruptionNotAllowed, "params.force").await;
+    }
+    lab.ok(on_web("reboot", json!({}))).await;
+
+    lab.sim.set_ha(WEB, false);
+    lab.sim.set_guest(WEB, Guest { ignores_shutdown: true, ..Guest::default() });
+    assert_eq!(lab.run(rollback).await.failure().code, Code::Timeout);
+    assert_eq!(lab.kinds(), ["snapshot", "reboot"]);
+}
+
+#[tokio::test]
 async fn power_actions_suit_the_state_or_say_why_not() {
     let lab = Lab::new().await;
     assert!(!lab.ok(on_web("start", json!({}))).await.changed);
@@ -183,9 +210,10 @@ async fn a_rollback_leaves_a_running_vm_running() {
     for with_memory in [false, true] {
         let lab = Lab::new().await;
         lab.ok(on_web("snapshot", json!({"params": {"snapshot": "good", "with_memory": with_memory}}))).await;
-        lab.ok(update(json!({"labels": {"bad": "1"}}))).await;
+        lab.ok(update(json!({"labels": {"paid": "1"}, "autostart": true}))).await;
         lab.ok(on_web("rollback", json!({"params": {"snapshot": "good"}}))).await;
-        assert_eq!((lab.web().power, lab.web().get("tags")), (Power::Running, None));
+        let vm = lab.web();
+        assert_eq!((vm.power, vm.get("onboot"), vm.get("tags")), (Power::Running, None, Some("paid+1")));
     }
 }
 
@@ -195,7 +223,7 @@ async fn a_job_on_an_ha_vm_ends_when_the_manager_has_acted() {
     lab.sim.set_ha(WEB, true);
     lab.ok(on_web("migrate", json!({"params": {"node": "pve3"}}))).await;
     assert_eq!((lab.web().node.as_str(), lab.web().get("lock")), ("pve3", None));
-    lab.ok(on_web("stop", json!({}))).await;
+    lab.ok(on_web("stop", json!({"params": {"force": true}}))).await;
     assert_eq!(lab.web().power, Power::Stopped);
 
     let migration = lab.sim.controls.tasks.hold_next_of("qmigrate");

@@ -4,7 +4,10 @@ use serde_json::{Value, json};
 use vmjobs_sim::proxmox::{CLOUD_IMAGE, Power, Release};
 use vmjobs_tests::conformance::{check, job};
 
-use super::lab::{Lab, SSH_KEY, WEB, clone_as, on_web, update};
+use super::{
+    lab::{Lab, NEW_KEY, SSH_KEY, WEB, clone_as, on_web, update},
+    logins::let_ann_in,
+};
 
 async fn conforms_on(release: Release, fields: Value, arrange: impl AsyncFn(&Lab)) {
     let job = job(fields);
@@ -65,6 +68,12 @@ async fn ensure_conforms_through_a_clone_that_has_to_move() {
 #[tokio::test]
 async fn a_live_update_conforms() {
     conforms(update(json!({"labels": {"team": "web"}, "proxmox": {"cpu": {"limit": 1.5}}}))).await;
+}
+
+#[tokio::test]
+async fn replacing_an_ssh_key_conforms() {
+    let job = update(json!({"cloud_init": {"ssh_keys": [NEW_KEY]}}));
+    conforms_on(Release::V9, job, async |lab| let_ann_in(lab).await).await;
 }
 
 #[tokio::test]
@@ -140,7 +149,8 @@ async fn migrate_conforms() {
 
 #[tokio::test]
 async fn jobs_on_a_vm_under_ha_conform() {
-    let restart = on_web("update", json!({"spec": {"memory": "4GiB"}, "disruption": "restart"}));
+    let mut restart = on_web("update", json!({"spec": {"memory": "4GiB"}, "disruption": "restart"}));
+    restart["params"] = json!({"force": true});
     for job in [restart, on_web("migrate", json!({}))] {
         conforms_on(Release::V9, job, async |lab| lab.sim.set_ha(WEB, true)).await;
     }

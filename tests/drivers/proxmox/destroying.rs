@@ -10,6 +10,10 @@ fn rebuild() -> Value {
     on_web("rebuild", json!({"spec": {"image": CLOUD_IMAGE}}))
 }
 
+fn delete(destroy_detached: bool) -> Value {
+    on_web("delete", json!({"params": {"force": true, "destroy_detached": destroy_detached}}))
+}
+
 /// What a job destroys and what it spares, which its dry run must have foretold.
 async fn losses(lab: &Lab, fields: Value) -> [Vec<String>; 2] {
     let named = |outcome: Outcome| {
@@ -23,7 +27,7 @@ async fn losses(lab: &Lab, fields: Value) -> [Vec<String>; 2] {
 }
 
 #[tokio::test]
-async fn a_delete_lists_each_volume_that_the_vm_owns_in_any_part_of_its_file() {
+async fn a_delete_lists_each_volume_that_the_vm_owns_and_proxmox_frees() {
     let lab = Lab::new().await;
     lab.sim.set_config(WEB, "scsi3", Some("ceph:vm-101-disk-3,size=1G"));
     lab.ok(on_web("snapshot", json!({"params": {"snapshot": "old"}}))).await;
@@ -37,15 +41,69 @@ async fn a_delete_lists_each_volume_that_the_vm_owns_in_any_part_of_its_file() {
         lab.sim.set_config(WEB, key, value);
     }
     lab.ok(update(json!({"disks": {"sata0": {"size": "1GiB", "storage": "local-lvm"}}}))).await;
-    let volumes = lab.sim.volumes(WEB).into_keys().map(|volume| format!("disk {volume}"));
+    let volumes = lab.sim.volumes(WEB).into_keys().filter(|volume| volume != "ceph:vm-101-disk-3");
+    let volumes = volumes.map(|volume| format!("disk {volume}"));
     let expected: Vec<_> =
         ["vm 101".into()].into_iter().chain(volumes).chain(["snapshot old".into()]).collect();
-    assert_eq!(expected.len(), 8);
+    assert_eq!(expected.len(), 7);
 
-    let [destroyed, spared] = losses(&lab, on_web("delete", json!({"params": {"force": true}}))).await;
+    let [destroyed, spared] = losses(&lab, delete(true)).await;
     assert_eq!(destroyed, expected);
-    assert_eq!(spared, ["disk ceph:vm-102-disk-0"]);
-    assert!(lab.sim.volumes(WEB).is_empty() && lab.sim.volumes(102).contains_key("ceph:vm-102-disk-0"));
+    assert_eq!(spared, ["disk ceph:vm-101-disk-3", "disk ceph:vm-102-disk-0"]);
+    assert!(lab.sim.volumes(WEB).len() == 1 && lab.sim.volumes(102).contains_key("ceph:vm-102-disk-0"));
+}
+
+#[tokio::test]
+async fn a_delete_is_refused_for_a_disk_that_is_detached_or_about_to_be() {
+    for slot in ["scsi1", "sata1"] {
+        let lab = Lab::new().await;
+        lab.sim.set_config(WEB, slot, Some("ceph:vm-101-disk-1,size=1G"));
+        lab.ok(update(json!({"disks": {slot: null}}))).await;
+        lab.refuses(delete(false), Code::UnsafeChange, "ceph:vm-101-disk-1, which was detached").await;
+        lab.ok(delete(true)).await;
+        assert!(lab.sim.volumes(WEB).is_empty());
+    }
+}
+
+#[tokio::test]
+async fn what_a_rebuild_had_to_keep_goes_with_the_vm_but_a_later_disk_of_its_name_does_not() {
+    for is_name_reused in [false, true] {
+        let lab = Lab::new().await;
+        let on_snapshot = |action| on_web(action, json!({"params": {"snapshot": "before"}}));
+        for job in [on_snapshot("snapshot"), rebuild(), on_snapshot("delete_snapshot")] {
+            assert_eq!(lab.ok(job).await.state.unwrap().get("description"), None);
+        }
+        let state = lab.ok(update(json!({"description": "Ann's"}))).await.state.unwrap();
+        assert_eq!(state["description"], "Ann's");
+        let forged = update(json!({"description": lab.web().get("description")}));
+        lab.refuses(forged, Code::InvalidSpec, "spec.description").await;
+        if is_name_reused {
+            lab.sim.set_config(WEB, "scsi1", Some("ceph:vm-101-disk-0,size=10G"));
+            lab.ok(update(json!({"disks": {"scsi1": null}}))).await;
+            lab.refuses(delete(false), Code::UnsafeChange, "destroy_detached").await;
+        } else {
+            lab.ok(delete(false)).await;
+            assert!(lab.sim.volumes(WEB).is_empty());
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_volume_that_another_vm_uses_or_may_use_is_never_destroyed() {
+    let lab = Lab::new().await;
+    lab.sim.set_node_online("pve3", false);
+    lab.refuses(delete(true), Code::UnsafeChange, "node pve3 is offline").await;
+    lab.sim.set_node_online("pve3", true);
+    for reference in ["/dev/rbd/ceph/vm-101-disk-0", "ceph:vm-101-disk-0,shared=1,size=10G"] {
+        lab.sim.set_config(103, "scsi1", Some(reference));
+        lab.refuses(delete(true), Code::UnsafeChange, "VM 103 uses it").await;
+    }
+    assert_eq!(losses(&lab, rebuild()).await, [vec![], vec!["disk ceph:vm-101-disk-0"]]);
+
+    // By now its VMs are known.
+    lab.sim.set_node_online("pve3", false);
+    lab.refuses(delete(true), Code::UnsafeChange, "VM 103 uses it").await;
+    lab.ok(json!({"vm": "web-2", "action": "delete", "params": {"force": true}})).await;
 }
 
 #[tokio::test]

@@ -26,6 +26,44 @@ async fn disks_are_added_imported_and_grown_once() {
 }
 
 #[tokio::test]
+async fn a_disk_is_grown_by_its_real_size_whatever_the_configuration_notes() {
+    const MIB: u64 = 1 << 20;
+    // In MiB. The configuration notes 10240.
+    for (real, wanted, after) in [
+        (20480, 20480, 20480),
+        (20480, 30720, 30720),
+        (5120, 10240, 10240),
+        (5120, 8192, 8192),
+        (10272, 10240, 10272),
+    ] {
+        let lab = Lab::new().await;
+        lab.sim.set_volume_size(WEB, "ceph:vm-101-disk-0", real * MIB);
+        let job = update(json!({"disks": {"boot": {"size": format!("{wanted}MiB")}}}));
+        assert_eq!(lab.ok(job.clone()).await.changed, real != after, "{real} to {wanted}");
+        assert_eq!(lab.sim.volumes(WEB)["ceph:vm-101-disk-0"], after * MIB, "{real} to {wanted}");
+        assert!(!lab.ok(job).await.changed, "{real} to {wanted}");
+    }
+
+    let lab = Lab::new().await;
+    lab.sim.set_volume_size(WEB, "ceph:vm-101-disk-0", 20480 * MIB);
+    lab.refuses(update(json!({"disks": {"scsi0": {"size": "15GiB"}}})), Code::InvalidSpec, "has 20GiB").await;
+    for job in [on_web("read", json!({})), on_web("rebuild", json!({"spec": {"image": CLOUD_IMAGE}}))] {
+        assert_eq!(lab.ok(job).await.state.unwrap()["disks"]["scsi0"]["size"], "20GiB");
+    }
+}
+
+#[tokio::test]
+async fn an_address_for_one_nic_leaves_the_first_as_it_was() {
+    let second = json!({"nics": {"net1": {"network": "vmbr1"}}, "cloud_init": {"addresses": {"net1": {"ip": "192.0.2.9/24"}}}});
+    for (before, after) in [(None, "ip=dhcp"), (Some("ip=198.51.100.9/24"), "ip=198.51.100.9/24")] {
+        let lab = Lab::new().await;
+        lab.sim.set_config(WEB, "ipconfig0", before);
+        lab.ok(update(second.clone())).await;
+        assert_eq!(lab.web().get("ipconfig0"), Some(after));
+    }
+}
+
+#[tokio::test]
 async fn a_null_disk_is_detached_and_keeps_its_data() {
     let lab = Lab::new().await;
     lab.ok(update(json!({"disks": {"scsi1": {"size": "1GiB"}}}))).await;
@@ -86,6 +124,7 @@ async fn cloud_init_reads_back_without_its_password_and_gets_a_drive() {
 
     lab.ok(update(json!({"cloud_init": {"addresses": {"net0": {"ip": "dhcp"}}}}))).await;
     assert_eq!(lab.web().get("ipconfig0"), Some("ip=dhcp,ip6=auto"));
+    lab.sim.set_config(WEB, "sshkeys", None);
     assert_eq!(lab.ok(update(json!({"cloud_init": null}))).await.state.unwrap().get("cloud_init"), None);
     assert_eq!(lab.web().get("cipassword"), None);
 }
@@ -139,6 +178,7 @@ async fn what_cannot_be_honoured_is_refused_by_its_path_before_any_write() {
         (json!({"nics": {"eth0": {"network": "vmbr0"}}}), invalid, "spec.nics.eth0"),
         (json!({"nics": {"net0": {"network": "vmbr0,firewall=0"}}}), invalid, "spec.nics.net0.network"),
         (json!({"nics": {"net1": {"vlan": 4}}}), invalid, "needs a bridge"),
+        (json!({"cloud_init": {"ssh_keys": [SSH_KEY, &SSH_KEY[..41]]}}), invalid, "ssh_keys.1"),
         (json!({"cloud_init": {"user_data": "#cloud-config"}}), unsupported, "cloud_init.user_data"),
         (json!({"cloud_init": {"addresses": {"net3": {"ip": "dhcp"}}}}), invalid, "no such NIC"),
         (json!({"cloud_init": {"addresses": {"net0": {"gateway": "192.0.2.1"}}}}), invalid, "fixed address"),

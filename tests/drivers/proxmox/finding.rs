@@ -118,6 +118,37 @@ async fn a_container_or_a_hidden_vm_is_not_taken_for_absent() {
 }
 
 #[tokio::test]
+async fn a_delete_succeeds_unchanged_only_where_the_vm_is_shown_to_be_absent() {
+    let lab = Lab::new().await;
+    let delete = |vm: Value, uid: Option<&str>| match uid {
+        Some(uid) => json!({"vm": vm, "action": "delete", "expect": {"uid": uid}}),
+        None => json!({"vm": vm, "action": "delete"}),
+    };
+    let uid = lab.ok(read("web-1")).await.resource.unwrap().uid;
+    lab.sim.set_config(WEB, "name", Some("renamed"));
+    for vm in [json!("web-1"), json!(555)] {
+        lab.refuses(delete(vm.clone(), uid.as_deref()), Code::PreconditionFailed, "as renamed").await;
+        assert!(!lab.ok(delete(vm, Some("another"))).await.changed);
+    }
+    lab.refuses(delete("dns-1".into(), None), Code::Unsupported, "container 8000").await;
+
+    let account = "jobs@pve!worker";
+    lab.sim.set_privileges(account, "/", &[]);
+    lab.refuses(delete("web-2".into(), None), Code::PermissionDenied, "VM.Audit").await;
+    lab.sim.set_privileges(account, "/vms/103", &["VM.Audit"]);
+    lab.refuses(delete("web-2".into(), None), Code::PermissionDenied, "give the id").await;
+    assert!(!lab.ok(delete(555.into(), None)).await.changed);
+}
+
+#[tokio::test]
+async fn a_job_that_destroys_notices_at_once_that_a_name_is_shared() {
+    let lab = Lab::new().await;
+    lab.ok(read("web-1")).await;
+    lab.sim.add_typical_vm("pve3", "web-1");
+    lab.refuses(on_web("delete", json!({"params": {"force": true}})), Code::AmbiguousVm, "101").await;
+}
+
+#[tokio::test]
 async fn a_dead_node_blocks_a_new_name_only_while_it_hides_one() {
     let lab = Lab::new().await;
     let hidden = json!({"vm": "hidden", "action": "create", "params": {"node": "pve3"}});

@@ -125,13 +125,19 @@ async fn an_address_that_cannot_come_is_not_waited_for() {
     lab.sim.set_guest(WEB, Guest { agent_down: true, ..Guest::default() });
     lab.refuses(wait.clone(), Code::Timeout, "address").await;
     lab.sim.set_config(WEB, "agent", None);
-    lab.refuses(wait.clone(), Code::InvalidSpec, "guest agent").await;
     lab.sim.set_config(WEB, "ipconfig0", Some("ip=192.0.2.9/24"));
-    assert_eq!(lab.ok(wait).await.resource.unwrap().addresses, ["192.0.2.9"]);
+    lab.refuses(wait, Code::InvalidSpec, "guest agent").await;
+    assert!(lab.ok(on_web("read", json!({}))).await.resource.unwrap().addresses.is_empty());
 
     let off =
         json!({"vm": "new", "action": "clone", "params": {"from": "tpl-debian", "wait_for": "address"}});
-    lab.refuses(off, Code::InvalidSpec, "power: running").await;
+    lab.refuses(off.clone(), Code::InvalidSpec, "power: running").await;
+    let mut barred = off;
+    barred["spec"] = json!({"power": "running"});
+    for privilege in ["VM.GuestAgent.Audit", "VM.GuestAgent.Unrestricted"] {
+        lab.sim.revoke("jobs@pve!worker", privilege);
+    }
+    lab.refuses(barred, Code::InvalidSpec, "VM.GuestAgent.Audit").await;
 }
 
 #[tokio::test]

@@ -18,6 +18,8 @@ use vmjobs_tests::{
 pub const WEB: u32 = 101;
 pub const SSH_KEY: &str =
     "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GK+/ me@example.com";
+pub const NEW_KEY: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA new@example.com";
 
 pub struct Lab {
     pub sim: sim::Proxmox,

@@ -10,6 +10,7 @@ mod fleet;
 mod journal;
 mod lab;
 mod locks;
+mod logins;
 mod missing;
 mod passwords;
 mod portable;

@@ -49,6 +49,7 @@ async fn a_vm_that_was_made_with_its_password_keeps_it() {
             on_web("ensure", json!({"vm": "new", "params": params, "spec": spec, "disruption": "restart"}));
         lab.ok(job.clone()).await;
         assert_eq!(lab.writes().iter().filter(|body| body.contains("cipassword")).count(), 1, "{params}");
+        assert!(lab.sim.vm_named("new").unwrap().config["cipassword"].starts_with("$5$"), "{params}");
         lab.forget();
         assert!(!lab.ok(job).await.changed && lab.writes().is_empty(), "{params}");
     }

@@ -151,7 +151,11 @@ fn read(raw: &mut Raw, vm: VmView, volumes: &[(String, u64)]) {
             "parent" | "unused" => {}
             "cores" | "sockets" => raw.note(format!("cpu.{key}"), number),
             "memory" => raw.note("memory", number.map(mib)),
-            "description" => raw.note("description", value),
+            // A rebuild's record of the disk that it kept is a comment, which Proxmox does not show.
+            "description" => {
+                let text = value.split("<!-- vmjobs: ").next().map(str::trim_end);
+                raw.note("description", text.filter(|text| !text.is_empty()));
+            }
             "cpu" => {
                 let model = [take(&mut options, "/"), take(&mut options, "/cputype")];
                 raw.note("cpu.model", model.into_iter().find(Value::is_string));

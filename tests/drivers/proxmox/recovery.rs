@@ -174,6 +174,14 @@ async fn a_killed_task_is_repeated_only_where_the_vm_shows_that_it_did_nothing()
     let failure = lab.run(clone_as("new", json!({}))).await.failure();
     assert!(failure.message.contains("left VM 100 locked"), "{failure:?}");
     assert_eq!(lab.kinds(), ["resize"]);
+
+    lab.ok(on_web("snapshot", json!({"params": {"snapshot": "good"}}))).await;
+    tasks.hold_next_of("qmrollback").fail(KILLED);
+    let finished = lab.run(on_web("rollback", json!({"params": {"snapshot": "good"}}))).await;
+    assert!(
+        finished.status == Status::InDoubt && finished.outcome.warnings[0].contains("unlock"),
+        "{finished:?}"
+    );
 }
 
 #[tokio::test]

@@ -99,6 +99,11 @@ impl Proxmox {
         self.sim.cluster().storages.owned_by(id).map(|volume| (volume.id.clone(), volume.size)).collect()
     }
 
+    /// The files in a VM's guest, by path. Each character stands for one byte.
+    pub fn guest_files(&self, id: u32) -> BTreeMap<String, String> {
+        self.sim.cluster().vms[&id].files.contents.clone()
+    }
+
     /// How many tasks are running, on all nodes.
     pub fn running_tasks(&self) -> usize {
         self.sim.cluster().nodes.values().map(|node| node.history.running().count()).sum()
@@ -154,6 +159,16 @@ impl Proxmox {
     /// Sets how a VM's operating system behaves. Clones inherit it.
     pub fn set_guest(&self, id: u32, guest: Guest) {
         self.change_vm(id, |vm| vm.guest = guest);
+    }
+
+    /// Writes a file in a VM's guest, as one of its users might.
+    pub fn set_guest_file(&self, id: u32, path: &str, content: &str) {
+        self.change_vm(id, |vm| drop(vm.files.contents.insert(path.into(), content.into())));
+    }
+
+    /// Resizes a volume on its storage, which leaves the `size=` in the VM's configuration as it was.
+    pub fn set_volume_size(&self, id: u32, volume: &str, bytes: u64) {
+        self.change(id, |cluster, at| cluster.storages.adopt(&at.node, volume, bytes));
     }
 
     /// Puts a VM under the HA manager, or takes it out.

@@ -22,7 +22,7 @@
 //! (named but locked) and at `qmclone:unlocked` (done but for the move to its target node).
 //!
 //! The kinds of effect are `create`, `clone`
-//! (on the new VM), `config`, `resize`, `cloudinit`, `template`, `start`, `stop`, `shutdown`, `reboot`,
+//! (on the new VM), `config`, `resize`, `cloudinit`, `guest_file`, `template`, `start`, `stop`, `shutdown`, `reboot`,
 //! `reset`, `pause`, `resume`, `suspend`, `snapshot`, `delete_snapshot`, `rollback`, `migrate` and
 //! `destroy`. The start with which a node completes a reboot is no effect of its own.
 

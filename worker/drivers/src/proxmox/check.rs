@@ -6,7 +6,9 @@ use vmjobs_engine::{Fault, Finding};
 use super::client::Client;
 
 /// A privilege, the paths on which it counts, and what needs it.
-const PRIVILEGES: [(&str, &str, &str); 18] = [
+type Privilege = (&'static str, &'static str, &'static str);
+
+const PRIVILEGES: &[Privilege] = &[
     ("VM.Audit", "/vms", "every job"),
     ("VM.Allocate", "/vms", "create, clone and delete"),
     ("VM.Clone", "/vms", "clone, and a template as an image"),
@@ -17,12 +19,16 @@ const PRIVILEGES: [(&str, &str, &str); 18] = [
     ("VM.Config.Network", "/vms", "nics"),
     ("VM.Config.Cloudinit", "/vms", "cloud_init"),
     ("VM.Config.HWType", "/vms", "create and proxmox.hotplug"),
-    ("VM.Config.Options", "/vms", "names, labels, description and autostart"),
+    (
+        "VM.Config.Options",
+        "/vms",
+        "names, labels, description, autostart, and a rebuild that keeps the old disk",
+    ),
     ("VM.PowerMgmt", "/vms", "starting and stopping"),
     ("VM.Snapshot", "/vms", "snapshots and rollback"),
     ("VM.Migrate", "/vms", "migrate"),
     ("Datastore.AllocateSpace", "/storage", "new disks and clones"),
-    ("Datastore.Audit", "/storage", "images, and choosing a node that has the storage"),
+    ("Datastore.Audit", "/storage", "images, disks' real sizes, and choosing a node that has the storage"),
     ("SDN.Use", "/sdn", "plugging a NIC into a bridge"),
     (
         "Sys.Audit",
@@ -30,6 +36,13 @@ const PRIVILEGES: [(&str, &str, &str); 18] = [
         "choosing a node by free memory, counting its processors, and reading its whole task history",
     ),
 ];
+
+const AGENT: &[Privilege] = &[
+    ("VM.GuestAgent.Audit", "/vms", "wait_for: address"),
+    ("VM.GuestAgent.FileRead", "/vms", "removing SSH keys"),
+    ("VM.GuestAgent.FileWrite", "/vms", "removing SSH keys"),
+];
+const AGENT_BEFORE_9: &[Privilege] = &[("VM.Monitor", "/vms", "wait_for: address, and removing SSH keys")];
 
 /// `addresses` has a client for each address alone.
 pub async fn findings(client: &Client, addresses: &[(String, Client)]) -> Vec<Finding> {
@@ -51,8 +64,8 @@ async fn check_cluster(client: &Client, findings: &mut Vec<Finding>) -> Result<(
     let granted = client.permissions().await?;
     let is_before_9 =
         version.split('.').next().and_then(|major| major.parse().ok()).is_some_and(|n: u32| n < 9);
-    let agent = (if is_before_9 { "VM.Monitor" } else { "VM.GuestAgent.Audit" }, "/vms", "wait_for: address");
-    for (privilege, root, needed_for) in PRIVILEGES.into_iter().chain([agent]) {
+    let agent = if is_before_9 { AGENT_BEFORE_9 } else { AGENT };
+    for &(privilege, root, needed_for) in PRIVILEGES.iter().chain(agent) {
         let counts = |path: &str| {
             path == "/" || path.starts_with(root) || (path.starts_with("/pool/") && root != "/nodes")
         };

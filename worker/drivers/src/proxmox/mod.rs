@@ -114,6 +114,7 @@ impl Driver for Proxmox {
             "keep",
             "with_memory",
             "force",
+            "destroy_detached",
         ],
         only_when_new: &["image", "proxmox.pool"],
         write_only: &["cloud_init.password"],

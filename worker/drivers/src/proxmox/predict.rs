@@ -32,6 +32,10 @@ pub fn predict(step: &Step, seen: &mut Seen) {
             let grown = vm.config.drive(slot).map(|drive| drive.with_size(*size).to_string());
             put(&mut vm, slot, grown);
         }
+        Write::GuestFile { path, content } => {
+            let files = seen.key_files.iter_mut().flatten().flatten();
+            files.filter(|file| file.path == *path).for_each(|file| file.content.clone_from(content));
+        }
         Write::Start | Write::Reboot { .. } => start(&mut vm),
         Write::Shutdown { .. } | Write::Stop => stop(&mut vm),
         Write::Pause => vm.power = Power::Paused,
@@ -51,7 +55,11 @@ pub fn predict(step: &Step, seen: &mut Seen) {
             vm.node.clone_from(target);
             storage.iter().for_each(|storage| move_local_disks(&mut vm, storage, seen));
         }
-        Write::Clone { .. } | Write::Reset => {}
+        Write::Clone { .. } => {
+            seen.is_from_template =
+                seen.placed().is_ok_and(|it| it.original.as_ref().is_some_and(|it| it.is_template));
+        }
+        Write::Reset => {}
         Write::Destroy => return,
     }
     seen.vm = Some(vm);

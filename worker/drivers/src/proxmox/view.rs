@@ -35,10 +35,19 @@ pub fn view(seen: &Seen) -> Option<View> {
     view.differs_in.extend((seen.has_password == Some(false)).then_some("cloud_init.password"));
     view.hibernated = vm.is_hibernated();
     view.busy = vm.lock().filter(|_| !view.hibernated).map(|lock| format!("VM is locked ({lock})"));
-    let has_agent = if vm.is_up() { &vm.in_force } else { &vm.config }.has_agent();
-    view.no_address = (!has_agent && cloud_init::static_addresses(&vm.config).is_empty())
-        .then(|| "an address needs the guest agent (proxmox.agent), or a fixed one in cloud_init".into());
+    view.no_address = why_no_address(vm, seen).map(String::from);
     Some(view)
+}
+
+/// A fixed address in `cloud_init` does not count: nothing shows that the guest has taken it.
+fn why_no_address(vm: &Vm, seen: &Seen) -> Option<&'static str> {
+    if !if vm.is_up() { &vm.in_force } else { &vm.config }.has_agent() {
+        return Some(
+            "only the guest agent reports an address; set proxmox.agent, which takes effect at a start",
+        );
+    }
+    seen.is_agent_barred
+        .then_some("the credential needs VM.GuestAgent.Audit to ask the guest agent for an address")
 }
 
 fn note_what_is_staged(view: &mut View, vm: &Vm) {

@@ -58,9 +58,14 @@ impl Decider<'_> {
         let (job, vm, record) = (self.job, self.job.subject(), &*self.record);
         let expects_a_vm = job.expect.uid.is_some() || job.expect.labels.values().any(Option::is_some);
         let was_ever_seen = record.pin.as_ref().is_some_and(|pin| pin.uid.is_some() || !record.made_vm);
+        let is_another_id = |id: &str| job.params.id.as_deref().is_some_and(|wanted| wanted != id);
         let refuse = |code, message: String| Err(Failure::new(code, message).into());
         match &self.seen.view {
             Some(_) if record.made_vm => {}
+            Some(view) if job.action == Action::Ensure && is_another_id(&view.resource.id) => {
+                let message = format!("params.id: {vm} already exists, with id {}", view.resource.id);
+                return refuse(Code::AlreadyExists, message);
+            }
             Some(_) if job.action == Action::Ensure => return Ok(()),
             Some(view) => {
                 return refuse(

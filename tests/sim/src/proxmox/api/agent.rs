@@ -8,7 +8,13 @@ use super::Call;
 use crate::proxmox::{
     Release,
     error::{Result, die},
-    model::{cluster::VmRef, devices::Nic, keys, property, vm::Vm},
+    model::{
+        cluster::VmRef,
+        devices::Nic,
+        keys,
+        property::{self, Kind},
+        vm::Vm,
+    },
 };
 
 pub fn is_configured(vm: &Vm) -> bool {
@@ -37,14 +43,44 @@ pub fn interfaces(call: &Call, at: &VmRef) -> Result<Value> {
     })
 }
 
+pub fn read_file(call: &Call, at: &VmRef) -> Result<Value> {
+    call.params.allow(&[("file", Kind::ANY)])?;
+    let path: String = call.params.required("file")?;
+    reach(call, at, "VM.GuestAgent.FileRead")?;
+    match call.sim.cluster().vm(at)?.files.contents.get(&path) {
+        Some(content) => Ok(json!({"content": content, "bytes-read": content.chars().count()})),
+        None => die!(
+            "VM {} qga command 'guest-file-open' failed - failed to open file '{path}' (mode: 'r'): No such file or directory",
+            at.id
+        ),
+    }
+}
+
+pub fn write_file(call: &Call, at: &VmRef) -> Result<Value> {
+    call.params.allow(&[("file", Kind::ANY), ("content", Kind::Text(60 * 1024))])?;
+    let (path, content): (String, String) = (call.params.required("file")?, call.params.required("content")?);
+    reach(call, at, "VM.GuestAgent.FileWrite")?;
+    if content.chars().any(|letter| u8::try_from(letter).is_err()) {
+        die!("Wide character in subroutine entry");
+    }
+    call.sim.commit(call.sim.open_effect(at, "guest_file", json!({"file": path})), |cluster| {
+        cluster.vm_mut(at)?.files.contents.insert(path, content);
+        Ok(Value::Null)
+    })
+}
+
 fn ask(call: &Call, at: &VmRef, answer: impl FnOnce(&Vm) -> Value) -> Result<Value> {
+    call.params.allow(&[])?;
+    reach(call, at, "VM.GuestAgent.Audit")?;
+    Ok(json!({"result": answer(call.sim.cluster().vm(at)?)}))
+}
+
+/// Fails unless the caller has `privilege`, or what stands for it, and the agent answers.
+fn reach(call: &Call, at: &VmRef, privilege: &str) -> Result {
     match call.sim.options.release {
-        Release::V9 => {
-            call.caller.require_on_vm(at.id, &["VM.GuestAgent.Audit", "VM.GuestAgent.Unrestricted"])?
-        }
+        Release::V9 => call.caller.require_on_vm(at.id, &[privilege, "VM.GuestAgent.Unrestricted"])?,
         _ => call.caller.require_on_vm(at.id, &["VM.Monitor"])?,
     }
-    call.params.allow(&[])?;
     let cluster = call.sim.cluster();
     let vm = cluster.vm(at)?;
     if !is_configured(vm) {
@@ -54,7 +90,7 @@ fn ask(call: &Call, at: &VmRef, answer: impl FnOnce(&Vm) -> Value) -> Result<Val
     if vm.guest.agent_down || process.paused || process.uptime() < call.sim.options.boot_time {
         die!("QEMU guest agent is not running");
     }
-    Ok(json!({"result": answer(vm)}))
+    Ok(())
 }
 
 /// A NIC's static addresses, with one made up from the VM's id in place of DHCP.

@@ -173,7 +173,7 @@ impl Order {
         Original { mut values, full, .. }: Original,
         name: String,
     ) -> Result {
-        let guest = cluster.vm(&self.source)?.guest.clone();
+        let (guest, files) = cluster.vm(&self.source).map(|vm| (vm.guest.clone(), vm.files.clone()))?;
         let mut vm = cluster.edit(&self.new)?;
         for (slot, mut drive) in config::volumes(&values) {
             let storage = self.params.get("storage").unwrap_or(&drive.file);
@@ -199,6 +199,7 @@ impl Order {
         values.insert("name".into(), name);
         values.extend(self.params.get("description").map(|text| ("description".into(), text.into())));
         vm.config.current = values;
+        vm.files = files;
         (vm.vm.guest, vm.vm.pool) = (guest, self.params.get("pool").map(String::from));
         vm.config.set("lock", "clone");
         Ok(())

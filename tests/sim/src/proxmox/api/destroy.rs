@@ -55,14 +55,14 @@ fn check(cluster: &Cluster, at: &VmRef, purge: bool) -> Result {
     Ok(())
 }
 
-/// The VM's own volumes, in any section of its file.
+/// The VM's own volumes, in force or pending. Nobody asks whether another VM uses one.
 fn doomed_volumes(cluster: &Cluster, at: &VmRef, skip_lock: bool) -> Result<Vec<String>> {
     let config = &cluster.vm(at)?.config;
     if !skip_lock && config.get("lock") != Some("suspended") {
         config.check_lock()?;
     }
     cluster.check_writable(at)?;
-    let sections = [&config.current, &config.pending].into_iter().chain(config.snapshots.values());
+    let sections = [&config.current, &config.pending].into_iter();
     let mut volumes: Vec<_> = sections.flat_map(config::volumes).map(|(_, drive)| drive.file).collect();
     volumes.retain(|volume| storage::owner(volume) == Some(at.id));
     volumes.sort();

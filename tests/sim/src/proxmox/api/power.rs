@@ -113,6 +113,7 @@ pub fn launch(cluster: &mut Cluster, at: &VmRef) -> Result {
     if vm.config.get("lock") == Some("suspended") {
         vm.config.unset("lock");
     }
+    vm.vm.files.boot(&vm.vm.config);
     vm.process = Some(process);
     Ok(())
 }

@@ -65,6 +65,18 @@ pub fn content(call: &Call, node: &str, name: &str) -> Result<Value> {
     Ok(volumes.into_iter().filter(wanted).map(row).collect())
 }
 
+/// One volume, with its real size.
+pub fn volume(call: &Call, node: &str, id: &str) -> Result<Value> {
+    call.params.allow(&[])?;
+    let path = format!("/storage/{}", storage::storage_of(id));
+    if !call.caller.may(&path, &["Datastore.Allocate"]) {
+        call.caller.require(&path, &["Datastore.Audit"])?;
+        storage::owner(id).map(|owner| call.caller.require_on_vm(owner, &["VM.Config.Disk"])).transpose()?;
+    }
+    let volume = call.sim.cluster().storages.volume(node, id)?;
+    Ok(json!({"path": format!("/dev/{id}"), "size": volume.size, "used": 0, "format": volume.format()}))
+}
+
 /// The storage rows of `/cluster/resources`.
 pub fn resource_rows(call: &Call, cluster: &mut Cluster) -> Result<Vec<Value>> {
     let mut rows = Vec::new();

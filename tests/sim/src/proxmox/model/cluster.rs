@@ -253,6 +253,9 @@ impl Cluster {
     pub fn force_power(&mut self, at: &VmRef, power: Power) {
         let fresh = Process::new(self.new_process().pid, Duration::from_secs(3600));
         let vm = self.vm_mut(at).expect("only VMs that exist are seeded");
+        if vm.process.is_none() && power != Power::Stopped {
+            vm.files.boot(&vm.config);
+        }
         match power {
             Power::Stopped => vm.process = None,
             _ => vm.process.get_or_insert(fresh).paused = power == Power::Paused,

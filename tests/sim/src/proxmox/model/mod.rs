@@ -7,6 +7,7 @@ pub mod devices;
 pub mod dice;
 pub mod disks;
 pub mod formats;
+pub mod guest_files;
 pub mod history;
 pub mod keys;
 pub mod password;

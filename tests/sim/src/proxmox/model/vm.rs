@@ -8,7 +8,7 @@ use std::{
 
 use sha1::{Digest, Sha1};
 
-use super::{config::Config, dice::Dice, storage::Storages};
+use super::{config::Config, dice::Dice, guest_files::GuestFiles, storage::Storages};
 
 /// Whether a VM runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +57,7 @@ pub struct Vm {
     pub digest: String,
     pub process: Option<Process>,
     pub guest: Guest,
+    pub files: GuestFiles,
     pub ha_managed: bool,
     pub pool: Option<String>,
 }
@@ -71,6 +72,7 @@ impl Vm {
             digest: hex::encode(Sha1::digest(file)),
             process: None,
             guest: Guest::default(),
+            files: GuestFiles::default(),
             ha_managed: false,
             pool: None,
         }

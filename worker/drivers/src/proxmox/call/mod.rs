@@ -4,8 +4,6 @@ mod poll;
 mod probe;
 mod send;
 
-use uuid::Uuid;
-
 use super::{client::Client, read::Directory};
 
 /// More than a node's history holds.
@@ -16,11 +14,6 @@ const ALL_TASKS: u32 = 5000;
 pub struct Writer<'a> {
     pub client: &'a Client,
     pub directory: &'a Directory,
-}
-
-/// A snapshot's description, which tells this job's from another of the same name.
-fn snapshot_note(marker: Uuid) -> String {
-    format!("vmjobs {marker}")
 }
 
 fn is_success(exit: &str) -> bool {

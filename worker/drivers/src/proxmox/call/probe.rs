@@ -6,12 +6,12 @@ use std::time::Duration;
 use vmjobs_engine::{Call, Fault, Probe, Sent};
 use vmjobs_schemas::{Code, Failure};
 
-use super::{ALL_TASKS, Writer, is_success, snapshot_note};
+use super::{ALL_TASKS, Writer, is_success};
 use crate::proxmox::{
     client::{Task, TaskFilter},
     fields::cloud_init,
-    model::{Step, Vm, Write},
-    read::has_password,
+    model::{Step, Vm, Write, snapshot_note},
+    read::{deferred, has_password, real_size},
 };
 
 /// Where no earlier task could be seen, a history is taken to be whole within both of these bounds.
@@ -47,7 +47,7 @@ impl Writer<'_> {
         // nothing more once the VM shows them.
         let is_spent = step.write.makes_vm()
             || step.write.digest().is_some()
-            || matches!(step.write, Write::Grow { .. });
+            || matches!(step.write, Write::Grow { .. } | Write::GuestFile { .. });
         Ok(match trace {
             Trace::Overtaken => Probe::Replan,
             Trace::Shown if is_spent || self.history_has_gap(step, call).await? => {
@@ -166,7 +166,14 @@ impl Writer<'_> {
                 Trace::Overtaken,
             ),
             Write::Grow { slot, size } => {
-                shown_or(vm.config.drive(slot).and_then(|drive| drive.size()) >= Some(*size), Trace::Absent)
+                let Some(drive) = vm.config.drive(slot) else { return Ok(Trace::Absent) };
+                let held = real_size(self.client, &vm.node, &drive).await.or(drive.size());
+                shown_or(held >= Some(*size), Trace::Absent)
+            }
+            // Writing it twice does no harm, so a guest that cannot be asked is no reason for doubt.
+            Write::GuestFile { path, content } => {
+                let held = deferred(self.client.guest_file(&vm.node, vm.id, path).await)?;
+                shown_or(held.is_ok_and(|held| held.as_ref() == Some(content)), Trace::Absent)
             }
             Write::Snapshot { name, .. } => {
                 let note = snapshot_note(call.marker);

@@ -6,11 +6,12 @@ use reqwest::Method;
 use vmjobs_engine::{Call, Completion, Fault, Prepared, Sent};
 use vmjobs_schemas::{Code, Failure, Size};
 
-use super::{ALL_TASKS, Writer, snapshot_note};
+use super::{ALL_TASKS, Writer};
 use crate::proxmox::{
     client::{Form, TaskFilter, form, only_stays_staged},
     fields::cloud_init,
-    model::{Before, Edit, Step, Write},
+    model::{Before, Edit, Step, Vm, Write, snapshot_note},
+    translate::refuse_shutdown_under_ha,
 };
 
 impl Writer<'_> {
@@ -46,18 +47,41 @@ impl Writer<'_> {
         };
         step.node.clone_from(&vm.node);
         let is_so = match &mut step.write {
-            Write::Start => vm.is_up(),
+            Write::Start => {
+                self.refuse_if_left_locked(&vm).await?;
+                vm.is_up()
+            }
             Write::Migrate { target, online, .. } => {
                 *online = vm.is_up();
                 vm.node == *target
             }
-            Write::Reboot { pid, .. } | Write::Rollback { pid, .. } => {
+            Write::Reboot { pid, .. } => {
                 *pid = vm.pid;
+                false
+            }
+            Write::Shutdown { force: false, .. } if vm.is_up() => {
+                refuse_shutdown_under_ha(&vm)?;
                 false
             }
             write => write.power() == Some(vm.power),
         };
         Ok(if is_so { Prepared::Skip } else { Prepared::Needed })
+    }
+
+    /// A rollback that was killed leaves its lock for good. Waiting for that would only hold back the job's result.
+    async fn refuse_if_left_locked(&self, vm: &Vm) -> Result<(), Fault> {
+        if vm.is_up() || vm.lock() != Some("rollback") {
+            return Ok(());
+        }
+        let of_vm = TaskFilter { vmid: Some(vm.id), limit: ALL_TASKS, ..TaskFilter::default() };
+        let tasks = self.client.tasks(&vm.node, of_vm).await?;
+        for task in tasks.iter().filter(|task| task.kind == "qmrollback") {
+            if self.client.exit_status(task).await?.is_none() {
+                return Ok(());
+            }
+        }
+        let message = format!("a rollback broke off, and left VM {} locked; only root can unlock it", vm.id);
+        Err(Failure::new(Code::InvalidState, message).into())
     }
 
     pub async fn send(&self, step: &Step, call: &Call<'_>) -> Result<Sent, Fault> {
@@ -115,6 +139,10 @@ fn request<'a>(step: &'a Step, call: &Call<'_>) -> (&'static str, Method, Vec<&'
             vec!["resize"],
             form([("disk", text(slot)), ("size", Some(absolute(*size)))]),
         ),
+        Write::GuestFile { path, content } => {
+            let form = form([("file", text(path)), ("content", text(content))]);
+            ("write_guest_file", Method::POST, vec!["agent", "file-write"], form)
+        }
         Write::Start => power("start", Form::new()),
         Write::Shutdown { timeout, force } => {
             power("shutdown", form([("timeout", text(timeout)), ("forceStop", flag(*force))]))

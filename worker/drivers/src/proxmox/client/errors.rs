@@ -12,6 +12,11 @@ type Class = fn(Failure) -> Fault;
 
 /// The first entry whose words all appear decides. Tasks end with the same words as replies.
 const KNOWN: &[(&[&str], Class, Code)] = &[
+    // These come first, because the rest of such a message is the guest's to choose.
+    (&["command 'guest-file-", "got timeout"], Fault::Transient, Code::Timeout),
+    (&["command 'guest-file-"], Fault::Permanent, Code::InvalidState),
+    (&["Agent error: "], Fault::Permanent, Code::InvalidState),
+    (&["No QEMU guest agent configured"], Fault::Permanent, Code::InvalidState),
     (&["VM is locked (suspended)"], Fault::Permanent, Code::InvalidState),
     (&["VM is locked"], busy, Code::Busy),
     (&["can't lock file"], busy, Code::Busy),

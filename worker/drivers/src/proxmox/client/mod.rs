@@ -22,7 +22,7 @@ use self::auth::Credential;
 pub use self::{
     errors::{only_stays_staged, task_fault},
     reads::TaskFilter,
-    rows::{Guest, Node, Storage, Task},
+    rows::{Guest, Node, Setting, Storage, Task},
 };
 use crate::common::{Context, Http, Kind, Reply, join};
 

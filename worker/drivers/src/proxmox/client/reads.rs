@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use serde_json::Value;
 use vmjobs_engine::Fault;
-use vmjobs_schemas::Sensitive;
+use vmjobs_schemas::{Code, Failure, Sensitive, Size};
 
 use super::{
     Client, Form, form,
-    rows::{Guest, Node, Scalar, Setting, Snapshot, Status, Storage, Task, Volume},
+    rows::{Guest, GuestFile, Node, Scalar, Setting, Snapshot, Status, Storage, Task, Volume},
 };
 
 const NONE: &Form = &Vec::new();
@@ -34,6 +34,23 @@ impl Client {
     /// Privileges by path.
     pub async fn permissions(&self) -> Result<BTreeMap<String, BTreeMap<String, Value>>, Fault> {
         self.get("permissions", &["access", "permissions"], NONE).await
+    }
+
+    /// Whether the credential holds any of these privileges on any path.
+    pub async fn holds_anywhere(&self, privileges: &[&str]) -> Result<bool, Fault> {
+        let granted = self.permissions().await?;
+        Ok(granted.values().any(|held| privileges.iter().any(|privilege| held.contains_key(*privilege))))
+    }
+
+    /// Whether the listings have every VM, as far as the credential's privileges show.
+    pub async fn sees_every_vm(&self) -> Result<bool, Fault> {
+        let granted = self.permissions().await?;
+        // A privilege's value says whether it reaches the paths below.
+        let reaches_all =
+            granted.get("/vms").and_then(|held| held.get("VM.Audit")).cloned().map(Scalar::from);
+        let mut exceptions = granted.iter().filter(|(path, _)| path.starts_with("/vms/"));
+        Ok(reaches_all.is_some_and(|flag| flag.is_set())
+            && exceptions.all(|(_, held)| held.contains_key("VM.Audit")))
     }
 
     pub async fn nodes(&self) -> Result<Vec<Node>, Fault> {
@@ -68,6 +85,13 @@ impl Client {
 
     pub async fn volumes(&self, node: &str, storage: &str) -> Result<Vec<Volume>, Fault> {
         self.get("volumes", &["nodes", node, "storage", storage, "content"], NONE).await
+    }
+
+    /// The size that the storage gives a volume, which is the one that a resize goes by.
+    pub async fn volume_size(&self, node: &str, storage: &str, volume: &str) -> Result<Option<Size>, Fault> {
+        let info: Value =
+            self.get("volume", &["nodes", node, "storage", storage, "content", volume], NONE).await?;
+        Ok(Scalar::from(info["size"].clone()).number().filter(|bytes| *bytes > 0).map(Size::from_bytes))
     }
 
     /// The lowest free id. Nothing is reserved.
@@ -137,6 +161,20 @@ impl Client {
         let nics = reply["result"].as_array().into_iter().flatten();
         let addresses = nics.filter_map(|nic| nic["ip-addresses"].as_array()).flatten();
         Ok(addresses.filter_map(|address| address["ip-address"].as_str()?.parse().ok()).collect())
+    }
+
+    /// `None` if the guest has no such file.
+    pub async fn guest_file(&self, node: &str, id: u32, file: &str) -> Result<Option<String>, Fault> {
+        let path = ["nodes", node, "qemu", &id.to_string(), "agent", "file-read"];
+        let is_absent =
+            |why: &str| why.contains("No such file or directory") || why.contains("Not a directory");
+        match self.get::<GuestFile>("guest_file", &path, &form([("file", Some(file.into()))])).await {
+            Ok(read) if read.truncated.is_set() => {
+                Err(Failure::new(Code::InvalidState, format_args!("the guest's {file} is too large")).into())
+            }
+            Err(Fault::Permanent(failure)) if is_absent(&failure.message) => Ok(None),
+            answer => answer.map(|read| Some(read.content)),
+        }
     }
 
     pub async fn tasks(&self, node: &str, filter: TaskFilter) -> Result<Vec<Task>, Fault> {

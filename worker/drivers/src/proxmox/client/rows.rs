@@ -98,6 +98,15 @@ impl Volume {
     }
 }
 
+/// A file in a guest.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct GuestFile {
+    /// One character for each byte.
+    pub content: String,
+    pub truncated: Scalar,
+}
+
 /// One configuration key: what is in force, and what is staged.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -120,6 +129,8 @@ pub struct Status {
     pub qmpstatus: Option<String>,
     #[serde(default)]
     pub pid: Scalar,
+    #[serde(default)]
+    pub uptime: Scalar,
     #[serde(default)]
     pub ha: HighAvailability,
 }

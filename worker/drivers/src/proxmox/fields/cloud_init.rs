@@ -1,7 +1,8 @@
 //! Cloud-init keys, and the drive that carries them to the guest.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::collections::BTreeMap;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use vmjobs_schemas::{
     Failure, Patch, Sensitive, VmSpec,
@@ -14,8 +15,11 @@ use super::{
 };
 use crate::proxmox::model::{
     Config, Edit, Properties, Seen, Vm,
+    key_file::key_data,
     keys::{index, is_cloud_init, items, nic_index, ssh_keys},
 };
+
+pub(super) const DHCP: &str = "ip=dhcp";
 
 pub(super) fn shown(config: &Config) -> CloudInit {
     let nameservers = config.get("nameserver").map(|list| items(list).flat_map(str::parse).collect());
@@ -45,13 +49,6 @@ fn shown_addresses(config: &Config) -> BTreeMap<String, Patch<Address>> {
     config.0.keys().filter_map(of_nic).collect()
 }
 
-/// The fixed addresses that cloud-init gives the guest.
-pub fn static_addresses(config: &Config) -> Vec<IpAddr> {
-    let nics = shown_addresses(config);
-    let given = nics.values().filter_map(Patch::value).flat_map(|nic| [nic.ip.value(), nic.ip6.value()]);
-    given.flatten().filter_map(|address| address.split_once('/')?.0.parse().ok()).collect()
-}
-
 /// The path in a spec of the field that a cloud-init key holds.
 pub fn path_of(key: &str) -> String {
     match (key, index(key, "ipconfig")) {
@@ -79,6 +76,16 @@ pub(super) fn want(wanted: &mut Wanted<'_>, spec: &VmSpec, seen: &Seen) -> Resul
     let encoded = |keys: &Vec<String>| {
         utf8_percent_encode(&joined(keys.iter().map(|key| key.trim()), "\n"), NON_ALPHANUMERIC).to_string()
     };
+    // Proxmox would refuse it too, but only after the old keys had been taken from the guest.
+    let is_whole = |key: &String| key_data(key).is_some_and(|data| BASE64_STANDARD.decode(data).is_ok());
+    if let Some(position) =
+        cloud_init.ssh_keys.value().and_then(|keys| keys.iter().position(|key| !is_whole(key)))
+    {
+        return Err(Failure::invalid(
+            format_args!("spec.cloud_init.ssh_keys.{position}"),
+            "this is not a whole public key",
+        ));
+    }
     wanted.patch("ciuser", cloud_init.user.as_ref());
     // Each write salts it anew. The guest then takes itself for a new instance, and makes new host keys.
     if seen.has_password != Some(true) {
@@ -151,4 +158,19 @@ pub(super) fn provide_drive(edit: &mut Edit, vm: &Vm, after: &Config) -> Result<
     };
     edit.set.insert(slot.to_owned(), format!("{storage}:cloudinit"));
     Ok(())
+}
+
+/// A guest that is told nothing uses DHCP on its first NIC. Once it is told anything, it leaves out each NIC that has
+/// no `ipconfigN`, so the edit that first does that spells out the DHCP.
+pub(super) fn keep_first_nic_connected(edit: &mut Edit, spec: &VmSpec, vm: &Vm) {
+    let (before, after) = (&vm.config, edit.applied_to(vm));
+    let has_address = |config: &Config| config.0.keys().any(|key| index(key, "ipconfig").is_some());
+    let is_first_word = (after.has_cloud_init_drive() && !before.has_cloud_init_drive())
+        || (has_address(&after) && !has_address(before));
+    let Some(nic) = after.first_nic().filter(|_| is_first_word) else { return };
+    let key = format!("ipconfig{nic}");
+    let is_named = spec.cloud_init.value().is_some_and(|it| it.addresses.contains_key(&format!("net{nic}")));
+    if !is_named && after.get(&key).is_none() && after.properties("cicustom").get("network").is_none() {
+        edit.include(vm, key, Some(DHCP.into()));
+    }
 }

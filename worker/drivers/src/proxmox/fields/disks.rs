@@ -70,6 +70,17 @@ pub(super) fn check(edit: &Edit, vm: &Vm, after: &Config) -> Result<(), Failure>
     }
 }
 
+/// Volumes' names are handed out again, so the record of a replaced disk that has gone, or is attached once more,
+/// must not outlast a write that could make or detach another of that name.
+pub(super) fn forget_stale_records(edit: &mut Edit, vm: &Vm, after: &Config) {
+    let mut notes = after.notes();
+    let is_stale = |volume: &String| vm.config.unused_key(volume).is_none();
+    if edit.keys().any(is_slot) && notes.replaced.extract_if(.., is_stale).count() > 0 {
+        edit.set.remove("description");
+        edit.include(vm, "description".into(), notes.description());
+    }
+}
+
 /// A slot that Proxmox would refuse to empty. It goes by the protection that the VM had before the write.
 pub fn detached_despite_protection<'a>(edit: &'a Edit, vm: &Vm) -> Option<&'a String> {
     edit.delete.iter().find(|key| vm.is_protected() && is_slot(key))

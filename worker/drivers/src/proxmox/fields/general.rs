@@ -4,20 +4,14 @@ use std::collections::BTreeSet;
 
 use vmjobs_schemas::{Failure, Patch, VmSpec, spec::proxmox::ProxmoxSpec};
 
-use super::{
-    labels,
-    text::{joined, shown_text},
-    wanted::Wanted,
-};
-use crate::proxmox::model::Config;
-
-const LONGEST_DESCRIPTION: usize = 8192;
+use super::{labels, text::joined, wanted::Wanted};
+use crate::proxmox::model::{Config, Notes};
 
 pub(super) fn shown(config: &Config) -> VmSpec {
     let labels = labels::shown(config.get("tags")).into_iter();
     VmSpec {
         labels: labels.map(|(name, value)| (name, value.into())).collect(),
-        description: shown_text(config.get("description").map(str::trim_end).filter(|text| !text.is_empty())),
+        description: Patch::observed(Some(config.notes().text).filter(|text| !text.is_empty())),
         autostart: config.flag("onboot").into(),
         ..VmSpec::default()
     }
@@ -35,10 +29,7 @@ pub(super) fn shown_own(config: &Config) -> ProxmoxSpec {
 
 pub(super) fn want(wanted: &mut Wanted<'_>, spec: &VmSpec) -> Result<(), Failure> {
     let vm = wanted.vm;
-    if spec.description.value().is_some_and(|text| text.chars().count() > LONGEST_DESCRIPTION) {
-        return Err(Failure::invalid("spec.description", "Proxmox keeps at most 8192 characters"));
-    }
-    wanted.patch("description", spec.description.as_ref().map(|text| text.trim_end()));
+    want_description(wanted, &spec.description)?;
     wanted.patch("onboot", spec.autostart.map(u8::from));
     if !spec.labels.is_empty() {
         wanted.put("tags", labels::relabel(vm.config.get("tags"), &spec.labels)?);
@@ -60,6 +51,28 @@ pub(super) fn want(wanted: &mut Wanted<'_>, spec: &VmSpec) -> Result<(), Failure
         wanted.put("agent", agent.text());
     } else {
         wanted.patch("agent", own.agent);
+    }
+    Ok(())
+}
+
+fn want_description(wanted: &mut Wanted<'_>, description: &Patch<String>) -> Result<(), Failure> {
+    let text = description.value().map_or("", String::as_str);
+    if text.chars().count() > Notes::LONGEST {
+        return Err(Failure::invalid("spec.description", "Proxmox keeps at most 8192 characters"));
+    }
+    let (given, held) = (Notes::parse(text), wanted.vm.config.notes());
+    if !given.replaced.is_empty() {
+        return Err(Failure::invalid(
+            "spec.description",
+            "only a rebuild may record that it replaced a disk",
+        ));
+    }
+    if !description.is_absent() {
+        let stored = match given.text == held.text {
+            true => wanted.vm.config.get("description").map(String::from),
+            false => Notes { replaced: held.replaced, ..given }.description(),
+        };
+        wanted.put("description", stored);
     }
     Ok(())
 }

@@ -5,6 +5,7 @@ pub mod cpu;
 pub mod disks;
 pub mod general;
 pub mod labels;
+pub mod login;
 mod memory;
 mod nics;
 mod text;
@@ -43,6 +44,8 @@ pub fn edit(spec: &VmSpec, vm: &Vm, seen: &Seen) -> Result<Edit, Failure> {
     let mut edit = wanted.into_edit();
     let after = edit.applied_to(vm);
     cloud_init::provide_drive(&mut edit, vm, &after)?;
+    cloud_init::keep_first_nic_connected(&mut edit, spec, vm);
+    disks::forget_stale_records(&mut edit, vm, &after);
     cpu::check(&edit, &after, seen)?;
     memory::check(&edit, &after)?;
     disks::check(&edit, vm, &after)?;

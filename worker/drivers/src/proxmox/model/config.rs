@@ -9,8 +9,9 @@ use vmjobs_schemas::spec::proxmox::Hotplug;
 
 use super::{
     drive::Drive,
-    keys::{index, is_slot, is_true, is_unused, items},
+    keys::{index, is_slot, is_true, is_unused, items, nic_index},
     meaning,
+    notes::Notes,
     properties::Properties,
 };
 
@@ -44,6 +45,15 @@ impl Config {
 
     pub fn uid(&self) -> Option<String> {
         self.properties("smbios1").get("uuid").map(String::from)
+    }
+
+    pub fn notes(&self) -> Notes {
+        Notes::parse(self.get("description").unwrap_or_default())
+    }
+
+    /// The number of its first NIC.
+    pub fn first_nic(&self) -> Option<u32> {
+        self.0.keys().filter_map(|key| nic_index(key)).min()
     }
 
     pub fn memory_mib(&self) -> u64 {
@@ -90,6 +100,13 @@ impl Config {
     pub fn volumes(&self) -> impl Iterator<Item = Drive> {
         let others = self.0.iter().filter(|(key, _)| is_unused(key) || *key == "vmstate");
         self.attached_volumes().map(|(_, drive)| drive).chain(others.map(|(_, text)| Drive::parse(text)))
+    }
+
+    /// The `unusedN` that holds this volume.
+    pub fn unused_key(&self, volume: &str) -> Option<&str> {
+        let holds =
+            |(key, text): &(&String, &String)| is_unused(key) && Drive::parse(text).volume() == volume;
+        self.0.iter().find(holds).map(|(key, _)| key.as_str())
     }
 
     /// The storages that a copy of the VM needs.

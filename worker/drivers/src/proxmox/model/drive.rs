@@ -72,6 +72,13 @@ impl Drive {
         }
     }
 
+    /// Whether `other` is this volume too: with or without a linked clone's base, or by its path on the host.
+    pub fn is_also(&self, other: &Self) -> bool {
+        let [name, other_name] = [self, other].map(|drive| drive.volume().rsplit([':', '/']).next());
+        let is_same_place = self.storage() == other.storage() && self.owner() == other.owner();
+        name == other_name && (is_same_place || other.storage().is_none())
+    }
+
     pub fn is_cd(&self) -> bool {
         self.0.get("media") == Some("cdrom") || self.is_cloud_init()
     }

@@ -49,5 +49,6 @@ pub fn items(list: &str) -> impl Iterator<Item = &str> {
 /// The keys in `sshkeys`, which is percent-encoded.
 pub fn ssh_keys(encoded: &str) -> Vec<String> {
     let text = percent_decode_str(encoded).decode_utf8_lossy();
-    text.lines().map(str::trim).filter(|line| line.split_whitespace().count() > 1).map(String::from).collect()
+    let is_key = |line: &&str| line.split_whitespace().count() > 1 && !line.starts_with('#');
+    text.lines().map(str::trim).filter(is_key).map(String::from).collect()
 }

@@ -4,8 +4,10 @@ mod config;
 mod drive;
 mod edit;
 mod hotplug;
+pub mod key_file;
 pub mod keys;
 pub mod meaning;
+mod notes;
 mod properties;
 mod seen;
 mod step;
@@ -16,8 +18,10 @@ pub use self::{
     drive::Drive,
     edit::Edit,
     hotplug::{is_always_live, is_live},
+    key_file::KeyFile,
+    notes::Notes,
     properties::{NIC_MODELS, Properties},
     seen::{Image, Missing, Original, Placed, Seen, Snapshot},
-    step::{Before, Step, Write},
+    step::{Before, Step, Write, is_snapshot_note, snapshot_note},
     vm::Vm,
 };

@@ -7,7 +7,7 @@ use std::{
 
 use vmjobs_schemas::{Code, Failure, Size};
 
-use super::{config::Config, vm::Vm};
+use super::{config::Config, key_file::KeyFile, vm::Vm};
 
 /// Beyond `vm`, a field is filled only for the ops that need it. What could not be found is kept as the failure
 /// that it causes, because it may no longer matter by the time that an op asks.
@@ -25,8 +25,14 @@ pub struct Seen {
     /// By the name that the spec gives them.
     pub images: BTreeMap<String, Result<Image, Failure>>,
     pub missing: Missing,
-    /// For each of a template's volumes that has linked clones, the volume of one.
-    pub linked_clones: BTreeMap<String, String>,
+    /// The VM's own volumes that another VM needs, or may, each with the reason.
+    pub needed_elsewhere: BTreeMap<String, String>,
+    /// Whether the VM is a clone in the making, and known to be that of a template.
+    pub is_from_template: bool,
+    /// The guest's files that may hold the SSH keys which the spec removes, or why the guest cannot be asked.
+    pub key_files: Option<Result<Vec<KeyFile>, Failure>>,
+    /// Whether the credential is known to lack the privilege to ask the guest agent for addresses.
+    pub is_agent_barred: bool,
     /// Another VM that has the name which the spec asks for.
     pub name_holder: Option<u32>,
     /// How many processors the VM's node has, if that is known.
@@ -35,7 +41,7 @@ pub struct Seen {
     pub has_password: Option<bool>,
     /// A token never counts as root, not even root's.
     pub is_root: bool,
-    /// The guest's.
+    /// What the guest agent reports.
     pub addresses: Vec<IpAddr>,
 }
 
@@ -60,6 +66,7 @@ pub struct Original {
     pub id: u32,
     pub node: String,
     pub config: Config,
+    pub is_template: bool,
     pub full: bool,
     /// Whether the copy can be made straight onto another node. Otherwise it is made here and moved.
     pub is_shared: bool,

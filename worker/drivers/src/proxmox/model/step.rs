@@ -1,6 +1,7 @@
 //! One write, as the journal holds it.
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 use vmjobs_schemas::{Power, Size};
 
 use super::{edit::Edit, vm::Vm};
@@ -50,6 +51,11 @@ pub enum Write {
         slot: String,
         size: Size,
     },
+    /// Replaces a file in the guest, through its agent.
+    GuestFile {
+        path: String,
+        content: String,
+    },
     Start,
     Shutdown {
         timeout: u64,
@@ -71,9 +77,6 @@ pub enum Write {
     },
     Rollback {
         name: String,
-        /// The QEMU process that it ends.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        pid: Option<u32>,
         /// The `vmgenid` that it replaces.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         generation: Option<String>,
@@ -99,6 +102,15 @@ pub struct Before {
     pub known: Vec<String>,
     /// The node's latest finished task. While the history still holds it, it holds ours too.
     pub witness: Option<String>,
+}
+
+/// A snapshot's description, which tells one job's from another of the same name.
+pub fn snapshot_note(marker: Uuid) -> String {
+    format!("vmjobs {marker}")
+}
+
+pub fn is_snapshot_note(text: &str) -> bool {
+    text.strip_prefix("vmjobs ").is_some_and(|marker| Uuid::try_parse(marker).is_ok())
 }
 
 impl Step {
@@ -128,7 +140,7 @@ impl Write {
         match self {
             Self::Create { .. } => &["qmcreate"],
             Self::Clone { .. } => &["qmclone"],
-            Self::Configure { in_task: false, .. } => &[],
+            Self::Configure { in_task: false, .. } | Self::GuestFile { .. } => &[],
             Self::Configure { .. } | Self::Reimage { .. } => &["qmconfig"],
             Self::Grow { .. } => &["resize"],
             Self::Start => &["qmstart", "hastart"],

@@ -1,6 +1,9 @@
 //! One VM, as two calls show it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use vmjobs_schemas::Power;
 
@@ -24,6 +27,7 @@ pub struct Vm {
     pub power: Power,
     /// Its QEMU process.
     pub pid: Option<u32>,
+    pub uptime: Option<Duration>,
     /// The state that the HA manager gives it, if it manages it.
     pub ha: Option<String>,
 }
@@ -40,6 +44,7 @@ impl Vm {
             cloud_init_at_start: BTreeMap::new(),
             power: Power::Stopped,
             pid: None,
+            uptime: None,
             ha: None,
         }
     }
@@ -68,6 +73,11 @@ impl Vm {
     /// Whether it is stopped with its memory saved. That lock stays until it is started.
     pub fn is_hibernated(&self) -> bool {
         self.lock() == Some("suspended")
+    }
+
+    /// Whether its starts and stops go through the HA manager.
+    pub fn is_under_ha(&self) -> bool {
+        self.ha.as_deref().is_some_and(|state| state != "ignored")
     }
 
     pub fn is_template(&self) -> bool {

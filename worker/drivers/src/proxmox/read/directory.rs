@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use vmjobs_engine::Fault;
 use vmjobs_schemas::{Code, Failure};
 
-use super::{hints::Hints, nodes::Nodes, vm::read_vm};
+use super::{hints::Hints, nodes::Nodes, shared::Shared, vm::read_vm};
 use crate::proxmox::{
     client::{Client, Guest},
     fields::general::is_id,
@@ -67,11 +67,39 @@ impl Directory {
         match self.listing(client, Instant::now()).await?.get(&id) {
             Some(guest) if guest.r#type == "qemu" => self.by_id(client, id).await,
             Some(_) => Err(Failure::unsupported(path, format_args!("{id} is a container, not a VM")).into()),
-            None => {
-                let message = format!("{path}: {id} exists, and the credential lacks VM.Audit on it");
-                Err(Failure::new(Code::PermissionDenied, message).into())
-            }
+            None => Err(hidden(path, id).into()),
         }
+    }
+
+    /// Fails if the VM with this id, which was not found, may only be hidden from the credential.
+    pub async fn confirm_id_is_gone(&self, client: &Client, id: u32) -> Result<(), Fault> {
+        if client.is_free(id).await? || self.listing(client, Instant::now()).await?.contains_key(&id) {
+            return Ok(());
+        }
+        Err(hidden("vm", id).into())
+    }
+
+    /// Fails if a name that was not found is a container's, or may be that of a VM which the credential cannot see.
+    pub async fn confirm_name_is_gone(
+        &self,
+        client: &Client,
+        name: &str,
+        began: Instant,
+    ) -> Result<(), Fault> {
+        let listing = self.listing(client, began).await?;
+        let is_it = |(_, guest): &(&u32, &Guest)| guest.r#type != "qemu" && guest.name.text() == Some(name);
+        if let Some((id, _)) = listing.iter().find(is_it) {
+            return Err(
+                Failure::unsupported("vm", format_args!("{name} is the container {id}, not a VM")).into()
+            );
+        }
+        if client.sees_every_vm().await? {
+            return Ok(());
+        }
+        let message = format!(
+            "vm: cannot tell whether {name} exists, since the credential lacks VM.Audit on some or all of /vms; give the id"
+        );
+        Err(Failure::new(Code::PermissionDenied, message).into())
     }
 
     pub async fn by_id(&self, client: &Client, id: u32) -> Result<Option<Vm>, Fault> {
@@ -112,19 +140,22 @@ impl Directory {
     }
 
     pub async fn by_name(&self, client: &Client, name: &str) -> Result<Option<Vm>, Fault> {
-        let named =
-            async |id| Ok::<_, Fault>(self.by_id(client, id).await?.filter(|vm| vm.name() == Some(name)));
         if let Some(id) = self.only_holder(name)
-            && let Some(vm) = named(id).await?
+            && let Some(vm) = self.named(client, id, name).await?
         {
             return Ok(Some(vm));
         }
+        self.by_census(client, name).await
+    }
+
+    /// Like [`by_name`](Self::by_name), but does not trust that a name which was unique still is.
+    pub async fn by_census(&self, client: &Client, name: &str) -> Result<Option<Vm>, Fault> {
         let census = self.census(client).await?;
         let mut found = None::<Vm>;
         for (id, guest) in &census.vms {
             let moved = census.unconfirmed.contains(id) && !census.silent.contains_key(&guest.node);
             if (moved || guest.name.text() == Some(name))
-                && let Some(vm) = named(*id).await?
+                && let Some(vm) = self.named(client, *id, name).await?
                 && let Some(first) = found.replace(vm)
             {
                 let message = format!("both VM {} and VM {id} are named {name}; give the id", first.id);
@@ -156,6 +187,10 @@ impl Directory {
     /// Every VM, by id.
     pub async fn all(&self, client: &Client) -> Result<Vec<(u32, Guest)>, Fault> {
         Ok(self.census(client).await?.vms.clone().into_iter().collect())
+    }
+
+    async fn named(&self, client: &Client, id: u32, name: &str) -> Result<Option<Vm>, Fault> {
+        Ok(self.by_id(client, id).await?.filter(|vm| vm.name() == Some(name)))
     }
 
     fn only_holder(&self, name: &str) -> Option<u32> {
@@ -233,31 +268,13 @@ pub fn parse_id(path: &str, text: &str) -> Result<u32, Failure> {
     id.ok_or_else(|| Failure::invalid(path, "an id is a number from 100 to 999999999"))
 }
 
+fn hidden(path: &str, id: u32) -> Failure {
+    Failure::new(
+        Code::PermissionDenied,
+        format_args!("{path}: {id} exists, and the credential lacks VM.Audit on it"),
+    )
+}
+
 fn by_id(guests: Vec<Guest>) -> Listing {
     guests.into_iter().filter_map(|guest| Some((guest.vmid.number()?, guest))).collect()
-}
-
-/// A costly read that the jobs which are waiting for it share.
-struct Shared<T>(tokio::sync::Mutex<Option<(Instant, Arc<T>)>>);
-
-impl<T> Default for Shared<T> {
-    fn default() -> Self {
-        Self(None.into())
-    }
-}
-
-impl<T> Shared<T> {
-    /// The result of a read that began no earlier than `moment`.
-    async fn since(
-        &self,
-        moment: Instant,
-        read: impl Future<Output = Result<T, Fault>>,
-    ) -> Result<Arc<T>, Fault> {
-        let mut latest = self.0.lock().await;
-        if let Some((_, value)) = latest.as_ref().filter(|(began, _)| *began > moment) {
-            return Ok(value.clone());
-        }
-        let began = Instant::now();
-        Ok(latest.insert((began, Arc::new(read.await?))).1.clone())
-    }
 }

@@ -45,11 +45,8 @@ async fn unlisted(
         let listed = deferred(listing.await)?;
         names.retain(|name| listed.as_ref().is_ok_and(|listed| !listed.contains(name)));
     }
-    if !names.is_empty() {
-        let granted = deferred(client.permissions().await)?.unwrap_or_default();
-        if !granted.values().any(|held| held.contains_key(privilege)) {
-            names.clear();
-        }
+    if !names.is_empty() && !deferred(client.holds_anywhere(&[privilege]).await)?.unwrap_or(false) {
+        names.clear();
     }
     Ok(names)
 }

@@ -1,25 +1,34 @@
 //! Reading all that a job's ops need, and no more: for a simple update that is two calls.
 
+mod destroying;
 mod directory;
+mod guest;
 mod hints;
 mod images;
 mod missing;
 mod nodes;
 mod password;
 mod placement;
+mod shared;
+mod sizes;
+mod survey;
 mod vm;
 
-use std::{collections::BTreeMap, net::IpAddr, time::Instant};
+use std::time::Instant;
 
 use futures::future::try_join_all;
 use vmjobs_engine::{Fault, Locator, Migration, Needs};
-use vmjobs_schemas::{Code, Failure, VmSpec, WaitFor};
+use vmjobs_schemas::{Failure, VmSpec, WaitFor};
 
-use self::placement::Claims;
-pub use self::{directory::Directory, password::has_password};
+pub use self::{directory::Directory, password::has_password, sizes::real_size};
+use self::{placement::Claims, survey::Surveys};
 use super::{
     client::Client,
-    fields::{cloud_init, cpu, general::wanted_name},
+    fields::{
+        cloud_init, cpu,
+        general::{is_id, wanted_name},
+        login,
+    },
     model::{Config, Seen, Snapshot, Vm, keys::is_cloud_init},
 };
 
@@ -28,17 +37,27 @@ pub struct Cluster {
     pub client: Client,
     pub directory: Directory,
     claims: Claims,
+    surveys: Surveys,
 }
 
 impl Cluster {
     pub fn new(client: Client) -> Self {
-        Self { client, directory: Directory::default(), claims: Claims::default() }
+        Self {
+            client,
+            directory: Directory::default(),
+            claims: Claims::default(),
+            surveys: Surveys::default(),
+        }
     }
 
     pub async fn read(&self, locator: &Locator<'_>, needs: &Needs<'_>) -> Result<Seen, Fault> {
         let began = Instant::now();
+        let destroys = needs.deletion.is_some() || needs.boot_disk.is_some() || needs.rollback.is_some();
         let vm = match locator.pin.and_then(|pin| pin.id.parse().ok()) {
             Some(id) => self.directory.by_id(&self.client, id).await?,
+            None if destroys && !is_id(locator.name) => {
+                Box::pin(self.directory.by_census(&self.client, locator.name)).await?
+            }
             None => self.directory.find(&self.client, "vm", locator.name).await?,
         };
         // The rest is boxed: few jobs need each part, and every job's future would have room for all.
@@ -49,7 +68,15 @@ impl Cluster {
                 seen.placed =
                     Some(deferred(Box::pin(self.place_new(locator.name, new, needs, began)).await)?);
             }
+            (None, _) if needs.deletion.is_some() => {
+                Box::pin(self.confirm_absence(locator, needs, began)).await?
+            }
             (None, _) => {}
+        }
+        // An agent that can be asked now has been, which would have shown a lack of the privilege.
+        let has_asked = seen.vm.as_ref().is_some_and(|vm| vm.is_up() && vm.in_force.has_agent());
+        if needs.wait_for == Some(WaitFor::Address) && !has_asked {
+            seen.is_agent_barred = Box::pin(guest::is_agent_barred(&self.client)).await?;
         }
         if let Some(spec) = needs.spec {
             Box::pin(self.read_for_spec(spec.vm(), needs, &mut seen)).await?;
@@ -65,14 +92,20 @@ impl Cluster {
                 let staged = rows.filter(|row| row.is_staged() && is_cloud_init(&row.key));
                 vm.cloud_init_at_start = staged.map(|row| (row.key, row.value.0)).collect();
             }
-            seen.addresses = self.addresses(&vm, needs).await?;
+            seen.addresses = guest::addresses(&self.client, &vm, needs).await?;
         }
+        sizes::correct_sizes(&self.client, &mut vm, needs).await;
         let destroys_disks = needs.deletion.is_some() || needs.boot_disk.is_some();
         if needs.snapshots || destroys_disks {
             seen.snapshots = self.snapshots(&vm, needs).await?;
         }
-        if destroys_disks && vm.is_template() {
-            seen.linked_clones = self.linked_clones(&vm).await?;
+        if destroys_disks {
+            seen.needed_elsewhere = Box::pin(self.needed_elsewhere(&vm, needs)).await?;
+        }
+        if let Some(source) = needs.new_vm.filter(|new| new.begun).and_then(|new| new.source) {
+            let source =
+                deferred(Box::pin(self.directory.find(&self.client, "params.from", source.vm)).await)?;
+            seen.is_from_template = source.ok().flatten().is_some_and(|source| source.is_template());
         }
         let unfinished = needs.new_vm.filter(|new| new.begun && !new.placement.allows(&vm.node));
         let last_move = unfinished.map(|new| Migration { placement: new.placement, storage: None });
@@ -98,6 +131,14 @@ impl Cluster {
         if let Some((vm, password)) = seen.vm.as_ref().zip(cloud_init::password(spec)) {
             seen.has_password = has_password(&self.client, vm, password).await?;
         }
+        // A new boot disk has none of the old keys, and a revert has the VM off.
+        let keeps_guest = needs.boot_disk.is_none() && !needs.reverting;
+        if let Some(vm) =
+            seen.vm.as_ref().filter(|vm| keeps_guest && !login::removed_keys(spec, &vm.config).is_empty())
+        {
+            let files = Box::pin(guest::key_files(&self.client, vm, login::user(spec, &vm.config))).await;
+            seen.key_files = Some(deferred(files)?);
+        }
         let makes_boot_disk = seen.vm.is_none() || needs.boot_disk.is_some();
         for (path, image) in images::named_in(spec, config, makes_boot_disk) {
             seen.images.insert(image.to_owned(), deferred(self.image(&path, image, node).await)?);
@@ -115,28 +156,7 @@ impl Cluster {
         Ok(())
     }
 
-    async fn addresses(&self, vm: &Vm, needs: &Needs<'_>) -> Result<Vec<IpAddr>, Fault> {
-        let are_awaited = needs.wait_for == Some(WaitFor::Address);
-        if !vm.in_force.has_agent() {
-            return Ok(cloud_init::static_addresses(&vm.config));
-        }
-        if !needs.details && !are_awaited {
-            return Ok(Vec::new());
-        }
-        let mut addresses = match self.client.agent_addresses(&vm.node, vm.id).await {
-            Err(fault) if are_awaited && fault.failure().code == Code::PermissionDenied => return Err(fault),
-            // The agent starts some time after the guest, or never.
-            reported => reported.unwrap_or_default(),
-        };
-        addresses.retain(|address| match address {
-            IpAddr::V4(address) => !address.is_loopback() && !address.is_link_local(),
-            IpAddr::V6(address) => !address.is_loopback() && !address.is_unicast_link_local(),
-        });
-        addresses.sort_by_key(IpAddr::is_ipv6);
-        Ok(addresses)
-    }
-
-    /// A delete needs the configuration of each, since a volume may be named nowhere else.
+    /// A delete needs the configuration of each, since saved memory is named nowhere else.
     async fn snapshots(&self, vm: &Vm, needs: &Needs<'_>) -> Result<Vec<Snapshot>, Fault> {
         let rows = self.client.snapshots(&vm.node, vm.id).await?;
         let snapshots = rows.into_iter().map(async |row| {
@@ -148,24 +168,10 @@ impl Cluster {
         });
         try_join_all(snapshots).await
     }
-
-    /// A linked clone's volume has its base in its name. If we may not look, Proxmox still refuses to free a base.
-    async fn linked_clones(&self, template: &Vm) -> Result<BTreeMap<String, String>, Fault> {
-        let mut clones = BTreeMap::new();
-        for storage in template.in_force.storages() {
-            let listed = deferred(self.client.volumes(&template.node, &storage).await)?.unwrap_or_default();
-            for base in template.in_force.volumes() {
-                let prefix = format!("{}/", base.volume());
-                let clone = listed.iter().find(|volume| volume.volid.starts_with(&prefix));
-                clones.extend(clone.map(|clone| (base.volume().to_owned(), clone.volid.clone())));
-            }
-        }
-        Ok(clones)
-    }
 }
 
 /// Keeps a permanent failure for the op that it matters to, and lets any other fault end the read.
-fn deferred<T>(result: Result<T, Fault>) -> Result<Result<T, Failure>, Fault> {
+pub fn deferred<T>(result: Result<T, Fault>) -> Result<Result<T, Failure>, Fault> {
     match result {
         Err(Fault::Permanent(failure)) => Ok(Err(failure)),
         other => other.map(Ok),

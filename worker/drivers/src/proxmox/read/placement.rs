@@ -120,7 +120,8 @@ impl Cluster {
         let missing = |what: String| Failure::new(Code::NotFound, format_args!("{what} does not exist"));
         let vm = self.directory.find(&self.client, "params.from", source.vm).await?;
         let vm = vm.ok_or_else(|| missing(format!("params.from: {}", source.vm)))?;
-        let can_be_linked = vm.is_template() && source.storage.is_none();
+        let is_template = vm.is_template();
+        let can_be_linked = is_template && source.storage.is_none();
         if source.full == Some(false) && !can_be_linked {
             let why = "a linked clone is made from a template, and stays on the template's storage";
             return Err(Failure::invalid("params.full", why).into());
@@ -141,7 +142,7 @@ impl Cluster {
             config.storages().is_subset(&shared) && source.storage.is_none_or(|it| shared.contains(it));
         let must_leave = !is_shared && !placement.allows(&vm.node);
         let full = source.full.unwrap_or(!can_be_linked || must_leave);
-        Ok(Original { id: vm.id, node: vm.node, config, full, is_shared })
+        Ok(Original { id: vm.id, node: vm.node, config, is_template, full, is_shared })
     }
 
     /// A node that the job names is taken as it is: if it does not fit, Proxmox says why.
@@ -223,7 +224,7 @@ fn storages_after(config: &Config, storage: Option<&str>) -> BTreeSet<String> {
     storage.map_or_else(|| config.storages(), |storage| [storage.to_owned()].into())
 }
 
-fn shared(storages: &[Storage]) -> BTreeSet<String> {
+pub(super) fn shared(storages: &[Storage]) -> BTreeSet<String> {
     storages.iter().filter(|row| row.shared.is_set()).map(|row| row.storage.clone()).collect()
 }
 

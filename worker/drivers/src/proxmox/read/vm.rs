@@ -1,10 +1,12 @@
 //! The two calls that show one VM.
 
+use std::time::Duration;
+
 use vmjobs_engine::Fault;
 use vmjobs_schemas::Power;
 
 use crate::proxmox::{
-    client::Client,
+    client::{Client, Setting},
     model::{Config, Vm},
 };
 
@@ -12,6 +14,20 @@ use crate::proxmox::{
 pub async fn read_vm(client: &Client, node: &str, id: u32) -> Result<Vm, Fault> {
     let (settings, status) = tokio::join!(client.settings(node, id), client.status(node, id));
     let (settings, status) = (settings?, status?);
+    let mut vm = configured(id, node, settings);
+    vm.power = match (status.status.as_str(), status.qmpstatus.as_deref()) {
+        ("stopped", _) => Power::Stopped,
+        (_, Some("paused" | "suspended" | "prelaunch" | "io-error" | "internal-error")) => Power::Paused,
+        _ => Power::Running,
+    };
+    vm.pid = status.pid.number();
+    vm.uptime = status.uptime.number().map(Duration::from_secs);
+    vm.ha = status.ha.managed.is_set().then(|| status.ha.state.0.unwrap_or_else(|| "managed".into()));
+    Ok(vm)
+}
+
+/// The VM as its configuration alone shows it, which is as if it were stopped.
+pub fn configured(id: u32, node: &str, settings: Vec<Setting>) -> Vm {
     let mut vm = Vm::stopped(id, node, Config::default());
     for setting in settings {
         if setting.is_staged() {
@@ -21,12 +37,5 @@ pub async fn read_vm(client: &Client, node: &str, id: u32) -> Result<Vm, Fault> 
         vm.config.put(&setting.key, next);
         vm.in_force.put(&setting.key, setting.value.0);
     }
-    vm.power = match (status.status.as_str(), status.qmpstatus.as_deref()) {
-        ("stopped", _) => Power::Stopped,
-        (_, Some("paused" | "suspended" | "prelaunch" | "io-error" | "internal-error")) => Power::Paused,
-        _ => Power::Running,
-    };
-    vm.pid = status.pid.number();
-    vm.ha = status.ha.managed.is_set().then(|| status.ha.state.0.unwrap_or_else(|| "managed".into()));
-    Ok(vm)
+    vm
 }

@@ -1,10 +1,10 @@
-//! Applying a spec: one write to the configuration, and one more for each disk that grows.
+//! Applying a spec: one write to the configuration, and one more for each disk that grows or file that loses a key.
 
 use vmjobs_engine::{Plan, Planned, Precondition, change};
 use vmjobs_schemas::{Change, Failure, Sensitive, Size, VmSpec};
 
 use crate::proxmox::{
-    fields::{self, disks},
+    fields::{self, disks, login},
     model::{Edit, Seen, Step, Vm, Write, is_always_live, is_live, keys::is_slot},
 };
 
@@ -13,7 +13,21 @@ pub fn configure(spec: &VmSpec, vm: &Vm, seen: &Seen) -> Result<Plan<Step>, Fail
     if disks::detached_despite_protection(&edit, vm).is_some() {
         return Ok(set(Edit::of("protection", edit.set.get("protection").cloned()), vm).into());
     }
-    let mut plan: Plan<_> = (!edit.is_empty()).then(|| set(edit, vm)).into_iter().collect();
+    // The guest comes first: once `sshkeys` is written, nothing shows which keys it held.
+    let removed = login::removed_keys(spec, &vm.config);
+    let revoking = revoke(&removed, spec, vm, seen);
+    if !revoking.steps.is_empty() {
+        return Ok(Plan { then_replan: true, ..revoking });
+    }
+    let mut plan = Plan::default();
+    if !edit.is_empty() {
+        plan.push(match &seen.key_files {
+            Some(Err(why)) => {
+                Planned { remark: Some(why.message.clone()), ..set(edit, vm).leaving_keys(removed) }
+            }
+            _ => set(edit, vm),
+        });
+    }
 
     // A disk that the edit adds is grown after the next read, which tells its size.
     let mut unattached = Vec::new();
@@ -30,6 +44,17 @@ pub fn configure(spec: &VmSpec, vm: &Vm, seen: &Seen) -> Result<Plan<Step>, Fail
     Ok(plan)
 }
 
+/// cloud-init only ever adds keys, so each file of the guest that has a removed one is written without it.
+fn revoke(removed: &[String], spec: &VmSpec, vm: &Vm, seen: &Seen) -> Plan<Step> {
+    let wanted = login::wanted_keys(spec);
+    let files = seen.key_files.iter().flatten().flatten();
+    let steps = files.filter_map(|file| {
+        let write = Write::GuestFile { path: file.path.clone(), content: file.without(removed, &wanted)? };
+        Some(Planned::new(Step::on(vm, write), format!("remove SSH keys from {}", file.path)))
+    });
+    steps.collect()
+}
+
 fn set(edit: Edit, vm: &Vm) -> Planned<Step> {
     let summary = format!("set {}", edit.keys().collect::<Vec<_>>().join(", "));
     let name = edit.names("name").then(|| change("proxmox.name", vm.name(), edit.value("name", vm)));
@@ -41,7 +66,7 @@ fn set(edit: Edit, vm: &Vm) -> Planned<Step> {
     if is_only_a_nudge { planned.traceless() } else { planned }
 }
 
-pub fn password_change(edit: &Edit, vm: &Vm) -> Option<Change> {
+fn password_change(edit: &Edit, vm: &Vm) -> Option<Change> {
     let [from, to] = [vm.config.get("cipassword"), edit.value("cipassword", vm)]
         .map(|password| password.map(|_| Sensitive::HIDDEN));
     edit.names("cipassword").then(|| change("cloud_init.password", from, to))

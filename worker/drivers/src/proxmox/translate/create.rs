@@ -3,12 +3,13 @@
 use vmjobs_engine::{NewVm, Plan, Planned, Source};
 use vmjobs_schemas::{Code, Failure, Patch, VmSpec, spec::Disk};
 
-use super::{configure::password_change, migrate::migrate};
+use super::migrate::migrate;
 use crate::proxmox::{
     fields::{
         self,
         disks::new_boot_slot,
         general::{is_id, vm_name, wanted_name},
+        login::disinherit,
     },
     model::{Config, Original, Placed, Seen, Step, Vm, Write},
 };
@@ -17,18 +18,43 @@ pub fn create(subject: &str, new: NewVm<'_>, seen: &Seen) -> Result<Plan<Step>, 
     let (spec, placed) = (new.spec.vm(), seen.placed()?);
     let name = name(subject, spec, placed.id)?;
     match new.source.zip(placed.original.as_ref()) {
-        Some((source, original)) => Ok(clone(spec, name, placed, source, original)),
+        Some((source, original)) => Ok(clone(new, name, placed, source, original)),
         None => define(spec, name, placed, seen).map(Plan::from),
     }
 }
 
-/// Proxmox makes a VM whole or removes it, unless its task is killed. All that can be left is a clone's move.
+/// Proxmox makes a VM whole or removes it, unless its task is killed. All that can be left is a clone's own
+/// settings, and its move.
 pub fn finish(new: NewVm<'_>, vm: &Vm, seen: &Seen) -> Result<Plan<Step>, Failure> {
     if let Some(lock @ ("create" | "clone")) = vm.lock() {
         let message = format!("vm: VM {} is half made, and locked ({lock}); only root can unlock it", vm.id);
         return Err(Failure::new(Code::InvalidState, message));
     }
-    Ok(if new.placement.allows(&vm.node) { Plan::default() } else { migrate(vm, seen.destination()?, None) })
+    let mut plan = Plan::default();
+    let edit = disinherit(new, seen.is_from_template, vm);
+    if new.source.is_some() && !edit.is_empty() {
+        let write = Write::Configure { edit, digest: vm.digest(), in_task: false };
+        plan.push(Planned::new(Step::on(vm, write), "drop what is the source's alone"));
+    }
+    if !new.placement.allows(&vm.node) {
+        plan.steps.extend(migrate(vm, seen.destination()?, None).steps);
+    }
+    Ok(plan)
+}
+
+/// Whether the write that a clone needed to be rid of its source's settings did anything.
+///
+/// A retried job asks again after its spec was applied, which may have put the very same user or keys back.
+pub fn is_disinherited(spec: &VmSpec, done: &[Step], vm: &Vm) -> Option<bool> {
+    let is_given = |key: &str| match key {
+        "ciuser" => spec.cloud_init.field(|it| &it.user).value().is_some(),
+        "sshkeys" => spec.cloud_init.field(|it| &it.ssh_keys).value().is_some(),
+        _ => false,
+    };
+    done.iter().find_map(|step| match &step.write {
+        Write::Configure { edit, digest, .. } => Some(*digest != vm.digest() || edit.keys().all(is_given)),
+        _ => None,
+    })
 }
 
 fn name(subject: &str, spec: &VmSpec, id: u32) -> Result<String, Failure> {
@@ -64,15 +90,14 @@ fn define(spec: &VmSpec, name: String, placed: &Placed, seen: &Seen) -> Result<P
     if edit.names(&boot_slot) {
         edit.set.insert("boot".into(), format!("order={boot_slot}"));
     }
-    let password = password_change(&edit, &empty);
+    // A create would store it as it is. The update that follows stores a hash.
+    edit.set.remove("cipassword");
     let step = Step::on_new(*id, node, Write::Create { edit, pool: pool(&spec) });
-    Ok(Planned::new(step, format!("create {id} on {node}"))
-        .creating(Some(id.to_string()))
-        .changing_unseen(password))
+    Ok(Planned::new(step, format!("create {id} on {node}")).creating(Some(id.to_string())))
 }
 
 fn clone(
-    spec: &VmSpec,
+    new: NewVm<'_>,
     name: String,
     placed: &Placed,
     source: Source<'_>,
@@ -87,12 +112,14 @@ fn clone(
         snapshot: source.snapshot.map(String::from),
         storage: source.storage.map(String::from),
         target: (*made_on != original.node).then(|| made_on.clone()),
-        pool: pool(spec),
+        pool: pool(new.spec.vm()),
     };
     let summary = format!("clone {} to {id} on {made_on}", original.id);
     let copy = Planned::new(Step::on_new(*id, &original.node, write), summary).creating(Some(id.to_string()));
+    let made = Vm::stopped(*id, made_on, original.config.clone());
     let moving = migrate(&Vm::stopped(*id, made_on, Config::default()), node, None);
-    [copy].into_iter().chain(moving.steps).collect()
+    let then_replan = !disinherit(new, original.is_template, &made).is_empty();
+    Plan { then_replan, ..[copy].into_iter().chain(moving.steps).collect() }
 }
 
 fn pool(spec: &VmSpec) -> Option<String> {

@@ -11,6 +11,7 @@ mod snapshots;
 use vmjobs_engine::{Op, Plan, Request};
 use vmjobs_schemas::{Code, Failure};
 
+pub use self::power::refuse_shutdown_under_ha;
 use super::model::{Seen, Step, Write};
 
 pub fn translate(request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>, Failure> {
@@ -46,13 +47,13 @@ pub fn translate(request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>,
 /// Whether the VM shows an op that is done only once. A reset leaves no sign.
 pub fn took_effect(request: &Request<'_, Step>, seen: &Seen) -> Option<bool> {
     let vm = seen.vm.as_ref()?;
-    let has_ended = |pid: &Option<u32>| pid.is_none() || *pid != vm.pid;
     match (request.op, &request.done.last()?.write) {
+        (Op::Create(new), _) => create::is_disinherited(new.spec.vm(), request.done, vm),
         (Op::ReplaceBootDisk(disk), _) => rebuild::is_replaced(disk, request.done, vm),
-        (_, Write::Reboot { pid, .. }) => pid.map(|_| has_ended(pid)),
-        (_, Write::Rollback { name, pid, generation }) => {
+        (_, Write::Reboot { pid, .. }) => pid.map(|ended| Some(ended) != vm.pid),
+        (_, Write::Rollback { name, generation }) => {
             let is_renewed = generation.is_none() || generation.as_deref() != vm.in_force.get("vmgenid");
-            Some(vm.in_force.get("parent") == Some(name) && has_ended(pid) && is_renewed)
+            Some(vm.in_force.get("parent") == Some(name) && is_renewed)
         }
         _ => None,
     }

@@ -8,6 +8,9 @@ use vmjobs_schemas::{Code, Failure, Power};
 use crate::proxmox::model::{Step, Vm, Write};
 
 pub fn switch(op: PowerOp, vm: &Vm) -> Result<Plan<Step>, Failure> {
+    if let PowerOp::Shutdown { force: false, .. } = op {
+        refuse_shutdown_under_ha(vm)?;
+    }
     let (write, summary) = match op {
         PowerOp::Start if vm.is_template() => {
             return Err(Failure::new(Code::InvalidState, "vm: a template cannot be started"));
@@ -26,6 +29,19 @@ pub fn switch(op: PowerOp, vm: &Vm) -> Result<Plan<Step>, Failure> {
         PowerOp::Reset => (Write::Reset, "reset"),
     };
     Ok(Planned::new(Step::on(vm, write), summary).into())
+}
+
+/// The HA manager takes every shutdown as one with `force`, and a request cannot be taken back.
+pub fn refuse_shutdown_under_ha(vm: &Vm) -> Result<(), Failure> {
+    if !vm.is_under_ha() {
+        return Ok(());
+    }
+    let message = format!(
+        "params.force: VM {} is under HA, whose manager cuts the power of a guest that has not shut down by \
+         `timeout`; set this to allow that. A `reboot` applies staged changes without it",
+        vm.id
+    );
+    Err(Failure::new(Code::DisruptionNotAllowed, message))
 }
 
 fn seconds(timeout: Duration) -> u64 {

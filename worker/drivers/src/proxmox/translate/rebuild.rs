@@ -9,7 +9,7 @@ use super::{
 };
 use crate::proxmox::{
     fields::disks::storage_name,
-    model::{Drive, Edit, Seen, Step, Vm, Write, keys::is_unused},
+    model::{Drive, Edit, Notes, Seen, Step, Vm, Write},
 };
 
 /// The disk that a job has replaced.
@@ -86,17 +86,16 @@ pub fn discard_old_disk(done: &[Step], vm: &Vm, seen: &Seen) -> Plan<Step> {
         Ownership::Sole if vm.is_protected() => Ownership::Unproven("the VM is protected".into()),
         ownership => ownership,
     };
-    let unused =
-        vm.config.0.iter().find(|(key, text)| is_unused(key) && Drive::parse(text).volume() == old.volume);
-    match (unused, ownership) {
-        (Some((key, _)), ownership) => {
+    match (vm.config.unused_key(old.volume), ownership) {
+        (Some(key), Ownership::Sole) => {
             // The digest matters most here: `unused` numbers are handed out again.
             let write = Write::Configure { edit: Edit::of(key, None), digest: vm.digest(), in_task: true };
-            plan.destroy_or_spare(
-                Planned::new(Step::on(vm, write), "destroy the old boot disk"),
-                disk,
-                ownership,
-            );
+            let step = Planned::new(Step::on(vm, write), "destroy the old boot disk");
+            plan.push(step.destroying(disk, Ownership::Sole));
+        }
+        (Some(_), ownership) => {
+            plan.spared.extend(ownership.reason_to_spare().map(|reason| Spared { thing: disk, reason }));
+            plan.steps.extend(record_as_replaced(old.volume, vm));
         }
         // Proxmox keeps no note of a volume that is not the VM's own.
         (None, Ownership::Unproven(reason)) if drive.owner() != Some(vm.id) => {
@@ -105,4 +104,14 @@ pub fn discard_old_disk(done: &[Step], vm: &Vm, seen: &Seen) -> Plan<Step> {
         (None, _) => {}
     }
     plan
+}
+
+/// So that a delete does not take it for a disk that was detached to keep its data.
+fn record_as_replaced(volume: &str, vm: &Vm) -> Option<Planned<Step>> {
+    let mut notes = vm.config.notes();
+    let is_new = notes.replaced.insert(volume.to_owned());
+    let description = notes.description().filter(|text| is_new && Notes::parse(text) == notes)?;
+    let edit = Edit::of("description", Some(description));
+    let write = Write::Configure { edit, digest: vm.digest(), in_task: false };
+    Some(Planned::new(Step::on(vm, write), "record that the old boot disk is replaced"))
 }

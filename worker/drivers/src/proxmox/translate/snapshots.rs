@@ -30,10 +30,12 @@ pub fn delete(name: &str, vm: &Vm) -> Plan<Step> {
     Planned::new(step, format!("delete snapshot {name}")).destroying(snapshot, Ownership::Sole).into()
 }
 
-/// Proxmox stops the VM for it, and starts it only if the snapshot holds its memory.
+/// Proxmox would cut the power of a VM that runs. It starts the VM afterwards if the snapshot holds its memory.
 pub fn roll_back(name: &str, vm: &Vm) -> Plan<Step> {
+    if vm.is_up() {
+        return Plan::needs_stopped();
+    }
     let generation = vm.in_force.get("vmgenid").map(String::from);
-    let write = Write::Rollback { name: name.into(), pid: vm.pid, generation };
-    let planned = Planned::new(Step::on(vm, write), format!("roll back to {name}"));
-    if vm.is_up() { planned.interrupting() } else { planned }.into()
+    let write = Write::Rollback { name: name.into(), generation };
+    Planned::new(Step::on(vm, write), format!("roll back to {name}")).into()
 }

@@ -1,0 +1,81 @@
+//! Who may log in: the SSH keys that a spec takes away, and what a clone must not keep of its source.
+
+use vmjobs_engine::NewVm;
+use vmjobs_schemas::{Patch, VmSpec};
+
+use super::cloud_init::DHCP;
+use crate::proxmox::model::{
+    Config, Edit, Notes, Properties, Vm, is_snapshot_note,
+    key_file::{key_data, lists},
+    keys::{index, ssh_keys},
+};
+
+/// The account that has the keys once the VM has `spec`, unless that is the image's own.
+pub fn user<'a>(spec: &'a VmSpec, config: &'a Config) -> Option<&'a str> {
+    spec.cloud_init.field(|it| &it.user).map(String::as_str).over(config.get("ciuser"))
+}
+
+/// The keys that the spec names, one to an item.
+pub fn wanted_keys(spec: &VmSpec) -> Vec<String> {
+    let given = spec.cloud_init.value().and_then(|it| it.ssh_keys.value()).into_iter().flatten();
+    given.flat_map(|key| key.lines()).map(|key| key.trim().to_owned()).collect()
+}
+
+/// The keys in `config` that the spec does not keep, even with other options or another comment.
+pub fn removed_keys(spec: &VmSpec, config: &Config) -> Vec<String> {
+    if spec.cloud_init.field(|it| &it.ssh_keys).is_absent() {
+        return Vec::new();
+    }
+    let (wanted, mut keys) = (wanted_keys(spec), ssh_keys(config.get("sshkeys").unwrap_or_default()));
+    keys.retain(|key| key_data(key).is_some_and(|data| !lists(&wanted, data)));
+    keys
+}
+
+/// The write that takes from a fresh clone what is its source's alone.
+pub fn disinherit(new: NewVm<'_>, is_from_template: bool, clone: &Vm) -> Edit {
+    let (mut edit, config) = (Edit::default(), &clone.config);
+    let mut put = |key: &str, value: Option<String>| edit.include(clone, key.to_owned(), value);
+    let mut snippets = config.properties("cicustom");
+    if !new.inherits_login(is_from_template) {
+        ["ciuser", "cipassword", "sshkeys"].into_iter().for_each(|key| put(key, None));
+        // A template's other snippets are meant for every clone.
+        if snippets.get("user").is_some() || !is_from_template {
+            snippets.put("user", None::<&str>);
+            put("cicustom", snippets.text().filter(|_| is_from_template));
+        }
+    }
+    if !is_from_template {
+        for (key, nic) in config.0.keys().filter_map(|key| Some((key, index(key, "ipconfig")?))) {
+            put(key, without_fixed_addresses(config.properties(key), new.spec.vm(), nic).text());
+        }
+        let first = config.first_nic().map(|nic| format!("ipconfig{nic}"));
+        if let Some(key) = first.filter(|key| snippets.get("network").is_some() && config.get(key).is_none())
+        {
+            put(&key, Some(DHCP.into()));
+        }
+    }
+    // A clone of a snapshot gets the snapshot's description.
+    let notes = config.notes();
+    if !notes.replaced.is_empty() || is_snapshot_note(&notes.text) {
+        let text = if is_snapshot_note(&notes.text) { String::new() } else { notes.text };
+        put("description", Notes { text, ..Notes::default() }.description());
+    }
+    edit
+}
+
+/// An address that the spec replaces is left for that write, so that its gateway stays.
+fn without_fixed_addresses(mut stored: Properties, spec: &VmSpec, nic: u32) -> Properties {
+    let given =
+        spec.cloud_init.value().and_then(|it| it.addresses.get(&format!("net{nic}"))).and_then(Patch::value);
+    let families = [
+        ("ip", "gw", "dhcp", given.is_some_and(|it| !it.ip.is_absent())),
+        ("ip6", "gw6", "auto", given.is_some_and(|it| !it.ip6.is_absent())),
+    ];
+    for (ip, gateway, automatic, is_replaced) in families {
+        if !is_replaced && stored.get(ip).is_some_and(|address| address.contains('/')) {
+            stored.put(ip, Some(automatic));
+            stored.put(gateway, None::<&str>);
+        }
+    }
+    stored
+}

@@ -1,0 +1,117 @@
+//! What every VM's configuration names. Proxmox lists neither uids nor who uses a volume, so this takes a call for
+//! each VM. Only jobs that destroy ask, and those that run at once share one survey.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::{StreamExt, TryStreamExt, future::join_all, stream};
+use parking_lot::Mutex;
+use uuid::Uuid;
+use vmjobs_engine::Fault;
+use vmjobs_schemas::Code;
+
+use super::{Cluster, shared::Shared, vm::configured};
+use crate::proxmox::model::Drive;
+
+/// A job reads its VM after each step, and one survey serves it for this long.
+const SERVES_A_JOB_FOR: Duration = Duration::from_secs(30);
+/// A node has only a few API workers, which its other clients need too.
+const CALLS_TO_A_NODE: usize = 2;
+
+#[derive(Default)]
+pub struct Surveys {
+    latest: Shared<Survey>,
+    /// When each job first asked.
+    asked: Mutex<HashMap<Uuid, Instant>>,
+    /// The last one, for the VMs of a node that has gone offline since.
+    earlier: Mutex<Survey>,
+}
+
+#[derive(Clone, Default)]
+pub struct Survey {
+    pub vms: BTreeMap<u32, Arc<Holdings>>,
+    /// The VMs that were never read, with their nodes, which are offline.
+    pub unknown: BTreeMap<u32, String>,
+}
+
+pub struct Holdings {
+    pub uid: Option<String>,
+    pub name: Option<String>,
+    /// Staged ones, and what is in CD drives, included.
+    pub volumes: Vec<Drive>,
+}
+
+impl Cluster {
+    /// A survey that began after the job with this marker first asked for one.
+    pub(super) async fn survey(&self, marker: Uuid) -> Result<Arc<Survey>, Fault> {
+        let moment = {
+            let mut asked = self.surveys.asked.lock();
+            asked.retain(|_, first| first.elapsed() < SERVES_A_JOB_FOR);
+            *asked.entry(marker).or_insert_with(Instant::now)
+        };
+        self.surveys.latest.since(moment, Box::pin(self.take_survey())).await
+    }
+
+    async fn take_survey(&self) -> Result<Survey, Fault> {
+        let listing = self.directory.listing(&self.client, Instant::now()).await?;
+        let mut hosts = BTreeMap::<String, Vec<u32>>::new();
+        for (id, guest) in listing.iter().filter(|(_, guest)| guest.r#type == "qemu") {
+            hosts.entry(guest.node.clone()).or_default().push(*id);
+        }
+        let answers = join_all(hosts.iter().map(|(host, ids)| self.survey_node(host, ids.clone()))).await;
+
+        let (mut survey, mut earlier) = (Survey::default(), self.surveys.earlier.lock());
+        for ((host, ids), answer) in hosts.iter().zip(answers) {
+            match answer {
+                Ok(vms) => survey.vms.extend(vms.into_iter().flatten()),
+                Err(fault) if fault.failure().code == Code::Unreachable => {
+                    for id in ids {
+                        match earlier.vms.get(id) {
+                            Some(holdings) => drop(survey.vms.insert(*id, holdings.clone())),
+                            None => drop(survey.unknown.insert(*id, host.clone())),
+                        }
+                    }
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
+        earlier.clone_from(&survey);
+        Ok(survey)
+    }
+
+    async fn survey_node(
+        &self,
+        node: &str,
+        ids: Vec<u32>,
+    ) -> Result<Vec<Option<(u32, Arc<Holdings>)>>, Fault> {
+        stream::iter(ids)
+            .map(|id| self.holdings(node, id))
+            .buffer_unordered(CALLS_TO_A_NODE)
+            .try_collect()
+            .await
+    }
+
+    /// `None` if the VM has been deleted meanwhile.
+    async fn holdings(&self, node: &str, id: u32) -> Result<Option<(u32, Arc<Holdings>)>, Fault> {
+        let vm = match self.client.settings(node, id).await {
+            Ok(settings) => Some(configured(id, node, settings)),
+            // It has moved or gone, and a VM's permissions are deleted with it.
+            Err(fault) if matches!(fault.failure().code, Code::NotFound | Code::PermissionDenied) => {
+                self.directory.by_id(&self.client, id).await?
+            }
+            Err(fault) => return Err(fault),
+        };
+        let Some(vm) = vm else { return Ok(None) };
+        let mut volumes = BTreeMap::new();
+        for config in [&vm.in_force, &vm.config] {
+            for drive in config.drives().map(|(_, drive)| drive).chain(config.volumes()) {
+                volumes.insert(drive.volume().to_owned(), drive);
+            }
+        }
+        let (name, volumes) = (vm.name().map(String::from), volumes.into_values().collect());
+        Ok(Some((id, Arc::new(Holdings { uid: vm.uid(), name, volumes }))))
+    }
+}
