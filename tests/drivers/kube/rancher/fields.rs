@@ -4,10 +4,10 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 use vmjobs_schemas::{Code, Job, Status};
 use vmjobs_sim::kube::SECRET;
-use vmjobs_sim::rancher::{CLUSTER, VSPHERE_CONFIG};
+use vmjobs_sim::rancher::{CLUSTER, VSPHERE_CONFIG, sample_cluster, sample_pool};
 use vmjobs_tests::conformance::apply;
 
-use super::{config, disruptive, edit_pools, full_spec, new_workers, pools};
+use super::{config, disruptive, edit_pools, forced, full_spec, new_workers, pools};
 use crate::kube::api_server::{Real, real, real_with_schemas, shipped_rbac};
 use crate::kube::lab::{Lab, assert_contains, garble, random_spec};
 use crate::kube::wire::Canned;
@@ -15,11 +15,11 @@ use crate::kube::wire::Canned;
 async fn round_trip(real: Option<&Real>) {
     let lab = Lab::rancher(real).await;
     let mut spec = full_spec();
-    let mut credentials = lab.namespace.clone();
+    let credentials = "cattle-global-data";
     if let Some(real) = real {
-        credentials = real.namespace().await;
+        real.create("/api/v1/namespaces", json!({"metadata": {"name": credentials}})).await;
         let rbac = shipped_rbac("rancher-credentials").replace("fleet-default", &lab.namespace);
-        real.apply_rbac(&credentials, &rbac, &lab.namespace).await;
+        real.apply_rbac(credentials, &rbac, &lab.namespace).await;
     }
     lab.create(SECRET, json!({"metadata": {"name": "cc-example", "namespace": credentials}})).await.unwrap();
     spec["cloud_credential_secret_name"] = format!("{credentials}:cc-example").into();
@@ -31,7 +31,7 @@ async fn round_trip(real: Option<&Real>) {
         "though Rancher has respelled the durations"
     );
     let stored = json!({
-        "name": "gpu", "quantity": 2, "machineConfigRef": config("large"), "workerRole": true, "paused": true,
+        "name": "gpu", "quantity": 2, "machineConfigRef": config("large"), "workerRole": true,
         "drainBeforeDelete": true, "drainBeforeDeleteTimeout": "5m0s",
         "rollingUpdate": {"maxUnavailable": 1, "maxSurge": "25%"}, "taints": full_spec()["taints"],
         "nodeStartupTimeout": "1h30m0s", "unhealthyNodeTimeout": "1m30s", "maxUnhealthy": "2", "unhealthyRange": "[1-3]",
@@ -63,7 +63,8 @@ async fn the_example_runs() {
 #[tokio::test]
 async fn values_are_sent_as_rancher_can_use_them() {
     let lab = Lab::rancher(None).await;
-    lab.update(json!({"rolling_update": {"max_surge": "2"}, "drain_before_delete_timeout": "1d", "taints": [{"key": "a"}]})).await;
+    let spec = json!({"rolling_update": {"max_surge": "2"}, "drain_before_delete_timeout": "1d", "taints": [{"key": "a"}]});
+    lab.succeeds(forced("workers", spec)).await;
     let taints = json!([{"key": "a", "effect": "NoSchedule"}]);
     let sent =
         json!({"rollingUpdate": {"maxSurge": 2}, "drainBeforeDeleteTimeout": "86400s", "taints": taints});
@@ -119,8 +120,8 @@ async fn what_would_freeze_the_cluster_or_be_ignored_is_refused_before_any_write
         (&"x".repeat(64), new_workers(1), InvalidSpec, "63"),
         ("workers", json!({"machine_config": config("gone")}), NotFound, "VmwarevsphereConfig gone"),
         (
-            "workers",
-            json!({"machine_config": {"kind": "NoSuchConfig", "name": "small"}}),
+            "new",
+            json!({"worker_role": true, "machine_config": {"kind": "NoSuchConfig", "name": "small"}}),
             NotFound,
             "NoSuchConfig",
         ),
@@ -136,6 +137,25 @@ async fn what_would_freeze_the_cluster_or_be_ignored_is_refused_before_any_write
             NotFound,
             "cc-gone",
         ),
+        (
+            "workers",
+            json!({"cloud_credential_secret_name": "lab:vsphere"}),
+            InvalidSpec,
+            "cattle-global-data:",
+        ),
+        (
+            "workers",
+            json!({"unhealthy_node_timeout": "5m", "node_startup_timeout": "10s"}),
+            InvalidSpec,
+            "30s",
+        ),
+        (
+            "new",
+            json!({"worker_role": true, "machine_config": config("small"), "paused": true}),
+            InvalidSpec,
+            "first machine",
+        ),
+        ("workers", json!({"annotations": {"cluster.x-k8s.io/paused": ""}}), Unsupported, "use `paused`"),
         ("workers", json!({"etcd_role": true}), Unsupported, "only relabel"),
         ("workers", json!({"rolling_update": {"max_surge": "0%"}}), InvalidSpec, "both be 0"),
         ("workers", json!({"max_unhealthy": 1}), InvalidSpec, "unhealthy_node_timeout"),
@@ -145,6 +165,8 @@ async fn what_would_freeze_the_cluster_or_be_ignored_is_refused_before_any_write
     let create = |pool: &str| json!({"pool": pool, "action": "create", "spec": new_workers(1)});
     lab.refuses(create("imported/a"), Unsupported, "was imported").await;
     lab.refuses(create("nowhere/a"), NotFound, "cluster nowhere").await;
+    lab.create(CLUSTER, sample_cluster("prod-eu", &[sample_pool("a", 0, &["worker"])])).await.unwrap();
+    lab.refuses(create("prod/eu-a"), InvalidSpec, "of the cluster prod-eu").await;
     lab.refuses(create("prod/workers"), Code::AlreadyExists, "prod/workers").await;
 
     edit_pools(&lab, |pools| {
@@ -158,9 +180,10 @@ async fn what_would_freeze_the_cluster_or_be_ignored_is_refused_before_any_write
 async fn ranchers_own_keys_stay_when_a_map_is_emptied() {
     let lab = Lab::rancher(None).await;
     let ranchers = json!({"cattle.io/os": "linux", "node.rancher.io/a": "b"});
-    lab.update(json!({"machine_labels": ranchers})).await;
-    lab.update(json!({"machine_labels": {"team": "web", "notcattle.io/a": "b"}})).await;
-    assert_eq!(lab.update(json!({"machine_labels": null})).await.state.unwrap()["machine_labels"], ranchers);
+    let set = async |labels| lab.succeeds(forced("workers", json!({"machine_labels": labels}))).await;
+    set(ranchers.clone()).await;
+    set(json!({"team": "web", "notcattle.io/a": "b"})).await;
+    assert_eq!(set(Value::Null).await.state.unwrap()["machine_labels"], ranchers);
 }
 
 #[tokio::test]
@@ -226,7 +249,7 @@ async fn a_spec_once_applied_plans_nothing_and_changes_only_what_it_names() {
     for _ in 0..100 {
         let (before, others, spec) =
             (lab.state().await, pools(&lab).await[0].clone(), random_spec(&mut random, &choices));
-        let after = lab.succeeds(disruptive("workers", spec.clone())).await.state.unwrap();
+        let after = lab.succeeds(forced("workers", spec.clone())).await.state.unwrap();
         lab.assert_plans_nothing(&spec).await;
         lab.assert_plans_nothing(&after).await;
         for change in vmjobs_engine::changes(before, after) {

@@ -1,5 +1,8 @@
+mod check;
+mod configs;
 mod conformance;
 mod fields;
+mod nodes;
 mod portable;
 mod readiness;
 mod safety;
@@ -21,7 +24,7 @@ pub fn full_spec() -> Value {
         "machine_config": config("large"),
         "control_plane_role": false, "etcd_role": false, "worker_role": true,
         "drain_before_delete": true, "drain_before_delete_timeout": "5m",
-        "paused": true,
+        "paused": false,
         "rolling_update": {"max_unavailable": 1, "max_surge": "25%"},
         "taints": [{"key": "example.com/gpu", "value": "a100", "effect": "NoExecute"}, {"key": "spot", "effect": "NoSchedule"}],
         "node_startup_timeout": "1h 30m", "unhealthy_node_timeout": "1m 30s",
@@ -33,6 +36,18 @@ pub fn full_spec() -> Value {
 /// A job that may remove or replace machines.
 pub fn disruptive(pool: &str, spec: Value) -> Value {
     json!({"pool": format!("prod/{pool}"), "action": "ensure", "spec": spec, "disruption": "restart"})
+}
+
+pub fn forced(pool: &str, spec: Value) -> Value {
+    let mut job = disruptive(pool, spec);
+    job["params"] = json!({"force": true});
+    job
+}
+
+pub fn waiting(pool: &str, spec: Value, timeout: &str) -> Value {
+    let mut job = disruptive(pool, spec);
+    job["params"] = json!({"wait_for": "ready", "timeout": timeout});
+    job
 }
 
 pub fn new_workers(quantity: u32) -> Value {

@@ -89,6 +89,7 @@ impl Adapter for Pool {
             wish(rng, "machine_config", json!([config("small"), config("large")])),
             wish(rng, "drain_before_delete", json!([true, false])),
             wish(rng, "rolling_update.max_surge", json!([1, "25%"])),
+            wish(rng, "machine_labels.tier", json!(["a", "b"])),
             wish(rng, "annotations.owner", json!(["Ann", null])),
         ]
     }
@@ -111,6 +112,7 @@ fn read(raw: &mut Raw, mut pool: Value) {
         ("/quantity", "quantity"),
         ("/machineConfigRef", "machine_config"),
         ("/rollingUpdate/maxSurge", "rolling_update.max_surge"),
+        ("/labels", "machine_labels"),
         ("/machineDeploymentLabels", "labels"),
         ("/machineDeploymentAnnotations", "annotations"),
     ];

@@ -5,14 +5,8 @@ use vmjobs_schemas::Code::{DisruptionNotAllowed, InvalidState, NotFound, Precond
 use vmjobs_schemas::{Outcome, Status, ThingKind};
 use vmjobs_sim::rancher::{CLUSTER, Release, VSPHERE_CONFIG};
 
-use super::{config, disruptive, edit_pools, new_workers, pools};
+use super::{config, disruptive, edit_pools, forced, new_workers, pools};
 use crate::kube::lab::Lab;
-
-fn forced(pool: &str, spec: Value) -> Value {
-    let mut job = disruptive(pool, spec);
-    job["params"] = json!({"force": true});
-    job
-}
 
 fn etcd(quantity: u32) -> Value {
     json!({"quantity": quantity, "etcd_role": true, "machine_config": config("small")})
@@ -30,7 +24,7 @@ async fn removing_or_replacing_machines_needs_permission() {
     }
     lab.refuses(json!({"action": "delete"}), DisruptionNotAllowed, "disruption: restart").await;
     assert!(
-        !lab.update(json!({"quantity": 3, "taints": [{"key": "a"}], "machine_labels": {"a": "b"}}))
+        !lab.update(json!({"quantity": 3, "labels": {"a": "b"}, "drain_before_delete": true}))
             .await
             .disruptive
     );
@@ -177,4 +171,33 @@ async fn a_delete_succeeds_only_where_the_pool_is_shown_to_be_absent() {
     lab.refuses(delete("prod/workers"), NotFound, "has no cluster at all").await;
     lab.deny("get", "clusters").await.unwrap();
     lab.refuses(delete("prod/workers"), vmjobs_schemas::Code::PermissionDenied, "cannot get").await;
+}
+
+#[tokio::test]
+async fn ending_a_pause_is_the_replacement_that_it_held() {
+    for release in [Release::V2_13, Release::V2_15] {
+        let lab = Lab::rancher_of(None, release).await;
+        let resume = json!({"action": "update", "spec": {"paused": false}});
+        lab.update(json!({"paused": true})).await;
+        assert!(!lab.succeeds(resume.clone()).await.disruptive, "nothing was held");
+
+        let held = json!({"paused": true, "machine_config": config("large")});
+        let named = lab.succeeds(disruptive("workers", held.clone())).await.destroys;
+        lab.refuses(resume, DisruptionNotAllowed, "resume replacing machines").await;
+        assert_eq!(lab.succeeds(disruptive("workers", json!({"paused": false}))).await.destroys, named);
+
+        lab.succeeds(disruptive("control", held)).await;
+        lab.freeze(true).await;
+        let down = json!({"status": {"readyReplicas": 1}});
+        lab.patch(release.deployment(), "prod-control/status", down).await.unwrap();
+        lab.refuses(forced("control", json!({"paused": false})), UnsafeChange, "only 1 of 3").await;
+    }
+}
+
+#[tokio::test]
+async fn a_role_label_that_somebody_else_set_counts() {
+    let lab = Lab::rancher(None).await;
+    lab.succeeds(disruptive("other", new_workers(1))).await;
+    edit_pools(&lab, |pools| pools[2]["labels"] = json!({"rke.cattle.io/worker-role": "false"})).await;
+    lab.refuses(forced("workers", json!({"quantity": 0})), UnsafeChange, "worker_role").await;
 }

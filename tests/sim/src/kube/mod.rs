@@ -88,6 +88,11 @@ pub(crate) trait Platform: Send + Sync + 'static {
         new: &Value,
     ) -> Result<(), Reply>;
 
+    /// The object at a path outside every namespace.
+    fn cluster_wide(&self, _path: &str) -> Option<Value> {
+        None
+    }
+
     /// The API group whose calls go to [`subresource`](Self::subresource).
     fn aggregated_group(&self) -> Option<&'static str> {
         None

@@ -56,7 +56,15 @@ impl State {
     }
 
     async fn answer(&mut self, call: &Call) -> Reply {
-        let Some(route) = call.route() else { return self.store.call(call).await };
+        let Some(route) = call.route() else {
+            // The store has the say on who may ask.
+            let reply = self.store.call(call).await;
+            return self
+                .platform
+                .cluster_wide(&call.path)
+                .filter(|_| reply.code == 404)
+                .map_or(reply, Reply::ok);
+        };
         if self.platform.aggregated_group() == Some(route.group) {
             return self.subresource(call, &route).await;
         }

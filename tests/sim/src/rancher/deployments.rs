@@ -3,9 +3,13 @@
 use serde_json::{Value, json};
 
 use super::Release;
+use super::nodes::{STARTED_WITH, config_file};
 use super::pools::{BROKEN, POOL_LABEL};
-use crate::kube::object::{is_deleting, merge, name, set_condition, text};
+use crate::kube::object::{is_deleting, merge, name, remove, set_condition, text};
 use crate::kube::{Draft, Progress};
+
+/// Stands for the MachineSets, of which a deployment gets none while it is paused.
+const REVISION: &str = "machinedeployment.clusters.x-k8s.io/revision";
 
 pub fn reconcile(draft: &mut Draft<'_>, release: Release) {
     for deployment in draft.list(release.deployment()) {
@@ -13,8 +17,7 @@ pub fn reconcile(draft: &mut Draft<'_>, release: Release) {
     }
     for stored in draft.list(release.machine()) {
         let labels = &stored["metadata"]["labels"];
-        let pool = format!("{}/{}", text(&stored["spec"]["clusterName"]), text(&labels[POOL_LABEL]));
-        let pool = json!({"metadata": {"name": pool}});
+        let pool = pool_of(stored);
         if is_deleting(stored) {
             if draft.task("remove_machine", stored, Some(&pool)) == Progress::Done {
                 draft.release(release.machine(), stored);
@@ -35,7 +38,13 @@ pub fn reconcile(draft: &mut Draft<'_>, release: Release) {
     }
 }
 
-fn is_ready(machine: &Value) -> bool {
+/// What a machine's effects are logged on.
+pub fn pool_of(machine: &Value) -> Value {
+    let (cluster, pool) = (&machine["spec"]["clusterName"], &machine["metadata"]["labels"][POOL_LABEL]);
+    json!({"metadata": {"name": format!("{}/{}", text(cluster), text(pool))}})
+}
+
+pub fn is_ready(machine: &Value) -> bool {
     machine["status"]["phase"] == "Running"
 }
 
@@ -53,11 +62,16 @@ fn scale(draft: &mut Draft<'_>, release: Release, deployment: &Value) {
     let ready = machines.iter().filter(|machine| is_ready(machine)).count();
     let wanted = spec["replicas"].as_u64().unwrap_or(1) as usize;
     let surges = current < wanted && machines.len() == wanted && spec["paused"] != true;
-    if machines.len() < wanted || surges {
+    for machine in &machines {
+        update_in_place(draft, release, template, machine, is_current(machine));
+    }
+    let has_set = spec["paused"] != true || !deployment["metadata"]["annotations"][REVISION].is_null();
+    if has_set && (machines.len() < wanted || surges) {
         let suffix = uuid::Uuid::new_v4().simple().to_string();
         let mut machine =
             release.machine().child_of(deployment, &format!("{}-{}", name(deployment), &suffix[..5]));
         merge(&mut machine, template);
+        machine["metadata"]["annotations"][STARTED_WITH] = config_file(template).into();
         machine["metadata"]["finalizers"] = json!(["machine.cluster.x-k8s.io/finalizer"]);
         draft.put(release.machine(), machine);
     } else if machines.len() > wanted {
@@ -74,5 +88,38 @@ fn scale(draft: &mut Draft<'_>, release: Release, deployment: &Value) {
         "replicas": count(machines.len()), up_to_date: count(current),
         "readyReplicas": count(ready), "availableReplicas": count(ready),
     });
-    draft.patch(release.deployment(), deployment, json!({"status": status}));
+    let mut patch = json!({"status": status});
+    if has_set {
+        patch["metadata"]["annotations"][REVISION] = "1".into();
+    }
+    draft.patch(release.deployment(), deployment, patch);
+}
+
+/// Annotations and the drain's limit change with no rollout. Cluster API 1.10 leaves out the machines that it replaces.
+fn update_in_place(
+    draft: &mut Draft<'_>,
+    release: Release,
+    template: &Value,
+    stored: &Value,
+    is_current: bool,
+) {
+    let mut machine = stored.clone();
+    if is_current || release == Release::V2_15 {
+        let mut annotations = template["metadata"]["annotations"].clone();
+        annotations[STARTED_WITH] = text(&stored["metadata"]["annotations"][STARTED_WITH]).into();
+        machine["metadata"]["annotations"] = annotations;
+        for field in ["deletion", "nodeDrainTimeout"] {
+            remove(&mut machine["spec"], field);
+            merge(&mut machine["spec"], &json!({field: template["spec"][field]}));
+        }
+    }
+    let reason = if is_current { "UpToDate" } else { "NotUpToDate" };
+    if release == Release::V2_15 {
+        set_condition(&mut machine, "UpToDate", is_current, reason, "");
+    } else {
+        let mut newer = json!({"status": machine["status"]["v1beta2"]});
+        set_condition(&mut newer, "UpToDate", is_current, reason, "");
+        machine["status"]["v1beta2"] = newer["status"].take();
+    }
+    draft.put(release.machine(), machine);
 }

@@ -1,10 +1,11 @@
 //! Rancher's management cluster: machine pools, and the Cluster API objects that they become.
 //!
 //! Effects are logged on `cluster/pool`: `create`, `update` and `delete` for a pool's entry, and the
-//! tasks `add_machine` and `remove_machine`. The task `generate`, which is not logged, is Rancher's
-//! delay in noticing a change. Machines of a config whose `template` is `missing` never come up.
+//! tasks `add_machine`, `remove_machine` and `restart_node`. The tasks `generate` and `plan`, which are not
+//! logged, are Rancher's delays in noticing a change to a pool and to a machine. Machines of a config whose `template` is `missing` never come up.
 
 mod deployments;
+mod nodes;
 mod pools;
 
 use std::sync::Arc;
@@ -22,6 +23,10 @@ const CONFIGS: [Kind; 3] = [
     config_kind("amazonec2configs", "Amazonec2Config"),
     config_kind("harvesterconfigs", "HarvesterConfig"),
 ];
+
+/// A machine template of another Cluster API provider than Rancher's own.
+pub const EXTERNAL_TEMPLATE: Kind =
+    Kind::new("infrastructure.cluster.x-k8s.io", "v1beta2", "awsmachinetemplates", "AWSMachineTemplate");
 
 const fn config_kind(plural: &'static str, name: &'static str) -> Kind {
     Kind::new("rke-machine-config.cattle.io", "v1", plural, name).without_status()
@@ -123,7 +128,20 @@ impl Platform for Release {
     }
 
     fn kinds(&self) -> Vec<Kind> {
-        [CLUSTER, SECRET, self.deployment(), self.machine()].into_iter().chain(CONFIGS).collect()
+        [CLUSTER, SECRET, EXTERNAL_TEMPLATE, self.deployment(), self.machine()]
+            .into_iter()
+            .chain(CONFIGS)
+            .collect()
+    }
+
+    fn cluster_wide(&self, path: &str) -> Option<Value> {
+        let version = match self {
+            Self::V2_12 => "v2.12.3",
+            Self::V2_13 => "v2.13.1",
+            Self::V2_15 => "v2.15.0",
+        };
+        (path == "/apis/management.cattle.io/v3/settings/server-version")
+            .then(|| json!({"metadata": {"name": "server-version"}, "default": "dev", "value": version}))
     }
 
     /// The webhook checks nothing about roles, quantities or etcd.
@@ -158,5 +176,6 @@ impl Platform for Release {
             pools::reconcile(draft, *self, cluster);
         }
         deployments::reconcile(draft, *self);
+        nodes::reconcile(draft, *self);
     }
 }

@@ -104,6 +104,19 @@ impl Client {
         Ok(self.get(kind, name).await?.map(T::from))
     }
 
+    /// Like [`get`](Self::get), for a kind that has no namespace.
+    pub async fn get_cluster_wide(&self, kind: &Kind, name: &str) -> Result<Option<Value>, Fault> {
+        let path = format!("/apis/{}/{}/{}", kind.api_version, kind.plural, escape(name));
+        self.find(name, Exchange::read("get", path)).await
+    }
+
+    /// Sends an empty patch as a dry run, which passes through the webhooks and stores nothing.
+    pub async fn try_patch(&self, kind: &Kind, name: &str) -> Result<(), Fault> {
+        let (path, patch) = (self.path(kind, &[name]) + "?dryRun=All", serde_json::json!({}));
+        let exchange = Exchange { writes: false, ..Exchange::write("patch", Method::PATCH, path, &patch) };
+        self.exchange(exchange).await?.into_success(name).map(drop)
+    }
+
     /// Whether an object exists, without fetching what it holds.
     pub async fn exists(&self, namespace: &str, kind: &Kind, name: &str) -> Result<bool, Fault> {
         let exchange =

@@ -7,6 +7,10 @@ use crate::kube::object::{given, text};
 use crate::kube::{Kind, Need};
 
 pub const CLUSTER: Kind = Kind::new("provisioning.cattle.io/v1", "Cluster", "clusters");
+/// Only `check` reads one, and does without if it may not.
+pub const SETTING: Kind = Kind::new("management.cattle.io/v3", "Setting", "settings");
+/// The one namespace but its own from which a cluster can take a credential.
+pub const GLOBAL_NAMESPACE: &str = "cattle-global-data";
 pub const POOLS: [&str; 3] = ["spec", "rkeConfig", "machinePools"];
 /// Rancher 2.14 and later use the first, and earlier releases the second.
 pub const CLUSTER_API: [&str; 2] = ["cluster.x-k8s.io/v1beta2", "cluster.x-k8s.io/v1beta1"];
@@ -31,8 +35,13 @@ pub fn config(reference: &Value) -> Kind {
     }
 }
 
+/// Whether a `machineConfigRef` names the template of another Cluster API provider than Rancher's own.
+pub fn is_external(reference: &Value) -> bool {
+    given(&reference["apiVersion"]).is_some_and(|version| version != CONFIG_API)
+}
+
 pub fn needs(cluster_api: &'static str) -> [Need; 4] {
-    let waiting = Some("`read`, `wait_for`, and removing or replacing machines");
+    let waiting = Some("`read`, `wait_for`, new pools, and removing or replacing machines");
     [
         Need::new(CLUSTER, &["get", "list", "patch"], None),
         Need::new(deployment(cluster_api), &["get"], waiting),
@@ -44,6 +53,14 @@ pub fn needs(cluster_api: &'static str) -> [Need; 4] {
 /// The cluster and the pool that a job names.
 pub fn split(subject: &str) -> (&str, &str) {
     subject.split_once('/').unwrap_or_default()
+}
+
+/// The namespace and name of a cloud credential, if Rancher would look for it there.
+pub fn credential<'a>(own_namespace: &'a str, reference: &'a str) -> Option<(&'a str, &'a str)> {
+    match reference.split_once(':') {
+        None => Some((own_namespace, reference)),
+        found => found.filter(|(namespace, _)| *namespace == GLOBAL_NAMESPACE),
+    }
 }
 
 /// The name that Rancher gives a pool's MachineDeployment. A long one is cut, and ends in a hash.

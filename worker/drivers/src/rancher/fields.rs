@@ -18,12 +18,26 @@ pub fn pools(cluster: &Value) -> &[Value] {
     items(get(cluster, &POOLS))
 }
 
+/// Whether the pool's machines have a role. Rancher goes by their labels, over which it writes the pool's own.
+pub fn has_role(pool: &Value, role: &str) -> bool {
+    let label = match role {
+        "etcdRole" => "rke.cattle.io/etcd-role",
+        "controlPlaneRole" => "rke.cattle.io/control-plane-role",
+        _ => "rke.cattle.io/worker-role",
+    };
+    pool["labels"][label].as_str().map_or(pool[role] == true, |value| value == "true")
+}
+
 /// Cluster API takes a missing quantity for 1.
 pub fn quantity(pool: &Value) -> u32 {
     typed(&pool["quantity"]).unwrap_or(1)
 }
 
-pub fn machine_config(pool: &Value) -> Option<MachineConfig> {
+pub fn unpauses(old: &Value, new: &Value) -> bool {
+    old["paused"] == true && new["paused"] != true
+}
+
+fn machine_config(pool: &Value) -> Option<MachineConfig> {
     let reference = &pool["machineConfigRef"];
     Some(MachineConfig { kind: given(&reference["kind"])?, name: given(&reference["name"])? })
 }
@@ -42,7 +56,7 @@ pub fn read_bound<T: serde::de::DeserializeOwned>(bound: &Value) -> Option<T> {
     typed(bound).filter(|_| bound.as_str().is_none_or(|text| text.ends_with('%')))
 }
 
-fn read_taints(taints: &Value) -> Option<Vec<Taint>> {
+pub fn read_taints(taints: &Value) -> Option<Vec<Taint>> {
     let read = |taint: &Value| {
         let (key, value) = (given(&taint["key"])?, text(&taint["value"]).to_owned());
         Some(Taint { key, value, effect: typed(&taint["effect"])? })
@@ -86,15 +100,17 @@ pub fn blank(name: &str) -> Value {
     json!({"name": name, "quantity": 1, "drainBeforeDelete": true})
 }
 
-/// The entry with `spec` applied. Every other field stays, above all `dynamicSchemaSpec`.
+/// The entry with `spec` applied. Every other field stays, above all `dynamicSchemaSpec` and the config's `apiVersion`.
 pub fn write(pool: &Value, spec: &PoolSpec) -> Value {
     let mut edited = pool.clone();
     let entry = &mut edited;
     let wanted_quantity =
         if spec.quantity == Patch::Null { Patch::Value(&1) } else { spec.quantity.as_ref() };
     apply(entry, &["quantity"], wanted_quantity, |_| Some(quantity(pool)), |quantity| json!(quantity));
-    let config = Patch::observed(spec.machine_config.as_ref());
-    apply(entry, &["machineConfigRef"], config, |_| machine_config(pool), |config| json!(config));
+    if let Some(config) = &spec.machine_config {
+        set(entry, &["machineConfigRef", "kind"], config.kind.as_str());
+        set(entry, &["machineConfigRef", "name"], config.name.as_str());
+    }
     apply_plain(entry, &["cloudCredentialSecretName"], spec.cloud_credential_secret_name.as_ref());
     apply_plain(entry, &["unhealthyRange"], spec.unhealthy_range.as_ref());
     apply(entry, &["maxUnhealthy"], spec.max_unhealthy.as_ref(), typed, |share| share.to_string().into());
@@ -135,14 +151,17 @@ fn write_map(entry: &mut Value, field: &str, wanted: &Patch<Entries>) {
         Patch::Absent => {}
         Patch::Value(wanted) => apply_entries(entry, &[field], wanted),
         Patch::Null => {
-            for key in entries(&entry[field]).keys().filter(|key| !is_ranchers(key)) {
+            for key in
+                entries(&entry[field]).keys().filter(|key| !is_under(key, &["cattle.io", "rancher.io"]))
+            {
                 set(entry, &[field, key], Value::Null);
             }
         }
     }
 }
 
-fn is_ranchers(key: &str) -> bool {
-    let domain = format!(".{}", key.split_once('/').map_or("", |(domain, _)| domain));
-    domain.ends_with(".cattle.io") || domain.ends_with(".rancher.io")
+/// Whether a key's prefix is one of these domains, or lies below one.
+pub fn is_under(key: &str, domains: &[&str]) -> bool {
+    let prefix = format!(".{}", key.split_once('/').map_or("", |(prefix, _)| prefix));
+    domains.iter().any(|domain| prefix.ends_with(&format!(".{domain}")))
 }

@@ -4,21 +4,46 @@
 use serde_json::Value;
 use vmjobs_engine::Fault;
 use vmjobs_schemas::Code;
+use vmjobs_schemas::spec::pool::Share;
 
 use super::api::{self, CLUSTER_API};
-use super::fields::quantity;
+use super::fields::{is_under, quantity, read_bound};
+use super::nodes::NodeSettings;
 use crate::kube::Client;
-use crate::kube::object::{condition, explanation, is_deleting, items, name, text};
+use crate::kube::object::{condition, explanation, given, is_deleting, items, name, text};
 
 #[derive(Clone, Default)]
 pub struct Machines {
     pub deployment: Option<Value>,
-    /// The names of the Machines that are not being deleted.
-    pub staying: Vec<String>,
+    /// The other cluster that has a MachineDeployment of the name that this pool's would have.
+    pub name_taken_by: Option<String>,
+    /// The Machines that are not being deleted.
+    pub staying: Vec<Machine>,
     /// How many are being deleted.
     pub leaving: usize,
     /// What a Machine that is not well has to say.
     complaint: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Machine {
+    pub name: String,
+    pub settings: NodeSettings,
+    /// Whether Cluster API says that no rollout is to replace it.
+    pub is_current: bool,
+}
+
+impl Machine {
+    fn of(machine: &Value) -> Self {
+        let status = &machine["status"];
+        let mut conditions =
+            items(&status["conditions"]).iter().chain(items(&status["v1beta2"]["conditions"]));
+        Self {
+            name: name(machine).to_owned(),
+            settings: NodeSettings::of_machine(machine),
+            is_current: conditions.any(|it| it["type"] == "UpToDate" && it["status"] == "True"),
+        }
+    }
 }
 
 impl Machines {
@@ -35,10 +60,12 @@ impl Machines {
         // `a-b` with `c`, and `a` with `b-c`, come to the same name.
         let is_ours = |object: &Value| object["spec"]["clusterName"] == cluster;
         let deployment_name = api::deployment_name(cluster, pool);
-        let deployment = client.get(&api::deployment(version), &deployment_name).await?.filter(is_ours);
+        let mut deployment = client.get(&api::deployment(version), &deployment_name).await?;
+        let name_taken_by =
+            deployment.take_if(|it| !is_ours(it)).and_then(|it| given(&it["spec"]["clusterName"]));
         let label = Some(("cluster.x-k8s.io/deployment-name", deployment_name.as_str()));
         let summary = |machine: Value| {
-            let staying = (!is_deleting(&machine)).then(|| name(&machine).to_owned());
+            let staying = (!is_deleting(&machine)).then(|| Machine::of(&machine));
             is_ours(&machine).then(|| (staying, complaint(&machine)))
         };
         let machines =
@@ -46,6 +73,7 @@ impl Machines {
         let staying = Vec::from_iter(machines.iter().filter_map(|(staying, _)| staying.clone()));
         Ok(Self {
             deployment,
+            name_taken_by,
             leaving: machines.len() - staying.len(),
             staying,
             complaint: machines.into_iter().find_map(|(_, complaint)| complaint),
@@ -65,12 +93,13 @@ impl Machines {
         self.deployment()["status"][field].as_u64().unwrap_or(0)
     }
 
+    /// Whether this is the Cluster API of Rancher 2.13 or earlier.
+    pub fn is_v1beta1(&self) -> bool {
+        self.deployment()["apiVersion"] == CLUSTER_API[1]
+    }
+
     pub fn up_to_date(&self) -> u64 {
-        self.count(if self.deployment()["apiVersion"] == CLUSTER_API[1] {
-            "updatedReplicas"
-        } else {
-            "upToDateReplicas"
-        })
+        self.count(if self.is_v1beta1() { "updatedReplicas" } else { "upToDateReplicas" })
     }
 
     /// The machine template, whose name changes with the machine config's content.
@@ -85,19 +114,47 @@ impl Machines {
             && self.count("observedGeneration") >= deployment["metadata"]["generation"].as_u64().unwrap_or(0)
     }
 
+    /// Whether the MachineDeployment has all that Rancher gives it of `pool`, but for a config's content.
+    pub fn show(&self, pool: &Value) -> bool {
+        let Some(deployment) = &self.deployment else { return quantity(pool) == 0 };
+        let (spec, reference) = (&deployment["spec"], &pool["machineConfigRef"]);
+        let strategy = if self.is_v1beta1() { &spec["strategy"] } else { &spec["rollout"]["strategy"] };
+        let bounds = |holder: &Value| {
+            [("maxUnavailable", 0), ("maxSurge", 1)].map(|(field, default)| {
+                read_bound(&holder["rollingUpdate"][field]).unwrap_or(Share::Count(default))
+            })
+        };
+        // Rancher and Cluster API write over some keys of their own.
+        let has_all = |found: &str, wanted: &str| {
+            pool[wanted].as_object().into_iter().flatten().all(|(key, value)| {
+                deployment["metadata"][found][key] == *value || is_under(key, &["cattle.io", "x-k8s.io"])
+            })
+        };
+        self.describe(pool)
+            && (spec["paused"] == true) == (pool["paused"] == true)
+            && bounds(strategy) == bounds(pool)
+            && NodeSettings::of_machine(&spec["template"]) == NodeSettings::of_pool(pool)
+            && has_all("labels", "machineDeploymentLabels")
+            && has_all("annotations", "machineDeploymentAnnotations")
+            && (!api::is_external(reference) || reference["name"] == self.template())
+    }
+
     /// Why `pool` has not settled, with what Rancher has to say about it.
     pub fn unsettled(&self, cluster: &Value, pool: &Value) -> Option<String> {
         let wanted = u64::from(quantity(pool));
         let (total, ready, current) =
             (self.count("replicas"), self.count("readyReplicas"), self.up_to_date());
         let ready = ready.min(self.count("availableReplicas"));
-        let state = if !self.describe(pool) {
+        let settings = NodeSettings::of_pool(pool);
+        let state = if !self.show(pool) {
             "Rancher has not taken up the change".to_owned()
         } else if [total, ready, current] != [wanted; 3] {
             let paused = if pool["paused"] == true { ", and the pool is paused" } else { "" };
             format!("machines: {wanted} wanted, {total} there, {ready} ready, {current} up to date{paused}")
         } else if self.leaving > 0 {
             format!("machines still being deleted: {}", self.leaving)
+        } else if let Some(machine) = self.staying.iter().find(|machine| machine.settings != settings) {
+            format!("machine {} does not have the pool's settings yet", machine.name)
         } else if condition(cluster, "Updated", true).is_none() || is_stuck(cluster) {
             "the cluster is not up to date".to_owned()
         } else {
@@ -124,7 +181,11 @@ pub fn is_stuck(cluster: &Value) -> bool {
 }
 
 fn complaint(machine: &Value) -> Option<String> {
-    let unwell = |it: &&Value| it["status"] == "False" && text(&it["type"]).ends_with("Ready");
+    let unwell = |it: &&Value| match text(&it["type"]) {
+        "Deleting" => it["status"] == "True",
+        "Reconciled" | "DrainingSucceeded" => it["status"] != "True",
+        kind => it["status"] == "False" && kind.ends_with("Ready"),
+    };
     let said = items(&machine["status"]["conditions"]).iter().filter(unwell).find_map(explanation)?;
     Some(format!("machine {}: {said}", name(machine)))
 }

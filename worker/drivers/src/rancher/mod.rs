@@ -6,8 +6,11 @@
 mod absence;
 mod api;
 mod call;
+mod check;
+mod config;
 mod fields;
 mod machines;
+mod nodes;
 mod read;
 mod safety;
 mod seen;
@@ -96,9 +99,7 @@ impl Driver for Rancher {
     }
 
     async fn check(&self) -> Vec<Finding> {
-        let [newer, older] = api::CLUSTER_API;
-        let is_older = matches!(self.client.serves(&api::deployment(newer)).await, Ok(false));
-        self.client.check(&api::needs(if is_older { older } else { newer })).await
+        check::check(&self.client).await
     }
 
     async fn list(&self) -> Result<Vec<Listed>, Fault> {

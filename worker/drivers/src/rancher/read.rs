@@ -8,14 +8,14 @@ use vmjobs_engine::{Fault, Listed, Locator, Needs};
 use vmjobs_schemas::Code;
 
 use super::api::{self, CLUSTER};
-use super::fields::{pools, quantity};
+use super::fields::{has_role, pools, quantity, unpauses};
 use super::machines::Machines;
 use super::seen::{Seen, resource};
 use super::{absence, safety};
 use crate::kube::object::{given, text, typed};
 use crate::kube::{Client, SECRET};
 
-/// How long Rancher gets to take up a new machine config, unless the job gives a timeout.
+/// How long Rancher gets to take up a change, unless the job gives a timeout.
 pub const TAKE_UP_TIME: Duration = Duration::from_secs(5 * 60);
 
 pub async fn read(client: &Client, locator: &Locator<'_>, needs: &Needs<'_>) -> Result<Seen, Fault> {
@@ -43,15 +43,19 @@ pub async fn read(client: &Client, locator: &Locator<'_>, needs: &Needs<'_>) -> 
     let changes = |field: &str| {
         new.as_ref().is_some_and(|new| old.as_ref().unwrap_or(&Value::Null)[field] != new[field])
     };
-    let loses_machines = old
+    let may_replace = old
         .as_ref()
-        .is_some_and(|old| new.as_ref().map_or(0, quantity) < quantity(old) || changes("machineConfigRef"));
+        .zip(new.as_ref())
+        .is_some_and(|(old, new)| changes("machineConfigRef") || unpauses(old, new));
+    let shrinks = old.as_ref().is_some_and(|old| new.as_ref().map_or(0, quantity) < quantity(old));
+    // Only a name with a dash can also be read as another cluster's pool.
+    let may_collide = old.is_none() && new.is_some() && locator.name.contains('-');
     let mut watched = Vec::new();
-    if safety::takes_etcd_members(old.as_ref(), new.as_ref()) {
+    if safety::takes_etcd_members(old.as_ref(), new.as_ref(), may_replace) {
         watched.extend(
-            pools(cluster).iter().filter(|pool| pool["etcdRole"] == true).map(|pool| text(&pool["name"])),
+            pools(cluster).iter().filter(|pool| has_role(pool, "etcdRole")).map(|pool| text(&pool["name"])),
         );
-    } else if loses_machines || needs.wait_for.is_some() || needs.details {
+    } else if may_replace || shrinks || may_collide || needs.wait_for.is_some() || needs.details {
         watched.push(pool_name);
     }
     for pool in watched {
@@ -67,8 +71,8 @@ pub async fn read(client: &Client, locator: &Locator<'_>, needs: &Needs<'_>) -> 
     }
     if let Some(secret) =
         given(&new["cloudCredentialSecretName"]).filter(|_| changes("cloudCredentialSecretName"))
+        && let Some((namespace, secret)) = api::credential(&client.namespace, &secret)
     {
-        let (namespace, secret) = secret.split_once(':').unwrap_or((&client.namespace, &secret));
         seen.credential_is_missing = !client.exists(namespace, &SECRET, secret).await?;
     }
     Ok(seen)

@@ -6,7 +6,7 @@ use serde_json::Value;
 use vmjobs_schemas::spec::pool::Share;
 use vmjobs_schemas::{Code, Failure};
 
-use super::fields::{ROLES, pools, quantity, read_bound};
+use super::fields::{ROLES, has_role, pools, quantity, read_bound};
 use super::machines::Machines;
 use crate::kube::object::text;
 
@@ -16,6 +16,8 @@ pub struct Proposal<'a> {
     pub old: Option<&'a Value>,
     pub new: Option<&'a Value>,
     pub machines: &'a BTreeMap<String, Machines>,
+    /// Whether machines are replaced, for another config or because a pause ends.
+    pub replaces: bool,
     pub force: bool,
 }
 
@@ -24,7 +26,7 @@ fn refuse(message: impl std::fmt::Display) -> Result<(), Failure> {
 }
 
 fn with_role(pool: Option<&Value>, role: &str) -> u64 {
-    pool.filter(|pool| pool[role] == true).map_or(0, quantity).into()
+    pool.filter(|pool| has_role(pool, role)).map_or(0, quantity).into()
 }
 
 fn quorum(members: u64) -> u64 {
@@ -32,9 +34,8 @@ fn quorum(members: u64) -> u64 {
 }
 
 /// Whether the change removes or replaces machines that run etcd.
-pub fn takes_etcd_members(old: Option<&Value>, new: Option<&Value>) -> bool {
+pub fn takes_etcd_members(old: Option<&Value>, new: Option<&Value>, replaces: bool) -> bool {
     let members = with_role(old, "etcdRole");
-    let replaces = old.zip(new).is_some_and(|(old, new)| old["machineConfigRef"] != new["machineConfigRef"]);
     members > with_role(new, "etcdRole") || (members > 0 && replaces)
 }
 
@@ -54,7 +55,7 @@ impl Proposal<'_> {
             }
         }
         self.check_rollout_width()?;
-        if !takes_etcd_members(self.old, self.new) {
+        if !takes_etcd_members(self.old, self.new, self.replaces) {
             return Ok(());
         }
         let (before, after) = self.totals("etcdRole");
@@ -74,7 +75,7 @@ impl Proposal<'_> {
     /// A rollout must leave a majority of etcd up.
     fn check_rollout_width(&self) -> Result<(), Failure> {
         let Some(new) = self.new.filter(|new| with_role(Some(new), "etcdRole") > 0) else { return Ok(()) };
-        let changed = |field: &str| self.old.is_none_or(|old| old[field] != new[field]);
+        let is_changed = self.old.is_none_or(|old| old["rollingUpdate"] != new["rollingUpdate"]);
         let bound = |field: &str| read_bound::<Share>(&new["rollingUpdate"][field]);
         let (_, members) = self.totals("etcdRole");
         // With no surge, Cluster API takes one machine down even where the percentage rounds to none.
@@ -82,7 +83,7 @@ impl Proposal<'_> {
         let down = bound("maxUnavailable")
             .map_or(0, |share| share.of(quantity(new)))
             .clamp(at_least, quantity(new).into());
-        if (changed("rollingUpdate") || changed("machineConfigRef")) && members - down < quorum(members) {
+        if (is_changed || self.replaces) && members - down < quorum(members) {
             return refuse(format_args!(
                 "rolling_update would let {down} of {members} etcd members be down at once, which loses the quorum"
             ));
@@ -93,7 +94,7 @@ impl Proposal<'_> {
     /// Members go one at a time over all pools, and only while those that stay make a quorum.
     fn check_etcd_is_well(&self, members: u64, shrinks: bool) -> Result<(), Failure> {
         let mut ready = 0;
-        for pool in pools(self.cluster).iter().filter(|pool| pool["etcdRole"] == true) {
+        for pool in pools(self.cluster).iter().filter(|pool| has_role(pool, "etcdRole")) {
             let name = text(&pool["name"]);
             let machines = self.machines.get(name).cloned().unwrap_or_default();
             let (is_ours, wanted) = (Some(pool) == self.old, u64::from(quantity(pool)));

@@ -8,9 +8,9 @@ use vmjobs_engine::{Readiness, View};
 use vmjobs_schemas::spec::pool::PoolSpec;
 use vmjobs_schemas::{Code, Failure, Resource};
 
-use super::api::POOLS;
-use super::fields;
-use super::machines::Machines;
+use super::api::{self, POOLS};
+use super::machines::{Machines, is_stuck};
+use super::{config, fields};
 use crate::kube::object::{get, name, named, set, uid};
 
 /// A pool's cluster, and what else was needed of its namespace.
@@ -40,21 +40,42 @@ impl Seen {
 
     /// The pool's entry with `spec` applied.
     pub(super) fn pool_with(&self, spec: &PoolSpec) -> Value {
-        fields::write(self.pool().unwrap_or(&fields::blank(&self.name)), spec)
+        if let Some(pool) = self.pool() {
+            return fields::write(pool, spec);
+        }
+        // A job gives only a config's kind. Where that is another provider's, the cluster's pools know its API.
+        let mut pool = fields::write(&fields::blank(&self.name), spec);
+        let mut references =
+            self.cluster.iter().flat_map(fields::pools).map(|pool| &pool["machineConfigRef"]);
+        if let Some(like) =
+            references.find(|it| api::is_external(it) && it["kind"] == pool["machineConfigRef"]["kind"])
+        {
+            set(&mut pool, &["machineConfigRef", "apiVersion"], like["apiVersion"].clone());
+        }
+        pool
     }
 
-    /// Machines stay if the new config has the same content as the old.
+    /// The machines of the pool itself, if they were read.
+    pub(super) fn own_machines(&self) -> Option<&Machines> {
+        self.machines.get(&self.name)
+    }
+
+    /// Whether the job changes to a config that replaces the pool's machines.
     pub(super) fn config_differs(&self) -> bool {
-        let content = |config: &Option<Value>| {
-            let mut content = config.clone()?;
-            set(&mut content, &["metadata"], Value::Null);
-            Some(content)
-        };
-        self.new_config.is_some() && content(&self.new_config) != content(&self.old_config)
+        self.pool().is_some_and(|pool| config::replaces_machines(self, pool))
+    }
+
+    /// Whether `new` lets a rollout go that a pause has held. Where Rancher is behind, one may be on its way.
+    pub(super) fn resumes_rollout(&self, new: &Value) -> bool {
+        let Some((old, machines)) = self.pool().zip(self.own_machines()) else { return false };
+        let is_behind = !machines.show(old) || self.cluster.as_ref().is_some_and(is_stuck);
+        fields::unpauses(old, new)
+            && !machines.staying.is_empty()
+            && (is_behind || machines.up_to_date() < machines.count("replicas"))
     }
 
     pub(super) fn view(&self) -> Option<View> {
-        let (cluster, machines) = (self.cluster.as_ref()?, self.machines.get(&self.name));
+        let (cluster, machines) = (self.cluster.as_ref()?, self.own_machines());
         let mut resource = resource(cluster, &self.name);
         resource.details = machines.map(counts).unwrap_or_default();
         let Some(pool) = self.pool() else {

@@ -5,19 +5,29 @@ use vmjobs_schemas::spec::kubevirt::names;
 use vmjobs_schemas::spec::pool::Share;
 use vmjobs_schemas::{Code, Failure};
 
+use super::api::{self, GLOBAL_NAMESPACE};
 use super::fields::{ROLES, quantity, read_bound, read_period};
 use super::seen::Seen;
-use crate::kube::object::{is_deleting, items, name, text};
+use super::{config, nodes};
+use crate::kube::object::text;
 
 /// Checks the entry that is to take the place of the pool that was seen, if there is one.
 pub fn check(seen: &Seen, cluster: &Value, new: &Value) -> Result<(), Failure> {
-    seen.pool().map_or_else(|| check_new_pool(new), |old| check_changed_pool(old, new))?;
-    check_settings(seen.pool().unwrap_or(&Value::Null), new)?;
-    check_references(seen, cluster, new)
+    seen.pool().map_or_else(|| check_new_pool(seen, new), |old| check_changed_pool(old, new))?;
+    let old = seen.pool().unwrap_or(&Value::Null);
+    check_settings(old, new)?;
+    check_pause(old, new)?;
+    nodes::check_labels(seen.pool(), new)?;
+    check_credential(seen, old, new)?;
+    config::check(seen, cluster, new)
 }
 
-fn check_new_pool(pool: &Value) -> Result<(), Failure> {
+fn check_new_pool(seen: &Seen, pool: &Value) -> Result<(), Failure> {
     names::short_name(text(&pool["name"])).map_err(|problem| Failure::invalid("pool", problem))?;
+    if let Some(other) = seen.own_machines().and_then(|machines| machines.name_taken_by.as_ref()) {
+        let why = format_args!("its MachineDeployment would have the name of one of the cluster {other}");
+        return Err(Failure::invalid("pool", why));
+    }
     if pool["machineConfigRef"].is_null() {
         return Err(Failure::invalid("spec.machine_config", "a new pool needs this"));
     }
@@ -61,6 +71,12 @@ fn check_settings(old: &Value, new: &Value) -> Result<(), Failure> {
         ));
     }
     let checks_health = read_period(&new["unhealthyNodeTimeout"]).is_some_and(|timeout| !timeout.0.is_zero());
+    let startup = read_period(&new["nodeStartupTimeout"]).map(|timeout| timeout.0.as_millis());
+    let is_changed =
+        ["nodeStartupTimeout", "unhealthyNodeTimeout"].iter().any(|field| old[field] != new[field]);
+    if checks_health && is_changed && matches!(startup, Some(1..30_000)) {
+        return Err(Failure::invalid("spec.node_startup_timeout", "Cluster API takes 0s, or at least 30s"));
+    }
     let dependents = [
         ("node_startup_timeout", "nodeStartupTimeout"),
         ("max_unhealthy", "maxUnhealthy"),
@@ -78,32 +94,33 @@ fn check_settings(old: &Value, new: &Value) -> Result<(), Failure> {
     }
 }
 
-/// Rancher stores a reference to what does not exist, and then generates nothing for any pool.
-fn check_references(seen: &Seen, cluster: &Value, new: &Value) -> Result<(), Failure> {
+/// Rancher stores a credential that it cannot find, and then generates nothing for any pool.
+fn check_credential(seen: &Seen, old: &Value, new: &Value) -> Result<(), Failure> {
+    const PATH: &str = "spec.cloud_credential_secret_name";
+    let secret = text(&new["cloudCredentialSecretName"]);
+    if old["cloudCredentialSecretName"] != secret && api::credential("", secret).is_none() {
+        let why = format_args!("Rancher takes only `{GLOBAL_NAMESPACE}:` before a Secret's name");
+        return Err(Failure::invalid(PATH, why));
+    }
     if seen.credential_is_missing {
-        let secret = text(&new["cloudCredentialSecretName"]);
-        return Err(Failure::new(
-            Code::NotFound,
-            format_args!("spec.cloud_credential_secret_name: {secret} does not exist"),
+        return Err(Failure::new(Code::NotFound, format_args!("{PATH}: {secret} does not exist")));
+    }
+    Ok(())
+}
+
+/// A paused MachineDeployment gets no MachineSet, which its first machine needs. Cluster API's own annotation
+/// halts scaling too, and nothing shows what it has held up.
+fn check_pause(old: &Value, new: &Value) -> Result<(), Failure> {
+    const HALT: &str = "cluster.x-k8s.io/paused";
+    if old["machineDeploymentAnnotations"][HALT] != new["machineDeploymentAnnotations"][HALT] {
+        let why = "this halts all that Cluster API does for the pool; use `paused`";
+        return Err(Failure::unsupported(format_args!("spec.annotations.{HALT}"), why));
+    }
+    if new["paused"] == true && quantity(new) > 0 && (old.is_null() || quantity(old) == 0) {
+        return Err(Failure::invalid(
+            "spec.paused",
+            "a paused pool gets no first machine; pause it once it has one",
         ));
     }
-    let reference = &new["machineConfigRef"];
-    if seen.pool().is_some_and(|old| old["machineConfigRef"] == *reference) {
-        return Ok(());
-    }
-    let config = format!("{} {}", text(&reference["kind"]), text(&reference["name"]));
-    let Some(found) = seen.new_config.as_ref().filter(|found| !is_deleting(found)) else {
-        let message = format!(
-            "spec.machine_config: {config} does not exist; Rancher deletes one that no cluster has used for an hour"
-        );
-        return Err(Failure::new(Code::NotFound, message));
-    };
-    let is_foreign = |owner: &&Value| owner["kind"] == "Cluster" && owner["name"] != name(cluster);
-    match items(&found["metadata"]["ownerReferences"]).iter().find(is_foreign) {
-        Some(owner) => Err(Failure::invalid(
-            "spec.machine_config",
-            format_args!("{config} belongs to the cluster {}", text(&owner["name"])),
-        )),
-        None => Ok(()),
-    }
+    Ok(())
 }
