@@ -24,6 +24,7 @@ rules:
     resources: [machines]
     verbs: [list]
   # Only for jobs that set `machine_config`. There is one kind for each node driver.
+  # For pools of another Cluster API provider, add its group of machine templates.
   - apiGroups: [rke-machine-config.cattle.io]
     resources: ["*"]
     verbs: [get]

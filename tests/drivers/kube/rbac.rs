@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use vmjobs_engine::Finding;
 use vmjobs_schemas::Code;
-use vmjobs_sim::kube::Call;
+use vmjobs_sim::{Fault, Rule, kube::Call};
 
 use super::api_server::{Real, real};
 use super::kubevirt::{NEWER_IMAGE, full_spec};
@@ -41,8 +41,8 @@ async fn assert_exactly_enough(real: &Real, lab: &Lab) {
     let granted = granted(real, lab).await;
     assert_eq!(BTreeSet::from_iter(used), granted);
 
-    let checked = lab.driver.check().await.into_iter().skip(1).map(|finding| match finding {
-        Finding::Good(text) => text.trim_start_matches("may ").split(" in ").next().unwrap().to_owned(),
+    let checked = lab.driver.check().await.into_iter().filter_map(|finding| match finding {
+        Finding::Good(text) => Some(text.strip_prefix("may ")?.split(" in ").next()?.to_owned()),
         other => panic!("{other:?}"),
     });
     assert_eq!(BTreeSet::from_iter(checked), granted);
@@ -112,4 +112,17 @@ async fn check_names_each_missing_privilege_and_api() {
         bad(wrong)[0],
         Finding::Problem("the cluster does not serve virtualmachines in kubevirt.io/v1".into())
     );
+}
+
+#[tokio::test]
+async fn check_tries_each_kind_of_call_and_changes_nothing() {
+    let lab = Lab::with_vm("Always").await;
+    lab.controls.faults.add(Rule::new(Fault::error(503, "service unavailable")).path("/unpause"));
+    lab.controls.faults.add(Rule::new(Fault::error(405, "barred")).method("PATCH").path("/virtualmachines/"));
+    let mut found = lab.driver.check().await;
+    found.retain(|finding| !matches!(finding, Finding::Good(_)));
+    let [Finding::Problem(patch), Finding::Warning(unpause)] = &found[..] else { panic!("{found:?}") };
+    assert_eq!(patch, "a trial fails (barred) to patch virtualmachines in namespace lab");
+    assert!(unpause.contains("(service unavailable) to update virtualmachineinstances/unpause"), "{unpause}");
+    assert!(lab.happened().is_empty());
 }

@@ -1,7 +1,8 @@
-//! For `vmjobs-worker check`: asks the cluster what the credential may do.
+//! For `vmjobs-worker check`: asks the cluster what the credential may do, and tries that where it is harmless.
 
 use http::Method;
 use serde_json::json;
+use uuid::Uuid;
 use vmjobs_engine::{Fault, Finding};
 use vmjobs_schemas::Code;
 
@@ -43,20 +44,45 @@ impl Client {
         for need in needs {
             let resource = format!("{}/{}", need.kind.plural, need.subresource);
             let resource = resource.trim_end_matches('/');
-            if need.subresource.is_empty() && !self.serves(&need.kind).await? {
+            let is_served = !need.subresource.is_empty() || self.serves(&need.kind).await?;
+            if !is_served {
                 findings.push(
                     need.unmet(format!("the cluster does not serve {resource} in {}", need.kind.api_version)),
                 );
             }
             for verb in need.verbs {
                 let privilege = format!("{verb} {resource} in namespace {}", self.namespace);
-                findings.push(match self.allows(need, verb).await? {
-                    true => Finding::Good(format!("may {privilege}")),
-                    false => need.unmet(format!("may not {privilege}")),
+                findings.push(if !self.allows(need, verb).await? {
+                    need.unmet(format!("may not {privilege}"))
+                } else if is_served && let Some(fault) = self.try_out(need, verb).await? {
+                    need.unmet(format!("a trial fails ({fault}) to {privilege}"))
+                } else {
+                    Finding::Good(format!("may {privilege}"))
                 });
             }
         }
         Ok(())
+    }
+
+    /// Makes the call as a dry run, on an object that does not exist, and gives any answer but "not found". That
+    /// shows what a privilege does not: a proxy that bars the method, or an aggregated API that is down.
+    async fn try_out(&self, need: &Need, verb: &str) -> Result<Option<Fault>, Fault> {
+        let name = format!("vmjobs-check-{}", Uuid::new_v4().simple());
+        let (path, dry_run, empty) = (self.path(&need.kind, &[&name]), json!({"dryRun": ["All"]}), json!({}));
+        let exchange = match verb {
+            _ if need.kind.plural == "*" => return Ok(None),
+            "get" if need.subresource.is_empty() => Exchange::read("get", path),
+            "list" => Exchange::read("list", self.path(&need.kind, &[]) + "?limit=1"),
+            "patch" => Exchange::write("patch", Method::PATCH, path + "?dryRun=All", &empty),
+            "delete" => Exchange::write("delete", Method::DELETE, path + "?dryRun=All", &dry_run),
+            "update" if !need.subresource.is_empty() => {
+                self.action(&need.kind, &name, need.subresource, &dry_run)
+            }
+            // Only a whole, valid object would say anything about a create.
+            _ => return Ok(None),
+        };
+        let reply = self.exchange(Exchange { writes: false, ..exchange }).await?;
+        Ok(if reply.says_missing(&name) { None } else { reply.into_success(&name).err() })
     }
 
     pub async fn serves(&self, kind: &Kind) -> Result<bool, Fault> {

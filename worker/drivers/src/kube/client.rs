@@ -167,8 +167,18 @@ impl Client {
         action: &'static str,
         body: &Value,
     ) -> Result<(), Fault> {
+        self.exchange(self.action(kind, name, action, body)).await?.into_success(name).map(drop)
+    }
+
+    pub(super) fn action<'a>(
+        &self,
+        kind: &Kind,
+        name: &str,
+        action: &'static str,
+        body: &'a Value,
+    ) -> Exchange<'a> {
         let exchange = Exchange::write(action, Method::PUT, self.path(kind, &[name, action]), body);
-        self.exchange(Exchange { accept: JSON_OR_ANY, ..exchange }).await?.into_success(name).map(drop)
+        Exchange { accept: JSON_OR_ANY, ..exchange }
     }
 
     /// The cluster's version of Kubernetes. A bad credential is refused here too.
