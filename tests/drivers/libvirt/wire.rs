@@ -1,11 +1,16 @@
 //! What the driver makes of a daemon that is away, dies, or cuts it off.
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::Path,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{UnixListener, UnixStream},
+    task::JoinHandle,
 };
 use uuid::Uuid;
 use vmjobs_drivers::{common::Context, libvirt::Libvirt};
@@ -73,6 +78,39 @@ async fn a_lost_reply_is_unanswered_and_the_probe_finds_the_write() {
     );
     assert!(matches!(lossy.ping().await, Err(Fault::Down(_))));
     assert!(matches!(lossy.check().await[..], [Finding::Unreachable(_)]));
+}
+
+/// A driver whose connections pass through this process, and the task that carries each.
+fn relayed(guest: &Guest<'_>) -> (Libvirt, Arc<Mutex<Vec<JoinHandle<()>>>>) {
+    let (socket, real) =
+        (guest.folder().with_extension("relay"), guest.daemon.dir.join("run/libvirt/libvirt-sock"));
+    let (listener, connections) = (UnixListener::bind(&socket).unwrap(), Arc::<Mutex<Vec<_>>>::default());
+    let accepted = connections.clone();
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            let mut server = UnixStream::connect(&real).await.unwrap();
+            let relay = async move { drop(tokio::io::copy_bidirectional(&mut client, &mut server).await) };
+            accepted.lock().unwrap().push(tokio::spawn(relay));
+        }
+    });
+    let url = format!("qemu+unix:///session?socket={}", socket.display());
+    (driver(json!({"url": url, "pool": guest.name})), connections)
+}
+
+#[tokio::test]
+async fn reads_share_a_connection_and_one_that_broke_while_idle_costs_no_attempt() {
+    let Some(guest) = Guest::stopped("frugal").await else { return };
+    let (driver, connections) = relayed(&guest);
+    // One for all the reads, and one for each job's write.
+    for (memory, is_cut_first, total) in [("16MiB", false, 2), ("24MiB", false, 3), ("32MiB", true, 5)] {
+        if is_cut_first {
+            connections.lock().unwrap().iter().for_each(JoinHandle::abort);
+        }
+        let update = job(json!({"vm": "frugal", "action": "update", "spec": {"memory": memory}}));
+        let finished = apply(&driver, &update).await;
+        assert_eq!((finished.attempts, connections.lock().unwrap().len()), (1, total), "{memory}");
+        assert!(finished.success().changed);
+    }
 }
 
 #[tokio::test]

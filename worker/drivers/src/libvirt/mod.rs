@@ -1,7 +1,7 @@
 //! libvirt with QEMU, driven through `virsh`.
 //!
 //! virsh speaks every transport and login that a libvirt URI can name, and needs nothing at build
-//! time. The price is a process for each call, and errors that have to be told apart by their text.
+//! time. The price is a process for each write, and errors that have to be told apart by their text.
 
 mod call;
 mod check;

@@ -78,7 +78,7 @@ pub async fn probe(target: &Target, step: &Step) -> Result<Probe, Fault> {
 /// Only a shutdown goes on after its call has returned.
 pub async fn poll(target: &Target, step: &Step, elapsed: Duration) -> Result<Progress, Fault> {
     let Write::Shutdown { timeout, force, .. } = &step.write else { return Ok(Progress::DONE) };
-    let state = target.host(&step.node)?.run(Command::on("domstate", step.vm)).await;
+    let state = target.host(&step.node)?.ask(Command::on("domstate", step.vm)).await;
     let is_off = match state {
         Ok(state) => power_of(&state) == Power::Stopped,
         Err(fault) if fault.failure().code == Code::NotFound && domain_of(target, step).await?.is_none() => {
@@ -116,7 +116,7 @@ async fn is_done(target: &Target, step: &Step, domain: Option<&Domain>) -> Resul
         Write::DeleteVolume { path } => at(path).await?.is_none(),
         // `blockresize` would as readily shrink a disk that somebody else has grown.
         Write::GrowDisk { slot, size } => {
-            let info = host.run(Command::on("domblkinfo", step.vm).with("device", slot)).await?;
+            let info = host.ask(Command::on("domblkinfo", step.vm).with("device", slot)).await?;
             field(&info, "Capacity").and_then(|bytes| bytes.parse().ok()).is_some_and(|has: u64| has >= *size)
         }
         Write::Migrate { to, live } => match target.host(to)?.domain(step.vm).await? {

@@ -41,6 +41,7 @@ const KINDS: &[(&[&str], Sort, Code)] = &[
             "internal error: received hangup event on socket",
             "internal error: received error event on socket",
             "Failed to reconnect to the hypervisor",
+            "Reconnected to the hypervisor",
             "no valid connection",
         ],
         Fault::Unanswered,

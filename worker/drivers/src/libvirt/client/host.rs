@@ -1,20 +1,19 @@
-//! Runs `virsh` against one daemon, with no shell.
+//! Calls to one daemon. Each write has a process and a connection of its own, and reads share theirs.
 
-use std::{process::Stdio, time::Duration};
+use std::time::Duration;
 
-use tokio::io::AsyncWriteExt;
-use uuid::Uuid;
 use vmjobs_engine::Fault;
-use vmjobs_schemas::{Code, Failure};
 
 use super::{
     answer::Answer,
     command::{Command, USUAL_PATIENCE},
     errors::{classify, unanswered},
+    process::{self, Output},
+    session::{Mark, Session, Sessions},
 };
 use crate::common::Context;
 
-/// Linux allows 128 KiB in one argument, and a batch of reads is one.
+/// Linux allows 128 KiB in one argument, and a batch of reads may be one.
 const BATCH_BYTES: usize = 96 << 10;
 
 /// One libvirt daemon.
@@ -23,38 +22,36 @@ pub struct Host {
     pub url: String,
     pub migrate_uri: Option<String>,
     pub context: Context,
+    pub(super) sessions: Sessions,
 }
 
-struct Output {
-    succeeded: bool,
-    stdout: String,
-    stderr: String,
+/// Reads in virsh's own syntax, each between two marks.
+struct Batch {
+    script: String,
+    count: usize,
+    mark: Mark,
 }
 
 impl Host {
-    /// Runs one command, once.
+    /// Runs one command, once, over a new connection.
     pub async fn run(&self, command: Command) -> Answer {
         // virsh splits a lone argument into words, and takes several as they are.
-        let arguments = [vec![command.name.to_owned()], command.options].concat();
+        let words = [vec![command.name.to_owned()], command.options].concat();
         let running = async {
-            let output = self.virsh(&arguments, command.input, command.patience).await?;
+            let output =
+                process::run(&self.url, &words, command.input.as_deref().unwrap_or_default()).await?;
             if output.succeeded { Ok(output.stdout) } else { Err(classify(&output.stderr)) }
         };
-        self.context.measure(command.name, running).await
+        self.context.measure(command.name, self.within(command.patience, running)).await
     }
 
-    /// Runs reads over one connection, which on a remote host saves a login for each.
+    /// Runs commands that do no harm if they run twice.
     pub async fn read(&self, commands: Vec<Command>) -> Result<Vec<Answer>, Fault> {
-        let end = Uuid::new_v4().to_string();
-        let (mut answers, mut script, mut count) = (Vec::new(), String::new(), 0);
-        let mut commands = commands.into_iter().peekable();
-        while let Some(command) = commands.next() {
-            script += &format!("{}; echo {end}; echo --err {end};", command.quoted());
-            count += 1;
-            if script.len() > BATCH_BYTES || commands.peek().is_none() {
-                let batch = self.batch(std::mem::take(&mut script), std::mem::take(&mut count), &end);
-                answers.extend(self.context.measure("read", batch).await?);
-            }
+        let (mut commands, mut answers) = (commands.into_iter().peekable(), Vec::new());
+        while commands.peek().is_some() {
+            let batch = Batch::take_from(&mut commands);
+            answers
+                .extend(self.context.measure("read", self.within(USUAL_PATIENCE, self.send(&batch))).await?);
         }
         Ok(answers)
     }
@@ -64,63 +61,73 @@ impl Host {
         Ok(self.read(commands.into()).await?.try_into().expect("there is an answer for each command"))
     }
 
-    async fn batch(&self, script: String, count: usize, end: &str) -> Result<Vec<Answer>, Fault> {
-        let output = self.virsh(&[script], None, USUAL_PATIENCE).await?;
-        let end_of_errors = format!("error: {end}");
-        let (printed, errors) = (output.stdout.split(end), output.stderr.split(&end_of_errors));
-        let mut answers: Vec<_> = (printed.zip(errors))
-            .map(
-                |(text, errors)| {
-                    if errors.contains("error: ") { Err(classify(errors)) } else { Ok(text.into()) }
-                },
-            )
-            .collect();
-        // What follows the last mark is no answer.
-        if answers.len() != count + 1 {
-            return Err(classify(&output.stderr.replace(&end_of_errors, "")));
+    /// [`read`](Self::read), for one command.
+    pub async fn ask(&self, command: Command) -> Answer {
+        let [answer] = self.read_each([command]).await?;
+        answer
+    }
+
+    async fn send(&self, batch: &Batch) -> Result<Vec<Answer>, Fault> {
+        if !Session::can_take(&batch.script) {
+            return batch.answers(&process::run(&self.url, std::slice::from_ref(&batch.script), "").await?);
         }
+        // It may have lost its connection while it lay idle, which says nothing of the host today.
+        if let Some(session) = self.sessions.take()
+            && let Ok(answers) = self.send_in(session, batch).await
+        {
+            return Ok(answers);
+        }
+        self.send_in(self.sessions.open(&self.url)?, batch).await
+    }
+
+    async fn send_in(&self, mut session: Session, batch: &Batch) -> Result<Vec<Answer>, Fault> {
+        let output = session.run(&batch.script).await?;
+        let answers = batch.answers(&output)?;
+        if output.succeeded {
+            self.sessions.put_back(session);
+        }
+        Ok(answers)
+    }
+
+    async fn within<T>(
+        &self,
+        limit: Duration,
+        call: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
+        let late = |_| unanswered(format_args!("{} did not answer in {} s", self.name, limit.as_secs()));
+        tokio::time::timeout(limit, call).await.map_err(late)?
+    }
+}
+
+impl Batch {
+    fn take_from(commands: &mut impl Iterator<Item = Command>) -> Self {
+        let mark = Mark::random();
+        let (mut script, mut count) = (mark.commands(), 0);
+        while script.len() <= BATCH_BYTES
+            && let Some(command) = commands.next()
+        {
+            script += &format!("{};{}", command.quoted(), mark.commands());
+            count += 1;
+        }
+        Self { script, count, mark }
+    }
+
+    fn answers(&self, output: &Output) -> Result<Vec<Answer>, Fault> {
+        let on_stderr = self.mark.on_stderr();
+        let parts = output.stdout.split(self.mark.on_stdout()).zip(output.stderr.split(&on_stderr));
+        let answer = |(text, errors): (&str, &str)| {
+            if errors.contains("error: ") { Err(classify(errors)) } else { Ok(text.into()) }
+        };
+        let mut answers: Vec<Answer> = parts.map(answer).collect();
+        if answers.len() != self.count + 2 {
+            return Err(classify(&output.stderr.replace(&on_stderr, "")));
+        }
+        // What comes after the last mark, or before the first, is no answer.
         answers.pop();
         // Some errors have a meaning, such as "there is none", which a broken connection must not be given.
         match answers.iter().find(|answer| matches!(answer, Err(Fault::Down(_) | Fault::Unanswered(_)))) {
             Some(Err(fault)) => Err(fault.clone()),
-            _ => Ok(answers),
-        }
-    }
-
-    async fn virsh(&self, words: &[String], input: Option<String>, limit: Duration) -> Result<Output, Fault> {
-        let mut virsh = tokio::process::Command::new("virsh");
-        virsh.arg("--quiet").arg(format!("--connect={}", self.url)).args(words);
-        // Errors are told apart by their English text, and times compared as text.
-        virsh.env("LC_ALL", "C.UTF-8").env_remove("LANGUAGE").env("TZ", "UTC");
-        virsh.env_remove("LIBVIRT_DEBUG").env_remove("VIRSH_DEBUG");
-        virsh.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        // So that Ctrl-C stops the worker, which lets the call finish, and not the call.
-        #[cfg(unix)]
-        virsh.process_group(0);
-        let mut child = virsh.spawn().map_err(|error| match error.kind() {
-            std::io::ErrorKind::InvalidInput | std::io::ErrorKind::ArgumentListTooLong => Fault::Permanent(
-                Failure::new(Code::InvalidSpec, format_args!("virsh cannot take this: {error}")),
-            ),
-            _ => Fault::Down(Failure::new(
-                Code::Unreachable,
-                format_args!("cannot run virsh, which comes with libvirt-clients: {error}"),
-            )),
-        })?;
-        let mut stdin = child.stdin.take().expect("it was piped");
-        let feeding = async move {
-            // If virsh ends without reading, its own error says why.
-            let _ = stdin.write_all(input.unwrap_or_default().as_bytes()).await;
-        };
-        let running = async { tokio::join!(feeding, child.wait_with_output()).1 };
-        match tokio::time::timeout(limit, running).await {
-            Ok(Ok(output)) if output.status.code().is_some() => Ok(Output {
-                succeeded: output.status.success(),
-                stdout: String::from_utf8_lossy(&output.stdout).into(),
-                stderr: String::from_utf8_lossy(&output.stderr).into(),
-            }),
-            Ok(Ok(output)) => Err(unanswered(format_args!("virsh ended with {}", output.status))),
-            Ok(Err(error)) => Err(unanswered(format_args!("cannot follow virsh: {error}"))),
-            Err(_) => Err(unanswered(format_args!("{} did not answer in {} s", self.name, limit.as_secs()))),
+            _ => Ok(answers.split_off(1)),
         }
     }
 }

@@ -4,6 +4,8 @@ mod answer;
 mod command;
 mod errors;
 mod host;
+mod process;
+mod session;
 mod target;
 
 pub use self::{

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use url::Url;
 use vmjobs_schemas::{Code, Failure, Problem};
 
-use super::host::Host;
+use super::{host::Host, session::Sessions};
 use crate::common::Context;
 
 /// A libvirt target's part of the configuration.
@@ -54,7 +54,7 @@ impl Target {
                 ));
             }
             let name = name.unwrap_or_else(|| parsed.host_str().unwrap_or("localhost").into());
-            Ok(Host { name, url, migrate_uri, context: context.clone() })
+            Ok(Host { name, url, migrate_uri, context: context.clone(), sessions: Sessions::default() })
         };
         let hosts = match (settings.url, settings.nodes.is_empty()) {
             (Some(url), true) => vec![host(None, Node { url, migrate_uri: None })?],

@@ -19,7 +19,7 @@ use crate::libvirt::{
 impl Host {
     /// Every domain, with its name.
     pub async fn domains(&self) -> Result<Vec<(Uuid, String)>, Fault> {
-        let listing = self.run(Command::new("list").flags(&["all", "uuid", "name"])).await?;
+        let listing = self.ask(Command::new("list").flags(&["all", "uuid", "name"])).await?;
         let entry =
             |line: &str| line.split_once(' ').and_then(|(id, name)| Some((id.parse().ok()?, name.into())));
         Ok(names(&listing).filter_map(entry).collect())
@@ -103,7 +103,7 @@ impl Host {
 
     pub async fn snapshot(&self, domain: &Domain, name: &str) -> Result<Option<Snapshot>, Fault> {
         let dump = Command::on("snapshot-dumpxml", domain.at.vm).with("snapshotname", name);
-        let Some(text) = found(self.run(dump).await)? else { return Ok(None) };
+        let Some(text) = found(self.ask(dump).await)? else { return Ok(None) };
         let Some(mut snapshot) = Snapshot::parse(&text)? else { return Ok(None) };
         let sources: Vec<_> = snapshot.next.disks().filter_map(|disk| disk.source()).collect();
         let volumes = self.volumes(&sources).await?;

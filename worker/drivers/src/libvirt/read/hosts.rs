@@ -65,7 +65,7 @@ pub async fn roomiest<'t>(
     let hosts: Vec<_> = target.hosts.iter().filter(is_candidate).collect();
     let mut free = Vec::new();
     for host in &hosts {
-        match if hosts.len() > 1 { host.run(Command::new("nodememstats")).await } else { Ok(String::new()) } {
+        match if hosts.len() > 1 { host.ask(Command::new("nodememstats")).await } else { Ok(String::new()) } {
             Ok(stats) => free.push((host.name.as_str(), available(&stats))),
             Err(fault) => tracing::warn!(node = host.name, %fault, "leaving out a node"),
         }

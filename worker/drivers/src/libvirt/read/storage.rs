@@ -32,14 +32,14 @@ impl Host {
     }
 
     pub async fn refresh(&self, pool: &str) -> Result<(), Fault> {
-        refreshed(pool, self.run(Command::new("pool-refresh").with("pool", pool)).await)
+        refreshed(pool, self.ask(Command::new("pool-refresh").with("pool", pool)).await)
     }
 
     /// The content of a seed volume, if it exists.
     pub async fn download(&self, path: &str) -> Result<Option<Vec<u8>>, Fault> {
         let file = tempfile::NamedTempFile::new().map_err(local)?;
         let download = Command::new("vol-download").with("vol", path).with("length", seed::BYTES);
-        if found(self.run(download.with("file", file.path().display())).await)?.is_none() {
+        if found(self.ask(download.with("file", file.path().display())).await)?.is_none() {
             return Ok(None);
         }
         Ok(Some(tokio::fs::read(file.path()).await.map_err(local)?))

@@ -82,7 +82,7 @@ async fn survey_host(host: &Host, vm: Uuid) -> Result<Survey, Fault> {
 
 /// libvirt does not notice files that others put in a pool's folder. Returns why a pool cannot be reread now.
 async fn refresh_pools(host: &Host) -> Result<Option<String>, Fault> {
-    let pools = host.run(Command::new("pool-list").flags(&["name"]).with("type", "dir,fs,netfs")).await?;
+    let pools = host.ask(Command::new("pool-list").flags(&["name"]).with("type", "dir,fs,netfs")).await?;
     let answers = host.read(names(&pools).map(|it| Command::new("pool-refresh").with("pool", it)).collect());
     let mut outdated = None;
     for (answer, pool) in answers.await?.into_iter().zip(names(&pools)) {
@@ -136,7 +136,7 @@ async fn uses_by_others(host: &Host, vm: Uuid) -> Result<Vec<Use>, Fault> {
 
 /// The path of every volume, by its pool and name.
 async fn list_volumes(host: &Host) -> Result<BTreeMap<Source, String>, Fault> {
-    let pools = host.run(Command::new("pool-list").flags(&["name"])).await?;
+    let pools = host.ask(Command::new("pool-list").flags(&["name"])).await?;
     let tables =
         host.read(names(&pools).map(|it| Command::new("vol-list").with("pool", it)).collect()).await?;
     let mut listed = BTreeMap::new();
