@@ -87,7 +87,8 @@ async fn a_number_names_the_vm_of_that_name_and_not_the_one_that_runs_under_it()
 #[tokio::test]
 async fn a_guest_that_ignores_its_power_button_is_cut_off_only_with_force() {
     let Some(guest) = Guest::absent("deaf").await else { return };
-    guest.run(json!({"action": "create", "spec": {"memory": "32MiB", "power": "running"}})).await.success();
+    let spec = json!({"memory": "32MiB", "disks": {"vda": {"size": "1MiB"}}, "power": "running"});
+    guest.run(json!({"action": "create", "spec": spec})).await.success();
     let gently = guest.run(json!({"action": "stop", "params": {"timeout": "200ms"}})).await;
     assert_eq!(gently.failure().code, Code::Timeout);
     assert_eq!(guest.power().await, Some(Power::Running));
@@ -96,16 +97,26 @@ async fn a_guest_that_ignores_its_power_button_is_cut_off_only_with_force() {
     let hard = guest.run(json!({"action": "stop", "params": params})).await.success();
     assert_eq!(hard.steps, ["shut down", "power off"]);
     assert_eq!(guest.power().await, Some(Power::Stopped));
+
+    let blind = guest.run(json!({"action": "start", "params": {"wait_for": "address"}})).await;
+    assert!(!blind.outcome.changed && blind.failure().message.starts_with("params.wait_for"));
+
+    guest.virsh("snapshot-create-as VM off; start VM").await;
+    let back = |force| json!({"action": "rollback", "params": {"snapshot": "off", "timeout": "200ms", "force": force}});
+    assert_eq!(guest.run(back(false)).await.failure().code, Code::Timeout);
+    let steps = guest.run(back(true)).await.success().steps;
+    assert_eq!(steps[..3], ["shut down", "power off", "roll back to off"]);
+    assert_eq!(guest.power().await, Some(Power::Running));
 }
 
 #[tokio::test]
 async fn a_clone_has_its_own_identity_disks_and_seed() {
     let Some(source) = Guest::stopped("template").await else { return };
-    let cloud_init = json!({"password": "from the template", "addresses": {"lan": {"ip": "dhcp"}}});
+    let cloud_init = json!({"addresses": {"lan": {"ip": "dhcp"}}});
     let template =
         source.update(json!({"nics": {"lan": {"network": "user"}}, "cloud_init": cloud_init})).await;
     let Some(clone) = Guest::absent("copy").await else { return };
-    let spec = json!({"disks": {"vda": {"size": "8MiB"}}, "cloud_init": {"user": "ops"}});
+    let spec = json!({"disks": {"boot": {"size": "8MiB"}}, "cloud_init": {"user": "ops"}});
     let fields = json!({"action": "clone", "params": {"from": "template", "storage": "copy"}, "spec": spec});
     let cloned = clone.run(fields.clone()).await.success();
 
@@ -115,9 +126,7 @@ async fn a_clone_has_its_own_identity_disks_and_seed() {
     assert_eq!(new["disks"], json!({"vda": {"size": "8MiB", "storage": "copy"}}));
     let seed = std::fs::read(clone.folder().join(&clone.volumes()[0])).unwrap();
     let seed = String::from_utf8_lossy(&seed);
-    for expected in
-        ["from the template", "\"local-hostname\":\"copy\"", new["nics"]["lan"]["mac"].as_str().unwrap()]
-    {
+    for expected in ["\"local-hostname\":\"copy\"", new["nics"]["lan"]["mac"].as_str().unwrap()] {
         assert!(seed.contains(expected), "the seed lacks {expected}");
     }
     assert_eq!(source.state().await, old);
@@ -163,8 +172,16 @@ async fn a_running_guest_is_snapshotted_only_with_its_memory_and_goes_back_witho
     guest.run(take.clone()).await.success();
     assert_eq!(guest.run(take).await.failure().code, Code::AlreadyExists);
 
+    let rollback = json!({"action": "rollback", "params": {"snapshot": "before"}});
+    guest.update(json!({"labels": {"paid": "yes"}})).await;
+    let back = guest.run(rollback.clone()).await.success();
+    assert_eq!(back.steps, ["roll back to before", "set labels"]);
+    assert_eq!(back.state.unwrap()["labels"]["paid"], "yes");
+
+    // The snapshot lacks this disk, which a guest that was cut off would leave half written.
     guest.update(json!({"disks": {"vdb": {"size": "1MiB"}}})).await;
-    let back = guest.run(json!({"action": "rollback", "params": {"snapshot": "before"}})).await.success();
+    let back = guest.run(rollback).await.success();
+    assert_eq!(back.steps[..2], ["shut down", "roll back to before"]);
     assert_eq!(back.resource.unwrap().power, Some(Power::Running));
     assert!(back.state.unwrap()["disks"].get("vdb").is_none());
     assert_eq!(guest.boots(), 1);

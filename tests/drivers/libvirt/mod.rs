@@ -11,5 +11,6 @@ mod linux;
 mod ownership;
 mod portable;
 mod properties;
+mod seeds;
 mod upgrade;
 mod wire;

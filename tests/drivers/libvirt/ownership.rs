@@ -75,9 +75,21 @@ async fn delete_spares_what_is_detached_shared_or_under_another_volume() {
     assert_eq!(destroyed_disks(&outcome), [own]);
     assert_spared(
         &outcome,
-        &[("boot", "overlay is layered on"), (&detached, "not attached"), (&shared, "heir uses")],
+        &[("boot", "overlay is layered on"), (&detached, "was detached"), (&shared, "heir uses")],
     );
     assert_eq!((guest.power().await, guest.volumes()), (None, vec!["boot".into(), detached, shared]));
+}
+
+#[tokio::test]
+async fn a_delete_does_not_take_a_renamed_vm_for_one_that_has_gone() {
+    let Some(guest) = Guest::stopped("maiden").await else { return };
+    let uid = guest.virsh("domuuid VM").await.trim().to_owned();
+    guest.virsh("domrename VM married").await;
+    let delete = json!({"action": "delete", "expect": {"uid": uid}});
+    let refusal = guest.run(delete.clone()).await.failure();
+    assert!(refusal.code == Code::PreconditionFailed && refusal.message.ends_with("as married"), "{refusal}");
+    guest.virsh("undefine married").await;
+    assert!(!guest.run(delete).await.success().changed);
 }
 
 #[tokio::test]

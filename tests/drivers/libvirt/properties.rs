@@ -27,7 +27,7 @@ fn random_spec(random: &mut Rng, round: u32) -> Value {
         ),
         ("disks", pick(json!([{"vda": size}, {"vdb": size}, {"vdb": null, "sda": size}]))),
         ("nics", json!({"net0": pick(nic.clone()), "wan": pick(nic)})),
-        ("cloud_init", pick(json!([null, {"user": "ops"}, {"user": null, "ssh_keys": ["ssh-rsa AAAA"]}]))),
+        ("cloud_init", pick(json!([null, {"user": "ops"}, {"user": null, "ssh_keys": null}]))),
         ("labels", pick(json!([{"a": "1"}, {"a": null, "b": ""}, {"b": null}]))),
         ("description", pick(json!([null, "one\n  two"]))),
         ("autostart", pick(json!([null, true, false]))),

@@ -5,7 +5,7 @@ use uuid::Uuid;
 use vmjobs_schemas::Failure;
 
 use super::{
-    model::{At, Definition, Seen, Step, Write, gap, seed, xml::Paths},
+    model::{At, Definition, Seen, Step, Write, gap, network, xml::Paths},
     predict::predict,
     translate::configure,
     view,
@@ -145,16 +145,48 @@ fn a_running_nic_that_shows_its_networks_bridge_and_tag_needs_no_restart() {
 }
 
 #[test]
-fn addresses_become_a_network_config_that_goes_by_mac_address() {
+fn addresses_become_a_network_config_that_goes_by_mac_address_and_leaves_the_first_nic_its_dhcp() {
+    let nic = |number| format!("<interface><mac address='52:54:00:00:00:0{number}'/></interface>");
+    let vm = definition(&format!("<domain><devices>{}</devices></domain>", [1, 2, 3].map(nic).concat()));
+    let config = |settings: Value| network::config(&vmjobs_schemas::from_value(&settings).unwrap(), &vm);
+    assert_eq!(config(json!({"user": "ops"})), None);
+
     let address = json!({"ip": "192.0.2.10/24", "gateway": "192.0.2.1", "ip6": "auto"});
-    let settings = json!({"addresses": {"net0": address}, "nameservers": ["192.0.2.53"]});
-    let config =
-        seed::network_config(&vmjobs_schemas::from_value(&settings).unwrap(), &definition(ON_A_NETWORK));
-    let nic = json!({
-        "match": {"macaddress": "52:54:00:00:00:01"}, "dhcp4": false, "dhcp6": false, "accept-ra": true,
-        "addresses": ["192.0.2.10/24"], "gateway4": "192.0.2.1", "nameservers": {"addresses": ["192.0.2.53"]},
+    let settings = json!({"addresses": {"net1": address}, "nameservers": ["192.0.2.53"], "search_domain": "a.test b.test"});
+    let first = json!({"match": {"macaddress": "52:54:00:00:00:01"}, "dhcp4": true});
+    let second = json!({
+        "match": {"macaddress": "52:54:00:00:00:02"}, "dhcp4": false, "dhcp6": false, "accept-ra": true,
+        "addresses": ["192.0.2.10/24"], "gateway4": "192.0.2.1",
+        "nameservers": {"addresses": ["192.0.2.53"], "search": ["a.test", "b.test"]},
     });
-    assert_eq!(config, Some(json!({"version": 2, "ethernets": {"net0": nic}})));
+    assert_eq!(config(settings), Some(json!({"version": 2, "ethernets": {"net0": first, "net1": second}})));
+
+    for (address, expected) in [
+        (json!({"ip": "192.0.2.10/32", "gateway": "192.0.2.11"}), json!("192.0.2.11/32")),
+        (json!({"ip": "192.0.2.10/31", "gateway": "192.0.2.11"}), json!(null)),
+        (json!({"ip6": "2001:db8:1::2/64", "gateway6": "2001:db8::1"}), json!("2001:db8::1/128")),
+        (json!({"ip6": "2001:db8:1::2/64", "gateway6": "fe80::1"}), json!(null)),
+    ] {
+        let config = config(json!({"addresses": {"net0": address}})).unwrap();
+        assert_eq!(config["ethernets"]["net0"]["routes"][0]["to"], expected, "{address}");
+    }
+}
+
+#[test]
+fn an_address_can_be_waited_for_only_where_something_could_report_it() {
+    let agent = "<channel><target name='org.qemu.guest_agent.0'/></channel>";
+    for (nic, channel, can) in [
+        ("network", "", true),
+        ("bridge", "", true),
+        ("user", agent, true),
+        ("user", "", false),
+        ("direct", "", false),
+        ("", agent, false),
+    ] {
+        let nic = if nic.is_empty() { String::new() } else { format!("<interface type='{nic}'/>") };
+        let seen = defined(&format!("<domain><devices>{nic}{channel}</devices></domain>"));
+        assert_eq!(view::of(&seen.vm.unwrap()).no_address.is_none(), can, "{nic} {channel}");
+    }
 }
 
 #[test]

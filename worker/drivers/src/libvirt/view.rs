@@ -29,6 +29,7 @@ pub fn of(vm: &Vm) -> View {
     let mut view = View::new(resource, fields::state(&domain.next, vm));
     view.snapshots = domain.snapshots.iter().map(|name| Snapshot::new(name, true)).collect();
     (view.busy, view.hibernated) = (domain.busy.clone(), domain.saved);
+    view.no_address = why_no_address(domain.live.as_ref().unwrap_or(&domain.next)).map(String::from);
     if let Some(live) = &domain.live {
         note_what_is_staged(&mut view, vm, live);
     }
@@ -45,6 +46,14 @@ pub fn resource(node: &str, definition: &Definition, power: Power) -> Resource {
         power: Some(power),
         ..Resource::default()
     }
+}
+
+fn why_no_address(guest: &Definition) -> Option<&'static str> {
+    if guest.devices("interface").chain(guest.devices("hostdev")).next().is_none() {
+        return Some("the VM has no NIC, so it will have no address");
+    }
+    let why = "nothing can report an address: the VM has no channel for a guest agent, and no NIC on a network or bridge";
+    (guest.agent().is_none() && !guest.is_seen_by_host()).then_some(why)
 }
 
 /// libvirt fills in and rounds much as it starts a guest, so the live XML is believed only where there is a gap.

@@ -9,6 +9,8 @@ use vmjobs_schemas::{
 use super::draft::Draft;
 use crate::libvirt::model::{
     Definition, Format, SEED_SERIAL, Write,
+    chores::{self, Task},
+    network,
     seed::{self, Seed},
     volume,
     xml::{Element, Paths},
@@ -24,18 +26,22 @@ pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
     let had = match stored {
         Some(Ok(settings)) => Some(settings.clone()),
         Some(Err(unreadable)) if draft.spec.cloud_init != Patch::Null => return Err(unreadable.clone()),
-        _ => path.as_ref().map(|_| draft.definition.notes().cloud_init.unwrap_or_default()),
+        _ if path.is_some() => Some(draft.definition.notes().cloud_init.unwrap_or_default()),
+        // In place of the seed that it goes without, or cloud-init would leave it the source's name and host keys.
+        _ => (draft.vm().is_none() && !draft.seen.foreign_seeds.is_empty()).then(CloudInit::default),
     };
+    let kept =
+        if draft.vm().is_some() { had.clone() } else { had.clone().map(|it| inherited(it, draft.spec)) };
     let wanted = match &draft.spec.cloud_init {
-        Patch::Absent => had.clone(),
+        Patch::Absent => kept,
         Patch::Null => None,
-        Patch::Value(patch) => Some(merged(draft, patch, had.clone().unwrap_or_default())?),
+        Patch::Value(patch) => Some(merged(draft, patch, kept.unwrap_or_default())?),
     };
     // A clone needs an identity of its own, and addresses go by a NIC's MAC address.
     let is_missing = stored.is_none() && draft.spec.cloud_init.value().is_some();
     let is_current = !is_missing
         && draft.vm().is_some_and(|vm| {
-            let network = |definition| had.as_ref().and_then(|had| seed::network_config(had, definition));
+            let network = |definition| had.as_ref().and_then(|had| network::config(had, definition));
             network(&vm.domain.next) == network(&draft.definition)
         });
     if wanted == had && (is_current || had.is_none()) {
@@ -53,6 +59,7 @@ pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
     let shown =
         wanted.clone().map(|it| CloudInit { password: Patch::Absent, user_data: Patch::Absent, ..it });
     draft.definition.note(|notes| notes.cloud_init = shown);
+    note_chores(draft, &had.unwrap_or_default(), wanted.as_ref());
     match wanted {
         Some(settings) => make_seed(draft, &settings)?,
         None => draft.remove_drive(|drive| drive.is_seed()),
@@ -60,8 +67,67 @@ pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
     Ok(())
 }
 
+/// What a clone takes from its source's settings. libvirt has no templates, so the login is always another VM's,
+/// and so is a fixed address.
+fn inherited(source: CloudInit, spec: &VmSpec) -> CloudInit {
+    let is_fixed = |ip: &Patch<String>| ip.value().is_some_and(|ip| network::is_fixed(ip));
+    let mut addresses = source.addresses;
+    for (nic, address) in &mut addresses {
+        let Patch::Value(address) = address else { continue };
+        let asked = spec
+            .cloud_init
+            .value()
+            .and_then(|it| it.addresses.get(nic)?.value().cloned())
+            .unwrap_or_default();
+        // A clone that is given an address of its own keeps the gateway.
+        if is_fixed(&address.ip) && !is_fixed(&asked.ip) {
+            (address.ip, address.gateway) = (Patch::Value("dhcp".into()), Patch::Absent);
+        }
+        if is_fixed(&address.ip6) && !is_fixed(&asked.ip6) {
+            (address.ip6, address.gateway6) = (Patch::Value("auto".into()), Patch::Absent);
+        }
+    }
+    CloudInit {
+        addresses,
+        nameservers: source.nameservers,
+        search_domain: source.search_domain,
+        ..CloudInit::default()
+    }
+}
+
+/// A clone's disks are its source's, so it too has to shed the login that it does not inherit.
+fn note_chores(draft: &mut Draft<'_>, had: &CloudInit, wanted: Option<&CloudInit>) {
+    let (noted, seed) = (draft.definition.notes().chores, draft.definition.seed());
+    let is_running_with_it =
+        draft.vm().and_then(|vm| vm.domain.live.as_ref()?.seed()).is_some_and(|it| Some(it) == seed);
+    let catch_up = seed.filter(|_| noted.is_none()).map(|path| Task::CatchUp(seed::instance(&path).into()));
+    let mut chores = noted.unwrap_or_default();
+    if is_running_with_it {
+        chores.note_delivery();
+    }
+    let mut tasks = Task::between(had, wanted.unwrap_or(&CloudInit::default()));
+    // With no seed the guest does nothing, and a later one must not lock a password that has been set since.
+    tasks.retain(|task| match task {
+        Task::RemoveKey(_) => true,
+        Task::LockPassword(_) => wanted.is_some(),
+        _ => wanted.is_some() && draft.vm().is_some(),
+    });
+    chores.add(catch_up.filter(|_| draft.vm().is_some()).into_iter().chain(tasks), draft.marker);
+    wanted.inspect(|wanted| chores.spare_keys_of(wanted));
+
+    // User data can switch vendor data off.
+    let may_ignore_chores =
+        |it: &CloudInit| it.user_data.value().is_some_and(|raw| raw.expose().contains("vendor_data"));
+    if wanted.is_none_or(may_ignore_chores) {
+        let names = chores::keys(had);
+        draft.keys_left =
+            chores.undelivered_keys().map(|key| names.get(key).unwrap_or(key).clone()).collect();
+    }
+    draft.definition.note(|notes| notes.chores = Some(chores));
+}
+
 fn make_seed(draft: &mut Draft<'_>, settings: &CloudInit) -> Result<(), Failure> {
-    // It is the instance id too: under a new one, cloud-init applies the settings again.
+    // It is the instance id too: only under a new one does cloud-init configure the network again.
     let instance = format!("{}{}", seed::prefix(draft.at.vm), volume::tag(draft.marker));
     let volume = draft.place("spec.cloud_init", draft.pool, &format!("{instance}.img"), seed::BYTES)?;
     let create = Write::CreateVolume {

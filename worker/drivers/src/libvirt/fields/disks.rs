@@ -28,11 +28,18 @@ pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
                 let from = disk.image.as_ref().map(|name| image(draft, &format!("{path}.image"), name));
                 add(draft, slot, from.transpose()?)?;
             }
-            (_, Some(true)) => draft.remove_drive(|drive| drive.slot() == *slot),
+            (_, Some(true)) => detach(draft, slot),
             (_, None) => {}
         }
     }
     Ok(())
+}
+
+fn detach(draft: &mut Draft<'_>, slot: &str) {
+    let own = draft.vm().zip(draft.definition.disk(slot).filter(|disk| disk.is_private()));
+    let volume = own.and_then(|(vm, disk)| vm.backing(disk).volume);
+    draft.definition.note(|notes| notes.detached.extend(volume.map(|volume| volume.path)));
+    draft.remove_drive(|drive| drive.slot() == slot);
 }
 
 /// The volume that the field at `path` names.

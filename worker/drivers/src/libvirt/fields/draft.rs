@@ -25,6 +25,8 @@ pub struct Draft<'a> {
     pub growth: Vec<Planned<Step>>,
     /// What changes without showing in a state.
     pub unseen: Vec<Change>,
+    /// The SSH keys that it removes from the settings, and cannot take from the guest.
+    pub keys_left: Vec<String>,
 }
 
 impl<'a> Draft<'a> {
@@ -42,6 +44,7 @@ impl<'a> Draft<'a> {
             volumes: Vec::new(),
             growth: Vec::new(),
             unseen: Vec::new(),
+            keys_left: Vec::new(),
         }
     }
 
@@ -91,6 +94,9 @@ impl<'a> Draft<'a> {
             |old: &String| old.contains(&seed::prefix(self.at.vm)) && definition.seed().as_ref() != Some(old);
         let old_seed = domain.and_then(|domain| domain.next.seed()).filter(is_retired);
         let write = Write::Define { xml: definition.0.to_xml(), stamp, replaces, old_disk, old_seed };
-        self.at.plan(write, "define").changing_unseen(self.unseen.clone())
+        self.at
+            .plan(write, "define")
+            .changing_unseen(self.unseen.clone())
+            .leaving_keys(self.keys_left.clone())
     }
 }

@@ -1,12 +1,13 @@
 //! What a domain's XML says, in the terms of a spec.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use vmjobs_schemas::{Failure, spec::CloudInit};
 
 use super::{
+    chores::Chores,
     devices::{Device, Drive, Interface},
     xml::{self, Element, Paths},
 };
@@ -32,6 +33,12 @@ pub struct Notes {
     pub has_ceiling: bool,
     /// What is in the seed, without its secrets.
     pub cloud_init: Option<CloudInit>,
+    /// `None` until the domain has had a seed with chores. Those of release 1 have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chores: Option<Chores>,
+    /// The paths of the volumes that jobs have detached, so that `delete` can say what it leaves.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub detached: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -160,6 +167,18 @@ impl Definition {
     /// The path of the cloud-init volume.
     pub fn seed(&self) -> Option<String> {
         self.drives().find(|drive| drive.is_seed())?.0.value("source/@file")
+    }
+
+    /// Its channel to the guest agent.
+    pub fn agent(&self) -> Option<&Element> {
+        self.devices("channel")
+            .find(|it| it.value("target/@name").as_deref() == Some("org.qemu.guest_agent.0"))
+    }
+
+    /// Whether the host is on the same network as a NIC, and so may have a lease or an ARP entry for it.
+    pub fn is_seen_by_host(&self) -> bool {
+        self.devices("interface")
+            .any(|it| matches!(it.attribute("type"), Some("network" | "bridge" | "ethernet")))
     }
 
     /// A NIC that has no name yet takes the first free one of `net0`, `net1`, ….

@@ -81,6 +81,10 @@ impl Drive<'_> {
         self.0.find("transient").is_some()
     }
 
+    pub fn is_raw(self) -> bool {
+        self.0.value("driver/@type").is_none_or(|format| format == "raw")
+    }
+
     pub fn is_encrypted(self) -> bool {
         self.0.find("encryption").or_else(|| self.0.find("source/encryption")).is_some()
     }

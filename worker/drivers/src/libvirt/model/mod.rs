@@ -1,9 +1,11 @@
 //! libvirt's own things, as the driver holds them. Nothing here does I/O.
 
+pub mod chores;
 mod definition;
 mod devices;
 mod domain;
 pub mod gap;
+pub mod network;
 pub mod seed;
 mod seen;
 mod snapshot;

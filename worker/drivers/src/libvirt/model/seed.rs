@@ -3,14 +3,16 @@
 use std::io::{self, Cursor, Read, Write};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use uuid::Uuid;
-use vmjobs_schemas::spec::{Address, CloudInit};
+use vmjobs_schemas::spec::CloudInit;
 
-use super::definition::Definition;
+use super::{definition::Definition, network, volume::file_name};
 
 /// Room for the largest job twice, since the settings are kept beside what is made of them.
 pub const BYTES: u64 = 4 << 20;
+/// Enough of a volume for [`has_seed_label`].
+pub const HEADER_BYTES: u64 = 34 << 10;
 /// From this file a later job learns the secrets that it has to keep. It is a stored format.
 const SETTINGS: &str = "vmjobs.json";
 
@@ -29,16 +31,30 @@ pub fn prefix(vm: Uuid) -> String {
     format!("cidata-{vm}-")
 }
 
+/// The instance id in the seed at `path`, which is named after it.
+pub fn instance(path: &str) -> &str {
+    file_name(path).trim_end_matches(".img")
+}
+
+/// Whether the volume that begins with `header` has a label by which cloud-init would take it for a seed.
+pub fn has_seed_label(header: &[u8]) -> bool {
+    // Where FAT12 and FAT16, FAT32, and ISO 9660 keep theirs.
+    let labels = [43, 71, 0x8028].into_iter().filter_map(|offset| header.get(offset..offset + 11));
+    labels.map(<[u8]>::to_ascii_lowercase).any(|label| label == b"cidata     " || label == b"config-2   ")
+}
+
 impl Seed {
     /// JSON is YAML too, and no value can break out of it.
     pub fn new(settings: &CloudInit, vm: &Definition, instance: &str) -> Self {
         let mut files = vec![
             ("meta-data".into(), json!({"instance-id": instance, "local-hostname": vm.name()}).to_string()),
             ("user-data".into(), user_data(settings)),
+            ("vendor-data".into(), vm.notes().chores.unwrap_or_default().vendor_data()),
             (SETTINGS.into(), json!(settings).to_string()),
         ];
-        files
-            .extend(network_config(settings, vm).map(|config| ("network-config".into(), config.to_string())));
+        files.extend(
+            network::config(settings, vm).map(|config| ("network-config".into(), config.to_string())),
+        );
         Self(files)
     }
 
@@ -76,41 +92,17 @@ fn user_data(settings: &CloudInit) -> String {
     let password = settings.password.value();
     let config = present([
         ("user", settings.user.value().map(|name| json!({"name": name}))),
+        // Or root's keys would only print a message and log out.
+        ("disable_root", settings.user.value().filter(|name| *name == "root").map(|_| json!(false))),
         ("password", password.map(|password| json!(password))),
         ("chpasswd", password.map(|_| json!({"expire": false}))),
         ("ssh_authorized_keys", settings.ssh_keys.value().map(|keys| json!(keys))),
+        // The image may have switched it off, and it has the chores.
+        ("vendor_data", Some(json!({"enabled": true}))),
     ]);
     format!("#cloud-config\n{config:#}\n")
 }
 
-/// `None` leaves the guest to its default, which is DHCP on the first NIC.
-pub fn network_config(settings: &CloudInit, vm: &Definition) -> Option<Value> {
-    let nics = vm.nics().into_iter().filter_map(|nic| {
-        let address = settings.addresses.get(&nic.name)?.value()?;
-        Some((nic.name, ethernet(&nic.mac, address, settings)))
-    });
-    let ethernets: Map<_, _> = nics.collect();
-    (!ethernets.is_empty()).then(|| json!({"version": 2, "ethernets": ethernets}))
-}
-
-fn ethernet(mac: &str, address: &Address, settings: &CloudInit) -> Value {
-    let (ip, ip6) = (address.ip.value().map(String::as_str), address.ip6.value().map(String::as_str));
-    let fixed: Vec<_> = [ip, ip6].into_iter().flatten().filter(|ip| ip.contains('/')).collect();
-    let (servers, search) = (settings.nameservers.value(), settings.search_domain.value());
-    let nameservers =
-        present([("addresses", servers.map(|it| json!(it))), ("search", search.map(|it| json!([it])))]);
-    present([
-        ("match", Some(json!({"macaddress": mac}))),
-        ("dhcp4", Some(json!(ip == Some("dhcp")))),
-        ("dhcp6", Some(json!(ip6 == Some("dhcp")))),
-        ("accept-ra", (ip6 == Some("auto")).then_some(json!(true))),
-        ("addresses", (!fixed.is_empty()).then(|| json!(fixed))),
-        ("gateway4", address.gateway.value().map(|gateway| json!(gateway))),
-        ("gateway6", address.gateway6.value().map(|gateway| json!(gateway))),
-        ("nameservers", (servers.is_some() || search.is_some()).then_some(nameservers)),
-    ])
-}
-
-fn present<const N: usize>(fields: [(&str, Option<Value>); N]) -> Value {
+pub(super) fn present<const N: usize>(fields: [(&str, Option<Value>); N]) -> Value {
     fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }

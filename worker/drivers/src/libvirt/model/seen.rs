@@ -1,6 +1,6 @@
 //! All that one read saw. What the job did not need is left empty.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use vmjobs_schemas::{Failure, spec::CloudInit};
 
@@ -15,6 +15,8 @@ pub struct Seen {
     pub site: Site,
     /// What the seeds of those two were made from, by path. One that is missing has no entry.
     pub seeds: BTreeMap<String, Result<CloudInit, Failure>>,
+    /// The slots in which the source has a seed that another tool made.
+    pub foreign_seeds: BTreeSet<String>,
     pub survey: Survey,
     /// The snapshot to go back to.
     pub snapshot: Option<Snapshot>,

@@ -36,6 +36,13 @@ impl Snapshot {
         format!("{TAKEN_WITH}{}", serde_json::json!(sizes))
     }
 
+    /// Whether going back to it leaves nothing of what this guest is in the middle of.
+    pub fn replaces_all_of(&self, guest: &Definition) -> bool {
+        let Some(saved) = &self.live else { return false };
+        let mut written = guest.disks().filter(|disk| disk.0.find("readonly").is_none());
+        written.all(|disk| disk.is_private() && saved.disks().any(|it| it.source() == disk.source()))
+    }
+
     /// `None` if it holds no definition.
     pub fn parse(text: &str) -> Result<Option<Self>, Failure> {
         let root = xml::parse(text)?;

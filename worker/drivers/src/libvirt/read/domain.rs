@@ -10,10 +10,7 @@ use vmjobs_schemas::Power;
 use super::storage::{volume_in, volume_queries};
 use crate::libvirt::{
     client::{Command, Host, busy, field, found, names},
-    model::{
-        At, Backing, Definition, Domain, Snapshot, Vm, power_of,
-        xml::{Element, Paths},
-    },
+    model::{At, Backing, Definition, Domain, Snapshot, Vm, power_of, xml::Paths},
 };
 
 impl Host {
@@ -132,13 +129,10 @@ fn activity(state: &str, control: &str, job: &str, live: &Definition) -> Option<
 
 /// Most trusted first.
 fn address_sources(domain: &Domain) -> impl Iterator<Item = &'static str> {
-    let is_agent = |channel: &Element| {
-        channel.value("target/@name").as_deref() == Some("org.qemu.guest_agent.0")
-            && channel.value("target/@state").as_deref() == Some("connected")
-    };
     let live = domain.live.as_ref().filter(|_| domain.power == Power::Running);
-    let has_agent = live.is_some_and(|live| live.devices("channel").any(is_agent));
-    let has_tap = live.is_some_and(|live| live.devices("interface").any(|it| it.find("target").is_some()));
+    let agent = live.and_then(|live| live.agent()?.value("target/@state"));
+    let (has_agent, has_tap) =
+        (agent.as_deref() == Some("connected"), live.is_some_and(Definition::is_seen_by_host));
     [("agent", has_agent), ("lease", has_tap), ("arp", has_tap)].into_iter().filter(|it| it.1).map(|it| it.0)
 }
 

@@ -8,7 +8,7 @@ mod site;
 mod storage;
 mod survey;
 
-use vmjobs_engine::{Fault, Locator, Needs};
+use vmjobs_engine::{Fault, Locator, Needs, lives_on};
 use vmjobs_schemas::{Code, Failure, VmSpec};
 
 pub use self::inventory::inventory;
@@ -42,6 +42,11 @@ pub async fn read(target: &Target, locator: &Locator<'_>, needs: &Needs<'_>) -> 
             vm.domain.busy = vm.domain.busy.take().or(seen.survey.outdated.clone());
         }
         seen.vm = Some(vm);
+    } else if let Some(uid) = needs.deleted_uid
+        && let Ok(uuid) = uid.parse()
+        && let Some(renamed) = hosts::find(target, uid, Some(uuid)).await?
+    {
+        return Err(lives_on(renamed.next.name()).into());
     }
     if let Some(spec) = needs.spec {
         read_for_spec(target, needs, spec.vm(), &mut seen).await?;
@@ -60,7 +65,9 @@ async fn read_for_spec(
     if let Some(source) = source
         && let Some(domain) = hosts::find(target, source.vm, None).await?
     {
-        seen.source = Some(target.host(&domain.at.node)?.complete(domain).await?);
+        let host = target.host(&domain.at.node)?;
+        let source = seen.source.insert(host.complete(domain).await?);
+        seen.foreign_seeds = host.foreign_seeds(&source.domain.next).await?;
     }
     let host = match (seen.vm.as_ref().or(seen.source.as_ref()), new_vm) {
         (Some(vm), _) => target.host(&vm.domain.at.node)?,

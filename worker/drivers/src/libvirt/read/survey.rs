@@ -119,9 +119,8 @@ async fn uses_by_others(host: &Host, vm: Uuid) -> Result<Vec<Use>, Fault> {
                 }
             };
             for drive in definition.drives() {
-                let is_raw = drive.0.value("driver/@type").is_none_or(|format| format == "raw");
                 let is_unexplored =
-                    definition.run().is_none() && !is_raw && drive.0.find("backingStore").is_none();
+                    definition.run().is_none() && !drive.is_raw() && drive.0.find("backingStore").is_none();
                 for source in drive.chain() {
                     let (is_drive, is_local) =
                         (drive.source().as_ref() == Some(&source), matches!(source, Source::Path(_)));

@@ -1,5 +1,7 @@
 //! Making a VM, from nothing or as a copy.
 
+use std::collections::BTreeSet;
+
 use uuid::Uuid;
 use vmjobs_engine::{NewVm, Placement, Plan, Request, Source};
 use vmjobs_schemas::{Code, Failure, Patch};
@@ -46,6 +48,7 @@ pub fn create(request: &Request<'_, Step>, new: &NewVm<'_>, seen: &Seen) -> Resu
             check_can_copy(&draft, &asked, new.placement, source)?;
             draft.pool = asked.storage.unwrap_or(draft.pool);
             give_own_identity(&mut draft, &source.domain.next);
+            draft.remove_drive(|drive| seen.foreign_seeds.contains(&drive.slot()));
             copy_disks(&mut draft, source, asked.storage)?;
         }
         (Some(asked), None) => {
@@ -130,12 +133,14 @@ fn give_own_identity(draft: &mut Draft<'_>, source: &Definition) {
         source.nics().into_iter().map(|nic| (nics::new_mac(draft, &nic.name), nic.name)).collect();
     let nics = draft.definition.0.entry("devices").children_mut().filter(|device| device.name == "interface");
     nics.zip(&names).for_each(|(nic, (mac, _))| nic.set("mac/@address", mac));
-    draft.definition.note(|notes| notes.nics = names.into_iter().collect());
+    draft
+        .definition
+        .note(|notes| (notes.nics, notes.detached) = (names.into_iter().collect(), BTreeSet::new()));
 }
 
 fn copy_disks(draft: &mut Draft<'_>, source: &Vm, storage: Option<&str>) -> Result<(), Failure> {
-    let (domain, spec) = (&source.domain, draft.spec);
-    for disk in domain.next.disks() {
+    let (domain, spec, seeds) = (&source.domain, draft.spec, &draft.seen.foreign_seeds);
+    for disk in domain.next.disks().filter(|disk| !seeds.contains(&disk.slot())) {
         let slot = disk.slot();
         let (path, asked) = (format!("spec.disks.{slot}"), spec.disks.get(&slot));
         match asked {

@@ -59,6 +59,7 @@ fn delete_volumes(vm: &Vm, survey: &Survey, plan: &mut Plan<Step>) {
             plan.spared.extend(named.insert(base.clone()).then(|| spared(base, reason)));
         }
     }
+    let detached = domain.next.notes().detached;
     for path in survey.volumes.iter().map(|volume| &volume.path).filter(|path| !named.contains(*path)) {
         let (name, ownership) = (file_name(path), || survey.ownership(path));
         if name.starts_with(&seed::prefix(domain.at.vm)) {
@@ -66,6 +67,8 @@ fn delete_volumes(vm: &Vm, survey: &Survey, plan: &mut Plan<Step>) {
                 None => plan.push(delete_seed(domain, path)),
                 Some(reason) => plan.spared.push(spared(path, reason)),
             }
+        } else if detached.contains(path) {
+            plan.spared.extend(Ownership::Detached.reason_to_spare().map(|reason| spared(path, reason)));
         } else if volume::is_named_after(name, &domain.next.name()) && ownership() == Ownership::Sole {
             plan.spared.push(spared(path, "it was made for a VM of this name, and is not attached"));
         }

@@ -28,9 +28,13 @@ pub fn delete(domain: &Domain, name: &str) -> Plan<Step> {
     step.destroying(Thing::new(ThingKind::Snapshot, name), Ownership::Sole).into()
 }
 
-/// libvirt stops the guest by itself, and leaves it as the snapshot found it.
-pub fn roll_back(domain: &Domain, name: &str) -> Result<Plan<Step>, Failure> {
+/// libvirt leaves the guest as the snapshot found it. One that is up it would simply kill, which is a cut of its
+/// power unless the snapshot replaces its memory and every disk that it writes to.
+pub fn roll_back(domain: &Domain, name: &str, snapshot: Option<&Snapshot>) -> Result<Plan<Step>, Failure> {
     domain.require_settled()?;
+    if domain.live.as_ref().is_some_and(|live| !snapshot.is_some_and(|it| it.replaces_all_of(live))) {
+        return Ok(Plan::needs_stopped());
+    }
     let step = domain
         .at
         .plan(Write::Rollback { name: name.into(), was_current: false }, format!("roll back to {name}"));
