@@ -1,12 +1,13 @@
 //! The virsh command for each write.
 
+use uuid::Uuid;
 use vmjobs_engine::{Completion, Fault, Sent};
 use vmjobs_schemas::{Code, Failure};
 
 use crate::libvirt::{
-    client::{Command, Target, local},
+    client::{Command, Host, Target, local},
     model::{
-        Format, LABELS, Step, Write, labels_element,
+        Definition, Format, LABELS, Step, Write, labels_element,
         xml::{Element, Paths},
     },
 };
@@ -88,19 +89,30 @@ pub async fn send(target: &Target, step: &Step) -> Result<Sent, Fault> {
             let warning = Some(format!("the change waits for the next restart: {refusal}"));
             Ok(Sent::Done(Completion { warning, ..Completion::default() }))
         }
-        // The guest was quicker than the call.
-        (Err(Fault::Permanent(refusal)), Write::Shutdown { .. } | Write::PowerOff { .. })
-            if refusal.message.ends_with("domain is not running") =>
-        {
+        // The guest was quicker than the call. The daemon's words may be in any language, so a read tells that.
+        (Err(Fault::Permanent(_)), Write::Shutdown { .. }) if is_going_or_off(host, step.vm).await => {
+            Ok(Sent::Task("shutdown".into()))
+        }
+        (Err(Fault::Permanent(refusal)), Write::PowerOff { .. }) if is_going_or_off(host, step.vm).await => {
             Err(Fault::Transient(refusal))
         }
-        (Err(Fault::Permanent(refusal)), Write::Define { replaces: None, .. })
-            if refusal.message.contains("already exists with uuid") =>
+        (Err(Fault::Permanent(refusal)), Write::Define { xml, replaces: None, .. })
+            if name_is_taken(host, xml).await =>
         {
             Err(Fault::Stale(Failure::new(Code::AlreadyExists, refusal)))
         }
         (Err(fault), _) => Err(fault),
     }
+}
+
+async fn is_going_or_off(host: &Host, vm: Uuid) -> bool {
+    let state = host.ask(Command::on("domstate", vm)).await;
+    state.is_ok_and(|state| matches!(state.trim(), "in shutdown" | "shut off"))
+}
+
+async fn name_is_taken(host: &Host, xml: &str) -> bool {
+    let (Ok(new), Ok(domains)) = (Definition::parse(xml), host.domains().await) else { return false };
+    domains.iter().any(|(uuid, name)| *name == new.name() && Some(*uuid) != new.uuid())
 }
 
 /// Whether it only brings forward what the next start will do anyway.
