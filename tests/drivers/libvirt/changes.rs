@@ -178,6 +178,22 @@ async fn memory_that_libvirt_works_out_from_numa_cells_is_refused_and_not_ignore
 }
 
 #[tokio::test]
+async fn a_disk_that_was_put_in_a_pool_by_hand_is_in_that_pool_and_limits_are_heeded() {
+    let Some(guest) = Guest::absent("handmade").await else { return };
+    let path = guest.folder().join("data");
+    let disk = format!("<disk type='file'><source file='{}'/><target dev='vdb'/></disk>", path.display());
+    guest.virsh(&guest.definition("<memtune><hard_limit unit='MiB'>48</hard_limit></memtune>", &disk)).await;
+    std::fs::write(&path, [0; 7 << 10]).unwrap();
+    std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o666)).unwrap();
+    let state = guest.update(json!({"disks": {"vdb": {"size": "1MiB"}}})).await.state.unwrap();
+    assert_eq!(state["disks"]["vdb"], json!({"size": "1MiB", "storage": "handmade"}));
+
+    assert!(guest.refusal(json!({"memory": "56MiB"})).await.message.contains("<hard_limit> of 48MiB"));
+    let snapshot = json!({"action": "snapshot", "params": {"snapshot": "a"}, "dry_run": true});
+    assert!(guest.run(snapshot).await.failure().message.contains("`vdb` is raw"));
+}
+
+#[tokio::test]
 async fn a_change_waits_for_a_backup_and_uses_no_attempt() {
     let Some(guest) = Guest::stopped("backed-up").await else { return };
     let folder = guest.daemon.dir.display();

@@ -138,6 +138,46 @@ async fn a_clone_has_its_own_identity_disks_and_seed() {
 }
 
 #[tokio::test]
+async fn a_clone_reaches_nothing_of_its_sources_and_starts_with_its_firmware() {
+    let (Some(source), Some(clone)) = (Guest::absent("wired").await, Guest::absent("rewired").await) else {
+        return;
+    };
+    let folder = source.folder().display().to_string();
+    let domain = source.daemon.file(&format!(
+        "<domain type='qemu'><name>wired</name><memory unit='MiB'>16</memory><features><acpi/></features>
+           <sysinfo type='smbios'><system><entry name='serial'>theirs-1</entry><entry name='product'>Shop</entry></system></sysinfo>
+           <os><type>hvm</type><loader readonly='yes' type='pflash'>{folder}/code</loader><nvram>{folder}/variables</nvram></os>
+           <devices>
+             <serial type='unix'><source mode='bind' path='{folder}/wired.sock'/><log file='{folder}/theirs.log'/></serial>
+             <serial type='tcp'><source mode='bind' host='127.0.0.1' service='1'/></serial>
+             <interface type='bridge'><source bridge='ovs0'/><virtualport type='openvswitch'/>
+               <filterref filter='clean-traffic'><parameter name='IP' value='192.0.2.10'/></filterref></interface>
+           </devices></domain>"
+    ));
+    source
+        .virsh(&format!("vol-create-as VM code 128K; vol-create-as VM variables 128K; define {domain}"))
+        .await;
+    clone.run(json!({"action": "clone", "params": {"from": "wired"}})).await.success();
+
+    let (old, new) = (source.virsh("dumpxml VM").await, clone.virsh("dumpxml VM").await);
+    let port = old.lines().find(|line| line.contains("interfaceid")).unwrap();
+    for theirs in [port, "theirs-1", "/wired.sock", "/theirs.log", "'tcp'", "192.0.2.10"] {
+        assert!(old.contains(theirs) && !new.contains(theirs), "{theirs} is in {new}");
+    }
+    for own in ["interfaceid", "Shop", "/rewired.sock", "/rewired-theirs.log", "clean-traffic"] {
+        assert!(new.contains(own), "{own} is not in {new}");
+    }
+    // The clone has yet to copy them.
+    let spared = source.run(json!({"action": "delete"})).await.success().spared;
+    assert!(matches!(&spared[..], [file] if file.thing.name.ends_with("/variables")), "{spared:?}");
+    clone.update(json!({"nics": {"net0": null}})).await;
+    clone.virsh("start VM --paused").await;
+    let snapshot =
+        json!({"action": "snapshot", "params": {"snapshot": "a", "with_memory": true}, "dry_run": true});
+    assert!(clone.run(snapshot).await.failure().message.contains("UEFI"));
+}
+
+#[tokio::test]
 async fn a_rebuild_checks_its_image_first_and_keeps_id_macs_and_data_disks() {
     let Some(guest) = Guest::stopped("rebuilt").await else { return };
     let disks = json!({"vda": {"size": "4MiB"}, "vdb": {"size": "1MiB"}});
@@ -182,6 +222,7 @@ async fn a_running_guest_is_snapshotted_only_with_its_memory_and_goes_back_witho
     guest.update(json!({"disks": {"vdb": {"size": "1MiB"}}})).await;
     let back = guest.run(rollback).await.success();
     assert_eq!(back.steps[..2], ["shut down", "roll back to before"]);
+    assert!(matches!(&back.spared[..], [disk] if disk.thing.name.contains("-vdb-")), "{back:?}");
     assert_eq!(back.resource.unwrap().power, Some(Power::Running));
     assert!(back.state.unwrap()["disks"].get("vdb").is_none());
     assert_eq!(guest.boots(), 1);
@@ -227,6 +268,9 @@ async fn a_create_whose_copy_failed_is_finished_by_a_retry() {
     mode(0o755);
     assert!(failed.failure().step.unwrap().starts_with("create vda"));
     assert_eq!((guest.power().await, guest.volumes()), (Some(Power::Stopped), Vec::new()));
+
+    let ensured = guest.run(json!({"action": "ensure", "spec": {"image": IMAGE}})).await.failure();
+    assert!(ensured.message.contains("has no volume for `vda`"), "{ensured}");
 
     journal.reopen(ReopenedBy::Retry);
     let state = resume(&driver, &job, &journal).await.success().state.unwrap();

@@ -99,22 +99,25 @@ async fn delete_goes_by_what_a_file_is_and_not_by_its_path() {
     };
     let (folder, alias) = (guest.folder(), guest.daemon.dir.join("alias"));
     // Files of one size that are written in one tick of the clock would pass for one file.
-    for (blocks, name) in (1..).zip(["by-folder", "by-file", "golden", "by-hand"]) {
+    for (blocks, name) in (1..).zip(["by-folder", "by-file", "golden", "by-hand", "by-size"]) {
         std::fs::write(folder.join(name), vec![0; blocks * 512]).unwrap();
     }
     std::fs::write(guest.daemon.dir.join("stray"), [0; 512]).unwrap();
     symlink(&folder, &alias).unwrap();
     symlink(folder.join("by-file"), other.folder().join("renamed")).unwrap();
+    symlink(folder.join("by-size"), guest.daemon.dir.join("stray-link")).unwrap();
     let ours = [
         disk("vdb", &folder.join("by-folder"), "raw", ""),
         disk("vdc", &folder.join("by-file"), "raw", ""),
         disk("vdd", &folder.join("golden"), "raw", "<transient/>"),
         disk("vde", &folder.join("by-hand"), "raw", ""),
         disk("vdf", &guest.daemon.dir.join("stray"), "raw", ""),
+        disk("vdg", &folder.join("by-size"), "raw", ""),
     ];
     let theirs = [
         disk("vdb", &alias.join("by-folder"), "raw", ""),
         disk("vdc", &other.folder().join("renamed"), "raw", ""),
+        disk("vdd", &guest.daemon.dir.join("stray-link"), "raw", ""),
     ];
     guest.virsh(&guest.definition("", &ours.concat())).await;
     other.virsh(&other.definition("", &theirs.concat())).await;
@@ -125,11 +128,12 @@ async fn delete_goes_by_what_a_file_is_and_not_by_its_path() {
     let spared = [
         ("by-folder", "alias"),
         ("by-file", "renamed"),
+        ("by-size", "stray-link"),
         ("golden", "transient"),
         ("stray", "outside any pool"),
     ];
     assert_spared(&outcome, &spared);
-    assert_eq!(guest.volumes(), ["by-file", "by-folder", "golden"]);
+    assert_eq!(guest.volumes(), ["by-file", "by-folder", "by-size", "golden"]);
 }
 
 #[tokio::test]

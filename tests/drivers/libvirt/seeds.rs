@@ -217,7 +217,7 @@ async fn a_clone_goes_without_the_seed_that_another_tool_gave_its_source() {
             path.display()
         )
     });
-    source.virsh(&format!("pool-refresh VM; {}", source.definition("", &cdroms.concat()))).await;
+    source.virsh(&source.definition("", &cdroms.concat())).await;
     clone.run(json!({"action": "clone", "params": {"from": "by-hand"}})).await.success();
     let drives = clone.virsh("domblklist VM").await;
     assert!(!drives.contains("hda.iso") && drives.contains("hdb.iso"), "{drives}");

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use regex::bytes::{Captures, Regex};
 use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -21,7 +22,7 @@ use vmjobs_tests::conformance::{apply, job};
 
 use super::{
     daemon::{Daemon, driver},
-    guest::Guest,
+    guest::{Guest, IMAGE},
 };
 
 /// `REMOTE_PROC_DOMAIN_SUSPEND`, in the fourth word of a call.
@@ -80,7 +81,20 @@ async fn a_lost_reply_is_unanswered_and_the_probe_finds_the_write() {
     assert!(matches!(lossy.check().await[..], [Finding::Unreachable(_)]));
 }
 
-/// A driver whose connections pass through this process, and the task that carries each.
+/// Words the daemon's errors as one in another locale would.
+async fn garble(
+    from: &mut (impl AsyncReadExt + Unpin),
+    to: &mut (impl AsyncWriteExt + Unpin),
+) -> std::io::Result<()> {
+    let (words, mut chunk) = (Regex::new("Storage (volume|pool) not found").unwrap(), vec![0; 1 << 16]);
+    while let length @ 1.. = from.read(&mut chunk).await? {
+        to.write_all(&words.replace_all(&chunk[..length], |found: &Captures<'_>| vec![b'x'; found[0].len()]))
+            .await?;
+    }
+    Ok(())
+}
+
+/// A driver whose connections pass through this process and are garbled, and the task that carries each.
 fn relayed(guest: &Guest<'_>) -> (Libvirt, Arc<Mutex<Vec<JoinHandle<()>>>>) {
     let (socket, real) =
         (guest.folder().with_extension("relay"), guest.daemon.dir.join("run/libvirt/libvirt-sock"));
@@ -89,7 +103,14 @@ fn relayed(guest: &Guest<'_>) -> (Libvirt, Arc<Mutex<Vec<JoinHandle<()>>>>) {
     tokio::spawn(async move {
         while let Ok((mut client, _)) = listener.accept().await {
             let mut server = UnixStream::connect(&real).await.unwrap();
-            let relay = async move { drop(tokio::io::copy_bidirectional(&mut client, &mut server).await) };
+            let relay = async move {
+                let ((mut calls, mut to_client), (mut replies, mut to_server)) =
+                    (client.split(), server.split());
+                tokio::select! {
+                    _ = tokio::io::copy(&mut calls, &mut to_server) => {}
+                    _ = garble(&mut replies, &mut to_client) => {}
+                }
+            };
             accepted.lock().unwrap().push(tokio::spawn(relay));
         }
     });
@@ -112,6 +133,19 @@ async fn reads_share_a_connection_and_one_that_broke_while_idle_costs_no_attempt
         assert!(finished.attempts == 1 && made <= most, "{memory}: {made} connections");
         assert!(finished.success().changed);
     }
+}
+
+#[tokio::test]
+async fn a_daemon_in_another_language_makes_and_deletes_vms() {
+    let Some(guest) = Guest::absent("abroad").await else { return };
+    let (driver, _) = relayed(&guest);
+    let create = |spec| job(json!({"vm": "abroad", "action": "create", "spec": spec}));
+    let nowhere = create(json!({"disks": {"vda": {"size": "1MiB", "storage": "nowhere"}}}));
+    assert!(apply(&driver, &nowhere).await.failure().message.contains("no pool `nowhere`"));
+    apply(&driver, &create(json!({"image": IMAGE, "cloud_init": {"user": "ops"}}))).await.success();
+    assert_eq!(guest.volumes().len(), 2);
+    apply(&driver, &job(json!({"vm": "abroad", "action": "delete"}))).await.success();
+    assert_eq!((guest.power().await, guest.volumes()), (None, Vec::new()));
 }
 
 #[tokio::test]

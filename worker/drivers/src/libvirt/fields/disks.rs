@@ -143,6 +143,9 @@ fn grow(draft: &mut Draft<'_>, slot: &str, wanted: &Disk) -> Result<(), Failure>
         _ if size == capacity => return Ok(()),
         // QEMU has the file open, so it must be the one to change it.
         _ if is_open => Write::GrowDisk { slot: slot.into(), size },
+        _ if disk.is_encrypted() => {
+            return Err(Failure::unsupported(path, "an encrypted disk grows only while the VM runs"));
+        }
         Some(volume) => Write::GrowVolume { path: volume.path, size },
         None => {
             return Err(Failure::unsupported(path, "a disk outside any pool grows only while the VM runs"));

@@ -34,6 +34,11 @@ pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
     if memory < max && !draft.definition.has_balloon() {
         return Err(Failure::unsupported("spec.libvirt.max_memory", "this domain has no memory balloon"));
     }
+    let limit = draft.definition.0.number::<u64>("memtune/hard_limit").map(|kib| kib.saturating_mul(1024));
+    if let Some(limit) = limit.filter(|limit| memory > had && memory >= *limit) {
+        let why = format!("the host would kill the guest at its <hard_limit> of {}", Size::from_bytes(limit));
+        return Err(Failure::invalid("spec.memory", why));
+    }
     let xml = &mut draft.definition.0;
     // libvirt would take the new amount, and work it out again from those.
     if max != had_max && (xml.find("cpu/numa").is_some() || xml.find("devices/memory").is_some()) {

@@ -164,6 +164,11 @@ impl Definition {
         Some(path.trim().to_owned()).filter(|path| !path.is_empty())
     }
 
+    /// The path of the file that libvirt copies its UEFI variables from if it has none.
+    pub fn nvram_template(&self) -> Option<String> {
+        self.0.value("os/nvram/@template")
+    }
+
     /// The path of the cloud-init volume.
     pub fn seed(&self) -> Option<String> {
         self.drives().find(|drive| drive.is_seed())?.0.value("source/@file")

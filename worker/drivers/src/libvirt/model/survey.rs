@@ -1,7 +1,7 @@
 //! Who else needs a file. Nothing is deleted unless a survey of every host shows that nobody does.
 //!
 //! virsh can neither resolve a link nor give an inode. But it gives the times and size of any file in a pool, and
-//! those tell whether two paths lead to one file. Where it does not, the same name is taken for the same file.
+//! those tell whether two paths lead to one file. Where it does not, the same name or size is taken for it.
 
 use std::collections::BTreeSet;
 
@@ -14,6 +14,8 @@ pub struct File {
     pub path: String,
     /// Its times and size at each reading: none outside any pool, and several if it is being written.
     pub fingerprints: BTreeSet<String>,
+    /// In bytes, of one in a pool.
+    pub size: Option<u64>,
 }
 
 /// Another's need of a file.
@@ -32,6 +34,8 @@ pub struct Survey {
     /// The path of the image that each overlay among those is layered on, by the overlay's path.
     pub bases: Vec<(String, String)>,
     pub claims: Vec<Claim>,
+    /// The claims on drives outside any pool, with their sizes. Each may be a link to any disk of that size.
+    pub links: Vec<(u64, Claim)>,
     /// Why any disk may be needed.
     pub blind_spot: Option<String>,
     /// Why a pool could not be reread just now.
@@ -41,7 +45,7 @@ pub struct Survey {
 impl File {
     /// One of which only the path is known.
     pub fn at(path: &str) -> Self {
-        Self { path: path.into(), fingerprints: BTreeSet::new() }
+        Self { path: path.into(), fingerprints: BTreeSet::new(), size: None }
     }
 
     /// Files of one name are read twice, in turn. So if either held still, the other was read meanwhile.
@@ -51,6 +55,18 @@ impl File {
         self.path == other.path
             || !self.fingerprints.is_disjoint(&other.fingerprints)
             || (!is_told_apart && file_name(&self.path) == file_name(&other.path))
+    }
+}
+
+impl Claim {
+    /// As the reason to spare the file at `path`.
+    fn on(&self, path: &str) -> String {
+        let Self { file, by } = self;
+        if file.path == path {
+            format!("{by} it")
+        } else {
+            format!("{by} {}, which may be the same file", file.path)
+        }
     }
 }
 
@@ -64,16 +80,15 @@ impl Survey {
         let file = self.volume(path).cloned().unwrap_or_else(|| File::at(path));
         match self.claims.iter().find(|claim| claim.file.may_be(&file)) {
             None => Ownership::Sole,
-            Some(Claim { file, by }) if file.path == path => Ownership::Unproven(format!("{by} it")),
-            Some(Claim { file, by }) => {
-                Ownership::Unproven(format!("{by} {}, which may be the same file", file.path))
-            }
+            Some(claim) => Ownership::Unproven(claim.on(path)),
         }
     }
 
     pub fn ownership_of_disk(&self, path: &str) -> Ownership {
-        match (self.ownership(path), &self.blind_spot) {
-            (Ownership::Sole, Some(reason)) => Ownership::Unproven(reason.clone()),
+        let size = self.volume(path).and_then(|volume| volume.size);
+        let link = self.links.iter().find(|(other, _)| Some(*other) == size).map(|(_, claim)| claim.on(path));
+        match (self.ownership(path), self.blind_spot.clone().or(link)) {
+            (Ownership::Sole, Some(reason)) => Ownership::Unproven(reason),
             (ownership, _) => ownership,
         }
     }
@@ -88,6 +103,7 @@ mod tests {
         let file = |path: &str, readings: &str| File {
             path: path.into(),
             fingerprints: readings.chars().map(String::from).collect(),
+            size: None,
         };
         let cases = [
             ("1", "/b/disk", "2", false),

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use vmjobs_engine::Fault;
 use vmjobs_schemas::Power;
 
-use super::storage::{volume_in, volume_queries};
+use super::storage::volume_queries;
 use crate::libvirt::{
     client::{Command, Host, busy, field, found, names},
     model::{At, Backing, Definition, Domain, Snapshot, Vm, power_of, xml::Paths},
@@ -70,6 +70,13 @@ impl Host {
 
     /// Adds what lies outside its XML.
     pub async fn complete(&self, domain: Domain) -> Result<Vm, Fault> {
+        let vm = self.look_around(domain).await?;
+        let unpooled = vm.backings.iter().filter(|(_, it)| it.capacity.is_some() && it.volume.is_none());
+        let unpooled: Vec<_> = unpooled.map(|(source, _)| source.clone()).collect();
+        if self.refresh_pools_around(&unpooled).await? { self.look_around(vm.domain).await } else { Ok(vm) }
+    }
+
+    async fn look_around(&self, domain: Domain) -> Result<Vm, Fault> {
         let sources = domain.next.disks().filter_map(|disk| Some((disk.slot(), disk.source()?)));
         let sources: Vec<_> = sources.collect();
         let about_disks = sources.iter().flat_map(|(slot, source)| {
@@ -83,7 +90,7 @@ impl Host {
         let mut backings = BTreeMap::new();
         for (slot, source) in sources {
             let [pool, volume, info] = std::array::from_fn(|_| answers.next().expect("one for each command"));
-            let volume = volume_in(pool, volume)?;
+            let volume = self.volume_in(&source, pool, volume).await?;
             // The guest's own disk is the authority, unless its slot still holds another.
             let is_this = domain
                 .live

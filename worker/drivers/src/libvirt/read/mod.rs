@@ -4,6 +4,7 @@
 mod domain;
 mod hosts;
 mod inventory;
+mod seeds;
 mod site;
 mod storage;
 mod survey;

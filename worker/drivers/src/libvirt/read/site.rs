@@ -6,7 +6,7 @@ use vmjobs_engine::Fault;
 use vmjobs_schemas::{Patch, VmSpec};
 
 use crate::libvirt::{
-    client::{Command, Host, found, names},
+    client::{Command, Host, names},
     fields,
     model::{
         Site, Source, Vm,
@@ -48,7 +48,8 @@ impl Host {
         let mut answers = self.read(commands).await?.into_iter();
         site.capabilities = Some(xml::parse(&answers.next().expect("one for each command")?)?);
         for (name, answer) in pools.into_iter().zip(answers.by_ref()) {
-            let Some(pool) = found(answer)?.as_deref().map(xml::parse).transpose()? else { continue };
+            let Some(dump) = self.found_pool(&name, answer).await? else { continue };
+            let pool = xml::parse(&dump)?;
             if matches!(pool.attribute("type"), Some("dir" | "fs" | "netfs")) {
                 site.folders.extend(pool.value("target/path").map(|folder| (name, folder)));
             }

@@ -1,14 +1,14 @@
 //! Reading pools and volumes.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeMap, path::Path};
 
 use vmjobs_engine::Fault;
+use vmjobs_schemas::Code;
 
 use crate::libvirt::{
-    client::{Answer, Command, Host, busy, found, local},
+    client::{Answer, Command, Host, busy, found, names},
     model::{
-        Definition, Source, Volume, seed,
-        volume::file_name,
+        Source, Volume,
         xml::{self, Paths},
     },
 };
@@ -17,12 +17,84 @@ impl Host {
     /// The volume at each source, if it is in a pool.
     pub async fn volumes(&self, sources: &[Source]) -> Result<Vec<Option<Volume>>, Fault> {
         let answers = self.read(sources.iter().flat_map(volume_queries).collect()).await?;
-        answers.chunks_exact(2).map(|pair| volume_in(pair[0].clone(), pair[1].clone())).collect()
+        let mut volumes = Vec::new();
+        for (source, pair) in sources.iter().zip(answers.chunks_exact(2)) {
+            volumes.push(self.volume_in(source, pair[0].clone(), pair[1].clone()).await?);
+        }
+        Ok(volumes)
     }
 
     pub async fn volume(&self, source: &Source) -> Result<Option<Volume>, Fault> {
         let [pool, dump] = self.read_each(volume_queries(source)).await?;
-        volume_in(pool, dump)
+        self.volume_in(source, pool, dump).await
+    }
+
+    /// From the answers to [`volume_queries`].
+    pub async fn volume_in(
+        &self,
+        source: &Source,
+        pool: Answer,
+        dump: Answer,
+    ) -> Result<Option<Volume>, Fault> {
+        let Some(dump) = self.found_volume(source, dump).await? else { return Ok(None) };
+        let Some(pool) = self.found_volume(source, pool).await? else { return Ok(None) };
+        let volume = xml::parse(&dump)?;
+        Ok(Some(Volume {
+            pool: pool.trim().into(),
+            name: volume.value("name").unwrap_or_default(),
+            path: volume.value("target/path").unwrap_or_default(),
+            capacity: volume.number("capacity").unwrap_or_default(),
+        }))
+    }
+
+    /// A daemon words its errors in its own language. So where only virsh is understood, a listing decides.
+    pub async fn found_volume(&self, source: &Source, answer: Answer) -> Result<Option<String>, Fault> {
+        match found(answer) {
+            Err(fault) if fault.failure().code == Code::NotFound => {
+                let listed = self.list_volumes().await?;
+                let is_listed = listed.contains_key(source) || listed.values().any(|it| *it == source.name());
+                if is_listed { Err(fault) } else { Ok(None) }
+            }
+            answer => answer,
+        }
+    }
+
+    /// Likewise, for the answer to a command on a pool.
+    pub async fn found_pool(&self, pool: &str, answer: Answer) -> Result<Option<String>, Fault> {
+        match found(answer) {
+            Err(fault) if fault.failure().code == Code::NotFound && !self.is_active(pool).await? => Ok(None),
+            answer => answer,
+        }
+    }
+
+    async fn is_active(&self, pool: &str) -> Result<bool, Fault> {
+        Ok(names(&self.ask(Command::new("pool-list").flags(&["name"])).await?).any(|name| name == pool))
+    }
+
+    /// The active pools that keep their volumes as files.
+    pub async fn file_pools(&self) -> Result<Vec<String>, Fault> {
+        let pools = self.ask(Command::new("pool-list").flags(&["name"]).with("type", "dir,fs,netfs")).await?;
+        Ok(names(&pools).map(String::from).collect())
+    }
+
+    /// The path of every volume, by its pool and name.
+    pub async fn list_volumes(&self) -> Result<BTreeMap<Source, String>, Fault> {
+        let pools = self.ask(Command::new("pool-list").flags(&["name"])).await?;
+        let tables =
+            self.read(names(&pools).map(|it| Command::new("vol-list").with("pool", it)).collect()).await?;
+        let mut listed = BTreeMap::new();
+        for (table, pool) in tables.into_iter().zip(names(&pools)) {
+            for row in names(&self.found_pool(pool, table).await?.unwrap_or_default()) {
+                // A name may hold spaces, and only a volume on the network has a path with no `/` in front.
+                let Some(gap) = row.find("  /").or_else(|| row.rfind("  ")) else { continue };
+                let (name, path) = row.split_at(gap);
+                listed.insert(
+                    Source::Volume { pool: pool.into(), name: name.trim().into() },
+                    path.trim().into(),
+                );
+            }
+        }
+        Ok(listed)
     }
 
     /// Like [`volume`](Self::volume), for one that may have been put in its pool behind libvirt's back.
@@ -35,40 +107,41 @@ impl Host {
     }
 
     pub async fn refresh(&self, pool: &str) -> Result<(), Fault> {
-        refreshed(pool, self.ask(Command::new("pool-refresh").with("pool", pool)).await)
+        self.refreshed(pool, self.ask(Command::new("pool-refresh").with("pool", pool)).await).await
     }
 
-    /// The content of a seed volume, if it exists.
-    pub async fn download(&self, path: &str) -> Result<Option<Vec<u8>>, Fault> {
-        self.first_bytes(path, seed::BYTES).await
-    }
-
-    /// The slots in which `domain` has a seed that another tool made, such as a CD-ROM from `cloud-localds`.
-    pub async fn foreign_seeds(&self, domain: &Definition) -> Result<BTreeSet<String>, Fault> {
-        let mut slots = BTreeSet::new();
-        for drive in domain.drives().filter(|drive| drive.is_raw() && !drive.is_seed()) {
-            let Some(source) = drive.source().filter(|it| !matches!(it, Source::Remote(_))) else { continue };
-            let header = match self.volume(&source).await? {
-                Some(volume) => self.first_bytes(&volume.path, seed::HEADER_BYTES).await?,
-                None => None,
-            };
-            // libvirt reads no file outside its pools.
-            let name = file_name(&source.name()).to_lowercase().replace(['-', '_'], "");
-            let is_named_so = || ["cidata", "cloudinit", "seed"].iter().any(|word| name.contains(word));
-            if header.map_or_else(|| !drive.is_private() && is_named_so(), |it| seed::has_seed_label(&it)) {
-                slots.insert(drive.slot());
+    /// libvirt refuses to reread a pool while a volume in it is being filled, which nothing else reveals. A pool that
+    /// it cannot reread for any other reason it stops.
+    pub async fn refreshed(&self, pool: &str, answer: Answer) -> Result<(), Fault> {
+        match self.found_pool(pool, answer).await {
+            Err(Fault::Permanent(failure))
+                if failure.code == Code::PlatformError && self.is_active(pool).await? =>
+            {
+                Err(busy(format_args!("a volume is being copied in pool `{pool}`")))
             }
+            other => other.map(drop),
         }
-        Ok(slots)
     }
 
-    async fn first_bytes(&self, path: &str, length: u64) -> Result<Option<Vec<u8>>, Fault> {
-        let file = tempfile::NamedTempFile::new().map_err(local)?;
-        let download = Command::new("vol-download").with("vol", path).with("length", length);
-        if found(self.ask(download.with("file", file.path().display())).await)?.is_none() {
-            return Ok(None);
-        }
-        Ok(Some(tokio::fs::read(file.path()).await.map_err(local)?))
+    /// Rereads the pools whose folders hold these files, since libvirt does not notice one that was made by hand or
+    /// by an external snapshot. Returns whether it reread any.
+    pub async fn refresh_pools_around(&self, files: &[Source]) -> Result<bool, Fault> {
+        let folder = |source: &Source| match source {
+            Source::Path(path) => Path::new(path).parent().map(Path::to_owned),
+            _ => None,
+        };
+        let folders: Vec<_> = files.iter().filter_map(folder).collect();
+        let pools = if folders.is_empty() { Vec::new() } else { self.file_pools().await? };
+        let dumps =
+            self.read(pools.iter().map(|it| Command::new("pool-dumpxml").with("pool", it)).collect()).await?;
+        let holds_one = |dump: &Answer| {
+            let target = dump.as_ref().ok().and_then(|it| xml::parse(it).ok()?.value("target/path"));
+            target.is_some_and(|target| folders.contains(&target.into()))
+        };
+        let holding = pools.iter().zip(&dumps).filter(|(_, dump)| holds_one(dump));
+        let refreshes = holding.map(|(pool, _)| Command::new("pool-refresh").with("pool", pool)).collect();
+        // A job that only reads must not fail or wait for this.
+        Ok(self.read(refreshes).await?.iter().any(Result::is_ok))
     }
 }
 
@@ -81,27 +154,5 @@ pub fn volume_queries(source: &Source) -> [Command; 2] {
             Command::new("echo").with("string", pool),
             Command::new("vol-dumpxml").with("pool", pool).with("vol", name),
         ],
-    }
-}
-
-/// From the answers to [`volume_queries`].
-pub fn volume_in(pool: Answer, dump: Answer) -> Result<Option<Volume>, Fault> {
-    let Some((pool, dump)) = found(pool)?.zip(found(dump)?) else { return Ok(None) };
-    let volume = xml::parse(&dump)?;
-    Ok(Some(Volume {
-        pool: pool.trim().into(),
-        name: volume.value("name").unwrap_or_default(),
-        path: volume.value("target/path").unwrap_or_default(),
-        capacity: volume.number("capacity").unwrap_or_default(),
-    }))
-}
-
-/// libvirt refuses to reread a pool while a volume in it is being filled, which nothing else reveals.
-pub fn refreshed(pool: &str, answer: Answer) -> Result<(), Fault> {
-    match found(answer) {
-        Err(Fault::Permanent(failure)) if failure.message.contains("asynchronous jobs") => {
-            Err(busy(format_args!("a volume is being copied in pool `{pool}`")))
-        }
-        other => other.map(drop),
     }
 }

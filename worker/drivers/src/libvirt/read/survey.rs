@@ -7,9 +7,8 @@ use uuid::Uuid;
 use vmjobs_engine::Fault;
 use vmjobs_schemas::Code;
 
-use super::storage::refreshed;
 use crate::libvirt::{
-    client::{Command, Host, Target, found, names},
+    client::{Command, Host, Target, field, found},
     model::{
         At, Claim, Definition, File, Source, Survey,
         volume::file_name,
@@ -26,6 +25,7 @@ pub async fn survey(target: &Target, at: &At) -> Result<Survey, Fault> {
             (whole.volumes, whole.bases) = (survey.volumes, survey.bases);
         }
         whole.claims.extend(survey.claims);
+        whole.links.extend(survey.links);
         whole.blind_spot = whole.blind_spot.or(survey.blind_spot);
         whole.outdated = whole.outdated.or(survey.outdated);
     }
@@ -45,11 +45,12 @@ struct Use {
 
 async fn survey_host(host: &Host, vm: Uuid) -> Result<Survey, Fault> {
     let mut survey = Survey { outdated: refresh_pools(host).await?, ..Survey::default() };
-    let (uses, listed) = (uses_by_others(host, vm).await?, list_volumes(host).await?);
+    let (uses, listed) = (uses_by_others(host, vm).await?, host.list_volumes().await?);
     let path_of = |source: &Source| listed.get(source).cloned().unwrap_or_else(|| source.name());
     let mut dumps = dump_volumes(host, listed.values().cloned().collect()).await?;
     let unlisted = uses.iter().filter(|it| !dumps.contains_key(&path_of(&it.source))).collect();
-    let strays = outside_any_pool(host, unlisted, &mut dumps).await?;
+    let (strays, sizes): (Vec<_>, Vec<_>) =
+        outside_any_pool(host, unlisted, &mut dumps).await?.into_iter().unzip();
 
     // A file that is written between the reads of its two paths would pass for two files.
     let mut namesakes = BTreeMap::<_, Vec<_>>::new();
@@ -58,7 +59,8 @@ async fn survey_host(host: &Host, vm: Uuid) -> Result<Survey, Fault> {
         dump_volumes(host, namesakes.into_values().filter(|it| it.len() > 1).flatten().collect()).await?;
     let file = |path: &str| {
         let readings = [dumps.get(path), again.get(path)].into_iter().flatten();
-        File { path: path.into(), fingerprints: readings.filter_map(fingerprint).collect() }
+        let size = dumps.get(path).and_then(|dump| dump.number("physical"));
+        File { path: path.into(), fingerprints: readings.filter_map(fingerprint).collect(), size }
     };
 
     for (path, dump) in &dumps {
@@ -71,6 +73,8 @@ async fn survey_host(host: &Host, vm: Uuid) -> Result<Survey, Fault> {
     let pooled = uses.iter().filter(|it| dumps.contains_key(&path_of(&it.source)));
     let claim = |it: &Use| Claim { file: file(&path_of(&it.source)), by: format!("domain {} uses", it.name) };
     survey.claims.extend(pooled.chain(strays.iter().copied()).map(claim));
+    let sized = strays.iter().zip(sizes).filter_map(|(it, size)| Some((size?, claim(it))));
+    survey.links.extend(sized);
     survey.blind_spot = strays.iter().find(|it| it.may_hide_a_base).map(|it| {
         let (name, path) = (&it.name, it.source.name());
         format!(
@@ -82,11 +86,11 @@ async fn survey_host(host: &Host, vm: Uuid) -> Result<Survey, Fault> {
 
 /// libvirt does not notice files that others put in a pool's folder. Returns why a pool cannot be reread now.
 async fn refresh_pools(host: &Host) -> Result<Option<String>, Fault> {
-    let pools = host.ask(Command::new("pool-list").flags(&["name"]).with("type", "dir,fs,netfs")).await?;
-    let answers = host.read(names(&pools).map(|it| Command::new("pool-refresh").with("pool", it)).collect());
+    let pools = host.file_pools().await?;
+    let answers = host.read(pools.iter().map(|it| Command::new("pool-refresh").with("pool", it)).collect());
     let mut outdated = None;
-    for (answer, pool) in answers.await?.into_iter().zip(names(&pools)) {
-        match refreshed(pool, answer) {
+    for (answer, pool) in answers.await?.into_iter().zip(&pools) {
+        match host.refreshed(pool, answer).await {
             Err(Fault::Busy(reason, _)) => outdated = Some(reason.message),
             other => other?,
         }
@@ -127,27 +131,12 @@ async fn uses_by_others(host: &Host, vm: Uuid) -> Result<Vec<Use>, Fault> {
                     add(source, is_drive, is_unexplored && is_local);
                 }
             }
-            definition.nvram().into_iter().for_each(|path| add(Source::Path(path), false, false));
+            for path in definition.nvram().into_iter().chain(definition.nvram_template()) {
+                add(Source::Path(path), false, false);
+            }
         }
     }
     Ok(uses)
-}
-
-/// The path of every volume, by its pool and name.
-async fn list_volumes(host: &Host) -> Result<BTreeMap<Source, String>, Fault> {
-    let pools = host.ask(Command::new("pool-list").flags(&["name"])).await?;
-    let tables =
-        host.read(names(&pools).map(|it| Command::new("vol-list").with("pool", it)).collect()).await?;
-    let mut listed = BTreeMap::new();
-    for (table, pool) in tables.into_iter().zip(names(&pools)) {
-        for row in names(&found(table)?.unwrap_or_default()) {
-            // A name may hold spaces, and only a volume on the network has a path with no `/` in front.
-            let Some(gap) = row.find("  /").or_else(|| row.rfind("  ")) else { continue };
-            let (name, path) = row.split_at(gap);
-            listed.insert(Source::Volume { pool: pool.into(), name: name.trim().into() }, path.trim().into());
-        }
-    }
-    Ok(listed)
 }
 
 /// The `<volume>` at each path that still has one.
@@ -165,14 +154,16 @@ async fn dump_volumes(host: &Host, paths: BTreeSet<String>) -> Result<BTreeMap<S
     Ok(dumps)
 }
 
-/// Of the files that no pool listed, those that may exist. One that has come into a pool since goes in `dumps`.
+/// Of the files that no pool listed, those that may exist, each with its size if libvirt tells. One that has come into
+/// a pool since goes in `dumps`.
 async fn outside_any_pool<'u>(
     host: &Host,
     unlisted: Vec<&'u Use>,
     dumps: &mut BTreeMap<String, Element>,
-) -> Result<Vec<&'u Use>, Fault> {
-    let (drives, mut strays): (Vec<&Use>, _) =
+) -> Result<Vec<(&'u Use, Option<u64>)>, Fault> {
+    let (drives, others): (Vec<&Use>, _) =
         unlisted.into_iter().partition(|it| it.is_drive && matches!(it.source, Source::Path(_)));
+    let mut strays: Vec<_> = others.into_iter().map(|it| (it, None)).collect();
     // Another job may be making or deleting it, so the pools are asked on both sides of the file.
     let questions = drives.iter().flat_map(|it| {
         let dump = Command::new("vol-dumpxml").with("vol", it.source.name());
@@ -183,7 +174,8 @@ async fn outside_any_pool<'u>(
         match answers {
             [Ok(dump), ..] | [.., Ok(dump)] => drop(dumps.insert(drive.source.name(), xml::parse(dump)?)),
             [_, Err(fault), _] if is_gone(fault) => {}
-            _ => strays.push(drive),
+            [_, Ok(info), _] => strays.push((drive, field(info, "Physical").and_then(|it| it.parse().ok()))),
+            _ => strays.push((drive, None)),
         }
     }
     Ok(strays)

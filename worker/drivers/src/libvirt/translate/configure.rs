@@ -3,13 +3,14 @@
 
 use uuid::Uuid;
 use vmjobs_engine::{Plan, Planned};
-use vmjobs_schemas::{Code, Failure, VmSpec};
+use vmjobs_schemas::{Code, Failure, Patch, VmSpec};
 
 use crate::libvirt::{
     fields::{self, Draft, metadata},
     model::{
-        Definition, Device, Domain, Seen, Step, Vm, Write,
+        Definition, Device, Domain, Drive, Seen, Source, Step, Vm, Write,
         gap::{self, Gap},
+        volume,
     },
 };
 
@@ -18,6 +19,7 @@ pub fn configure(vm: &Vm, seen: &Seen, spec: &VmSpec, marker: Uuid) -> Result<Pl
         let message = format!("spec.disks.{}: its new volume is not there", disk.slot());
         return Err(Failure::new(Code::NotApplied, message));
     }
+    check_disks_exist(vm, spec)?;
     let (domain, mut draft) = (&vm.domain, Draft::of(vm, seen, spec, marker));
     fields::apply_hardware(&mut draft)?;
     let (settings, next) = (settings(domain, spec)?, &draft.definition);
@@ -39,6 +41,26 @@ pub fn configure(vm: &Vm, seen: &Seen, spec: &VmSpec, marker: Uuid) -> Result<Pl
         plan.steps.extend(new.filter_map(closing).map(|(write, summary)| domain.at.plan(write, summary)));
     }
     Ok(plan)
+}
+
+/// A job that failed to copy a disk leaves a VM that cannot start, which a later `ensure` must not call good. It can
+/// still be labelled.
+fn check_disks_exist(vm: &Vm, spec: &VmSpec) -> Result<(), Failure> {
+    let (next, labels) = (&vm.domain.next, spec.labels.clone());
+    let only_labels = !labels.is_empty() && *spec == VmSpec { labels, ..VmSpec::default() };
+    let is_ours = |source: Source| volume::is_named_after(volume::file_name(&source.name()), &next.name());
+    let is_missing = |disk: &Drive<'_>| {
+        disk.source().is_some_and(is_ours)
+            && vm.backing(*disk).capacity.is_none()
+            && spec.disks.get(&disk.slot()) != Some(&Patch::Null)
+    };
+    match next.disks().find(is_missing).filter(|_| !only_labels) {
+        Some(disk) => Err(vm.domain.unfit(format_args!(
+            "has no volume for `{}`; retry the job that was to make it, rebuild the VM, or detach the disk",
+            disk.slot()
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// Each has a call of its own, which reaches the running guest too and touches no other XML.

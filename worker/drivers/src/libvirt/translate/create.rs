@@ -1,13 +1,12 @@
 //! Making a VM, from nothing or as a copy.
 
-use std::collections::BTreeSet;
-
 use uuid::Uuid;
 use vmjobs_engine::{NewVm, Placement, Plan, Request, Source};
 use vmjobs_schemas::{Code, Failure, Patch};
 
+use super::identity::give_own_identity;
 use crate::libvirt::{
-    fields::{self, Draft, disks, metadata, nics},
+    fields::{self, Draft, disks, metadata},
     model::{
         Definition, Seen, Step, Vm,
         xml::{self, Paths},
@@ -104,38 +103,6 @@ fn check_can_copy(
         Some(_) => Err(domain.unfit("is not stopped, so a copy of its disks would be damaged")),
         None => Ok(()),
     }
-}
-
-fn give_own_identity(draft: &mut Draft<'_>, source: &Definition) {
-    // Two domains cannot share these, and libvirt makes new ones.
-    let xml = &mut draft.definition.0;
-    ["os/nvram", "devices/interface/target", "devices/graphics/@port"]
-        .into_iter()
-        .for_each(|it| xml.unset(it));
-    if let Some(template) = source.0.value("os/nvram/@template") {
-        xml.set("os/nvram/@template", template);
-    }
-    if xml.find("genid").is_some() {
-        xml.set("genid", "");
-    }
-    if xml.find("sysinfo/system").is_some() {
-        xml.entry("sysinfo/system").remove(|entry| entry.attribute("name") == Some("uuid"));
-    }
-    for device in xml.entry("devices").children_mut() {
-        match (device.name.as_str(), device.attribute("type")) {
-            ("channel", Some("unix")) => device.unset("source"),
-            ("graphics", Some("vnc" | "spice")) => device.set("@autoport", "yes"),
-            _ => {}
-        }
-    }
-
-    let names: Vec<_> =
-        source.nics().into_iter().map(|nic| (nics::new_mac(draft, &nic.name), nic.name)).collect();
-    let nics = draft.definition.0.entry("devices").children_mut().filter(|device| device.name == "interface");
-    nics.zip(&names).for_each(|(nic, (mac, _))| nic.set("mac/@address", mac));
-    draft
-        .definition
-        .note(|notes| (notes.nics, notes.detached) = (names.into_iter().collect(), BTreeSet::new()));
 }
 
 fn copy_disks(draft: &mut Draft<'_>, source: &Vm, storage: Option<&str>) -> Result<(), Failure> {

@@ -2,6 +2,7 @@
 
 pub mod configure;
 mod create;
+mod identity;
 mod migrate;
 mod power;
 mod rebuild;

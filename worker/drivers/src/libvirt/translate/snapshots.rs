@@ -3,7 +3,8 @@
 use vmjobs_engine::{Ownership, Plan};
 use vmjobs_schemas::{Failure, Name, Thing, ThingKind};
 
-use crate::libvirt::model::{Domain, Snapshot, Step, Vm, Write};
+use super::remove::spared;
+use crate::libvirt::model::{Domain, Drive, Snapshot, Step, Vm, Write, xml::Paths};
 
 pub fn take(vm: &Vm, name: &str, with_memory: bool) -> Result<Plan<Step>, Failure> {
     let domain = &vm.domain;
@@ -14,6 +15,7 @@ pub fn take(vm: &Vm, name: &str, with_memory: bool) -> Result<Plan<Step>, Failur
         let why = "must be up to 200 bytes of printable text, with no `/`, no `.` in front, and not a number";
         return Err(Failure::invalid("params.snapshot", why));
     }
+    check_can_hold_one(domain)?;
     if domain.live.is_some() && !with_memory {
         let why = "a snapshot of a running guest includes its memory, and the guest stands still while \
                    that is written; set this to allow it, or stop the VM";
@@ -21,6 +23,25 @@ pub fn take(vm: &Vm, name: &str, with_memory: bool) -> Result<Plan<Step>, Failur
     }
     let write = Write::Snapshot { name: name.into(), description: Some(Snapshot::describe(vm)) };
     Ok(domain.at.plan(write, format!("snapshot {name}")).into())
+}
+
+/// libvirt would refuse these itself, but only at the write.
+fn check_can_hold_one(domain: &Domain) -> Result<(), Failure> {
+    let guest = domain.live.as_ref().unwrap_or(&domain.next);
+    let is_included = |disk: &Drive<'_>| {
+        disk.is_private() && matches!(disk.0.attribute("snapshot"), None | Some("internal"))
+    };
+    let has_raw_variables = guest.0.value("os/loader/@type").as_deref() == Some("pflash")
+        && guest.0.value("os/nvram/@format").as_deref() != Some("qcow2");
+    let why = match guest.disks().find(|disk| is_included(disk) && disk.is_raw()) {
+        Some(disk) => format!("`{}` is raw, and a snapshot is kept inside qcow2 disks", disk.slot()),
+        // Whether it takes one of a stopped guest depends on its version.
+        None if has_raw_variables && domain.live.is_some() => {
+            "libvirt takes no such snapshot of a running guest whose UEFI variables are in a raw file".into()
+        }
+        None => return Ok(()),
+    };
+    Err(Failure::unsupported("action", why))
 }
 
 pub fn delete(domain: &Domain, name: &str) -> Plan<Step> {
@@ -38,5 +59,12 @@ pub fn roll_back(domain: &Domain, name: &str, snapshot: Option<&Snapshot>) -> Re
     let step = domain
         .at
         .plan(Write::Rollback { name: name.into(), was_current: false }, format!("roll back to {name}"));
-    Ok(if domain.live.is_some() { step.interrupting() } else { step }.into())
+    let mut plan = Plan::from(if domain.live.is_some() { step.interrupting() } else { step });
+    let is_lost = |source: &_| {
+        snapshot.is_some_and(|it| it.next.disks().all(|disk| disk.source().as_ref() != Some(source)))
+    };
+    let added =
+        domain.next.disks().filter(|disk| disk.is_private()).filter_map(Drive::source).filter(is_lost);
+    plan.spared.extend(added.map(|it| spared(it.name(), "the snapshot does not have it, so it is detached")));
+    Ok(plan)
 }
