@@ -61,6 +61,24 @@ async fn a_waiting_job_spares_a_later_vm_and_a_relabelled_one_but_not_one_that_a
 }
 
 #[tokio::test]
+async fn a_selector_that_takes_any_value_only_needs_its_label_to_stay() {
+    let desk = Desk::new(2).await;
+    let label =
+        |key, vm, value: Value| with(act(key, vm, "update"), json!({"spec": {"labels": {"backup": value}}}));
+    let labels = [label("a", "web-1", "daily".into()), label("b", "web-2", "daily".into())];
+    desk.feed("submit - --wait", json!(labels)).await.exits(0);
+    desk.run("target pause lab").await.exits(0);
+    desk.feed("submit -", json!([label("c", "web-1", "weekly".into()), label("d", "web-2", Value::Null)]))
+        .await
+        .exits(0);
+    desk.feed("submit --each lab,label=backup - --batch all", json!({"action": "start"})).await.exits(0);
+    desk.run("target resume lab").await.exits(0);
+
+    desk.run("show all:lab:web-1 --wait").await.exits(0);
+    ends(&desk, "all:lab:web-2", "precondition_failed").await;
+}
+
+#[tokio::test]
 async fn a_files_order_and_its_failed_snapshots_count_however_it_spells_the_vm() {
     let desk = Desk::new(3).await;
     let task = desk.sim.controls.tasks.hold_next();

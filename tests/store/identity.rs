@@ -131,6 +131,25 @@ async fn a_vm_that_a_job_makes_is_for_the_jobs_submitted_since_however_late_they
 }
 
 #[tokio::test]
+async fn a_retried_job_that_owes_a_start_is_not_taken_for_its_vms_maker() {
+    let desk = Desk::new("").await;
+    desk.add("earlier", "web-1", json!({"expires_at": "2020-01-01T00:00:00Z"})).await;
+    saw(&desk, &looks(&desk, "tester").await, Some(web("old"))).await;
+    desk.add("k", "web-1", Value::Null).await;
+    let [first] = desk.expect(["k"]).await;
+    assert!(gets(&desk, &first, &web("old")).await);
+    desk.end(&first, Status::Failed).await;
+    for key in ["k", "earlier"] {
+        desk.order(Operation::Retry { key }).await;
+    }
+
+    let [second] = desk.expect(["k"]).await;
+    desk.send(&second.lease_id, 1, "start").await;
+    assert!(succeeds(&desk, &second, Some(web("old"))).await);
+    assert!(gets(&desk, &desk.next_claim().await, &web("old")).await);
+}
+
+#[tokio::test]
 async fn a_job_waits_with_no_slot_for_all_that_are_ahead_under_another_spelling() {
     let desk = Desk::new("max_concurrent = 2").await;
     for (key, vm) in [("one", "web-1"), ("two", "web-1"), ("by-id", "101"), ("last", "web-1")] {

@@ -155,7 +155,7 @@ impl Model {
         };
         let job = Job {
             meant: earlier.and_then(|job| job.meant),
-            found: None,
+            found: earlier.and_then(|job| job.found),
             is_misplaced: false,
             stopped,
             arrival: earlier.map_or(self.runs, |job| job.arrival),

@@ -146,6 +146,12 @@ fn expect(model: &mut Model, id: &LeaseId, update: &Update, answer: &Answer) -> 
             return Answer::Lease(LeaseStatus::Lost);
         }
         Update::Finish(status, vm) => {
+            let is_vouched_for = job.reopened.is_some_and(|reopened| reopened.by == ReopenedBy::Resolve);
+            if status == Status::Failed
+                && !(job.written || job.lock.is_some() || job.cancelled || is_vouched_for)
+            {
+                job.found = vm.or(job.found);
+            }
             if let Some(vm) = vm.filter(|_| job.written) {
                 model.note_result(key, vm);
             }

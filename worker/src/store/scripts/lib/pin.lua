@@ -61,7 +61,9 @@ function Pin.watch(job)
   end
 end
 
+-- For a job that will not run again.
 function Pin.forget(job)
+  job.found = nil
   if job.pins or job.destroys then
     on('SREM', guarded(job.target, job.subject), job.key)
   end

@@ -52,7 +52,7 @@ local FIELDS = {
 
   -- Its VM.
   meant           = '?     ?       ?       ?        ?        ?', -- the uid that it is for, or '' for none
-  found           = '?     ?       ?       ?        ?        -', -- the id, name and uid that it read before writing
+  found           = '?     ?       ?       ?        ?        ?', -- the id, name and uid that it read before writing
   replaced        = '?     ?       ?       ?        -        -', -- that is not the VM that it is for
   unsaved         = '?     ?       ?       ?        -        -', -- by spelling, snapshots that failed before it came
 
