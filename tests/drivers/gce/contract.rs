@@ -22,10 +22,12 @@ static DOCUMENTS: LazyLock<Option<[Value; 2]>> = LazyLock::new(|| {
 });
 
 /// Our copies of the documents leave out some resources. These are the paths of their v1 methods that we read.
-const OTHER_READS: [&str; 4] = [
+const OTHER_READS: [&str; 6] = [
     "projects/{project}/global/images/{image}",
     "projects/{project}/global/images/family/{family}",
     "projects/{project}/regions/{region}/addresses",
+    "projects/{project}/global/networks/{network}",
+    "projects/{project}/regions/{region}/subnetworks/{subnetwork}",
     "projects/{project}",
 ];
 

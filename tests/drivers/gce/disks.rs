@@ -89,6 +89,31 @@ async fn a_disk_that_is_called_by_another_of_its_names_is_refused() {
 }
 
 #[tokio::test]
+async fn boot_is_refused_where_a_data_disk_has_that_device_name() {
+    let cloud = booting_from(json!({})).await;
+    attach(&cloud, VM, &disk(&cloud, "logs", json!({}), json!({"deviceName": "boot"})));
+    let refusal = cloud.update(json!({"disks": {"boot": {"size": "20GiB"}}})).await.failure();
+    assert!(refusal.message.contains("the boot disk, or logs"), "{refusal}");
+    assert!(!cloud.update(cloud.read().await.state.unwrap()).await.success().changed);
+}
+
+#[tokio::test]
+async fn no_job_waits_for_a_disk_that_has_failed() {
+    let cloud = booting_from(json!({})).await;
+    disk(&cloud, "logs", json!({}), json!({}));
+    cloud.sim.set_disk_status("logs", "FAILED");
+    cloud.sim.set_disk_status("system", "UNAVAILABLE");
+    for (action, fields) in [
+        ("update", json!({"spec": {"gce": {"disks": {"data": {"source": "logs"}}}}})),
+        ("update", json!({"spec": {"disks": {"boot": {"size": "20GiB"}}}})),
+        ("snapshot", snapshot()),
+    ] {
+        assert_eq!(cloud.run(action, fields).await.failure().code, Code::InvalidState);
+    }
+    assert_eq!(cloud.writes(), []);
+}
+
+#[tokio::test]
 async fn a_new_disk_has_the_key_and_settings_of_the_one_that_it_replaces() {
     let cloud = booting_from(tuned()).await.after("snapshot", snapshot()).await;
     for (action, fields) in [("rollback", snapshot()), ("rebuild", json!({"spec": {"image": UBUNTU}}))] {
@@ -132,6 +157,7 @@ async fn an_instance_that_starts_only_with_its_owners_key_is_stopped_only_for_go
     for (action, fields) in [
         ("reboot", json!({})),
         ("pause", json!({})),
+        ("snapshot", snapshot()),
         ("update", json!({"spec": {"memory": "4GiB"}, "disruption": "restart"})),
     ] {
         assert!(cloud.run(action, fields).await.failure().message.contains("customer-supplied"), "{action}");

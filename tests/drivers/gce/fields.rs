@@ -218,6 +218,27 @@ async fn the_default_account_and_short_scopes_are_compared_as_google_stores_them
 }
 
 #[tokio::test]
+async fn what_depends_on_the_provisioning_model_follows_it() {
+    let cloud = Cloud::running().await;
+    let standard = cloud.instance()["scheduling"].take();
+    let model = |scheduling| json!({"gce": {"scheduling": scheduling}});
+    for (there, back) in [
+        (
+            json!({"provisioning_model": "SPOT", "instance_termination_action": "STOP"}),
+            json!({"provisioning_model": "STANDARD"}),
+        ),
+        (json!({"preemptible": true}), json!({"preemptible": false})),
+    ] {
+        cloud.update(model(there)).await.success();
+        let interruptible =
+            json!({"preemptible": true, "automaticRestart": false, "onHostMaintenance": "TERMINATE"});
+        assert_holds(&cloud.instance()["scheduling"], &interruptible, "scheduling");
+        cloud.update(model(back)).await.success();
+        assert_eq!(cloud.instance()["scheduling"], standard);
+    }
+}
+
+#[tokio::test]
 async fn custom_types_are_named_by_series_and_extended_where_they_must_be() {
     let cloud = Cloud::running().await;
     for (series, cores, memory, name) in [
@@ -284,11 +305,19 @@ async fn what_cannot_be_honoured_is_refused_before_any_write() {
             json!({"cloud_init": {"user_data": "#cloud-config"}, "gce": {"metadata": {"user-data": "b"}}}),
             "gce.metadata.user-data",
         ),
-        (json!({"gce": {"scheduling": {"provisioning_model": "SPOT"}}}), "autostart"),
+        (json!({"autostart": true, "gce": {"scheduling": {"provisioning_model": "SPOT"}}}), "autostart"),
         (
-            json!({"autostart": false, "gce": {"scheduling": {"preemptible": true}}}),
+            json!({"gce": {"scheduling": {"preemptible": true, "on_host_maintenance": "MIGRATE"}}}),
             "gce.scheduling.on_host_maintenance",
         ),
+        (
+            json!({"gce": {"scheduling": {"provisioning_model": "SPOT", "preemptible": false}}}),
+            "gce.scheduling.preemptible",
+        ),
+        (json!({"nics": {"nic0": {"network": "missing"}}}), "nics.nic0.network"),
+        (json!({"gce": {"nics": {"nic0": {"subnetwork": "missing"}}}}), "gce.nics.nic0.subnetwork"),
+        (json!({"nics": {"nic0": {"network": "projects/123/global/networks/default"}}}), "nics.nic0.network"),
+        (json!({"disks": {"new": {"image": "projects/123/global/images/a"}}}), "disks.new.image"),
         (
             json!({"gce": {"service_account": {"email": "a@b.example", "scopes": ["default"]}}}),
             "gce.service_account.scopes",

@@ -62,7 +62,7 @@ async fn a_token_is_shared_and_renewed_when_it_is_refused_or_about_to_expire() {
 /// A process cannot safely change its own environment, so this test runs itself in another. With the
 /// variable set, the key that it names is the only place that is ever looked at.
 #[tokio::test]
-async fn default_credentials_come_from_the_environment() {
+async fn default_credentials_and_the_proxy_come_from_the_environment() {
     const KEY: &str = "GOOGLE_APPLICATION_CREDENTIALS";
     const URL: &str = "VMJOBS_TEST_GCE_URL";
     if let (Ok(url), Ok(_)) = (std::env::var(URL), std::env::var(KEY)) {
@@ -71,14 +71,31 @@ async fn default_credentials_come_from_the_environment() {
         apply(&*platform, &job("stop", json!({}))).await.success();
         return;
     }
+    // Every address leads to the one simulator, and only the proxy setting to the other.
+    let (direct, proxy) = (Cloud::empty().await, Cloud::running().await);
     let key = tempfile::NamedTempFile::new().unwrap();
-    let cloud = Cloud::with(Options { key_file: Some(key.path().into()), ..Options::default() }).await;
-    cloud.sim.add_instance(VM, json!({})).unwrap();
+    std::fs::write(&key, direct.sim.key()).unwrap();
     let mut child = tokio::process::Command::new(std::env::current_exe().unwrap());
-    child.args(["--exact", "gce::wire::default_credentials_come_from_the_environment"]);
-    let output = child.env(KEY, key.path()).env(URL, cloud.sim.server.url()).output().await.unwrap();
+    child.args(["--exact", "gce::wire::default_credentials_and_the_proxy_come_from_the_environment"]);
+    child.env_clear().env(KEY, key.path()).env(URL, direct.sim.server.url());
+    let output = child.env("HTTP_PROXY", proxy.sim.server.url()).output().await.unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
-    assert_eq!(cloud.kinds(), ["stop"]);
+    assert_eq!((proxy.kinds(), logins(&proxy)), (vec!["stop".into()], 1));
+    assert_eq!(direct.sim.controls.requests.all(), []);
+}
+
+#[tokio::test]
+async fn gclouds_login_serves_as_a_key() {
+    let mut cloud = Cloud::empty().await;
+    cloud.settings["key"] = cloud.sim.login_file().into();
+    driver(&cloud.settings).ping().await.unwrap();
+}
+
+#[test]
+fn a_project_is_given_by_its_id() {
+    let settings = json!({"project": "123456789012", "zone": ZONE, "key": "{}"});
+    let problem = Gce::new(read_settings(&settings).unwrap(), Context::default()).err().unwrap();
+    assert!(problem.message.contains("not its number"));
 }
 
 #[test]

@@ -191,6 +191,9 @@ impl Project {
                 "commonInstanceMetadata": {"items": self.common_metadata},
             })),
             "images" => catalog::read_image(&call.path),
+            "networks" | "subnetworks" if catalog::NETWORKS.contains(&last_segment(&call.path)) => {
+                Ok(json!({"name": last_segment(&call.path), "selfLink": call.path}))
+            }
             "machineTypes" => {
                 let machine = catalog::machine_type(last_segment(&call.path)).ok_or_else(missing)?;
                 Ok(

@@ -1,4 +1,4 @@
-//! The OAuth token endpoint, for one service account.
+//! The OAuth token endpoint, for one service account and one user.
 
 use std::collections::HashMap;
 
@@ -30,6 +30,17 @@ pub(super) fn key_file(token_uri: &str) -> String {
     file.to_string()
 }
 
+const REFRESH_TOKEN: &str = "1//simulated";
+
+/// The file that `gcloud auth application-default login` writes.
+pub(super) fn login_file(token_uri: &str) -> String {
+    let file = json!({
+        "type": "authorized_user", "client_id": "gcloud", "client_secret": "public",
+        "refresh_token": REFRESH_TOKEN, "token_uri": token_uri,
+    });
+    file.to_string()
+}
+
 /// Each access token handed out, with the second at which it expires.
 #[derive(Default)]
 pub(super) struct Tokens(HashMap<String, i64>);
@@ -39,6 +50,15 @@ impl Tokens {
     /// audience from the key's `token_uri`, which at Google comes to the same.
     pub fn grant(&mut self, body: &[u8], own_url: &str, lifetime_s: i64) -> Result<Value, &'static str> {
         let form: HashMap<String, String> = serde_urlencoded::from_bytes(body).unwrap_or_default();
+        if form.get("grant_type").is_some_and(|grant| grant == "refresh_token") {
+            let is_known = form.get("refresh_token").is_some_and(|token| token == REFRESH_TOKEN)
+                && ["client_id", "client_secret"].iter().all(|field| form.contains_key(*field));
+            return if is_known {
+                Ok(self.issue(lifetime_s))
+            } else {
+                Err("Token has been expired or revoked.")
+            };
+        }
         if form.get("grant_type").is_none_or(|grant| grant != "urn:ietf:params:oauth:grant-type:jwt-bearer") {
             return Err("Invalid grant_type.");
         }
@@ -55,9 +75,13 @@ impl Tokens {
         } else if !scopes.split(' ').any(|scope| SCOPES.contains(&scope)) {
             return Err("Invalid OAuth scope.");
         }
+        Ok(self.issue(lifetime_s))
+    }
+
+    fn issue(&mut self, lifetime_s: i64) -> Value {
         let token = format!("ya29.{}", uuid::Uuid::new_v4().simple());
-        self.0.insert(token.clone(), now + lifetime_s);
-        Ok(json!({"access_token": token, "expires_in": lifetime_s, "token_type": "Bearer"}))
+        self.0.insert(token.clone(), Timestamp::now().as_second() + lifetime_s);
+        json!({"access_token": token, "expires_in": lifetime_s, "token_type": "Bearer"})
     }
 
     pub fn admit(&self, authorization: Option<&str>) -> bool {

@@ -185,6 +185,12 @@ fn normalized(mut instance: Value) -> Answer {
     let scheduling = merged(defaults, &instance["scheduling"]);
     let survives = scheduling["automaticRestart"] == true || scheduling["onHostMaintenance"] == "MIGRATE";
     require(!(spot && survives), "A preemptible instance can neither restart automatically nor migrate")?;
+    let can_end =
+        spot || ["maxRunDuration", "terminationTime"].iter().any(|limit| !scheduling[limit].is_null());
+    require(
+        can_end || scheduling["instanceTerminationAction"].is_null(),
+        "Nothing would terminate the instance",
+    )?;
     instance["scheduling"] = scheduling;
     for (key, value) in instance["labels"].as_object().into_iter().flatten() {
         let fits = |text: &str| {

@@ -107,6 +107,17 @@ impl Simulator {
         auth::key_file(&format!("{}{TOKEN_PATH}", self.server.url()))
     }
 
+    /// The same for a user who has logged in with gcloud.
+    pub fn login_file(&self) -> String {
+        auth::login_file(&format!("{}{TOKEN_PATH}", self.server.url()))
+    }
+
+    /// Gives a disk a status such as `FAILED`.
+    pub fn set_disk_status(&self, name: &str, status: &str) {
+        let (mut project, path) = (lock(&self.platform.project), zonal(&format!("disks/{name}")));
+        project.resources.entry(path).and_modify(|disk| disk["status"] = status.into());
+    }
+
     /// Changes something as someone else would: at once, and past the logs and faults.
     /// `path` starts after the zone, as in `call("POST", "v1", "instances/web-1/stop", json!({}))`.
     pub fn call(&self, verb: &str, version: &str, path: &str, body: Value) -> anyhow::Result<()> {

@@ -77,6 +77,11 @@ impl Project {
         self.resources.get(path).ok_or_else(|| Error::not_found(path))
     }
 
+    pub fn ready_disk(&self, path: &str) -> Answer<&Value> {
+        let disk = self.get(path)?;
+        if disk["status"] == "READY" { Ok(disk) } else { Err(Error::not_ready(path)) }
+    }
+
     pub fn require_absent(&self, path: &str) -> Answer<()> {
         if self.resources.contains_key(path) { Err(Error::exists(path)) } else { Ok(()) }
     }

@@ -27,13 +27,14 @@ impl Project {
         let resource = match (call.collection.as_str(), call.method.as_str()) {
             ("disks", "insert") => self.new_disk(call, path, body)?,
             ("disks", "resize") => {
-                let (disk, size) = (self.get(path)?, long(&body["sizeGb"]));
+                let (disk, size) = (self.ready_disk(path)?, long(&body["sizeGb"]));
                 require(size > long(&disk["sizeGb"]), "New disk size must be larger than existing size")?;
                 merged(disk.clone(), &json!({"sizeGb": size.unwrap_or_default().to_string()}))
             }
             ("snapshots", "insert") => {
                 self.require_absent(path)?;
-                let disk = self.get(&reference(&body["sourceDisk"]))?;
+                let disk = self.ready_disk(&reference(&body["sourceDisk"]))?;
+                require(disk["diskEncryptionKey"]["sha256"].is_null(), "The disk's own key is required")?;
                 let fields = json!({
                     "status": "READY", "sourceDisk": disk["selfLink"], "sourceDiskId": disk["id"],
                     "diskSizeGb": disk["sizeGb"], "labels": body["labels"], "description": body["description"],
@@ -119,7 +120,7 @@ impl Project {
             attached = merged(attached, &json!({"type": "SCRATCH", "diskSizeGb": "375"}));
         } else if asked["source"].is_string() {
             let path = reference(&asked["source"]);
-            self.get(&path)?;
+            self.ready_disk(&path)?;
             if let Some(user) = self.users(&path).first().filter(|_| !self.may_share(&path, asked)) {
                 let message = format!("The disk resource '{path}' is already being used by '{user}'");
                 return Err(Error::late("RESOURCE_IN_USE_BY_ANOTHER_RESOURCE", message));

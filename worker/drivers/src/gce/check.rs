@@ -6,12 +6,12 @@ use vmjobs_engine::{Fault, Finding};
 
 use super::{
     client::{Client, Wire},
-    model::{Instance, parse},
+    model::{Instance, Project, parse},
     version::Version,
 };
 
 /// The permissions that Google will test on an instance, and what each is for.
-const ON_INSTANCES: [(&str, &str); 18] = [
+const ON_INSTANCES: [(&str, &str); 23] = [
     ("get", "every job"),
     ("start", "start, and any change that needs a stop"),
     ("stop", "stop, and any change that needs one"),
@@ -30,6 +30,11 @@ const ON_INSTANCES: [(&str, &str); 18] = [
     ("updateNetworkInterface", "nics"),
     ("attachDisk", "new disks"),
     ("detachDisk", "detaching disks"),
+    ("setDiskAutoDelete", "auto_delete, and sparing a shared disk"),
+    ("addAccessConfig", "access_config"),
+    ("deleteAccessConfig", "access_config"),
+    ("setDeletionProtection", "deletion_protection"),
+    ("updateShieldedVmConfig", "shielded_vm_config"),
 ];
 const ON_DISKS: [(&str, &str); 5] = [
     ("get", "every job"),
@@ -45,16 +50,34 @@ pub async fn findings(client: &Client) -> Vec<Finding> {
         return vec![fault.into()];
     }
     let mut findings = vec![Finding::Good("the credential gives an access token".into())];
-    let instance = match client.first(&place.zonal("instances")).await {
-        Ok(first) => first.as_ref().map(parse::<Instance>),
-        Err(fault) => return [findings, vec![fault.into()]].concat(),
-    };
-    for path in [place.zonal("operations"), place.global("operations"), place.global("snapshots")] {
-        findings.push(match client.first(&path).await {
+    let mut instance = None;
+    // Every job reads through both.
+    for version in [Version::Beta, Version::V1] {
+        match client.first(version, &place.zonal("instances")).await {
+            Ok(first) => instance = first.as_ref().map(parse::<Instance>),
+            Err(fault) => return [findings, vec![fault.into()]].concat(),
+        }
+    }
+    findings.push(Finding::Good("the API answers in v1 and beta, the versions that are supported".into()));
+    let lists = [
+        (place.zonal("operations"), "following a write whose reply was lost"),
+        (place.global("operations"), "following a write whose reply was lost"),
+        (place.zonal("disks"), "disks"),
+        (place.zonal("machineTypes"), "cpu and memory"),
+        (place.global("snapshots"), "snapshots"),
+        (place.global("machineImages"), "clone"),
+        (place.regional(&place.project, "addresses"), "telling a reserved address from an ephemeral one"),
+    ];
+    for (path, purpose) in lists {
+        findings.push(match client.first(Version::V1, &path).await {
             Ok(_) => Finding::Good(format!("{path} can be listed")),
-            Err(fault) => Finding::Warning(format!("{path} cannot be listed: {fault}")),
+            Err(fault) => Finding::Warning(format!("{path} cannot be listed, for {purpose}: {fault}")),
         });
     }
+    findings.push(match client.get::<Project>(Version::V1, &place.project()).await {
+        Ok(_) => Finding::Good("the project can be read".into()),
+        Err(fault) => Finding::Warning(format!("the project cannot be read, for its SSH keys: {fault}")),
+    });
     let Some(instance) = instance else {
         findings
             .push(Finding::Warning(format!("{} has no instance on which to test permissions", place.zone)));

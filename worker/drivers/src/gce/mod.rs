@@ -27,7 +27,7 @@ use vmjobs_engine::{
 use vmjobs_schemas::{Action, Failure, Problem};
 
 pub use self::settings::Settings;
-use self::{catalog::Catalog, client::Client, model::Instance, seen::Seen, step::Step};
+use self::{catalog::Catalog, client::Client, model::Instance, seen::Seen, step::Step, version::Version};
 use crate::common::Context;
 
 /// The driver for one Compute Engine target.
@@ -143,7 +143,7 @@ impl Driver for Gce {
     }
 
     async fn ping(&self) -> Result<(), Fault> {
-        self.client.first(&self.client.place.zonal("instances")).await.map(drop)
+        self.client.first(Version::V1, &self.client.place.zonal("instances")).await.map(drop)
     }
 
     async fn check(&self) -> Vec<Finding> {

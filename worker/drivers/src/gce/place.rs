@@ -4,6 +4,9 @@ use vmjobs_schemas::{Problem, spec::gce::is_resource_name};
 
 use super::model::Link;
 
+/// Google takes a project's number and answers with its id, so a path with the number never equals Google's.
+pub const BY_ID: &str = "give the project's id, not its number";
+
 /// The target's project and zone.
 pub struct Place {
     pub project: String,
@@ -16,6 +19,9 @@ impl Place {
             || !project.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.:".contains(&byte))
         {
             return Err(Problem::at("project", "expected a project's id"));
+        }
+        if is_number(project) {
+            return Err(Problem::at("project", BY_ID));
         }
         if !is_resource_name(zone) || zone.matches('-').count() < 2 {
             return Err(Problem::at("zone", "expected a zone such as europe-west4-a"));
@@ -84,10 +90,23 @@ impl Place {
     }
 }
 
-/// A job's text can spell any path, and only an image's is read on its word.
+pub fn is_number(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// A job's text can spell any path, and only an image's or a network's is read on its word.
 pub fn is_image(link: &Link) -> bool {
     match link.split('/').collect::<Vec<_>>()[..] {
         ["projects", _, "global", "images", name] | ["projects", _, "global", "images", "family", name] => {
+            is_resource_name(name)
+        }
+        _ => false,
+    }
+}
+
+pub fn is_network(link: &Link) -> bool {
+    match link.split('/').collect::<Vec<_>>()[..] {
+        ["projects", _, "global", "networks", name] | ["projects", _, "regions", _, "subnetworks", name] => {
             is_resource_name(name)
         }
         _ => false,

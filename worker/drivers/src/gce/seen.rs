@@ -1,6 +1,6 @@
 //! What a read finds, and what predictions change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::model::{Address, Disk, Image, Instance, Link, MachineType, Snapshot, SnapshotSet};
 
@@ -27,6 +27,8 @@ pub struct Related {
     /// The images of disks that are yet to be made: `None` if Google has none such. One that the account may not
     /// read is left out.
     pub images: BTreeMap<Link, Option<Image>>,
+    /// The networks and subnetworks that the spec names, and that Google says it does not have.
+    pub missing_networks: BTreeSet<Link>,
     /// The address that `email: default` stands for, if the spec has that and the account may read the project.
     pub default_account: Option<String>,
     /// The reservations of the external addresses that the instance or the spec has: `None` if there is none. All

@@ -4,6 +4,7 @@ mod auth;
 mod errors;
 
 use reqwest::{Method, StatusCode};
+use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use vmjobs_engine::Fault;
@@ -44,8 +45,8 @@ impl Client {
             return Err(Problem::new("give either `key_file` or `default_credentials = true`"));
         }
         let google = || "https://compute.googleapis.com".parse().expect("it is a URL");
-        let http = Http::new(vec![settings.url.unwrap_or_else(google)], &Trust::default(), context)?;
-        Ok(Self { place, http, tokens: Tokens::new(settings.key) })
+        let http = Http::new(vec![settings.url.unwrap_or_else(google)], &Trust::default(), context.clone())?;
+        Ok(Self { place, http, tokens: Tokens::new(settings.key, context) })
     }
 
     pub async fn log_in(&self) -> Result<(), Fault> {
@@ -76,8 +77,8 @@ impl Client {
     }
 
     /// The first resource of a collection, at the least cost.
-    pub async fn first(&self, path: &str) -> Result<Option<Value>, Fault> {
-        Ok(self.page(path, vec![("maxResults", "1")]).await?.items.into_iter().next())
+    pub async fn first(&self, version: Version, path: &str) -> Result<Option<Value>, Fault> {
+        Ok(self.page(version, path, vec![("maxResults", "1")]).await?.items.into_iter().next())
     }
 
     pub async fn list<T: DeserializeOwned + Default>(
@@ -89,7 +90,7 @@ impl Client {
         loop {
             let query = [("filter", filter), ("pageToken", token.as_deref())];
             let query = query.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
-            let page = self.page(path, query).await?;
+            let page = self.page(Version::V1, path, query).await?;
             found.extend(page.items.iter().map(parse::<T>));
             if page.next_page_token.is_empty() {
                 return Ok(found);
@@ -98,9 +99,9 @@ impl Client {
         }
     }
 
-    async fn page(&self, path: &str, query: Vec<(&str, &str)>) -> Result<Page, Fault> {
+    async fn page(&self, version: Version, path: &str, query: Vec<(&str, &str)>) -> Result<Page, Fault> {
         let wire = Wire { name: "list", verb: Method::GET, path: path.into(), query, body: None };
-        Ok(parse(&self.read(Version::V1, &wire).await?))
+        Ok(parse(&self.read(version, &wire).await?))
     }
 
     /// Gets a new token once if the present one is refused.
@@ -118,7 +119,8 @@ impl Client {
         let token = self.tokens.get().await?;
         let reply = self.http.call(kind, wire.name, |http, base| {
             let url = join(base, ["compute", version.name()].into_iter().chain(wire.path.split('/')));
-            let request = http.request(wire.verb.clone(), url).query(&wire.query).bearer_auth(token.as_str());
+            let request =
+                http.request(wire.verb.clone(), url).query(&wire.query).bearer_auth(token.expose_secret());
             match &wire.body {
                 Some(body) => request.json(body),
                 // Google refuses a POST that has no length.

@@ -30,12 +30,24 @@ pub fn show(instance: &Instance, related: &Related, state: &mut VmSpec, gce: &mu
             auto_delete: Some(attached.goes_with_instance()),
             multi_writer: disk.is_some_and(|disk| disk.multi_writer).then_some(true),
         };
-        state.disks.insert(slot.into(), portable.into());
-        gce.disks.insert(slot.into(), more);
+        if !attached.boot || instance.namesake_of_boot().is_none() {
+            state.disks.insert(slot.into(), portable.into());
+            gce.disks.insert(slot.into(), more);
+        }
         if attached.boot {
             state.image = disk.and_then(|disk| disk.images().next()).map(String::from);
         }
     }
+}
+
+/// Refuses `boot` where it could also mean the data disk that has this device name.
+pub fn require_one_boot(instance: &Instance, spec: &VmSpec) -> Result<(), Failure> {
+    let is_named = spec.disks.contains_key(BOOT) || block(spec).disks.contains_key(BOOT);
+    instance.namesake_of_boot().filter(|_| is_named).map_or(Ok(()), |other| {
+        let other = other.source.name();
+        let why = format_args!("this could mean the boot disk, or {other}, whose device is called `boot`");
+        Err(Failure::invalid("spec.disks.boot", why))
+    })
 }
 
 /// All that a spec says of one disk.

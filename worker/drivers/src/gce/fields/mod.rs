@@ -37,13 +37,14 @@ pub fn wanted(
     related: &Related,
     place: &Place,
 ) -> Result<Instance, Failure> {
+    values::require_project_ids(spec)?;
     let mut instance = held.cloned().unwrap_or_default();
     machine::apply(spec, related, place, &mut instance)?;
-    nics::apply(spec, place, held.is_none(), &mut instance.network_interfaces)?;
+    nics::apply(spec, related, place, held.is_none(), &mut instance.network_interfaces)?;
     nics::require_free_addresses(held, &instance, related)?;
     general::apply(spec, &mut instance)?;
     metadata::apply(spec, related, &mut instance)?;
-    scheduling::apply(spec, &mut instance.scheduling)?;
+    scheduling::apply(spec, &mut instance)?;
     account::apply(spec, related, &mut instance)?;
     Ok(instance)
 }

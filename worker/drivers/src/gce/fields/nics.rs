@@ -97,7 +97,13 @@ pub fn require_free_addresses(
     Ok(())
 }
 
-pub fn apply(spec: &VmSpec, place: &Place, is_new: bool, nics: &mut Vec<Nic>) -> Result<(), Failure> {
+pub fn apply(
+    spec: &VmSpec,
+    related: &Related,
+    place: &Place,
+    is_new: bool,
+    nics: &mut Vec<Nic>,
+) -> Result<(), Failure> {
     let more = &block(spec).nics;
     let is_wanted =
         |name: &str| spec.nics.get(name).map_or(more.contains_key(name), |nic| nic.value().is_some());
@@ -115,6 +121,15 @@ pub fn apply(spec: &VmSpec, place: &Place, is_new: bool, nics: &mut Vec<Nic>) ->
         let asked = spec.nics.get(&nic.name).and_then(Patch::value).cloned().unwrap_or_default();
         let more = more.get(&nic.name).cloned().unwrap_or_default();
         connect(nic, &asked, &more, place);
+        // Google would say so only after the instance had been stopped.
+        for (link, group, field) in
+            [(&nic.network, "nics", "network"), (&nic.subnetwork, "gce.nics", "subnetwork")]
+        {
+            if related.missing_networks.contains(link) {
+                let message = format!("spec.{group}.{}.{field}: {link} does not exist", nic.name);
+                return Err(Failure::new(Code::NotFound, message));
+            }
+        }
         if is_new && nic.network.is_empty() && nic.subnetwork.is_empty() {
             nic.network = place.network("default");
         }

@@ -6,7 +6,7 @@ use vmjobs_schemas::{
 };
 
 use super::values::{block, set, shown};
-use crate::gce::model::Scheduling;
+use crate::gce::model::{Instance, Scheduling};
 
 pub fn show(held: &Scheduling, state: &mut VmSpec, gce: &mut GceSpec) {
     let count = |count: u32| Patch::observed((count > 0).then_some(count));
@@ -23,17 +23,31 @@ pub fn show(held: &Scheduling, state: &mut VmSpec, gce: &mut GceSpec) {
     });
 }
 
-pub fn apply(spec: &VmSpec, held: &mut Scheduling) -> Result<(), Failure> {
-    let (asked, before) = (&block(spec).scheduling, held.clone());
+pub fn apply(spec: &VmSpec, instance: &mut Instance) -> Result<(), Failure> {
+    let can_migrate = instance.can_migrate();
+    let (asked, before, held) =
+        (&block(spec).scheduling, instance.scheduling.clone(), &mut instance.scheduling);
     set(&mut held.provisioning_model, asked.field(|it| &it.provisioning_model), "STANDARD");
-    let is_spot = held.provisioning_model == "SPOT";
-    set(&mut held.preemptible, asked.field(|it| &it.preemptible), is_spot);
+    let is_spot = held.is_spot();
+    let has_new_model = is_spot != before.is_spot();
+    set(&mut held.preemptible, or_reset(asked.field(|it| &it.preemptible), has_new_model), is_spot);
+
     // An instance that Google may stop neither migrates nor restarts.
-    let is_interruptible = is_spot || held.preemptible == Some(true);
-    let on_maintenance = if is_interruptible { "TERMINATE" } else { "MIGRATE" };
-    set(&mut held.on_host_maintenance, asked.field(|it| &it.on_host_maintenance), on_maintenance);
-    set(&mut held.automatic_restart, spec.autostart.as_ref(), !is_interruptible);
-    set(&mut held.instance_termination_action, asked.field(|it| &it.instance_termination_action), "");
+    let is_interruptible = held.is_interruptible();
+    let has_new_kind = is_interruptible != before.is_interruptible();
+    let on_maintenance = if is_interruptible || !can_migrate { "TERMINATE" } else { "MIGRATE" };
+    set(
+        &mut held.on_host_maintenance,
+        or_reset(asked.field(|it| &it.on_host_maintenance), has_new_kind),
+        on_maintenance,
+    );
+    set(&mut held.automatic_restart, or_reset(spec.autostart.as_ref(), has_new_kind), !is_interruptible);
+    let never_ends = has_new_model && !is_spot && !held.has_run_limit();
+    set(
+        &mut held.instance_termination_action,
+        or_reset(asked.field(|it| &it.instance_termination_action), never_ends),
+        "",
+    );
     set(&mut held.min_node_cpus, asked.field(|it| &it.min_node_cpus), 0_u32);
     set(&mut held.maintenance_interval, asked.field(|it| &it.maintenance_interval), "");
     set(
@@ -53,7 +67,14 @@ pub fn apply(spec: &VmSpec, held: &mut Scheduling) -> Result<(), Failure> {
         refuse("spec.autostart", "false")
     } else if held.on_host_maintenance == "MIGRATE" {
         refuse("spec.gce.scheduling.on_host_maintenance", "TERMINATE")
+    } else if held.preemptible == Some(false) && (has_new_model || before.preemptible == Some(true)) {
+        refuse("spec.gce.scheduling.preemptible", "true")
     } else {
         Ok(())
     }
+}
+
+/// A field that the job leaves out goes back to its default if what it depends on has changed.
+fn or_reset<T>(asked: Patch<T>, has_changed: bool) -> Patch<T> {
+    if has_changed && asked.is_absent() { Patch::Null } else { asked }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 use vmjobs_engine::BOOT;
+use vmjobs_schemas::{Code, Failure};
 
 use super::{
     record::{JOB_LABEL, REPLACES_LABEL, records},
@@ -107,6 +108,18 @@ impl Disk {
             physical_block_size_bytes: self.physical_block_size_bytes,
             ..Self::default()
         }
+    }
+
+    /// Google calls a disk that is beyond use "not ready", and a job would wait for it.
+    pub fn require_usable(&self, path: &str) -> Result<(), Failure> {
+        let Self { name, status, .. } = self;
+        if ["FAILED", "UNAVAILABLE", "DELETING"].contains(&status.as_str()) {
+            return Err(Failure::new(
+                Code::InvalidState,
+                format_args!("{path}: the disk {name} is {status}"),
+            ));
+        }
+        Ok(())
     }
 
     /// Whether Google has to be given its key for each start and each snapshot. No job has that key.

@@ -108,6 +108,13 @@ impl Instance {
         (self.power() == Power::Unknown).then(|| format!("{} is {}", self.name, self.status))
     }
 
+    /// One with a GPU or with confidential memory may have to stop for maintenance.
+    pub fn can_migrate(&self) -> bool {
+        let confidential = self.rest.get("confidentialInstanceConfig").and_then(Value::as_object);
+        !self.rest.contains_key("guestAccelerators")
+            && confidential.is_none_or(|config| config.values().all(|setting| *setting == false))
+    }
+
     /// Its labels, without the one that vmjobs keeps.
     pub fn own_labels(&self) -> BTreeMap<String, String> {
         let mut labels = self.labels.clone();
@@ -135,6 +142,21 @@ impl Instance {
 
     pub fn local_ssds(&self) -> impl Iterator<Item = &AttachedDisk> {
         self.disks.iter().filter(|attached| attached.is_local_ssd())
+    }
+}
+
+impl Scheduling {
+    pub fn is_spot(&self) -> bool {
+        self.provisioning_model == "SPOT"
+    }
+
+    /// Whether Google may stop the instance at any time.
+    pub fn is_interruptible(&self) -> bool {
+        self.is_spot() || self.preemptible == Some(true)
+    }
+
+    pub fn has_run_limit(&self) -> bool {
+        ["maxRunDuration", "terminationTime"].iter().any(|limit| self.rest.contains_key(*limit))
     }
 }
 

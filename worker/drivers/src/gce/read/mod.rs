@@ -16,7 +16,7 @@ use super::{
     client::{Client, unless_refused},
     fields::{account, disks, login, machine, nics},
     model::{Address, Disk, Instance, JOB_LABEL, Link, Project, REPLACES_LABEL, Resource, parse},
-    place::is_image,
+    place::{is_image, is_network, is_number},
     seen::{Related, Seen},
     version::{self, Version},
 };
@@ -30,7 +30,7 @@ pub async fn read(
     let instance = read_instance(client, "vm", vm.pin.map_or(vm.name, |pin| &pin.id)).await?;
     let pinned = vm.pin.and_then(|pin| pin.uid.as_deref());
     let to_delete = needs.deleted_uid.or(pinned).filter(|_| needs.deletion.is_some() && instance.is_none());
-    if let Some(id) = to_delete.filter(|id| is_id(id))
+    if let Some(id) = to_delete.filter(|id| is_number(id))
         && let Some(name) = name_of(client, id).await?
     {
         return Err(lives_on(name).into());
@@ -68,10 +68,6 @@ pub async fn read(
     Ok(Seen { instance, deleted, related, is_for_deletion })
 }
 
-fn is_id(subject: &str) -> bool {
-    !subject.is_empty() && subject.bytes().all(|byte| byte.is_ascii_digit())
-}
-
 /// The name of the instance with this id, if it exists.
 async fn name_of(client: &Client, id: &str) -> Result<Option<String>, Fault> {
     Ok(client.get::<Resource>(Version::V1, &client.place.instance(id)).await?.map(|found| found.name))
@@ -79,7 +75,7 @@ async fn name_of(client: &Client, id: &str) -> Result<Option<String>, Fault> {
 
 /// Reads both versions, since each hides fields that the other has.
 async fn read_instance(client: &Client, field: &str, name: &str) -> Result<Option<Instance>, Fault> {
-    if !is_resource_name(name) && !is_id(name) {
+    if !is_resource_name(name) && !is_number(name) {
         return Err(Failure::invalid(field, format_args!("{NAME_RULE}, or an id")).into());
     }
     let path = client.place.instance(name);
@@ -123,6 +119,14 @@ impl Reader<'_> {
         }
         if account::asks_for_default(spec) {
             self.related.default_account = self.catalog.default_account(client).await?;
+        }
+        let held = || basis.iter().flat_map(|instance| &instance.network_interfaces);
+        let is_held = |link: &Link| held().any(|nic| nic.network == *link || nic.subnetwork == *link);
+        for link in nics::networks(spec, place).into_iter().filter(|link| is_network(link) && !is_held(link))
+        {
+            if unless_refused(client.get::<Resource>(Version::V1, &link).await)? == Some(None) {
+                self.related.missing_networks.insert(link);
+            }
         }
         if login::is_in(spec) {
             let project = unless_refused(client.get::<Project>(Version::V1, &place.project()).await)?;

@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use vmjobs_engine::Fault;
 use vmjobs_schemas::{Code, Failure};
 
-use super::{is_id, name_of};
+use super::name_of;
 use crate::gce::{
     client::Client,
     model::{INSTANCE_LABEL, Instance, NAME_LABEL, Snapshot},
+    place::is_number,
 };
 
 pub async fn of(client: &Client, instance: &Instance) -> Result<Vec<Snapshot>, Fault> {
@@ -17,12 +18,12 @@ pub async fn of(client: &Client, instance: &Instance) -> Result<Vec<Snapshot>, F
 
 /// The deleted instance of this name or id, and the snapshots that it has left, if there are any.
 pub async fn left_by(client: &Client, vm: &str) -> Result<Option<(Instance, Vec<Snapshot>)>, Fault> {
-    let mut found = labelled(client, if is_id(vm) { INSTANCE_LABEL } else { NAME_LABEL }, vm).await?;
+    let mut found = labelled(client, if is_number(vm) { INSTANCE_LABEL } else { NAME_LABEL }, vm).await?;
     // The project's other zones have instances too, and those are other targets'.
     found.retain(|snapshot| client.place.has_disk(&snapshot.source_disk));
     let owners: BTreeSet<_> = found.iter().filter_map(|it| it.labels.get(INSTANCE_LABEL).cloned()).collect();
     let mut deleted = Vec::new();
-    for id in owners.into_iter().filter(|id| is_id(id)) {
+    for id in owners.into_iter().filter(|id| is_number(id)) {
         // It may only have been renamed.
         if name_of(client, &id).await?.is_none() {
             deleted.push(id);

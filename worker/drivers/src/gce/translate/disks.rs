@@ -12,6 +12,7 @@ use crate::gce::{
 };
 
 pub fn configure(draft: &mut Draft<'_>, spec: &VmSpec) -> Result<(), Failure> {
+    disks::require_one_boot(&draft.instance, spec)?;
     for slot in spec.disks.iter().filter(|(_, disk)| **disk == Patch::Null).map(|(slot, _)| slot) {
         match draft.instance.slot(slot) {
             _ if slot == BOOT => {
@@ -71,6 +72,7 @@ fn adjust(draft: &mut Draft<'_>, asked: &Asked, attached: &AttachedDisk) -> Resu
         if !draft.place.has_disk(&attached.source) {
             return Err(asked.invalid("size", "only a disk in the instance's zone can grow"));
         }
+        disk.require_usable(&asked.path("size"))?;
         draft.push(
             Write::ResizeDisk { name: attached.source.name().into(), size_gb },
             format!("grow disk {slot}"),

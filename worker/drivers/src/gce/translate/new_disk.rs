@@ -95,6 +95,7 @@ fn require_attachable(draft: &Draft<'_>, asked: &Asked, name: &str) -> Result<()
         return Err(asked.invalid("source", format_args!("{name} is attached already, as `{slot}`")));
     }
     let disk = draft.related.disks.get(&link).ok_or_else(|| missing(asked, "source", name))?;
+    disk.require_usable(&asked.path("source"))?;
     let may_be_shared = disk.multi_writer || disk.access_mode.ends_with("_MANY");
     match disk.other_user(&draft.place.instance(&draft.instance.name)).filter(|_| !may_be_shared) {
         Some(user) => Err(Failure::new(

@@ -38,6 +38,12 @@ pub fn take(draft: &mut Draft<'_>, name: &str) -> Result<(), Failure> {
             )
         };
         let disk = related.disks.get(&attached.source).ok_or_else(elsewhere)?;
+        disk.require_usable("vm")?;
+        if disk.has_supplied_key() {
+            let why =
+                format_args!("the disk {device} has a customer-supplied key, and cannot be snapshotted");
+            return Err(Failure::unsupported("vm", why));
+        }
         let mut saved = SavedDisk {
             version: 1,
             snapshot: name.into(),
