@@ -205,6 +205,20 @@ async fn a_name_is_matched_exactly_and_only_in_the_targets_groups() {
 }
 
 #[tokio::test]
+async fn only_a_job_that_is_certain_of_its_compute_moves_it_to_another_group() {
+    let (cloud, mut fields) = (Cloud::running().await, small());
+    (fields["disruption"], fields["spec"]["dynamix"]) = ("restart".into(), json!({"rg_id": 11}));
+    let refusal = cloud.run("ensure", fields.clone()).await.failure();
+    assert_eq!((refusal.code, cloud.kinds()), (Code::AmbiguousVm, vec![]));
+
+    let clone = json!({"vm": "copy", "params": {"from": VM}, "spec": {"dynamix": {"rg_id": 11}}});
+    cloud.run("clone", clone).await.success();
+    fields["expect"] = json!({"uid": cloud.read().await.resource.unwrap().uid});
+    cloud.run("ensure", fields).await.success();
+    assert_eq!([VM, "copy"].map(|name| cloud.sim.compute(name).unwrap()["rgId"].take()), [11, 11]);
+}
+
+#[tokio::test]
 async fn a_compute_that_someone_else_made_meanwhile_is_not_taken_for_ours() {
     let mut cloud = Cloud::empty().await;
     // The lost request may still be running, so the job goes on probing until the other compute shows.
@@ -248,11 +262,16 @@ async fn a_dry_run_of_a_create_shows_every_step_and_writes_nothing() {
 }
 
 #[tokio::test]
-async fn check_reports_the_login_and_each_group() {
+async fn check_reports_the_login_each_group_and_the_version() {
+    for (platform_3, bare_lists, version) in [(true, false, "a later 3"), (true, true, "older than 3.8.7")] {
+        let cloud = Cloud::with(Options { platform_3, bare_lists, ..Options::default() }).await.and_vm(false);
+        assert!(format!("{:?}", cloud.platform().check().await.last()).contains(version));
+    }
     let mut cloud = Cloud::running().await;
+    cloud.sim.close_group(11);
     let findings = cloud.platform().check().await;
     assert!(
-        matches!(findings[..], [Finding::Good(_), Finding::Good(_), Finding::Warning(_)]),
+        matches!(&findings[..], [Finding::Good(_), Finding::Good(_), Finding::Problem(_), Finding::Good(version)] if version.contains("4.0 to 4.5")),
         "{findings:?}"
     );
     cloud.settings["app_secret"] = "wrong".into();

@@ -76,7 +76,9 @@ async fn update_of_networks() {
 #[tokio::test]
 async fn update_that_needs_a_stop() {
     let block = json!({"rg_id": 11, "chipset": "Q35", "pci_devices": [60]});
-    update(json!({}), json!({"cpu": {"cores": 1}, "dynamix": block})).await;
+    let (id, spec) =
+        (Cloud::running().await.compute()["id"].take(), json!({"cpu": {"cores": 1}, "dynamix": block}));
+    check(&job("update", json!({"vm": id, "spec": spec, "disruption": "restart"})), Cloud::running).await;
 }
 
 #[tokio::test]

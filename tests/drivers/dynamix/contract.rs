@@ -19,6 +19,11 @@ static TABLE: LazyLock<Option<Value>> = LazyLock::new(|| {
     table["endpoints"]["image/get"] =
         json!({"parameters": {"imageId": {"type": "integer", "required": true}}});
     table["endpoints"]["rg/get"] = json!({"parameters": {"rgId": {"type": "integer", "required": true}}});
+    // These are from Deckhouse's client for platform 4.6, or assumed as the driver's page says.
+    table["endpoints"]["storage_policy/list"] = json!({"method": "GET", "parameters": {}});
+    for call in ["kvmx86/create", "compute/clone", "compute/diskAdd", "compute/redeploy"] {
+        table["endpoints"][call]["parameters"]["storage_policy_id"] = json!({"type": "integer"});
+    }
     Some(table)
 });
 
@@ -35,8 +40,9 @@ fn flaw(table: &Value, request: &LoggedRequest) -> Option<String> {
         "user/authenticate" => &table["auth"]["legacy"],
         _ => &table["endpoints"][call],
     };
+    let method = endpoint["method"].as_str().unwrap_or("POST");
     let Some(parameters) =
-        endpoint["parameters"].as_object().filter(|_| request.method == "POST" && request.query.is_empty())
+        endpoint["parameters"].as_object().filter(|_| request.method == method && request.query.is_empty())
     else {
         return Some("no such call".into());
     };

@@ -124,7 +124,18 @@ async fn null_removes_whatever_can_be_removed() {
     });
     assert_eq!(cloud.update(spec.clone()).await.success().state, Some(bare));
     assert!(!cloud.update(spec).await.success().changed);
+    assert!(!cloud.update(cloud.read().await.state.unwrap()).await.success().changed);
     assert_eq!(cloud.disk_status(&logs), "CREATED");
+}
+
+/// The fields of the platform's record that a result has under no spelling.
+fn left_out(sent: &Value, shown: &Value) -> String {
+    let plain = |name: &String| name.replace('_', "").to_lowercase();
+    let shown: Vec<_> = shown.as_object().unwrap().keys().map(plain).collect();
+    let mut names: Vec<_> =
+        sent.as_object().unwrap().keys().filter(|name| !shown.contains(&plain(name))).cloned().collect();
+    names.sort();
+    names.join(" ")
 }
 
 #[tokio::test]
@@ -139,7 +150,15 @@ async fn a_read_shows_what_the_platform_computes_and_no_password() {
     assert_eq!((&details["status"], &details["tech_status"]), (&json!("ENABLED"), &json!("STARTED")));
     assert_eq!(details["disks"][0]["size_max"], 30);
     assert_eq!(details["interfaces"][0]["mac"], cloud.compute()["interfaces"][0]["mac"]);
-    assert_eq!(details["acl"]["compute_acl"][0], json!({"user_group_id": "audit", "right": "R"}));
+    assert_eq!(details["acl"]["compute_acl"][0]["user_group_id"], "audit");
+    assert_eq!(details["os_users"][0]["login"], "user");
+    let sent = cloud.compute();
+    let elsewhere = "affinityLabel affinityRules antiAffinityRules autoStart chipset cpupin cpus customFields desc driver \
+        hpBacked id imageId name numaAffinity ram snapSets tags userdata vncPasswd";
+    assert_eq!(left_out(&sent, &details), elsewhere);
+    assert_eq!(left_out(&sent["disks"][0], &details["disks"][0]), "_ckey login passwd");
+    assert_eq!(left_out(&sent["interfaces"][0], &details["interfaces"][0]), "");
+    assert_eq!(left_out(&sent["ACL"]["computeAcl"][0], &details["acl"]["compute_acl"][0]), "");
     assert_eq!(details["snapshots"][0]["label"], "first");
     assert!(cloud.compute().to_string().contains(PLANTED_SECRET));
     let shown = json!([created, read]).to_string();
@@ -200,13 +219,24 @@ async fn a_disk_that_someone_else_made_grows_by_its_name_and_never_shrinks() {
 }
 
 #[tokio::test]
+async fn a_name_that_could_mean_two_disks_is_refused() {
+    let cloud = Cloud::running().await;
+    cloud.call("diskAttach", "diskId=70");
+    cloud.call("diskAdd", "diskName=boot&size=5");
+    for disks in [json!({"70": null}), json!({"boot": {"size": "20GiB"}})] {
+        assert!(cloud.update(json!({"disks": disks})).await.failure().message.contains("could mean"));
+    }
+    assert!(!cloud.update(cloud.read().await.state.unwrap()).await.success().changed);
+}
+
+#[tokio::test]
 async fn networks_attach_lowest_weight_first_and_zero_last() {
     let network = |id, weight| json!({"net_type": "VINS", "net_id": id, "weight": weight});
     let block = json!({"networks": [network(20, 0), network(21, 9), network(22, 1)]});
     let spec = json!({"cpu": {"cores": 1}, "memory": "1GiB", "image": "1", "dynamix": block});
     let created = Cloud::empty().await.after("create", json!({"spec": spec})).await;
     let updated =
-        Cloud::running().await.after("update", json!({"spec": {"dynamix": {"networks": []}}})).await;
+        Cloud::running().await.after("update", json!({"spec": {"dynamix": {"networks": null}}})).await;
     updated.update(json!({"dynamix": block})).await.success();
     for cloud in [created, updated] {
         let order: Vec<_> = cloud.compute()["interfaces"]
@@ -272,6 +302,17 @@ async fn a_202_to_a_disk_resize_is_success_that_needs_a_restart() {
         assert_eq!(lost.fired(), 1);
         assert_eq!(cloud.kinds(), ["resize2", "resize2", "stop", "start"]);
     }
+}
+
+#[tokio::test]
+async fn a_size_that_shows_only_after_a_restart_is_staged_until_then_and_read_back_afterwards() {
+    let options = Options { no_online_resize: true, old_size_until_restart: true, ..Options::default() };
+    let (cloud, grow) =
+        (Cloud::with(options).await.and_vm(true), |size| json!({"disks": {"boot": {"size": size}}}));
+    assert!(cloud.run("update", json!({"spec": grow("20GiB")})).await.success().reboot_required);
+    assert_eq!(cloud.update(grow("30GiB")).await.success().state.unwrap()["disks"]["boot"]["size"], "30GiB");
+    cloud.sim.controls.faults.add(Rule::new(Fault::NoEffect).path("resize2"));
+    assert_eq!(cloud.update(grow("40GiB")).await.failure().code, Code::NotApplied);
 }
 
 #[tokio::test]
@@ -356,11 +397,13 @@ async fn what_cannot_be_honoured_is_refused_before_any_write() {
         (json!({"cloud_init": {"user": "me"}}), "cloud_init"),
         (json!({"labels": {"team": ""}}), "labels.team"),
         (json!({"dynamix": {"rg_id": 12}}), "dynamix.rg_id"),
+        (json!({"dynamix": {"networks": []}}), "dynamix.networks"),
+        (json!({"disks": {"bootdisk": {"size": "20GiB"}}}), "disks.bootdisk"),
         (json!({"dynamix": {"stateless": true}}), "dynamix.driver"),
         (json!({"dynamix": {"is": "linux"}}), "dynamix.is"),
         (json!({"power": "running", "dynamix": {"enabled": false}}), "power"),
         (
-            json!({"dynamix": {"networks": [], "port_forwarding": [{"public_port_start": 1, "proto": "tcp"}]}}),
+            json!({"dynamix": {"networks": null, "port_forwarding": [{"public_port_start": 1, "proto": "tcp"}]}}),
             "dynamix.port_forwarding",
         ),
     ];

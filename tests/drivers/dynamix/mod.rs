@@ -5,6 +5,7 @@ mod conformance;
 mod contract;
 mod destroying;
 mod fields;
+mod policies;
 mod portable;
 mod properties;
 mod upgrade;

@@ -111,6 +111,7 @@ async fn a_write_is_never_sent_again_by_the_http_layer() {
         (Fault::LostRequest, 2),
         (Fault::status(500), 2),
         (Fault::RefusedCredential, 2),
+        (Fault::status(419), 2),
     ] {
         let cloud = Cloud::running().await;
         cloud.sim.controls.faults.add(Rule::new(fault.clone()).writes().times(1));

@@ -67,9 +67,9 @@ impl Cloud {
             .await
     }
 
-    /// An update that may restart the compute.
+    /// An update that may restart the compute, and move it, since it goes by its id.
     pub async fn update(&self, spec: Value) -> Finished {
-        self.run("update", json!({"spec": spec, "disruption": "restart"})).await
+        self.run("update", json!({"vm": self.compute()["id"], "spec": spec, "disruption": "restart"})).await
     }
 
     pub async fn read(&self) -> Outcome {

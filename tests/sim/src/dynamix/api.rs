@@ -17,7 +17,9 @@ use crate::{Controls, Dialect, faults::NoEffect, lock};
 const API: &str = "/restmachine/cloudapi/";
 const SSO_LOGIN: &str = "/v1/oauth/access_token";
 const LEGACY_LOGIN: &str = "/restmachine/cloudapi/user/authenticate";
-const READS: [&str; 9] = [
+/// The one GET.
+pub(super) const LIST_POLICIES: &str = "storage_policy/list";
+const READS: [&str; 10] = [
     "compute/get",
     "compute/list",
     "compute/pfwList",
@@ -27,6 +29,7 @@ const READS: [&str; 9] = [
     "disks/get",
     "image/get",
     "rg/get",
+    LIST_POLICIES,
 ];
 
 #[derive(Clone)]
@@ -55,7 +58,9 @@ pub(super) async fn handle(State(platform): State<Platform>, request: Parts, bod
 
 impl Platform {
     async fn answer(&self, request: &Parts, form: &Form) -> Answer<Response> {
-        if request.method != Method::POST {
+        if request.method
+            != if request.uri.path().ends_with(LIST_POLICIES) { Method::GET } else { Method::POST }
+        {
             return refuse(405, "Method not allowed");
         }
         let call = {
@@ -139,10 +144,10 @@ impl Cloud {
             "compute/clone" => (self.clone_compute(id, form)?, StatusCode::OK, json!(id)),
             "disks/resize2" => {
                 let mut compute = self.compute(id)?.clone();
-                self.grow_disk(form)?;
                 let later = self.options.no_online_resize && !compute.is_stopped();
+                self.grow_disk(form, later && self.options.old_size_until_restart)?;
                 compute.recent.need_reboot |= later;
-                (compute, if later { StatusCode::ACCEPTED } else { StatusCode::OK }, json!(true))
+                (compute, if later { StatusCode::ACCEPTED } else { StatusCode::OK }, json!(!later))
             }
             _ => {
                 let mut compute = self.compute(id)?.clone();

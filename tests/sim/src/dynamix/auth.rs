@@ -64,6 +64,8 @@ impl Logins {
         };
         if expiry.is_some_and(|expiry| *expiry > Timestamp::now().as_second()) {
             Ok(())
+        } else if bearer.is_none() && form.optional_text("authkey").is_some() {
+            refuse(419, "key not valid or expired")
         } else {
             refuse(401, "Unauthorized")
         }

@@ -19,6 +19,7 @@ impl Cloud {
                 disk.desc = form.optional_text("desc").unwrap_or_default().into();
                 disk.sep_id = form.optional_number("sepId")?.unwrap_or(disk.sep_id);
                 disk.pool = form.optional_text("pool").map_or(disk.pool, Into::into);
+                disk.policy = self.policy(form)?;
                 let id = self.add_disk(disk);
                 compute.disks.push(id);
                 return Ok(Some(id.into()));
@@ -42,7 +43,7 @@ impl Cloud {
             }
             "diskResize" => {
                 require(compute.disks.contains(&form.number("diskId")?), "Disk is not attached")?;
-                self.grow_disk(form)?;
+                self.grow_disk(form, false)?;
             }
             "netAttach" => {
                 let (kind, id) = (form.text("netType")?, form.number("netId")?);
@@ -90,13 +91,17 @@ impl Cloud {
         Ok(Some(json!(true)))
     }
 
-    pub fn grow_disk(&mut self, form: &Form) -> Answer<()> {
+    pub fn grow_disk(&mut self, form: &Form, shows_later: bool) -> Answer<()> {
         let size = form.number("size")?;
         let Some(disk) = self.disks.get_mut(&form.number("diskId")?) else {
             return refuse(404, "Disk not found");
         };
         require(size > disk.size, "The new size must be larger")?;
-        disk.size = size;
+        if shows_later {
+            disk.next_size = Some(size);
+        } else {
+            disk.size = size;
+        }
         Ok(())
     }
 

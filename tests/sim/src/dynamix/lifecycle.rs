@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use super::form::{Answer, Form, refuse, require};
-use super::model::{Cloud, Compute, Disk, IMAGES, RESOURCE_GROUPS, Snapshot};
+use super::model::{Cloud, Compute, Disk, IMAGES, POLICIES, RESOURCE_GROUPS, Snapshot};
 
 impl Cloud {
     pub fn create(&mut self, id: i64, form: &Form) -> Answer<Compute> {
@@ -28,6 +28,7 @@ impl Cloud {
         };
         self.require_free_name(compute.rg_id, &compute.name)?;
         self.require_capacity(&compute)?;
+        let policy = self.policy(form)?;
         if form.optional_text("driver").is_some() {
             compute.driver = form.one_of("driver", &["KVM_X86", "SVA_KVM_X86"])?.into();
         }
@@ -49,7 +50,7 @@ impl Cloud {
             let mut disk = boot_disk(compute.image_id, form.optional_number("bootDisk")?)?;
             disk.sep_id = form.optional_number("sepId")?.unwrap_or(disk.sep_id);
             disk.pool = form.optional_text("pool").map_or(disk.pool, Into::into);
-            compute.disks.push(self.add_disk(disk));
+            compute.disks.push(self.add_disk(Disk { policy, ..disk }));
             if form.flag("start")?.unwrap_or(true) {
                 compute.pass_through("STARTING", "STARTED", self.options.transition_time);
             }
@@ -77,6 +78,9 @@ impl Cloud {
                 require(compute.status == "ENABLED", "Compute is not enabled")?;
                 require(matches!(compute.tech_status, "STOPPED" | "DOWN"), "Compute is not stopped")?;
                 compute.recent.need_reboot = false;
+                for (_, disk) in self.disks.iter_mut().filter(|(id, _)| compute.disks.contains(id)) {
+                    disk.size = disk.next_size.take().unwrap_or(disk.size);
+                }
                 compute.pass_through("STARTING", "STARTED", delay);
             }
             "stop" => {
@@ -157,6 +161,16 @@ impl Cloud {
         require(compute.ram <= self.options.ram_quota_mb, "Not enough RAM in the resource group's quota")
     }
 
+    /// The policy that a call gives its new disks. Platforms before 4.6 ignore the parameter.
+    pub fn policy(&self, form: &Form) -> Answer<Option<i64>> {
+        if !self.options.platform_4_6 {
+            return Ok(None);
+        }
+        let id = form.number("storage_policy_id")?;
+        let is_enabled = POLICIES.iter().any(|(known, _, status)| (*known, *status) == (id, "ENABLED"));
+        require(is_enabled, "Storage policy not found").map(|()| Some(id))
+    }
+
     pub fn add_disk(&mut self, disk: Disk) -> i64 {
         let id = self.next_id();
         self.disks.insert(id, disk);
@@ -194,6 +208,7 @@ impl Cloud {
     fn redeploy(&mut self, compute: &mut Compute, form: &Form) -> Answer<()> {
         compute.image_id = form.optional_number("imageId")?.unwrap_or(compute.image_id);
         let mut disk = boot_disk(compute.image_id, form.optional_number("diskSize")?)?;
+        disk.policy = self.policy(form)?;
         let fate = match form.optional_text("dataDisks") {
             Some(_) => form.one_of("dataDisks", &["KEEP", "DETACH", "DESTROY"])?,
             None => "DETACH",
@@ -221,6 +236,7 @@ impl Cloud {
         require(!source.is_gone(), "Compute is deleted")?;
         let name = form.text("name")?;
         self.require_free_name(source.rg_id, name)?;
+        self.policy(form)?;
         form.optional_text("snapshotName").map(|label| snapshot(source, label)).transpose()?;
         let mut copy = Compute {
             id,

@@ -10,6 +10,7 @@
 mod api;
 mod attributes;
 mod auth;
+mod computed;
 mod devices;
 mod form;
 mod lifecycle;
@@ -45,12 +46,18 @@ pub struct Options {
     /// Be platform 3.8, which ignores the parameters of platform 4 and does not show its fields
     #[arg(long)]
     pub platform_3: bool,
+    /// Be platform 4.6, which makes no disk without a storage policy
+    #[arg(long, conflicts_with = "platform_3")]
+    pub platform_4_6: bool,
     /// Return lists as bare arrays, as platforms before 3.8.7 do
     #[arg(long)]
     pub bare_lists: bool,
     /// Answer 202 to growing a running compute's disk: the new size shows after a stop and start
     #[arg(long)]
     pub no_online_resize: bool,
+    /// After that answer, go on showing the old size until then
+    #[arg(long, requires = "no_online_resize")]
+    pub old_size_until_restart: bool,
     /// Merge settings of the platform's own into a new compute's user data
     #[arg(long)]
     pub adds_user_data: bool,
@@ -68,8 +75,10 @@ impl Default for Options {
             transition_time: Duration::ZERO,
             login_lifetime: Duration::from_secs(3600),
             platform_3: false,
+            platform_4_6: false,
             bare_lists: false,
             no_online_resize: false,
+            old_size_until_restart: false,
             adds_user_data: false,
             ram_quota_mb: RAM_QUOTA_MB,
         }
@@ -119,8 +128,8 @@ impl Simulator {
     /// Adds a compute to group 10, with 2 CPUs, 2 GiB, image 1 and VINS 20. Returns its id.
     pub fn add_compute(&self, name: &str, running: bool) -> anyhow::Result<i64> {
         let name = serde_urlencoded::to_string([("name", name)])?;
-        let id =
-            self.call("kvmx86/create", &format!("{name}&rgId=10&cpu=2&ram=2048&imageId=1&start={running}"))?;
+        let form = format!("{name}&rgId=10&cpu=2&ram=2048&imageId=1&storage_policy_id=90&start={running}");
+        let id = self.call("kvmx86/create", &form)?;
         Ok(serde_json::from_value(id)?)
     }
 

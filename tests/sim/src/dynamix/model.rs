@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::Options;
 use super::auth::Logins;
+use super::computed;
 use super::form::{Answer, refuse};
 
 /// Stands wherever the platform returns a password, so that a test can look for leaks.
@@ -16,6 +17,9 @@ pub const PLANTED_SECRET: &str = "planted-dynamix-secret";
 pub(super) const RESOURCE_GROUPS: [i64; 3] = [10, 11, 12];
 /// Id, name, and least boot disk size in GB.
 pub(super) const IMAGES: [(i64, &str, i64); 2] = [(1, "debian-12", 10), (2, "ubuntu-24.04", 10)];
+/// Id, name and status.
+pub(super) const POLICIES: [(i64, &str, &str); 3] =
+    [(90, "standard", "ENABLED"), (91, "fast", "ENABLED"), (92, "retired", "DISABLED")];
 pub(super) const CD_IMAGES: [i64; 2] = [50, 51];
 pub(super) const NETWORKS: [(&str, i64); 6] =
     [("VINS", 20), ("VINS", 21), ("VINS", 22), ("EXTNET", 30), ("VFNIC", 40), ("DPDK", 41)];
@@ -108,6 +112,9 @@ pub(super) struct Disk {
     pub boot: bool,
     pub shareable: bool,
     pub size: i64,
+    /// The size that shows after the next start.
+    pub next_size: Option<i64>,
+    pub policy: Option<i64>,
     pub sep_id: i64,
     pub pool: String,
     #[serde(deserialize_with = "read_status")]
@@ -157,16 +164,13 @@ pub(super) struct Snapshot {
 
 impl Disk {
     pub fn new(name: &str, size: i64) -> Self {
-        let (desc, pool) = (String::new(), "standard".into());
         Self {
             name: name.into(),
-            desc,
-            boot: false,
-            shareable: false,
             size,
             sep_id: 1,
-            pool,
+            pool: "standard".into(),
             status: "CREATED",
+            ..Self::default()
         }
     }
 }
@@ -236,8 +240,10 @@ impl Cloud {
         record["userdata"] =
             json!(compute.userdata.as_ref().and_then(|text| serde_json::from_str::<Value>(text).ok()));
         if !self.options.platform_3 {
-            record["vncPasswd"] = PLANTED_SECRET.into();
+            let newer = json!({"vncPasswd": PLANTED_SECRET, "numaNodeId": -1, "reservedNodeCpus": []});
+            computed::extend(&mut record, [newer]);
         }
+        computed::extend(&mut record, computed::of_compute());
         record
     }
 
@@ -251,13 +257,16 @@ impl Cloud {
 
     pub fn disk_record(&self, id: i64) -> Value {
         let disk = &self.disks[&id];
-        json!({
+        let mut record = json!({
             "id": id, "name": disk.name, "desc": disk.desc, "type": if disk.boot { "B" } else { "D" },
             "sizeMax": disk.size, "sizeUsed": 0.5, "sepId": disk.sep_id, "pool": disk.pool, "pciSlot": -1,
             "status": if self.holder_of(id).is_some() { "ASSIGNED" } else { disk.status },
             "shareable": disk.shareable,
             "techStatus": "ALLOCATED", "login": PLANTED_SECRET, "passwd": PLANTED_SECRET,
-        })
+        });
+        computed::extend(&mut record, computed::of_disk());
+        computed::extend(&mut record, disk.policy.map(|id| json!({"storage_policy_id": id})));
+        record
     }
 
     pub fn interface_record(&self, nic: &Interface) -> Value {
@@ -268,6 +277,7 @@ impl Cloud {
         if !self.options.platform_3 {
             record["mtu"] = nic.mtu.into();
         }
+        computed::extend(&mut record, computed::of_interface());
         record
     }
 
@@ -288,9 +298,7 @@ impl Cloud {
             "pinned": compute.pinned, "cloneReference": compute.clone_reference,
             "createdTime": compute.created, "statelessSepId": -1,
         });
-        for (key, value) in always.as_object().into_iter().flatten() {
-            fields[key] = value.clone();
-        }
+        computed::extend(&mut fields, [always]);
         fields
     }
 }

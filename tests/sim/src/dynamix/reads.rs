@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
+use super::api::LIST_POLICIES;
 use super::form::{Answer, Form, refuse};
-use super::model::{Cloud, Compute, IMAGES, PLANTED_SECRET, RESOURCE_GROUPS};
+use super::model::{Cloud, Compute, IMAGES, PLANTED_SECRET, POLICIES, RESOURCE_GROUPS};
 
 const DEFAULT_PAGE_SIZE: i64 = 20;
 
@@ -28,6 +29,11 @@ impl Cloud {
                     return refuse(404, format!("Image {id} not found"));
                 };
                 json!({"id": id, "name": name, "size": size, "status": "CREATED", "password": PLANTED_SECRET})
+            }
+            LIST_POLICIES if !self.options.platform_4_6 => return refuse(404, "Not found"),
+            LIST_POLICIES => {
+                let policy = |(id, name, status)| json!({"id": id, "name": name, "status": status});
+                json!({"data": POLICIES.map(policy)})
             }
             "rg/get" => match form.number("rgId")? {
                 id if self.closed_groups.contains(&id) => return refuse(403, "Forbidden"),

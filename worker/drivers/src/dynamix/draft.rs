@@ -23,7 +23,7 @@ impl Draft {
     pub fn push(&mut self, write: Write, summary: impl Into<String>) -> &mut Planned<Step> {
         write.apply(&mut self.compute);
         let position = self.plan.steps.len();
-        self.plan.push(Planned::new(Step { compute: self.compute.summary.id, write }, summary));
+        self.plan.push(Planned::new(Step::new(self.compute.summary.id, write), summary));
         &mut self.plan.steps[position]
     }
 

@@ -2,31 +2,43 @@
 
 use std::collections::HashMap;
 
+use serde_json::Value;
 use vmjobs_engine::{Fault, Finding, Listed};
 use vmjobs_schemas::Name;
 
 use super::{
     client::{Client, Extras},
-    model::as_id,
+    model::{Compute, Policies, as_id},
     unverified, view,
 };
 
 pub async fn ping(client: &Client) -> Result<(), Fault> {
-    let first = [("page", "1".into()), ("size", "1".into())];
-    client.read::<serde_json::Value>("compute/list", &first).await.map(drop)
+    shortest_list(client).await.map(drop)
 }
 
 pub async fn check(client: &Client) -> Vec<Finding> {
-    if let Err(fault) = ping(client).await {
-        return vec![fault.into()];
-    }
+    let is_too_old = match shortest_list(client).await {
+        Ok(list) => list.is_array(),
+        Err(fault) => return vec![fault.into()],
+    };
     let mut findings = vec![Finding::Good(format!("the controller accepts the {}", client.login_kind()))];
+    let mut sample = None;
     for group in &client.groups {
-        let finding = check_group(client, *group).await;
-        findings.push(
-            finding.unwrap_or_else(|fault| Finding::Problem(format!("resource group {group}: {fault}"))),
-        );
+        match check_group(client, *group, &mut findings).await {
+            Ok(compute) => sample = sample.or(compute),
+            Err(fault) => findings.push(Finding::Problem(format!("resource group {group}: {fault}"))),
+        }
     }
+    let policies = match client.policies().await {
+        Ok(policies) => policies,
+        Err(fault) => return [findings, vec![fault.into()]].concat(),
+    };
+    findings.push(version(is_too_old, &policies, sample.as_ref()));
+    findings.extend(match (&policies, policies.choose(client.default_policy)) {
+        (Policies::Unknown, _) => Some(Finding::Warning("this login may not list storage policies".into())),
+        (_, Err(why)) => Some(Finding::Warning(format!("storage_policy_id: {why}"))),
+        (_, Ok(chosen)) => chosen.map(|id| Finding::Good(format!("the storage policy {id} is enabled"))),
+    });
     findings
 }
 
@@ -45,15 +57,42 @@ pub async fn list(client: &Client) -> Result<Vec<Listed>, Fault> {
     Ok(listed.collect())
 }
 
-async fn check_group(client: &Client, group: u64) -> Result<Finding, Fault> {
+async fn shortest_list(client: &Client) -> Result<Value, Fault> {
+    client.read("compute/list", &[("page", "1".into()), ("size", "1".into())]).await
+}
+
+/// No call gives the version, so it is told by what each one added.
+fn version(is_too_old: bool, policies: &Policies, sample: Option<&Compute>) -> Finding {
+    let is_4 = sample.map(|compute| !compute.recent.0.is_empty());
+    let version = match (policies, is_4) {
+        _ if is_too_old => {
+            return Finding::Warning("the platform is older than 3.8.7, the least that is supported".into());
+        }
+        (Policies::Enabled(_), _) => "4.6 or later",
+        (Policies::Unsupported, Some(true)) => "4.0 to 4.5",
+        (Policies::Unknown, Some(true)) => "4.0 or later",
+        (_, Some(false)) => "3.8.7 or a later 3",
+        (Policies::Unsupported, None) => "3.8.7 to 4.5",
+        (Policies::Unknown, None) => "3.8.7 or later",
+    };
+    Finding::Good(format!("the platform is {version}, which is supported"))
+}
+
+/// Makes each read that a job would, on the group's first compute, and gives that.
+async fn check_group(
+    client: &Client,
+    group: u64,
+    findings: &mut Vec<Finding>,
+) -> Result<Option<Compute>, Fault> {
+    client.require_group(group).await?;
     let computes = client.group(group).await?;
     let Some(first) = computes.first() else {
-        return Ok(Finding::Warning(format!(
-            "resource group {group} shows no computes: it is empty, or not open to this login"
-        )));
+        findings.push(Finding::Good(format!("resource group {group} can be read, and is empty")));
+        return Ok(None);
     };
     let compute = client.get(first.id, Extras::ALL).await?;
-    let good = format!("resource group {group}: its {} computes can be read", computes.len());
+    findings
+        .push(Finding::Good(format!("resource group {group}: its {} computes can be read", computes.len())));
     let wanted = [
         unverified::NUMA_AFFINITY,
         unverified::CPU_PIN,
@@ -64,10 +103,14 @@ async fn check_group(client: &Client, group: u64) -> Result<Finding, Fault> {
     let mut hidden: Vec<_> =
         wanted.into_iter().filter(|name| !compute.recent.0.contains_key(*name)).collect();
     hidden.extend(compute.pci_devices.is_none().then_some("PCI devices"));
-    Ok(match hidden.join(", ").as_str() {
-        "" => Finding::Good(good),
-        hidden => {
-            Finding::Warning(format!("{good}, but jobs cannot set what the platform does not show: {hidden}"))
-        }
-    })
+    if !hidden.is_empty() {
+        let hidden = hidden.join(", ");
+        findings.push(Finding::Warning(format!("jobs cannot set what the platform does not show: {hidden}")));
+    }
+    if compute.image_id != 0
+        && let Some(flaw) = client.image_flaw(compute.image_id).await?
+    {
+        findings.push(Finding::Warning(format!("jobs cannot use image {}: {flaw}", compute.image_id)));
+    }
+    Ok(Some(compute))
 }

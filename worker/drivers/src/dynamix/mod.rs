@@ -113,7 +113,8 @@ impl Driver for Dynamix {
     }
 
     fn translate(&self, request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>, Failure> {
-        translate::translate(request, seen, &self.client.groups)
+        let plan = translate::translate(request, seen, &self.client.groups)?;
+        translate::with_policy(plan, &request.op, seen, self.client.default_policy)
     }
 
     fn predict(&self, step: &Step, call: &Call<'_>, seen: &mut Seen) {

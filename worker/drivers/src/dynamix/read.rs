@@ -6,7 +6,7 @@ use vmjobs_schemas::{Code, Failure};
 use super::{
     client::{Client, Extras},
     fields,
-    model::{Compute, Summary, as_id},
+    model::{Compute, Policies, Summary, as_id},
 };
 
 /// What the platform showed.
@@ -21,6 +21,9 @@ pub struct Seen {
     pub source: Option<Compute>,
     /// Why the boot disk cannot be made from the image that was asked for.
     pub image_flaw: Option<String>,
+    pub policies: Policies,
+    /// Whether the job means this very compute, and not just one of its name.
+    pub is_certain: bool,
 }
 
 pub async fn read(client: &Client, vm: &Locator<'_>, needs: &Needs<'_>) -> Result<Seen, Fault> {
@@ -30,7 +33,8 @@ pub async fn read(client: &Client, vm: &Locator<'_>, needs: &Needs<'_>) -> Resul
     // A compute in the bin still exists for a job that deletes it for good.
     let purges = live.is_empty() && needs.deletion.is_some_and(|deletion| deletion.permanently);
     let compute = only(client, subject, if purges { &binned } else { &live }).await?;
-    let mut seen = Seen { compute, ..Seen::default() };
+    let is_certain = needs.is_certain || as_id(vm.name).is_some();
+    let mut seen = Seen { compute, is_certain, ..Seen::default() };
 
     let mut image = needs.boot_disk.and_then(|disk| disk.image.parse().ok());
     if seen.compute.is_none() {
@@ -49,6 +53,13 @@ pub async fn read(client: &Client, vm: &Locator<'_>, needs: &Needs<'_>) -> Resul
     }
     if let Some(image) = image {
         seen.image_flaw = client.image_flaw(image).await?;
+    }
+    let makes_disk = match &seen.compute {
+        Some(compute) => needs.spec.is_some_and(|spec| fields::may_need_policy(compute, spec.vm())),
+        None => needs.new_vm.is_some(),
+    };
+    if makes_disk || needs.boot_disk.is_some() {
+        seen.policies = client.policies().await?;
     }
     Ok(seen)
 }

@@ -12,6 +12,15 @@ pub struct Step {
     /// For a clone its source, and for a create 0.
     pub compute: u64,
     pub write: Write,
+    /// The storage policy of the disks that it makes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<u64>,
+}
+
+impl Step {
+    pub fn new(compute: u64, write: Write) -> Self {
+        Self { compute, write, policy: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -156,4 +165,13 @@ pub enum Write {
     Pin {
         pinned: bool,
     },
+}
+
+impl Write {
+    pub fn makes_a_disk(&self) -> bool {
+        matches!(
+            self,
+            Self::Create { .. } | Self::Clone { .. } | Self::Redeploy { .. } | Self::AddDisk { .. }
+        )
+    }
 }

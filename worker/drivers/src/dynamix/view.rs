@@ -15,14 +15,8 @@ const UNKNOWN_FIELD: &str = "need_reboot";
 
 pub fn view(compute: &Compute) -> View {
     let mut resource = resource(&compute.summary);
-    let computed = [
-        ("image_name", json!(compute.image_name)),
-        ("disks", json!(compute.disks)),
-        ("interfaces", json!(compute.summary.interfaces)),
-        ("acl", json!(compute.acl)),
-        ("snapshots", json!(compute.snap_sets)),
-    ];
-    resource.details.extend(computed.map(|(name, value)| (name.to_owned(), value)));
+    resource.details.extend(compute.details.clone());
+    resource.details.extend(compute.boot_disk().map(|disk| ("boot_disk_id".into(), disk.id.into())));
 
     let mut view = View::new(resource, fields::state(compute));
     let mut oldest_first: Vec<_> = compute.snap_sets.iter().collect();

@@ -31,6 +31,11 @@ fn option_parameters(options: &Map<String, Value>) -> impl Iterator<Item = (&'st
 impl Step {
     /// The call and its parameters. Flags are always sent, since the server's defaults are not known.
     pub fn request(&self, call: &Call<'_>) -> Result<(&'static str, Form), Failure> {
+        let (name, form) = self.without_policy(call)?;
+        Ok((name, with_optional(form, [("storage_policy_id", self.policy.map(|id| id.to_string()))])))
+    }
+
+    fn without_policy(&self, call: &Call<'_>) -> Result<(&'static str, Form), Failure> {
         let text = |number: &Option<u64>| number.map(|number| number.to_string());
         let either = |first, yes, no| if first { yes } else { no };
         let of_rule = |rule: &Rule| form!["topology" => rule.topology, "policy" => rule.policy, "mode" => rule.mode, "key" => rule.key, "value" => rule.value];

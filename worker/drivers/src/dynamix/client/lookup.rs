@@ -1,11 +1,12 @@
 //! Finding computes and images. No job works on a compute outside the target's resource groups.
 
 use serde::Deserialize;
+use serde_json::Value;
 use vmjobs_engine::Fault;
 use vmjobs_schemas::{Code, Failure};
 
-use super::wire::{Client, Form};
-use crate::dynamix::model::{Compute, Summary, as_id};
+use super::wire::{Client, Form, LIST_POLICIES, decode};
+use crate::dynamix::model::{Compute, Policies, Policy, Summary, as_id, details};
 
 /// Which of the reads besides `compute/get` are wanted.
 #[derive(Clone, Copy)]
@@ -52,7 +53,8 @@ impl Client {
 
     pub async fn get(&self, id: u64, extras: Extras) -> Result<Compute, Fault> {
         let form: Form = vec![("computeId", id.to_string())];
-        let mut compute: Compute = self.read("compute/get", &form).await?;
+        let reply: Value = self.read("compute/get", &form).await?;
+        let mut compute = Compute { details: details(&reply), ..decode("compute/get", reply)? };
         if compute.summary.is_in_bin() {
             return Ok(compute);
         }
@@ -84,6 +86,15 @@ impl Client {
                 Err(Failure::new(Code::PermissionDenied, message).into())
             }
             other => other.map(drop),
+        }
+    }
+
+    pub async fn policies(&self) -> Result<Policies, Fault> {
+        match self.list::<Policy>(LIST_POLICIES, Form::new()).await {
+            Ok(all) => Ok(Policies::Enabled(all.into_iter().filter(|it| it.status == "ENABLED").collect())),
+            Err(Fault::Permanent(failure)) if failure.code == Code::NotFound => Ok(Policies::Unsupported),
+            Err(Fault::Permanent(_)) => Ok(Policies::Unknown),
+            Err(fault) => Err(fault),
         }
     }
 

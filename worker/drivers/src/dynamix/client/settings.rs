@@ -15,6 +15,8 @@ pub struct Settings {
     pub url: Url,
     /// The resource groups that jobs may touch. New computes go in the first.
     pub rg_id: OneOrMany<u64>,
+    /// The storage policy of new computes, on platform 4.6 and later.
+    pub storage_policy_id: Option<u64>,
     /// The SSO service.
     pub sso_url: Option<Url>,
     /// The SSO application's id.

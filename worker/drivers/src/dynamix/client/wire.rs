@@ -1,8 +1,8 @@
-//! The wire: every call is a form POST, and every reply a bare JSON value.
+//! The wire: every call is a form, and every reply a bare JSON value.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use reqwest::{StatusCode, header::ACCEPT};
+use reqwest::{Method, StatusCode, header::ACCEPT};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use vmjobs_engine::Fault;
@@ -18,6 +18,9 @@ use crate::common::{Context, Http, Kind, Reply, join};
 /// A call's parameters. An array repeats its key.
 pub type Form = Vec<(&'static str, String)>;
 
+/// The one call that is a GET, though it has a body like the rest. Platforms before 4.6 do not have it.
+pub(super) const LIST_POLICIES: &str = "storage_policy/list";
+
 /// Writes are synchronous, and the vendor's own clients give a create this long.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(600);
 const DEFAULT_CALL_LIMIT: Duration = Duration::from_secs(300);
@@ -30,6 +33,8 @@ pub struct Client {
     login: Login,
     /// The resource groups that jobs may touch.
     pub groups: Vec<u64>,
+    /// The storage policy of new computes, unless a job gives one.
+    pub default_policy: Option<u64>,
     /// How long a call may go on running after its connection has dropped.
     pub call_limit: Duration,
 }
@@ -42,6 +47,7 @@ impl Client {
             http,
             login: Login::new(settings, &trust, context)?,
             groups: settings.rg_id.0.clone(),
+            default_policy: settings.storage_policy_id,
             call_limit: settings.call_limit.map_or(DEFAULT_CALL_LIMIT, |limit| limit.0),
         })
     }
@@ -90,7 +96,7 @@ impl Client {
         form: &[(&str, String)],
     ) -> Result<Vec<T>, Fault> {
         match self.read(call, form).await? {
-            Value::Object(mut list) if list.contains_key("entryCount") => {
+            Value::Object(mut list) if list.contains_key("entryCount") || list.contains_key("data") => {
                 decode(call, list.remove("data").unwrap_or(Value::Array(Vec::new())))
             }
             bare => decode(call, bare),
@@ -101,6 +107,12 @@ impl Client {
     pub async fn write(&self, call: &'static str, form: &Form) -> Result<StatusCode, Fault> {
         let reply = self.call(Kind::Write, call, form).await?;
         match reply.body.trim_ascii() {
+            // Its body says whether the change is in force already.
+            _ if reply.status == StatusCode::ACCEPTED
+                && matches!(call, "disks/resize2" | "compute/diskResize") =>
+            {
+                Ok(reply.status)
+            }
             b"false" => Err(Failure::new(Code::PlatformError, format_args!("{call} answered false")).into()),
             // The one call whose reply may be any text.
             _ if call == "compute/restore" => Ok(reply.status),
@@ -116,7 +128,8 @@ impl Client {
         }
         let reply = self.http.call(kind, call, |http, base| {
             let url = join(base, ["restmachine", "cloudapi"].into_iter().chain(call.split('/')));
-            let mut request = http.post(url).header(ACCEPT, "application/json").form(&form);
+            let method = if call == LIST_POLICIES { Method::GET } else { Method::POST };
+            let mut request = http.request(method, url).header(ACCEPT, "application/json").form(&form);
             if let Credential::Bearer(_) = credential {
                 request = request.bearer_auth(credential.expose());
             }
@@ -132,12 +145,18 @@ impl Client {
             words = words.replace(secret, Sensitive::HIDDEN);
         }
         words.truncate(words.floor_char_boundary(1000));
-        let fault = reply.fault(format_args!("{call}: {}: {words}", reply.status));
-        if reply.status == StatusCode::UNAUTHORIZED {
-            self.login.forget(&credential).await;
-            return Err(Refused::Credential(fault));
+        let message = format!("{call}: {}: {words}", reply.status);
+        match reply.status.as_u16() {
+            // The second is for a session that has expired. Both come before the call is run.
+            401 | 419 => {
+                self.login.forget(&credential).await;
+                Err(Refused::Credential(Fault::Down(Failure::new(Code::Unauthorized, message))))
+            }
+            405 | 501 if call == LIST_POLICIES => {
+                Err(Fault::from(Failure::new(Code::NotFound, message)).into())
+            }
+            _ => Err(reply.fault(message).into()),
         }
-        Err(fault.into())
     }
 }
 
@@ -159,7 +178,7 @@ impl From<Refused> for Fault {
     }
 }
 
-fn decode<T: DeserializeOwned>(call: &str, mut reply: Value) -> Result<T, Fault> {
+pub(super) fn decode<T: DeserializeOwned>(call: &str, mut reply: Value) -> Result<T, Fault> {
     drop_nulls(&mut reply);
     // Serde's message would quote a value, and replies hold passwords.
     let unreadable = format!("the reply to {call} does not have the expected form");

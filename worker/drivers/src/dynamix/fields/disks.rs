@@ -24,7 +24,8 @@ pub fn show(compute: &Compute, state: &mut VmSpec, block: &mut DynamixSpec) {
     let (ours, extra): (Vec<_>, Vec<_>) = compute.data_disks().partition(|disk| disk.was_made_by_a_job());
     let has_its_name = |disk: &&Disk| is_name(&disk.name) && named(compute, &disk.name) == [*disk];
     state.disks.extend(ours.into_iter().filter(has_its_name).map(|disk| (disk.name.clone(), shown(disk))));
-    state.disks.extend(compute.boot_disk().map(|disk| (BOOT.into(), shown(disk))));
+    let boot = compute.boot_disk().filter(|_| other_meaning(compute, BOOT).is_none());
+    state.disks.extend(boot.map(|disk| (BOOT.into(), shown(disk))));
     let extra: Vec<_> = extra.iter().map(|disk| disk.id).collect();
     block.extra_disks = Patch::observed((extra.len() <= MAX_DATA_DISKS).then_some(extra));
 }
@@ -32,6 +33,10 @@ pub fn show(compute: &Compute, state: &mut VmSpec, block: &mut DynamixSpec) {
 pub fn plan(draft: &mut Draft, spec: &VmSpec) -> Result<(), Failure> {
     let (before, extra) = (draft.compute.clone(), or_default(&block(spec).extra_disks));
     let listed = |disk: &Disk| extra.as_ref().map(|ids| ids.contains(&disk.id));
+    if let Some((name, why)) = spec.disks.keys().find_map(|name| Some((name, other_meaning(&before, name)?)))
+    {
+        return Err(invalid(name, "", &why));
+    }
     for disk in before.data_disks() {
         match (spec.disks.get(&disk.name).filter(|_| disk.name != BOOT), listed(disk)) {
             (Some(Patch::Null), Some(true)) => {
@@ -60,6 +65,24 @@ pub fn plan(draft: &mut Draft, spec: &VmSpec) -> Result<(), Failure> {
         require_room(&before, &draft.compute)?;
     }
     require_room(&before, &draft.compute)
+}
+
+/// Whether the spec gives a storage policy, or has a disk that is yet to be made.
+pub fn may_need_policy(compute: &Compute, spec: &VmSpec) -> bool {
+    block(spec).storage_policy_id.is_some()
+        || spec.disks.iter().any(|(name, disk)| disk.value().is_some() && named(compute, name).is_empty())
+}
+
+/// A job that calls a disk by another of its names must not be taken to mean one that is new, or gone already.
+fn other_meaning(compute: &Compute, name: &str) -> Option<String> {
+    if name == BOOT {
+        let other = compute.data_disks().find(|disk| disk.name == BOOT || disk.is_boot())?;
+        return Some(format!("this could mean the disk that the compute boots from, or disk {}", other.id));
+    }
+    let mut others = compute.disks.iter().filter(|_| named(compute, name).is_empty());
+    let other = others.find(|disk| disk.name == name || disk.id.to_string() == name)?;
+    let proper = if other.is_boot() { BOOT } else { &other.name };
+    Some(format!("this could mean a new disk, or disk {}, which a spec calls `{proper}`", other.id))
 }
 
 fn add(draft: &mut Draft, name: &str, wanted: &spec::Disk, size_gb: Option<u64>) -> Result<(), Failure> {

@@ -21,7 +21,7 @@ use vmjobs_schemas::{Failure, VmSpec, spec::dynamix::DynamixSpec};
 pub use self::{
     access::revoke_all_but,
     cloud_init::{require_own_login, unseen as unseen_user_data},
-    disks::size_gb as disk_gb,
+    disks::{may_need_policy, size_gb as disk_gb},
     identity::{disable, enable, wanted_power},
     origin::{NewCompute, boot_image, refuse_what_is_fixed},
     placement::pin,

@@ -69,6 +69,7 @@ pub fn show(compute: &Compute, state: &mut VmSpec, block: &mut DynamixSpec) {
     block.driver = compute.driver.parse().ok();
     block.without_boot_disk = compute.boot_disk().is_none().then_some(true);
     block.sep_id = compute.boot_disk().map(|disk| disk.sep_id).filter(|id| *id != 0);
+    block.storage_policy_id = compute.storage_policy();
 }
 
 /// What only creation can set must already be as asked.
@@ -86,6 +87,10 @@ pub fn refuse_what_is_fixed(compute: &Compute, spec: &VmSpec) -> Result<(), Fail
             block.without_boot_disk.is_some_and(|without| without != boot.is_none()),
         ),
         ("dynamix.sep_id", block.sep_id.is_some() && block.sep_id != boot.map(|disk| disk.sep_id)),
+        (
+            "dynamix.storage_policy_id",
+            block.storage_policy_id.zip(compute.storage_policy()).is_some_and(|(asked, held)| asked != held),
+        ),
         ("disks.boot.storage", pool.is_some() && pool != boot.map(|disk| &disk.pool)),
         ("cloud_init", cloud_init::differs(spec, compute)?),
     ];

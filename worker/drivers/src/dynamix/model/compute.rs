@@ -1,4 +1,4 @@
-//! A compute as the platform shows it. These types are the allow-list: no password has a field here.
+//! A compute as the platform shows it, as far as jobs go by it.
 
 use std::collections::BTreeMap;
 
@@ -51,7 +51,6 @@ pub struct Compute {
     pub cpus: u32,
     pub ram: u64,
     pub image_id: u64,
-    pub image_name: String,
     pub disks: Vec<Disk>,
     pub affinity_label: String,
     pub affinity_rules: Vec<Rule>,
@@ -71,6 +70,9 @@ pub struct Compute {
     /// `None` if the platform will not list them.
     #[serde(skip)]
     pub pci_devices: Option<Vec<u64>>,
+    /// For results.
+    #[serde(skip)]
+    pub details: Map<String, Value>,
 }
 
 /// Those of the [`unverified`] fields that the platform shows.
@@ -99,17 +101,14 @@ fn as_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Sensitive, D::E
     Ok(value.as_str().map_or_else(|| value.to_string().into(), Into::into))
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all(deserialize = "camelCase"))]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Interface {
     pub net_type: String,
     pub net_id: u64,
     pub ip_address: String,
-    pub net_mask: u8,
-    #[serde(rename(serialize = "gateway"))]
-    pub def_gw: String,
     pub mac: String,
-    #[serde(flatten, skip_serializing)]
+    #[serde(flatten)]
     pub recent: Recent,
 }
 
@@ -123,24 +122,21 @@ pub struct Rule {
     pub value: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Snapshot {
     pub label: String,
     pub timestamp: u64,
-    pub disks: Vec<u64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all(deserialize = "camelCase"))]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Acl {
-    pub account_acl: Vec<Grant>,
-    pub rg_acl: Vec<Grant>,
     pub compute_acl: Vec<Grant>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all(deserialize = "camelCase"))]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Grant {
     pub user_group_id: String,
     pub right: String,
@@ -230,6 +226,11 @@ impl Summary {
 impl Compute {
     pub fn boot_disk(&self) -> Option<&Disk> {
         self.disks.iter().find(|disk| disk.is_boot())
+    }
+
+    /// The boot disk's storage policy, where the platform shows one.
+    pub fn storage_policy(&self) -> Option<u64> {
+        self.boot_disk().map(|disk| disk.storage_policy_id).filter(|id| *id != 0)
     }
 
     pub fn data_disks(&self) -> impl Iterator<Item = &Disk> {

@@ -1,26 +1,60 @@
-//! A disk, and the mark by which one that a job made is known.
+//! A disk, the mark by which one that a job made is known, and the policies under which disks are made.
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 /// How the description of a data disk that a job made through `disks` starts. Release 1 wrote no more.
 const MARK: &str = "made by vmjobs";
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all(deserialize = "camelCase"))]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Disk {
     pub id: u64,
     pub name: String,
-    #[serde(skip_serializing)]
     pub desc: String,
     #[serde(rename = "type")]
     pub kind: String,
     pub size_max: u64,
     pub sep_id: u64,
     pub pool: String,
-    pub status: String,
+    #[serde(rename = "storage_policy_id")]
+    pub storage_policy_id: u64,
     /// Whether several computes can have it attached at once.
-    #[serde(skip_serializing)]
     pub shareable: bool,
+}
+
+/// From platform 4.6 on, every new disk needs one.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Policy {
+    pub id: u64,
+    pub name: String,
+    pub status: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum Policies {
+    /// They were not asked for, or the login may not list them.
+    #[default]
+    Unknown,
+    /// The platform is older than 4.6.
+    Unsupported,
+    /// Those that can be used.
+    Enabled(Vec<Policy>),
+}
+
+impl Policies {
+    /// The one of these, if `wanted` is, or else why no disk can be made. `None` if the platform wants none.
+    pub fn choose(&self, wanted: Option<u64>) -> Result<Option<u64>, String> {
+        match self {
+            Self::Unsupported => Ok(None),
+            Self::Enabled(policies) if policies.iter().all(|policy| Some(policy.id) != wanted) => {
+                let listed = Vec::from_iter(policies.iter().map(|it| format!("{} ({})", it.id, it.name)));
+                let listed = if listed.is_empty() { "there is none".into() } else { listed.join(", ") };
+                Err(format!("a new disk needs one of the enabled storage policies: {listed}"))
+            }
+            Self::Enabled(_) | Self::Unknown => Ok(wanted),
+        }
+    }
 }
 
 impl Disk {

@@ -71,7 +71,7 @@ impl Write {
                 add(
                     &mut compute.snap_sets,
                     |set| set.label == *label,
-                    Snapshot { label: label.clone(), timestamp: u64::MAX, ..Snapshot::default() },
+                    Snapshot { label: label.clone(), timestamp: u64::MAX },
                 );
             }
             Self::DeleteSnapshot { label } => compute.snap_sets.retain(|set| set.label != *label),

@@ -14,9 +14,11 @@ use super::{
 };
 
 pub fn predict(step: &Step, call: &Call<'_>, seen: &mut Seen) {
+    seen.is_certain |= matches!(step.write, Write::Create { .. } | Write::Clone { .. });
     match &step.write {
         Write::Create { rg_id } => {
-            seen.compute = NewCompute::of(call.spec.vm()).ok().map(|new| created(new, call.vm, *rg_id));
+            seen.compute =
+                NewCompute::of(call.spec.vm()).ok().map(|new| created(new, call.vm, *rg_id, step.policy));
         }
         Write::Clone { .. } => seen.compute = seen.source.clone().map(|source| cloned(source, call.vm)),
         Write::Delete { .. } => seen.compute = None,
@@ -30,13 +32,14 @@ pub fn predict(step: &Step, call: &Call<'_>, seen: &mut Seen) {
 }
 
 /// The compute that a platform with every feature would make.
-fn created(new: NewCompute, name: &str, rg_id: u64) -> Compute {
+fn created(new: NewCompute, name: &str, rg_id: u64, policy: Option<u64>) -> Compute {
     let boot_disk = Disk {
         id: u64::MAX,
         kind: "B".into(),
         size_max: new.boot_disk_gb.unwrap_or_default(),
         sep_id: new.sep_id.unwrap_or_default(),
         pool: new.pool.unwrap_or_default(),
+        storage_policy_id: policy.unwrap_or_default(),
         ..Disk::default()
     };
     let (name, status, tech_status) = (name.into(), "ENABLED".into(), "STOPPED".into());

@@ -6,13 +6,25 @@
 use vmjobs_engine::{Plan, Precondition, Request};
 use vmjobs_schemas::{Code, Failure, Power, VmSpec};
 
-use crate::dynamix::{draft::Draft, fields, model::Compute, step::Step};
+use crate::dynamix::{
+    draft::Draft,
+    fields,
+    model::{Compute, Summary},
+    step::Step,
+};
 
 pub fn translate(
     request: &Request<'_, Step>,
     spec: &VmSpec,
     compute: &Compute,
+    is_certain: bool,
 ) -> Result<Plan<Step>, Failure> {
+    if !is_certain {
+        require_same_group(&compute.summary, spec)?;
+    }
+    if !request.reverting {
+        require_a_network(&compute.summary, spec)?;
+    }
     fields::refuse_what_is_fixed(compute, spec)?;
     let (block, is_stopped) = (fields::block(spec), compute.summary.power() == Power::Stopped);
     // A compute is pinned to the host that it runs on: before it stops, or after it starts.
@@ -42,4 +54,25 @@ pub fn translate(
         plan.then_needs = Some(Precondition::Stopped(needs_stop));
     }
     Ok(plan)
+}
+
+/// Names are unique only within a group, so a name with another group may mean another compute.
+fn require_same_group(compute: &Summary, spec: &VmSpec) -> Result<(), Failure> {
+    let Summary { name, id, rg_id, .. } = compute;
+    fields::block(spec).rg_id.filter(|group| group != rg_id).map_or(Ok(()), |group| {
+        let message = format!(
+            "spec.dynamix.rg_id: {name} could mean compute {id} in group {rg_id}, or another in group {group}; \
+             to move it, give its id as `vm`, or `expect.uid`"
+        );
+        Err(Failure::new(Code::AmbiguousVm, message))
+    })
+}
+
+/// An empty list is more often a template's loop over nothing than a wish to cut the compute off.
+fn require_a_network(compute: &Summary, spec: &VmSpec) -> Result<(), Failure> {
+    if fields::block(spec).networks.value().is_some_and(Vec::is_empty) && !compute.interfaces.is_empty() {
+        let why = "an empty list would detach every NIC; write `null` if that is meant";
+        return Err(Failure::invalid("spec.dynamix.networks", why));
+    }
+    Ok(())
 }

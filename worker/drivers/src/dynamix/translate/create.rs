@@ -27,7 +27,7 @@ pub fn translate(name: &str, new: &NewVm<'_>, seen: &Seen, groups: &[u64]) -> Re
         None => {
             NewCompute::of(spec)?;
             let rg_id = block.rg_id.or(groups.first().copied()).unwrap_or_default();
-            let create = Planned::new(Step { compute: 0, write: Write::Create { rg_id } }, "create");
+            let create = Planned::new(Step::new(0, Write::Create { rg_id }), "create");
             (rg_id, create.changing_unseen(fields::unseen_user_data(spec)).changing_unseen(never_shown(spec)))
         }
         Some(source) => {
@@ -38,10 +38,7 @@ pub fn translate(name: &str, new: &NewVm<'_>, seen: &Seen, groups: &[u64]) -> Re
             fields::require_own_login(spec, original)?;
             let original = &original.summary;
             let write = Write::Clone { rg_id: original.rg_id, snapshot: source.snapshot.map(Into::into) };
-            (
-                original.rg_id,
-                Planned::new(Step { compute: original.id, write }, format!("clone {}", source.vm)),
-            )
+            (original.rg_id, Planned::new(Step::new(original.id, write), format!("clone {}", source.vm)))
         }
     };
     if let Some(binned) = seen.binned.iter().find(|binned| binned.rg_id == rg_id) {

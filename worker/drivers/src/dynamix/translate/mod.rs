@@ -3,10 +3,12 @@
 mod configure;
 mod create;
 mod destroy;
+mod policy;
 
 use vmjobs_engine::{Op, Ownership, Plan, Planned, PowerOp, Request};
 use vmjobs_schemas::{Code, Failure, Period, Power, Thing, ThingKind};
 
+pub use self::policy::with_policy;
 use super::{
     fields,
     model::Compute,
@@ -30,7 +32,7 @@ pub fn translate(request: &Request<'_, Step>, seen: &Seen, groups: &[u64]) -> Re
         Op::CleanUp => Ok(Plan::default()),
         _ if matches!(status, "MODELED" | "ERROR") => refuse(&format!("{status}, and can only be deleted")),
         Op::Create(new) => Ok(create::finish(&new, compute)),
-        Op::Configure(spec) => configure::translate(request, spec.vm(), compute),
+        Op::Configure(spec) => configure::translate(request, spec.vm(), compute, seen.is_certain),
         Op::Undelete => {
             let restore = compute.summary.is_in_bin().then(|| step(compute, Write::Restore, "restore"));
             Ok(restore
@@ -63,7 +65,7 @@ pub fn translate(request: &Request<'_, Step>, seen: &Seen, groups: &[u64]) -> Re
 
 pub fn start_again(compute: &Compute) -> Option<Step> {
     let is_up = matches!(compute.summary.power(), Power::Running | Power::Paused);
-    is_up.then_some(Step { compute: compute.summary.id, write: Write::Start })
+    is_up.then_some(Step::new(compute.summary.id, Write::Start))
 }
 
 fn power(compute: &Compute, op: PowerOp) -> Result<Plan<Step>, Failure> {
@@ -110,5 +112,5 @@ fn refuse_what_is_unavailable(op: &Op<'_>, seen: &Seen, groups: &[u64]) -> Resul
 }
 
 fn step(compute: &Compute, write: Write, summary: impl Into<String>) -> Planned<Step> {
-    Planned::new(Step { compute: compute.summary.id, write }, summary)
+    Planned::new(Step::new(compute.summary.id, write), summary)
 }
