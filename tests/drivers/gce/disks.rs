@@ -152,6 +152,13 @@ async fn a_disk_whose_settings_cannot_be_carried_over_is_not_replaced() {
 }
 
 #[tokio::test]
+async fn no_clone_takes_a_disk_out_from_under_its_key() {
+    let cloud = booting_from(tuned()).await;
+    let refusal = cloud.run("clone", json!({"vm": "copy", "params": {"from": VM}})).await.failure();
+    assert_eq!((refusal.code, cloud.writes()), (Code::Unsupported, vec![]));
+}
+
+#[tokio::test]
 async fn an_instance_that_starts_only_with_its_owners_key_is_stopped_only_for_good() {
     let cloud = booting_from(json!({"diskEncryptionKey": {"rawKey": "a2V5"}})).await;
     for (action, fields) in [
@@ -213,4 +220,28 @@ async fn a_rebuild_does_not_claim_to_have_deleted_a_disk_that_is_still_there() {
     let ended = cloud.run("rebuild", json!({"spec": {"image": UBUNTU}})).await;
     assert_eq!(ended.outcome.destroys, []);
     assert_eq!(ended.failure().code, Code::NotApplied);
+}
+
+#[tokio::test]
+async fn a_job_that_fails_removes_what_it_made_and_never_used() {
+    let cloud = Cloud::running().await.after("snapshot", snapshot()).await;
+    let data = |size| json!({"spec": {"disks": {"data": {"size": size}}, "memory": "4GiB"}, "disruption": "restart"});
+    for (action, fields, failing, disks) in [
+        ("clone", json!({"vm": "copy", "params": {"from": VM}}), "create", 1),
+        ("rebuild", json!({"spec": {"image": UBUNTU}}), "update", 1),
+        ("rollback", snapshot(), "stop", 1),
+        ("update", data("5GiB"), "attachDisk", 1),
+        ("update", data("6GiB"), "setMachineType", 2),
+    ] {
+        cloud.sim.controls.tasks.hold_next_of(failing).fail("QUOTA_EXCEEDED: no room");
+        let ended = cloud.run(action, fields).await;
+        assert_eq!(ended.outcome.warnings, [""; 0], "{failing}");
+        assert!(ended.failure().message.contains("no room"), "{failing}");
+        assert_eq!(
+            (cloud.sim.all("disks").len(), cloud.sim.all("machineImages").len()),
+            (disks, 0),
+            "{failing}"
+        );
+        assert_eq!(cloud.instance()["status"], "RUNNING");
+    }
 }

@@ -163,8 +163,10 @@ impl Baseline {
         let reverts = start_was_struck && mishap == Mishap::Refusal;
         let restores =
             run.status != Status::Succeeded && self.power != self.power_before && power == self.power_before;
+        let clears_up = run.outcome.steps.iter().any(|step| step.starts_with("undo "));
         for effect in effects.iter().filter(|_| !reverts) {
-            let repeated = count(&effects, effect) > count(&self.effects, effect).max(restores.into());
+            let repeated = count(&effects, effect)
+                > count(&self.effects, effect).max(usize::from(restores || clears_up));
             assert!(!repeated, "{case}: `{effect}` came too often: {effects:?}, not {:?}", self.effects);
         }
         match (run.status, mishap) {

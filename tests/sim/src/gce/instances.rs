@@ -152,11 +152,15 @@ impl Project {
     }
 }
 
-/// An insert is a merge patch on its machine image. Whether an empty list counts is not known, and here it does not.
+/// An insert is a merge patch on its machine image, in which labels count as a list. Whether an empty list counts
+/// is not known, and here it does not.
 fn overridden(mut properties: Value, body: &Value) -> Value {
     let mut body = body.clone();
     if let Some(fields) = body.as_object_mut() {
         fields.retain(|_, field| field["items"] != json!([]));
+    }
+    if body["labels"].is_object() {
+        properties["labels"].take();
     }
     patch(&mut properties, &body);
     properties

@@ -88,6 +88,12 @@ impl Project {
 
     pub fn store(&mut self, writes: Writes) {
         for (path, resource) in writes {
+            for source in items(&resource["disks"]).iter().map(|attached| text(&attached["source"])) {
+                let is_new = !self.users(source).contains(&&path);
+                if let Some(disk) = self.resources.get_mut(source).filter(|_| is_new) {
+                    disk["lastAttachTimestamp"] = now().into();
+                }
+            }
             match resource {
                 Value::Null => self.resources.remove(&path),
                 resource => self.resources.insert(path, resource),

@@ -39,7 +39,7 @@ pub fn change(write: &Write, instance: &mut Instance, related: &mut Related, pla
         Write::Delete { collection: Collection::Snapshots, name } => {
             related.snapshots.get_or_insert_default().retain(|snapshot| snapshot.name != *name);
         }
-        Write::Insert { .. } | Write::Delete { .. } | Write::Reset => {}
+        Write::Insert { .. } | Write::Delete { .. } | Write::Discard { .. } | Write::Reset => {}
         Write::Start | Write::Resume => instance.status = "RUNNING".into(),
         Write::Stop { .. } => halt(instance, "TERMINATED", related),
         Write::Suspend { .. } => halt(instance, "SUSPENDED", related),

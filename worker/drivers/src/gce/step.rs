@@ -32,6 +32,11 @@ pub enum Write {
         collection: Collection,
         name: String,
     },
+    /// Deletes what a job made and then failed to use, unless it has been attached after all.
+    Discard {
+        collection: Collection,
+        name: String,
+    },
     Start,
     Stop {
         discard_local_ssd: Option<bool>,
@@ -156,6 +161,17 @@ impl Write {
         Self::Insert { collection, body: json!(resource) }
     }
 
+    /// The write that takes back a disk or a machine image, which is of no use by itself.
+    pub fn undo(&self) -> Option<Self> {
+        match self {
+            Self::Insert {
+                collection: collection @ (Collection::Disks | Collection::MachineImages),
+                body,
+            } => Some(Self::Discard { collection: *collection, name: parse::<Resource>(body).name }),
+            _ => None,
+        }
+    }
+
     pub fn swaps_disks(&self) -> bool {
         matches!(self, Self::Edit { edit: Edit::SwapDisks(_), .. })
     }
@@ -190,7 +206,9 @@ impl Step {
             Write::Insert { collection, body } => {
                 Some(format!("{}/{}", collection.path(place), parse::<Resource>(body).name))
             }
-            Write::Delete { collection, name } => Some(format!("{}/{name}", collection.path(place))),
+            Write::Delete { collection, name } | Write::Discard { collection, name } => {
+                Some(format!("{}/{name}", collection.path(place)))
+            }
             _ => None,
         }
     }
@@ -199,9 +217,8 @@ impl Step {
     pub fn operations(&self, place: &Place) -> String {
         match self.write {
             Write::Insert { collection: Collection::Snapshots | Collection::MachineImages, .. }
-            | Write::Delete { collection: Collection::Snapshots | Collection::MachineImages, .. } => {
-                place.global("operations")
-            }
+            | Write::Delete { collection: Collection::Snapshots | Collection::MachineImages, .. }
+            | Write::Discard { collection: Collection::MachineImages, .. } => place.global("operations"),
             _ => place.zonal("operations"),
         }
     }

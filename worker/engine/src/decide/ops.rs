@@ -114,6 +114,7 @@ impl Decider<'_> {
                 stages: stages.cloned().collect(),
                 restart: comes_back.then(|| self.platform.start_again(self.seen)).flatten(),
                 remark: planned.remark,
+                undo: planned.undo,
                 expected,
                 unseen: planned.unseen,
                 destroys: planned.destroys.into_iter().map(|(thing, _)| thing).collect(),

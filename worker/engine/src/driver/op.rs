@@ -209,6 +209,8 @@ pub(crate) enum OpKind {
     StartAgain,
     /// Any op that serves to put old values back.
     Revert,
+    /// A step's [`undo`](crate::Planned::undo).
+    Undo,
 }
 
 impl Op<'_> {

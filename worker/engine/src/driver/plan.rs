@@ -50,6 +50,9 @@ pub struct Planned<S> {
     pub new_id: Option<String>,
     /// No read shows whether it has been done, so its being planned again does not mean that it failed.
     pub traceless: bool,
+    /// The step that removes what this one makes. It is sent if the job fails before its op is finished, and must
+    /// be [skipped](crate::Prepared::Skip) if the thing has gone or has been put to use.
+    pub undo: Option<S>,
 }
 
 /// What a driver has shown about something that a step would destroy.
@@ -118,6 +121,7 @@ impl<S> Plan<S> {
             creates: planned.creates,
             new_id: planned.new_id,
             traceless: planned.traceless,
+            undo: planned.undo.map(&convert),
         };
         Plan { steps: steps.into_iter().map(step).collect(), then_needs, then_replan, stepwise, spared }
     }
@@ -149,6 +153,7 @@ impl<S> Planned<S> {
             creates: false,
             new_id: None,
             traceless: false,
+            undo: None,
         }
     }
 

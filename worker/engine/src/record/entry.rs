@@ -30,6 +30,7 @@ pub(crate) struct Entry {
     pub new_id: Option<String>,
     /// The step that starts the VM again. The job owes it once this one may have taken effect.
     pub restart: Option<Value>,
+    pub undo: Option<Value>,
     /// Whether it is the last step of an op that is done only once.
     pub completes: bool,
     /// Whether this run did not have to send it, because the VM was that way already.
@@ -54,6 +55,7 @@ impl Entry {
             creates: false,
             new_id: None,
             restart: None,
+            undo: None,
             completes: false,
             skipped: false,
             discredited: false,

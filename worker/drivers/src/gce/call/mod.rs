@@ -134,8 +134,11 @@ async fn shows(client: &Client, step: &Step, call: &Call<'_>) -> Result<Option<b
         };
     };
     let Some(found) = client.get::<Resource>(Version::V1, &path).await? else {
-        return Ok(Some(matches!(step.write, Write::Delete { .. })));
+        return Ok(Some(!matches!(step.write, Write::Insert { .. })));
     };
+    if matches!(step.write, Write::Discard { .. }) {
+        return Ok(Some(!found.users.is_empty() || !found.last_attach_timestamp.is_empty()));
+    }
     let is_ours = matches!(step.write, Write::Insert { .. })
         && found.labels.get(JOB_LABEL) == Some(&call.marker.to_string());
     match found.status.as_str() {

@@ -24,7 +24,7 @@ pub fn request<'a>(step: &'a Step, place: &Place) -> Wire<'a> {
         Write::Insert { collection, body } => {
             Wire { path: collection.path(place), ..post("insert", vec![], Some(body.clone())) }
         }
-        Write::Delete { .. } => Wire {
+        Write::Delete { .. } | Write::Discard { .. } => Wire {
             verb: Method::DELETE,
             path: step.subject(place).unwrap_or_default(),
             ..post("delete", vec![], None)

@@ -42,6 +42,9 @@ records! {
         pub name: String,
         pub status: String,
         pub labels: BTreeMap<String, String>,
+        /// A disk has these once it has been attached.
+        pub users: Vec<String>,
+        pub last_attach_timestamp: String,
     }
 }
 

@@ -68,6 +68,11 @@ fn copy(
     {
         return Err(asked.invalid("image", "a clone's disks come from its source"));
     }
+    let mut disks = source.disks.iter().filter_map(|attached| draft.related.disks.get(&attached.source));
+    if let Some(disk) = disks.find(|disk| disk.disk_encryption_key.is_some()) {
+        let why = format_args!("the disk {} has a key of its own, which its copy would lack", disk.name);
+        return Err(Failure::unsupported("params.from", why));
+    }
     describe(draft, name, spec, Some(&inherited(source)))?;
     // Google may take an empty list for no override, which would bring the source's login back.
     if draft.instance.metadata.entries().is_empty() && !source.metadata.entries().is_empty() {

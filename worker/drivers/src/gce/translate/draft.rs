@@ -71,6 +71,7 @@ impl<'a> Draft<'a> {
         self.plan.steps.truncate(self.sendable.unwrap_or(usize::MAX));
         for planned in &mut self.plan.steps {
             (planned.step.api, planned.remark) = (api.clone(), Some(api.to_string()));
+            planned.undo = planned.step.write.undo().map(|write| Step { write, ..planned.step.clone() });
         }
         Ok(self.plan)
     }
