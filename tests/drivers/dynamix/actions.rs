@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use vmjobs_engine::{Finding, Next};
 use vmjobs_schemas::{Code, Status};
 use vmjobs_sim::{Fault, Rule, dynamix::Options};
-use vmjobs_tests::conformance::World;
+use vmjobs_tests::{conformance::World, wait::until_true};
 
 use super::world::{Cloud, VM};
 
@@ -148,6 +148,19 @@ async fn a_job_waits_for_a_compute_in_transit_unless_it_is_to_cut_the_power() {
         cloud.run("stop", json!({"params": {"force": true}})).await.success().steps,
         ["cut the power"]
     );
+}
+
+#[tokio::test]
+async fn no_job_waits_for_a_compute_that_the_platform_has_given_up() {
+    let options = Options { transition_time: Duration::from_secs(3600), ..Options::default() };
+    let cloud = Cloud::with(options).await.and_vm(false);
+    let failing = async {
+        until_true("the start", async || cloud.compute()["techStatus"] == "STARTING").await;
+        cloud.sim.set_status(VM, "ERROR", "STARTING");
+    };
+    assert_eq!(tokio::join!(cloud.run("start", json!({})), failing).0.failure().code, Code::TaskFailed);
+    assert_eq!(cloud.run("start", json!({})).await.failure().code, Code::InvalidState);
+    cloud.run("delete", json!({"params": {"force": true}})).await.success();
 }
 
 #[tokio::test]

@@ -353,6 +353,9 @@ async fn a_platform_that_ignores_newer_parameters_is_found_out() {
     for spec in [json!({"dynamix": {"cpu_pin": true}}), json!({"autostart": true})] {
         assert_eq!(cloud.update(spec).await.failure().code, Code::Unsupported);
     }
+    let valueless = json!({"topology": "node", "policy": "REQUIRED", "mode": "ANY", "key": "ssd"});
+    let refusal = cloud.update(json!({"dynamix": {"anti_affinity_rules": [valueless]}})).await.failure();
+    assert!(refusal.message.starts_with("spec.dynamix.anti_affinity_rules:"), "{refusal}");
     assert_eq!(cloud.kinds(), [""; 0]);
     let spec = json!({"cpu": {"cores": 1}, "memory": "1GiB", "image": "1", "dynamix": {"chipset": "Q35"}});
     let created = cloud.run("create", json!({"vm": "new", "spec": spec})).await;

@@ -6,6 +6,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use vmjobs_engine::Platform;
 use vmjobs_schemas::{Power, ThingKind};
+use vmjobs_sim::dynamix::Options;
 use vmjobs_tests::conformance::World;
 
 use super::world::{Cloud, VM};
@@ -21,7 +22,7 @@ struct Compute {
 }
 
 const SOMETIMES: [(&str, &str); 9] = [
-    ("diskAdd", "diskName=data&size=20&pool=fast&desc=made+by+vmjobs"),
+    ("diskAdd", "diskName=data&size=20&pool=fast&desc=made+by+vmjobs&storage_policy_id=91"),
     ("diskAttach", "diskId=70"),
     ("netAttach", "netType=EXTNET&netId=30"),
     ("pfwAdd", "publicPortStart=2222&localBasePort=22&proto=tcp"),
@@ -48,7 +49,9 @@ impl Adapter for Compute {
     };
 
     async fn arrange(rng: &mut Rng, power: Power) -> Self {
-        let cloud = Cloud::empty().await.and_vm(false);
+        let mut cloud =
+            Cloud::with(Options { platform_4_6: rng.bool(), ..Options::default() }).await.and_vm(false);
+        cloud.settings["storage_policy_id"] = 91.into();
         cloud.sim.add_compute("web-10", true).unwrap();
         cloud.call("resize", "cpu=4&ram=4096");
         cloud.call("tagAdd", "key=team&value=web");

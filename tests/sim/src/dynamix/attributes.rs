@@ -32,6 +32,11 @@ impl Cloud {
             }
             "affinityLabelSet" => compute.affinity_label = form.text("affinityLabel")?.into(),
             "affinityLabelRemove" => compute.affinity_label.clear(),
+            "affinityRuleAdd" | "antiAffinityRuleAdd"
+                if self.options.platform_3 && form.optional_text("value").is_none() =>
+            {
+                return refuse(400, "value is required");
+            }
             "affinityRuleAdd" => compute.affinity_rules.push(rule(form)?),
             "antiAffinityRuleAdd" => compute.anti_affinity_rules.push(rule(form)?),
             "affinityRuleRemove" => remove_rule(&mut compute.affinity_rules, form)?,

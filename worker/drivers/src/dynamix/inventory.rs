@@ -63,7 +63,7 @@ async fn shortest_list(client: &Client) -> Result<Value, Fault> {
 
 /// No call gives the version, so it is told by what each one added.
 fn version(is_too_old: bool, policies: &Policies, sample: Option<&Compute>) -> Finding {
-    let is_4 = sample.map(|compute| !compute.recent.0.is_empty());
+    let is_4 = sample.map(|compute| !compute.is_on_platform_3());
     let version = match (policies, is_4) {
         _ if is_too_old => {
             return Finding::Warning("the platform is older than 3.8.7, the least that is supported".into());

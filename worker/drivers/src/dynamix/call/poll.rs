@@ -52,6 +52,9 @@ fn progress(write: &Write, compute: &Compute, elapsed: Duration) -> Progress {
             )
         }
         _ if shows && !in_transit => Progress::DONE,
+        _ if compute.summary.has_failed() => {
+            failed(Code::TaskFailed, "the platform has put the compute in ERROR")
+        }
         Write::ShutDown { timeout, or_else_force } if elapsed >= timeout.0 => {
             let message = format!("the guest did not shut down within {timeout}");
             if *or_else_force {

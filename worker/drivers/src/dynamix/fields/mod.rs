@@ -49,7 +49,7 @@ pub fn state(compute: &Compute) -> VmSpec {
 pub fn settings(draft: &mut Draft, spec: &VmSpec) -> Result<(), Failure> {
     identity::name_and_description(draft, spec);
     options::autostart(draft, spec)?;
-    placement::affinity(draft, block(spec));
+    placement::affinity(draft, block(spec))?;
     labels::plan(draft, spec)?;
     access::plan(draft, block(spec));
     Ok(())

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use vmjobs_schemas::{
-    Patch,
+    Failure, Patch,
     spec::dynamix::{AffinityRule, DynamixSpec},
 };
 
@@ -24,12 +24,12 @@ pub fn show(compute: &Compute, block: &mut DynamixSpec) {
     block.pin_to_stack = compute.pinned.into();
 }
 
-pub fn affinity(draft: &mut Draft, block: &DynamixSpec) {
+pub fn affinity(draft: &mut Draft, block: &DynamixSpec) -> Result<(), Failure> {
     if let Some(label) = or_default(&block.affinity_label) {
         draft.ensure(Write::AffinityLabel { label }, "set the affinity label");
     }
-    rules(draft, false, &block.affinity_rules);
-    rules(draft, true, &block.anti_affinity_rules);
+    rules(draft, false, &block.affinity_rules)?;
+    rules(draft, true, &block.anti_affinity_rules)
 }
 
 pub fn pin(draft: &mut Draft, block: &DynamixSpec) {
@@ -38,8 +38,8 @@ pub fn pin(draft: &mut Draft, block: &DynamixSpec) {
     }
 }
 
-fn rules(draft: &mut Draft, anti: bool, wanted: &Patch<Vec<AffinityRule>>) {
-    let Some(wanted) = or_default(wanted) else { return };
+fn rules(draft: &mut Draft, anti: bool, wanted: &Patch<Vec<AffinityRule>>) -> Result<(), Failure> {
+    let Some(wanted) = or_default(wanted) else { return Ok(()) };
     let on_the_wire = |AffinityRule { topology, policy, mode, key, value }| Rule {
         topology: topology.to_string(),
         policy: policy.to_string(),
@@ -56,9 +56,17 @@ fn rules(draft: &mut Draft, anti: bool, wanted: &Patch<Vec<AffinityRule>>) {
         draft.push(Write::RemoveRule { anti, rule, left }, summary);
     }
     for rule in wanted {
+        if rule.value.is_empty()
+            && draft.compute.is_on_platform_3()
+            && !draft.compute.rules(anti).contains(&rule)
+        {
+            let path = format_args!("spec.dynamix.{}_rules", kind.replace('-', "_"));
+            return Err(Failure::invalid(path, "platform 3 takes no rule without a `value`"));
+        }
         let summary = format!("add the {kind} rule {}", in_words(&rule));
         draft.ensure(Write::AddRule { anti, rule }, summary);
     }
+    Ok(())
 }
 
 fn in_words(Rule { topology, policy, mode, key, value }: &Rule) -> String {

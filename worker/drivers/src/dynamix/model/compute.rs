@@ -183,8 +183,15 @@ impl Summary {
 
     /// Whether it is on its way from one state to another.
     pub fn is_in_transit(&self) -> bool {
+        let is_passing =
+            matches!(&*self.tech_status, "STARTING" | "STOPPING" | "PAUSING" | "MIGRATING" | "SCHEDULED");
         matches!(&*self.status, "REDEPLOYING" | "DELETING" | "DESTROYING" | "MIGRATING")
-            || matches!(&*self.tech_status, "STARTING" | "STOPPING" | "PAUSING" | "MIGRATING" | "SCHEDULED")
+            || (is_passing && !self.has_failed())
+    }
+
+    /// Whatever it was doing, it will not finish.
+    pub fn has_failed(&self) -> bool {
+        self.status == "ERROR"
     }
 
     /// Why it takes no write for now.
@@ -193,7 +200,7 @@ impl Summary {
         if self.is_in_transit() {
             Some(format!("{name} is changing state ({status}, {tech_status})"))
         } else {
-            (self.lock_status == "LOCKED").then(|| format!("{name} is locked"))
+            (self.lock_status == "LOCKED" && !self.has_failed()).then(|| format!("{name} is locked"))
         }
     }
 
@@ -249,6 +256,10 @@ impl Compute {
     /// The image in the CD drive, 0 for none, or `None` if the platform does not show it.
     pub fn cd(&self) -> Option<u64> {
         self.recent.0.get(unverified::CD_IMAGE)?.as_u64()
+    }
+
+    pub fn is_on_platform_3(&self) -> bool {
+        self.recent.0.is_empty()
     }
 
     pub fn needs_reboot(&self) -> Option<bool> {
