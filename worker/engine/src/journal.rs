@@ -44,6 +44,11 @@ pub trait Journal: Send + Sync {
     /// What an operator last did to make the job go on after it had ended.
     fn reopened(&self) -> Option<Reopened>;
 
+    /// Whether the job keeps to maintenance windows, and none is open.
+    fn is_outside_window(&self) -> bool {
+        false
+    }
+
     /// Waits, unless the job is taken away first.
     async fn sleep(&self, length: Duration) -> Result<(), Interrupted>;
 }

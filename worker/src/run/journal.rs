@@ -35,6 +35,7 @@ pub struct RedisJournal {
     deadline: Timestamp,
     crashes: u32,
     reopened: Option<Reopened>,
+    outside_window: bool,
     revision: AtomicU32,
     /// The VM that the job has locked.
     locked: Mutex<Option<Identity>>,
@@ -71,6 +72,7 @@ impl RedisJournal {
             deadline: claim.deadline.timestamp(),
             crashes: claim.crashes,
             reopened: claim.reopened,
+            outside_window: claim.outside_window,
             revision: AtomicU32::new(0),
             locked: Mutex::new(None),
         }
@@ -165,6 +167,10 @@ impl Journal for RedisJournal {
 
     fn reopened(&self) -> Option<Reopened> {
         self.reopened
+    }
+
+    fn is_outside_window(&self) -> bool {
+        self.outside_window
     }
 
     async fn sleep(&self, length: Duration) -> Result<(), Interrupted> {

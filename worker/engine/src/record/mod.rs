@@ -79,6 +79,8 @@ pub struct Record {
 
     /// [`Reopened::count`] when this run began.
     pub(crate) reopenings: u32,
+    /// Whether the job has been resolved, at whatever hour, and has not begun to interrupt the VM since.
+    pub(crate) needs_window: bool,
     /// What earlier runs did.
     pub(crate) past: Option<Box<Past>>,
     /// The same with this run added, once it has ended.
@@ -205,6 +207,7 @@ impl Record {
             attempts_before: 0,
             waiting_since: None,
             reopenings: 0,
+            needs_window: false,
             past: None,
             reported: None,
         }

@@ -101,6 +101,7 @@ impl Record {
             failed_attempts: 0,
             attempts_before: 0,
             waiting_since: None,
+            needs_window: true,
             past: Some(past),
             reported: None,
             ..self

@@ -66,6 +66,15 @@ impl Run<'_> {
             }
         };
         match verdict {
+            Verdict::Send(steps)
+                if self.record.needs_window && steps.iter().any(|entry| entry.interrupts) =>
+            {
+                if self.journal.is_outside_window() {
+                    return Ok(self.await_window().await?);
+                }
+                self.record.needs_window = false;
+                self.queue(steps);
+            }
             Verdict::Send(steps) => self.queue(steps),
             Verdict::Applied => {
                 (self.record.phase, self.record.restart) = (Phase::Awaiting, None);

@@ -1,4 +1,4 @@
-//! Waiting with no slot and no attempt used: for `wait_for`, or for a VM that is busy.
+//! Waiting with no slot and no attempt used: for `wait_for`, for a VM that is busy, or for a maintenance window.
 
 use std::time::Duration;
 
@@ -10,6 +10,8 @@ use crate::driver::{Readiness, View};
 const DEFAULT_WAIT_FOR: Duration = Duration::from_secs(15 * 60);
 /// Each look costs a claim as well as a read.
 const SHORTEST_DELAY: Duration = Duration::from_millis(200);
+/// The windows may be set anew at any time.
+const WINDOW_DELAY: Duration = Duration::from_secs(60);
 
 impl Run<'_> {
     /// The last phase of a job that succeeds.
@@ -44,6 +46,18 @@ impl Run<'_> {
             (_, Readiness::Ready) => return Err(Failure::unsupported("params.wait_for", condition)),
         };
         Ok(Some((condition, reason.to_owned())))
+    }
+
+    /// The next window may be a week away, so no timeout applies.
+    pub(super) async fn await_window(&mut self) -> Result<(), Next> {
+        if self.obey() {
+            return Ok(());
+        }
+        // The VM is up, or nothing could interrupt it. A start that was still owed would keep the job's slot.
+        (self.record.restart, self.record.waiting_since) = (None, None);
+        self.save().await?;
+        let reason = "its next step interrupts the VM, and waits for a maintenance window".into();
+        Err(Next::Wait { reason, delay: WINDOW_DELAY })
     }
 
     /// Gives the job back to its host for a while, or ends it with `reason` once it has waited for `limit`.

@@ -4,10 +4,13 @@ use serde_json::json;
 use vmjobs_schemas::{Code, Power, Status};
 
 use super::{
-    rig::{Rig, changes_of, refusal},
+    rig::{POLICY, Rig, changes_of, refusal},
     toy::{Trouble, Write},
 };
-use crate::ReopenedBy::{Resolve, Retry};
+use crate::{
+    Next, Order,
+    ReopenedBy::{Resolve, Retry},
+};
 
 #[tokio::test]
 async fn changes_add_up_over_runs_and_the_first_error_stays() {
@@ -84,12 +87,43 @@ async fn a_resolved_job_goes_on_with_its_remaining_steps() {
 }
 
 #[tokio::test]
+async fn a_resolved_job_interrupts_only_in_its_window_and_waits_for_it_with_no_slot() {
+    for is_cancelled in [false, true] {
+        let mut rig = Rig::with(Power::Running);
+        rig.trouble(|write| (*write == Write::NewDisk).then_some(Trouble::Unanswered));
+        let job = json!({"action": "rebuild", "spec": {"image": "debian", "cpu": {"cores": 4}}});
+        assert_eq!(rig.apply(job).await.status, Status::InDoubt);
+        let writes = rig.writes().len();
+
+        rig.trouble(|_| None);
+        rig.is_outside_window = true;
+        rig.journal.reopen(Resolve);
+        for _ in 0..3 {
+            assert!(matches!(rig.claim().await, Next::Wait { reason, .. } if reason.contains("window")));
+            *rig.elapsed.lock() += POLICY.task_timeout;
+        }
+        assert!(!rig.writes()[writes..].iter().any(|write| matches!(write, Write::Power(_))));
+        assert!(!rig.journal.record().unwrap().occupies_platform());
+
+        if is_cancelled {
+            rig.journal.give(Order::Cancel);
+            assert_eq!(rig.finish().await.status, Status::Cancelled);
+        } else {
+            rig.is_outside_window = false;
+            assert_eq!(changes_of(&rig.finish().await.success()), ["cpu.cores: 2 → 4"]);
+        }
+        assert_eq!(rig.vm().power, Power::Running);
+    }
+}
+
+#[tokio::test]
 async fn resolving_repeats_no_interruption() {
     for job in [json!({"action": "reboot"}), json!({"action": "reset"}), json!({"action": "stop"})] {
         let (mut rig, mut is_first) = (Rig::with(Power::Running), true);
         rig.trouble(move |_| std::mem::take(&mut is_first).then_some(Trouble::Unanswered));
         assert_eq!(rig.apply(job.clone()).await.status, Status::InDoubt);
         let writes = rig.writes();
+        rig.is_outside_window = true;
         assert!(rig.reopen(Resolve).await.success().disruptive);
         assert_eq!(rig.writes(), writes, "{job}");
     }
@@ -128,6 +162,7 @@ async fn a_start_that_one_run_gave_up_on_is_owed_by_the_next() {
         });
         let job = json!({"action": "update", "spec": {"cpu": {"cores": 4}}, "disruption": "restart"});
         assert_eq!(rig.apply(job).await.status, Status::InDoubt);
+        rig.is_outside_window = true;
         assert_eq!(changes_of(&rig.reopen(by).await.success()), ["cpu.cores: 2 → 4"]);
         assert_eq!(rig.vm().power, Power::Running);
     }

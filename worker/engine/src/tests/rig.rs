@@ -19,6 +19,7 @@ pub struct Rig {
     pub journal: MemoryJournal,
     job: Option<Job>,
     pub elapsed: Mutex<Duration>,
+    pub is_outside_window: bool,
 }
 
 #[derive(Debug)]
@@ -55,7 +56,13 @@ pub fn refusal() -> Trouble {
 
 impl Rig {
     pub fn empty() -> Self {
-        Self { toy: Toy::default(), journal: MemoryJournal::default(), job: None, elapsed: Mutex::default() }
+        Self {
+            toy: Toy::default(),
+            journal: MemoryJournal::default(),
+            job: None,
+            elapsed: Mutex::default(),
+            is_outside_window: false,
+        }
     }
 
     pub fn with(power: Power) -> Self {
@@ -136,6 +143,10 @@ impl Journal for Rig {
 
     fn reopened(&self) -> Option<Reopened> {
         self.journal.reopened()
+    }
+
+    fn is_outside_window(&self) -> bool {
+        self.is_outside_window
     }
 
     async fn sleep(&self, length: Duration) -> Result<(), Interrupted> {

@@ -46,6 +46,7 @@ local function hand_out(job)
     key = job.key, token = job.token, head = Job.text(job, 'head'), body = Job.text(job, 'body'),
     journal = Job.text(job, 'journal'), deadline = job.deadline, crashes = job.crashes,
     cancelled = job.cancelled_by and true, reopened = job.reopened,
+    outside_window = job.windowed and not Target.window(target) or nil,
   })
 end
 

@@ -58,6 +58,9 @@ pub struct Claim {
     #[serde(default)]
     pub cancelled: bool,
     pub reopened: Option<Reopened>,
+    /// It keeps to maintenance windows, and none is open. Only a job that has started is claimed then.
+    #[serde(default)]
+    pub outside_window: bool,
 }
 
 /// Names one lease on one job. Every write to the job must show it.
