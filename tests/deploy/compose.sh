@@ -38,7 +38,7 @@ prometheus_accepts_its_configuration() {
 
 its_worker_configuration_drives_the_simulator() {
   sed "s|http://simulator:8006|$(simulator_url lab)|" deploy/compose/worker.toml >"$WORK/worker.toml"
-  job lab web-1 reboot | ADMIN_TOKEN=test-token-of-admin vmjobs-worker apply --config "$WORK/worker.toml" -
+  job lab web-1 reboot | ADMIN_TOKEN=test-token-of-admin vmjobs-worker apply --dry-run --config "$WORK/worker.toml" -
 }
 
 start_simulator lab

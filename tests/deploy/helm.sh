@@ -59,7 +59,7 @@ a_worker_runs_a_job_with_the_rendered_files_and_environment() {
   echo test-token-of-portal >"$WORK/portal-token"
   for name in amqp-url redis-url; do echo unused >"$WORK/$name"; done
   mapfile -t variables < <(render Deployment '.spec.template.spec.containers[0].env[] | "\(.name)=\(.value)"' | sed "$relocate")
-  job lab web-1 reboot | env "${variables[@]}" vmjobs-worker apply -
+  job lab web-1 reboot | env "${variables[@]}" vmjobs-worker apply --dry-run -
 }
 
 keda_owns_the_replicas_and_asks_for_the_job_that_is_scraped() {

@@ -91,6 +91,16 @@ async fn apply_needs_no_servers_and_a_dry_run_changes_nothing() {
 }
 
 #[tokio::test]
+async fn apply_does_only_dry_runs_where_its_configuration_names_a_redis() {
+    let lab = Lab::new().await;
+    lab.site.file("resize.yaml", RESIZE);
+    let (status, shown) = worker_command(&lab, &["apply", "resize.yaml"]).await;
+    assert!(status == 2 && shown.contains("names a Redis"), "{status}: {shown}");
+    assert_eq!(worker_command(&lab, &["apply", "--dry-run", "resize.yaml"]).await.0, 0);
+    assert!(lab.effects("web-1").is_empty());
+}
+
+#[tokio::test]
 async fn apply_tells_a_failed_job_from_bad_input_and_from_an_unreachable_target() {
     let lab = lab_with_no_servers().await;
     let jobs = "- {key: a, target: lab, vm: nobody, action: start}\n- {target: lab, vm: 101, action: reset, after: [a]}";

@@ -28,7 +28,7 @@ enum Command {
     Run(Settings),
     /// Try each service, credential and privilege, and report on each
     Check(Settings),
-    /// Run jobs here and now, with no broker and no Redis, and so outside shared order and limits
+    /// Run jobs here and now, with no broker and no Redis. If the configuration names a Redis, only dry runs and reads
     Apply {
         #[command(flatten)]
         settings: Settings,

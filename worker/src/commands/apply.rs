@@ -72,6 +72,11 @@ fn runnable_here(config: &Config, jobs: Vec<Job>) -> anyhow::Result<Vec<Job>> {
         let key = &job.key;
         if !config.targets.contains_key(&job.target) {
             bail!("job {key}: target: the configuration has no `{}`", job.target);
+        } else if config.redis_url.is_some() && !job.only_reads() {
+            bail!(
+                "job {key}: the configuration names a Redis, whose keys, pauses and order `apply` would pass by; \
+                 use --dry-run, or `vmjobs submit`"
+            );
         } else if job.not_before.is_some_and(|time| time > Timestamp::now()) {
             bail!("job {key}: not_before: `apply` runs jobs now; submit this one instead");
         } else if job.batch.is_some() {
