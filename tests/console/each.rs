@@ -74,3 +74,39 @@ async fn a_dry_run_uses_up_no_key_however_it_is_asked_for() {
     desk.feed("submit --each lab - --wait", stop).await.exits(0);
     assert_eq!(desk.effects("web-1"), ["reset", "shutdown"]);
 }
+
+#[tokio::test]
+async fn a_replayed_success_counts_only_while_its_vm_has_what_was_asked() {
+    let desk = Desk::new(1).await;
+    let label = json!({"labels": {"tier": "gold"}, "cloud_init": {"password": "not-shown-again"}});
+    let relabel = json!({"action": "update", "spec": {"labels": {"tier": "lead"}}});
+    let back = json!({"action": "migrate", "params": {"node": "pve1"}});
+    let snapshot = |action| json!({"action": action, "params": {"snapshot": "before"}});
+    for (id, file, undoing, lack) in [
+        ("label", json!({"action": "update", "spec": label}), relabel, "it differs in labels.tier"),
+        (
+            "leave",
+            json!({"action": "migrate", "params": {"exclude_nodes": ["pve1"]}}),
+            back.clone(),
+            "is on pve1",
+        ),
+        ("move", json!({"action": "migrate"}), back, "is on pve1"),
+        ("keep", snapshot("snapshot"), snapshot("delete_snapshot"), "snapshots.before"),
+        (
+            "cycle",
+            json!([{"action": "stop"}, {"action": "start"}]),
+            json!({"action": "stop"}),
+            "differs in power",
+        ),
+    ] {
+        let submit = format!("submit --each lab - --wait --batch {id}");
+        desk.feed(&submit, &file).await.exits(0);
+        desk.feed(&submit, &file).await.exits(0).says("(replayed)");
+        desk.feed("submit - --wait", with(act(&format!("undo-{id}"), "web-1", "read"), undoing))
+            .await
+            .exits(0);
+        let effects = desk.effects("web-1");
+        desk.feed(&submit, &file).await.exits(1).notes("outdated").notes(lack);
+        assert_eq!(desk.effects("web-1"), effects);
+    }
+}

@@ -3,9 +3,10 @@ mod fleet;
 mod http;
 mod options;
 mod plan;
+mod replays;
 mod tally;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use vmjobs::render;
 use vmjobs_plumbing::job_files;
 use vmjobs_schemas::Guard;
@@ -62,6 +63,7 @@ async fn submit_fleet(selector: &Selector, options: &Options, service: &Service)
 
     let mut tally = Tally::new(&jobs, options);
     http::admit(&api, &jobs, options, &mut tally).await;
+    let began = Instant::now();
     let waiting = async {
         let halted = async { batch::follow(&api, id?, batch::is_halted).await.ok() };
         tokio::select! {
@@ -75,11 +77,20 @@ async fn submit_fleet(selector: &Selector, options: &Options, service: &Service)
     let _ = timeout(options.wait_limit(), waiting).await;
     tally.stopped_waiting();
 
-    let exit = tally.finish()?;
+    let mut exit = tally.finish()?;
     if let Some(id) = id.filter(|_| !options.json && exit != Exit::Unreachable)
         && let Ok(found) = batch::look_up(&api, id).await
     {
         output::note(batch::describe(&found.status));
+    }
+    if exit == Exit::Success && options.wait && !options.dry_run {
+        let (results, time_left) =
+            (tally.into_results(), options.wait_limit().saturating_sub(began.elapsed()));
+        exit =
+            timeout(time_left, replays::confirm(&api, &jobs, &results, options)).await.unwrap_or_else(|_| {
+                output::note("stopped waiting before the replayed results were checked against their VMs");
+                Exit::JobDidNotSucceed
+            });
     }
     Ok(exit)
 }

@@ -19,14 +19,9 @@ pub fn rehearse(jobs: &mut [Job]) {
 }
 
 /// The results, by the place of their jobs.
-#[derive(Default)]
-pub struct Plan(BTreeMap<usize, Report>);
+pub struct Plan(pub BTreeMap<usize, Report>);
 
 impl Plan {
-    pub fn add(&mut self, place: usize, result: &Report) {
-        self.0.insert(place, result.clone());
-    }
-
     pub fn table(&self) -> String {
         let row = |report: &Report| {
             let subject = format!("{}/{}", report.target, report.subject().unwrap_or_default());

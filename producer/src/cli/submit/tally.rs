@@ -7,7 +7,7 @@ use std::{
 
 use indicatif::ProgressBar;
 use serde_json::json;
-use vmjobs::{Error, Event, Job, JobResult, render};
+use vmjobs::{Error, Event, Job, JobResult, Report, render};
 use vmjobs_schemas::EventData;
 
 use super::{Options, plan::Plan};
@@ -22,7 +22,9 @@ pub struct Tally<'a> {
     open: BTreeSet<usize>,
     json: bool,
     /// The results of a dry run are shown together, at the end.
-    plan: Option<Plan>,
+    is_dry_run: bool,
+    /// Kept for a dry run, and for `--each`.
+    results: Option<BTreeMap<usize, Report>>,
     bar: ProgressBar,
     counts: BTreeMap<String, usize>,
     /// An outage fails many jobs with one reason, which is said once.
@@ -39,7 +41,8 @@ impl<'a> Tally<'a> {
             jobs,
             open: (0..jobs.len()).collect(),
             json: options.json,
-            plan: options.dry_run.then(Plan::default),
+            is_dry_run: options.dry_run,
+            results: (options.dry_run || options.each.is_some()).then(BTreeMap::new),
             bar: if is_quiet { ProgressBar::hidden() } else { output::progress(jobs.len() as u64) },
             counts: BTreeMap::new(),
             reasons: Vec::new(),
@@ -68,12 +71,12 @@ impl<'a> Tally<'a> {
         if !self.open.contains(&place) {
             return;
         }
-        if let Some(plan) = &mut self.plan {
-            plan.add(place, result);
+        if let Some(results) = &mut self.results {
+            results.insert(place, Report::clone(result));
         }
         if self.json {
             self.answer(output::json(result.event()));
-        } else if self.plan.is_none() {
+        } else if !self.is_dry_run {
             self.answer(render::result(result));
         }
         self.count(place, &result.status.to_string(), result.status.into());
@@ -104,10 +107,20 @@ impl<'a> Tally<'a> {
         }
     }
 
-    pub fn finish(mut self) -> Result<Exit, Failure> {
+    /// Ends with no summary.
+    pub fn into_results(mut self) -> BTreeMap<usize, Report> {
+        self.close();
+        self.results.unwrap_or_default()
+    }
+
+    fn close(&mut self) {
         self.bar.finish_and_clear();
-        self.reasons.iter().for_each(|reason| output::note(render::printable(reason)));
-        match self.plan.take() {
+        self.reasons.drain(..).for_each(|reason| output::note(render::printable(&reason)));
+    }
+
+    pub fn finish(&mut self) -> Result<Exit, Failure> {
+        self.close();
+        match self.results.take_if(|_| self.is_dry_run).map(Plan) {
             Some(plan) if self.json => output::note(plan.summary(self.jobs)),
             Some(plan) => self.answer(format!("{}\n\n{}", plan.table(), plan.summary(self.jobs))),
             None if self.jobs.len() > 1 && !self.json => {
@@ -115,7 +128,7 @@ impl<'a> Tally<'a> {
             }
             None => {}
         }
-        match self.unwritable {
+        match self.unwritable.take() {
             Some(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
             _ => Ok(self.exit),
         }
