@@ -207,6 +207,7 @@ fn deliver_result(outstanding: &mut Outstanding, reply: &Delivery) {
 fn message(namespace: &Namespace, user: &str, submission: &Submission) -> Message {
     let mut properties = BasicProperties::default()
         .with_content_type("application/json".into())
+        .with_timestamp(jiff::Timestamp::now().as_second().unsigned_abs())
         .with_delivery_mode(PERSISTENT);
     // The broker checks this against the login, so workers can trust it.
     if let Ok(user) = ShortString::try_new(user)

@@ -38,8 +38,8 @@ pub use self::{
     failure::{Code, Failure},
     file::{FileError, decode_lines, decode_text, read_file, read_file_with},
     job::{
-        Action, Batch, DataDisks, Disruption, EarlierSnapshot, Expect, Guard, Interruption, Job, Params,
-        Priority, SpecUse, WaitFor,
+        Action, Batch, DataDisks, Disruption, EarlierSnapshot, Expect, Guard, Interruption, Job, Limit,
+        Params, Priority, SpecUse, WaitFor,
     },
     json_schema::{event_schema, job_schema},
     names::{BatchId, Key, Name, Namespace, TargetName},

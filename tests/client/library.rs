@@ -31,6 +31,9 @@ async fn a_job_sent_before_any_worker_is_kept_with_its_sender_and_trace() {
     assert_eq!(received.job, job("early"));
     assert_eq!(properties.delivery_mode(), &Some(2));
     assert_eq!(properties.user_id(), &Some("guest".into()));
+    assert!(
+        properties.timestamp().unwrap().abs_diff(jiff::Timestamp::now().as_second().unsigned_abs()) < 600
+    );
     assert_eq!(properties.reply_to(), &None);
     let headers = properties.headers().as_ref().unwrap().inner();
     assert_eq!(headers.get("traceparent"), Some(&AMQPValue::LongString(TRACE.into())));

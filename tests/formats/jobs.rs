@@ -111,6 +111,7 @@ fn a_refusal_names_the_field_and_the_cause() {
             "expires_at: must be later",
         ),
         (json!({"batch": {"id": "b", "canary": 3, "max_parallel": 2}}), "batch.canary: must not be more"),
+        (json!({"batch": {"id": "b", "max_failures": 0}}), "batch.max_failures: "),
         (json!({"metadata": {"a": "x".repeat(20_000)}}), "metadata: is larger than 16 KiB"),
         (json!({"metadata": deep}), "maps and lists nest more than 32 deep"),
         (act("clone", json!({})), "params.from: `clone` needs this"),
@@ -177,5 +178,25 @@ proptest! {
             prop_assert!(Job::from_json(bytes).is_err() && vmjobs_schemas::read_file(bytes).is_err());
             let _ = (Remains::of(bytes), text.parse::<Size>(), text.parse::<Period>());
         }
+    }
+}
+
+#[test]
+fn a_job_may_do_harm_if_it_may_interrupt_or_destroy() {
+    for (fields, is_risky) in [
+        (json!({"action": "reboot"}), true),
+        (json!({"action": "reboot", "dry_run": true}), false),
+        (json!({"action": "delete"}), true),
+        (json!({"action": "delete_snapshot", "params": {"snapshot": "old"}}), true),
+        (json!({"action": "snapshot", "params": {"prefix": "nightly-", "keep": 7}}), false),
+        (json!({"action": "migrate"}), false),
+        (json!({"action": "update", "spec": {"memory": "4GiB"}}), false),
+        (json!({"action": "update", "spec": {"memory": "4GiB"}, "disruption": "restart"}), true),
+        (json!({"action": "update", "spec": {"power": "stopped"}}), true),
+        (json!({"action": "update", "vm": null, "pool": "prod/workers", "spec": {}}), true),
+    ] {
+        let mut job = fields.clone();
+        job["spec"] = fields["spec"].clone();
+        assert_eq!(read(job).unwrap().may_do_harm(), is_risky, "{fields}");
     }
 }

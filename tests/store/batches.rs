@@ -1,8 +1,10 @@
 //! Rollouts.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use vmjobs_schemas::{BatchState, Code, Status};
-use vmjobs_worker::store::{Admission, Operation};
+use vmjobs_worker::store::{Admission, Incoming, Operation};
 
 use super::desk::{Desk, incoming};
 
@@ -15,6 +17,15 @@ async fn rollout(jobs: u32, mut settings: Value) -> Desk {
         desk.admit(&desk.epoch, &chunk.iter().collect::<Vec<_>>()).await.unwrap();
     }
     desk
+}
+
+/// An action in the batch `b`, which gives no limits. A `start` is harmless, and a `reset` interrupts.
+fn member(action: &str) -> Value {
+    json!({"action": action, "batch": {"id": "b"}})
+}
+
+async fn pause_reason(desk: &Desk) -> Option<String> {
+    desk.batch("b").await.unwrap().unwrap().status.reason
 }
 
 async fn batch_events(desk: &Desk) -> Vec<String> {
@@ -62,7 +73,7 @@ async fn a_failed_canary_pauses_and_the_next_job_takes_its_place() {
 
 #[tokio::test]
 async fn a_paused_batch_blocks_no_other_job_for_its_vms() {
-    let desk = rollout(2, json!({"max_failures": 1})).await;
+    let desk = rollout(2, json!({"canary": "none", "max_failures": 1})).await;
     let [failing, retrying] = desk.expect(["0", "1"]).await;
     desk.lock(&retrying.lease_id, "101", 1).await.unwrap();
     desk.retry_in(&retrying, super::desk::LONG).await;
@@ -102,4 +113,109 @@ async fn a_job_that_contradicts_its_batch_is_refused() {
     let verdict = desk.offer(incoming("k", "a", json!({"batch": {"id": "b", "max_parallel": 5}}))).await;
     let Admission::Refused(failure) = verdict else { panic!("{verdict:?}") };
     assert_eq!(failure.message, "batch.max_parallel: earlier jobs of this batch gave 10");
+}
+
+#[tokio::test]
+async fn a_batch_that_interrupts_has_a_canary_and_a_budget_unless_it_says_none() {
+    let desk = rollout(5, json!({})).await;
+    let [canary] = desk.expect(["0"]).await;
+    assert_eq!(desk.view("1").await.waiting.unwrap().message, "batch b is waiting for its canary, lab/vm0");
+    desk.end(&canary, Status::Succeeded).await;
+    for claim in &desk.expect(["1", "2", "3", "4"]).await[..3] {
+        assert_eq!(pause_reason(&desk).await, None);
+        desk.end(claim, Status::Failed).await;
+    }
+    assert_eq!(pause_reason(&desk).await.unwrap(), "max_failures (3) was reached");
+
+    let desk = rollout(4, json!({"canary": "none", "max_failures": "none"})).await;
+    for claim in &desk.expect(["0", "1", "2", "3"]).await {
+        desk.end(claim, Status::Failed).await;
+    }
+    assert_eq!(pause_reason(&desk).await, None);
+}
+
+#[tokio::test]
+async fn a_canary_is_a_whole_vm_however_late_its_jobs_come() {
+    let desk = Desk::new("").await;
+    desk.add("a1", "a", member("start")).await;
+    desk.add("b1", "b", member("start")).await;
+    for harmless in &desk.expect(["a1", "b1"]).await {
+        desk.end(harmless, Status::Succeeded).await;
+    }
+    for (key, vm, action) in [("a2", "a", "reset"), ("b2", "b", "reset"), ("a3", "a", "start")] {
+        desk.add(key, vm, member(action)).await;
+    }
+    for key in ["a2", "a3"] {
+        let [claim] = desk.expect([key]).await;
+        desk.end(&claim, Status::Succeeded).await;
+    }
+    assert_eq!(desk.waits_for("b2").await, "no_worker");
+
+    desk.add("a4", "a", member("reset")).await;
+    let [last] = desk.expect(["a4"]).await;
+    desk.end(&last, Status::Failed).await;
+    desk.expect([]).await;
+    assert_eq!(pause_reason(&desk).await.unwrap(), "the canary `a4` did not succeed");
+}
+
+#[tokio::test]
+async fn a_canary_has_failed_if_its_harmless_job_did_before_the_risky_one_came() {
+    let desk = Desk::new("").await;
+    desk.add("a1", "a", member("start")).await;
+    let [harmless] = desk.expect(["a1"]).await;
+    desk.end(&harmless, Status::Failed).await;
+    desk.add("a2", "a", member("reset")).await;
+    assert_eq!(desk.waits_for("a2").await, "batch_paused");
+}
+
+#[tokio::test]
+async fn a_canary_that_comes_after_another_vms_job_lets_that_go_first() {
+    let desk = Desk::new("").await;
+    for vm in ["a", "b", "c"] {
+        desk.add(vm, vm, member("stop")).await;
+    }
+    desk.add("last", "a", json!({"action": "start", "after": ["b"], "batch": {"id": "b"}})).await;
+    for key in ["a", "b"] {
+        let [claim] = desk.expect([key]).await;
+        desk.end(&claim, Status::Succeeded).await;
+    }
+    assert_eq!(desk.claim_for(super::desk::LONG).await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_client_with_few_rights_neither_fixes_a_batchs_limits_nor_uses_up_its_canary() {
+    let only = |name: &str| Some(vec![name.to_owned()]);
+    for action in ["read", "pause"] {
+        let desk = Desk::new("").await;
+        let job = json!({"action": action, "batch": {"id": "b", "canary": 1, "max_failures": "none"}});
+        desk.offer(Incoming { permitted: only(action), ..incoming("early", "a", job) }).await;
+        let [early] = desk.expect(["early"]).await;
+        desk.end(&early, Status::Succeeded).await;
+
+        desk.add("a", "a", member("start")).await;
+        let [harmless] = desk.expect(["a"]).await;
+        desk.end(&harmless, Status::Succeeded).await;
+        for vm in ["b", "c"] {
+            desk.add(vm, vm, member("reset")).await;
+        }
+        for key in ["b", "c"] {
+            let [claim] = desk.expect([key]).await;
+            desk.end(&claim, Status::Succeeded).await;
+        }
+        let loosening = incoming("late", "d", json!({"batch": {"id": "b", "canary": "none"}}));
+        assert!(matches!(desk.offer(loosening).await, Admission::Refused(_)));
+    }
+}
+
+#[tokio::test]
+async fn a_batch_keeps_its_keys_until_it_ends() {
+    let desk = rollout(2, json!({})).await;
+    for (key, is_kept) in [("0", true), ("1", false)] {
+        let [claim] = desk.expect([key]).await;
+        desk.end(&claim, Status::Succeeded).await;
+        desk.send_notices().await;
+        desk.tick(Duration::ZERO).await.unwrap();
+        assert_eq!(desk.job("0").await.unwrap().is_some(), is_kept);
+    }
+    assert!(desk.batch("b").await.unwrap().is_none());
 }

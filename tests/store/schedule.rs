@@ -4,7 +4,7 @@ use jiff::{Timestamp, ToSpan};
 use serde_json::{Value, json};
 use vmjobs_engine::{Reopened, ReopenedBy};
 use vmjobs_schemas::{Code, Status};
-use vmjobs_worker::store::{Admission, Checkpoint, Operation, Release};
+use vmjobs_worker::store::{Admission, Checkpoint, Incoming, Operation, Release};
 
 use super::desk::{Desk, LONG, incoming, soon};
 
@@ -43,6 +43,47 @@ async fn a_job_past_its_deadline_is_never_handed_out_and_an_operator_can_run_it_
     assert_eq!(desk.status("stale").await, (Status::Expired, Some(Code::Expired)));
     desk.order(Operation::Retry { key: "stale" }).await;
     desk.expect(["stale"]).await;
+}
+
+#[tokio::test]
+async fn max_age_counts_from_publication_or_from_the_end_of_a_wait_that_the_job_asked_for() {
+    let desk = with_window(Desk::new("max_concurrent = 32").await, -1).await;
+    desk.add("done", "done", Value::Null).await;
+    let [done] = desk.expect(["done"]).await;
+    desk.end(&done, Status::Succeeded).await;
+    let ago = |hours: i64| Timestamp::now() - hours.hours();
+    // The hours since publication, and those that are then left of the day's `max_age`.
+    for (key, age, more, left) in [
+        ("fresh", 10, Value::Null, Some(14)),
+        ("stale", 25, Value::Null, None),
+        ("clock-ahead", -100, Value::Null, Some(24)),
+        ("scheduled", 50, json!({"not_before": ago(4)}), Some(20)),
+        ("missed", 50, json!({"not_before": ago(25)}), None),
+        ("dependant", 50, json!({"after": ["done"]}), Some(24)),
+        ("windowed", 50, json!({"priority": "bulk"}), Some(23)),
+        ("own-deadline", 50, json!({"expires_at": ago(-5)}), Some(5)),
+        ("canary", 23, json!({"batch": {"id": "b"}}), Some(1)),
+        ("behind-canary", 25, json!({"batch": {"id": "b"}}), None),
+    ] {
+        desk.offer(Incoming { published: Some(ago(age).into()), ..incoming(key, key, more) }).await;
+        let deadline = desk.claim_for(LONG).await.pop().map(|claim| claim.deadline.timestamp());
+        let hours = deadline.map(|time| (time.duration_since(Timestamp::now()).as_mins() + 30) / 60);
+        assert_eq!(hours, left, "{key}");
+        assert_eq!(desk.status(key).await.0 == Status::Expired, left.is_none(), "{key}");
+    }
+    desk.order(Operation::Retry { key: "stale" }).await;
+    desk.expect(["stale"]).await;
+}
+
+#[tokio::test]
+async fn a_dependant_does_not_age_while_it_waits_in_its_line() {
+    let desk = Desk::new("").await;
+    desk.add("slow", "a", Value::Null).await;
+    desk.add("dependant", "b", json!({"after": ["slow"]})).await;
+    let [slow] = desk.expect(["slow"]).await;
+    desk.edit_state("dependant", |state| state["deadline"] = 1.into()).await;
+    desk.end(&slow, Status::Succeeded).await;
+    desk.expect(["dependant"]).await;
 }
 
 #[tokio::test]
@@ -110,7 +151,8 @@ async fn a_closing_window_takes_waiting_jobs_out_of_line_and_never_one_that_has_
     desk.add("customer", "c", Value::Null).await;
 
     let desk = with_window(desk, 3).await;
-    desk.expect(["begun"]).await;
+    let [resumed] = desk.expect(["begun"]).await;
+    assert!(resumed.outside_window && !begun.outside_window);
     desk.expect(["customer"]).await;
     assert_eq!(
         (desk.waits_for("waiting").await, desk.waits_for("dependant").await),

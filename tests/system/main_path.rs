@@ -224,3 +224,24 @@ async fn jobs_that_spell_one_vm_differently_never_run_together() {
     assert_succeeded(&plain.result("by-id").await);
     assert_eq!(lab.effects("web-1"), ["reset", "reset"]);
 }
+
+#[tokio::test]
+async fn a_message_that_is_older_than_max_age_expires_unless_its_timestamp_is_not_credible() {
+    let lab = Lab::new().await;
+    let (_worker, plain) = lab.start().await;
+    let now = jiff::Timestamp::now().as_second().unsigned_abs();
+    let stale = now - 25 * 3600;
+    for (key, stamp, status) in [
+        ("seconds", stale, "expired"),
+        ("milliseconds", stale * 1000, "expired"),
+        ("recent", now - 3600, "succeeded"),
+        ("unset-clock", 0, "succeeded"),
+        ("ahead", now * 2, "succeeded"),
+        ("absurd", u64::MAX / 2, "succeeded"),
+    ] {
+        let job = with(act(key, "web-1", "reset"), json!({"target": "lab"}));
+        plain.publish(job.to_string(), BasicProperties::default().with_timestamp(stamp)).await;
+        assert_eq!(plain.result(key).await["status"], status, "{key}");
+    }
+    assert_eq!(lab.effects("web-1").len(), 4);
+}

@@ -15,6 +15,7 @@ const reply = await new Promise((resolve, reject) => {
   const options = {
     persistent: true,
     mandatory: true,
+    timestamp: Math.floor(Date.now() / 1000), // max_age counts from here
     replyTo: queue,
     userId: decodeURIComponent(new URL(url).username || "guest"), // says which client this is
   };

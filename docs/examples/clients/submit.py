@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 import uuid
 from urllib.parse import unquote, urlsplit
 
@@ -24,6 +25,7 @@ with pika.BlockingConnection(pika.URLParameters(url)) as connection:
     channel.queue_declare(replies, exclusive=True)
     properties = pika.BasicProperties(
         delivery_mode=2,  # persistent
+        timestamp=int(time.time()),  # max_age counts from here
         reply_to=replies,
         user_id=unquote(urlsplit(url).username or "guest"),  # says which client this is
     )

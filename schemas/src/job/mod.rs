@@ -1,13 +1,14 @@
 //! The job: what a producer asks for.
 
 mod action;
+mod batch;
 pub(crate) mod digest;
 mod guard;
 mod params;
 mod redact;
 mod validate;
 
-use std::{collections::BTreeMap, num::NonZeroU32};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -16,12 +17,12 @@ use serde_json::{Map, Value};
 
 pub use self::{
     action::{Action, Interruption, SpecUse},
+    batch::{Batch, Limit},
     guard::{EarlierSnapshot, Guard},
     params::{DataDisks, Params, WaitFor},
 };
 use crate::{
-    BatchId, Key, Name, Spec, TargetName, ThingKind, VmSpec, spec::pool::PoolSpec,
-    spelling::display_as_serialized,
+    Key, Name, Spec, TargetName, ThingKind, VmSpec, spec::pool::PoolSpec, spelling::display_as_serialized,
 };
 
 /// One change to one VM or machine pool.
@@ -71,7 +72,7 @@ pub struct Job {
     /// Do not start before this time.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub not_before: Option<Timestamp>,
-    /// Do not start after this time. By default, `max_age` after the job joined its VM's line.
+    /// Do not start after this time. By default, `max_age` after the job was published, or after its last wait.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub expires_at: Option<Timestamp>,
     /// Keys of jobs already submitted, which must succeed first.
@@ -121,29 +122,6 @@ pub enum Priority {
 }
 
 display_as_serialized!(Disruption, Priority);
-
-/// A rollout. Every job of one batch gives the same settings.
-#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "Option::is_none")])]
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Batch {
-    /// Names the batch.
-    pub id: BatchId,
-    /// How many of its jobs may run at once.
-    pub max_parallel: Option<NonZeroU32>,
-    /// The batch pauses once this many jobs have failed or are in doubt.
-    pub max_failures: Option<NonZeroU32>,
-    /// How many jobs must succeed before the rest start. The batch pauses if one of them fails.
-    pub canary: Option<u32>,
-}
-
-impl Batch {
-    /// A batch with no limits.
-    pub fn new(id: BatchId) -> Self {
-        Self { id, max_parallel: None, max_failures: None, canary: None }
-    }
-}
 
 impl Job {
     /// A job on a VM, with every optional field left out.
@@ -232,6 +210,7 @@ impl Job {
     }
 
     /// Whether the job may destroy or interrupt something that it finds, so that it matters which VM that is.
+    /// Its batch then has a canary and a budget of failures by default.
     pub fn may_do_harm(&self) -> bool {
         let finds_its_vm = !self.only_reads() && !matches!(self.action, Action::Create | Action::Clone);
         let replaces_machines = self.pool.is_some() && self.action.takes_spec();

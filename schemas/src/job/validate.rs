@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::{Action, Job, SpecUse};
+use super::{Action, Job, Limit, SpecUse};
 use crate::{Problem, Spec, limits, read};
 
 impl Job {
@@ -125,7 +125,7 @@ impl Job {
         require(snapshots <= most, "guard.snapshots", format_args!("may name at most {most} jobs"))?;
         require(!self.after.contains(&self.key), "after", "a job cannot wait for itself")?;
         if let Some(batch) = &self.batch
-            && let (Some(canary), Some(parallel)) = (batch.canary, batch.max_parallel)
+            && let (Some(Limit::At(canary)), Some(parallel)) = (batch.canary, batch.max_parallel)
         {
             require(canary <= parallel.get(), "batch.canary", "must not be more than `max_parallel`")?;
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use serde::Deserialize;
 use vmjobs_engine::Reopened;
-use vmjobs_schemas::Status;
+use vmjobs_schemas::{Limit, Status};
 
 #[derive(Debug, Default, Deserialize)]
 pub struct Dump {
@@ -36,6 +36,8 @@ pub struct StoredJob {
     pub meant: Option<String>,
     pub behind: Option<String>,
     pub cancelled_by: Option<String>,
+    #[serde(default)]
+    pub risky: bool,
     pub not_before: Option<i64>,
     pub expires_at: Option<i64>,
     #[serde(default)]
@@ -65,7 +67,13 @@ pub struct StoredBatch {
     pub succeeded: usize,
     pub failed: usize,
     pub skipped: usize,
-    pub canary: Option<usize>,
+    pub canary: Option<Limit<usize>>,
+    #[serde(default)]
+    pub risky: bool,
+    /// From `target/vm` to `trying` or `proven`.
+    pub canaries: BTreeMap<String, String>,
+    pub trying: usize,
+    pub proven: usize,
     pub max_parallel: Option<usize>,
     pub paused: Option<String>,
 }
@@ -97,7 +105,29 @@ impl Dump {
     }
 }
 
+impl StoredBatch {
+    pub fn canaries_wanted(&self) -> usize {
+        match self.canary {
+            Some(Limit::At(count)) => count,
+            Some(Limit::Off) => 0,
+            None => self.risky.into(),
+        }
+    }
+}
+
 impl StoredJob {
+    /// Under which its batch lists it.
+    pub fn standing(&self) -> &str {
+        match (self.status, self.gate.as_deref()) {
+            (Status::Succeeded, _) if self.risky => "proof",
+            (Status::Succeeded, _) => "succeeded",
+            (Status::Failed | Status::InDoubt, _) => "failed",
+            (Status::Cancelled | Status::Expired, _) => "skipped",
+            (_, Some(gate @ ("canary" | "after"))) => gate,
+            _ => "moving",
+        }
+    }
+
     pub fn ticket(&self, key: &str) -> String {
         format!("{:014}{key}", self.seq)
     }

@@ -86,6 +86,7 @@ enum Need {
 #[derive(Debug, Default)]
 pub struct Batch {
     pub cancelled: bool,
+    is_risky: bool,
     /// The statuses of its jobs that have been retired.
     retired: Vec<Status>,
 }
@@ -144,8 +145,9 @@ impl Model {
             Some(_) => Need::Pending,
         };
         let earlier = self.jobs.get(spec.key);
-        self.batches
-            .extend(spec.batch.filter(|id| !self.batches.contains_key(id)).zip(Some(Batch::default())));
+        if let Some(id) = spec.batch {
+            self.batches.entry(id).or_default().is_risky |= spec.pins();
+        }
         self.runs += 1;
         let stopped = match self.jobs.get("k0") {
             _ if spec.action != "delete" || earlier.is_some() => Stopped::No,
@@ -174,7 +176,7 @@ impl Model {
             moments: 0,
             result: None,
             run: self.runs,
-            queued: self.now,
+            queued: self.now - spec.age().filter(|_| earlier.is_none()).unwrap_or(0).max(0),
             expires_at: spec.expires_at.filter(|time| earlier.is_none() || *time > self.now),
             needs,
             place: None,
@@ -237,6 +239,7 @@ impl Model {
         assert_eq!(job.needs, Need::Met, "{key} runs before the job that it comes after");
         if !job.written {
             assert!(!self.must_cancel(job) && job.expires_at.is_none_or(|time| now < time), "{key} is over");
+            assert!(job.has_gates(self.limits) || !job.is_late(now), "{key} is older than max_age");
         }
         for other in self.jobs.values().filter(|other| other.spec.vm == job.spec.vm && other.spec.key != key)
         {
@@ -319,7 +322,13 @@ impl Model {
         let job = self.job(key);
         let is_old = job.status != Status::InDoubt
             && job.result.and_then(|(_, confirmed)| confirmed).is_some_and(|time| time + RETENTION <= now);
-        let must_retire = is_old && matches!(op, Op::Tick);
+        let is_due = is_old && matches!(op, Op::Tick);
+        let mut fellows = dump.jobs.values().filter(|other| other.batch.as_deref() == job.spec.batch);
+        let is_kept = job.spec.batch.is_some() && fellows.any(|other| !other.status.is_final());
+        if let Some((_, confirmed)) = job.result.as_mut().filter(|_| is_due && is_kept) {
+            *confirmed = Some(now);
+        }
+        let must_retire = is_due && !is_kept;
         assert_eq!(!dump.jobs.contains_key(key), must_retire, "whether {key} is retired");
         let Some(stored) = dump.jobs.get(key) else {
             let job = self.jobs.remove(key).unwrap();
@@ -371,6 +380,7 @@ impl Model {
             let statuses: Vec<_> = kept.chain(batch.retired.iter().copied()).collect();
             let count = |wanted: &[Status]| statuses.iter().filter(|status| wanted.contains(status)).count();
             let stored = &dump.batches[*id];
+            assert_eq!(stored.risky, batch.is_risky, "batch {id}");
             assert_eq!(stored.succeeded, count(&[Status::Succeeded]), "batch {id}");
             assert_eq!(stored.failed, count(&[Status::Failed, Status::InDoubt]), "batch {id}");
             assert_eq!(stored.skipped, count(&[Status::Cancelled, Status::Expired]), "batch {id}");

@@ -14,6 +14,7 @@ pub fn check(dump: &Dump, limits: Limits) {
     each_line_has_the_right_head(dump);
     slots_are_within_the_limits(dump, limits);
     no_waiting_job_is_forgotten(dump);
+    only_canaries_go_first(dump);
     the_target_counts_its_jobs(dump);
     let places = dump.outbox.values().map(|notice| notice.place);
     assert!(places.eq(1..=dump.outbox.len()), "the outbox is in the order of its numbers");
@@ -61,6 +62,8 @@ fn memberships(key: &str, job: &StoredJob) -> Members {
         add(true, format!("index:batch:{id}"), key, seq.clone());
         add(unfinished, format!("batch-unfinished:{id}"), &ticket, None);
         add(in_line, format!("batch-active:{id}"), &ticket, None);
+        add(true, format!("batch-vms:{id}"), &format!("lab/{vm}\n{}\n{ticket}", job.standing()), None);
+        add(gate == Some("canary"), format!("canary-queue:{id}"), &ticket, seq.clone());
         add(gate == Some("batch"), format!("batch-queue:{id}"), &ticket, seq);
     }
     members
@@ -191,10 +194,38 @@ fn no_waiting_job_is_forgotten(dump: &Dump) {
         }
     }
     for (id, batch) in &dump.batches {
-        let canaries = batch.canary.unwrap_or(0).saturating_sub(batch.succeeded);
-        let limit = if canaries > 0 { canaries } else { batch.max_parallel.unwrap_or(usize::MAX) };
+        let limit = batch.max_parallel.unwrap_or(usize::MAX);
         let has_room = batch.paused.is_none() && dump.members(&format!("batch-active:{id}")).count() < limit;
         assert!(!has_room || dump.members(&format!("batch-queue:{id}")).count() == 0, "batch {id} has room");
+    }
+}
+
+/// A canary is a whole VM. Until enough are proven no other VM has a job that could start, and no place stays free.
+fn only_canaries_go_first(dump: &Dump) {
+    for (id, batch) in &dump.batches {
+        let count = |verdict: &str| batch.canaries.values().filter(|found| *found == verdict).count();
+        assert_eq!((batch.trying, batch.proven), (count("trying"), count("proven")), "batch {id}");
+        let wanted = batch.canaries_wanted();
+        assert!(batch.canaries.len() <= wanted, "batch {id} has too many canaries");
+        let must_wait = batch.proven < wanted;
+
+        let mut moving = BTreeSet::new();
+        for (key, job) in dump.jobs.iter().filter(|(_, job)| job.batch.as_ref() == Some(id)) {
+            let vm = format!("lab/{}", job.subject);
+            let verdict = batch.canaries.get(&vm).map(String::as_str);
+            assert!(
+                verdict != Some("proven") || job.status == Status::Succeeded,
+                "{vm} is proven without {key}"
+            );
+            let could_start = job.is_in_line() && !job.has_started();
+            assert!(!(must_wait && could_start) || verdict.is_some(), "{key} did not wait for a canary");
+            let has_cause = must_wait && verdict.is_none() && batch.canaries.len() == wanted;
+            assert!(job.standing() != "canary" || has_cause, "{key} waits for no canary");
+            moving.extend((job.standing() == "moving").then_some(vm));
+        }
+        for (vm, verdict) in &batch.canaries {
+            assert_eq!(verdict == "trying", moving.contains(vm), "whether {vm} is still trying");
+        }
     }
 }
 

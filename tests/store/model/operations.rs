@@ -27,7 +27,7 @@ const SIGHTS: [Vm; 6] = [
     Vm { id: "101", name: None, uid: None },
     Vm { id: "102", name: None, uid: None },
 ];
-pub const BATCHES: [&str; 2] = ["careful", "wide"];
+pub const BATCHES: [&str; 3] = ["careful", "wide", "plain"];
 
 /// The target's settings, for one sequence.
 #[derive(Clone, Copy, Debug)]
@@ -167,6 +167,16 @@ impl Spec {
 
     pub fn alias(&self) -> Option<&'static str> {
         (self.action == "update" && self.vm != "b").then_some("b")
+    }
+
+    /// How long its message was in the broker, if that has a timestamp. One sender's clock is ahead.
+    pub fn age(&self) -> Option<i64> {
+        match self.key {
+            "k7" => Some(-MAX_AGE),
+            "k8" => Some(MAX_AGE - 10_000),
+            "k9" if self.vm == VMS[0] => Some(MAX_AGE),
+            _ => None,
+        }
     }
 
     fn random(rng: &mut Rng, mix: Mix, model: &Model, key: &'static str) -> Self {

@@ -13,7 +13,7 @@ use vmjobs_worker::{
 
 use super::{
     expected::{Model, has_failed},
-    operations::{BATCHES, LEASE, Op, RETENTION, Spec, Vm, duration},
+    operations::{LEASE, Op, RETENTION, Spec, Vm, duration},
     updates,
 };
 use crate::store::desk::incoming;
@@ -36,9 +36,10 @@ fn timestamp(milliseconds: i64) -> Timestamp {
 }
 
 fn job_of(spec: &Spec) -> Incoming {
-    let batch = spec.batch.map(|id| match id == BATCHES[0] {
-        true => json!({"id": id, "canary": 1, "max_parallel": 2, "max_failures": 2}),
-        false => json!({"id": id, "max_failures": 1}),
+    let batch = spec.batch.map(|id| match id {
+        "careful" => json!({"id": id, "canary": 2, "max_parallel": 2, "max_failures": 2}),
+        "wide" => json!({"id": id, "canary": "none", "max_failures": 1}),
+        _ => json!({"id": id}),
     });
     let only_for = |action, value| (spec.action == action).then_some(value);
     let more = json!({
@@ -107,7 +108,9 @@ impl<'a> Trial<'a> {
     }
 
     async fn admit(&mut self, specs: &[Spec], lost: bool) {
-        let jobs: Vec<_> = specs.iter().map(|spec| Incoming { lost, ..job_of(spec) }).collect();
+        let published = |spec: &Spec| spec.age().map(|age| timestamp(self.model.now - age).into());
+        let jobs: Vec<_> =
+            specs.iter().map(|spec| Incoming { lost, published: published(spec), ..job_of(spec) }).collect();
         let (answers, _) = self.store.admit(&self.epoch, &jobs.iter().collect::<Vec<_>>()).await.unwrap();
         let model = &mut self.model;
         for (spec, answer) in specs.iter().zip(answers) {

@@ -11,7 +11,7 @@ use vmjobs_schemas::{Code, Failure, Job, Remains, Status};
 
 use super::{
     admission::{Receipt, answer, end_unrecorded, receipt},
-    origin::{caller, origin},
+    origin::{caller, origin, published},
 };
 use crate::{
     access::Access,
@@ -73,6 +73,7 @@ impl Admitter {
             Ok(job) => match caller.and_then(|caller| caller.may_submit(&job).map(|()| caller)) {
                 Ok(caller) => {
                     let incoming = Incoming {
+                        published: published(delivery),
                         redelivered: delivery.redelivered,
                         visible: caller.rights.targets.names(),
                         permitted: caller.rights.actions.names(),

@@ -1,14 +1,15 @@
-//! Where a message came from: its client, its trace, and the queue that awaits its result.
+//! Where a message came from: its client, its time, its trace, and the queue that awaits its result.
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use lapin::message::Delivery;
 use vmjobs_schemas::{Code, Failure, Namespace};
 
 use crate::{
     access::{Access, Caller},
     broker::{Sender, headers::header, webhook_queue},
-    store::{Origin, Reply},
+    store::{Millis, Origin, Reply},
     telemetry::is_traceparent,
 };
 
@@ -27,6 +28,16 @@ pub fn caller<'a>(access: &'a Access, sender: Option<&Sender>) -> Result<&'a Arc
         }
     };
     found.map_err(|cause| Failure::new(Code::Forbidden, cause))
+}
+
+/// When the message was published, if its `timestamp` says so credibly.
+pub fn published(delivery: &Delivery) -> Option<Millis> {
+    /// The year 2020, in seconds. An earlier time comes from a clock that was never set.
+    const EARLIEST: i64 = 1_577_836_800;
+    let stamp = i64::try_from((*delivery.properties.timestamp())?).ok()?;
+    // AMQP says seconds, but many clients give milliseconds. A second counts from its end, so no job expires early.
+    let milliseconds = if stamp >= EARLIEST * 1000 { stamp } else { stamp * 1000 + 999 };
+    Timestamp::from_millisecond(milliseconds).ok().filter(|_| stamp >= EARLIEST).map(Millis::from)
 }
 
 pub fn origin(delivery: &Delivery, namespace: &Namespace, client: Option<String>) -> Origin {

@@ -130,6 +130,7 @@ impl Relay {
         let properties = BasicProperties::default()
             .with_delivery_mode(PERSISTENT)
             .with_content_type("application/json".into())
+            .with_timestamp(jiff::Timestamp::now().as_second().unsigned_abs())
             .with_reply_to(DIRECT_REPLY.into())
             .with_correlation_id(id.into())
             .with_headers(headers);

@@ -29,6 +29,7 @@ const LIBRARY: [&str; 2] = [
         Review = "review.lua",
         Target = "target.lua",
         Batch = "batch.lua",
+        Canary = "canary.lua",
         Line = "line.lua",
         Lock = "lock.lua",
         Turn = "turn.lua",

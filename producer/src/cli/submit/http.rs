@@ -2,7 +2,7 @@
 
 use std::{
     cell::Cell,
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     pin::pin,
 };
 
@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tokio::sync::SetOnce;
 use vmjobs::{Error, Event, Job, JobResult, Notice, Status};
-use vmjobs_schemas::{Code, EventData, api::ProblemDetails};
+use vmjobs_schemas::{Code, EventData, Limit, api::ProblemDetails};
 
 use super::{Options, Tally};
 use crate::api::{self, Api};
@@ -67,7 +67,7 @@ fn other_spellings(jobs: &[Job]) -> Vec<Vec<usize>> {
 }
 
 /// For each job, the earlier ones that must be admitted first: the last on its VM, those that it comes
-/// `after`, and the canaries of its batch. The first job of a batch also fixes the batch's settings.
+/// `after`, and those on its batch's canaries. The first job of a batch also fixes the batch's settings.
 fn precedence(jobs: &[Job]) -> Vec<Vec<usize>> {
     let (mut last_on_vm, mut with_key, mut leaders) = (HashMap::new(), HashMap::new(), HashMap::new());
     let mut ahead_of = Vec::new();
@@ -76,10 +76,12 @@ fn precedence(jobs: &[Job]) -> Vec<Vec<usize>> {
         ahead.extend(job.after.iter().filter_map(|key| with_key.get(key).copied()));
         ahead.extend(with_key.insert(&job.key, place));
         if let Some(batch) = &job.batch {
-            let leaders: &mut Vec<usize> = leaders.entry(&batch.id).or_default();
-            ahead.extend(leaders.last());
-            if leaders.len() < batch.canary.unwrap_or(0).max(1) as usize {
-                leaders.push(place);
+            let (canaries, leader): &mut (HashSet<_>, Option<usize>) = leaders.entry(&batch.id).or_default();
+            let places = if let Some(Limit::At(canary)) = batch.canary { canary.max(1) } else { 1 };
+            ahead.extend(*leader);
+            if canaries.len() < places as usize || canaries.contains(&(&job.target, job.subject())) {
+                canaries.insert((&job.target, job.subject()));
+                *leader = Some(place);
             }
         }
         ahead_of.push(ahead);

@@ -3,8 +3,8 @@ std = 'lua51'
 read_globals = { 'redis', 'cjson', 'ARGV' }
 
 local modules = {
-  'Epoch', 'State', 'Job', 'Outbox', 'Review', 'Target', 'Batch', 'Line', 'Lock', 'Turn', 'Pin', 'Snapshot',
-  'Gate', 'Lifecycle', 'Script',
+  'Epoch', 'State', 'Job', 'Outbox', 'Review', 'Target', 'Batch', 'Canary', 'Line', 'Lock', 'Turn', 'Pin',
+  'Snapshot', 'Gate', 'Lifecycle', 'Script',
 }
 local core = {
   'prefix', 'FORMAT', 'args', 'now', 'given_text', 'call_in_parts', 'set_score', 'on', 'first', 'unless_empty',

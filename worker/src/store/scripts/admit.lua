@@ -44,6 +44,13 @@ local function allows(names, wanted)
   return false
 end
 
+-- A batch's limits are those of its first job, until a job comes which that client could not have submitted.
+local function sets_limits(incoming)
+  local batch = Batch.load(incoming.batch.id)
+  local author = batch and batch.author or {}
+  return not (batch and allows(author.actions, incoming.action) and allows(author.targets, incoming.target))
+end
+
 local function refusal(incoming)
   local target = Target.load(incoming.target)
   if not target.registered and now >= Epoch.marker.paused_until then
@@ -66,7 +73,7 @@ local function refusal(incoming)
       return 'forbidden', 'batch.id: to join this batch, a client needs its action `' .. action .. '`'
     end
   end
-  local contradiction = incoming.batch and Batch.contradicts(incoming.batch)
+  local contradiction = incoming.batch and not sets_limits(incoming) and Batch.contradicts(incoming.batch)
   if contradiction then
     return 'batch_conflict', contradiction
   end
@@ -92,24 +99,40 @@ local function refuse(incoming)
   end
 end
 
+-- Returns whether what the batch has proven so far no longer counts.
+local function join_batch(incoming)
+  local has_new_limits = sets_limits(incoming)
+  local batch = Batch.open(incoming.batch.id, incoming.target)
+  if has_new_limits then
+    Batch.set_limits(batch, incoming.batch, { actions = incoming.permitted, targets = incoming.visible })
+  end
+  Batch.note_action(batch, incoming.action)
+  local turns_risky = incoming.risky and not batch.risky
+  if turns_risky then
+    batch.risky = true
+    Batch.check_budget(batch)
+  end
+  return has_new_limits or turns_risky
+end
+
 local function record(incoming)
   local job = {
     v = FORMAT, admitted = now, key = incoming.key, digest = incoming.digest, target = incoming.target,
     subject = incoming.subject, size = #incoming.body, reads = incoming.reads, dry_run = incoming.dry_run,
     alias = incoming.alias, snapshots = incoming.snapshots, destroys = incoming.destroys, pins = incoming.pins,
-    bulk = incoming.bulk, windowed = incoming.windowed, not_before = incoming.not_before,
+    risky = incoming.risky, bulk = incoming.bulk, windowed = incoming.windowed, not_before = incoming.not_before,
     expires_at = incoming.expires_at, after = incoming.after, batch = incoming.batch and incoming.batch.id,
     replies = incoming.reply and { incoming.reply },
   }
-  if incoming.batch then
-    Batch.open(incoming.batch, job.target)
-    Batch.note_action(Batch.load(job.batch), incoming.action)
-  end
+  local starts_over = incoming.batch and join_batch(incoming)
   Job.create(job, incoming.head, incoming.body)
   if incoming.redacted ~= '' then
     Job.set_text(job, 'redacted', incoming.redacted)
   end
   Lifecycle.begin(job, incoming.client)
+  if starts_over then
+    Canary.start_over(job)
+  end
   return job
 end
 
@@ -134,6 +157,9 @@ local function admit(incoming)
     return { refused = failure }
   end
   local job = record(incoming)
+  if incoming.published then
+    Gate.count_age_from(job, incoming.published)
+  end
   Outbox.announce(job)
   Snapshot.note_earlier(job, incoming.earlier_snapshots)
   Lifecycle.review(job)

@@ -19,6 +19,8 @@ pub struct Incoming {
     /// What tells a duplicate from a conflict. Unlike the head's digest, it covers the job's secrets.
     pub fingerprint: String,
     pub origin: Origin,
+    /// When its message was published, by the sender's clock.
+    pub published: Option<Millis>,
     /// The broker has delivered this message before.
     pub redelivered: bool,
     /// It is a held copy that Redis has never heard of.
@@ -79,6 +81,8 @@ struct Candidate<'a> {
     dry_run: bool,
     bulk: bool,
     windowed: bool,
+    risky: bool,
+    published: Option<Millis>,
     not_before: Option<Millis>,
     expires_at: Option<Millis>,
     after: Option<&'a [Key]>,
@@ -99,6 +103,7 @@ impl Incoming {
             fingerprint,
             job,
             origin,
+            published: None,
             redelivered: false,
             lost: false,
             visible: None,
@@ -129,6 +134,8 @@ impl Incoming {
             dry_run: job.dry_run,
             bulk,
             windowed: bulk && job.permits_interruption() && !job.only_reads(),
+            risky: job.batch.is_some() && job.may_do_harm(),
+            published: self.published,
             not_before: job.not_before.map(Millis::from),
             expires_at: job.expires_at.map(Millis::from),
             after: (!job.after.is_empty()).then_some(&job.after),

@@ -13,7 +13,7 @@ local function why_held(job, target)
     return { reason = 'window', ['until'] = select(2, Target.window(target)) }
   end
   local batch = Batch.load(job.batch)
-  return { reason = batch.paused and 'batch_paused' or 'batch_full', detail = batch.paused }
+  return { reason = batch.paused and 'batch_paused' or 'batch_full', detail = batch.paused or Canary.awaited(batch) }
 end
 
 local function why_target_waits(target)

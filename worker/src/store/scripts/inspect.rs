@@ -160,6 +160,9 @@ impl Wait {
             "after" => format!("{job} has to succeed first"),
             "window" => format!("{target} is outside its maintenance windows until {time}"),
             "batch_paused" => format!("batch {batch} is paused: {detail}"),
+            "batch_full" if !detail.is_empty() => {
+                format!("batch {batch} is waiting for its canary, {detail}")
+            }
             "batch_full" => format!("batch {batch} is running as many jobs as it may"),
             "job_in_doubt" => format!("{job} is in doubt, and holds this VM until it is resolved"),
             "job_ahead" => format!("{job} is ahead of it on this VM"),

@@ -23,6 +23,18 @@ end
 -- STEPS[n] takes a job from format n to n + 1. Fields that its new state does not have are dropped afterwards.
 local STEPS = {}
 
+-- A canary was a job. Those that have succeeded still count, and those in line make their VMs canaries.
+local function list_in_batch(job, batch)
+  if not batch.canaries then
+    batch.canaries, batch.trying, batch.proven = {}, 0, math.min(batch.succeeded, batch.canary or 0)
+    Batch.changed(batch)
+  end
+  Canary.list(job)
+  if job.place then
+    Canary.enlist(job)
+  end
+end
+
 -- A job of format 1 had no `state`, and was in whichever its fields implied.
 STEPS[1] = function(job)
   for old, new in pairs({ joined = 'place', claimed = 'claimed_at', sending = 'step', needed = 'has_dependants' }) do
@@ -48,6 +60,7 @@ STEPS[1] = function(job)
   local batch = job.batch and Batch.load(job.batch)
   if batch then
     Batch.note_action(batch, Job.text(job, 'head'):match('"action":"([^"]+)"'))
+    list_in_batch(job, batch)
   end
 end
 

@@ -11,7 +11,11 @@ local function retire()
     end
     on('LTRIM', 'retained', 1, -1)
     local job = Job.load(key)
-    if job and job.state == 'ended' and job.result == tonumber(result) then
+    local is_current = job and job.state == 'ended' and job.result == tonumber(result)
+    if is_current and job.batch and Batch.is_unfinished(job.batch) then
+      -- A rollout that is submitted again must find its keys, however long it has been paused.
+      on('RPUSH', 'retained', string.format('%d %s %s', now, result, key))
+    elseif is_current then
       Epoch.marker.retired = math.max(Epoch.marker.retired, job.ended)
       Lifecycle.retire(job)
     end

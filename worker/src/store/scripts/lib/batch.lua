@@ -4,7 +4,11 @@
 local Batch = {}
 
 local loaded_batches, changed_batches = {}, {}
-local TALLY = {
+local LIMITS = { 'max_parallel', 'max_failures', 'canary' }
+local WHEN_RISKY = { canary = 1, max_failures = 3 }
+local WHEN_OFF = { canary = 0, max_failures = math.huge, max_parallel = math.huge }
+
+Batch.TALLY = {
   succeeded = 'succeeded', failed = 'failed', in_doubt = 'failed', cancelled = 'skipped', expired = 'skipped',
 }
 
@@ -19,15 +23,28 @@ function Batch.changed(batch)
   loaded_batches[batch.id], changed_batches[batch.id] = batch, batch
 end
 
-function Batch.open(settings, target)
-  if not Batch.load(settings.id) then
-    Batch.changed({
-      id = settings.id, max_parallel = settings.max_parallel, max_failures = settings.max_failures,
-      canary = settings.canary, succeeded = 0, failed = 0, skipped = 0, forgiven = 0, state = 'running',
-      targets = {},
-    })
+function Batch.open(id, target)
+  local batch = Batch.load(id) or {
+    id = id, succeeded = 0, failed = 0, skipped = 0, forgiven = 0, state = 'running', targets = {},
+    canaries = {}, trying = 0, proven = 0,
+  }
+  batch.targets[target] = true
+  Batch.changed(batch)
+  return batch
+end
+
+-- `author` has the rights of the client that gives them. Failures under other limits do not count toward these.
+function Batch.set_limits(batch, settings, author)
+  for _, field in ipairs(LIMITS) do
+    batch[field] = settings[field]
   end
-  Batch.load(settings.id).targets[target] = true
+  batch.author, batch.forgiven = author, batch.failed
+end
+
+-- What a limit comes to. The batch keeps what was given, since a later job may be the first that is risky.
+function Batch.limit(batch, field)
+  local limit = batch[field] or batch.risky and WHEN_RISKY[field]
+  return type(limit) == 'number' and limit or WHEN_OFF[field]
 end
 
 -- A client may join a batch only if it may submit each action that the batch has had.
@@ -41,9 +58,9 @@ end
 
 function Batch.contradicts(settings)
   local batch = Batch.load(settings.id)
-  for _, field in ipairs({ 'max_parallel', 'max_failures', 'canary' }) do
+  for _, field in ipairs(LIMITS) do
     if batch and batch[field] ~= settings[field] then
-      return 'batch.' .. field .. ': earlier jobs of this batch gave ' .. (batch[field] or 'none')
+      return 'batch.' .. field .. ': earlier jobs of this batch gave ' .. (batch[field] or 'no value')
     end
   end
 end
@@ -76,13 +93,9 @@ function Batch.flush()
   end
 end
 
-local function canaries_left(batch)
-  return (batch.canary or 0) - batch.succeeded
-end
-
 function Batch.has_room_for(job)
   local batch = Batch.load(job.batch)
-  local limit = canaries_left(batch) > 0 and canaries_left(batch) or batch.max_parallel or math.huge
+  local limit = Batch.limit(batch, 'max_parallel')
   return not batch.paused and (job.place or on('SCARD', 'batch-active:' .. batch.id) < limit)
 end
 
@@ -90,9 +103,28 @@ function Batch.review(batch, set)
   Review.all_of(set .. ':' .. batch.id)
 end
 
+function Batch.pause(batch, reason)
+  if not batch.paused then
+    batch.paused = reason
+    Batch.changed(batch)
+    Batch.review(batch, 'batch-active')
+  end
+end
+
+function Batch.check_budget(batch)
+  local budget = Batch.limit(batch, 'max_failures')
+  if batch.failed - batch.forgiven >= budget then
+    Batch.pause(batch, 'max_failures (' .. budget .. ') was reached')
+  end
+end
+
+function Batch.is_unfinished(id)
+  return on('EXISTS', 'batch-unfinished:' .. id) == 1
+end
+
 function Batch.count(job, old_status, new_status)
   local batch = job.batch and Batch.load(job.batch)
-  local old, new = TALLY[old_status], TALLY[new_status]
+  local old, new = Batch.TALLY[old_status], Batch.TALLY[new_status]
   if not batch or old == new then
     return
   end
@@ -103,15 +135,8 @@ function Batch.count(job, old_status, new_status)
   if new then
     batch[new] = batch[new] + 1
   end
-  if new == 'failed' and not batch.paused then
-    if canaries_left(batch) > 0 then
-      batch.paused = 'the canary `' .. job.key .. '` did not succeed'
-    elseif batch.failed - batch.forgiven >= (batch.max_failures or math.huge) then
-      batch.paused = 'max_failures (' .. batch.max_failures .. ') was reached'
-    end
-    if batch.paused then
-      Batch.review(batch, 'batch-active')
-    end
+  if new == 'failed' then
+    Batch.check_budget(batch)
   end
   Batch.changed(batch)
   Review.first_of('batch-queue:' .. batch.id)

@@ -1,10 +1,12 @@
--- What keeps a job out of its line: `not_before`, `after`, a maintenance window or its batch. And what ends a job
--- before it has started: a cancel, a job in `after` or a snapshot that did not succeed, a later VM, or its deadline.
+-- What keeps a job out of its line: `not_before`, `after`, a maintenance window, a canary or its batch. And what
+-- ends a job before it has started: a cancel, a job in `after` or a snapshot that did not succeed, a later VM, or
+-- its deadline.
 
 local Gate = {}
 
 local function queue_of(job, gate)
-  return gate == 'window' and 'window-queue:' .. job.target or gate == 'batch' and 'batch-queue:' .. job.batch
+  return gate == 'window' and 'window-queue:' .. job.target
+    or (gate == 'canary' or gate == 'batch') and gate .. '-queue:' .. job.batch
 end
 
 local function has_someone_ahead(job, gate)
@@ -26,6 +28,7 @@ function Gate.wait_at(job, gate)
     on('ZADD', new_queue, job.seq, Job.ticket(job))
   end
   job.gate = gate
+  Canary.note(job)
   Job.changed(job)
 end
 
@@ -63,8 +66,31 @@ local function failed_dependency(job)
   end
 end
 
+local function max_age(job)
+  return Target.load(job.target).settings.max_age
+end
+
+-- Gives a new job the deadline that follows from its time in the broker, unless it has a wait ahead of it.
+-- Its batch counts as no such wait here, or each job of a stale rollout would be the next one's excuse.
+function Gate.count_age_from(job, published)
+  local since = math.max(math.min(published, now), job.not_before or 0)
+  for _, key in ipairs(job.after or {}) do
+    since = math.max(since, Job.load(key).ended or now)
+  end
+  if job.windowed then
+    local is_open, opened = Target.window(Target.load(job.target))
+    since = math.max(since, is_open and (opened or 0) or now)
+  end
+  job.deadline = since < now and since + max_age(job) or nil
+end
+
 -- The status and the failure with which a job that has not started must end, if it must.
 function Gate.ending(job)
+  -- A job may wait for `after` in its line, and does not age meanwhile.
+  if job.needs and job.deadline and not job.expires_at then
+    job.deadline = now + max_age(job)
+    Job.changed(job)
+  end
   local deadline = job.expires_at or job.deadline
   local dependency, how = failed_dependency(job)
   local snapshot = Snapshot.missed_by(job)
@@ -81,6 +107,10 @@ function Gate.ending(job)
   elseif job.replaced then
     local message = job.subject .. ' is a later VM than the one that this job was submitted for'
     return 'failed', { code = 'precondition_failed', message = message }
+  elseif deadline and now >= deadline and not job.expires_at and job.state == 'gated' then
+    local message = "by its timestamp, the message was older than max_age when a worker took it in; "
+      .. "if the workers were not away, check the sender's clock"
+    return 'expired', { code = 'expired', message = message }
   elseif deadline and now >= deadline then
     return 'expired', { code = 'expired', message = 'the job had not started by its deadline' }
   end
@@ -120,7 +150,7 @@ function Gate.dependency_out_of_line(job)
   end
 end
 
--- The first gate that is closed to the job.
+-- The first gate that is closed to the job. Asking may make its VM a canary.
 function Gate.closed(job)
   if job.not_before and now < job.not_before then
     return 'not_before'
@@ -128,6 +158,8 @@ function Gate.closed(job)
     return 'after'
   elseif job.windowed and (not Target.window(Target.load(job.target)) or has_someone_ahead(job, 'window')) then
     return 'window'
+  elseif job.batch and not Canary.admits(job, has_someone_ahead(job, 'canary')) then
+    return 'canary'
   elseif job.batch and (not Batch.has_room_for(job) or has_someone_ahead(job, 'batch')) then
     return 'batch'
   end

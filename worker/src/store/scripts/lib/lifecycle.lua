@@ -11,8 +11,10 @@ function Lifecycle.set_status(job, status)
     set_score('index:status:' .. job.status, job.key, nil)
   end
   set_score('index:status:' .. status, job.key, job.seq)
-  Batch.count(job, job.status, status)
+  local old_status = job.status
   job.status = status
+  Canary.note(job)
+  Batch.count(job, old_status, status)
   Job.changed(job)
 end
 
@@ -26,6 +28,7 @@ end
 -- Starts a run of the job: its first, or a retry. The caller has it reviewed, which finds its gate or its line.
 function Lifecycle.begin(job, by)
   Job.enter(job, 'gated')
+  Canary.forget(job)
   job.seq, job.attempts = next_in_sequence(), 0
   for _, index in ipairs(indexes(job)) do
     set_score(index, job.key, job.seq)
@@ -131,7 +134,9 @@ function Lifecycle.review(job)
     Line.join(job)
     Review.dependants_of(job)
   end
-  if not gate then
+  if gate then
+    job.deadline = nil
+  else
     Gate.note_doubt(job)
   end
 
@@ -200,6 +205,7 @@ function Lifecycle.retire(job)
   set_score('index:status:' .. job.status, job.key, nil)
   Pin.forget(job)
   Snapshot.retire(job)
+  Canary.forget(job)
   Job.erase(job)
   Batch.forget_if_empty(job)
 end

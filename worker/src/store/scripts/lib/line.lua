@@ -91,7 +91,7 @@ function Line.join(job, old_place)
   local ticket, place = Job.ticket(job), old_place or next_in_sequence()
   Job.enter(job, 'in_line')
   job.place = place
-  job.deadline = job.expires_at or now + Target.load(job.target).settings.max_age
+  job.deadline = job.expires_at or job.deadline or now + Target.load(job.target).settings.max_age
   on('ZADD', 'line:' .. line_of(job), place, ticket)
   set_score('lined:' .. job.target, ticket, not job.dry_run and now)
   if job.reads then

@@ -30,6 +30,7 @@ local FIELDS = {
   dry_run         = '?     ?       ?       ?        ?        ?',
   bulk            = '?     ?       ?       ?        ?        ?',
   windowed        = '?     ?       ?       ?        ?        ?', -- it needs a maintenance window
+  risky           = '?     ?       ?       ?        ?        ?', -- it may interrupt or destroy
   not_before      = '?     ?       ?       ?        ?        ?',
   expires_at      = '?     ?       ?       ?        ?        ?',
   after           = '?     ?       ?       ?        ?        ?',
@@ -48,6 +49,7 @@ local FIELDS = {
   cancelled_by    = '?     ?       ?       ?        ?        ?',
   retried_by      = '?     ?       ?       ?        ?        ?',
   resolved_by     = '?     ?       ?       ?        -        ?',
+  standing        = '?     ?       ?       ?        ?        ?', -- under which its batch lists it
   reopened        = '?     ?       ?       ?        ?        ?', -- how often, and how it was last
 
   -- Its VM.

@@ -1,0 +1,162 @@
+-- A canary is a VM on which all of a batch's jobs must succeed before those of other VMs start.
+--
+-- Jobs arrive one by one, so no verdict is final: a further job for a canary holds the rest back again. A VM
+-- becomes a canary when one of its jobs comes to this gate while a place is free. It gives the place up if it
+-- ends unproven, or if all that it has left is waiting for `after`, which may name a job that the canary holds back.
+--
+-- `batch.canaries` says of each whether it is `trying` or `proven`, and the batch counts both. batch-vms:<id> has
+-- every job of the batch, in the order of VM, standing and ticket.
+
+local Canary = {}
+
+local function vm_of(job)
+  return job.target .. '/' .. job.subject
+end
+
+local function standing_of(job)
+  local tally = Batch.TALLY[job.status]
+  if tally then
+    return tally == 'succeeded' and job.risky and 'proof' or tally
+  end
+  return (job.gate == 'canary' or job.gate == 'after') and job.gate or 'moving'
+end
+
+local function entry(vm, standing, ticket)
+  return vm .. '\n' .. standing .. '\n' .. ticket
+end
+
+-- The ticket of the VM's first job with this standing, from the arrival `since` on.
+local function first_with(batch, vm, standing, since)
+  local from, to = entry(vm, standing, string.format('%014d', since or 0)), entry(vm, standing, ':')
+  local found = on('ZRANGE', 'batch-vms:' .. batch.id, '[' .. from, '(' .. to, 'BYLEX', 'LIMIT', 0, 1)[1]
+  return found and found:match('[^\n]*$')
+end
+
+local function are_proven(batch)
+  return batch.proven >= Batch.limit(batch, 'canary')
+end
+
+local function mark(batch, vm, verdict)
+  local old = batch.canaries[vm]
+  if old then
+    batch[old] = batch[old] - 1
+  end
+  if verdict then
+    batch[verdict] = batch[verdict] + 1
+  end
+  batch.canaries[vm] = verdict
+  Batch.changed(batch)
+end
+
+-- Where the batch interrupts or destroys, a snapshot alone proves nothing.
+local function verdict_on(batch, vm)
+  local function has(standing, since)
+    return first_with(batch, vm, standing, since)
+  end
+  if has('moving') or has('canary') then
+    return 'trying'
+  elseif not (has('after') or has('failed') or has('skipped')) then
+    return has(batch.risky and 'proof' or 'succeeded', batch.since) and 'proven' or nil
+  end
+end
+
+local function judge(batch, vm)
+  local verdict, were_proven = verdict_on(batch, vm), are_proven(batch)
+  if verdict ~= batch.canaries[vm] then
+    mark(batch, vm, verdict)
+    Review.first_of('canary-queue:' .. batch.id)
+  end
+  if were_proven and not are_proven(batch) then
+    Batch.review(batch, 'batch-active')
+  end
+  local waiting = verdict and first_with(batch, vm, 'canary')
+  if waiting then
+    Review.later(waiting)
+  end
+end
+
+local function pause_if_failed(batch, ticket)
+  if ticket then
+    Batch.pause(batch, 'the canary `' .. Job.of(ticket).key .. '` did not succeed')
+  end
+end
+
+function Canary.forget(job)
+  if job.standing then
+    set_score('batch-vms:' .. job.batch, entry(vm_of(job), job.standing, Job.ticket(job)), nil)
+    job.standing = nil
+  end
+end
+
+-- Lists the job under its standing, and sets off nothing.
+function Canary.list(job)
+  Canary.forget(job)
+  job.standing = standing_of(job)
+  set_score('batch-vms:' .. job.batch, entry(vm_of(job), job.standing, Job.ticket(job)), 0)
+  Job.changed(job)
+end
+
+-- To be called when a job's status or gate has changed.
+function Canary.note(job)
+  if not job.batch or job.standing == standing_of(job) then
+    return
+  end
+  Canary.list(job)
+  local batch, vm = Batch.load(job.batch), vm_of(job)
+  if batch.canaries[vm] then
+    pause_if_failed(batch, job.standing == 'failed' and Job.ticket(job))
+    judge(batch, vm)
+  end
+end
+
+-- Makes the job's VM a canary if a place is free, and says whether it did.
+function Canary.enlist(job)
+  local batch, vm = Batch.load(job.batch), vm_of(job)
+  local is_free = not batch.canaries[vm] and batch.proven + batch.trying < Batch.limit(batch, 'canary')
+  if is_free then
+    mark(batch, vm, 'trying')
+  end
+  return is_free
+end
+
+-- Whether the job may pass this gate. A canary's jobs pass those of other VMs, but not each other.
+function Canary.admits(job, has_someone_ahead)
+  local batch, vm = Batch.load(job.batch), vm_of(job)
+  if batch.canaries[vm] then
+    local waiting = not job.place and first_with(batch, vm, 'canary')
+    return not waiting or waiting >= Job.ticket(job)
+  elseif has_someone_ahead then
+    return false
+  elseif Canary.enlist(job) then
+    local waiting = first_with(batch, vm, 'canary')
+    if waiting then
+      Review.later(waiting)
+    end
+    return true
+  end
+  return are_proven(batch)
+end
+
+-- What ran before this job proves nothing for it. If it failed on this job's VM, the canary has failed.
+function Canary.start_over(job)
+  local batch = Batch.load(job.batch)
+  if Batch.limit(batch, 'canary') > 0 and batch.failed > batch.forgiven then
+    pause_if_failed(batch, first_with(batch, vm_of(job), 'failed', batch.since))
+  end
+  batch.canaries, batch.trying, batch.proven, batch.since = {}, 0, 0, job.seq
+  Batch.changed(batch)
+  Batch.review(batch, 'batch-active')
+  Review.first_of('canary-queue:' .. batch.id)
+  Review.first_of('batch-queue:' .. batch.id)
+end
+
+-- A VM that the batch is waiting for.
+function Canary.awaited(batch)
+  for vm, verdict in pairs(batch.canaries) do
+    if verdict == 'trying' then
+      return vm
+    end
+  end
+end
+
+return Canary
