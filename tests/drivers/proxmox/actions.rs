@@ -40,12 +40,27 @@ async fn a_created_vm_boots_from_its_image_at_the_size_asked_for() {
     assert_eq!(lab.ok(job.clone()).await.steps, forecast.steps);
     assert_eq!(forecast.steps, ["create 700 on pve2", "grow virtio0 to 8GiB", "start"]);
     let vm = lab.sim.vm(700).unwrap();
-    assert_eq!(["name", "boot", "onboot"].map(|key| vm.get(key).unwrap()), ["vm-700", "order=virtio0", "1"]);
+    assert_eq!(
+        ["name", "boot", "onboot", "serial0"].map(|key| vm.get(key).unwrap()),
+        ["vm-700", "order=virtio0", "1", "socket"]
+    );
     lab.refuses(job, Code::AlreadyExists, "700").await;
 
     let ensure = |id| json!({"vm": "vm-700", "action": "ensure", "params": {"id": id}});
     lab.refuses(ensure(701), Code::AlreadyExists, "params.id").await;
     assert!(!lab.ok(ensure(700)).await.changed);
+}
+
+#[tokio::test]
+async fn rights_on_a_pool_make_a_vm_with_labels_but_do_not_reach_a_bridge() {
+    let lab = Lab::new().await;
+    let rights = ["VM.Audit", "VM.Allocate", "VM.Config.Options", "VM.Config.HWType", "SDN.Use"];
+    lab.sim.set_privileges("jobs@pve!worker", "/", &[]);
+    lab.sim.set_privileges("jobs@pve!worker", "/pool/team", &rights);
+    let spec = json!({"labels": {"a": "b"}, "proxmox": {"pool": "team"}});
+    let outcome = lab.ok(json!({"vm": "new", "action": "create", "spec": spec})).await;
+    assert_eq!(outcome.state.unwrap()["labels"], json!({"a": "b"}));
+    assert!(format!("{:?}", lab.driver.check().await).contains("SDN.Use is missing"));
 }
 
 #[tokio::test]
@@ -92,6 +107,18 @@ async fn rebuild_checks_its_source_and_its_spec_before_it_stops_anything() {
         "no such volume",
     )
     .await;
+    lab.sim.set_config(WEB, "ide0", Some("local:iso/debian.img,media=cdrom"));
+    for (spec, code, words) in [
+        (json!({"image": "nope:import/x.qcow2"}), Code::NotFound, "storage 'nope'"),
+        (json!({"image": "local:iso/debian.img"}), Code::InvalidSpec, "`iso`"),
+        (
+            json!({"image": CLOUD_IMAGE, "disks": {"scsi0": {"size": "1GiB"}}}),
+            Code::InvalidSpec,
+            "cannot shrink",
+        ),
+    ] {
+        lab.refuses(rebuild("web-1", spec), code, words).await;
+    }
     lab.refuses(rebuild("web-1", json!({"image": "web-3"})), Code::NotFound, "no such template").await;
     lab.refuses(rebuild("web-2", json!({"image": "tpl-debian"})), Code::NotFound, "is on pve1").await;
     lab.refuses(

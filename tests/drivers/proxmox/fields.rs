@@ -53,6 +53,50 @@ async fn a_disk_is_grown_by_its_real_size_whatever_the_configuration_notes() {
 }
 
 #[tokio::test]
+async fn a_new_file_is_qcow2_so_that_the_vm_can_be_snapshotted_and_a_rebuilt_one_keeps_its_format() {
+    let lab = Lab::new().await;
+    lab.ok(update(json!({"disks": {"scsi1": {"size": "1GiB", "storage": "local"}}}))).await;
+    lab.ok(on_web("snapshot", json!({"params": {"snapshot": "s1"}}))).await;
+    for format in ["qcow2", "raw"] {
+        lab.sim.set_config(WEB, "scsi0", Some(&format!("local:101/vm-101-old.{format},size=3G")));
+        lab.ok(on_web("rebuild", json!({"spec": {"image": CLOUD_IMAGE}}))).await;
+        assert!(lab.web().config["scsi0"].ends_with(&format!(".{format},size=3G")), "{}", lab.web().file);
+    }
+}
+
+#[tokio::test]
+async fn a_vm_that_has_no_disk_to_boot_from_boots_from_the_system_disk_that_it_is_given() {
+    let lab = Lab::new().await;
+    lab.sim.set_config(WEB, "boot", Some("order=scsi0;net0"));
+    let boot = async |disks| {
+        let outcome = lab.ok(update(json!({"disks": disks}))).await;
+        (lab.web().config["boot"].clone(), outcome.reboot_required)
+    };
+    assert_eq!(boot(json!({"scsi0": null})).await, ("order=scsi0;net0".into(), true));
+    assert_eq!(boot(json!({"scsi0": {"size": "10GiB"}})).await, ("order=scsi0;net0".into(), false));
+
+    lab.ok(on_web("stop", json!({}))).await;
+    let data = json!({"size": "1GiB", "storage": "ceph"});
+    assert_eq!(boot(json!({"scsi0": null, "scsi1": data, "sata0": data})).await.0, "order=net0");
+    assert_eq!(
+        boot(json!({"virtio0": {"image": CLOUD_IMAGE, "storage": "ceph"}})).await.0,
+        "order=virtio0;net0"
+    );
+}
+
+#[tokio::test]
+async fn a_cloud_init_drive_goes_where_the_guest_finds_it() {
+    for (bios, slot) in [("ovmf", "scsi30"), ("seabios", "sata5")] {
+        let lab = Lab::new().await;
+        for (key, value) in [("bios", bios), ("ide0", "none,media=cdrom"), ("ide2", "none,media=cdrom")] {
+            lab.sim.set_config(TEMPLATE_ID, key, Some(value));
+        }
+        lab.ok(clone_as("new", json!({"cloud_init": {"user": "me"}}))).await;
+        assert!(lab.sim.vm_named("new").unwrap().config[slot].contains("cloudinit"));
+    }
+}
+
+#[tokio::test]
 async fn an_address_for_one_nic_leaves_the_first_as_it_was() {
     let second = json!({"nics": {"net1": {"network": "vmbr1"}}, "cloud_init": {"addresses": {"net1": {"ip": "192.0.2.9/24"}}}});
     for (before, after) in [(None, "ip=dhcp"), (Some("ip=198.51.100.9/24"), "ip=198.51.100.9/24")] {
@@ -179,6 +223,9 @@ async fn what_cannot_be_honoured_is_refused_by_its_path_before_any_write() {
         (json!({"nics": {"net0": {"network": "vmbr0,firewall=0"}}}), invalid, "spec.nics.net0.network"),
         (json!({"nics": {"net1": {"vlan": 4}}}), invalid, "needs a bridge"),
         (json!({"cloud_init": {"ssh_keys": [SSH_KEY, &SSH_KEY[..41]]}}), invalid, "ssh_keys.1"),
+        (json!({"description": "0"}), invalid, "spec.description"),
+        (json!({"nics": {"net0": {"mac": "01:00:5e:00:00:01"}}}), invalid, "multicast"),
+        (json!({"cloud_init": {"search_domain": "пример.example"}}), invalid, "Latin-1"),
         (json!({"cloud_init": {"user_data": "#cloud-config"}}), unsupported, "cloud_init.user_data"),
         (json!({"cloud_init": {"addresses": {"net3": {"ip": "dhcp"}}}}), invalid, "no such NIC"),
         (json!({"cloud_init": {"addresses": {"net0": {"gateway": "192.0.2.1"}}}}), invalid, "fixed address"),

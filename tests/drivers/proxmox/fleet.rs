@@ -60,6 +60,20 @@ async fn a_template_on_local_storage_is_linked_in_place_or_copied_and_moved() {
 }
 
 #[tokio::test]
+async fn a_new_vm_goes_where_its_local_image_or_snippets_are() {
+    let lab = lab_with_most_room_on_pve3().await;
+    let image = "local:import/on-pve2.qcow2";
+    lab.sim.set_volume_size(102, image, GIB);
+    let spec = json!({"image": image, "disks": {"scsi0": {"storage": "ceph"}}});
+    lab.ok(json!({"vm": "a", "action": "create", "spec": spec})).await;
+    assert_eq!(lab.sim.vm_named("a").unwrap().node, "pve2");
+
+    lab.sim.set_config(TEMPLATE_ID, "cicustom", Some("vendor=local:snippets/all.yaml"));
+    assert_eq!(node_of_clone(&lab, "b", json!({})).await, "pve1");
+    assert_eq!(node_of_clone(&lab, "c", json!({"node": "pve2"})).await, "pve2");
+}
+
+#[tokio::test]
 async fn migrate_chooses_another_node_unless_one_is_named() {
     let lab = lab_with_most_room_on_pve3().await;
     lab.sim.set_config(WEB, "scsi1", Some("local-lvm:vm-101-disk-1,size=1G"));

@@ -62,6 +62,7 @@ async fn a_vm_that_cannot_start_gets_its_old_values_back() {
         lab.run(restarting(json!({"memory": "4TiB", "nics": {"net1": {"network": "vmbr1"}}}))).await;
     assert!(finished.status == Status::Failed && finished.outcome.reverted, "{finished:?}");
     assert_eq!((lab.web().power, lab.web().config), (Power::Running, before));
+    assert!(finished.failure().message.contains("Cannot allocate memory"));
 }
 
 #[tokio::test]

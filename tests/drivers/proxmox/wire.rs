@@ -126,6 +126,10 @@ async fn a_write_that_fails_is_retried_once_it_is_safe_or_else_fails_in_proxmoxs
         Fault::error(500, "VM is locked (backup)"),
         Fault::error(500, "cfs-lock 'storage-ceph' error: no quorum!"),
         Fault::error(500, "checksum mismatch (file change by other user?)"),
+        Fault::error(
+            500,
+            "unable to activate storage 'nfs' - directory '/mnt' does not exist or is unreachable",
+        ),
         Fault::error(595, "Connection refused"),
         Fault::error(596, "Connection timed out"),
         Fault::status(500),
@@ -140,7 +144,7 @@ async fn a_write_that_fails_is_retried_once_it_is_safe_or_else_fails_in_proxmoxs
         let strike = |fault| lab.sim.controls.faults.add(Rule::new(fault).writes().times(1));
         for (number, fault) in transient.iter().enumerate() {
             let struck = strike(fault.clone());
-            assert!(lab.ok(describe(&number.to_string())).await.changed, "{fault:?}");
+            assert!(lab.ok(describe(&format!("try {number}"))).await.changed, "{fault:?}");
             assert_eq!((struck.fired(), lab.kinds().len()), (1, number + 1), "{fault:?}");
         }
         strike(Fault::error(500, "storage 'x' does not exist"));

@@ -67,7 +67,9 @@ async fn check_cluster(client: &Client, findings: &mut Vec<Finding>) -> Result<(
     let agent = if is_before_9 { AGENT_BEFORE_9 } else { AGENT };
     for &(privilege, root, needed_for) in PRIVILEGES.iter().chain(agent) {
         let counts = |path: &str| {
-            path == "/" || path.starts_with(root) || (path.starts_with("/pool/") && root != "/nodes")
+            path == "/"
+                || path.starts_with(root)
+                || (path.starts_with("/pool/") && matches!(root, "/vms" | "/storage"))
         };
         let path = granted.iter().find(|(path, held)| counts(path) && held.contains_key(privilege));
         let missing = format!("{privilege} is missing on {root}; it is needed for {needed_for}");

@@ -1,6 +1,6 @@
 //! What each write does to a VM, as far as that can be known. Pure.
 //!
-//! What Proxmox chooses is left out: a new NIC has no MAC, a new volume no name, and an imported file no size.
+//! What Proxmox chooses is left out: a new NIC has no MAC, and a new volume no name.
 
 use vmjobs_schemas::Power;
 
@@ -90,7 +90,7 @@ fn configure(vm: &mut Vm, edit: &Edit, seen: &Seen) {
     let stored = |key| edit.value(key, &before).map(|text| as_stored(key, text, seen));
     let mut values: Vec<_> = edit.keys().map(|key| (key, stored(key))).collect();
     let mut order = before.config.boot_order();
-    if order.extract_if(.., |device| edit.delete.contains(device)).count() > 0 {
+    if order.extract_if(.., |device| edit.delete.contains(device)).count() > 0 && !edit.names("boot") {
         values.push(("boot", Some(format!("order={}", order.join(";")))));
     }
     for (key, value) in values {

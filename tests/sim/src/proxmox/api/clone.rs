@@ -34,7 +34,9 @@ pub fn clone(call: &Call, source: &VmRef) -> Result<Value> {
         _ => None,
     })?;
     let new = VmRef::new(&source.node, call.params.required("newid")?);
-    call.caller.require_on_vm(new.id, &["VM.Allocate"])?;
+    let mut caller = call.caller.clone();
+    caller.admit_to_pool(new.id, call.params.get("pool"));
+    caller.require_on_vm(new.id, &["VM.Allocate"])?;
     let order = Order { source: source.clone(), new, params: call.params.clone() };
     let original = order.check(&call.sim.cluster())?;
     for (_, drive) in config::volumes(&original.values) {

@@ -24,7 +24,7 @@ const CONTROLS: [(&str, Kind); 7] = [
     ("import-working-storage", Kind::ANY),
 ];
 
-pub fn create(call: &Call, node: &str) -> Result<Value> {
+pub fn create(call: &mut Call, node: &str) -> Result<Value> {
     let values = changes::requested(call, &CONTROLS)?;
     let at = VmRef::new(node, call.params.required("vmid")?);
     let failed = move |error: ApiError| match error.is_kill() {
@@ -32,6 +32,11 @@ pub fn create(call: &Call, node: &str) -> Result<Value> {
         false => error.prefixed(format_args!("unable to create VM {} - ", at.id)),
     };
     call.sim.cluster().check_quorum()?;
+    // The pool that it is to join counts for everything but its tags.
+    if values.contains_key("tags") {
+        call.caller.require_on_vm(at.id, &["VM.Config.Options"])?;
+    }
+    call.caller.admit_to_pool(at.id, call.params.get("pool"));
     if call.caller.require_on_vm(at.id, &["VM.Allocate"]).is_err() {
         return Err(ApiError::new(403, "Permission check failed"));
     }

@@ -90,7 +90,10 @@ impl Call {
 }
 
 /// Returns the whole body of the answer.
-pub(super) async fn route(call: Call, method: &str, path: &[&str]) -> Result<Value> {
+pub(super) async fn route(mut call: Call, method: &str, path: &[&str]) -> Result<Value> {
+    if call.caller.acl.keys().any(|path| path.starts_with("/pool/")) {
+        call.sim.cluster().vms.values().for_each(|vm| call.caller.admit_to_pool(vm.id, vm.pool.as_deref()));
+    }
     let unknown =
         || ApiError::new(501, format_args!("Method '{method} /{}' not implemented", path.join("/")));
     if let ["nodes", node, ..] = path {
@@ -114,7 +117,7 @@ pub(super) async fn route(call: Call, method: &str, path: &[&str]) -> Result<Val
         ("GET", ["nodes", node, "tasks", upid, "status"]) => tasks::status(&call, node, upid),
         ("DELETE", ["nodes", node, "tasks", upid]) => tasks::abort(&call, node, upid),
         ("GET", ["nodes", node, "qemu"]) => read::on_node(&call, node),
-        ("POST", ["nodes", node, "qemu"]) => create::create(&call, node),
+        ("POST", ["nodes", node, "qemu"]) => create::create(&mut call, node),
         (_, ["nodes", node, "qemu", id, rest @ ..]) => {
             VM_ID.check(id).map_err(|problem| ApiError::parameter("vmid", problem))?;
             let vm = VmRef::new(node, id.parse().map_err(|_| unknown())?);

@@ -61,7 +61,14 @@ async fn boot(task: &Task, effect: Option<&str>, skip_lock: bool) -> Result {
         if vm.is_running() {
             die!("VM {} already running", at.id);
         }
-        prepare_boot(&mut cluster, at)?;
+        if let Err(error) = prepare_boot(&mut cluster, at) {
+            let lacks_memory = cluster.vm(at)?.config.memory_mib() > cluster.node(&at.node)?.memory / MIB;
+            drop(cluster);
+            if lacks_memory {
+                task.log("kvm: cannot set up guest memory 'pc.ram': Cannot allocate memory");
+            }
+            return Err(error);
+        }
     }
     match effect {
         Some(kind) => task.perform(task.effect(kind, json!({})), |cluster| launch(cluster, at)).await,

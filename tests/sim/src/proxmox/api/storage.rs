@@ -36,11 +36,17 @@ pub fn list(call: &Call, node: &str) -> Result<Value> {
             && params.get("target").is_none_or(|target| target == node || kind.is_shared())
         {
             let used = cluster.storages.pool(node, &name)?.used.min(CAPACITY);
-            rows.push(json!({
+            let mut row = json!({
                 "storage": name, "type": plugin, "content": content, "shared": u8::from(kind.is_shared()),
                 "active": 1, "enabled": 1, "total": CAPACITY, "used": used, "avail": CAPACITY - used,
                 "used_fraction": used as f64 / CAPACITY as f64,
-            }));
+            });
+            let formats = match kind {
+                StorageKind::Directory => json!({"raw": 1, "qcow2": 1, "vmdk": 1, "subvol": 1}),
+                StorageKind::Rbd | StorageKind::LvmThin => json!({"raw": 1}),
+            };
+            put(&mut row, "format", params.flag("format").then(|| json!([formats, "raw"])));
+            rows.push(row);
         }
     }
     Ok(rows.into())

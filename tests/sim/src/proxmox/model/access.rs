@@ -137,6 +137,14 @@ impl Caller {
         self.acl.get("/")
     }
 
+    /// Gives the caller on this VM what it may do on the VM's pool.
+    pub fn admit_to_pool(&mut self, id: u32, pool: Option<&str>) {
+        let Some(granted) = pool.and_then(|pool| self.acl.get(&format!("/pool/{pool}"))) else { return };
+        let path = format!("/vms/{id}");
+        let held = self.privileges(&path).into_iter().flatten().chain(granted).cloned().collect();
+        Arc::make_mut(&mut self.acl).insert(path, held);
+    }
+
     pub fn may(&self, path: &str, any_of: &[&str]) -> bool {
         self.is_root()
             || self.privileges(path).is_some_and(|held| any_of.iter().any(|name| held.contains(*name)))

@@ -116,6 +116,10 @@ impl Writer<'_> {
                 return Ok(warned(exit));
             }
             Write::Start if exit.contains("already running") => return Ok(Progress::DONE),
+            // QEMU's reason is only in the log.
+            Write::Start if exit.contains("QEMU exited") => {
+                Failure::new(Code::TaskFailed, self.with_log(task, exit, "").await).into()
+            }
             Write::Snapshot { .. } | Write::DeleteSnapshot { .. }
                 if self.trace(step, call).await? == Trace::Shown =>
             {

@@ -83,6 +83,19 @@ impl Client {
         Ok(column(self.get("storages", &["nodes", node, "storage"], &query).await?, "storage"))
     }
 
+    /// The formats in which each of those can make a disk.
+    pub async fn disk_formats(&self, node: &str) -> Result<BTreeMap<String, Vec<String>>, Fault> {
+        let query = form([("content", Some("images".into())), ("format", Some("1".into()))]);
+        let rows: Vec<Value> = self.get("storages", &["nodes", node, "storage"], &query).await?;
+        let formats = |row: &Value| {
+            Some((
+                row["storage"].as_str()?.to_owned(),
+                row["format"][0].as_object()?.keys().cloned().collect(),
+            ))
+        };
+        Ok(rows.iter().filter_map(formats).collect())
+    }
+
     pub async fn volumes(&self, node: &str, storage: &str) -> Result<Vec<Volume>, Fault> {
         self.get("volumes", &["nodes", node, "storage", storage, "content"], NONE).await
     }

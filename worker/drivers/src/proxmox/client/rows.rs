@@ -4,7 +4,6 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 use serde_json::Value;
-use vmjobs_schemas::Size;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(from = "Value")]
@@ -87,15 +86,7 @@ pub struct Storage {
 #[serde(default)]
 pub struct Volume {
     pub volid: String,
-    content: String,
-    size: Scalar,
-}
-
-impl Volume {
-    /// The size that a guest sees. For anything but a VM's disk, `size` may be that of the file.
-    pub fn disk_size(&self) -> Option<Size> {
-        self.size.number().filter(|_| self.content == "images").map(Size::from_bytes)
-    }
+    pub content: String,
 }
 
 /// A file in a guest.

@@ -97,6 +97,14 @@ pub(super) fn want(wanted: &mut Wanted<'_>, spec: &VmSpec, seen: &Seen) -> Resul
     if cloud_init.search_domain.value().is_some_and(|domain| domain.contains(char::is_control)) {
         return Err(Failure::invalid("spec.cloud_init.search_domain", "must be one line"));
     }
+    for (field, text) in [("user", &cloud_init.user), ("search_domain", &cloud_init.search_domain)] {
+        if text.value().is_some_and(|text| text.chars().any(|letter| u8::try_from(letter).is_err())) {
+            return Err(Failure::invalid(
+                format_args!("spec.cloud_init.{field}"),
+                "Proxmox garbles letters beyond Latin-1",
+            ));
+        }
+    }
     for (nic, address) in &cloud_init.addresses {
         let path = format!("spec.cloud_init.addresses.{nic}");
         let number = nic_index(nic).ok_or_else(|| Failure::invalid(&path, "expected net0 to net31"))?;
@@ -148,8 +156,11 @@ pub(super) fn provide_drive(edit: &mut Edit, vm: &Vm, after: &Config) -> Result<
     }
     let disks = after.boot_disk().into_iter().chain(after.disks());
     let storage = disks.filter_map(|(_, drive)| drive.storage().map(String::from)).next();
-    // Arm machines have no IDE.
-    let slots = if after.get("arch") == Some("aarch64") { ["scsi30", "scsi29"] } else { ["ide2", "ide0"] };
+    // Arm machines have no IDE, and some images do not find a drive there under UEFI.
+    let has_virtio_scsi = after.get("scsihw").is_some_and(|controller| controller.starts_with("virtio"));
+    let avoids_ide =
+        after.get("arch") == Some("aarch64") || (after.get("bios") == Some("ovmf") && has_virtio_scsi);
+    let slots = if avoids_ide { ["scsi30", "scsi29", "scsi28"] } else { ["ide2", "ide0", "sata5"] };
     let is_free = |slot: &&str| after.get(slot).or(vm.in_force.get(slot)).is_none() && !edit.names(slot);
     let (Some(storage), Some(slot)) = (storage, slots.into_iter().find(is_free)) else {
         let slots = slots.join(" or ");

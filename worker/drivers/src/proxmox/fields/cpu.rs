@@ -33,7 +33,7 @@ pub(super) fn shown_own(config: &Config) -> ProxmoxCpu {
         hotplugged: Patch::observed(config.parsed("vcpus").filter(|count| *count > 0)),
         limit: Patch::observed(config.parsed("cpulimit")),
         numa: Patch::observed(config.get("numa").map(|_| config.flag("numa"))),
-        units: Patch::observed(config.parsed("cpuunits")),
+        units: Patch::observed(config.parsed("cpuunits").filter(|units| *units > 0)),
         affinity: shown_text(config.get("affinity")),
     }
 }

@@ -7,7 +7,7 @@ use vmjobs_schemas::{Code, Failure, Patch, VmSpec, spec::Disk};
 use super::{text::word, wanted::Wanted};
 use crate::proxmox::model::{
     Config, Drive, Edit, Seen, Vm,
-    keys::{is_slot, slot_rank},
+    keys::{is_slot, nic_index, slot_rank},
 };
 
 pub(super) fn shown(config: &Config) -> BTreeMap<String, Patch<Disk>> {
@@ -50,9 +50,10 @@ fn new_disk(path: &str, disk: &Disk, spec: &VmSpec, vm: &Vm, seen: &Seen) -> Res
         .or(main_disk.as_ref().and_then(Drive::storage))
         .or(new_boot_disk.and_then(|disk| disk.storage.as_deref()));
     let storage = storage_name(path, storage, vm, seen)?;
+    let format = seen.format(storage, None);
     match (&disk.image, disk.size) {
-        (Some(image), _) => Ok(Drive::parse("").import(storage, &seen.image(image)?.volume)),
-        (None, Some(size)) if size.whole_mib().is_some() => Ok(Drive::allocate(storage, size)),
+        (Some(image), _) => Ok(Drive::parse("").import(storage, &seen.image(image)?.volume, format)),
+        (None, Some(size)) if size.whole_mib().is_some() => Ok(Drive::allocate(storage, size, format)),
         (None, _) => Err(Failure::invalid(
             format_args!("{path}.size"),
             "a new disk needs `image`, or a size in whole MiB",
@@ -67,6 +68,30 @@ pub(super) fn check(edit: &Edit, vm: &Vm, after: &Config) -> Result<(), Failure>
             Err(Failure::new(Code::InvalidState, message))
         }
         None => Ok(()),
+    }
+}
+
+/// Proxmox takes a detached disk out of the boot order and never puts one in, and the firmware tries nothing else.
+/// So where the order has only NICs and CD drives, a disk that is evidently meant to boot goes into it.
+pub(super) fn provide_boot_disk(edit: &mut Edit, vm: &Vm, after: &Config) {
+    let has_order = after.get("boot").is_some() && after.properties("boot").get("legacy").is_none();
+    let is_no_disk =
+        |key: &String| nic_index(key).is_some() || after.drive(key).is_none_or(|drive| drive.is_cd());
+    if !has_order || !after.boot_order().iter().all(is_no_disk) {
+        return;
+    }
+    let order_in_force = vm.in_force.boot_order();
+    let order_with = |(slot, drive): (&str, Drive)| {
+        if order_in_force.iter().any(|key| key == slot) {
+            return Some(order_in_force.clone());
+        }
+        let is_system = drive.imported_from().is_some() || after.disks().count() == 1;
+        (is_system && slot_rank(slot)?.1 == 0).then(|| [vec![slot.to_owned()], after.boot_order()].concat())
+    };
+    let order = after.disks().filter(|(slot, _)| edit.names(slot)).find_map(order_with);
+    if let Some(mut order) = order {
+        order.retain(|key| after.get(key).is_some());
+        edit.include(vm, "boot".into(), Some(format!("order={}", order.join(";"))));
     }
 }
 

@@ -61,6 +61,9 @@ fn want_description(wanted: &mut Wanted<'_>, description: &Patch<String>) -> Res
         return Err(Failure::invalid("spec.description", "Proxmox keeps at most 8192 characters"));
     }
     let (given, held) = (Notes::parse(text), wanted.vm.config.notes());
+    if given.text == "0" {
+        return Err(Failure::invalid("spec.description", "Proxmox takes `0` for no description"));
+    }
     if !given.replaced.is_empty() {
         return Err(Failure::invalid(
             "spec.description",

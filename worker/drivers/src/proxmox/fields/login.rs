@@ -35,14 +35,13 @@ pub fn removed_keys(spec: &VmSpec, config: &Config) -> Vec<String> {
 pub fn disinherit(new: NewVm<'_>, is_from_template: bool, clone: &Vm) -> Edit {
     let (mut edit, config) = (Edit::default(), &clone.config);
     let mut put = |key: &str, value: Option<String>| edit.include(clone, key.to_owned(), value);
-    let mut snippets = config.properties("cicustom");
     if !new.inherits_login(is_from_template) {
         ["ciuser", "cipassword", "sshkeys"].into_iter().for_each(|key| put(key, None));
-        // A template's other snippets are meant for every clone.
-        if snippets.get("user").is_some() || !is_from_template {
-            snippets.put("user", None::<&str>);
-            put("cicustom", snippets.text().filter(|_| is_from_template));
-        }
+    }
+    let (snippets, inherited) =
+        (config.properties("cicustom"), inherited_snippets(new, is_from_template, config));
+    if inherited != snippets {
+        put("cicustom", inherited.text());
     }
     if !is_from_template {
         for (key, nic) in config.0.keys().filter_map(|key| Some((key, index(key, "ipconfig")?))) {
@@ -61,6 +60,16 @@ pub fn disinherit(new: NewVm<'_>, is_from_template: bool, clone: &Vm) -> Edit {
         put("description", Notes { text, ..Notes::default() }.description());
     }
     edit
+}
+
+/// What a clone keeps of `cicustom`. A template's snippets are meant for every clone, but its user data is a login.
+pub fn inherited_snippets(new: NewVm<'_>, is_from_template: bool, config: &Config) -> Properties {
+    let text = config.get("cicustom").filter(|_| is_from_template);
+    let mut snippets = Properties::parse("cicustom", text.unwrap_or_default());
+    if !new.inherits_login(is_from_template) {
+        snippets.put("user", None::<&str>);
+    }
+    snippets
 }
 
 /// An address that the spec replaces is left for that write, so that its gateway stays.

@@ -45,6 +45,7 @@ pub fn edit(spec: &VmSpec, vm: &Vm, seen: &Seen) -> Result<Edit, Failure> {
     let after = edit.applied_to(vm);
     cloud_init::provide_drive(&mut edit, vm, &after)?;
     cloud_init::keep_first_nic_connected(&mut edit, spec, vm);
+    disks::provide_boot_disk(&mut edit, vm, &after);
     disks::forget_stale_records(&mut edit, vm, &after);
     cpu::check(&edit, &after, seen)?;
     memory::check(&edit, &after)?;

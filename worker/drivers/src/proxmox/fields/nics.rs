@@ -53,6 +53,10 @@ fn changed(path: &str, mut device: Properties, nic: &Nic) -> Result<String, Fail
     let model = nic.model.clone().over(device.get("model").map(String::from));
     device.put("model", Some(model.as_deref().unwrap_or("virtio")));
     if let Some(mac) = &nic.mac {
+        let first_octet = mac.get(..2).and_then(|octet| u8::from_str_radix(octet, 16).ok());
+        if first_octet.is_some_and(|octet| octet & 1 == 1) {
+            return Err(Failure::invalid(format_args!("{path}.mac"), "this is a multicast address"));
+        }
         device.put("macaddr", Some(mac.to_uppercase()));
     }
     if !nic.vlan.is_absent() {

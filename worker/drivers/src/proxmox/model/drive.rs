@@ -18,14 +18,16 @@ impl Drive {
     }
 
     /// Asks for a new, empty volume.
-    pub fn allocate(storage: &str, size: Size) -> String {
-        format!("{storage}:{}", size.bytes() as f64 / Self::GIB)
+    pub fn allocate(storage: &str, size: Size, format: Option<&str>) -> String {
+        let mut drive = Self::parse(&format!("{storage}:{}", size.bytes() as f64 / Self::GIB));
+        drive.0.put("format", format);
+        drive.to_string()
     }
 
     /// Asks for a copy of `source` in place of this drive's volume, with this drive's options.
-    pub fn import(mut self, storage: &str, source: &str) -> String {
+    pub fn import(mut self, storage: &str, source: &str, format: Option<&str>) -> String {
         self.0.put("size", None::<&str>);
-        self.0.put("format", None::<&str>);
+        self.0.put("format", format);
         self.0.put("file", Some(format!("{storage}:0")));
         self.0.put("import-from", Some(source));
         self.0.to_string()
@@ -50,6 +52,14 @@ impl Drive {
 
     pub fn volume(&self) -> &str {
         self.0.get("file").unwrap_or_default()
+    }
+
+    /// The format, where the volume is a file that is named for it.
+    pub fn format(&self) -> Option<&str> {
+        self.volume()
+            .rsplit_once('.')
+            .map(|(_, extension)| extension)
+            .filter(|it| ["raw", "qcow2", "vmdk"].contains(it))
     }
 
     /// `None` for a device of the host.

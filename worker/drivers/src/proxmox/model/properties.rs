@@ -59,6 +59,10 @@ impl Properties {
         self.values.get(name).map(String::as_str)
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &str> {
+        self.values.values().map(String::as_str)
+    }
+
     pub fn put(&mut self, name: &str, value: Option<impl ToString>) {
         match value {
             Some(value) => self.values.insert(name.to_owned(), value.to_string()),

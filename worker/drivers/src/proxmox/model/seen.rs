@@ -25,6 +25,8 @@ pub struct Seen {
     /// By the name that the spec gives them.
     pub images: BTreeMap<String, Result<Image, Failure>>,
     pub missing: Missing,
+    /// The formats that each storage offers for a new disk.
+    pub formats: BTreeMap<String, Vec<String>>,
     /// The VM's own volumes that another VM needs, or may, each with the reason.
     pub needed_elsewhere: BTreeMap<String, String>,
     /// Whether the VM is a clone in the making, and known to be that of a template.
@@ -85,7 +87,7 @@ pub struct Snapshot {
 #[derive(Clone, Debug)]
 pub struct Image {
     pub volume: String,
-    /// The size of the copy. Of a file to import, Proxmox tells only the space that it takes.
+    /// The size of the copy, if the storage tells.
     pub size: Option<Size>,
 }
 
@@ -96,6 +98,12 @@ impl Seen {
 
     pub fn destination(&self) -> Result<&str, Failure> {
         found("a node for the VM", self.destination.as_ref()).map(String::as_str)
+    }
+
+    /// The format to ask `storage` for: the one to be `kept`, or else qcow2, since a raw file takes no snapshots.
+    pub fn format<'a>(&self, storage: &str, kept: Option<&'a str>) -> Option<&'a str> {
+        let offered = self.formats.get(storage)?;
+        kept.into_iter().chain(["qcow2"]).find(|format| offered.iter().any(|it| it == format))
     }
 
     pub fn image(&self, name: &str) -> Result<&Image, Failure> {

@@ -1,10 +1,16 @@
 //! Finding the volumes that new disks are copied from.
 
+use std::collections::BTreeSet;
+
+use futures::future::join_all;
 use vmjobs_engine::Fault;
 use vmjobs_schemas::{Code, Failure, VmSpec};
 
-use super::Cluster;
-use crate::proxmox::model::{Config, Image};
+use super::{Cluster, real_size};
+use crate::proxmox::{
+    client::Storage,
+    model::{Config, Drive, Image},
+};
 
 /// The images that `spec` has a VM with `config` import, each after its path.
 pub fn named_in<'a>(spec: &'a VmSpec, config: &Config, makes_boot_disk: bool) -> Vec<(String, &'a str)> {
@@ -17,6 +23,22 @@ pub fn named_in<'a>(spec: &'a VmSpec, config: &Config, makes_boot_disk: bool) ->
 }
 
 impl Cluster {
+    /// The nodes that lack a volume which some other node has, on a storage that each has its own of.
+    pub(super) async fn nodes_without(&self, volume: &str, storages: &[Storage]) -> BTreeSet<String> {
+        let storage = volume.split(':').next().unwrap_or_default();
+        let own = storages.iter().filter(|row| row.storage == storage && !row.shared.is_set());
+        let nodes: Vec<_> = own.map(|row| row.node.clone()).collect();
+        let listings = join_all(nodes.iter().map(|node| self.client.volumes(node, storage))).await;
+        let (mut without, mut is_anywhere) = (BTreeSet::new(), false);
+        for (node, listed) in nodes.into_iter().zip(listings) {
+            match listed.map(|listed| listed.iter().any(|it| it.volid == volume)) {
+                Ok(true) => is_anywhere = true,
+                _ => drop(without.insert(node)),
+            }
+        }
+        if is_anywhere { without } else { BTreeSet::new() }
+    }
+
     /// What `node` can copy for an image: a volume id, or a template's boot disk.
     pub(super) async fn image(&self, path: &str, image: &str, node: &str) -> Result<Image, Fault> {
         let missing =
@@ -30,7 +52,13 @@ impl Cluster {
             };
             let volume = listed.into_iter().find(|volume| volume.volid == image);
             let volume = volume.ok_or_else(|| missing(&format!("{node} has no such volume")))?;
-            return Ok(Image { size: volume.disk_size(), volume: volume.volid });
+            if !matches!(volume.content.as_str(), "images" | "import") {
+                let why = format_args!("{image} is filed as `{}`; put it under `import`", volume.content);
+                return Err(Failure::invalid(path, why).into());
+            }
+            // The listing has the size of the file, and not that of the disk in it.
+            let size = real_size(&self.client, node, &Drive::parse(image)).await;
+            return Ok(Image { size, volume: volume.volid });
         }
         let template = self.directory.find(&self.client, path, image).await?.filter(|vm| vm.is_template());
         let template = template.ok_or_else(|| missing("there is no such template"))?;

@@ -18,7 +18,7 @@ use std::time::Instant;
 
 use futures::future::try_join_all;
 use vmjobs_engine::{Fault, Locator, Migration, Needs};
-use vmjobs_schemas::{Failure, VmSpec, WaitFor};
+use vmjobs_schemas::{Failure, Patch, VmSpec, WaitFor};
 
 pub use self::{directory::Directory, password::has_password, sizes::real_size};
 use self::{placement::Claims, survey::Surveys};
@@ -142,6 +142,11 @@ impl Cluster {
         let makes_boot_disk = seen.vm.is_none() || needs.boot_disk.is_some();
         for (path, image) in images::named_in(spec, config, makes_boot_disk) {
             seen.images.insert(image.to_owned(), deferred(self.image(&path, image, node).await)?);
+        }
+        let is_new =
+            |(slot, disk): (&String, &Patch<_>)| disk.value().is_some() && config.get(slot).is_none();
+        if spec.disks.iter().any(is_new) || (makes_boot_disk && spec.image.is_some()) {
+            seen.formats = deferred(self.client.disk_formats(node).await)?.unwrap_or_default();
         }
         if !needs.reverting {
             // A clone may have yet to move.

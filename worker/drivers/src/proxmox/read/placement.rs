@@ -13,7 +13,7 @@ use vmjobs_schemas::{Code, Failure, Size};
 use super::{Cluster, directory::parse_id, images};
 use crate::proxmox::{
     client::{Node, Storage},
-    fields::{cpu, general::is_id},
+    fields::{cpu, general::is_id, login},
     model::{Config, Original, Placed, Seen, Vm},
 };
 
@@ -69,9 +69,13 @@ impl Cluster {
         needed.extend(spec.disks.values().filter_map(|disk| disk.value()?.storage.clone()));
 
         let mut tied_to = original.as_ref().filter(|it| !it.full && !it.is_shared).map(|it| it.node.clone());
+        let mut lacking = BTreeSet::new();
         for (path, image) in images::named_in(spec, &inherited, true) {
             if let Some((storage, _)) = image.split_once(':') {
                 needed.insert(storage.to_owned());
+                if new.placement.node.is_none() {
+                    lacking.extend(self.nodes_without(image, &storages).await);
+                }
             } else if tied_to.is_none() {
                 tied_to =
                     self.directory.find(&self.client, &path, image).await?.map(|template| template.node);
@@ -83,10 +87,22 @@ impl Cluster {
             );
             return Err(Failure::invalid("params.node", why).into());
         }
+        // Proxmox reads snippets at each start, and lists them only to a storage's administrators.
+        let keeps_local_snippets = |it: &&Original| {
+            let snippets = login::inherited_snippets(new, it.is_template, &it.config);
+            let is_local = |row: &Storage, volume: &str| {
+                !row.shared.is_set() && volume.split(':').next() == Some(&row.storage)
+            };
+            snippets.values().any(|volume| storages.iter().any(|row| is_local(row, volume)))
+        };
+        let home = original.as_ref().filter(keeps_local_snippets).map(|it| it.node.clone());
+        let tied_to = tied_to.or(home.filter(|node| new.placement.allows(node)));
         let memory = spec.memory.value().copied().unwrap_or(Size::from_mib(inherited.memory_mib()));
         let demand = Demand { memory, processors: cpu::processors(spec, &inherited) };
         let fits = |node: &str| {
-            tied_to.as_ref().is_none_or(|tied| tied == node) && has_all(&storages, node, &needed)
+            tied_to.as_ref().is_none_or(|tied| tied == node)
+                && has_all(&storages, node, &needed)
+                && !lacking.contains(node)
         };
         let node = self.choose_node(new.placement, demand, needs, fits).await?;
         Ok(Placed { id: self.choose_id(subject, new.id, needs, began).await?, node, original })

@@ -87,11 +87,17 @@ fn define(spec: &VmSpec, name: String, placed: &Placed, seen: &Seen) -> Result<P
     edit.set.insert("name".into(), name);
     // The API's default is an emulated controller that cloud images have no driver for.
     edit.set.insert("scsihw".into(), "virtio-scsi-single".into());
+    // Cloud images log to it, and some panic without it at the first boot on a disk that has grown.
+    edit.set.insert("serial0".into(), "socket".into());
     if edit.names(&boot_slot) {
         edit.set.insert("boot".into(), format!("order={boot_slot}"));
     }
     // A create would store it as it is. The update that follows stores a hash.
     edit.set.remove("cipassword");
+    // Proxmox checks the right to set tags before the VM is in the pool that may be what grants it.
+    if pool(&spec).is_some() {
+        edit.set.remove("tags");
+    }
     let step = Step::on_new(*id, node, Write::Create { edit, pool: pool(&spec) });
     Ok(Planned::new(step, format!("create {id} on {node}")).creating(Some(id.to_string())))
 }

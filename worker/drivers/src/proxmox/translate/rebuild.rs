@@ -57,7 +57,8 @@ pub fn replace_boot_disk(
         given => given.and_then(|given| given.value()?.storage.as_deref()),
     };
     let storage = storage_name(&path, storage.or(old.storage()), vm, seen)?;
-    let edit = Edit::of(slot, Some(old.clone().import(storage, &seen.image(disk.image)?.volume)));
+    let format = seen.format(storage, old.format());
+    let edit = Edit::of(slot, Some(old.clone().import(storage, &seen.image(disk.image)?.volume, format)));
     if vm.is_up() {
         return Ok(Plan::needs_stopped());
     }
