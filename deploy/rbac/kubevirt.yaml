@@ -42,10 +42,14 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, create]
-  # migrate
+  # Stopping a VM whose start is stuck. Only its status can take a queued start back.
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachines/status]
+    verbs: [update]
+  # migrate. Here and below, `delete` clears up an operation that cannot go on.
   - apiGroups: [kubevirt.io]
     resources: [virtualmachineinstancemigrations]
-    verbs: [get, create]
+    verbs: [get, create, delete]
   # snapshot and delete_snapshot. Rollback, and clone from a snapshot, need `list` too.
   - apiGroups: [snapshot.kubevirt.io]
     resources: [virtualmachinesnapshots]
@@ -57,11 +61,11 @@ rules:
   # rollback
   - apiGroups: [snapshot.kubevirt.io]
     resources: [virtualmachinerestores]
-    verbs: [get, create]
+    verbs: [get, list, create, delete]
   # clone
   - apiGroups: [clone.kubevirt.io]
     resources: [virtualmachineclones]
-    verbs: [get, create]
+    verbs: [get, create, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -68,11 +68,28 @@ async fn kubevirt_runs_every_action_with_the_shipped_role() {
         json!({"action": "reset"}),
         json!({"action": "rebuild", "spec": {"image": NEWER_IMAGE}}),
         json!({"vm": "copy", "action": "clone", "params": {"from": "web"}, "spec": {"cloud_init": null}}),
-        json!({"action": "update", "spec": {"disks": {"data": null}}}),
-        json!({"action": "delete", "params": {"force": true}}),
     ] {
         assert!(lab.succeeds(job.clone()).await.changed, "{job}");
     }
+    for (task, job) in [
+        ("migrate", json!({"action": "migrate"})),
+        ("clone", json!({"vm": "stuck", "action": "clone", "params": {"from": "web"}})),
+        ("rollback", json!({"action": "rollback", "params": {"snapshot": "s-2"}})),
+    ] {
+        if task == "rollback" {
+            lab.succeeds(json!({"action": "snapshot", "params": job["params"]})).await;
+        }
+        lab.controls.tasks.hold_next_of(task).fail("quota");
+        lab.fails(job, Code::TaskFailed, "uota").await;
+    }
+    lab.update(json!({"disks": {"data": null}, "power": "stopped", "kubevirt": {"run_strategy": "Manual"}}))
+        .await;
+    lab.freeze(true).await;
+    let queued = json!({"status": {"stateChangeRequests": [{"action": "Start"}]}});
+    lab.patch(vmjobs_sim::kubevirt::VM, "web/status", queued).await.unwrap();
+    lab.succeeds(json!({"action": "stop"})).await;
+    lab.freeze(false).await;
+    lab.succeeds(json!({"action": "delete"})).await;
     assert_exactly_enough(real, &lab).await;
 }
 

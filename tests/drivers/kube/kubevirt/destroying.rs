@@ -4,8 +4,10 @@ use serde_json::{Value, json};
 use vmjobs_schemas::{Code, Outcome};
 use vmjobs_sim::kubevirt::{CLAIM, DATA_VOLUME, SNAPSHOT, VM, VMI, sample_vm};
 use vmjobs_sim::{Fault, Rule};
+use vmjobs_tests::conformance::World;
 
 use super::NEWER_IMAGE;
+use crate::kube::api_server::real;
 use crate::kube::lab::{Lab, WEB};
 
 fn destroyed(outcome: &Outcome) -> Vec<String> {
@@ -142,4 +144,13 @@ async fn a_rebuild_replaces_only_a_disk_that_the_vm_boots_from() {
     lab.refuses(rebuild(), Code::InvalidSpec, "no disk is in the VM's boot order").await;
     lab.update(json!({"kubevirt": {"disks": {"root": {"boot_order": 2}}}})).await;
     assert_eq!(destroyed(&lab.succeeds(rebuild()).await), ["disk web-root"]);
+}
+
+#[tokio::test]
+async fn a_delete_fails_in_a_namespace_that_does_not_exist() {
+    let Some(real) = real() else { return };
+    let mut lab = Lab::kubevirt(Some(real)).await;
+    (lab.settings["token"], lab.settings["namespace"]) = (json!(real.admin_token), json!("misspelt"));
+    lab.driver = lab.platform();
+    lab.refuses(json!({"action": "delete"}), Code::NotFound, "misspelt").await;
 }

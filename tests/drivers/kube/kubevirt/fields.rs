@@ -114,6 +114,43 @@ async fn memory_that_is_given_only_as_a_request_reads_back() {
         .await;
     assert_eq!(created.state.unwrap()["memory"], "1GiB");
     lab.assert_plans_nothing(&lab.state().await).await;
+    for (spec, requests) in [
+        (json!({"memory": "16GiB"}), "16GiB"),
+        (json!({"memory": "8GiB", "kubevirt": {"memory": {"requests": "4GiB"}}}), "4GiB"),
+        (json!({"memory": "12GiB"}), "4GiB"),
+    ] {
+        assert_eq!(lab.update(spec).await.state.unwrap()["kubevirt"]["memory"]["requests"], requests);
+    }
+}
+
+#[tokio::test]
+async fn a_vm_that_lists_no_nic_keeps_the_one_that_it_has() {
+    let lab = Lab::kubevirt(None).await;
+    let (extra, pod) = (json!({"network": "storage"}), json!({"network": "pod"}));
+    for (vm, power, nics, expected) in [
+        ("a", "running", json!({"extra": extra}), json!({"default": pod, "extra": extra})),
+        ("b", "stopped", json!({"extra": extra}), json!({"default": pod, "extra": extra})),
+        ("c", "stopped", json!({"main": pod}), json!({"main": pod})),
+        ("d", "stopped", json!({"default": null, "extra": extra}), json!({"extra": extra})),
+        ("e", "stopped", json!({"default": null}), Value::Null),
+    ] {
+        lab.succeeds(json!({"vm": vm, "action": "create", "spec": {"memory": "1GiB", "power": power}})).await;
+        let job = |dry_run| json!({"vm": vm, "action": "update", "spec": {"nics": nics}, "dry_run": dry_run});
+        let (forecast, done) = (lab.succeeds(job(true)).await, lab.succeeds(job(false)).await);
+        assert!(done.changed && !done.reboot_required && !forecast.reboot_required, "{vm}");
+        assert_eq!(done.state.unwrap()["nics"], expected, "{vm}");
+    }
+}
+
+#[tokio::test]
+async fn what_a_preference_fills_in_is_left_to_it() {
+    let (lab, mut vm) = (Lab::kubevirt(None).await, sample_vm(WEB, "Always"));
+    vm["spec"]["preference"] = json!({"name": "windows.11"});
+    vm["spec"]["template"]["spec"]["domain"]["devices"]["disks"][0] = json!({"name": "root"});
+    lab.add_vm(vm).await;
+    assert!(lab.update(json!({"disks": {"data": {"size": "1GiB"}}})).await.reboot_required);
+    assert_eq!(template(&lab).await["domain"]["devices"]["disks"][1], json!({"name": "data", "disk": {}}));
+    lab.assert_plans_nothing(&json!({"nics": {"default": {"model": null}}})).await;
 }
 
 #[test]
@@ -200,8 +237,12 @@ async fn a_disk_grows_through_its_claim() {
     lab.assert_plans_nothing(&json!({"disks": {"root": {"size": "10GiB"}}})).await;
     let grown = lab.update(json!({"disks": {"root": {"size": "20GiB"}}})).await;
     assert_eq!(json!(grown.changes), json!([{"path": "disks.root.size", "from": "10GiB", "to": "20GiB"}]));
-    assert_eq!(lab.get(CLAIM, "web-root").await.unwrap()["spec"]["resources"]["requests"]["storage"], "20Gi");
     assert!(!grown.reboot_required);
+    // KubeVirt gives the guest 94% of the claim, so even a small step has to reach that.
+    let claimed = async || lab.get(CLAIM, "web-root").await.unwrap()["status"]["capacity"]["storage"].take();
+    assert_eq!(claimed().await, "21788Mi");
+    lab.update(json!({"disks": {"root": {"size": "21GiB"}}})).await;
+    assert_eq!(claimed().await, "22877Mi");
 
     lab.update(json!({"disks": {"data": {"size": "1GiB", "storage": "fixed"}}})).await;
     lab.fails(

@@ -1,3 +1,4 @@
+mod check;
 mod cloud_init;
 mod conformance;
 mod destroying;
@@ -7,6 +8,7 @@ mod portable;
 mod power;
 mod properties;
 mod staging;
+mod stalls;
 mod upgrade;
 
 use serde_json::{Value, json};

@@ -7,6 +7,7 @@ use vmjobs_sim::kubevirt::{CLAIM, DATA_VOLUME, Options, SNAPSHOT, VM, sample_vm}
 use vmjobs_tests::conformance::POLICY;
 
 use super::{IMAGE, NEWER_IMAGE, full_spec};
+use crate::kube::api_server::real;
 use crate::kube::lab::{Lab, WEB, assert_contains};
 use crate::kube::wire::first_turn;
 
@@ -27,7 +28,78 @@ async fn a_migration_goes_where_it_is_told() {
     assert_eq!(node(json!({"node": "node-3"})).await, "node-3");
     assert_eq!(lab.happened(), ["migrate", "migrate"]);
     lab.refuses(with("migrate", json!({"exclude_nodes": ["node-1"]})), Code::Unsupported, "cordon").await;
-    lab.fails(with("migrate", json!({"node": "node-9"})), Code::TaskFailed, "didn't match").await;
+    lab.refuses(with("migrate", json!({"node": "node-9"})), Code::NotFound, "no node `node-9`").await;
+}
+
+#[tokio::test]
+async fn a_node_goes_by_its_name_or_by_its_hostname_label() {
+    let lab = Lab::with_vm("Always").await;
+    let to = |node: &str| with("migrate", json!({"node": node}));
+    let arrives = async |node, name: &str| {
+        assert_eq!(lab.succeeds(to(node)).await.resource.unwrap().node.unwrap(), name);
+    };
+    for (node, name) in
+        [("node-2", "node-2"), ("node-1", "node-1"), ("host-2", "node-2"), ("host-2", "node-2")]
+    {
+        arrives(node, name).await;
+    }
+    assert_eq!(lab.happened().len(), 3);
+
+    lab.deny("list", "nodes").await.unwrap();
+    arrives("node-1", "node-1").await;
+    lab.fails(to("node-2"), Code::TaskFailed, "no node took the VM").await;
+    arrives("host-2", "node-2").await;
+    let pinned =
+        json!({"spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/hostname": "host-2"}}}}});
+    lab.patch(VM, WEB, pinned).await.unwrap();
+    lab.refuses(to("node-3"), Code::InvalidState, "only on nodes with the label").await;
+}
+
+#[tokio::test]
+async fn a_rollback_and_a_clone_have_what_was_plugged_in_before_the_snapshot() {
+    let lab = Lab::with_vm("Always").await;
+    let plugged = json!({"cpu": {"sockets": 2}, "memory": "4GiB", "nics": {"lan": {"network": "lan"}}});
+    assert!(!lab.update(plugged.clone()).await.reboot_required);
+    lab.succeeds(with("snapshot", json!({"snapshot": "good"}))).await;
+    for (vm, params) in [("a", json!({"from": WEB})), ("b", json!({"from": WEB, "snapshot": "good"}))] {
+        let copy = lab.succeeds(json!({"vm": vm, "action": "clone", "params": params})).await;
+        assert_contains(&copy.state.unwrap(), &plugged);
+    }
+    lab.update(json!({"memory": "8GiB"})).await;
+    for dry_run in [true, false] {
+        let back = lab
+            .succeeds(json!({"action": "rollback", "params": {"snapshot": "good"}, "dry_run": dry_run}))
+            .await;
+        assert_eq!(json!(back.changes), json!([{"path": "memory", "from": "8GiB", "to": "4GiB"}]));
+    }
+}
+
+#[tokio::test]
+async fn a_new_boot_disk_has_the_old_ones_settings_and_is_made_where_the_vm_can_run() {
+    let (lab, mut vm) = (Lab::kubevirt(real()).await, sample_vm(WEB, "Halted"));
+    let old = &mut vm["spec"]["dataVolumeTemplates"][0];
+    old["metadata"]["labels"] = json!({"backup": "nightly"});
+    old["spec"]["preallocation"] = true.into();
+    old["spec"]["storage"]["storageClassName"] = "zonal".into();
+    old["spec"]["source"]["http"]["secretRef"] = "mirror-login".into();
+    lab.add_vm(vm).await;
+    lab.refuses(with("snapshot", json!({"snapshot": "empty"})), Code::InvalidState, "first starts").await;
+    lab.update(json!({"disks": {"data": {"size": "1GiB", "storage": "zonal"}}, "power": "running"})).await;
+    for (image, login) in
+        [(NEWER_IMAGE, json!("mirror-login")), ("https://elsewhere.example.com/a.img", Value::Null)]
+    {
+        lab.succeeds(json!({"action": "rebuild", "spec": {"image": image}})).await;
+        let new = lab.get(VM, WEB).await.unwrap()["spec"]["dataVolumeTemplates"][0].take();
+        let volume = lab.get(DATA_VOLUME, new["metadata"]["name"].as_str().unwrap()).await.unwrap();
+        assert_contains(
+            &volume,
+            &json!({"metadata": {"labels": {"backup": "nightly"}}, "spec": {"preallocation": true}}),
+        );
+        assert_eq!(volume["spec"]["source"]["http"]["secretRef"], login);
+        for action in ["start", "stop"] {
+            lab.succeeds(json!({"action": action})).await;
+        }
+    }
 }
 
 #[tokio::test]
@@ -69,11 +141,6 @@ async fn rollback_brings_back_the_vm_and_starts_it_again() {
     lab.refuses(with("rollback", json!({"snapshot": "other"})), Code::NotFound, "other does not exist").await;
     let back = lab.succeeds(with("rollback", json!({"snapshot": "by-hand"}))).await;
     assert_contains(&back.state.unwrap(), &json!({"memory": "2GiB", "power": "running"}));
-
-    lab.controls.tasks.hold_next_of("rollback").fail("no space for the volume");
-    let failed = lab.run(with("rollback", json!({"snapshot": "by-hand"}))).await;
-    assert_eq!(failed.outcome.resource.as_ref().unwrap().power, Some(Power::Running));
-    assert!(failed.failure().message.contains("no space for the volume"));
 }
 
 #[tokio::test]

@@ -7,7 +7,6 @@ use vmjobs_engine::{Call, Progress};
 use vmjobs_schemas::{Code, Power};
 use vmjobs_sim::kubevirt::{Options, VM, VMI, sample_vm};
 use vmjobs_tests::conformance::World;
-use vmjobs_tests::wait::until_true;
 
 use crate::kube::lab::{Lab, WEB};
 
@@ -172,9 +171,8 @@ async fn an_image_that_cannot_be_imported_fails_with_the_reason() {
 #[tokio::test]
 async fn a_vm_that_only_the_instances_webhook_refuses_fails_with_the_reason() {
     let lab = Lab::with_vm("Halted").await;
-    let no_disks = json!({"spec": {"template": {"spec": {"domain": {"devices": {"disks": null}}}}}});
-    lab.patch(VM, WEB, no_disks).await.unwrap();
-    lab.fails(json!({"action": "start"}), Code::TaskFailed, "'root' not found").await;
+    lab.patch(VM, WEB, json!({"spec": {"template": {"spec": {"domain": {"memory": null}}}}})).await.unwrap();
+    lab.fails(json!({"action": "start"}), Code::TaskFailed, "no memory requested").await;
 }
 
 #[tokio::test]
@@ -279,25 +277,18 @@ async fn a_forced_reboot_gets_past_a_guest_that_ignores_it() {
 }
 
 #[tokio::test]
-async fn a_stop_is_not_done_while_a_start_is_queued() {
-    let lab = Lab::with_vm("Manual").await;
-    lab.succeeds(json!({"action": "stop"})).await;
-    lab.freeze(true).await;
-    lab.patch(VM, "web/status", json!({"status": {"stateChangeRequests": [{"action": "Start"}]}}))
-        .await
-        .unwrap();
-    lab.forget();
-    let thaw = async {
-        let was_refused =
-            async || lab.controls.requests.writes().iter().any(|write| write.status == Some(409));
-        until_true("`VM is not running`", was_refused).await;
-        lab.freeze(false).await;
-    };
-    tokio::join!(lab.succeeds(json!({"action": "stop"})), thaw);
-    assert_eq!(
-        (lab.happened(), lab.power().await),
-        (vec!["start".into(), "stop".into()], Some(Power::Stopped))
-    );
+async fn harvester_is_left_no_run_strategy_to_rewrite() {
+    let lab = Lab::kubevirt_with(None, Options { harvester: true, ..Options::default() }).await;
+    lab.add_vm(sample_vm(WEB, "Halted")).await;
+    lab.update(json!({"kubevirt": {"run_strategy": "Manual"}})).await;
+    assert_eq!((run_fields(&lab).await, lab.happened()), (json!([null, "Manual"]), vec![]));
+    for (strategy, started) in [("Manual", "Always"), ("RerunOnFailure", "RerunOnFailure")] {
+        for strategy in [strategy, "Halted"] {
+            lab.succeeds(restartable(json!({"kubevirt": {"run_strategy": strategy}}))).await;
+        }
+        lab.succeeds(json!({"action": "start"})).await;
+        assert_eq!(run_fields(&lab).await, json!([null, started]));
+    }
 }
 
 #[tokio::test]

@@ -78,6 +78,7 @@ fn is_named(spec: &Value, path: &str) -> bool {
     has(path)
         || match portable.split('.').collect::<Vec<_>>()[..] {
             ["run_strategy"] => has("power"),
+            ["cpu", "sockets"] => has("cpu"),
             ["disks", "data", ..] => has("disks.data"),
             ["nics", "b", ..] => has("nics.b"),
             ["cloud_init", ..] => has("cloud_init"),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use vmjobs_schemas::{Code, Power};
-use vmjobs_sim::kubevirt::{VM, VMI};
+use vmjobs_sim::kubevirt::{VM, VMI, sample_vm};
 use vmjobs_tests::conformance::World;
 
 use crate::kube::lab::{Lab, WEB, assert_contains};
@@ -85,4 +85,41 @@ async fn going_back_gives_a_vm_its_implicit_nic_again() {
     assert!(lab.run(job).await.outcome.reverted);
     let bare = lab.list(VM).await.into_iter().find(|vm| vm["metadata"]["name"] == "bare").unwrap();
     assert_eq!(bare["spec"]["template"]["spec"]["domain"]["devices"].get("autoattachPodInterface"), None);
+}
+
+#[tokio::test]
+async fn a_nic_is_added_or_moved_only_once_the_vm_has_migrated() {
+    for mode in ["ReadWriteMany", "ReadWriteOnce"] {
+        let (lab, mut vm) = (Lab::kubevirt(None).await, sample_vm(WEB, "Always"));
+        vm["spec"]["dataVolumeTemplates"][0]["spec"]["storage"]["accessModes"] = json!([mode]);
+        lab.add_vm(vm).await;
+        let is_stuck = mode == "ReadWriteOnce";
+        for network in ["lan", "quarantine"] {
+            let spec = json!({"nics": {"lan": {"network": network}}});
+            let forecast = lab.succeeds(json!({"action": "update", "spec": spec, "dry_run": true})).await;
+            let (done, read) =
+                (lab.update(spec.clone()).await, lab.succeeds(json!({"action": "read"})).await);
+            assert_eq!(done.warnings.iter().any(|it| it.contains("cannot migrate")), is_stuck);
+            assert_eq!(
+                [forecast, done, read].map(|it| it.reboot_required),
+                [is_stuck; 3],
+                "{mode}, {network}"
+            );
+            let applied = lab.succeeds(ensure(&spec)).await;
+            assert_eq!((applied.disruptive, applied.reboot_required), (is_stuck, false), "{mode}, {network}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_cpu_with_no_count_does_not_ask_for_a_restart_for_ever() {
+    let lab = Lab::kubevirt(None).await;
+    for spec in [
+        json!({"memory": "1GiB", "cpu": {"model": "host-passthrough"}, "power": "running"}),
+        json!({"cpu": null}),
+        json!({"kubevirt": {"cpu": {"dedicated": true, "requests": 2, "limits": 2}}}),
+    ] {
+        assert!(!lab.succeeds(ensure(&spec)).await.reboot_required, "{spec}");
+    }
+    assert_eq!(lab.state().await["cpu"], json!({"sockets": 2}));
 }

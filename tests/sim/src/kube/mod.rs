@@ -10,7 +10,7 @@ mod state;
 mod store;
 mod world;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -100,6 +100,11 @@ pub(crate) trait Platform: Send + Sync + 'static {
 
     fn subresource(&self, _draft: &mut Draft<'_>, _route: &Route<'_>, _body: &Value) -> Reply {
         Reply::no_such_page()
+    }
+
+    /// The list of nodes that a query selects, on a platform that has its own.
+    fn nodes(&self, _query: &BTreeMap<String, String>) -> Option<Value> {
+        None
     }
 
     /// The status of an operation that went well, if objects of this kind only ask for one.

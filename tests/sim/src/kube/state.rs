@@ -56,15 +56,7 @@ impl State {
     }
 
     async fn answer(&mut self, call: &Call) -> Reply {
-        let Some(route) = call.route() else {
-            // The store has the say on who may ask.
-            let reply = self.store.call(call).await;
-            return self
-                .platform
-                .cluster_wide(&call.path)
-                .filter(|_| reply.code == 404)
-                .map_or(reply, Reply::ok);
-        };
+        let Some(route) = call.route() else { return self.cluster_wide(call).await };
         if self.platform.aggregated_group() == Some(route.group) {
             return self.subresource(call, &route).await;
         }
@@ -104,7 +96,22 @@ impl State {
         self.platform.admit(&self.world, &self.namespace, kind, old.filter(|_| !creates), new)
     }
 
-    async fn subresource(&mut self, call: &Call, route: &Route<'_>) -> Reply {
+    async fn cluster_wide(&mut self, call: &Call) -> Reply {
+        if let Some(nodes) = self.platform.nodes(&call.query).filter(|_| call.path == "/api/v1/nodes") {
+            let (plural, name, subresource) = ("nodes", None, None);
+            let route =
+                Route { verb: "list", group: "", version: "v1", namespace: "", plural, name, subresource };
+            return self.authorize(call, &route).await.err().unwrap_or(Reply::ok(nodes));
+        }
+        // The store has the say on who may ask, but lacks the roles that open an aggregated API to every user.
+        let reply = self.store.call(call).await;
+        let is_open = self.platform.aggregated_group().is_some_and(|group| call.path.contains(group));
+        let may_ask = reply.code == 404 || (is_open && reply.code == 403);
+        self.platform.cluster_wide(&call.path).filter(|_| may_ask).map_or(reply, Reply::ok)
+    }
+
+    /// For a call that the store does not get to see.
+    async fn authorize(&mut self, call: &Call, route: &Route<'_>) -> Result<(), Reply> {
         let attributes = json!({
             "namespace": route.namespace, "verb": route.verb, "group": route.group,
             "resource": route.plural, "subresource": route.subresource,
@@ -117,10 +124,14 @@ impl State {
             Call { token: call.token.clone(), ..Call::new(Method::POST, ACCESS_REVIEWS.into(), review) };
         let verdict = self.store.call(&review).await;
         if !verdict.is_ok() {
-            return verdict;
+            return Err(verdict);
         }
-        if verdict.body["status"]["allowed"] != true {
-            return route.forbidden();
+        if verdict.body["status"]["allowed"] == true { Ok(()) } else { Err(route.forbidden()) }
+    }
+
+    async fn subresource(&mut self, call: &Call, route: &Route<'_>) -> Reply {
+        if let Err(refusal) = self.authorize(call, route).await {
+            return refusal;
         }
         if call.is_dry_run() {
             return Reply { code: 202, body: Value::Null };

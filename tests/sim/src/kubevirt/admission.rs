@@ -238,3 +238,17 @@ fn locks(old: &Value, vm: &Value) -> Verdict {
         None => Ok(()),
     }
 }
+
+/// Harvester replaces any run strategy that follows `Halted` with the one that it has noted.
+pub fn mutate_as_harvester(old: Option<&Value>, body: &mut Value) {
+    let Some(old) = old else {
+        return body["metadata"]["finalizers"] =
+            json!(["wrangler.cattle.io/VMController.CleanupPVCAndSnapshot"]);
+    };
+    let mut new = old.clone();
+    merge(&mut new, body);
+    if run_strategy(old) == "Halted" && run_strategy(&new) != "Halted" && new["spec"]["running"].is_null() {
+        let noted = new["metadata"]["annotations"]["harvesterhci.io/vmRunStrategy"].as_str();
+        body["spec"]["runStrategy"] = noted.unwrap_or("RerunOnFailure").into();
+    }
+}

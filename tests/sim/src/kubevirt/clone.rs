@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::operations::copy_of;
-use super::{CLONE, SNAPSHOT, VM, set_run_strategy};
-use crate::kube::object::{items, merge, name, set_condition, text};
+use super::operations::{as_saved, copy_of, stall};
+use super::{CLONE, RESTORE, SNAPSHOT, VM, set_run_strategy};
+use crate::kube::object::{items, merge, name, text};
 use crate::kube::{Draft, Progress};
 
 pub fn reconcile(draft: &mut Draft<'_>, clone: &mut Value, saved: &HashMap<String, Value>) {
@@ -14,10 +14,13 @@ pub fn reconcile(draft: &mut Draft<'_>, clone: &mut Value, saved: &HashMap<Strin
     let target = text(&spec["target"]["name"]);
     let from = text(&spec["source"]["name"]);
     let source = match spec["source"]["kind"] == SNAPSHOT.name {
-        true => draft.get(SNAPSHOT, from).and_then(|snapshot| saved.get(text(&snapshot["metadata"]["uid"]))),
-        false => draft.get(VM, from),
+        true => draft
+            .get(SNAPSHOT, from)
+            .and_then(|snapshot| saved.get(text(&snapshot["metadata"]["uid"])))
+            .cloned(),
+        false => draft.get(VM, from).map(|vm| as_saved(draft, vm)),
     };
-    let Some(source) = source else { return };
+    let Some(source) = &source else { return stall(clone, "Pending", "Source doesnt exist") };
     if let Some(copy) = draft.get(VM, target) {
         let ours =
             copy["metadata"]["annotations"]["restore.kubevirt.io/lastRestoreUID"] == clone["metadata"]["uid"];
@@ -31,10 +34,7 @@ pub fn reconcile(draft: &mut Draft<'_>, clone: &mut Value, saved: &HashMap<Strin
     let mut copy = json!({"metadata": {"name": target}, "spec": copy_of(source, clone)});
     match draft.task("clone", clone, Some(&copy)) {
         Progress::Running => return clone["status"]["phase"] = "RestoreInProgress".into(),
-        Progress::Failed(why) => {
-            clone["status"]["phase"] = "Failed".into();
-            return set_condition(clone, "Ready", false, &why, "");
-        }
+        Progress::Failed(why) => return stall_on_part(draft, clone, &why),
         Progress::Done => {}
     }
     for (group, filters) in [("labels", "labelFilters"), ("annotations", "annotationFilters")] {
@@ -52,6 +52,31 @@ pub fn reconcile(draft: &mut Draft<'_>, clone: &mut Value, saved: &HashMap<Strin
     }
     if items(&spec["patches"]).iter().all(|patch| apply(&mut copy, text(patch)).is_some()) {
         draft.put(VM, copy);
+    } else {
+        stall_on_part(draft, clone, "error patching VM");
+    }
+}
+
+/// A clone goes by way of a snapshot and a restore, and says nothing itself when one of those is in trouble.
+fn stall_on_part(draft: &mut Draft<'_>, clone: &mut Value, why: &str) {
+    let [snapshot, restore] =
+        ["snapshot", "restore"].map(|it| format!("tmp-{it}-{}", text(&clone["metadata"]["uid"])));
+    let (kind, mut part) = if why.contains("snapshot") {
+        clone["status"] = json!({"phase": "SnapshotInProgress", "snapshotName": snapshot});
+        let status = json!({"phase": "Failed", "readyToUse": false, "error": {"message": why}});
+        (SNAPSHOT, json!({"spec": {"source": clone["spec"]["source"]}, "status": status}))
+    } else {
+        clone["status"] =
+            json!({"phase": "RestoreInProgress", "snapshotName": snapshot, "restoreName": restore});
+        let mut part =
+            json!({"spec": {"target": clone["spec"]["target"], "virtualMachineSnapshotName": snapshot}});
+        stall(&mut part, why, why);
+        (RESTORE, part)
+    };
+    let part_name = if kind == SNAPSHOT { snapshot } else { restore };
+    if draft.get(kind, &part_name).is_none() {
+        merge(&mut part, &kind.child_of(clone, &part_name));
+        draft.put(kind, part);
     }
 }
 

@@ -2,14 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{CLAIM, NODES, VMI, guest_memory, is_running, storage, topology};
+use super::{CLAIM, VMI, guest_memory, is_running, nodes, storage, topology};
 use crate::kube::object::{
     has_condition, is_deleting, items, merge, name, remove_condition, set_condition, text,
 };
 use crate::kube::{Draft, Progress};
-
-const NODE_CPUS: u64 = 64;
-const NODE_MEMORY: f64 = (256u64 << 30) as f64;
 
 pub fn reconcile(draft: &mut Draft<'_>, stored: &Value) {
     let mut vmi = stored.clone();
@@ -23,8 +20,9 @@ pub fn reconcile(draft: &mut Draft<'_>, stored: &Value) {
             draft.release(VMI, stored);
         }
     } else if vmi["status"]["phase"] == "Scheduling" {
-        match place(&vmi["spec"], &Value::Null, name(stored)) {
+        match nodes::place(&stored["spec"], &Value::Null, &storage::ties(draft, stored), "") {
             Err(why) => set_condition(&mut vmi, "PodScheduled", false, "Unschedulable", &why),
+            Ok(_) if !storage::are_filled(draft, stored) => {}
             Ok(node) => match draft.task("start", stored, Some(stored)) {
                 Progress::Running => {}
                 Progress::Done => come_up(draft, &mut vmi, node),
@@ -37,41 +35,22 @@ pub fn reconcile(draft: &mut Draft<'_>, stored: &Value) {
     }
 }
 
-/// A node that fits the VMI and `selector`, and is not called `except`.
-pub fn place(spec: &Value, selector: &Value, except: &str) -> Result<&'static str, String> {
-    let cpus: u64 =
-        topology(spec).as_object().into_iter().flat_map(|it| it.values()).filter_map(Value::as_u64).product();
-    let selects = |selector: &Value, node: &str| {
-        selector
-            .as_object()
-            .into_iter()
-            .flatten()
-            .all(|(key, value)| key == "kubernetes.io/hostname" && value == node)
+pub fn interfaces(vmi: &Value) -> Value {
+    let id = uuid::Uuid::parse_str(text(&vmi["metadata"]["uid"])).unwrap_or_default().into_bytes();
+    let status = |(interface, index): (&Value, u8)| {
+        let address = format!("10.{index}.{}.{}", id[0], id[1].max(2));
+        let mac = format!("02:00:00:{:02x}:{:02x}:{index:02x}", id[0], id[1]);
+        let mac = interface["macAddress"].as_str().filter(|mac| !mac.is_empty()).unwrap_or(&mac);
+        json!({"name": interface["name"], "mac": mac, "ipAddress": address, "ipAddresses": [address]})
     };
-    let fits =
-        |node: &&str| *node != except && selects(&spec["nodeSelector"], node) && selects(selector, node);
-    let why = match NODES.into_iter().find(fits) {
-        _ if cpus > NODE_CPUS => "Insufficient cpu",
-        _ if guest_memory(spec) > Some(NODE_MEMORY) => "Insufficient memory",
-        Some(node) => return Ok(node),
-        None => "node(s) didn't match Pod's node affinity/selector",
-    };
-    Err(format!("0/3 nodes are available: 3 {why}."))
+    items(&vmi["spec"]["domain"]["devices"]["interfaces"]).iter().zip(0u8..).map(status).collect()
 }
 
 fn come_up(draft: &Draft<'_>, vmi: &mut Value, node: &str) {
     let spec = &vmi["spec"];
-    let id = uuid::Uuid::parse_str(text(&vmi["metadata"]["uid"])).unwrap_or_default().into_bytes();
-    let interfaces =
-        items(&spec["domain"]["devices"]["interfaces"]).iter().zip(0u8..).map(|(interface, index)| {
-            let address = format!("10.{index}.{}.{}", id[0], id[1].max(2));
-            let mac = format!("02:00:00:{:02x}:{:02x}:{index:02x}", id[0], id[1]);
-            let mac = interface["macAddress"].as_str().filter(|mac| !mac.is_empty()).unwrap_or(&mac);
-            json!({"name": interface["name"], "mac": mac, "ipAddress": address, "ipAddresses": [address]})
-        });
     let memory = guest_memory(spec).map(|bytes| bytes.to_string());
     let status = json!({
-        "phase": "Running", "nodeName": node, "interfaces": interfaces.collect::<Vec<_>>(),
+        "phase": "Running", "nodeName": node, "interfaces": interfaces(vmi),
         "currentCPUTopology": topology(spec), "memory": {"guestAtBoot": memory, "guestCurrent": memory},
     });
     let claims = items(&spec["volumes"]).iter().filter_map(|it| draft.get(CLAIM, storage::claim_name(it)?));

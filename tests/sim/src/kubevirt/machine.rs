@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    CLAIM, DATA_VOLUME, VM, VMI, guest_memory, is_final, is_running, live_update, run_strategy, storage,
+    CLAIM, DATA_VOLUME, VM, VMI, guest_memory, is_final, is_running, live_update, run_strategy,
+    set_run_strategy, storage,
 };
 use crate::kube::Draft;
 use crate::kube::object::{
@@ -21,7 +22,8 @@ pub fn reconcile(draft: &mut Draft<'_>, stored: &Value, live_update: bool) {
         };
     }
     let mut vm = stored.clone();
-    vm["metadata"]["finalizers"] = json!([FINALIZER]);
+    let others = items(&stored["metadata"]["finalizers"]).iter().map(text).filter(|it| *it != FINALIZER);
+    vm["metadata"]["finalizers"] = others.chain([FINALIZER]).collect();
     storage::create_missing_volumes(draft, &vm);
     steer(draft, &mut vm, vmi);
     match vmi {
@@ -45,7 +47,9 @@ fn steer(draft: &mut Draft<'_>, vm: &mut Value, vmi: Option<&Value>) {
     match (request["action"].as_str(), vmi) {
         (Some("Stop"), Some(vmi)) if vmi["metadata"]["uid"] == request["uid"] => end = true,
         (Some("Stop"), _) => served = true,
-        (Some(_), _) if strategy == "Halted" => served = true,
+        (Some(_), Some(_)) if strategy == "Halted" => end = true,
+        // This is how a VM is started paused.
+        (Some(_), None) if strategy == "Halted" => return set_run_strategy(vm, "Always"),
         (Some(_), Some(vmi)) if is_final(vmi) || is_deleting(vmi) => end = true,
         (Some(_), Some(_)) => served = true,
         (Some(_), None) => begin = true,
@@ -82,7 +86,7 @@ fn steer(draft: &mut Draft<'_>, vm: &mut Value, vmi: Option<&Value>) {
 /// Creates the VMI once its disks are there, and says whether it did.
 fn boot(draft: &mut Draft<'_>, vm: &mut Value) -> bool {
     let template = &vm["spec"]["template"];
-    if volume_phases(draft, vm).any(|phase| phase != "Succeeded") {
+    if !volume_phases(draft, vm).all(allows_start) {
         return false;
     }
     if let Some(flaw) = flaw(vm) {
@@ -100,24 +104,23 @@ fn boot(draft: &mut Draft<'_>, vm: &mut Value) -> bool {
     });
     merge(
         &mut vmi,
-        &json!({"metadata": metadata, "spec": template["spec"], "status": {"phase": "Scheduling"}}),
+        &json!({"metadata": metadata, "spec": live_update::with_defaults(vm, &template["spec"]), "status": {"phase": "Scheduling"}}),
     );
+    vmi["metadata"]["annotations"][live_update::BOOTED] = template["spec"].to_string().into();
     draft.put(VMI, vmi);
     true
 }
 
 /// What only the VMI's webhook notices, long after the VM was accepted.
-fn flaw(vm: &Value) -> Option<String> {
-    let spec = &vm["spec"]["template"]["spec"];
-    if guest_memory(spec).is_none() && vm["spec"]["instancetype"].is_null() {
-        return Some(
-            "no memory requested, either 'memory.guest' or 'resources.requests.memory' must be set".into(),
-        );
-    }
-    let disks = items(&spec["domain"]["devices"]["disks"]);
-    let lone =
-        items(&spec["volumes"]).iter().find(|it| !disks.iter().any(|disk| disk["name"] == it["name"]))?;
-    Some(format!("spec.volumes '{}' not found.", text(&lone["name"])))
+fn flaw(vm: &Value) -> Option<&'static str> {
+    let has_none =
+        guest_memory(&vm["spec"]["template"]["spec"]).is_none() && vm["spec"]["instancetype"].is_null();
+    has_none
+        .then_some("no memory requested, either 'memory.guest' or 'resources.requests.memory' must be set")
+}
+
+fn allows_start(phase: &str) -> bool {
+    matches!(phase, "Succeeded" | "WaitForFirstConsumer")
 }
 
 /// The phase of each volume that has storage behind it.
@@ -148,7 +151,7 @@ fn report(draft: &Draft<'_>, vm: &mut Value, vmi: Option<&Value>) {
         _ if phases.contains(&"Missing") => "ErrorPvcNotFound",
         _ if phases.contains(&"Error") => "DataVolumeError",
         _ if unschedulable.is_some() => "ErrorUnschedulable",
-        _ if phases.iter().any(|phase| *phase != "Succeeded") => "Provisioning",
+        _ if !phases.iter().copied().all(allows_start) => "Provisioning",
         Some(_) => "Starting",
         None => "Stopped",
     };

@@ -1,23 +1,29 @@
 //! KubeVirt and its Containerized Data Importer, on three nodes.
 //!
 //! Effects: `create`, `update`, `delete`, `resize`, `pause`, `resume` and `delete_snapshot` happen at
-//! once. `start`, `stop`, `migrate`, `snapshot`, `rollback` and `clone` are tasks, as are `import` and
-//! `hotplug`, which are not logged. A restart is a `stop` and a `start`. The `stop` of a paused guest, which
+//! once. `start`, `stop`, `migrate`, `snapshot`, `rollback` and `clone` are tasks, as are `import`,
+//! `expand` and `hotplug`, which are not logged. A restart is a `stop` and a `start`. The `stop` of a paused guest, which
 //! cannot shut down, ends in a `cut`.
 //!
 //! An image whose URL contains `missing` cannot be imported. A VM with more than 64 CPUs or 256 GiB
 //! cannot be scheduled. Volumes of the storage class `fixed` cannot grow, and snapshots leave out
-//! those of the class `local`.
+//! those of the class `local`. One of the class `zonal` is made when a VM first uses it, and tied to that node.
+//! Every preference asks for e1000e NICs. The hostname label of `node-2` is `host-2`.
+//!
+//! A task that is made to fail does as KubeVirt would: a `rollback`, a `clone` or an `expand` stalls, and so does a
+//! `migrate` whose reason speaks of a quota. A `clone` whose reason speaks of a snapshot stalls on that.
 
 mod admission;
 mod clone;
 mod instance;
 mod live_update;
 mod machine;
+mod nodes;
 mod operations;
 mod storage;
 mod subresources;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -47,6 +53,7 @@ pub const DATA_VOLUME: Kind = Kind::new("cdi.kubevirt.io", "v1beta1", "datavolum
 pub const CLAIM: Kind = Kind::new("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim");
 
 pub const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];
+const VERSION: &str = "v1.9.0";
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
@@ -58,6 +65,15 @@ pub struct Options {
     /// Apply no change to a running VM, as with `vmRolloutStrategy: Stage`
     #[arg(long)]
     pub stage: bool,
+    /// The version that KubeVirt gives. It behaves the same whatever this is
+    #[arg(long, value_name = "VERSION", default_value = VERSION)]
+    pub reports_version: String,
+    /// Refuse snapshots, as without the feature gate `Snapshot`
+    #[arg(long)]
+    pub no_snapshots: bool,
+    /// Rewrite run strategies as Harvester does
+    #[arg(long)]
+    pub harvester: bool,
     /// Start with this many running VMs, named vm-1, vm-2 and so on
     #[arg(long, value_name = "COUNT", default_value_t = 0)]
     pub vms: u32,
@@ -65,12 +81,20 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { cluster: kube::Options::default(), namespace: "vms".to_owned(), stage: false, vms: 0 }
+        Self {
+            cluster: kube::Options::default(),
+            namespace: "vms".to_owned(),
+            stage: false,
+            reports_version: VERSION.to_owned(),
+            no_snapshots: false,
+            harvester: false,
+            vms: 0,
+        }
     }
 }
 
 pub async fn start(options: Options) -> anyhow::Result<Cluster> {
-    let platform = Arc::new(KubeVirt { live_update: !options.stage, saved: Default::default() });
+    let platform = Arc::new(KubeVirt { options: options.clone(), saved: Default::default() });
     let cluster = Cluster::start(&options.cluster, &options.namespace, platform).await?;
     for number in 1..=options.vms {
         cluster.create(VM, sample_vm(&format!("vm-{number}"), "Always")).await?;
@@ -110,7 +134,7 @@ pub fn sample_vm(name: &str, run_strategy: &str) -> Value {
 }
 
 struct KubeVirt {
-    live_update: bool,
+    options: Options,
     saved: operations::SavedVms,
 }
 
@@ -126,6 +150,9 @@ impl Platform for KubeVirt {
     fn mutate(&self, kind: Kind, old: Option<&Value>, body: &mut Value) {
         if kind == VM {
             admission::mutate_vm(body, old.is_none());
+            if self.options.harvester {
+                admission::mutate_as_harvester(old, body);
+            }
         }
     }
 
@@ -140,6 +167,11 @@ impl Platform for KubeVirt {
         match (kind, old) {
             (VM, _) => admission::admit_vm(old, new),
             (CLAIM, Some(old)) => storage::admit_resize(old, new),
+            (SNAPSHOT, None) if self.options.no_snapshots => Err(Reply::denied(
+                400,
+                "virtualmachinesnapshot-validator.snapshot.kubevirt.io",
+                "snapshot feature gate not enabled",
+            )),
             (_, None) => operations::admit(world, namespace, kind, new),
             _ => Ok(()),
         }
@@ -151,6 +183,15 @@ impl Platform for KubeVirt {
 
     fn subresource(&self, draft: &mut Draft<'_>, route: &Route<'_>, body: &Value) -> Reply {
         subresources::serve(draft, route, body).unwrap_or_else(|refusal| refusal)
+    }
+
+    fn cluster_wide(&self, path: &str) -> Option<Value> {
+        (path == "/apis/subresources.kubevirt.io/v1/version")
+            .then(|| json!({"gitVersion": self.options.reports_version}))
+    }
+
+    fn nodes(&self, query: &BTreeMap<String, String>) -> Option<Value> {
+        Some(nodes::list(query))
     }
 
     fn success_status(&self, kind: Kind) -> Option<Value> {
@@ -181,7 +222,7 @@ impl Platform for KubeVirt {
     fn reconcile(&self, draft: &mut Draft<'_>) {
         operations::reconcile(draft, &self.saved);
         for vm in draft.list(VM) {
-            machine::reconcile(draft, vm, self.live_update);
+            machine::reconcile(draft, vm, !self.options.stage);
         }
         for vmi in draft.list(VMI) {
             instance::reconcile(draft, vmi);

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 use super::{
-    CLAIM, CLONE, DATA_VOLUME, MIGRATION, RESTORE, SNAPSHOT, SNAPSHOT_CONTENT, VM, VMI, clone, instance,
-    is_final, storage,
+    CLAIM, CLONE, DATA_VOLUME, MIGRATION, RESTORE, SNAPSHOT, SNAPSHOT_CONTENT, VM, VMI, clone, live_update,
+    nodes, storage,
 };
 use crate::kube::object::{has_condition, items, merge, name, now, set_condition, text};
 use crate::kube::{Contents, Draft, Kind, Progress, Reply, World};
@@ -24,8 +24,10 @@ fn is_over(operation: &Value) -> bool {
 
 pub fn admit(world: &World, namespace: &str, kind: Kind, new: &Value) -> Result<(), Reply> {
     let spec = &new["spec"];
+    // A restore that has failed is in the way like one that runs.
+    let is_open = |it: &Value| if kind == RESTORE { it["status"]["complete"] != true } else { !is_over(it) };
     let rival =
-        |field: &str| world.list(kind, namespace).find(|it| !is_over(it) && it["spec"][field] == spec[field]);
+        |field: &str| world.list(kind, namespace).find(|it| is_open(it) && it["spec"][field] == spec[field]);
     let refuse = |code, text: String| {
         Err(Reply::denied(code, &format!("{}-validator.kubevirt.io", kind.plural), &text))
     };
@@ -53,6 +55,11 @@ pub fn admit(world: &World, namespace: &str, kind: Kind, new: &Value) -> Result<
 
 pub fn reconcile(draft: &mut Draft<'_>, saved: &SavedVms) {
     let mut saved = lock(saved);
+    for vm in draft.list(VM) {
+        if vm["status"]["restoreInProgress"].as_str().is_some_and(|name| draft.get(RESTORE, name).is_none()) {
+            draft.patch(VM, vm, json!({"status": {"restoreInProgress": null}}));
+        }
+    }
     for kind in [MIGRATION, SNAPSHOT, RESTORE, CLONE] {
         for stored in draft.list(kind).filter(|operation| !is_over(operation)) {
             let mut operation = stored.clone();
@@ -72,8 +79,9 @@ fn migrate(draft: &mut Draft<'_>, migration: &mut Value) {
         return migration["status"]["phase"] = "Failed".into();
     };
     let selector = &migration["spec"]["addedNodeSelector"];
-    let progress = match instance::place(&vmi["spec"], selector, text(&vmi["status"]["nodeName"])) {
-        Err(why) => Progress::Failed(why),
+    let progress = match nodes::place(&vmi["spec"], selector, &[], text(&vmi["status"]["nodeName"])) {
+        // After five minutes, and with its reason only in an event.
+        Err(_) => return migration["status"] = json!({"phase": "Failed"}),
         Ok(node) => {
             let progress = draft.task("migrate", migration, Some(vmi));
             if progress == Progress::Done {
@@ -85,6 +93,9 @@ fn migrate(draft: &mut Draft<'_>, migration: &mut Value) {
     migration["status"] = match progress {
         Progress::Running => json!({"phase": "Running"}),
         Progress::Done => json!({"phase": "Succeeded"}),
+        Progress::Failed(why) if why.contains("quota") => {
+            json!({"phase": "Pending", "conditions": [{"type": "migrationRejectedByResourceQuota", "status": "True"}]})
+        }
         Progress::Failed(why) => {
             json!({"phase": "Failed", "migrationState": {"failed": true, "failureReason": why}})
         }
@@ -103,11 +114,30 @@ fn snapshot(draft: &mut Draft<'_>, snapshot: &mut Value, saved: &mut HashMap<Str
         Progress::Running => json!({"phase": "InProgress", "readyToUse": false}),
         Progress::Failed(why) => json!({"phase": "Failed", "readyToUse": false, "error": {"message": why}}),
         Progress::Done => {
+            let vm = as_saved(draft, vm);
             saved.insert(text(&snapshot["metadata"]["uid"]).to_owned(), vm.clone());
-            store_content(draft, snapshot, vm)
+            store_content(draft, snapshot, &vm)
         }
     };
     snapshot["status"]["sourceUID"] = vm["metadata"]["uid"].clone();
+}
+
+/// A snapshot of a VM that has an instance holds the template that it booted from, with today's disks.
+pub fn as_saved(draft: &Draft<'_>, vm: &Value) -> Value {
+    let (mut saved, now) = (vm.clone(), &vm["spec"]["template"]["spec"]);
+    if let Some(vmi) = draft.get(VMI, name(vm)) {
+        let mut booted = live_update::booted(vmi);
+        let disks = json!({"devices": {"disks": now["domain"]["devices"]["disks"]}});
+        merge(&mut booted, &json!({"volumes": now["volumes"], "domain": disks}));
+        saved["spec"]["template"]["spec"] = booted;
+    }
+    saved
+}
+
+/// How a restore or a clone shows an error, which it retries for ever.
+pub fn stall(operation: &mut Value, progressing: &str, why: &str) {
+    set_condition(operation, "Progressing", false, progressing, "");
+    set_condition(operation, "Ready", false, why, "");
 }
 
 /// Returns the snapshot's status. One that leaves a disk out is as ready as any other.
@@ -147,7 +177,8 @@ fn restore(draft: &mut Draft<'_>, restore: &mut Value, saved: &HashMap<String, V
     let snapshot = draft.get(SNAPSHOT, text(&spec["virtualMachineSnapshotName"]));
     let then = snapshot.and_then(|snapshot| saved.get(text(&snapshot["metadata"]["uid"])));
     let (Some(then), Some(vm)) = (then, draft.get(VM, text(&spec["target"]["name"]))) else { return };
-    if draft.get(VMI, name(vm)).is_some_and(|vmi| !is_final(vmi)) {
+    // Even one whose guest has ended.
+    if draft.get(VMI, name(vm)).is_some() {
         if spec["targetReadinessPolicy"] == "FailImmediate" {
             set_condition(restore, "Failure", true, "Restore target not ready", "");
         }
@@ -155,12 +186,12 @@ fn restore(draft: &mut Draft<'_>, restore: &mut Value, saved: &HashMap<String, V
     }
     let progress = draft.task("rollback", restore, Some(vm));
     let mut restored = vm.clone();
-    let lock = (progress == Progress::Running).then(|| name(restore));
+    let lock = (progress != Progress::Done).then(|| name(restore));
     merge(&mut restored, &json!({"status": {"restoreInProgress": lock}}));
     restore["status"]["complete"] = (progress == Progress::Done).into();
     match progress {
         Progress::Running => {}
-        Progress::Failed(why) => set_condition(restore, "Failure", true, &why, ""),
+        Progress::Failed(why) => stall(restore, &why, &why),
         Progress::Done => {
             restored["spec"] = copy_of(then, restore);
             let run_state =

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{CLAIM, DATA_VOLUME};
+use super::{CLAIM, DATA_VOLUME, NODES, VMI, nodes};
 use crate::kube::object::{is_deleting, items, merge, name, quantity, set_condition, text};
 use crate::kube::{Draft, Progress, Reply};
 
@@ -10,6 +10,7 @@ use crate::kube::{Draft, Progress, Reply};
 pub const VM_LABEL: &str = "sim.kubevirt.io/vm";
 /// A claim made through the `storage` API is this much larger than asked, to hold a file system.
 const OVERHEAD: f64 = 1.06;
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
 pub fn claim_name(volume: &Value) -> Option<&str> {
     volume["dataVolume"]["name"].as_str().or(volume["persistentVolumeClaim"]["claimName"].as_str())
@@ -50,8 +51,19 @@ pub fn create_missing_volumes(draft: &mut Draft<'_>, vm: &Value) {
 
 pub fn reconcile(draft: &mut Draft<'_>) {
     for stored in draft.list(DATA_VOLUME).filter(|volume| volume["status"]["phase"] != "Succeeded") {
-        if draft.get(CLAIM, name(stored)).is_none() {
+        let Some(claim) = draft.get(CLAIM, name(stored)) else {
             draft.put(CLAIM, claim_for(stored));
+            continue;
+        };
+        if claim["spec"]["storageClassName"] == "zonal" && tie(claim).is_none() {
+            match first_consumers_node(draft, stored) {
+                Some(node) => {
+                    draft.patch(CLAIM, claim, json!({"metadata": {"annotations": {SELECTED_NODE: node}}}))
+                }
+                None => {
+                    draft.patch(DATA_VOLUME, stored, json!({"status": {"phase": "WaitForFirstConsumer"}}))
+                }
+            }
             continue;
         }
         let source = &stored["spec"]["source"];
@@ -64,6 +76,9 @@ pub fn reconcile(draft: &mut Draft<'_>) {
         let mut volume = stored.clone();
         let phase = if progress == Progress::Done { "Succeeded" } else { "ImportInProgress" };
         merge(&mut volume, &json!({"status": {"phase": phase, "claimName": name(stored)}}));
+        if progress == Progress::Done {
+            set_condition(&mut volume, "Ready", true, "", "");
+        }
         // The importer is restarted for ever, so the phase never says that it failed.
         if let Progress::Failed(why) = progress {
             volume["status"]["restartCount"] = 3.into();
@@ -76,9 +91,45 @@ pub fn reconcile(draft: &mut Draft<'_>) {
         if is_deleting(claim) {
             draft.release(CLAIM, claim);
         } else if asked != held {
-            draft.patch(CLAIM, claim, json!({"status": {"phase": "Bound", "capacity": asked}}));
+            let mut bound = claim.clone();
+            match if held.is_null() { Progress::Done } else { draft.task("expand", claim, None) } {
+                Progress::Running => {}
+                Progress::Done => bound["status"] = json!({"phase": "Bound", "capacity": asked}),
+                Progress::Failed(why) => set_condition(&mut bound, "ControllerResizeError", true, "", &why),
+            }
+            draft.put(CLAIM, bound);
         }
     }
+}
+
+/// A volume that asks to be bound at once has its importer for a consumer, and that can land anywhere.
+fn first_consumers_node(draft: &Draft<'_>, volume: &Value) -> Option<&'static str> {
+    if !volume["metadata"]["annotations"]["cdi.kubevirt.io/storage.bind.immediate.requested"].is_null() {
+        return NODES.last().copied();
+    }
+    let vmi = draft.list(VMI).find(|vmi| claim_names(vmi).any(|claim| claim == name(volume)))?;
+    nodes::place(&vmi["spec"], &Value::Null, &ties(draft, vmi), "").ok()
+}
+
+fn claim_names(vmi: &Value) -> impl Iterator<Item = &str> {
+    items(&vmi["spec"]["volumes"]).iter().filter_map(claim_name)
+}
+
+fn tie(claim: &Value) -> Option<&str> {
+    claim["metadata"]["annotations"][SELECTED_NODE]
+        .as_str()
+        .filter(|_| claim["spec"]["storageClassName"] == "zonal")
+}
+
+/// The nodes that a VMI's volumes are tied to.
+pub fn ties<'a>(draft: &Draft<'a>, vmi: &Value) -> Vec<&'a str> {
+    claim_names(vmi).filter_map(|claim| tie(draft.get(CLAIM, claim)?)).collect()
+}
+
+pub fn are_filled(draft: &Draft<'_>, vmi: &Value) -> bool {
+    claim_names(vmi)
+        .filter_map(|claim| draft.get(DATA_VOLUME, claim))
+        .all(|it| it["status"]["phase"] == "Succeeded")
 }
 
 fn claim_for(volume: &Value) -> Value {
@@ -87,7 +138,13 @@ fn claim_for(volume: &Value) -> Value {
     claim["metadata"]["labels"] = json!({VM_LABEL: text(&volume["metadata"]["ownerReferences"][0]["name"])});
     claim["spec"] = json!({"accessModes": ["ReadWriteMany"], "storageClassName": "standard"});
     merge(&mut claim["spec"], if storage.is_null() { pvc } else { storage });
-    if let Some(bytes) = quantity(&storage["resources"]["requests"]["storage"]) {
+    merge(
+        &mut claim["metadata"],
+        &json!({"annotations": {SELECTED_NODE: volume["metadata"]["annotations"][SELECTED_NODE]}}),
+    );
+    if let Some(bytes) =
+        quantity(&storage["resources"]["requests"]["storage"]).filter(|_| storage["volumeMode"] != "Block")
+    {
         claim["spec"]["resources"]["requests"]["storage"] = (bytes * OVERHEAD).ceil().to_string().into();
     }
     claim

@@ -75,10 +75,10 @@ impl Client {
             "list" => Exchange::read("list", self.path(&need.kind, &[]) + "?limit=1"),
             "patch" => Exchange::write("patch", Method::PATCH, path + "?dryRun=All", &empty),
             "delete" => Exchange::write("delete", Method::DELETE, path + "?dryRun=All", &dry_run),
-            "update" if !need.subresource.is_empty() => {
+            "update" if !["", "status"].contains(&need.subresource) => {
                 self.action(&need.kind, &name, need.subresource, &dry_run)
             }
-            // Only a whole, valid object would say anything about a create.
+            // Only a whole, valid object would say anything about a create, or a status.
             _ => return Ok(None),
         };
         let reply = self.exchange(Exchange { writes: false, ..exchange }).await?;

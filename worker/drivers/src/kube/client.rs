@@ -181,6 +181,20 @@ impl Client {
         Exchange { accept: JSON_OR_ANY, ..exchange }
     }
 
+    /// Reads something that is in no namespace.
+    pub async fn fetch(&self, path: &str, options: &[(&str, &str)]) -> Result<Value, Fault> {
+        let query = options.iter().map(|(option, value)| format!("{option}={}", escape(value)));
+        let path = format!("{path}?{}", Vec::from_iter(query).join("&"));
+        self.exchange(Exchange::read("get", path)).await?.into_object()
+    }
+
+    /// Has the cluster's webhooks judge a new object, and stores nothing.
+    pub async fn try_creating(&self, kind: &Kind, mut object: Value) -> Result<(), Fault> {
+        (object["apiVersion"], object["kind"]) = (kind.api_version.clone().into(), kind.name.clone().into());
+        let exchange = Exchange::write("review", Method::POST, self.path(kind, &[]) + "?dryRun=All", &object);
+        self.exchange(Exchange { writes: false, ..exchange }).await?.into_object().map(drop)
+    }
+
     /// The cluster's version of Kubernetes. A bad credential is refused here too.
     pub async fn version(&self) -> Result<String, Fault> {
         let version = self.exchange(Exchange::read("version", "/version".into())).await?.into_object()?;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::kube::{Kind, Need, SECRET};
+use crate::kube::{Kind, Marker, Need, SECRET};
 
 pub const VM: Kind = Kind::new("kubevirt.io/v1", "VirtualMachine", "virtualmachines");
 pub const INSTANCE: Kind = Kind::new("kubevirt.io/v1", "VirtualMachineInstance", "virtualmachineinstances");
@@ -35,6 +35,24 @@ pub const VM_UID_LABEL: &str = "vmjobs.io/vm-uid";
 /// When the job that took a snapshot began. `creationTimestamp` has only whole seconds.
 pub const TAKEN_ANNOTATION: &str = "vmjobs.io/taken";
 
+/// What the job of this marker calls its migration, restore or clone of a VM.
+pub fn operation_name(kind: &Kind, vm: &str, marker: &Marker) -> String {
+    marker.name_for(vm, role(kind))
+}
+
+/// Whether some job made the operation of this name.
+pub fn is_a_jobs(kind: &Kind, name: &str) -> bool {
+    Marker::has_named(name, role(kind))
+}
+
+fn role(kind: &Kind) -> &'static str {
+    match kind {
+        _ if *kind == MIGRATION => "migration",
+        _ if *kind == RESTORE => "restore",
+        _ => "clone",
+    }
+}
+
 /// How one object's spec refers to another.
 pub fn reference(kind: &Kind, name: &str) -> Value {
     json!({"apiGroup": kind.group(), "kind": kind.name, "name": name})
@@ -47,7 +65,8 @@ const fn action(kind: Kind, subresource: &'static str, only_for: &'static str) -
 pub static NEEDS: &[Need] = &[
     Need::new(VM, &["get", "list", "create", "patch", "delete"], None),
     Need::new(INSTANCE, &["get", "list"], None),
-    Need::new(INSTANCE, &["delete"], Some("reboot")),
+    action(VM, "status", "stopping a VM whose start is stuck"),
+    Need::new(INSTANCE, &["delete"], Some("reboot and rollback")),
     Need::new(DATA_VOLUME, &["get"], None),
     Need::new(DATA_VOLUME, &["list"], Some("delete and rebuild")),
     Need::new(DATA_VOLUME, &["create", "delete"], Some("rebuild")),
@@ -56,11 +75,11 @@ pub static NEEDS: &[Need] = &[
     Need::new(CLAIM, &["list"], Some("delete")),
     Need::new(CLAIM, &["patch"], Some("growing a disk")),
     Need::new(SECRET, &["get", "create"], Some("passwords and user data")),
-    Need::new(MIGRATION, &["get", "create"], Some("migrate")),
+    Need::new(MIGRATION, &["get", "create", "delete"], Some("migrate")),
     Need::new(SNAPSHOT, &["get", "list", "create", "delete"], Some("snapshots")),
     Need::new(SNAPSHOT_CONTENT, &["get"], Some("cloning a snapshot, and a dry run of rollback")),
-    Need::new(RESTORE, &["get", "create"], Some("rollback")),
-    Need::new(CLONE, &["get", "create"], Some("clone")),
+    Need::new(RESTORE, &["get", "list", "create", "delete"], Some("rollback")),
+    Need::new(CLONE, &["get", "create", "delete"], Some("clone")),
     action(VM_ACTIONS, "start", "starting Manual and RerunOnFailure VMs"),
     action(VM_ACTIONS, "stop", "forced stops, and stopping Manual and RerunOnFailure VMs"),
     action(VM_ACTIONS, "restart", "reset, and rebooting Manual and RerunOnFailure VMs"),

@@ -2,8 +2,10 @@
 
 mod api;
 mod call;
+mod check;
 mod fields;
 mod model;
+mod operation;
 mod predict;
 mod read;
 mod seen;
@@ -154,7 +156,7 @@ impl Driver for Kubevirt {
     }
 
     async fn check(&self) -> Vec<Finding> {
-        self.client.check(api::NEEDS).await
+        check::check(&self.client).await
     }
 
     async fn list(&self) -> Result<Vec<Listed>, Fault> {

@@ -2,10 +2,11 @@
 
 use vmjobs_schemas::spec::kubevirt::RunStrategy;
 
-use super::api::{CLAIM, CLONE, DATA_VOLUME, MIGRATION, NODE_LABEL, RESTORE, SNAPSHOT, VM};
+use super::api::{CLAIM, CLONE, DATA_VOLUME, INSTANCE, MIGRATION, NODE_LABEL, RESTORE, SNAPSHOT, VM};
 use super::fields::cloud_init::own_secrets;
 use super::model::{
-    Instance, InstanceSpec, MachineStatus, Migration, Named, PAUSED, RESTART_REQUIRED, Snapshot, find, put,
+    Claim, Instance, InstanceSpec, MachineStatus, Migration, Named, PAUSED, RESTART_REQUIRED, Snapshot, find,
+    put,
 };
 use super::seen::Seen;
 use super::staged::may_go_live;
@@ -24,13 +25,14 @@ pub fn predict(step: &Step, name: &str, seen: &mut Seen) {
                 vm.object.set_run_strategy(RunStrategy::Halted);
             }
         }
-        (Act::Ask { .. }, ..) => {}
+        (Act::CallOff { .. }, _, Some(vm)) => vm.object.status.requests.retain(|it| it.action != "Start"),
+        (Act::Ask { .. } | Act::CallOff { .. }, ..) => {}
         (Act::Write(write), ..) => store(write, name, seen),
     }
     let Some(vm) = &mut seen.vm else { return };
     match step.until {
         Until::Provisioned => provision(vm),
-        Until::Applied => {
+        Until::Applied | Until::Moved { .. } => {
             provision(vm);
             update_live(vm, &before);
         }
@@ -43,12 +45,21 @@ pub fn predict(step: &Step, name: &str, seen: &mut Seen) {
         Until::Paused { paused } => {
             vm.instance.iter_mut().for_each(|it| it.status.conditions.set(PAUSED, paused))
         }
-        Until::Stored | Until::Gone | Until::Ended | Until::Imported { .. } | Until::Abandoned { .. } => {}
+        Until::Stored
+        | Until::Grown { .. }
+        | Until::Unlocked
+        | Until::Gone
+        | Until::Ended
+        | Until::Imported { .. }
+        | Until::Abandoned { .. } => {}
     }
 }
 
 fn store(write: &Write, vm_name: &str, seen: &mut Seen) {
     let (kind, name) = write.target();
+    if matches!(write, Write::Delete { .. }) && [MIGRATION, RESTORE, CLONE].contains(kind) {
+        return seen.restores.retain(|restore| restore.name() != name);
+    }
     if *kind == VM {
         let vm = seen.vm.take().unwrap_or_default();
         seen.vm = write.applied_to(Some(&vm.object)).map(|object| Vm { object, ..vm });
@@ -64,7 +75,11 @@ fn store(write: &Write, vm_name: &str, seen: &mut Seen) {
     } else if *kind == CLAIM {
         let own = write.applied_to(find(&seen.own_claims, name));
         put(&mut seen.own_claims, name, own);
-        vm.claims.extend(write.applied_to(vm.claims.get(name)).map(|claim| (name.to_owned(), claim)));
+        let grown =
+            write.applied_to(vm.claims.get(name)).map(|it| Claim { status: Default::default(), ..it });
+        vm.claims.extend(grown.map(|claim| (name.to_owned(), claim)));
+    } else if *kind == INSTANCE {
+        vm.instance = None;
     } else if *kind == SECRET {
         vm.secrets.insert(name.to_owned(), write.applied_to(None));
     } else if *kind == DATA_VOLUME {
@@ -79,6 +94,7 @@ fn store(write: &Write, vm_name: &str, seen: &mut Seen) {
     } else if *kind == MIGRATION {
         let node =
             write.applied_to::<Migration>(None).and_then(|mut it| it.spec.node_selector.remove(NODE_LABEL));
+        let node = seen.nodes.iter().flatten().next().map(|node| node.metadata.name.clone()).or(node);
         if let Some((instance, node)) = vm.instance.as_mut().zip(node) {
             instance.status.node = node;
         }

@@ -4,32 +4,39 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::Value;
 use vmjobs_engine::{Fault, Listed, Needs, Source, lives_on};
+use vmjobs_schemas::spec::kubevirt::names;
 use vmjobs_schemas::{Code, Failure};
 
-use super::api::{CLAIM, DATA_VOLUME, INSTANCE, SNAPSHOT, SNAPSHOT_CONTENT, TAKEN_ANNOTATION, VM};
+use super::api::{
+    CLAIM, CLONE, DATA_VOLUME, INSTANCE, MIGRATION, NODE_LABEL, RESTORE, SNAPSHOT, SNAPSHOT_CONTENT,
+    TAKEN_ANNOTATION, VM, operation_name,
+};
 use super::fields::cloud_init;
 use super::model::{
-    Claim, DataVolume, Instance, InstanceSpec, Metadata, Snapshot, SnapshotContent, VirtualMachine,
+    Claim, DataVolume, Instance, InstanceSpec, Metadata, Node, Operation, Snapshot, SnapshotContent,
+    VirtualMachine,
 };
+use super::operation::{Followed, follow};
 use super::seen::Seen;
 use super::view;
 use super::vm::Vm;
 use crate::kube::{Client, Kind, Marker, SECRET};
 
 pub async fn read(client: &Client, name: &str, needs: &Needs<'_>) -> Result<Seen, Fault> {
-    let found = whole_vm(client, name).await?;
+    let (found, marker) = (whole_vm(client, name).await?, &Marker(needs.marker));
+    let own_operation = async |kind: Kind| follow(client, &kind, &operation_name(&kind, name, marker)).await;
     // A credential that may not handle Secrets is to fail before the first write.
     if needs.spec.and_then(|spec| spec.vm().cloud_init.value()).is_some_and(cloud_init::gives_secret) {
-        client
-            .exists(&client.namespace, &SECRET, &Marker(needs.marker).name_for(name, cloud_init::VOLUME))
-            .await?;
+        client.exists(&client.namespace, &SECRET, &marker.name_for(name, cloud_init::VOLUME)).await?;
     }
     let Some(vm) = found else {
         if needs.deletion.is_some() {
             require_absence(client, name, needs.deleted_uid).await?;
         }
         return match needs.new_vm.and_then(|new| new.source) {
-            Some(source) => clone_source(client, source).await,
+            Some(source) => {
+                Ok(Seen { operation: own_operation(CLONE).await?, ..clone_source(client, source).await? })
+            }
             None => Ok(Seen::default()),
         };
     };
@@ -48,6 +55,23 @@ pub async fn read(client: &Client, name: &str, needs: &Needs<'_>) -> Result<Seen
     if deletes || rebuilds || needs.rollback.is_some() {
         seen.other_users = other_users(client, name).await?;
     }
+    if needs.rollback.is_some() {
+        let own = operation_name(&RESTORE, name, marker);
+        let restores = select(client, &RESTORE, |it: &Operation| it.spec.target.name == name).await?;
+        for restore in restores.into_iter().map(|restore| Followed::of(&RESTORE, restore)) {
+            if restore.name() == own {
+                seen.operation = Some(restore);
+            } else if !restore.object.status.complete {
+                seen.restores.push(restore);
+            }
+        }
+    }
+    if let Some(migration) = needs.migration {
+        seen.operation = own_operation(MIGRATION).await?;
+        if let Some(node) = migration.placement.node {
+            seen.nodes = if_available(nodes(client, node).await.map(Some))?;
+        }
+    }
     seen.vm = Some(vm);
     if let Some(snapshot) = needs.rollback.and_then(|name| seen.snapshot(name)) {
         seen.saved = saved_in(client, snapshot).await?;
@@ -57,6 +81,8 @@ pub async fn read(client: &Client, name: &str, needs: &Needs<'_>) -> Result<Seen
 
 /// Fails if what a delete is about lives on, though there is no VirtualMachine of its name.
 async fn require_absence(client: &Client, name: &str, uid: Option<&str>) -> Result<(), Fault> {
+    // A credential for the whole cluster is told "not found" in a namespace that is misspelt, too.
+    if_available(client.fetch(&format!("/api/v1/namespaces/{}", client.namespace), &[]).await)?;
     let outlives = |instance: &Instance| {
         !instance.metadata.is_deleting()
             && !instance.metadata.owners.iter().any(|owner| owner.kind == VM.name)
@@ -173,8 +199,25 @@ async fn select<T: From<Value> + Send>(
     Ok(found.into_iter().flatten().collect())
 }
 
-/// Snapshots are a feature that a cluster or a Role may leave out.
-fn if_available<T: Default>(found: Result<T, Fault>) -> Result<T, Fault> {
+/// The nodes that have this name, or this hostname label.
+async fn nodes(client: &Client, name: &str) -> Result<Vec<Node>, Fault> {
+    // No other text can be either, and in a selector it could mean something else.
+    let selectors = [
+        names::object_name(name).map(|()| ("fieldSelector", format!("metadata.name={name}"))),
+        names::value(name).map(|()| ("labelSelector", format!("{NODE_LABEL}={name}"))),
+    ];
+    let mut found = Vec::new();
+    let selectors = Vec::from_iter(selectors.into_iter().flatten());
+    for (option, selector) in selectors {
+        let mut list = client.fetch("/api/v1/nodes", &[(option, &selector)]).await?;
+        found.extend(list["items"].as_array_mut().into_iter().flatten().map(|node| Node::from(node.take())));
+    }
+    found.dedup_by(|a, b| a.metadata.name == b.metadata.name);
+    Ok(found)
+}
+
+/// For what a cluster or a Role may leave out, such as snapshots.
+pub fn if_available<T: Default>(found: Result<T, Fault>) -> Result<T, Fault> {
     match found {
         Err(fault) if matches!(fault.failure().code, Code::Unsupported | Code::PermissionDenied) => {
             Ok(T::default())

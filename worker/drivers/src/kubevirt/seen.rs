@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use vmjobs_engine::Ownership;
 
-use super::model::{Claim, DataVolume, Snapshot};
+use super::model::{Claim, DataVolume, Node, Snapshot};
+use super::operation::Followed;
 use super::vm::Vm;
 
 /// A VM, and what else was needed of its namespace.
@@ -24,6 +25,12 @@ pub struct Seen {
     pub(super) own_claims: Vec<Claim>,
     /// By claim, another VM that uses it. It is read wherever a disk may be destroyed.
     pub(super) other_users: BTreeMap<String, String>,
+    /// The job's own migration, restore or clone, if it has made one.
+    pub(super) operation: Option<Followed>,
+    /// The VM's other restores that are not complete. KubeVirt takes no new one while there is any.
+    pub(super) restores: Vec<Followed>,
+    /// The nodes that a migration's `node` is the name or the hostname label of, if the credential may list nodes.
+    pub(super) nodes: Option<Vec<Node>>,
 }
 
 impl Seen {

@@ -1,13 +1,15 @@
 //! A step is one write and the state to wait for after it. Steps are a stored format.
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use vmjobs_schemas::Period;
 use vmjobs_schemas::spec::kubevirt::RunStrategy;
 
 use super::api::VM;
 use super::model::VirtualMachine;
+use super::operation::Followed;
 use super::vm::Vm;
-use crate::kube::Write;
+use crate::kube::{Kind, Write};
 
 /// One write to the cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +35,10 @@ pub(super) enum Act {
         order: Order,
         boot: Option<String>,
     },
+    /// Takes a queued start out of the VM's status. `vm` holds only that, and the version that it was planned from.
+    CallOff {
+        vm: Value,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,6 +62,16 @@ pub(super) enum Until {
     Provisioned,
     /// Like `Provisioned`, and the change has reached the running VM or the cluster has said that it needs a restart.
     Applied,
+    /// Like `Applied`, for a NIC that goes to another network. That takes a later migration than `after`.
+    Moved {
+        after: String,
+    },
+    /// The claim that was patched has what it asks for.
+    Grown {
+        disk: String,
+    },
+    /// The restore that was deleted, since it kept the VM from starting again, is gone. The start is still to come.
+    Unlocked,
     /// The VM runs, in another boot than `after`.
     Running {
         after: Option<String>,
@@ -99,6 +115,16 @@ impl Act {
         Self::patch(vm, &vm.object)
     }
 
+    pub fn call_off(vm: &Vm) -> Self {
+        let (metadata, mut status) = (&vm.object.metadata, vm.object.status.clone());
+        status.requests.retain(|request| request.action != "Start");
+        let metadata =
+            json!({"name": metadata.name, "uid": metadata.uid, "resourceVersion": metadata.version});
+        Self::CallOff {
+            vm: json!({"apiVersion": VM.api_version, "kind": VM.name, "metadata": metadata, "status": status}),
+        }
+    }
+
     pub fn choose(vm: &Vm, strategy: RunStrategy) -> Self {
         let mut object = vm.object.clone();
         object.set_run_strategy(strategy);
@@ -125,5 +151,19 @@ impl Step {
 
     pub(super) fn write(write: Write, until: Until) -> Self {
         Self::new(Act::Write(write), until)
+    }
+
+    /// Deletes an operation that cannot succeed, and fails the job with its reason.
+    pub(super) fn abandon(kind: Kind, operation: &Followed) -> Self {
+        let reason = operation.complaint(&kind);
+        Self::write(Write::delete(kind, &operation.object), Until::Abandoned { reason })
+    }
+
+    /// The object of this kind that it creates.
+    pub(super) fn creates(&self, wanted: &Kind) -> Option<&Value> {
+        match &self.act {
+            Act::Write(Write::Create { kind, object }) if kind == wanted => Some(object),
+            _ => None,
+        }
     }
 }

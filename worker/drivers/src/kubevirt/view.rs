@@ -6,6 +6,7 @@ use vmjobs_engine::{Readiness, Snapshot, View};
 use vmjobs_schemas::Resource;
 
 use super::model::given;
+use super::operation::Course;
 use super::seen::Seen;
 use super::vm::Vm;
 use super::{fields, staged};
@@ -20,14 +21,17 @@ pub fn view(seen: &Seen) -> Option<View> {
         usable: vm.can_go_back_to(snapshot),
         failed: snapshot.status.phase == "Failed",
     }));
-    // A snapshot has a deadline. A start, a stop or a restore may never end, and a job must be able to step in.
-    view.busy =
+    // A snapshot has a deadline. A start, a stop or a restore may never end, and only a rollback
+    // cannot step in, so only its reads list restores.
+    let snapshot =
         status.snapshot_in_progress.as_ref().map(|name| format!("the snapshot {name} is being taken"));
+    let restore = seen.restores.iter().find(|restore| matches!(restore.course, Course::Running));
+    view.busy = snapshot.or(restore.map(|restore| format!("the restore {} is under way", restore.name())));
     view.readiness = match (view.readiness, vm.start_trouble()) {
         (Readiness::Ready, _) if !status.ready => {
             Readiness::Pending("the VM runs, and does not report ready".to_owned())
         }
-        (Readiness::Pending(_), Some(trouble)) => Readiness::Pending(trouble),
+        (Readiness::Pending(_), Some(trouble)) => Readiness::Pending(trouble.why),
         (readiness, _) => readiness,
     };
     let has_no_nic = devices.interfaces.is_empty() && devices.autoattach_pod_interface == Some(false);

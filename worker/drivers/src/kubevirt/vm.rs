@@ -7,8 +7,8 @@ use vmjobs_schemas::{Code, Failure, Power, spec::kubevirt::RunStrategy};
 
 use super::api::VM;
 use super::model::{
-    Claim, DataVolume, Instance, InstanceSpec, Metadata, Named, Owner, RESTART_REQUIRED, Secret, Snapshot,
-    VirtualMachine, find, given,
+    Claim, Condition, DataVolume, DiskDevice, DiskTarget, Instance, InstanceSpec, Metadata, Named, Owner,
+    RESTART_REQUIRED, Secret, Snapshot, Trouble, VirtualMachine, find, given,
 };
 
 const DEFAULT_GRACE_SECONDS: u64 = 30;
@@ -133,30 +133,45 @@ impl Vm {
             .all(|template| self.data_volumes.get(template.name()).is_some_and(DataVolume::is_provisioned))
     }
 
-    pub fn disk_trouble(&self) -> Option<String> {
-        self.data_volumes.values().find_map(DataVolume::trouble)
+    pub fn disk_trouble(&self) -> Option<Trouble> {
+        self.data_volumes.values().find_map(DataVolume::trouble).map(Trouble::from)
     }
 
-    /// Why the VM is not coming up, if the cluster has run into something that it will keep retrying.
-    pub fn start_trouble(&self) -> Option<String> {
-        const FAILING: [&str; 6] = [
+    /// Why the VM is not coming up. `DataVolumeError` is left to the volumes, since one restart of an importer shows so.
+    pub fn start_trouble(&self) -> Option<Trouble> {
+        const FAILING: [&str; 5] = [
             "ErrorPvcNotFound",
-            "DataVolumeError",
             "ErrorUnschedulable",
             "ErrImagePull",
             "ImagePullBackOff",
             "CrashLoopBackOff",
         ];
         let (summary, conditions) = (&self.object.status.summary, &self.object.status.conditions);
-        let failure = conditions.holding("Failure").and_then(|failure| failure.explanation());
+        let failure = conditions.holding("Failure").map(Trouble::from);
         let summary = FAILING.contains(&summary.as_str()).then(|| {
             let mut causes = ["PodScheduled", "Synchronized", "Ready"].into_iter();
             let cause = causes.find_map(|kind| conditions.failing(kind)?.explanation());
-            cause.map_or(summary.clone(), |cause| format!("{summary}: {cause}"))
+            let why = cause.map_or(summary.clone(), |cause| format!("{summary}: {cause}"));
+            // The other two begin anew with each try.
+            Trouble { why, since: conditions.failing("PodScheduled").and_then(Condition::since) }
         });
         let ended = self.instance.as_ref().filter(|instance| instance.status.phase == "Failed");
-        let ended = ended.map(|instance| format!("its instance failed: {}", instance.status.reason));
+        let ended = ended.map(|instance| format!("its instance failed: {}", instance.status.reason).into());
         self.disk_trouble().or(failure).or(summary).or(ended)
+    }
+
+    /// The device of a new disk. Where a preference gives the disks their bus, the guest may know no other.
+    pub fn new_disk(&self, name: &str) -> DiskDevice {
+        let has_no_bus =
+            |disk: &DiskDevice| disk.cdrom.is_none() && disk.disk.as_ref().is_none_or(|it| it.bus.is_empty());
+        let is_preferred = self.object.spec.preference.is_some()
+            && self.template().domain.devices.disks.iter().any(has_no_bus);
+        let bus = if is_preferred { "" } else { "virtio" }.to_owned();
+        DiskDevice {
+            name: name.to_owned(),
+            disk: Some(DiskTarget { bus, ..Default::default() }),
+            ..Default::default()
+        }
     }
 
     /// Snapshots share one namespace, so those that jobs take are named after their VM too.

@@ -140,7 +140,7 @@ impl Decider<'_> {
         self.ask(op, |request| self.platform.translate(request, self.seen))
     }
 
-    fn ask<T>(&self, op: Op<'_>, question: impl FnOnce(&Request<'_, Value>) -> T) -> T {
+    pub(super) fn ask<T>(&self, op: Op<'_>, question: impl FnOnce(&Request<'_, Value>) -> T) -> T {
         let record = &*self.record;
         let done = record.done.iter().filter(|_| op.kind() != OpKind::Configure);
         let power = self.seen.view.as_ref().and_then(|view| view.resource.power);

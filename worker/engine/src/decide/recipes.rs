@@ -129,7 +129,12 @@ impl Decider<'_> {
         let (node, migration) = (self.vm()?.resource.node.as_deref(), arguments::migration(self.job));
         self.once(Op::Migrate(migration))?;
         let left = self.record.before.as_ref().and_then(|before| before.node.as_deref());
-        let has_moved = node.is_some_and(|node| migration.placement.allows(node) && Some(node) != left);
+        // A platform may have another name for the node than the job's.
+        let has_arrived = self
+            .ask(Op::Migrate(migration), |request| self.platform.took_effect(request, self.seen))?
+            == Some(true);
+        let has_moved =
+            node.is_some_and(|node| (has_arrived || migration.placement.allows(node)) && Some(node) != left);
         // A journal of version 1 does not say where the VM was.
         let is_known = self.record.sent().any(|entry| entry.op == OpKind::Migrate && entry.unseen.is_empty());
         if has_moved || !is_known {

@@ -7,12 +7,13 @@ use vmjobs_engine::{Call, Fault, Prepared, Probe, Sent};
 use vmjobs_schemas::{Code, Failure};
 
 pub use self::poll::poll;
-use super::api::{INSTANCE_ACTIONS, VM, VM_ACTIONS};
-use super::model::Instance;
+use super::api::{INSTANCE_ACTIONS, RESTORE, VM, VM_ACTIONS, operation_name};
+use super::model::{Instance, Operation};
+use super::operation::{Course, follow};
 use super::read::run_state;
 use super::step::{Act, Order, Step, Until};
 use super::vm::{Vm, vanished};
-use crate::kube::{Client, SECRET, Write};
+use crate::kube::{Client, Marker, SECRET, Write};
 
 pub async fn prepare(client: &Client, step: &mut Step, call: &Call<'_>) -> Result<Prepared, Fault> {
     let read_vm =
@@ -24,7 +25,11 @@ pub async fn prepare(client: &Client, step: &mut Step, call: &Call<'_>) -> Resul
             if vm.is_up() {
                 return Ok(Prepared::Skip);
             }
-            step.act = Act::start(&vm, strategy);
+            if let Some(restore) = stuck_restore(client, &vm, call).await? {
+                (step.act, step.until) = (Act::Write(Write::delete(RESTORE, &restore)), Until::Unlocked);
+                return Ok(Prepared::Needed);
+            }
+            (step.act, step.until) = (Act::start(&vm, strategy), Until::Running { after: None });
             if matches!(step.act, Act::Ask { boot: Some(_), .. }) {
                 return Err(Fault::Busy(busy("the guest is still shutting down"), None));
             }
@@ -40,14 +45,27 @@ pub async fn prepare(client: &Client, step: &mut Step, call: &Call<'_>) -> Resul
                 return Ok(Prepared::Skip);
             }
         }
-        (None, Act::Write(_)) => {}
+        (None, Act::Write(_) | Act::CallOff { .. }) => {}
     }
     Ok(Prepared::Needed)
+}
+
+/// A job that ends before it has cleared up its restore still owes the VM its start, which that restore forbids.
+async fn stuck_restore(client: &Client, vm: &Vm, call: &Call<'_>) -> Result<Option<Operation>, Fault> {
+    let name = operation_name(&RESTORE, call.vm, &Marker(call.marker));
+    if vm.object.status.restore_in_progress.as_ref() != Some(&name) {
+        return Ok(None);
+    }
+    let stuck = follow(client, &RESTORE, &name)
+        .await?
+        .filter(|it| matches!(it.course, Course::Stalled(_) | Course::Failed(_)));
+    Ok(stuck.map(|it| it.object).filter(|it| !it.metadata.is_deleting()))
 }
 
 pub async fn send(client: &Client, step: &Step, call: &Call<'_>) -> Result<Sent, Fault> {
     match &step.act {
         Act::Write(write) => write.send(client, call).await?,
+        Act::CallOff { vm } => client.invoke(&VM, call.vm, "status", vm).await?,
         Act::Ask { order, .. } => {
             let (kind, action, body) = match order {
                 Order::Start => (VM_ACTIONS, "start", json!({})),
@@ -67,6 +85,13 @@ pub async fn send(client: &Client, step: &Step, call: &Call<'_>) -> Result<Sent,
 pub async fn probe(client: &Client, step: &Step, call: &Call<'_>) -> Result<Probe, Fault> {
     match &step.act {
         Act::Write(write) => write.probe(client, call, sent(step, call)).await,
+        Act::CallOff { vm: planned } => Ok(match run_state(client, call.vm).await? {
+            Some(vm) if planned["metadata"]["resourceVersion"] == vm.object.metadata.version => {
+                Probe::NotSeen
+            }
+            Some(vm) if !vm.has_request("Start") => Probe::Happened(sent(step, call)),
+            _ => Probe::Replan,
+        }),
         Act::Ask { order, boot } => Ok(match run_state(client, call.vm).await? {
             Some(vm) if has_arrived(*order, &vm, boot.as_deref()) => Probe::Happened(sent(step, call)),
             Some(_) => Probe::NotSeen,
@@ -80,7 +105,7 @@ fn sent(step: &Step, call: &Call<'_>) -> Sent {
     let (kind, name) = match &step.act {
         _ if step.until == Until::Stored => return Sent::DONE,
         Act::Write(write) => write.target(),
-        Act::Ask { .. } => (&VM, call.vm),
+        Act::Ask { .. } | Act::CallOff { .. } => (&VM, call.vm),
     };
     Sent::Task(format!("{}/{name}", kind.plural))
 }

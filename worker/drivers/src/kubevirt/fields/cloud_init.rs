@@ -12,9 +12,7 @@ use super::cloud_config::{self, Document};
 use super::edit::unless_empty;
 use super::parts::has_new_boot_disk;
 use crate::kube::Marker;
-use crate::kubevirt::model::{
-    CloudInitSource, DiskDevice, InstanceSpec, Reference, Secret, Volume, find, put,
-};
+use crate::kubevirt::model::{CloudInitSource, InstanceSpec, Reference, Secret, Volume, find, put};
 use crate::kubevirt::vm::Vm;
 
 /// The most that KubeVirt takes inline, for each document.
@@ -197,7 +195,7 @@ pub fn write(
         }
     }
     if new != old {
-        put_source(template, unless_empty(new))?;
+        put_source(template, vm, unless_empty(new))?;
         if differs && documents != NO_DOCUMENTS && !vm.is_blank() {
             template.domain.firmware.uuid = marker.0.to_string();
         }
@@ -214,7 +212,7 @@ fn secret_name(vm: &Vm, marker: &Marker) -> String {
     }
 }
 
-fn put_source(template: &mut InstanceSpec, source: Option<CloudInitSource>) -> Result<(), Failure> {
+fn put_source(template: &mut InstanceSpec, vm: &Vm, source: Option<CloudInitSource>) -> Result<(), Failure> {
     let mut volume = match template.cloud_init_volume() {
         Some(volume) => volume.clone(),
         None if find(&template.volumes, VOLUME).is_some() => {
@@ -222,7 +220,7 @@ fn put_source(template: &mut InstanceSpec, source: Option<CloudInitSource>) -> R
             return Err(Failure::invalid("spec.cloud_init", why));
         }
         None => {
-            template.domain.devices.disks.push(DiskDevice::virtio(VOLUME));
+            template.domain.devices.disks.push(vm.new_disk(VOLUME));
             Volume { name: VOLUME.to_owned(), ..Volume::default() }
         }
     };

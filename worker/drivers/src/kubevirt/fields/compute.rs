@@ -45,6 +45,9 @@ pub fn write(object: &mut VirtualMachine, spec: &VmSpec, block: &KubevirtSpec) -
     if dedicated != (cpu.dedicated == Some(true)) {
         cpu.dedicated = dedicated.then_some(true);
     }
+    if template.domain.cpu != before.domain.cpu && instancetype.is_none() {
+        give_a_count(&mut template.domain);
+    }
 
     match (template.guest_memory(), size_of(&template.domain.resources.limits.memory)) {
         (None, _) if before.guest_memory().is_some() => Err(no_memory()),
@@ -53,6 +56,19 @@ pub fn write(object: &mut VirtualMachine, spec: &VmSpec, block: &KubevirtSpec) -
             format_args!("{guest} is above `kubevirt.memory.limits`, {limit}"),
         )),
         _ => Ok(()),
+    }
+}
+
+/// KubeVirt reads a `cpu` group with no count as no sockets, gives the instance some, and from then on says that
+/// fewer sockets need a restart. So the group gets the sockets that the instance would, or goes if it is empty.
+fn give_a_count(domain: &mut Domain) {
+    let Domain { cpu, resources, rest, .. } = domain;
+    if *cpu == Default::default() {
+        rest.remove(&["cpu"]);
+    } else if [cpu.sockets, cpu.cores, cpu.threads].iter().all(|count| count.unwrap_or(0) == 0) {
+        let time =
+            [&resources.limits.cpu, &resources.requests.cpu].into_iter().find_map(|it| it.as_ref()?.cpus());
+        cpu.sockets = Some(time.map_or(1, |time| time.millis.div_ceil(1000).max(1)));
     }
 }
 
@@ -69,6 +85,13 @@ fn write_size(template: &mut InstanceSpec, spec: &VmSpec, block: &KubevirtSpec) 
     ] {
         apply_as(&mut amounts.cpu, cpus, Quantity::cpus, Quantity::of_cpus);
         apply_as(&mut amounts.memory, memory, Quantity::size, Quantity::of_size);
+    }
+    // A request for all of the guest's memory stays one, or the node would be overcommitted unasked.
+    let is_whole = memory_before.is_some() && size_of(&resources.requests.memory) == memory_before;
+    if let Some(wanted) =
+        spec.memory.value().filter(|_| is_whole && block.memory.field(|it| &it.requests).is_absent())
+    {
+        apply_as(&mut resources.requests.memory, Patch::Value(wanted), Quantity::size, Quantity::of_size);
     }
     // A VM that takes its memory from its request goes on doing so, while both stay as they are.
     if spec.memory.value().is_none_or(|wanted| [memory_before, template.guest_memory()] != [Some(*wanted); 2])

@@ -19,6 +19,8 @@ use crate::kubevirt::vm::Vm;
 
 /// The boot disk of a new VM whose spec calls none `boot`.
 const ROOT: &str = "root";
+/// CDI's default for the share of a claim that its file system takes.
+const USUAL_OVERHEAD: f64 = 0.06;
 
 /// A claim that has to grow.
 pub struct Growth {
@@ -80,12 +82,12 @@ pub fn write(
             put_volume(object, name, &parts, Some(wanted.template(vm, marker)?));
         } else {
             wanted.check_origin(&parts)?;
-            growths.extend(wanted.grow(object, &parts)?);
+            growths.extend(wanted.grow(object, vm, &parts)?);
         }
         let is_first = boot_disk(object.template()).is_none();
         let disks = &mut object.template_mut().domain.devices.disks;
         let current = find(disks, name).cloned();
-        let mut device = current.clone().unwrap_or_else(|| DiskDevice::virtio(name));
+        let mut device = current.clone().unwrap_or_else(|| vm.new_disk(name));
         apply(&mut device.boot_order, wanted.more.boot_order.as_ref());
         if is_first && current.is_none() {
             // With no boot order the guest boots from the first disk, which must not be cloud-init's.
@@ -175,7 +177,12 @@ impl Wanted<'_> {
     }
 
     /// The template grows too, since a clone or a restore is made from that.
-    fn grow(&self, object: &mut VirtualMachine, parts: &Parts<'_>) -> Result<Option<Growth>, Failure> {
+    fn grow(
+        &self,
+        object: &mut VirtualMachine,
+        vm: &Vm,
+        parts: &Parts<'_>,
+    ) -> Result<Option<Growth>, Failure> {
         let size = match (self.disk.size, parts.size()) {
             (Some(_), None) => {
                 return Err(Failure::unsupported(
@@ -189,7 +196,10 @@ impl Wanted<'_> {
         let templates = object.spec.data_volume_templates.iter_mut();
         let own = templates.filter(|template| Some(template.name()) == parts.claim_name());
         own.filter_map(DataVolume::request_mut).for_each(|request| request.set_size(size));
-        let claim = parts.claim.filter(|claim| claim.spec.size().is_some_and(|claimed| claimed < size));
+        let size = if parts.has_overhead() { with_overhead(size, vm, self.name) } else { size };
+        let claim = parts.claim.filter(|claim| claim.size().is_some_and(|held| held < size));
+        // A claim whose growth has failed asks for more than it has, and may not ask for less.
+        let size = claim.and_then(|claim| claim.spec.size()).map_or(size, |asked| asked.max(size));
         Ok(claim.map(|claim| Growth { disk: self.name.to_owned(), claim: claim.clone(), size }))
     }
 
@@ -217,9 +227,19 @@ impl Wanted<'_> {
     }
 }
 
+/// The claim that gives a guest this much. KubeVirt takes a share of the whole off again for the file system.
+fn with_overhead(size: Size, vm: &Vm, disk: &str) -> Size {
+    let volume = vm.boot().and_then(|boot| boot.status.volumes.iter().find(|volume| volume.name == disk));
+    let told =
+        volume.and_then(|it| it.claim.overhead.parse::<f64>().ok()).filter(|it| (0.0..0.9).contains(it));
+    let mib = size.bytes() as f64 / (1.0 - told.unwrap_or(USUAL_OVERHEAD)) / f64::from(1 << 20);
+    Size::from_bytes((mib.ceil() as u64).saturating_mul(1 << 20))
+}
+
 /// Puts the volume of a new template behind `disk`, or none, in place of what `parts` found.
 pub fn put_volume(object: &mut VirtualMachine, disk: &str, parts: &Parts<'_>, template: Option<DataVolume>) {
-    let data_volume = template.as_ref().map(|template| Reference::to(template.name()));
+    let old = parts.volume.and_then(|volume| volume.data_volume.clone()).unwrap_or_default();
+    let data_volume = template.as_ref().map(|template| Reference { name: template.name().to_owned(), ..old });
     let volume =
         data_volume.map(|it| Volume { name: disk.to_owned(), data_volume: Some(it), ..Volume::default() });
     put(&mut object.template_mut().volumes, disk, volume);

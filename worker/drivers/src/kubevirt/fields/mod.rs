@@ -56,6 +56,7 @@ pub fn write(vm: &Vm, spec: &VmSpec, marker: &Marker) -> Result<Edit, Failure> {
     let mut object = vm.object.clone();
     metadata::write(&mut object, spec, block)?;
     compute::write(&mut object, spec, block)?;
+    nics::keep_implicit(&mut object, vm, spec, block)?;
     nics::write(&mut object, spec, block)?;
     let growths = disks::write(&mut object, vm, spec, block, marker)?;
     // After the disks, so that the cloud-init disk comes last.

@@ -10,8 +10,11 @@ use vmjobs_schemas::{Failure, Patch, VmSpec};
 use super::edit::{apply, apply_as, invalid, unless_empty};
 use crate::kube::object::typed;
 use crate::kubevirt::model::{Interface, Network, Opaque, VirtualMachine, find, given, put};
+use crate::kubevirt::vm::Vm;
 
 const POD: &str = "pod";
+/// The name of the NIC that KubeVirt gives a VM which lists none.
+const IMPLICIT: &str = "default";
 const MODELS: [&str; 7] = ["virtio", "e1000", "e1000e", "igb", "ne2k_pci", "pcnet", "rtl8139"];
 
 pub fn read(object: &VirtualMachine, spec: &mut VmSpec, block: &mut KubevirtSpec) {
@@ -41,6 +44,41 @@ fn read_network(object: &VirtualMachine, network: &Network) -> Option<String> {
         Some(name @ (POD | "multus" | "genie")) => Some(format!("{}/{name}", object.metadata.namespace)),
         Some(name) => Some(name.to_owned()),
     }
+}
+
+/// A VM gets its implicit NIC only while it lists none, so that one is listed before a job adds to it or edits it.
+pub fn keep_implicit(
+    object: &mut VirtualMachine,
+    vm: &Vm,
+    spec: &VmSpec,
+    block: &KubevirtSpec,
+) -> Result<(), Failure> {
+    let replaces = |(name, nic): (&String, &Patch<Nic>)| {
+        nic.value().and_then(|nic| nic.network.as_deref()).is_some_and(|it| (it == POD) != (name == IMPLICIT))
+    };
+    let names_one =
+        spec.nics.iter().any(|(name, nic)| name == IMPLICIT || *nic != Patch::Null) || !block.nics.is_empty();
+    if vm.is_blank() || !vm.template().has_implicit_nic() || !names_one || spec.nics.iter().any(replaces) {
+        return Ok(());
+    }
+    let interface = match vm.boot().map(|boot| find(&boot.spec.domain.devices.interfaces, IMPLICIT)) {
+        Some(Some(running)) => running.clone(),
+        Some(None) if vm.object.spec.preference.is_some() => return Ok(()),
+        None if vm.object.spec.preference.is_some() && !spec.nics.contains_key(IMPLICIT) => {
+            let why =
+                "the VM's preference decides whether it has this NIC; give it `network: pod`, or `null`";
+            return Err(Failure::invalid("spec.nics.default", why));
+        }
+        _ => Interface { name: IMPLICIT.to_owned(), masquerade: Some(Opaque::new()), ..Interface::default() },
+    };
+    let template = object.template_mut();
+    template.domain.devices.interfaces.push(interface);
+    template.networks.push(Network {
+        name: IMPLICIT.to_owned(),
+        pod: Some(Opaque::new()),
+        ..Network::default()
+    });
+    Ok(())
 }
 
 pub fn write(object: &mut VirtualMachine, spec: &VmSpec, block: &KubevirtSpec) -> Result<(), Failure> {

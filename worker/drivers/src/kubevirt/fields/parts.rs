@@ -42,7 +42,14 @@ impl<'a> Parts<'a> {
 
     /// CDI makes a claim larger than asked, for the file system's sake, so the smaller one counts.
     pub fn size(&self) -> Option<Size> {
-        self.requests().filter_map(ClaimSpec::size).min()
+        let asked = self.template.and_then(DataVolume::request).and_then(ClaimSpec::size);
+        self.claim.and_then(Claim::size).into_iter().chain(asked).min()
+    }
+
+    /// Whether the disk's size is the guest's, with room for a file system on top. Otherwise it is the claim's.
+    pub fn has_overhead(&self) -> bool {
+        self.template.is_some_and(|template| template.spec.storage.is_some())
+            && self.claim.is_some_and(|claim| claim.spec.volume_mode != "Block")
     }
 
     pub fn storage(&self) -> Option<String> {

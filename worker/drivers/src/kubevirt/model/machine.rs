@@ -13,6 +13,10 @@ pub const RESTART_REQUIRED: &str = "RestartRequired";
 pub const PAUSED: &str = "Paused";
 /// On an instance.
 pub const LIVE_MIGRATABLE: &str = "LiveMigratable";
+/// On an instance: a NIC has yet to be plugged in or moved. It is false while Multus may still do that in place.
+pub const MIGRATION_REQUIRED: &str = "MigrationRequired";
+/// Harvester replaces any run strategy that follows `Halted` with the one in this annotation.
+const HARVESTER_STRATEGY: &str = "harvesterhci.io/vmRunStrategy";
 
 record! {
     pub struct VirtualMachine {
@@ -25,6 +29,8 @@ record! {
         running: Option<bool>,
         run_strategy: Option<RunStrategy> as "runStrategy",
         instancetype: Option<Reference>,
+        /// It fills in what the template leaves out, such as a disk's bus and a NIC's model.
+        preference: Option<Reference>,
         template: Template,
         data_volume_templates: Vec<DataVolume> as "dataVolumeTemplates",
     }
@@ -45,6 +51,7 @@ record! {
         /// The starts and stops that the controller has yet to carry out.
         requests: Vec<StateChangeRequest> as "stateChangeRequests",
         snapshot_in_progress: Option<String> as "snapshotInProgress",
+        restore_in_progress: Option<String> as "restoreInProgress",
         snapshot_support: Vec<SnapshotSupport> as "volumeSnapshotStatuses",
         conditions: Conditions,
     }
@@ -73,10 +80,27 @@ record! {
         interfaces: Vec<InterfaceStatus>,
         topology: Cpu as "currentCPUTopology",
         memory: MemoryStatus,
+        volumes: Vec<VolumeStatus> as "volumeStatus",
+        migration: LastMigration as "migrationState",
         conditions: Conditions,
     }
 
+    pub struct VolumeStatus {
+        name: String,
+        claim: ClaimInfo as "persistentVolumeClaimInfo",
+    }
+
+    pub struct ClaimInfo {
+        /// A fraction, as text.
+        overhead: String as "filesystemOverhead",
+    }
+
+    pub struct LastMigration {
+        uid: String as "migrationUid",
+    }
+
     pub struct InterfaceStatus {
+        name: String,
         address: String as "ipAddress",
         addresses: Vec<String> as "ipAddresses",
     }
@@ -108,10 +132,27 @@ impl VirtualMachine {
 
     /// It may not hold both fields, so `running` stays only while it can say the same.
     pub fn set_run_strategy(&mut self, strategy: RunStrategy) {
+        if self.is_harvesters() && strategy != RunStrategy::Halted {
+            self.metadata.annotations.insert(HARVESTER_STRATEGY.to_owned(), strategy.to_string());
+        }
         let as_flag =
             self.spec.running.is_some() && matches!(strategy, RunStrategy::Always | RunStrategy::Halted);
         self.spec.running = as_flag.then_some(strategy == RunStrategy::Always);
         self.spec.run_strategy = (!as_flag).then_some(strategy);
+    }
+
+    /// The strategy under which a halted VM is started. Harvester remembers the one that it had.
+    pub fn strategy_to_start_under(&self) -> RunStrategy {
+        match self.metadata.annotations.get(HARVESTER_STRATEGY).map(String::as_str) {
+            Some("RerunOnFailure") if self.spec.running.is_none() => RunStrategy::RerunOnFailure,
+            _ => RunStrategy::Always,
+        }
+    }
+
+    /// Harvester gives every VM a finalizer of its `VMController`.
+    fn is_harvesters(&self) -> bool {
+        self.metadata.annotations.contains_key(HARVESTER_STRATEGY)
+            || self.metadata.finalizers.iter().any(|finalizer| finalizer.contains("/VMController."))
     }
 }
 
@@ -122,5 +163,13 @@ impl Instance {
 
     pub fn is_paused(&self) -> bool {
         self.status.conditions.hold(PAUSED)
+    }
+
+    pub fn can_migrate(&self) -> bool {
+        self.status.conditions.failing(LIVE_MIGRATABLE).is_none()
+    }
+
+    pub fn has_nic(&self, name: &str) -> bool {
+        self.status.interfaces.iter().any(|interface| interface.name == name)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use vmjobs_schemas::{Size, spec::kubevirt::Cpus};
@@ -20,6 +21,7 @@ record! {
         name: String,
         namespace: String,
         uid: String,
+        version: String as "resourceVersion",
         generation: u64,
         created: String as "creationTimestamp",
         deleted: Option<String> as "deletionTimestamp",
@@ -46,6 +48,8 @@ record! {
         status: String,
         reason: String,
         message: String,
+        changed: String as "lastTransitionTime",
+        probed: String as "lastProbeTime",
     }
 }
 
@@ -75,12 +79,40 @@ impl Condition {
     pub fn explanation(&self) -> Option<String> {
         given(&self.message).or_else(|| given(&self.reason))
     }
+
+    pub fn since(&self) -> Option<Timestamp> {
+        self.changed.parse().or_else(|_| self.probed.parse()).ok()
+    }
+}
+
+/// Something that the cluster has run into, and will keep retrying.
+#[derive(Clone)]
+pub struct Trouble {
+    pub why: String,
+    /// When it began, if the cluster says.
+    pub since: Option<Timestamp>,
+}
+
+impl From<String> for Trouble {
+    fn from(why: String) -> Self {
+        Self { why, since: None }
+    }
+}
+
+impl From<&Condition> for Trouble {
+    fn from(condition: &Condition) -> Self {
+        Self { why: condition.explanation().unwrap_or(condition.kind.clone()), since: condition.since() }
+    }
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Conditions(pub Vec<Condition>);
 
 impl Conditions {
+    pub fn get(&self, kind: &str) -> Option<&Condition> {
+        self.0.iter().find(|condition| condition.kind == kind)
+    }
+
     pub fn holding(&self, kind: &str) -> Option<&Condition> {
         self.0.iter().find(|condition| condition.kind == kind && condition.status == "True")
     }

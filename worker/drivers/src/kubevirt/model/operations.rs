@@ -1,7 +1,7 @@
 //! Migrations, snapshots, restores and clones: objects that each stand for one operation.
 
 use super::machine::VirtualMachine;
-use super::meta::{Condition, Conditions, Metadata, Reference, Texts, given};
+use super::meta::{Conditions, Metadata, Reference, Texts};
 use super::record::record;
 use super::storage::Claim;
 
@@ -9,7 +9,12 @@ record! {
     /// Any of the four. Each has only some of the fields of the status.
     pub struct Operation {
         metadata: Metadata,
+        spec: OperationSpec,
         status: OperationStatus,
+    }
+
+    pub struct OperationSpec {
+        target: Reference,
     }
 
     pub struct OperationStatus {
@@ -19,10 +24,19 @@ record! {
         error: OperationError,
         migration: MigrationState as "migrationState",
         conditions: Conditions,
+        /// These two are what a clone goes by way of.
+        snapshot: String as "snapshotName",
+        restore: String as "restoreName",
+        restored: Vec<RestoredVolume> as "restores",
+    }
+
+    pub struct RestoredVolume {
+        claim: String as "persistentVolumeClaimName",
     }
 
     pub struct OperationError {
         message: String,
+        time: String,
     }
 
     pub struct MigrationState {
@@ -37,6 +51,15 @@ record! {
     pub struct MigrationSpec {
         instance: String as "vmiName",
         node_selector: Texts as "addedNodeSelector",
+    }
+
+    pub struct Node {
+        metadata: Metadata,
+        spec: NodeSpec,
+    }
+
+    pub struct NodeSpec {
+        unschedulable: bool,
     }
 
     pub struct Cloning {
@@ -87,21 +110,5 @@ record! {
 
     pub struct VolumeBackup {
         claim: Claim as "persistentVolumeClaim",
-    }
-}
-
-impl OperationStatus {
-    /// How it ended, if it has. An error is KubeVirt's reason.
-    pub fn ending(&self) -> Option<Result<(), String>> {
-        if self.complete || (self.phase == "Succeeded" && self.ready_to_use != Some(false)) {
-            return Some(Ok(()));
-        }
-        let failure = self.conditions.holding("Failure");
-        (self.phase == "Failed" || failure.is_some()).then(|| {
-            let reason = given(&self.error.message)
-                .or_else(|| given(&self.migration.failure_reason))
-                .or_else(|| failure.or(self.conditions.0.last()).and_then(Condition::explanation));
-            Err(reason.unwrap_or_else(|| "KubeVirt gave no reason".to_owned()))
-        })
     }
 }

@@ -32,6 +32,12 @@ impl Rest {
         value
     }
 
+    pub fn remove(&mut self, keys: &[&str]) {
+        if let Some(fields) = self.0.as_object_mut() {
+            fields.retain(|key, _| !keys.contains(&key.as_str()));
+        }
+    }
+
     pub fn put<T: Default + PartialEq + Serialize>(&mut self, key: &str, value: T) {
         if value != T::default() {
             if !self.0.is_object() {

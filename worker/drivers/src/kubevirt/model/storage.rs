@@ -4,7 +4,7 @@ use vmjobs_schemas::{Size, spec::kubevirt::AccessMode};
 
 use super::meta::{Condition, Conditions, Metadata, Named, Opaque, Quantity, Texts, size_of};
 use super::record::record;
-use super::template::Resources;
+use super::template::{Amounts, Resources};
 
 record! {
     /// A DataVolume, or a VirtualMachine's template for one.
@@ -40,6 +40,12 @@ record! {
     pub struct Claim {
         metadata: Metadata,
         spec: ClaimSpec,
+        status: ClaimStatus,
+    }
+
+    pub struct ClaimStatus {
+        capacity: Amounts,
+        conditions: Conditions,
     }
 
     pub struct ClaimSpec {
@@ -84,7 +90,9 @@ impl DataVolume {
         let DataVolumeStatus { phase, restart_count, conditions, .. } = &self.status;
         let stalled =
             conditions.failing("Running").filter(|it| *restart_count >= 3 || it.reason == "ImagePullFailed");
-        let unbound = conditions.failing("Bound").filter(|it| it.reason.starts_with("Err"));
+        // Its status is `Unknown` where a quota is exceeded.
+        let unbound =
+            conditions.get("Bound").filter(|it| it.status != "True" && it.reason.starts_with("Err"));
         let cause = stalled.or(unbound).and_then(Condition::explanation);
         let cause = cause.or((phase == "Failed").then(|| "failed".into())).filter(|_| !self.is_filled())?;
         Some(format!("DataVolume {}: {cause}", self.name()))
@@ -94,6 +102,25 @@ impl DataVolume {
 impl Named for DataVolume {
     fn name(&self) -> &str {
         &self.metadata.name
+    }
+}
+
+impl Claim {
+    /// What it asks for, as far as its volume has that.
+    pub fn size(&self) -> Option<Size> {
+        let held = size_of(&self.status.capacity.storage).filter(|_| !self.awaits_node());
+        self.spec.size().into_iter().chain(held).min()
+    }
+
+    /// Whether its volume has grown, and a node has yet to grow what is on it.
+    pub fn awaits_node(&self) -> bool {
+        self.status.conditions.hold("FileSystemResizePending")
+    }
+
+    pub fn resize_error(&self) -> Option<&Condition> {
+        ["ControllerResizeError", "NodeResizeError"]
+            .iter()
+            .find_map(|kind| self.status.conditions.holding(kind))
     }
 }
 

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use vmjobs_schemas::{Size, spec::kubevirt::Binding};
 
-use super::meta::{Named, Opaque, Quantity, Reference, size_of};
+use super::meta::{Named, Opaque, Quantity, Reference, Texts, find, size_of};
 use super::record::record;
 
 record! {
@@ -11,6 +11,7 @@ record! {
         domain: Domain,
         networks: Vec<Network>,
         volumes: Vec<Volume>,
+        node_selector: Texts as "nodeSelector",
         /// How long after a request to shut down KubeVirt cuts the power.
         grace_period: Option<u64> as "terminationGracePeriodSeconds",
     }
@@ -103,6 +104,8 @@ record! {
     /// How the guest sees the network of the same name. It has exactly one of the bindings.
     pub struct Interface {
         name: String,
+        /// `absent` asks for it to be unplugged.
+        state: String,
         model: Option<String>,
         mac: Option<String> as "macAddress",
         pci_address: Option<String> as "pciAddress",
@@ -141,6 +144,19 @@ impl InstanceSpec {
         self.volumes.iter().find(|volume| volume.cloud_init().is_some())
     }
 
+    /// Whether each boot gets a NIC on the pod network that is not listed here.
+    pub fn has_implicit_nic(&self) -> bool {
+        let devices = &self.domain.devices;
+        devices.interfaces.is_empty() && devices.autoattach_pod_interface != Some(false)
+    }
+
+    /// The Multus NICs, which are all that can be plugged into a running guest, or moved.
+    pub fn pluggable_nics(&self) -> impl Iterator<Item = &Network> {
+        let is_wanted =
+            |name| find(&self.domain.devices.interfaces, name).is_some_and(|it| it.state != "absent");
+        self.networks.iter().filter(move |network| network.multus.is_some() && is_wanted(&network.name))
+    }
+
     pub fn claim_names(&self) -> impl Iterator<Item = &str> {
         self.volumes.iter().filter_map(Volume::claim_name)
     }
@@ -149,13 +165,6 @@ impl InstanceSpec {
     pub fn claims_in_use(&self) -> impl Iterator<Item = &str> {
         let bases = self.volumes.iter().filter_map(|volume| volume.ephemeral.base.as_ref());
         self.claim_names().chain(bases.map(|claim| claim.name.as_str()))
-    }
-}
-
-impl DiskDevice {
-    pub fn virtio(name: &str) -> Self {
-        let target = DiskTarget { bus: "virtio".to_owned(), ..DiskTarget::default() };
-        Self { name: name.to_owned(), disk: Some(target), ..Self::default() }
     }
 }
 

@@ -6,16 +6,15 @@ use vmjobs_engine::{NewVm, Planned, Source};
 use vmjobs_schemas::spec::kubevirt::RunStrategy;
 use vmjobs_schemas::{Code, Failure};
 
+use super::settings::{self, TEMPLATE};
 use super::snapshots::require_snapshot_support;
 use crate::kube::{Marker, Write};
-use crate::kubevirt::api::{CLONE, LAST_APPLIED, SNAPSHOT, TEMPLATE_LABEL, VM, reference};
+use crate::kubevirt::api::{CLONE, LAST_APPLIED, SNAPSHOT, TEMPLATE_LABEL, VM, operation_name, reference};
 use crate::kubevirt::fields::cloud_init;
 use crate::kubevirt::model::{Cloning, InstanceSpec, JsonPatch, MachineStatus, Metadata, Volume};
 use crate::kubevirt::seen::Seen;
 use crate::kubevirt::step::{Step, Until};
 use crate::kubevirt::vm::Vm;
-
-const TEMPLATE: &str = "/spec/template/spec";
 
 pub fn clone(
     name: &str,
@@ -24,6 +23,9 @@ pub fn clone(
     seen: &Seen,
     marker: &Marker,
 ) -> Result<Planned<Step>, Failure> {
+    if let Some(own) = &seen.operation {
+        return Ok(Planned::new(Step::abandon(CLONE, own), "give up the clone"));
+    }
     let from = source.vm;
     let missing = || Failure::new(Code::NotFound, format_args!("params.from: {from} does not exist"));
     let vm = seen.source.as_ref().ok_or_else(missing)?;
@@ -46,7 +48,11 @@ pub fn clone(
     let unread = "params.snapshot: its VirtualMachineSnapshotContent cannot be read";
     let original = seen.original().ok_or_else(|| Failure::new(Code::PermissionDenied, unread))?;
     let is_template = vm.object.metadata.labels.get(TEMPLATE_LABEL).is_some_and(|value| value == "true");
-    let mut patches = Vec::new();
+    let stored = match &seen.source_snapshot {
+        Some(snapshot) => settings::noted(snapshot),
+        None => vm.instance.as_ref().map(|_| vm.template().clone()),
+    };
+    let mut patches = stored.map(|stored| settings::patches(&without_macs(stored))).unwrap_or_default();
     if !new.inherits_login(is_template) {
         patches.extend(without_login(original.template(), is_template));
     }
@@ -55,8 +61,14 @@ pub fn clone(
         "labelFilters": ["*", format!("!{TEMPLATE_LABEL}")], "annotationFilters": ["*", format!("!{LAST_APPLIED}")],
         "patches": Vec::from_iter(patches.iter().map(|patch| json!(patch).to_string())),
     });
-    let clone = json!({"metadata": {"name": marker.name_for(name, "clone")}, "spec": spec});
-    Ok(Planned::new(Step::write(Write::create(CLONE, &clone), Until::Ended), format!("clone {from}")))
+    let clone = json!({"metadata": {"name": operation_name(&CLONE, name, marker)}, "spec": spec});
+    let step = Step::write(Write::create(CLONE, &clone), Until::Ended);
+    Ok(Planned::new(step, format!("clone {from}")).creating(Some(name.to_owned())))
+}
+
+fn without_macs(mut template: InstanceSpec) -> InstanceSpec {
+    template.domain.devices.interfaces.iter_mut().for_each(|interface| interface.mac = None);
+    template
 }
 
 /// A login can come from cloud-init, from Windows' answer file, or from the Secrets that `accessCredentials` names.
@@ -97,8 +109,8 @@ pub fn copy_of(original: &Vm, name: &str, clone: &Cloning) -> Vm {
     object.metadata.labels.remove(TEMPLATE_LABEL);
     object.status = MachineStatus::default();
     object.set_run_strategy(RunStrategy::Halted);
+    *object.template_mut() = without_macs(original.template().clone());
     object.template_mut().volumes.retain(is_copied);
-    object.template_mut().domain.devices.interfaces.iter_mut().for_each(|interface| interface.mac = None);
     let mut object = json!(object);
     for patch in clone.spec.patches.iter().filter_map(|patch| serde_json::from_str::<JsonPatch>(patch).ok()) {
         patch.apply(&mut object);

@@ -7,6 +7,7 @@ use vmjobs_schemas::{Failure, Power, VmSpec};
 use crate::kube::{Marker, SECRET, Write};
 use crate::kubevirt::api::CLAIM;
 use crate::kubevirt::fields::{self, Edit, cloud_init, disks};
+use crate::kubevirt::model::{MIGRATION_REQUIRED, Network, find};
 use crate::kubevirt::step::{Act, Step, Until};
 use crate::kubevirt::vm::Vm;
 
@@ -44,6 +45,14 @@ fn store(vm: &Vm, edit: &Edit, spec: &VmSpec, request: &Request<'_, Step>) -> Re
         let why = "a change to the guest's addresses runs its user data again; give that here, or `null` to drop it";
         return Err(Failure::invalid("spec.cloud_init.user_data", why));
     }
+    // Before the template, which would otherwise give a size that the disk may never get.
+    for growth in &edit.growths {
+        let mut grown = growth.claim.clone();
+        grown.spec.set_size(growth.size);
+        let until = Until::Grown { disk: growth.disk.clone() };
+        let step = Step::write(Write::patch(CLAIM, &growth.claim, &grown, "changed"), until);
+        plan.push(Planned::new(step, format!("grow {}", growth.disk)));
+    }
     if let Some(secret) = &edit.secret {
         let step = Step::write(Write::create(SECRET, secret), Until::Stored);
         // A Secret is read only once the VM refers to it.
@@ -52,7 +61,7 @@ fn store(vm: &Vm, edit: &Edit, spec: &VmSpec, request: &Request<'_, Step>) -> Re
     }
     if edit.object != vm.object {
         let until = if stays_up(vm) && edit.object.spec != vm.object.spec {
-            Until::Applied
+            until_applied(vm, &after)
         } else if edit.object.spec.data_volume_templates != vm.object.spec.data_volume_templates {
             Until::Provisioned
         } else {
@@ -65,13 +74,21 @@ fn store(vm: &Vm, edit: &Edit, spec: &VmSpec, request: &Request<'_, Step>) -> Re
     if let Some(last) = plan.steps.last_mut() {
         last.unseen = cloud_init::hidden_changes(vm, &after);
     }
-    for growth in &edit.growths {
-        let mut grown = growth.claim.clone();
-        grown.spec.set_size(growth.size);
-        let step = Step::write(Write::patch(CLAIM, &growth.claim, &grown, "changed"), Until::Stored);
-        plan.push(Planned::new(step, format!("grow {}", growth.disk)));
-    }
     Ok(plan)
+}
+
+fn until_applied(vm: &Vm, after: &Vm) -> Until {
+    let Some(boot) = vm.boot() else { return Until::Applied };
+    let moves =
+        |nic: &Network| find(&boot.spec.networks, &nic.name).is_some_and(|it| it.multus != nic.multus);
+    // A move that is still to come may be what the job takes back.
+    if after.template().pluggable_nics().any(moves)
+        && boot.status.conditions.get(MIGRATION_REQUIRED).is_none()
+    {
+        Until::Moved { after: boot.status.migration.uid.clone() }
+    } else {
+        Until::Applied
+    }
 }
 
 fn choose(vm: &Vm, strategy: RunStrategy) -> Plan<Step> {

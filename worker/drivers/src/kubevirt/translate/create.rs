@@ -29,7 +29,7 @@ pub fn create(name: &str, new: NewVm<'_>, seen: &Seen, marker: &Marker) -> Resul
         Some(source) => clone(name, new, source, seen, marker)?,
         None => from_nothing(name, new.spec.vm(), marker)?,
     };
-    Ok(planned.creating(Some(name.to_owned())).into())
+    Ok(planned.into())
 }
 
 /// The cluster goes on making a VM's disks by itself, so all that can be left is to see them whole.
@@ -50,5 +50,5 @@ fn from_nothing(name: &str, spec: &VmSpec, marker: &Marker) -> Result<Planned<St
     // A Secret has to name the VM as its owner, so that is left to `Configure`.
     let step = Step::write(Write::create(VM, &edit.object), Until::Provisioned);
     let hidden = cloud_init::hidden_changes(&blank, &edit.applied_to(&blank));
-    Ok(Planned::new(step, "create").changing_unseen(hidden))
+    Ok(Planned::new(step, "create").changing_unseen(hidden).creating(Some(name.to_owned())))
 }

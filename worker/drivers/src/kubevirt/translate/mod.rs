@@ -10,6 +10,8 @@ mod delete;
 mod migrate;
 mod power;
 mod rebuild;
+mod rollback;
+mod settings;
 mod snapshots;
 
 use vmjobs_engine::{Op, Plan, Request};
@@ -17,6 +19,7 @@ use vmjobs_schemas::{Code, Failure};
 
 pub use self::clone::copy_of;
 pub use self::power::{start_again, wanted_power};
+use super::api::MIGRATION;
 use super::fields::parts::has_new_boot_disk;
 use super::seen::Seen;
 use super::step::{Step, Until};
@@ -42,8 +45,8 @@ pub fn translate(request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>,
         Op::Power(op) => power::switch(vm, op, request),
         Op::Snapshot { name, .. } => snapshots::take(vm, name, request.started),
         Op::DeleteSnapshot(name) => Ok(snapshots::delete(name, seen)),
-        Op::Rollback(name) => snapshots::roll_back(vm, name, seen, marker),
-        Op::Migrate(migration) => migrate::migrate(vm, migration.placement, marker),
+        Op::Rollback(name) => rollback::roll_back(vm, name, request.done, seen, marker),
+        Op::Migrate(migration) => migrate::migrate(vm, migration.placement, seen, marker),
         op => Err(op.unsupported()),
     }
 }
@@ -51,9 +54,9 @@ pub fn translate(request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>,
 pub fn took_effect(request: &Request<'_, Step>, vm: &Vm) -> Option<bool> {
     let step = request.done.last()?;
     match (request.op, &step.until) {
-        (Op::Rollback(_), _) if !step.discards.is_empty() => {
-            Some(!vm.template().claim_names().any(|claim| step.discards.iter().any(|gone| gone == claim)))
-        }
+        (Op::Rollback(_), _) => rollback::took_effect(vm, request.done),
+        // It has succeeded, so the VM is on a node with the label that it selects, whatever that node's name.
+        (Op::Migrate(migration), _) => migration.placement.node.and(step.creates(&MIGRATION)).map(|_| true),
         (Op::Power(_), Until::Running { after: Some(boot) }) => Some(vm.boot_uid() != Some(boot)),
         (Op::ReplaceBootDisk(_), _) => Some(has_new_boot_disk(vm, &Marker(request.marker))),
         _ => None,

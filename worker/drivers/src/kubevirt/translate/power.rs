@@ -66,16 +66,19 @@ pub fn switch(vm: &Vm, op: PowerOp, request: &Request<'_, Step>) -> Result<Plan<
         PowerOp::Shutdown { .. } | PowerOp::Reboot { .. } if vm.power() == Power::Paused => {
             return Ok(Plan::needs_running());
         }
+        // This start is the job's own, and goes through once it can.
+        PowerOp::PowerOff if request.stopped_for_now && vm.boot().is_none() && vm.has_request("Start") => {
+            return Ok(Plan::default());
+        }
+        PowerOp::Shutdown { .. } | PowerOp::PowerOff if has_stubborn_start(vm) => {
+            (Act::call_off(vm), Until::Stored, "call off the start")
+        }
         PowerOp::Shutdown { timeout, force } => {
             let grace = vm.grace_period();
             let own = grace.filter(|_| request.options.patient).map(|it| it.saturating_add(GRACE_MARGIN));
             let within = Period(timeout.max(own.unwrap_or_default()));
             let cut_after = grace.filter(|_| vm.is_up() && !force).map(Period);
             (shut_down(vm)?, Until::Stopped { within, then_force: force, cut_after }, "stop")
-        }
-        // A queued start cannot be called off. This one is the job's own, and goes through once it can.
-        PowerOp::PowerOff if request.stopped_for_now && vm.boot().is_none() && vm.has_request("Start") => {
-            return Ok(Plan::default());
         }
         PowerOp::PowerOff => return cut_power(vm).map(Plan::from),
         PowerOp::Reboot { .. } | PowerOp::Reset => {
@@ -93,6 +96,13 @@ pub fn switch(vm: &Vm, op: PowerOp, request: &Request<'_, Step>) -> Result<Plan<
     Ok(Planned::new(Step::new(act, until), summary).into())
 }
 
+/// Whether a start is queued that no stop would replace. With no guest KubeVirt refuses a stop, and it answers a
+/// start that is queued on a halted VM by making it `Always`.
+fn has_stubborn_start(vm: &Vm) -> bool {
+    let stops_by_halting = !matches!(vm.object.run_strategy(), Some(Manual | RerunOnFailure));
+    vm.has_request("Start") && (vm.boot().is_none() || (stops_by_halting && vm.has_request("Stop")))
+}
+
 fn strategy(vm: &Vm) -> Result<RunStrategy, Failure> {
     let unknown = "the VM has a run strategy that jobs cannot start or stop it under";
     vm.object.run_strategy().ok_or_else(|| Failure::new(Code::InvalidState, unknown))
@@ -103,7 +113,7 @@ fn start(vm: &Vm) -> Result<Act, Failure> {
         Once if !vm.is_meant_to_run() => {
             Err(Failure::new(Code::InvalidState, "the VM has had its one run; set another run strategy"))
         }
-        Halted => Ok(Act::start(vm, Always)),
+        Halted => Ok(Act::start(vm, vm.object.strategy_to_start_under())),
         strategy => Ok(Act::start(vm, strategy)),
     }
 }

@@ -1,6 +1,7 @@
 //! A new boot disk. It is imported beside the old one while the VM runs on, so a bad image harms nothing, and the
 //! old one is deleted only when all else has worked.
 
+use url::{Position, Url};
 use vmjobs_engine::{BootDisk, Plan, Planned};
 use vmjobs_schemas::{Failure, Power, Spared, Thing, ThingKind};
 
@@ -8,13 +9,15 @@ use crate::kube::{Marker, Write};
 use crate::kubevirt::api::DATA_VOLUME;
 use crate::kubevirt::fields::disks;
 use crate::kubevirt::fields::parts::{Parts, boot_disk, has_new_boot_disk, is_bootable};
-use crate::kubevirt::model::{DataVolume, Named, find};
+use crate::kubevirt::model::{DataVolume, Download, Metadata, Named, find};
 use crate::kubevirt::seen::Seen;
 use crate::kubevirt::step::{Act, Step, Until};
 use crate::kubevirt::vm::Vm;
 
 /// Without it, some storage classes would wait for the VM's next start before importing.
 const BIND_AT_ONCE: &str = "cdi.kubevirt.io/storage.bind.immediate.requested";
+/// The node that a claim's volume must be within reach of.
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
 pub fn replace_boot_disk(
     vm: &Vm,
@@ -26,7 +29,8 @@ pub fn replace_boot_disk(
         return Ok(Plan::default());
     }
     let disk = bootable_disk(vm)?;
-    let (old, template) = (Parts::of(vm, disk), disks::replacement(vm, disk, new, marker)?);
+    let (old, mut template) = (Parts::of(vm, disk), disks::replacement(vm, disk, new, marker)?);
+    old.template.into_iter().for_each(|old| inherit(&mut template, old.clone()));
     // A disk that the VM only refers to is somebody else's to delete.
     let own = old.template.and_then(|template| find(&seen.own_volumes, template.name()));
     let mut plan = match find(&seen.own_volumes, template.name()) {
@@ -56,9 +60,43 @@ fn bootable_disk(vm: &Vm) -> Result<&str, Failure> {
     }
 }
 
+/// Gives `new` all the settings of `old` but those that say where its contents came from.
+fn inherit(new: &mut DataVolume, mut old: DataVolume) {
+    let is_about_contents =
+        |key: &str| key.starts_with("cdi.kubevirt.io/") && key.to_lowercase().contains("populated");
+    old.metadata.annotations.retain(|key, _| !is_about_contents(key));
+    old.spec.rest.remove(&["sourceRef", "checkpoints", "finalCheckpoint"]);
+    if let Some((request, old)) = new.request_mut().zip(old.request_mut()) {
+        old.rest.remove(&["dataSource", "dataSourceRef", "volumeName"]);
+        request.rest = old.rest.clone();
+        request.resources.limits = old.resources.limits.clone();
+    }
+    if old.spec.pvc.is_some() {
+        new.spec.pvc = new.spec.storage.take();
+    }
+    // Credentials and certificates are for one server, and a checksum for one image.
+    let server = |it: &Download| Url::parse(&it.url).ok().map(|url| url[..Position::BeforePath].to_owned());
+    let (source, was) = (&mut new.spec.source, old.spec.source);
+    if let Some((download, was)) =
+        source.http.as_mut().or(source.registry.as_mut()).zip(was.http.or(was.registry))
+        && server(download) == server(&was)
+    {
+        download.rest = was.rest;
+        download.rest.remove(&["checksum"]);
+    }
+    (new.metadata.labels, new.metadata.annotations) = (old.metadata.labels, old.metadata.annotations);
+    new.spec.rest = old.spec.rest;
+}
+
 fn import(vm: &Vm, template: DataVolume, old: Option<&DataVolume>) -> Planned<Step> {
-    let mut volume = DataVolume { metadata: vm.child(template.name()), ..template };
-    volume.metadata.annotations.insert(BIND_AT_ONCE.to_owned(), "true".to_owned());
+    let owners = vm.child(template.name()).owners;
+    let mut volume = DataVolume { metadata: Metadata { owners, ..template.metadata }, ..template };
+    let annotations = &mut volume.metadata.annotations;
+    annotations.insert(BIND_AT_ONCE.to_owned(), "true".to_owned());
+    // Storage that is tied to a node or a zone would follow the importer, which can land anywhere.
+    let beside_its_disks =
+        || vm.claims.values().find_map(|it| it.metadata.annotations.get(SELECTED_NODE).cloned());
+    annotations.extend(vm.node().or_else(beside_its_disks).map(|node| (SELECTED_NODE.to_owned(), node)));
     let until = Until::Imported { replaces: old.map(|old| Write::delete(DATA_VOLUME, old)) };
     Planned::new(Step::write(Write::create(DATA_VOLUME, &volume), until), "import the image")
 }

@@ -1,14 +1,15 @@
-//! Snapshots and restores. Each is an object that the job names, so a second request for the same one is refused
-//! rather than carried out.
+//! Snapshots. Each is an object that the job names, so a second request for the same one is refused rather than
+//! carried out.
 
 use jiff::Timestamp;
 use serde_json::json;
 use vmjobs_engine::{Ownership, Plan, Planned};
 use vmjobs_schemas::spec::kubevirt::names;
-use vmjobs_schemas::{Code, Failure, Power, Thing, ThingKind};
+use vmjobs_schemas::{Code, Failure, Thing, ThingKind};
 
-use crate::kube::{Marker, Write};
-use crate::kubevirt::api::{RESTORE, SNAPSHOT, TAKEN_ANNOTATION, VM, VM_UID_LABEL, reference};
+use super::settings;
+use crate::kube::Write;
+use crate::kubevirt::api::{SNAPSHOT, TAKEN_ANNOTATION, VM, VM_UID_LABEL, reference};
 use crate::kubevirt::fields::invalid;
 use crate::kubevirt::model::Named;
 use crate::kubevirt::seen::Seen;
@@ -21,6 +22,9 @@ pub fn take(vm: &Vm, name: &str, now: Timestamp) -> Result<Plan<Step>, Failure> 
     require_snapshot_support(vm, "vm")?;
     metadata.labels.insert(VM_UID_LABEL.to_owned(), vm.uid().to_owned());
     metadata.annotations.insert(TAKEN_ANNOTATION.to_owned(), format!("{now:.6}"));
+    if vm.instance.is_some() {
+        settings::note(vm.template(), &mut metadata);
+    }
     let snapshot = json!({"metadata": metadata, "spec": {"source": reference(&VM, vm.name())}});
     let step = Step::write(Write::create(SNAPSHOT, &snapshot), Until::Ended);
     Ok(Planned::new(step, format!("take snapshot {name}")).into())
@@ -28,6 +32,13 @@ pub fn take(vm: &Vm, name: &str, now: Timestamp) -> Result<Plan<Step>, Failure> 
 
 /// Refuses a VM, which the job names at `path`, if its snapshot would lack a disk.
 pub fn require_snapshot_support(vm: &Vm, path: &str) -> Result<(), Failure> {
+    if let Some(empty) =
+        vm.data_volumes.values().find(|volume| volume.is_provisioned() && !volume.is_filled())
+    {
+        let message =
+            format!("{path}: the disk {} is made only when {} first starts", empty.name(), vm.name());
+        return Err(Failure::new(Code::InvalidState, message));
+    }
     let mut volumes = vm.object.status.snapshot_support.iter();
     volumes.find(|it| !it.enabled && vm.has_claim_behind(&it.volume)).map_or(Ok(()), |left_out| {
         let (disk, reason) = (&left_out.volume, &left_out.reason);
@@ -44,29 +55,4 @@ pub fn delete(name: &str, seen: &Seen) -> Plan<Step> {
             .destroying(Thing::new(ThingKind::Snapshot, name), Ownership::Sole)
     };
     seen.snapshot(name).map(delete).into_iter().collect()
-}
-
-pub fn roll_back(vm: &Vm, name: &str, seen: &Seen, marker: &Marker) -> Result<Plan<Step>, Failure> {
-    let missing = || Failure::new(Code::NotFound, format_args!("params.snapshot: {name} does not exist"));
-    let snapshot = seen.snapshot(name).ok_or_else(missing)?;
-    if vm.power() != Power::Stopped {
-        return Ok(Plan::needs_stopped());
-    }
-    // If somebody starts the VM meanwhile, the restore must not lie in wait for its next stop.
-    let spec = json!({
-        "target": reference(&VM, vm.name()), "virtualMachineSnapshotName": snapshot.metadata.name,
-        "targetReadinessPolicy": "FailImmediate",
-    });
-    let restore = json!({"metadata": vm.child(marker.name_for(vm.name(), "restore")), "spec": spec});
-    // A restore makes every disk anew, and deletes the DataVolume of each template that the VM had until then.
-    let templates = vm.object.spec.data_volume_templates.iter().map(Named::name);
-    let disks =
-        Vec::from_iter(templates.filter(|disk| vm.data_volumes.contains_key(*disk)).map(String::from));
-    let step =
-        Step { discards: disks.clone(), ..Step::write(Write::create(RESTORE, &restore), Until::Ended) };
-    let mut planned = Planned::new(step, format!("roll back to {name}"));
-    for disk in &disks {
-        planned = planned.destroying(Thing::new(ThingKind::Disk, disk), seen.ownership(disk));
-    }
-    Ok(planned.into())
 }

@@ -1,0 +1,27 @@
+//! `check` finds what privileges alone do not show.
+
+use vmjobs_engine::Finding;
+use vmjobs_sim::kubevirt::Options;
+
+use crate::kube::lab::Lab;
+
+async fn complaints(lab: &Lab) -> String {
+    let findings = lab.driver.check().await.into_iter();
+    format!("{:?}", Vec::from_iter(findings.filter(|finding| !matches!(finding, Finding::Good(_)))))
+}
+
+#[tokio::test]
+async fn check_names_the_version_and_tries_new_objects() {
+    let lab = Lab::with_vm("Always").await;
+    let before = lab.cluster.save().await.unwrap();
+    assert!(lab.driver.check().await.contains(&Finding::Good("KubeVirt v1.9.0 is supported".into())));
+    assert_eq!((complaints(&lab).await, lab.cluster.save().await.unwrap()), ("[]".to_owned(), before));
+
+    let options = Options { reports_version: "v1.5.2".into(), no_snapshots: true, ..Options::default() };
+    let found = complaints(&Lab::kubevirt_with(None, options).await).await;
+    assert!(
+        found.starts_with("[Problem(\"KubeVirt v1.5.2 is not supported; the least is 1.6\"), Warning("),
+        "{found}"
+    );
+    assert!(found.contains("snapshot feature gate not enabled"), "{found}");
+}

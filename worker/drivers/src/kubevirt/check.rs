@@ -1,0 +1,58 @@
+//! For `vmjobs-worker check`: the credential's privileges, KubeVirt's version, and what its webhooks say to new objects.
+
+use serde_json::json;
+use uuid::Uuid;
+use vmjobs_engine::{Fault, Finding};
+use vmjobs_schemas::Code;
+
+use super::api::{NEEDS, SNAPSHOT, VM, VM_ACTIONS, reference};
+use crate::kube::Client;
+
+/// The first release in which a clone takes patches, and a migration a node.
+const LEAST_VERSION: (u32, u32) = (1, 6);
+
+pub async fn check(client: &Client) -> Vec<Finding> {
+    let mut findings = client.check(NEEDS).await;
+    if findings.iter().any(|finding| matches!(finding, Finding::Problem(_) | Finding::Unreachable(_))) {
+        return findings;
+    }
+    findings.push(version(client).await.unwrap_or_else(Finding::from));
+
+    let name = format!("vmjobs-check-{}", Uuid::new_v4().simple());
+    let template = json!({"spec": {"domain": {"devices": {}, "memory": {"guest": "1Gi"}}}});
+    let vm = json!({"runStrategy": "Halted", "template": template});
+    for (kind, spec) in [(VM, vm), (SNAPSHOT, json!({"source": reference(&VM, &name)}))] {
+        let answer = client.try_creating(&kind, json!({"metadata": {"name": name}, "spec": spec})).await;
+        findings.extend(verdict(&format!("creating a {}", kind.name), answer));
+    }
+    findings
+}
+
+async fn version(client: &Client) -> Result<Finding, Fault> {
+    let answer = client.fetch(&format!("/apis/{}/version", VM_ACTIONS.api_version), &[]).await?;
+    let (version, (major, minor)) = (answer["gitVersion"].as_str().unwrap_or_default(), LEAST_VERSION);
+    let mut numbers =
+        version.trim_start_matches('v').split('.').map_while(|number| number.parse::<u32>().ok());
+    Ok(match numbers.next().zip(numbers.next()) {
+        Some(found) if found >= LEAST_VERSION => Finding::Good(format!("KubeVirt {version} is supported")),
+        Some(_) => {
+            Finding::Problem(format!("KubeVirt {version} is not supported; the least is {major}.{minor}"))
+        }
+        None => Finding::Warning(format!(
+            "KubeVirt gives `{version}` as its version; the least is {major}.{minor}"
+        )),
+    })
+}
+
+/// A missing privilege has been named already.
+fn verdict(call: &str, answer: Result<(), Fault>) -> Option<Finding> {
+    match answer {
+        Ok(()) => Some(Finding::Good(format!("a dry run of {call} is answered"))),
+        Err(fault) if fault.failure().code == Code::PermissionDenied => None,
+        // The cluster's policy may be against this one object, or it may have no snapshots.
+        Err(fault) if matches!(fault.failure().code, Code::InvalidSpec | Code::Unsupported) => {
+            Some(Finding::Warning(format!("a dry run of {call} is refused: {fault}")))
+        }
+        Err(fault) => Some(Finding::Problem(format!("a dry run of {call} fails: {fault}"))),
+    }
+}
