@@ -143,6 +143,12 @@ async fn a_change_makes_cloud_init_run_again_and_keep_the_host_keys() {
         assert!(!lab.succeeds(update(change)).await.changed);
     }
 
+    // The guest has yet to get these, also in a snapshot that is taken now.
+    for action in ["snapshot", "rollback"] {
+        lab.succeeds(json!({"action": action, "params": {"snapshot": "staged"}})).await;
+    }
+    assert_eq!(Some(&instance_id().await), ids.last());
+
     let mut script = json!({"user_data": "#!/bin/sh\nmkfs /dev/vdb"});
     lab.succeeds(update(script.clone())).await;
     lab.refuses(update(json!({"user": "root"})), Code::Unsupported, "user data of its own").await;

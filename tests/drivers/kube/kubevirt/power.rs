@@ -225,6 +225,9 @@ async fn kubevirt_is_given_no_cause_to_cut_the_power_of_a_job_without_force() {
     lab.succeeds(json!({"action": "create", "spec": {"memory": "1GiB", "power": "running"}})).await;
     assert_eq!(lab.get(VMI, WEB).await.unwrap()["spec"]["terminationGracePeriodSeconds"], 3600);
     let _deaf = lab.controls.tasks.hold_next_of("stop");
+    lab.patch(VMI, WEB, json!({"metadata": {"creationTimestamp": "2020-01-01T00:00:00Z"}})).await.unwrap();
+    lab.delete(VMI, WEB).await.unwrap();
+    assert_eq!(poll(&lab, &json!({"state": "running", "after": null}), 3000).await, Progress::Running);
     let deleted = lab.succeeds(json!({"action": "delete", "params": {"force": true}})).await;
     assert_eq!(deleted.steps, ["cut the power", "delete"]);
 }

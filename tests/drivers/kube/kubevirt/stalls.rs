@@ -117,6 +117,7 @@ async fn the_time_of_an_import_is_not_held_against_the_start() {
     lab.driver = lab.platform();
     let _booting = lab.controls.tasks.hold_next_of("start");
     lab.add_vm(sample_vm(WEB, "Always")).await;
+    lab.patch(VMI, WEB, json!({"metadata": {"creationTimestamp": "2020-01-01T00:00:00Z"}})).await.unwrap();
     let running = json!({"state": "running", "after": null});
     assert_eq!(poll(&lab, &running, 912).await, Progress::Running);
 

@@ -95,9 +95,20 @@ fn of_vm(until: &Until, vm: &Vm, clock: Clock) -> Progress {
             clock.bear(vm.disk_trouble(), vm.data_volumes.values(), "its disks are not ready")
         }
         Until::Running { after } if vm.is_up() && vm.boot_uid() != after.as_deref() => Progress::DONE,
+        // The last guest is still shutting down. To fail here would have the job cut it off.
+        Until::Running { .. }
+            if vm.boot().is_some_and(|boot| boot.metadata.is_deleting())
+                && vm.grace_period() > Some(clock.elapsed) =>
+        {
+            Progress::Running
+        }
         Until::Running { .. } => {
+            let trouble = vm.start_trouble();
+            // A VM that keeps crashing has a new instance each time.
+            let created =
+                vm.boot().filter(|_| trouble.is_none()).and_then(|it| it.metadata.created.parse().ok());
             let status = format!("the VM is still {}", vm.object.status.summary);
-            clock.bear(vm.start_trouble(), vm.data_volumes.values(), &status)
+            clock.since(created).bear(trouble, vm.data_volumes.values(), &status)
         }
         Until::Stopped { cut_after, .. } if vm.power() == Power::Stopped => {
             let warning = cut_after.filter(|grace| clock.elapsed >= grace.0).map(|grace| {

@@ -24,7 +24,12 @@ pub fn put(template: &InstanceSpec, vm: &VirtualMachine) -> VirtualMachine {
     for patch in patches(template) {
         patch.apply(&mut vm);
     }
-    vm.into()
+    let mut vm = VirtualMachine::from(vm);
+    // The snapshot has today's cloud-init documents, and they are applied only with the UUID that came with them.
+    if !template.domain.firmware.uuid.is_empty() {
+        vm.template_mut().domain.firmware.uuid.clone_from(&template.domain.firmware.uuid);
+    }
+    vm
 }
 
 pub fn note(template: &InstanceSpec, snapshot: &mut Metadata) {
