@@ -228,8 +228,10 @@ async fn a_missing_api_is_not_taken_for_a_missing_vm() {
 async fn a_refusal_that_quotes_the_whole_vm_is_not_repeated() {
     let Some(real) = real_with_schemas() else { return };
     let lab = Lab::kubevirt(Some(real)).await;
-    lab.add_vm(sample_vm(WEB, "Halted")).await;
-    lab.update(json!({"cloud_init": {"user_data": "#cloud-config\npassword: hunter2-hunter2"}})).await;
+    let mut vm = sample_vm(WEB, "Halted");
+    let inline = json!({"name": "login", "cloudInitNoCloud": {"userData": "password: hunter2-hunter2"}});
+    vm["spec"]["template"]["spec"]["volumes"].as_array_mut().unwrap().push(inline);
+    lab.add_vm(vm).await;
     let path = format!("{}/{WEB}", VM.path(&lab.namespace));
     let quoted = real.call(Method::PATCH, &path, json!({"spec": {"template": {"spec": {"novel": 1}}}})).await;
     let message = quoted.body["message"].as_str().unwrap();
