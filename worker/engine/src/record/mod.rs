@@ -282,16 +282,20 @@ impl Record {
             }
             self.staged.extend(entry.stages.iter().cloned());
         }
-        // A guest that the job has only just made never had those keys.
-        if entry.op == OpKind::Configure && !entry.keys_left.is_empty() && !self.vm_is_new() {
-            self.keys_left.extend(entry.keys_left.iter().cloned());
-        }
+        self.note_keys_left(&entry);
         if entry.creates {
             self.claim_vm(&entry);
         }
         self.completed.extend(entry.completes.then_some(entry.op));
         self.waiting_since = None;
         self.done.push(entry);
+    }
+
+    /// A guest that the job has only just made never had those keys.
+    pub(crate) fn note_keys_left(&mut self, entry: &Entry) {
+        if entry.op == OpKind::Configure && !entry.keys_left.is_empty() && !self.vm_is_new() {
+            self.keys_left.extend(entry.keys_left.iter().cloned());
+        }
     }
 
     /// A stop that failed, or is in doubt, may still have stopped the VM.

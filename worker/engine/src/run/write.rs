@@ -214,6 +214,7 @@ impl<'a> Run<'a> {
         self.record.owe_restart(&entry);
         // The next plan leaves out what it did store, and no read shows that the guest has yet to get that.
         self.record.staged.extend(entry.stages.iter().cloned());
+        self.record.note_keys_left(&entry);
         entry
     }
 

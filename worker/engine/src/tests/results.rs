@@ -187,3 +187,13 @@ async fn boot_names_the_boot_disk_unless_it_could_mean_two() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_key_that_still_works_is_remembered_when_the_write_that_removed_it_fails_halfway() {
+    let mut rig = Rig::with(Power::Stopped);
+    rig.vm().stored["cloud_init"] = json!({"ssh_keys": ["ssh-ed25519 AAAA alice"]});
+    rig.trouble(|_| Some(Trouble::TaskFails));
+    let spec = json!({"cloud_init": {"ssh_keys": ["ssh-ed25519 AAAA bob"]}});
+    rig.apply(json!({"action": "update", "spec": spec})).await.failure(Code::TaskFailed);
+    rig.reopen(ReopenedBy::Retry).await.failure(Code::NotApplied);
+}
