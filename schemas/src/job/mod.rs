@@ -220,7 +220,9 @@ impl Job {
     /// Whether the job has permission to interrupt a running VM.
     pub fn permits_interruption(&self) -> bool {
         let stops = self.vm_spec().power == Some(crate::spec::WantedPower::Stopped);
-        let forced = self.action.interruption() == Interruption::WithForce && self.params.force;
+        // On a pool, `force` lifts the guards on etcd, so it must not also be the usual way to delete one.
+        let forced =
+            self.action.interruption() == Interruption::WithForce && self.params.force && self.pool.is_none();
         self.action.interrupts() || forced || stops || self.disruption == Disruption::Restart
     }
 }

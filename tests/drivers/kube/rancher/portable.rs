@@ -108,6 +108,9 @@ impl Adapter for Pool {
 
 fn read(raw: &mut Raw, mut pool: Value) {
     raw.exists = true;
+    if let Some(annotations) = pool.get_mut("machineDeploymentAnnotations").and_then(Value::as_object_mut) {
+        annotations.retain(|key, _| !key.starts_with("receipts.vmjobs.io/"));
+    }
     let paths = [
         ("/quantity", "quantity"),
         ("/machineConfigRef", "machine_config"),

@@ -22,7 +22,10 @@ async fn removing_or_replacing_machines_needs_permission() {
         lab.refuses(json!({"action": "update", "spec": spec}), DisruptionNotAllowed, "disruption: restart")
             .await;
     }
-    lab.refuses(json!({"action": "delete"}), DisruptionNotAllowed, "disruption: restart").await;
+    for force in [false, true] {
+        let delete = json!({"action": "delete", "params": {"force": force}});
+        lab.refuses(delete, DisruptionNotAllowed, "disruption: restart").await;
+    }
     assert!(
         !lab.update(json!({"quantity": 3, "labels": {"a": "b"}, "drain_before_delete": true}))
             .await
@@ -200,4 +203,27 @@ async fn a_role_label_that_somebody_else_set_counts() {
     lab.succeeds(disruptive("other", new_workers(1))).await;
     edit_pools(&lab, |pools| pools[2]["labels"] = json!({"rke.cattle.io/worker-role": "false"})).await;
     lab.refuses(forced("workers", json!({"quantity": 0})), UnsafeChange, "worker_role").await;
+}
+
+#[tokio::test]
+async fn a_job_for_one_pool_does_not_reach_a_later_one_of_its_name() {
+    let lab = Lab::rancher(None).await;
+    lab.succeeds(disruptive("other", new_workers(1))).await;
+    let delete =
+        |uid: &Option<String>| json!({"action": "delete", "disruption": "restart", "expect": {"uid": uid}});
+    let mut uid = lab.succeeds(json!({"action": "read"})).await.resource.unwrap().uid;
+    for _ in 0..2 {
+        lab.succeeds(delete(&uid)).await;
+        let later = lab.succeeds(disruptive("workers", new_workers(1))).await.resource.unwrap().uid;
+        lab.refuses(delete(&uid), PreconditionFailed, "expect.uid").await;
+        uid = lab.update(json!({"annotations": null})).await.resource.unwrap().uid;
+        assert_eq!(uid, later);
+    }
+
+    let _stuck = lab.controls.tasks.hold_next_of("remove_machine");
+    let mut waits = delete(&uid);
+    waits["params"] = json!({"wait_for": "ready", "timeout": "200ms"});
+    for _ in 0..2 {
+        lab.fails(waits.clone(), vmjobs_schemas::Code::Timeout, "machines still there: 1").await;
+    }
 }

@@ -14,6 +14,10 @@ use crate::kube::object::{
 pub const ROLES: [(&str, &str); 3] =
     [("etcd_role", "etcdRole"), ("control_plane_role", "controlPlaneRole"), ("worker_role", "workerRole")];
 
+/// Where a pool that a job made has that job's marker, which tells it from an earlier pool of its name.
+/// No job can write a key with this prefix, and no state shows it.
+pub const ORIGIN: [&str; 2] = ["machineDeploymentAnnotations", "receipts.vmjobs.io/created"];
+
 pub fn pools(cluster: &Value) -> &[Value] {
     items(get(cluster, &POOLS))
 }
@@ -68,7 +72,7 @@ pub fn read_taints(taints: &Value) -> Option<Vec<Taint>> {
 pub fn read(pool: &Value) -> PoolSpec {
     let flag = |field: &str| Patch::Value(pool[field] == true);
     let period = |field: &str| Patch::observed(read_period(&pool[field]));
-    let map = |field: &str| Patch::observed(Some(entries(&pool[field])).filter(|map| !map.is_empty()));
+    let map = |field: &str| Patch::observed(Some(visible(&pool[field])).filter(|map| !map.is_empty()));
     let rolling_update = RollingUpdate {
         max_unavailable: Patch::observed(read_bound(&pool["rollingUpdate"]["maxUnavailable"])),
         max_surge: Patch::observed(read_bound(&pool["rollingUpdate"]["maxSurge"])),
@@ -145,6 +149,12 @@ pub fn write(pool: &Value, spec: &PoolSpec) -> Value {
     edited
 }
 
+fn visible(map: &Value) -> Entries {
+    let mut entries = entries(map);
+    entries.remove(ORIGIN[1]);
+    entries
+}
+
 /// A null map is emptied of all but Rancher's own keys, which go only when a job names them.
 fn write_map(entry: &mut Value, field: &str, wanted: &Patch<Entries>) {
     match wanted {
@@ -152,7 +162,7 @@ fn write_map(entry: &mut Value, field: &str, wanted: &Patch<Entries>) {
         Patch::Value(wanted) => apply_entries(entry, &[field], wanted),
         Patch::Null => {
             for key in
-                entries(&entry[field]).keys().filter(|key| !is_under(key, &["cattle.io", "rancher.io"]))
+                visible(&entry[field]).keys().filter(|key| !is_under(key, &["cattle.io", "rancher.io"]))
             {
                 set(entry, &[field, key], Value::Null);
             }

@@ -25,6 +25,7 @@ pub async fn read(client: &Client, locator: &Locator<'_>, needs: &Needs<'_>) -> 
         name: pool_name.to_owned(),
         take_up_time: needs.wait_for.map(|_| needs.wait_timeout.unwrap_or(TAKE_UP_TIME)),
         awaits_removal: needs.deletion.is_some() && needs.wait_for.is_some(),
+        known_uid: locator.pin.and_then(|pin| pin.uid.as_deref()).or(needs.deleted_uid).map(str::to_owned),
         ..Seen::default()
     };
     // A job that has a pin has seen the pool under this name.

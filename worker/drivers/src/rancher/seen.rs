@@ -11,7 +11,7 @@ use vmjobs_schemas::{Code, Failure, Resource};
 use super::api::{self, POOLS};
 use super::machines::{Machines, is_stuck};
 use super::{config, fields};
-use crate::kube::object::{get, name, named, set, uid};
+use crate::kube::object::{get, given, name, named, set, uid};
 
 /// A pool's cluster, and what else was needed of its namespace.
 #[derive(Clone, Default)]
@@ -31,6 +31,8 @@ pub struct Seen {
     pub(super) differs: bool,
     /// The job waits for the machines of a deleted pool to go.
     pub(super) awaits_removal: bool,
+    /// The uid by which the job knows the pool, which a deleted one no longer shows.
+    pub(super) known_uid: Option<String>,
 }
 
 impl Seen {
@@ -81,6 +83,7 @@ impl Seen {
         let Some(pool) = self.pool() else {
             let left = machines
                 .filter(|it| self.awaits_removal && (it.deployment.is_some() || it.existing() > 0))?;
+            resource.uid = self.known_uid.clone().or(resource.uid);
             let reason = left.with_complaints(cluster, format!("machines still there: {}", left.existing()));
             return Some(View {
                 readiness: Readiness::Pending(reason),
@@ -100,9 +103,11 @@ pub fn superseded() -> Failure {
     Failure::new(Code::PreconditionFailed, "somebody changed the pool again while the job waited for it")
 }
 
-/// A pool is no object and has no uid, so it goes by its cluster's.
+/// A pool is no object and has no uid, so it goes by its cluster's, and by its origin if it has one.
 pub fn resource(cluster: &Value, pool: &str) -> Resource {
-    let (id, uid) = (format!("{}/{pool}", name(cluster)), format!("{}/{pool}", uid(cluster)));
+    let origin = named(get(cluster, &POOLS), pool).and_then(|pool| given(get(pool, &fields::ORIGIN)));
+    let origin = origin.map(|origin| format!("/{origin}")).unwrap_or_default();
+    let (id, uid) = (format!("{}/{pool}", name(cluster)), format!("{}/{pool}{origin}", uid(cluster)));
     Resource { id, uid: Some(uid), name: Some(pool.to_owned()), ..Resource::default() }
 }
 

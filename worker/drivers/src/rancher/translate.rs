@@ -6,7 +6,7 @@ use vmjobs_schemas::{Code, Failure, Period, Thing, ThingKind};
 
 use super::api::{self, CLUSTER, POOLS};
 use super::call::Step;
-use super::fields::quantity;
+use super::fields::{ORIGIN, quantity};
 use super::machines::is_stuck;
 use super::nodes::NodeSettings;
 use super::read::TAKE_UP_TIME;
@@ -14,11 +14,15 @@ use super::safety::Proposal;
 use super::seen::Seen;
 use super::validity;
 use crate::kube::Write;
-use crate::kube::object::{condition, is_deleting, put_named};
+use crate::kube::object::{condition, is_deleting, put_named, set};
 
 pub fn translate(request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>, Failure> {
     let new = match request.op {
-        Op::Create(new) if !new.begun => Some(seen.pool_with(new.spec.pool())),
+        Op::Create(new) if !new.begun => {
+            let mut pool = seen.pool_with(new.spec.pool());
+            set(&mut pool, &ORIGIN, request.marker.to_string());
+            Some(pool)
+        }
         Op::Configure(spec) => Some(seen.pool_with(spec.pool())),
         Op::Delete(_) => None,
         Op::Create(_) | Op::CleanUp => return Ok(Plan::default()),
