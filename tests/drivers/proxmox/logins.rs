@@ -135,3 +135,22 @@ async fn a_new_vm_or_boot_disk_needs_no_agent_to_be_rid_of_old_keys() {
     let spec = json!({"image": CLOUD_IMAGE, "cloud_init": {"ssh_keys": [NEW_KEY]}});
     lab.ok(on_web("rebuild", json!({"spec": spec}))).await;
 }
+
+#[tokio::test]
+async fn a_file_that_the_agent_emptied_and_then_failed_to_fill_is_written_again() {
+    let lab = Lab::new().await;
+    let_ann_in(&lab).await;
+    let (roots_file, own) = ("/root/.ssh/authorized_keys", "ssh-rsa AAAAown root@home\n");
+    lab.sim.set_guest_file(WEB, roots_file, &format!("{own}{SSH_KEY}\n"));
+    lab.sim.set_guest(WEB, Guest { breaks_next_file_write: true, ..Guest::default() });
+    lab.ok(keys(&[NEW_KEY])).await;
+    assert_eq!(lab.sim.guest_files(WEB)[roots_file], own);
+}
+
+#[tokio::test]
+async fn the_new_keys_work_at_once_also_where_their_account_is_yet_to_be_made() {
+    let lab = Lab::new().await;
+    let_ann_in(&lab).await;
+    lab.ok(update(json!({"cloud_init": {"user": "bob", "ssh_keys": [NEW_KEY]}}))).await;
+    assert!(accepts(&lab, NEW_KEY) && !accepts(&lab, SSH_KEY));
+}

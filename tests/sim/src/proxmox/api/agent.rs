@@ -63,6 +63,15 @@ pub fn write_file(call: &Call, at: &VmRef) -> Result<Value> {
     if content.chars().any(|letter| u8::try_from(letter).is_err()) {
         die!("Wide character in subroutine entry");
     }
+    {
+        let mut cluster = call.sim.cluster();
+        let vm = cluster.vm_mut(at)?;
+        // Proxmox opens the file with `wb`, writes and closes, in three commands.
+        if std::mem::take(&mut vm.guest.breaks_next_file_write) {
+            vm.files.contents.insert(path, String::new());
+            die!("VM {} qga command 'guest-file-write' failed - got timeout", at.id);
+        }
+    }
     call.sim.commit(call.sim.open_effect(at, "guest_file", json!({"file": path})), |cluster| {
         cluster.vm_mut(at)?.files.contents.insert(path, content);
         Ok(Value::Null)

@@ -27,6 +27,8 @@ pub struct Guest {
     pub refuses_unplug: bool,
     /// The guest agent never answers.
     pub agent_down: bool,
+    /// The agent opens the next file that is written, and then does not answer.
+    pub breaks_next_file_write: bool,
     /// What the agent reports for the first NIC, in place of what `ipconfig0` or DHCP would give.
     pub addresses: Option<Vec<IpAddr>>,
 }

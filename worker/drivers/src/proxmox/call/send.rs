@@ -99,9 +99,20 @@ impl Writer<'_> {
             Err(Fault::Permanent(failure)) if only_stays_staged(&failure.message, is_ours) => {
                 Ok(Sent::Done(Completion { warning: Some(failure.message), ..Completion::default() }))
             }
+            Err(fault)
+                if matches!(step.write, Write::GuestFile { .. }) && may_have_emptied(fault.failure()) =>
+            {
+                Err(Fault::Unanswered(fault.failure().clone()))
+            }
             Err(fault) => Err(fault),
         }
     }
+}
+
+/// The agent empties a file as it opens it, and the step then has the only copy, so it has to be sent again.
+fn may_have_emptied(failure: &Failure) -> bool {
+    let says = |words| failure.message.contains(words);
+    (says("command 'guest-file-") || says("Agent error: ")) && !says("failed to open file")
 }
 
 /// The call's name in metrics, its method, its path below the VM, and its parameters.

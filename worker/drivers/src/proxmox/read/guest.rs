@@ -83,7 +83,10 @@ fn paths(passwd: &str, sshd: &str, login: Option<&str>, old_login: Option<&str>)
     let others = setting.into_iter().flatten().filter(|pattern| *pattern != USUAL_KEY_FILE);
     let patterns: Vec<_> = [USUAL_KEY_FILE].into_iter().chain(others).take(MOST_FILES_OF_ACCOUNT).collect();
 
-    let (mut paths, mut people, mut login) = (Vec::new(), 0, login);
+    // A new account is made only at the next start. Until then the old one gets the new keys, or none would work.
+    let exists = |name: &&str| passwd.lines().any(|line| line.split(':').next() == Some(name));
+    let mut login = login.and_then(|new| Some(new).filter(exists).or(old_login.filter(exists)));
+    let (mut paths, mut people) = (Vec::new(), 0);
     for line in passwd.lines() {
         let [name, _, uid, _, _, home, ..] = line.split(':').collect::<Vec<_>>()[..] else { continue };
         let is_person = uid.parse().is_ok_and(|uid: u32| (1000..60_000).contains(&uid));

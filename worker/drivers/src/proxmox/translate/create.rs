@@ -33,8 +33,11 @@ pub fn finish(new: NewVm<'_>, vm: &Vm, seen: &Seen) -> Result<Plan<Step>, Failur
     let mut plan = Plan::default();
     let edit = disinherit(new, seen.is_from_template, vm);
     if new.source.is_some() && !edit.is_empty() {
+        let drops_login = edit.names("sshkeys") || edit.names("cipassword");
+        let remark = (drops_login && !seen.is_from_template)
+            .then(|| "the copied disks still hold the source's accounts and keys".into());
         let write = Write::Configure { edit, digest: vm.digest(), in_task: false };
-        plan.push(Planned::new(Step::on(vm, write), "drop what is the source's alone"));
+        plan.push(Planned { remark, ..Planned::new(Step::on(vm, write), "drop what is the source's alone") });
     }
     if !new.placement.allows(&vm.node) {
         plan.steps.extend(migrate(vm, seen.destination()?, None).steps);
