@@ -286,7 +286,13 @@ async fn an_instance_that_was_renamed_is_not_taken_for_a_deleted_one() {
     cloud.sim.call("POST", "v1", "instances/web-1/setName", json!({"name": "web-2"})).unwrap();
     let refusal = cloud.run("delete", json!({"expect": {"uid": uid}})).await.failure();
     assert!(refusal.code == Code::PreconditionFailed && refusal.message.contains("web-2"), "{refusal}");
-    assert_eq!(cloud.run("delete_snapshot", snapshot).await.failure().code, Code::NotFound);
+    assert_eq!(cloud.run("delete_snapshot", snapshot.clone()).await.failure().code, Code::NotFound);
+
+    // Once it has gone, its last name also leads to the snapshots that it had under the first.
+    let cloud = cloud.after("snapshot", json!({"vm": "web-2", "params": {"snapshot": "b"}})).await;
+    let cloud = cloud.after("delete", json!({"vm": "web-2"})).await;
+    let removed = cloud.run("delete_snapshot", json!({"vm": "web-2", "params": snapshot["params"]})).await;
+    assert_eq!((removed.success().destroys.len(), cloud.sim.all("snapshots").len()), (1, 1));
     cloud.sim.deny("compute.instances.get");
     assert_eq!(cloud.run("delete", json!({})).await.failure().code, Code::PermissionDenied);
 }

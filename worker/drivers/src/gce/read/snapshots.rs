@@ -32,8 +32,10 @@ pub async fn left_by(client: &Client, vm: &str) -> Result<Option<(Instance, Vec<
     match &deleted[..] {
         [] => Ok(None),
         [id] => {
-            found.retain(|snapshot| snapshot.labels.get(INSTANCE_LABEL) == Some(id));
-            Ok(Some((Instance { name: vm.into(), id: id.clone(), ..Instance::default() }, found)))
+            let instance = Instance { name: vm.into(), id: id.clone(), ..Instance::default() };
+            // Some may have an earlier name of it, or none.
+            let all = of(client, &instance).await?;
+            Ok(Some((instance, all)))
         }
         several => {
             let ids = several.join(" and ");
