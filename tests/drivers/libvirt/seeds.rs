@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use vmjobs_schemas::Code;
 
-use super::guest::Guest;
+use super::guest::{Guest, IMAGE};
 
 const ALICE: &str = "ssh-ed25519 AAAAalice alice";
 /// Its base64 begins with the other's.
@@ -149,6 +149,21 @@ async fn a_change_does_in_the_guest_what_it_names_and_nothing_else() {
 }
 
 #[tokio::test]
+async fn a_guest_that_runs_keeps_its_host_keys_at_its_first_seed_but_not_through_a_rebuild() {
+    let Some(guest) = Guest::stopped("adopted").await else { return };
+    guest.virsh("start VM --paused").await;
+    guest.update(json!({"cloud_init": {"password": "kept"}})).await;
+    let disk = Disk::new();
+    disk.write("cloud/instances/theirs/sem/config_scripts_per_instance", "");
+    assert_eq!(disk.boot(&guest).await, ["users_groups", "ssh", "set_passwords", "runcmd", "scripts_user"]);
+
+    guest.virsh("destroy VM").await;
+    guest.run(json!({"action": "rebuild", "spec": {"image": IMAGE}})).await.success();
+    assert_eq!(Disk::new().boot(&guest).await, first_boot());
+    assert!(seed(&guest).await["user-data"].contains("kept"));
+}
+
+#[tokio::test]
 async fn a_key_that_no_seed_will_remove_fails_the_job_by_name() {
     let Some(guest) = Guest::stopped("unseeded").await else { return };
     for settings in [json!({"user_data": "#cloud-config\nvendor_data: {enabled: false}"}), json!(null)] {
@@ -187,6 +202,7 @@ async fn a_clone_has_neither_its_sources_login_nor_its_fixed_address() {
     let own = json!({"user": "ops", "addresses": {"b": {"ip": "192.0.2.21/24"}}});
     let params = json!({"from": "first-tenant", "storage": "next-tenant"});
     let cloned = clone.run(json!({"action": "clone", "params": params, "spec": {"cloud_init": own}})).await;
+    assert!(cloned.outcome.changes.iter().all(|change| change.path != "cloud_init.password"));
     let addresses = json!({"a": {"ip": "dhcp"}, "b": fixed("192.0.2.21/24")});
     assert_eq!(
         cloned.success().state.unwrap()["cloud_init"],

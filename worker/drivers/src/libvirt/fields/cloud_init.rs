@@ -39,7 +39,11 @@ pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
     };
     // A clone needs an identity of its own, and addresses go by a NIC's MAC address.
     let is_missing = stored.is_none() && draft.spec.cloud_init.value().is_some();
+    // A rebuilt VM must not keep its image's host keys.
+    let has_other_disk = stored.is_some()
+        && draft.definition.notes().chores.is_some_and(|mut it| it.disown_other_disks(&draft.definition));
     let is_current = !is_missing
+        && !has_other_disk
         && draft.vm().is_some_and(|vm| {
             let network = |definition| had.as_ref().and_then(|had| network::config(had, definition));
             network(&vm.domain.next) == network(&draft.definition)
@@ -52,7 +56,9 @@ pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
         let settings = settings.clone().unwrap_or_default();
         [("password", settings.password), ("user_data", settings.user_data)]
     };
-    for ((name, from), (_, to)) in secrets(&had).into_iter().zip(secrets(&wanted)).filter(|(a, b)| a != b) {
+    // A clone's result must not tell whether its password is its source's.
+    let own = had.clone().filter(|_| draft.vm().is_some());
+    for ((name, from), (_, to)) in secrets(&own).into_iter().zip(secrets(&wanted)).filter(|(a, b)| a != b) {
         let [from, to] = [from, to].map(|secret| secret.value().map(|_| Sensitive::HIDDEN));
         draft.unseen.push(change(format!("cloud_init.{name}"), from, to));
     }
@@ -98,10 +104,13 @@ fn inherited(source: CloudInit, spec: &VmSpec) -> CloudInit {
 /// A clone's disks are its source's, so it too has to shed the login that it does not inherit.
 fn note_chores(draft: &mut Draft<'_>, had: &CloudInit, wanted: Option<&CloudInit>) {
     let (noted, seed) = (draft.definition.notes().chores, draft.definition.seed());
-    let is_running_with_it =
-        draft.vm().and_then(|vm| vm.domain.live.as_ref()?.seed()).is_some_and(|it| Some(it) == seed);
+    let live = draft.vm().and_then(|vm| vm.domain.live.as_ref());
+    let is_running_with_it = seed.is_some() && live.is_some_and(|live| live.seed() == seed);
     let catch_up = seed.filter(|_| noted.is_none()).map(|path| Task::CatchUp(seed::instance(&path).into()));
+    let is_first_seed = noted.is_none() && catch_up.is_none();
     let mut chores = noted.unwrap_or_default();
+    chores.add(live.filter(|_| is_first_seed).and_then(Task::adopt), draft.marker);
+    chores.disown_other_disks(&draft.definition);
     if is_running_with_it {
         chores.note_delivery();
     }

@@ -9,6 +9,7 @@ instance=${0%/boothooks/*}
 # The ids of one VM's instances differ only in their last part, and a clone's in more.
 family=${instance%-*}
 state=${instance%/instances/*}/data/vmjobs
+has_host_keys=$state/${family##*/}.host-keys
 
 any_exists() { [ -e "$1" ]; }
 
@@ -32,6 +33,11 @@ rerun_all() {
 }
 
 catch_up() { [ -d "${instance%/*}/$1" ] || rerun_all; }
+
+adopt() {
+  if any_exists "${instance%/*}"/*/sem/config_scripts_per_instance; then : >"$instance/sem/config_scripts_per_instance"; fi
+  : >"$has_host_keys"
+}
 
 # The files in which sshd may look for keys, of every account.
 key_files() {
@@ -73,13 +79,13 @@ lock_password() {
 
 mkdir -p "$state" "$instance/sem"
 # The module that adds users' keys also replaces the host's, which is right only the first time.
-if any_exists "$family"-*/sem/config_ssh; then : >"$state/${family##*/}.host-keys"; fi
-if [ -e "$state/${family##*/}.host-keys" ]; then printf '\nssh_deletekeys: false\n' >>"$run/cloud-init/cloud.cfg"; fi
+if any_exists "$family"-*/sem/config_ssh; then : >"$has_host_keys"; fi
 # `runcmd` only leaves a script in its own instance's folder, which a boot that was cut short has not run.
 any_exists "$family"-*/sem/config_scripts_user || rerun runcmd
 
 # CHORES
 
+if [ -e "$has_host_keys" ]; then printf '\nssh_deletekeys: false\n' >>"$run/cloud-init/cloud.cfg"; fi
 for file in "$family"-*/sem/*; do
   if [ -f "$file" ] && [ ! -e "$instance/sem/${file##*/}" ]; then cp "$file" "$instance/sem/"; fi
 done

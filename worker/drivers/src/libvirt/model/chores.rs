@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use vmjobs_schemas::spec::CloudInit;
 
+use super::definition::Definition;
+
 const SCRIPT: &str = include_str!("boothook.sh");
 /// How many chores are kept of those that the guest has been started with, in case that boot was cut short.
 const MOST_DELIVERED: usize = 100;
@@ -38,6 +40,8 @@ pub enum Task {
     RerunAll,
     /// Rerun all unless the guest has booted as this instance, whose seed had no chores to say what it changed.
     CatchUp(String),
+    /// The guest had booted from this disk before its first seed, so its host keys are its own and not an image's.
+    Adopt(String),
 }
 
 impl Chores {
@@ -64,6 +68,13 @@ impl Chores {
         self.0.retain(|chore| !matches!(&chore.task, Task::RemoveKey(key) if keys.contains_key(key)));
     }
 
+    /// Forgets the adoption of a disk that `vm` no longer boots from. Returns whether there was one.
+    pub fn disown_other_disks(&mut self, vm: &Definition) -> bool {
+        let (count, own) = (self.0.len(), Task::adopt(vm));
+        self.0.retain(|chore| !matches!(chore.task, Task::Adopt(_)) || own.as_ref() == Some(&chore.task));
+        self.0.len() < count
+    }
+
     /// The keys that the guest may not have had the chance to remove.
     pub fn undelivered_keys(&self) -> impl Iterator<Item = &String> {
         self.0.iter().filter_map(|chore| match &chore.task {
@@ -79,6 +90,10 @@ impl Chores {
 }
 
 impl Task {
+    pub fn adopt(vm: &Definition) -> Option<Self> {
+        Some(Self::Adopt(vm.boot_disk()?.source()?.name()))
+    }
+
     /// What takes a guest that was set up with `had` to `wanted`.
     pub fn between(had: &CloudInit, wanted: &CloudInit) -> Vec<Self> {
         let kept = keys(wanted);
@@ -110,6 +125,7 @@ impl Task {
             Self::Rerun(module) => ("rerun", module.as_str()),
             Self::RerunAll => ("rerun_all", ""),
             Self::CatchUp(instance) => ("catch_up", instance.as_str()),
+            Self::Adopt(_) => ("adopt", ""),
         };
         format!("{function} '{}'", argument.replace('\'', r"'\''"))
     }

@@ -82,8 +82,9 @@ async fn read_for_spec(
         storage: source.and_then(|source| source.storage),
     };
     seen.site = host.site(&target.pool, &wanted).await?;
-    // A clone's seed is made anew, and so is one whose addresses go by a MAC address that changes.
-    if source.is_some() || !spec.cloud_init.is_absent() || !spec.nics.is_empty() {
+    // A clone's seed is made anew, and so is one that goes by a MAC address or a boot disk that changes.
+    if source.is_some() || needs.boot_disk.is_some() || !spec.cloud_init.is_absent() || !spec.nics.is_empty()
+    {
         read_seeds(host, seen).await?;
     }
     Ok(())
