@@ -122,6 +122,9 @@ async fn a_change_does_in_the_guest_what_it_names_and_nothing_else() {
     assert_eq!(disk.boot(&guest).await, first_boot());
     assert_eq!(disk.copies_of(ALICE), 3);
 
+    let unnamed = guest.refusal(json!({"cloud_init": {"user_data": "#!/bin/sh"}})).await;
+    assert!(unnamed.message.ends_with("set those to null too"), "{unnamed}");
+
     // The guest never sees the first of these seeds.
     set(json!({"ssh_keys": [BOB]})).await;
     guest.update(json!({"nics": {"lan": {"network": "user"}}, "cloud_init": {"addresses": {"lan": {"ip": "dhcp"}}}})).await;
@@ -135,12 +138,13 @@ async fn a_change_does_in_the_guest_what_it_names_and_nothing_else() {
         (json!({"password": null}), &["passwd -l ops"], 3),
         (json!({"user": "o'; exit 1 #"}), &["users_groups", "ssh"], 3),
         (
-            json!({"user_data": format!("#cloud-config\nssh_authorized_keys: ['{BOB}']")}),
+            json!({"user": null, "ssh_keys": null, "user_data": format!("#cloud-config\nssh_authorized_keys: ['{BOB}']")}),
             &everything_of_the_users,
             3,
         ),
         (json!({"nameservers": ["192.0.2.53"]}), &[], 3),
         (json!({"user_data": "#!/bin/sh"}), &everything_of_the_users, 0),
+        (json!({"user_data": null}), &[], 0),
     ] {
         set(settings.clone()).await;
         assert_eq!(disk.boot(&guest).await, done, "{settings}");
@@ -166,12 +170,19 @@ async fn a_guest_that_runs_keeps_its_host_keys_at_its_first_seed_but_not_through
 #[tokio::test]
 async fn a_key_that_no_seed_will_remove_fails_the_job_by_name() {
     let Some(guest) = Guest::stopped("unseeded").await else { return };
-    for settings in [json!({"user_data": "#cloud-config\nvendor_data: {enabled: false}"}), json!(null)] {
+    let deaf = json!({"ssh_keys": null, "user_data": "#cloud-config\nvendor_data: {enabled: false}"});
+    for (clone, settings) in [("unseeded-1", deaf), ("unseeded-2", json!(null))] {
         guest.update(json!({"cloud_init": {"user_data": null, "ssh_keys": [ALICE]}})).await;
-        let finished = guest.run(json!({"action": "update", "spec": {"cloud_init": settings}})).await;
-        assert!(finished.outcome.changed);
-        let failure = finished.failure();
-        assert!(failure.code == Code::NotApplied && failure.message.contains(ALICE), "{failure}");
+        let spec = json!({"cloud_init": settings});
+        for job in [
+            json!({"vm": clone, "action": "clone", "params": {"from": "unseeded"}, "spec": spec}),
+            json!({"action": "update", "spec": spec}),
+        ] {
+            let finished = guest.run(job).await;
+            assert!(finished.outcome.changed);
+            let failure = finished.failure();
+            assert!(failure.code == Code::NotApplied && failure.message.contains(ALICE), "{failure}");
+        }
     }
     // The next seed makes up for it.
     let disk = Disk::new();

@@ -172,7 +172,7 @@ impl<S> Planned<S> {
     }
 
     /// Says that the guest will still accept these SSH keys, which it removes. The job does all the rest and then
-    /// fails `not_applied`, unless it made the VM or its boot disk.
+    /// fails `not_applied`, unless it made the boot disk, or the step configures a VM that it made.
     #[must_use]
     pub fn leaving_keys(mut self, keys: Vec<String>) -> Self {
         self.keys_left.extend(keys);

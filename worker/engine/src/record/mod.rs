@@ -291,9 +291,9 @@ impl Record {
         self.done.push(entry);
     }
 
-    /// A guest that the job has only just made never had those keys.
+    /// A guest that the job has only just made never had those keys, unless they came with a clone's disks.
     pub(crate) fn note_keys_left(&mut self, entry: &Entry) {
-        if entry.op == OpKind::Configure && !entry.keys_left.is_empty() && !self.vm_is_new() {
+        if entry.op == OpKind::Create || (entry.op == OpKind::Configure && !self.vm_is_new()) {
             self.keys_left.extend(entry.keys_left.iter().cloned());
         }
     }

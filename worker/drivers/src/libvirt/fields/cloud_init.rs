@@ -172,10 +172,7 @@ fn make_seed(draft: &mut Draft<'_>, settings: &CloudInit) -> Result<(), Failure>
     Ok(())
 }
 
-fn merged(draft: &Draft<'_>, patch: &CloudInit, mut had: CloudInit) -> Result<CloudInit, Failure> {
-    if patch.user_data.value().is_some() {
-        (had.user, had.password, had.ssh_keys) = Default::default();
-    }
+fn merged(draft: &Draft<'_>, patch: &CloudInit, had: CloudInit) -> Result<CloudInit, Failure> {
     let mut addresses = had.addresses.clone();
     for (nic, address) in &patch.addresses {
         let old = addresses.remove(nic).and_then(|old| old.over(None));
@@ -206,8 +203,11 @@ fn merged(draft: &Draft<'_>, patch: &CloudInit, mut had: CloudInit) -> Result<Cl
     let has_account =
         !(merged.user.is_absent() && merged.password.is_absent() && merged.ssh_keys.is_absent());
     if has_account && !merged.user_data.is_absent() {
-        let why =
-            "the VM has raw user data, which replaces `user`, `password` and `ssh_keys`; set it to null";
+        let why = if patch.user_data.is_absent() {
+            "the VM has raw user data, which replaces `user`, `password` and `ssh_keys`; set it to null"
+        } else {
+            "this would replace the VM's `user`, `password` and `ssh_keys`; set those to null too"
+        };
         return Err(Failure::invalid("spec.cloud_init.user_data", why));
     }
     if merged.addresses.is_empty() && !(merged.nameservers.is_absent() && merged.search_domain.is_absent()) {

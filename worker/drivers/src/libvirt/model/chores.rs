@@ -108,9 +108,11 @@ impl Task {
             tasks.extend(is_other_account.then_some(Self::RerunAll));
             return tasks;
         }
+        let has_keys = wanted.ssh_keys.value().is_some();
         let modules = [
-            ("users_groups", is_other_account),
-            ("ssh", is_other_account || had.ssh_keys != wanted.ssh_keys),
+            // It locks the account's password, which may be one that its owner has set.
+            ("users_groups", is_other_account && (wanted.user.value().is_some() || has_password || has_keys)),
+            ("ssh", has_keys && (is_other_account || had.ssh_keys != wanted.ssh_keys)),
             ("set_passwords", has_password && (is_other_account || had.password != wanted.password)),
         ];
         tasks.extend(modules.into_iter().filter(|(_, is_due)| *is_due).map(|(it, _)| Self::Rerun(it.into())));
