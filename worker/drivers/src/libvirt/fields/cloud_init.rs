@@ -41,7 +41,11 @@ pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
     let is_missing = stored.is_none() && draft.spec.cloud_init.value().is_some();
     // A rebuilt VM must not keep its image's host keys.
     let has_other_disk = stored.is_some()
-        && draft.definition.notes().chores.is_some_and(|mut it| it.disown_other_disks(&draft.definition));
+        && draft
+            .definition
+            .notes()
+            .chores
+            .is_some_and(|mut it| it.disown_other_disks(draft.definition.boot_disk()));
     let is_current = !is_missing
         && !has_other_disk
         && draft.vm().is_some_and(|vm| {
@@ -109,8 +113,8 @@ fn note_chores(draft: &mut Draft<'_>, had: &CloudInit, wanted: Option<&CloudInit
     let catch_up = seed.filter(|_| noted.is_none()).map(|path| Task::CatchUp(seed::instance(&path).into()));
     let is_first_seed = noted.is_none() && catch_up.is_none();
     let mut chores = noted.unwrap_or_default();
-    chores.add(live.filter(|_| is_first_seed).and_then(Task::adopt), draft.marker);
-    chores.disown_other_disks(&draft.definition);
+    chores.add(live.filter(|_| is_first_seed).and_then(|live| Task::adopt(live.boot_disk())), draft.marker);
+    chores.disown_other_disks(draft.definition.boot_disk());
     if is_running_with_it {
         chores.note_delivery();
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use vmjobs_schemas::spec::CloudInit;
 
-use super::definition::Definition;
+use super::devices::Drive;
 
 const SCRIPT: &str = include_str!("boothook.sh");
 /// How many chores are kept of those that the guest has been started with, in case that boot was cut short.
@@ -68,9 +68,9 @@ impl Chores {
         self.0.retain(|chore| !matches!(&chore.task, Task::RemoveKey(key) if keys.contains_key(key)));
     }
 
-    /// Forgets the adoption of a disk that `vm` no longer boots from. Returns whether there was one.
-    pub fn disown_other_disks(&mut self, vm: &Definition) -> bool {
-        let (count, own) = (self.0.len(), Task::adopt(vm));
+    /// Forgets the adoption of any disk but `boot`. Returns whether there was one.
+    pub fn disown_other_disks(&mut self, boot: Option<Drive<'_>>) -> bool {
+        let (count, own) = (self.0.len(), Task::adopt(boot));
         self.0.retain(|chore| !matches!(chore.task, Task::Adopt(_)) || own.as_ref() == Some(&chore.task));
         self.0.len() < count
     }
@@ -90,8 +90,8 @@ impl Chores {
 }
 
 impl Task {
-    pub fn adopt(vm: &Definition) -> Option<Self> {
-        Some(Self::Adopt(vm.boot_disk()?.source()?.name()))
+    pub fn adopt(boot: Option<Drive<'_>>) -> Option<Self> {
+        Some(Self::Adopt(boot?.source()?.name()))
     }
 
     /// What takes a guest that was set up with `had` to `wanted`.
