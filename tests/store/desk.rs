@@ -192,5 +192,6 @@ pub fn in_flight(step: &str) -> Checkpoint {
         occupying: true,
         steps_done: 0,
         step_in_flight: Some(step.into()),
+        seen: None,
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use vmjobs_engine::{Identity, Lock};
 use vmjobs_schemas::{Code, Outcome, Resource, Status};
-use vmjobs_worker::store::{Claim, Look, Operation, Release, Store};
+use vmjobs_worker::store::{Checkpoint, Claim, Look, Operation, Release, Store};
 
 use super::desk::{Desk, LONG, incoming, soon};
 
@@ -128,6 +128,36 @@ async fn a_vm_that_a_job_makes_is_for_the_jobs_submitted_since_however_late_they
     while desk.status("before").await != LATER_VM {
         assert!(!gets(&desk, &desk.next_claim().await, &web("new")).await);
     }
+}
+
+#[tokio::test]
+async fn a_job_leaves_its_vm_for_an_earlier_jobs_only_under_a_spelling_that_that_job_asked_for() {
+    for (params, seen, may_run) in [
+        (json!({}), Some(web("old")), false),
+        (json!({"id": "101"}), Some(web("old")), true),
+        (json!({}), None, true),
+    ] {
+        let desk = Desk::new("max_concurrent = 1").await;
+        pause(&desk).await;
+        desk.add("create", "web-1", json!({"action": "create", "params": params})).await;
+        desk.add("k", "101", delete()).await;
+        saw(&desk, &looks(&desk, "tester").await, seen).await;
+        resume(&desk).await;
+        makes(&desk, &desk.next_claim().await, web("new")).await;
+        assert_eq!(gets(&desk, &desk.next_claim().await, &web("new")).await, may_run);
+    }
+}
+
+#[tokio::test]
+async fn a_read_whose_result_names_no_vm_keeps_its_turn_by_the_one_in_its_journal() {
+    let desk = Desk::new("").await;
+    desk.add("ahead", "web-1", Value::Null).await;
+    desk.add("read", "101", json!({"action": "read"})).await;
+    let [_, read] = desk.expect(["ahead", "read"]).await;
+    let checkpoint = Checkpoint { seen: Some(Identity::of(&web("old"))), ..Checkpoint::default() };
+    desk.save(&read.lease_id, LONG, 1, &checkpoint, None).await.unwrap();
+    assert!(!desk.finish(&read.lease_id, Status::Failed, &Outcome::default(), 1).await.unwrap());
+    assert_eq!(desk.waits_for("read").await, "job_ahead");
 }
 
 #[tokio::test]
@@ -277,6 +307,8 @@ async fn a_snapshot_of_the_same_file_counts_though_it_had_already_failed_or_was_
     desk.end(&retried, Status::Failed).await;
     desk.send_notices().await;
     desk.tick(Duration::ZERO).await.unwrap();
-    let is_ours = |key: &String| ["unsaved", "guarded", "unpinned"].iter().any(|set| key.starts_with(set));
+    let is_ours = |key: &String| {
+        ["unsaved", "destroyers", "pinned", "unpinned", "made"].iter().any(|set| key.starts_with(set))
+    };
     assert!(!desk.redis_keys().await.iter().any(is_ours));
 }

@@ -90,6 +90,22 @@ async fn each_job_gets_the_state_that_its_fields_implied_and_keeps_its_texts() {
 }
 
 #[tokio::test]
+async fn a_delete_that_was_scheduled_earlier_is_pinned_and_heeds_snapshots() {
+    let site = site_of_version_1();
+    let delete = conformance::job(json!({"key": "scheduled", "vm": "web-1", "action": "delete"}));
+    redis(&site)
+        .hset::<_, _, _, ()>(format!("{}:job:scheduled", site.namespace), "body", delete.to_json())
+        .unwrap();
+    let store = site.store();
+    assert_eq!(store.migrate_a_batch(true).await.unwrap(), Migration::Done);
+
+    assert_eq!(state_of(&jobs(&site)["scheduled"])["destroys"], true);
+    assert_invariants(&mut redis(&site), &site.namespace);
+    let looks = store.pin("lab", "tester", &[], 32, LEASE).await.unwrap();
+    assert!(looks.iter().any(|look| look.key.as_str() == "scheduled"), "{looks:?}");
+}
+
+#[tokio::test]
 async fn an_earlier_jobs_password_leaves_its_digest_and_after_success_its_record() {
     let site = site_of_version_1();
     let with_password = |key: &str, password: &str| {

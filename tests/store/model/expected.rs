@@ -11,7 +11,7 @@ use vmjobs_worker::store::{Claim, LeaseId};
 
 use super::{
     dump::Dump,
-    identity::Stopped,
+    identity::{Made, Stopped},
     operations::{LEASE, Limits, MAX_AGE, Op, RETENTION, START_INTERVAL, Spec, Vm},
 };
 
@@ -20,6 +20,8 @@ pub struct Model {
     pub limits: Limits,
     pub jobs: BTreeMap<&'static str, Job>,
     pub batches: BTreeMap<&'static str, Batch>,
+    /// By spelling.
+    pub made: BTreeMap<&'static str, Made>,
     pub paused: bool,
     pub down: bool,
     pub throttled_until: i64,
@@ -60,7 +62,7 @@ pub struct Job {
     /// The number of its latest result, and when that was confirmed.
     pub result: Option<(u64, Option<i64>)>,
     /// Its order among all jobs. A retry puts it last.
-    run: u64,
+    pub run: u64,
     queued: i64,
     expires_at: Option<i64>,
     needs: Need,
@@ -123,6 +125,7 @@ impl Model {
             limits,
             jobs: BTreeMap::new(),
             batches: BTreeMap::new(),
+            made: BTreeMap::new(),
             paused: false,
             down: false,
             throttled_until: 0,
@@ -205,6 +208,7 @@ impl Model {
 
     pub fn end(&mut self, key: &str, status: Status) {
         self.announce(key, status);
+        self.forget_makers();
         let job = self.job(key);
         job.lock = job.lock.filter(|_| status == Status::InDoubt);
         job.journal.take_if(|_| status == Status::Succeeded);
@@ -292,6 +296,7 @@ impl Model {
         for key in keys {
             self.follow(key, op, dump);
         }
+        self.forget_makers();
         assert!(dump.jobs.keys().eq(self.jobs.keys()), "Redis has other jobs than the model");
         for (key, job) in &self.jobs {
             let stored = &dump.jobs[*key];

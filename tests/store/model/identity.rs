@@ -24,34 +24,58 @@ impl Job {
             self.meant.get_or_insert(uid.unwrap_or(""));
         }
     }
+}
 
-    pub fn is_not_meant_for(&self, vm: Vm) -> bool {
-        self.spec.pins() && !self.written && vm.uid.is_some() && vm.uid != self.meant
+/// The last VM that a job brought to one spelling.
+#[derive(Clone, Copy, Debug)]
+pub struct Made {
+    uid: Option<&'static str>,
+    arrival: u64,
+    was_asked_for: bool,
+}
+
+impl Made {
+    /// Whether `job` must be denied `vm`, where `made` is the last one that was brought to its spelling.
+    pub fn excludes(made: Option<Self>, job: &Job, vm: Vm) -> bool {
+        let is_allowed = match made.filter(|made| made.uid == vm.uid) {
+            Some(made) if made.arrival > job.arrival => false,
+            Some(made) if made.was_asked_for || job.meant == Some("") => true,
+            _ => vm.uid == job.meant,
+        };
+        job.spec.pins() && !job.written && vm.uid.is_some() && !is_allowed
     }
 }
 
 impl Model {
     /// `maker` has written, and leaves `vm`.
     pub fn note_result(&mut self, maker: &str, vm: Vm) {
-        let (found, arrival) = (self.jobs[maker].found, self.jobs[maker].arrival);
-        let is_new_to = |spelling| match found.filter(|found| found.uid == vm.uid) {
-            Some(found) => vm.name == Some(spelling) && found.name != vm.name,
-            None => vm.is_spelled(spelling),
-        };
-        for job in self.jobs.values_mut() {
-            if job.spec.pins() && job.status != Status::Succeeded && is_new_to(job.spec.vm) {
-                let earlier = job.meant.filter(|_| job.meant != vm.uid).or(Some(""));
-                job.meant = if job.arrival >= arrival { vm.uid } else { earlier };
-            }
+        let maker = &self.jobs[maker];
+        let Some(found) = maker.found else { return };
+        let id = Some(vm.id).filter(|_| found.uid != vm.uid);
+        for spelling in id.into_iter().chain(vm.name.filter(|_| id.is_some() || found.name != vm.name)) {
+            let was_asked_for = spelling == maker.spec.vm || Some(spelling) == maker.spec.alias();
+            self.made.insert(spelling, Made { uid: vm.uid, arrival: maker.arrival, was_asked_for });
         }
+        self.forget_makers();
+    }
+
+    /// They matter only to jobs that pin, and may yet run.
+    pub fn forget_makers(&mut self) {
+        let waiting = || self.jobs.values().filter(|job| job.spec.pins() && job.status != Status::Succeeded);
+        self.made.retain(|spelling, _| waiting().any(|job| job.spec.vm == *spelling));
     }
 
     /// The snapshot `key` has ended without success.
     pub fn stop_jobs_behind(&mut self, key: &str) {
         let snapshot = &self.jobs[key];
+        let run = snapshot.run;
         let (vm, place) = (snapshot.spec.vm, snapshot.place.filter(|_| !snapshot.has_gates(self.limits)));
         for job in self.jobs.values_mut().filter(|job| job.spec.destroys() && !job.status.is_final()) {
-            let is_behind = job.spec.vm == vm && place.is_some() && job.place > place && job.is_droppable();
+            let is_behind = job.spec.vm == vm
+                && job.run > run
+                && place.is_some()
+                && job.place > place
+                && job.is_droppable();
             job.stopped = job.stopped.max(if is_behind { Stopped::Yes } else { Stopped::Perhaps });
         }
     }

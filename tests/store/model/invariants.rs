@@ -47,7 +47,8 @@ fn memberships(key: &str, job: &StoredJob) -> Members {
         add(true, "locks:lab".into(), id, Some(key.into()));
     }
     let may_run = job.status != Status::Succeeded;
-    add(may_run && (job.pins || job.destroys), format!("guarded:lab:{vm}"), key, None);
+    add(may_run && job.pins, format!("pinned:lab:{vm}"), key, None);
+    add(job.destroys && job.state != "ended", format!("destroyers:lab:{vm}"), &ticket, seq.clone());
     add(may_run && job.pins && job.meant.is_none(), "unpinned:lab".into(), key, None);
     if let Some(alias) = &job.alias {
         add(in_line, format!("aliased:lab:{alias}"), &ticket, job.place.map(|place| place.to_string()));

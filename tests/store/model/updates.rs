@@ -7,6 +7,7 @@ use vmjobs_worker::store::{Checkpoint, LeaseId, LeaseStatus, Release, Saved, Sto
 
 use super::{
     expected::Model,
+    identity::Made,
     operations::{LEASE, Update, Vm, duration},
 };
 use crate::store::desk::failure;
@@ -107,9 +108,10 @@ fn expect(model: &mut Model, id: &LeaseId, update: &Update, answer: &Answer) -> 
         if is_taken || may_wait && vm.uid.is_none() && *answer == Answer::Lock(Lock::Busy) {
             return Answer::Lock(Lock::Busy);
         }
-        job.is_misplaced |= job.is_not_meant_for(vm);
+        let is_excluded = Made::excludes(model.made.get(job.spec.vm).copied(), job, vm);
+        job.is_misplaced |= is_excluded;
         let may_be_denied = may_wait || !job.written && may_be_stopped;
-        if job.is_not_meant_for(vm) || may_be_denied && *answer == Answer::Lock(Lock::Denied) {
+        if is_excluded || may_be_denied && *answer == Answer::Lock(Lock::Denied) {
             return Answer::Lock(Lock::Denied);
         }
         job.lock = Some(vm.id);

@@ -61,7 +61,9 @@ impl<'a> Sequence<'a> {
             let is_new =
                 |subject| vm.is_spelled(subject) && !found.as_ref().is_some_and(|it| it.is_spelled(subject));
             for (later, pin) in self.pins.values_mut() {
-                if later.target == job.target && is_new(later.subject()) {
+                // An id that the platform chose is no reason to leave the VM that had it before.
+                let was_asked_for = [Some(job.subject()), job.alias()].contains(&Some(later.subject()));
+                if later.target == job.target && is_new(later.subject()) && (was_asked_for || pin.is_none()) {
                     *pin = Some(vm.clone());
                 }
             }

@@ -97,6 +97,7 @@ impl RedisJournal {
             occupying: record.occupies_platform(),
             steps_done: record.steps_done(),
             step_in_flight: record.step_in_flight().map(String::from),
+            seen: record.vm(),
         };
         let (store, length, revision) = (&self.store, self.lease.length(), self.next_revision());
         let save = || async {

@@ -17,6 +17,7 @@ pub use self::reopen::{Reopened, ReopenedBy};
 use crate::{
     driver::{OpKind, Pin},
     facts::Facts,
+    identity::Identity,
 };
 
 /// Everything that a worker needs to carry on where another stopped.
@@ -221,6 +222,11 @@ impl Record {
     /// Whether a write may be in flight, or the VM is waiting to be started again.
     pub fn occupies_platform(&self) -> bool {
         self.intent.is_some() || self.owes_start()
+    }
+
+    /// The VM as last read, also where the result must not name it.
+    pub fn vm(&self) -> Option<Identity> {
+        self.resource.as_ref().map(Identity::of)
     }
 
     /// How many steps are complete.

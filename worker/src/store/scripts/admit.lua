@@ -119,13 +119,13 @@ local function record(incoming)
   local job = {
     v = FORMAT, admitted = now, key = incoming.key, digest = incoming.digest, target = incoming.target,
     subject = incoming.subject, size = #incoming.body, reads = incoming.reads, dry_run = incoming.dry_run,
-    alias = incoming.alias, snapshots = incoming.snapshots, destroys = incoming.destroys, pins = incoming.pins,
     risky = incoming.risky, bulk = incoming.bulk, windowed = incoming.windowed, not_before = incoming.not_before,
     expires_at = incoming.expires_at, after = incoming.after, batch = incoming.batch and incoming.batch.id,
     replies = incoming.reply and { incoming.reply },
   }
   local starts_over = incoming.batch and join_batch(incoming)
   Job.create(job, incoming.head, incoming.body)
+  Job.set_traits(job, incoming)
   if incoming.redacted ~= '' then
     Job.set_text(job, 'redacted', incoming.redacted)
   end

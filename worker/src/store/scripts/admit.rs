@@ -72,11 +72,9 @@ struct Candidate<'a> {
     target: &'a str,
     subject: &'a str,
     action: Action,
-    alias: Option<&'a str>,
+    #[serde(flatten)]
+    traits: Traits,
     reads: bool,
-    snapshots: bool,
-    destroys: bool,
-    pins: bool,
     earlier_snapshots: Option<&'a [EarlierSnapshot]>,
     dry_run: bool,
     bulk: bool,
@@ -93,6 +91,32 @@ struct Candidate<'a> {
     lost: bool,
     visible: Option<&'a [String]>,
     permitted: Option<&'a [String]>,
+}
+
+/// What decides which VM a job may have, and when. `lib/state.lua` says what each means.
+#[serde_with::apply(
+    Option => #[serde(skip_serializing_if = "Option::is_none")],
+    bool => #[serde(skip_serializing_if = "std::ops::Not::not")],
+)]
+#[derive(Serialize)]
+pub(super) struct Traits {
+    alias: Option<String>,
+    makes: bool,
+    snapshots: bool,
+    destroys: bool,
+    pins: bool,
+}
+
+impl Traits {
+    pub(super) fn of(job: &Job) -> Self {
+        Self {
+            alias: job.alias().map(String::from),
+            makes: matches!(job.action, Action::Create | Action::Clone | Action::Ensure | Action::Restore),
+            snapshots: job.takes_snapshot(),
+            destroys: job.destroys_data(),
+            pins: job.may_do_harm() && job.expect.uid.is_none(),
+        }
+    }
 }
 
 impl Incoming {
@@ -125,11 +149,8 @@ impl Incoming {
             target: &self.head.target,
             subject: job.subject(),
             action: job.action,
-            alias: job.alias(),
+            traits: Traits::of(job),
             reads: job.only_reads(),
-            snapshots: job.takes_snapshot(),
-            destroys: job.destroys_data(),
-            pins: job.may_do_harm() && job.expect.uid.is_none(),
             earlier_snapshots: (!job.guard.snapshots.is_empty()).then_some(&job.guard.snapshots),
             dry_run: job.dry_run,
             bulk,

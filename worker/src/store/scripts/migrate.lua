@@ -53,7 +53,7 @@ STEPS[1] = function(job)
       job.needs[key] = 0
     end
   end
-  if may_hold_secret(Job.text(job, 'body') or '') then
+  if job.status ~= 'succeeded' or may_hold_secret(Job.text(job, 'body') or '') then
     on('SADD', 'unredacted', job.key)
   end
   -- A batch did not list its actions. The head is not decoded, since cjson refuses some of what metadata may hold.
@@ -100,11 +100,24 @@ local function convert_batch(cursor)
   return room == 0
 end
 
--- Format 1 kept a job's secrets to the end, and its head had a digest of them. This stores what the worker has made
--- of the jobs that it was given last time, and gives it the next ones.
+-- From now on a job that may yet run is pinned, and stopped by a failed snapshot, like a new one.
+local function guard(job, traits)
+  Job.set_traits(job, traits)
+  Line.list_alias(job)
+  Pin.watch(job)
+  if job.state ~= 'ended' then
+    Snapshot.watch(job)
+  end
+end
+
+-- Format 1 kept a job's secrets to the end, its head had a digest of them, and it had no traits. This stores what
+-- the worker has made of the jobs that it was given last time, and gives it the next ones.
 local function exchange_redactions()
   for _, redaction in ipairs(args.redactions) do
     local job = on('SREM', 'unredacted', redaction.key) == 1 and Job.load(redaction.key)
+    if job and redaction.traits and job.status ~= 'succeeded' then
+      guard(job, redaction.traits)
+    end
     if job and redaction.body then
       Job.set_text(job, 'head', redaction.head)
       Job.set_text(job, 'redacted', redaction.body)
@@ -134,7 +147,8 @@ local function operation()
     end
     marker.v, marker.migration = nil, { index = 1, seq = 0 }
   end
-  local has_more = convert_batch(marker.migration)
+  -- One batch is finished with the worker before the next is begun.
+  local has_more = args.statuses[marker.migration.index] and (args.redactions[1] or convert_batch(marker.migration))
   local unredacted = exchange_redactions()
   if not has_more and not unredacted then
     marker.migration = nil

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use vmjobs_schemas::{Job, Status};
 
+use super::admit::Traits;
 use crate::store::{
     client::Store,
     error::Error,
@@ -35,7 +36,7 @@ struct Migrated {
     unredacted: Vec<Unredacted>,
 }
 
-/// A job as release 1 stored it, which may hold secrets.
+/// A job as release 1 stored it, which may hold secrets or may yet run.
 #[derive(Deserialize)]
 struct Unredacted {
     key: String,
@@ -43,24 +44,26 @@ struct Unredacted {
     body: String,
 }
 
-/// Its head and body without them. Both are `None` if it has none, or cannot be read.
+/// Its head and body without them. Both are `None` if it has none, or cannot be read. Release 1 kept no traits.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 struct Redaction {
     key: String,
     head: Option<String>,
     body: Option<String>,
+    traits: Option<Traits>,
 }
 
 impl Unredacted {
     fn redact(self) -> Redaction {
+        let job = Job::from_json(self.body.as_bytes()).ok();
         let texts = || {
-            let job = Job::from_json(self.body.as_bytes()).ok()?;
+            let job = job.as_ref()?;
             let head = Head { digest: job.digest(), ..serde_json::from_str(&self.head).ok()? };
             Some((encode(&head), job.redacted()?.to_json()))
         };
         let (head, body) = texts().unzip();
-        Redaction { key: self.key, head, body }
+        Redaction { key: self.key, head, body, traits: job.as_ref().map(Traits::of) }
     }
 }
 

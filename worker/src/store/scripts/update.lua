@@ -119,6 +119,8 @@ function verbs.save(job, update)
       return lock
     end
     Job.set_text(job, 'journal', update.text)
+    -- A read takes no lock, and its result does not name a VM that failed `expect`.
+    job.found = job.reads and update.seen or job.found
     job.written, job.occupying = update.written or update.occupying or nil, update.occupying or nil
     if update.steps > (job.steps or 0) then
       job.steps, job.step, job.crashes = update.steps, nil, nil
@@ -149,7 +151,8 @@ local function is_out_of_turn(job, update)
     return false
   end
   job.found = update.vm or job.found
-  return Turn.ahead(job) or Lock.has_changed_hands(job, update.vm and update.vm.id or job.alias or job.subject)
+  return Turn.ahead(job) or job.found and Lock.has_changed_hands(job, job.found.id)
+    or not update.vm and Lock.has_changed_hands(job, job.alias or job.subject)
 end
 
 function verbs.finish(job, update)

@@ -20,6 +20,8 @@ pub struct Checkpoint {
     pub steps_done: usize,
     /// In words, for the timeline.
     pub step_in_flight: Option<String>,
+    /// The VM as last read.
+    pub seen: Option<Identity>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,6 +89,7 @@ enum Verb<'a> {
         steps: usize,
         step: Option<&'a str>,
         lock: Option<&'a Identity>,
+        seen: Option<&'a Identity>,
     },
     Renew {
         lease: u64,
@@ -174,6 +177,7 @@ impl Store {
             steps: checkpoint.steps_done,
             step: checkpoint.step_in_flight.as_deref(),
             lock,
+            seen: checkpoint.seen.as_ref().filter(|_| !checkpoint.written),
         };
         let updated = self.update(lease_id, verb, checkpoint.journal.clone()).await?;
         let refusal = updated.lock().filter(|lock| *lock != Lock::Held);

@@ -57,6 +57,14 @@ function Job.drop_secrets(job)
   end
 end
 
+-- `traits` is what the worker has made of the job's body.
+function Job.set_traits(job, traits)
+  for _, trait in ipairs({ 'alias', 'makes', 'snapshots', 'destroys', 'pins' }) do
+    job[trait] = traits[trait]
+  end
+  Job.changed(job)
+end
+
 function Job.erase(job)
   on('DEL', 'job:' .. job.key)
   loaded_jobs[job.key], unwritten_texts[job.key] = false, nil

@@ -34,6 +34,7 @@ function Lifecycle.begin(job, by)
     set_score(index, job.key, job.seq)
   end
   Gate.add_dependencies(job)
+  Snapshot.watch(job)
   enqueue(job, nil, by)
 end
 

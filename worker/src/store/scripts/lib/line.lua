@@ -86,6 +86,13 @@ function Line.advance(job)
   end
 end
 
+-- Lets jobs that give the id or name which this one will give its VM find it.
+function Line.list_alias(job)
+  if job.alias and job.place then
+    on('ZADD', 'aliased:' .. job.target .. ':' .. job.alias, job.place, Job.ticket(job))
+  end
+end
+
 -- At the back, unless the job returns to a place that it had before.
 function Line.join(job, old_place)
   local ticket, place = Job.ticket(job), old_place or next_in_sequence()
@@ -97,9 +104,7 @@ function Line.join(job, old_place)
   if job.reads then
     on('ZADD', 'reads:' .. line_of(job), place, ticket)
   end
-  if job.alias then
-    on('ZADD', 'aliased:' .. job.target .. ':' .. job.alias, place, ticket)
-  end
+  Line.list_alias(job)
   local was_urgent = not job.bulk and Line.count_urgent(job, 1) > 1
   Batch.activate(job)
   -- Behind another urgent job, only a read can change which job may run, or how soon.

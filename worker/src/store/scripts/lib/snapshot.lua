@@ -14,17 +14,30 @@ local function unsaved(target, spelling)
   return 'unsaved:' .. target .. ':' .. spelling
 end
 
+local function destroyers(job)
+  return 'destroyers:' .. job.target .. ':' .. job.subject
+end
+
+-- For a job that begins a run.
+function Snapshot.watch(job)
+  if job.destroys then
+    set_score(destroyers(job), Job.ticket(job), job.seq)
+  end
+end
+
 -- For a job that has just got its result. `place` is the one that it had in its line, if any.
 function Snapshot.note_result(job, place)
+  if job.destroys and job.state == 'ended' then
+    set_score(destroyers(job), Job.ticket(job), nil)
+  end
   if not job.snapshots or job.state ~= 'ended' or job.status == 'succeeded' then
     return
   end
   local failure = cjson.encode({ key = job.key, status = job.status, seq = job.seq, place = place })
   on('ZADD', unsaved(job.target, job.subject), job.result, failure)
-  for _, other in ipairs(Pin.guarded_jobs(job.target, job.subject)) do
-    if other.destroys and not other.ended then
-      Review.later(Job.ticket(other))
-    end
+  -- One that was submitted earlier, and joined the line behind it, finds out when its turn comes.
+  for _, ticket in ipairs(on('ZRANGEBYSCORE', destroyers(job), job.seq, '+inf')) do
+    Review.later(ticket)
   end
 end
 

@@ -24,6 +24,7 @@ local FIELDS = {
   admitted        = 'x     x       x       x        x        x',
   reads           = '?     ?       ?       ?        ?        ?', -- it writes nothing
   alias           = '?     ?       ?       ?        ?        ?', -- the id or new name that it gives its VM
+  makes           = '?     ?       ?       ?        ?        ?', -- it may make or restore a VM
   snapshots       = '?     ?       ?       ?        ?        ?', -- it takes a snapshot
   destroys        = '?     ?       ?       ?        ?        ?', -- a failed snapshot stops it
   pins            = '?     ?       ?       ?        ?        ?', -- it must not meet a later VM
