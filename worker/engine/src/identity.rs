@@ -1,12 +1,7 @@
 //! Which VM a job's `vm` stands for at one moment.
 
 use serde::Serialize;
-use vmjobs_schemas::{Job, Resource};
-
-use crate::{
-    decide,
-    driver::{Fault, Locator, Needs, Platform},
-};
+use vmjobs_schemas::Resource;
 
 /// The ways to spell one VM, and what tells it from a later one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -36,13 +31,4 @@ impl Identity {
     pub fn is_spelled(&self, subject: &str) -> bool {
         [Some(&self.id), self.name.as_ref(), self.uid.as_ref()].into_iter().flatten().any(|it| it == subject)
     }
-}
-
-/// The VM that `job` would find if it ran now, by the cheapest read that tells.
-pub async fn identify(platform: &dyn Platform, job: &Job) -> Result<Option<Identity>, Fault> {
-    // A job that deletes for good also finds a VM in the recycle bin.
-    let deletion = job.params.permanently.then(|| decide::deletion(job));
-    let needs = Needs { deletion, dry_run: true, ..Needs::default() };
-    let seen = platform.read(&Locator { name: job.subject(), pin: None }, &needs).await?;
-    Ok(seen.view.map(|view| Identity::of(&view.resource)))
 }

@@ -31,8 +31,8 @@ pub use self::{
         Precondition, Prepared, Probe, Progress, Readiness, Request, Sent, Snapshot, Source, Subject,
         Support, View, lives_on,
     },
-    identity::{Identity, identify},
+    identity::Identity,
     journal::{Interrupted, Journal, Lock, MemoryJournal, Order},
     record::{Record, Reopened, ReopenedBy},
-    run::{Next, Policy, give_up, run},
+    run::{Next, Policy, give_up, identify, run},
 };

@@ -3,6 +3,7 @@
 mod boot_slot;
 mod end;
 mod faults;
+mod identify;
 mod lock;
 mod plan;
 mod read;
@@ -14,7 +15,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use vmjobs_schemas::{Failure, Job, Outcome, Status};
 
-pub use self::end::give_up;
+pub use self::{end::give_up, identify::identify};
 use crate::{
     driver::{Fault, Pin, Platform, View},
     identity::Identity,

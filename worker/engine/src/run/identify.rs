@@ -1,0 +1,18 @@
+//! Finding a job's VM without running the job.
+
+use vmjobs_schemas::Job;
+
+use crate::{
+    decide,
+    driver::{Fault, Locator, Needs, Platform},
+    identity::Identity,
+};
+
+/// The VM that `job` would find if it ran now, by the cheapest read that tells.
+pub async fn identify(platform: &dyn Platform, job: &Job) -> Result<Option<Identity>, Fault> {
+    // A job that deletes for good also finds a VM in the recycle bin.
+    let deletion = job.params.permanently.then(|| decide::deletion(job));
+    let needs = Needs { deletion, dry_run: true, ..Needs::default() };
+    let seen = platform.read(&Locator { name: job.subject(), pin: None }, &needs).await?;
+    Ok(seen.view.map(|view| Identity::of(&view.resource)))
+}
