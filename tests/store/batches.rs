@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use vmjobs_schemas::{BatchState, Code, Status};
-use vmjobs_worker::store::{Admission, Incoming, Operation};
+use vmjobs_worker::store::{Admission, Claim, Incoming, Operation};
 
 use super::desk::{Desk, incoming};
 
@@ -24,6 +24,12 @@ fn member(action: &str) -> Value {
     json!({"action": action, "batch": {"id": "b"}})
 }
 
+/// Has the job write, and succeed.
+async fn applies(desk: &Desk, claim: &Claim) {
+    desk.send(&claim.lease_id, 1, "write").await;
+    desk.end(claim, Status::Succeeded).await;
+}
+
 async fn pause_reason(desk: &Desk) -> Option<String> {
     desk.batch("b").await.unwrap().unwrap().status.reason
 }
@@ -37,7 +43,7 @@ async fn batch_events(desk: &Desk) -> Vec<String> {
 async fn a_canary_goes_first_then_so_many_at_a_time_until_the_budget_is_spent() {
     let desk = rollout(6, json!({"canary": 1, "max_parallel": 2, "max_failures": 2})).await;
     let [canary] = desk.expect(["0"]).await;
-    desk.end(&canary, Status::Succeeded).await;
+    applies(&desk, &canary).await;
     let [one, two] = desk.expect(["1", "2"]).await;
     assert_eq!(desk.waits_for("3").await, "batch_full");
     desk.end(&one, Status::Failed).await;
@@ -67,7 +73,7 @@ async fn a_failed_canary_pauses_and_the_next_job_takes_its_place() {
     );
     desk.order(Operation::ResumeBatch { id: "b" }).await;
     let [second] = desk.expect(["1"]).await;
-    desk.end(&second, Status::Succeeded).await;
+    applies(&desk, &second).await;
     desk.expect(["2", "3"]).await;
 }
 
@@ -120,7 +126,7 @@ async fn a_batch_that_interrupts_has_a_canary_and_a_budget_unless_it_says_none()
     let desk = rollout(5, json!({})).await;
     let [canary] = desk.expect(["0"]).await;
     assert_eq!(desk.view("1").await.waiting.unwrap().message, "batch b is waiting for its canary, lab/vm0");
-    desk.end(&canary, Status::Succeeded).await;
+    applies(&desk, &canary).await;
     for claim in &desk.expect(["1", "2", "3", "4"]).await[..3] {
         assert_eq!(pause_reason(&desk).await, None);
         desk.end(claim, Status::Failed).await;
@@ -147,11 +153,13 @@ async fn a_canary_is_a_whole_vm_however_late_its_jobs_come() {
     }
     for key in ["a2", "a3"] {
         let [claim] = desk.expect([key]).await;
-        desk.end(&claim, Status::Succeeded).await;
+        applies(&desk, &claim).await;
     }
-    assert_eq!(desk.waits_for("b2").await, "no_worker");
+    let [released] = desk.expect(["b2"]).await;
+    applies(&desk, &released).await;
 
     desk.add("a4", "a", member("reset")).await;
+    desk.add("c1", "c", member("reset")).await;
     let [last] = desk.expect(["a4"]).await;
     desk.end(&last, Status::Failed).await;
     desk.expect([]).await;
@@ -177,7 +185,7 @@ async fn a_canary_that_comes_after_another_vms_job_lets_that_go_first() {
     desk.add("last", "a", json!({"action": "start", "after": ["b"], "batch": {"id": "b"}})).await;
     for key in ["a", "b"] {
         let [claim] = desk.expect([key]).await;
-        desk.end(&claim, Status::Succeeded).await;
+        applies(&desk, &claim).await;
     }
     assert_eq!(desk.claim_for(super::desk::LONG).await.len(), 2);
 }
@@ -190,7 +198,7 @@ async fn a_client_with_few_rights_neither_fixes_a_batchs_limits_nor_uses_up_its_
         let job = json!({"action": action, "batch": {"id": "b", "canary": 1, "max_failures": "none"}});
         desk.offer(Incoming { permitted: only(action), ..incoming("early", "a", job) }).await;
         let [early] = desk.expect(["early"]).await;
-        desk.end(&early, Status::Succeeded).await;
+        applies(&desk, &early).await;
 
         desk.add("a", "a", member("start")).await;
         let [harmless] = desk.expect(["a"]).await;
@@ -200,7 +208,7 @@ async fn a_client_with_few_rights_neither_fixes_a_batchs_limits_nor_uses_up_its_
         }
         for key in ["b", "c"] {
             let [claim] = desk.expect([key]).await;
-            desk.end(&claim, Status::Succeeded).await;
+            applies(&desk, &claim).await;
         }
         let loosening = incoming("late", "d", json!({"batch": {"id": "b", "canary": "none"}}));
         assert!(matches!(desk.offer(loosening).await, Admission::Refused(_)));
@@ -212,10 +220,38 @@ async fn a_batch_keeps_its_keys_until_it_ends() {
     let desk = rollout(2, json!({})).await;
     for (key, is_kept) in [("0", true), ("1", false)] {
         let [claim] = desk.expect([key]).await;
-        desk.end(&claim, Status::Succeeded).await;
+        applies(&desk, &claim).await;
         desk.send_notices().await;
         desk.tick(Duration::ZERO).await.unwrap();
         assert_eq!(desk.job("0").await.unwrap().is_some(), is_kept);
     }
     assert!(desk.batch("b").await.unwrap().is_none());
+}
+
+#[tokio::test]
+async fn a_canary_that_found_nothing_to_do_gives_way_to_the_next_vm() {
+    let desk = rollout(4, json!({})).await;
+    let [idle] = desk.expect(["0"]).await;
+    desk.end(&idle, Status::Succeeded).await;
+    let [next] = desk.expect(["1"]).await;
+    applies(&desk, &next).await;
+    desk.expect(["2", "3"]).await;
+}
+
+#[tokio::test]
+async fn a_canary_never_overtakes_a_job_that_may_spell_its_vm_otherwise() {
+    let desk = Desk::new("").await;
+    for (key, vm, action) in [("1", "102", "stop"), ("2", "web-2", "start"), ("3", "102", "reset")] {
+        desk.add(key, vm, member(action)).await;
+    }
+    for key in ["1", "2", "3"] {
+        let [claim] = desk.expect([key]).await;
+        applies(&desk, &claim).await;
+    }
+
+    // The earlier job keeps its place in line, where the later one finds it once it has read its VM.
+    let desk = Desk::new("").await;
+    desk.add("1", "web-1", member("start")).await;
+    desk.add("2", "101", member("reset")).await;
+    desk.expect(["1", "2"]).await;
 }

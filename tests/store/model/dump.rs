@@ -38,6 +38,8 @@ pub struct StoredJob {
     pub cancelled_by: Option<String>,
     #[serde(default)]
     pub risky: bool,
+    #[serde(default)]
+    pub idle: bool,
     pub not_before: Option<i64>,
     pub expires_at: Option<i64>,
     #[serde(default)]
@@ -72,6 +74,8 @@ pub struct StoredBatch {
     pub risky: bool,
     /// From `target/vm` to `trying` or `proven`.
     pub canaries: BTreeMap<String, String>,
+    #[serde(default)]
+    pub mixed: bool,
     pub trying: usize,
     pub proven: usize,
     pub max_parallel: Option<usize>,
@@ -119,6 +123,7 @@ impl StoredJob {
     /// Under which its batch lists it.
     pub fn standing(&self) -> &str {
         match (self.status, self.gate.as_deref()) {
+            (Status::Succeeded, _) if self.idle => "idle",
             (Status::Succeeded, _) if self.risky => "proof",
             (Status::Succeeded, _) => "succeeded",
             (Status::Failed | Status::InDoubt, _) => "failed",

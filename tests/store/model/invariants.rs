@@ -201,7 +201,7 @@ fn no_waiting_job_is_forgotten(dump: &Dump) {
     }
 }
 
-/// A canary is a whole VM. Until enough are proven no other VM has a job that could start, and no place stays free.
+/// A canary is a whole VM. Jobs wait for one only until enough are proven, and no place stays free.
 fn only_canaries_go_first(dump: &Dump) {
     for (id, batch) in &dump.batches {
         let count = |verdict: &str| batch.canaries.values().filter(|found| *found == verdict).count();
@@ -218,9 +218,7 @@ fn only_canaries_go_first(dump: &Dump) {
                 verdict != Some("proven") || job.status == Status::Succeeded,
                 "{vm} is proven without {key}"
             );
-            let could_start = job.is_in_line() && !job.has_started();
-            assert!(!(must_wait && could_start) || verdict.is_some(), "{key} did not wait for a canary");
-            let has_cause = must_wait && verdict.is_none() && batch.canaries.len() == wanted;
+            let has_cause = must_wait && (batch.mixed || verdict.is_none()) && batch.canaries.len() == wanted;
             assert!(job.standing() != "canary" || has_cause, "{key} waits for no canary");
             moving.extend((job.standing() == "moving").then_some(vm));
         }

@@ -129,6 +129,9 @@ local function record(incoming)
   if incoming.redacted ~= '' then
     Job.set_text(job, 'redacted', incoming.redacted)
   end
+  if job.batch then
+    Canary.note_spelling(job)
+  end
   Lifecycle.begin(job, incoming.client)
   if starts_over then
     Canary.start_over(job)

@@ -29,6 +29,8 @@ local function list_in_batch(job, batch)
     batch.canaries, batch.trying, batch.proven = {}, 0, math.min(batch.succeeded, batch.canary or 0)
     Batch.changed(batch)
   end
+  job.unjudged = job.gate == 'batch' or nil
+  Canary.note_spelling(job)
   Canary.list(job)
   if job.place then
     Canary.enlist(job)

@@ -166,6 +166,7 @@ function verbs.finish(job, update)
     Pin.note_result(job, update.vm)
   end
   job.attempts = update.attempts
+  job.idle = job.batch and update.status == 'succeeded' and not (job.written or job.reads) or nil
   -- A cancel that came too late to stop anything did not end the job. One in doubt may yet have steps to stop.
   if update.status ~= 'cancelled' and update.status ~= 'in_doubt' then
     job.cancelled_by = nil

@@ -1,8 +1,13 @@
 -- A canary is a VM on which all of a batch's jobs must succeed before those of other VMs start.
 --
--- Jobs arrive one by one, so no verdict is final: a further job for a canary holds the rest back again. A VM
--- becomes a canary when one of its jobs comes to this gate while a place is free. It gives the place up if it
+-- Jobs arrive one by one, so no verdict is final: a further job for a canary closes this gate again. Jobs that
+-- have passed it keep their places, or later jobs for their VMs would overtake them.
+--
+-- A VM becomes a canary when one of its jobs comes to the gate while a place is free. It gives the place up if it
 -- ends unproven, or if all that it has left is waiting for `after`, which may name a job that the canary holds back.
+--
+-- A canary's jobs pass those that wait for other VMs. But in a `mixed` batch, which has both names and ids, any of
+-- those may be for the same VM. There all go in order, and a canary whose next job is behind others gives way.
 --
 -- `batch.canaries` says of each whether it is `trying` or `proven`, and the batch counts both. batch-vms:<id> has
 -- every job of the batch, in the order of VM, standing and ticket.
@@ -16,7 +21,7 @@ end
 local function standing_of(job)
   local tally = Batch.TALLY[job.status]
   if tally then
-    return tally == 'succeeded' and job.risky and 'proof' or tally
+    return job.idle and 'idle' or tally == 'succeeded' and job.risky and 'proof' or tally
   end
   return (job.gate == 'canary' or job.gate == 'after') and job.gate or 'moving'
 end
@@ -48,26 +53,23 @@ local function mark(batch, vm, verdict)
   Batch.changed(batch)
 end
 
--- Where the batch interrupts or destroys, a snapshot alone proves nothing.
+-- A job that found nothing to do proves nothing. Nor does a snapshot, where the batch interrupts or destroys.
 local function verdict_on(batch, vm)
   local function has(standing, since)
     return first_with(batch, vm, standing, since)
   end
-  if has('moving') or has('canary') then
+  if has('moving') or not batch.mixed and has('canary') then
     return 'trying'
-  elseif not (has('after') or has('failed') or has('skipped')) then
+  elseif not (has('canary') or has('after') or has('failed') or has('skipped')) then
     return has(batch.risky and 'proof' or 'succeeded', batch.since) and 'proven' or nil
   end
 end
 
 local function judge(batch, vm)
-  local verdict, were_proven = verdict_on(batch, vm), are_proven(batch)
+  local verdict = verdict_on(batch, vm)
   if verdict ~= batch.canaries[vm] then
     mark(batch, vm, verdict)
     Review.first_of('canary-queue:' .. batch.id)
-  end
-  if were_proven and not are_proven(batch) then
-    Batch.review(batch, 'batch-active')
   end
   local waiting = verdict and first_with(batch, vm, 'canary')
   if waiting then
@@ -119,11 +121,26 @@ function Canary.enlist(job)
   return is_free
 end
 
--- Whether the job may pass this gate. A canary's jobs pass those of other VMs, but not each other.
+-- Notes whether the batch may now spell one VM in two ways. An id is a number or a UUID.
+function Canary.note_spelling(job)
+  local batch = Batch.load(job.batch)
+  local is_id = job.subject:find('^%d+$') or #job.subject == 36 and job.subject:find('^[%x-]+$')
+  batch.spelling = batch.spelling or is_id and 'id' or 'name'
+  if job.alias or batch.spelling ~= (is_id and 'id' or 'name') then
+    batch.mixed = true
+  end
+  Batch.changed(batch)
+end
+
+-- Whether the job may pass this gate.
 function Canary.admits(job, has_someone_ahead)
   local batch, vm = Batch.load(job.batch), vm_of(job)
-  if batch.canaries[vm] then
-    local waiting = not job.place and first_with(batch, vm, 'canary')
+  if job.place or job.gate == 'batch' and not job.unjudged then
+    return true
+  elseif batch.canaries[vm] and batch.mixed then
+    return not has_someone_ahead
+  elseif batch.canaries[vm] then
+    local waiting = first_with(batch, vm, 'canary')
     return not waiting or waiting >= Job.ticket(job)
   elseif has_someone_ahead then
     return false
@@ -143,9 +160,11 @@ function Canary.start_over(job)
   if Batch.limit(batch, 'canary') > 0 and batch.failed > batch.forgiven then
     pause_if_failed(batch, first_with(batch, vm_of(job), 'failed', batch.since))
   end
-  batch.canaries, batch.trying, batch.proven, batch.since = {}, 0, 0, job.seq
+  for vm, verdict in pairs(batch.canaries) do
+    batch.canaries[vm] = verdict == 'trying' and verdict or nil
+  end
+  batch.proven, batch.since = 0, job.seq
   Batch.changed(batch)
-  Batch.review(batch, 'batch-active')
   Review.first_of('canary-queue:' .. batch.id)
   Review.first_of('batch-queue:' .. batch.id)
 end

@@ -61,6 +61,7 @@ local FIELDS = {
 
   -- What it waits for.
   gate            = 'x     -       -       -        -        -',
+  unjudged        = '?     -       -       -        -        -', -- release 1 left it at the gate after the canary's
   needs           = '?     ?       -       -        -        -', -- the `seq` of each job that has yet to succeed
   behind_doubt    = '-     ?       -       -        -        -', -- what it needs is in doubt, or behind one
   has_dependants  = '?     ?       ?       ?        ?        -',
@@ -89,6 +90,7 @@ local FIELDS = {
   ended           = '-     -       -       -        x        x',
   result          = '-     -       -       -        x        x', -- the number of its notice
   held_place      = '-     -       -       -        ?        -', -- where in the line it would go on
+  idle            = '-     -       -       -        -        ?', -- it is in a batch, and found nothing to do
   failure         = '-     -       -       -        -        ?', -- why the store, and no worker, ended it
 }
 
