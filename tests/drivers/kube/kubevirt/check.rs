@@ -15,6 +15,19 @@ async fn check_names_the_version_and_tries_new_objects() {
     let lab = Lab::with_vm("Always").await;
     let before = lab.cluster.save().await.unwrap();
     assert!(lab.driver.check().await.contains(&Finding::Good("KubeVirt v1.9.0 is supported".into())));
+    let findings = lab.driver.check().await;
+    for kind in [
+        "DataVolume",
+        "Secret",
+        "VirtualMachineRestore",
+        "VirtualMachineClone",
+        "VirtualMachineInstanceMigration",
+    ] {
+        assert!(
+            findings.contains(&Finding::Good(format!("a dry run of creating a {kind} is answered"))),
+            "{findings:?}"
+        );
+    }
     assert_eq!((complaints(&lab).await, lab.cluster.save().await.unwrap()), ("[]".to_owned(), before));
 
     let options = Options { reports_version: "v1.5.2".into(), no_snapshots: true, ..Options::default() };

@@ -106,13 +106,13 @@ async fn a_clone_has_a_login_only_from_its_job_or_from_a_template() {
     let metadata = json!({"annotations": {"kubectl.kubernetes.io/last-applied-configuration": "hunter2"}});
     lab.patch(VM, WEB, json!({"metadata": metadata, "spec": {"template": {"spec": spec}}})).await.unwrap();
 
-    let all = ["AAAAann", "hunter2", "192.0.2.10", "AAAAbob", "anns", "ssh_deletekeys", "vmjobs.io/template"];
+    let all = [ANN, "hunter2", "192.0.2.10", "AAAAbob", "anns", "ssh_deletekeys", "vmjobs.io/template"];
     let bob = json!({"cloud_init": {"ssh_keys": [BOB]}});
     for (vm, is_template, spec, expected) in [
         ("a", "false", json!({}), &[][..]),
         ("b", "false", bob.clone(), &["AAAAbob"]),
         ("c", "true", bob, &["192.0.2.10", "AAAAbob"]),
-        ("d", "true", json!({}), &["AAAAann", "hunter2", "192.0.2.10", "anns"]),
+        ("d", "true", json!({}), &[ANN, "hunter2", "192.0.2.10", "anns"]),
     ] {
         lab.update(json!({"labels": {"vmjobs.io/template": is_template}})).await;
         let job = |dry_run| json!({"vm": vm, "action": "clone", "params": {"from": WEB}, "spec": spec, "dry_run": dry_run});
@@ -127,6 +127,44 @@ async fn a_clone_has_a_login_only_from_its_job_or_from_a_template() {
     }
     lab.succeeds(json!({"action": "delete", "params": {"force": true}})).await;
     assert!(documents(&lab, "d").await.contains("hunter2"), "the clone has a Secret of its own");
+}
+
+#[tokio::test]
+async fn a_clone_takes_its_sources_keys_off_the_disk_once() {
+    let lab = Lab::with_vm("Always").await;
+    let keys = Vec::from_iter(
+        (0..20).map(|n| format!("ssh-rsa AAAAB3{}{n:030}= it's $(me), a: b", "x".repeat(500))),
+    );
+    lab.succeeds(update(json!({"ssh_keys": keys}))).await;
+    // The first clone never boots, so the second has the same keys on its disk.
+    for (vm, from, spec) in [("a", WEB, json!({})), ("b", "a", json!({"cloud_init": {"ssh_keys": [BOB]}}))] {
+        lab.succeeds(json!({"vm": vm, "action": "clone", "params": {"from": from}, "spec": spec})).await;
+    }
+    let document: Value = serde_json::from_str(documents(&lab, "b").await.lines().last().unwrap()).unwrap();
+    let mut command: Vec<String> = serde_json::from_value(document["bootcmd"][0].clone()).unwrap();
+
+    let guest = tempfile::tempdir().unwrap();
+    let (root, places) = (guest.path().display(), "etc=/etc data=/var/lib/cloud/data\n");
+    command[2] = format!("etc={root} data={root}\n{}", command[2].strip_prefix(places).unwrap());
+    let write = |file: &str, text: &str| {
+        let path = guest.path().join(file);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
+    };
+    write("passwd", &format!("ann:x:1000:1000::{root}/ann:/bin/sh\n"));
+    write("ssh/sshd_config", &format!("AuthorizedKeysFile {root}/keys/%u\n"));
+    let (files, all) = (["ann/.ssh/authorized_keys", "keys/ann"], format!("{}\n{BOB}\n", keys.join("\n")));
+    for expected in [format!("{BOB}\n"), all.clone()] {
+        files.iter().for_each(|file| write(file, &all));
+        assert!(std::process::Command::new(&command[0]).args(&command[1..]).status().unwrap().success());
+        for file in files {
+            assert_eq!(std::fs::read_to_string(guest.path().join(file)).unwrap(), expected, "{file}");
+        }
+    }
+
+    let raw = json!({"cloud_init": {"user_data": "#!/bin/sh"}});
+    let clone = json!({"vm": "c", "action": "clone", "params": {"from": WEB}, "spec": raw});
+    lab.fails(clone, Code::NotApplied, "").await;
 }
 
 #[tokio::test]

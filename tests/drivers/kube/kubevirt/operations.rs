@@ -85,6 +85,9 @@ async fn a_new_boot_disk_has_the_old_ones_settings_and_is_made_where_the_vm_can_
     lab.add_vm(vm).await;
     lab.refuses(with("snapshot", json!({"snapshot": "empty"})), Code::InvalidState, "first starts").await;
     lab.update(json!({"disks": {"data": {"size": "1GiB", "storage": "zonal"}}, "power": "running"})).await;
+    let cdis = json!({"cdi.kubevirt.io/storage.pod.phase": "Succeeded", "example.com/owner": "ann"});
+    lab.patch(CLAIM, "web-root", json!({"metadata": {"annotations": cdis}})).await.unwrap();
+    lab.patch(DATA_VOLUME, "web-root", json!({"metadata": {"labels": {"tier": "gold"}}})).await.unwrap();
     for (image, login) in
         [(NEWER_IMAGE, json!("mirror-login")), ("https://elsewhere.example.com/a.img", Value::Null)]
     {
@@ -93,7 +96,12 @@ async fn a_new_boot_disk_has_the_old_ones_settings_and_is_made_where_the_vm_can_
         let volume = lab.get(DATA_VOLUME, new["metadata"]["name"].as_str().unwrap()).await.unwrap();
         assert_contains(
             &volume,
-            &json!({"metadata": {"labels": {"backup": "nightly"}}, "spec": {"preallocation": true}}),
+            &json!({"metadata": {"labels": {"backup": "nightly", "tier": "gold"}}, "spec": {"preallocation": true}}),
+        );
+        let annotations = &volume["metadata"]["annotations"];
+        assert!(
+            annotations["example.com/owner"] == "ann" && !annotations.to_string().contains("pod.phase"),
+            "{annotations}"
         );
         assert_eq!(volume["spec"]["source"]["http"]["secretRef"], login);
         for action in ["start", "stop"] {
@@ -141,6 +149,19 @@ async fn rollback_brings_back_the_vm_and_starts_it_again() {
     lab.refuses(with("rollback", json!({"snapshot": "other"})), Code::NotFound, "other does not exist").await;
     let back = lab.succeeds(with("rollback", json!({"snapshot": "by-hand"}))).await;
     assert_contains(&back.state.unwrap(), &json!({"memory": "2GiB", "power": "running"}));
+}
+
+#[tokio::test]
+async fn a_name_that_means_two_snapshots_is_refused_with_both() {
+    let lab = Lab::with_vm("Always").await;
+    lab.succeeds(with("snapshot", json!({"snapshot": "old"}))).await;
+    let source = json!({"apiGroup": "kubevirt.io", "kind": "VirtualMachine", "name": WEB});
+    lab.create(SNAPSHOT, json!({"metadata": {"name": "old"}, "spec": {"source": source}})).await.unwrap();
+    let clone = json!({"vm": "copy", "action": "clone", "params": {"from": WEB, "snapshot": "old"}});
+    let [rollback, delete] = ["rollback", "delete_snapshot"].map(|it| with(it, json!({"snapshot": "old"})));
+    for job in [rollback, delete, clone] {
+        lab.refuses(job, Code::InvalidSpec, "`old` and `web.old`").await;
+    }
 }
 
 #[tokio::test]

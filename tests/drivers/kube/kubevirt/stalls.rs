@@ -34,15 +34,30 @@ async fn an_operation_that_cannot_go_on_is_given_up_with_its_reason() {
     let lab = Lab::with_vm("Always").await;
     lab.succeeds(on_snapshot("snapshot")).await;
     let clone = json!({"vm": "copy", "action": "clone", "params": {"from": WEB}});
-    for (task, why, job) in [
-        ("rollback", "missing volumeSnapshot", on_snapshot("rollback")),
-        ("clone", "the snapshot's deadline has passed", clone.clone()),
-        ("clone", "no such storage class", clone),
-        ("migrate", "quota", json!({"action": "migrate"})),
+    let snapshot = json!({"action": "snapshot", "params": {"snapshot": "next"}});
+    let mut claims = vec!["web-root".to_owned()];
+    for (task, cause, why, job) in [
+        ("rollback", "missing volumeSnapshot", "missing volumeSnapshot", on_snapshot("rollback")),
+        ("rollback", "Pending", "a claim is still Pending", on_snapshot("rollback")),
+        ("clone", "the snapshot's deadline has passed", "deadline has passed", clone.clone()),
+        ("clone", "a webhook refuses the snapshot", "has not created its snapshot", clone.clone()),
+        ("clone", "a webhook refuses the restore", "has not created its restore", clone.clone()),
+        ("clone", "Pending", "a claim is still Pending", clone.clone()),
+        ("clone", "no such storage class", "no such storage class", clone),
+        ("migrate", "quota", "quota", json!({"action": "migrate"})),
+        ("snapshot", "the storage is full", "the storage is full", snapshot.clone()),
     ] {
-        lab.controls.tasks.hold_next_of(task).fail(why);
+        lab.controls.tasks.hold_next_of(task).fail(cause);
         let finished = lab.run(job).await;
         assert_eq!(finished.outcome.destroys, []);
+        claims.extend(finished.outcome.spared.iter().map(|it| it.thing.name.clone()));
+        claims.sort();
+        let left = lab.list(CLAIM).await;
+        assert_eq!(
+            json!(Vec::from_iter(left.iter().map(|it| &it["metadata"]["name"]))),
+            json!(claims),
+            "{cause}"
+        );
         let failure = finished.failure();
         let says_why = failure.message.to_lowercase().contains(&why.to_lowercase());
         assert!(failure.code == Code::TaskFailed && says_why, "{failure:?}");
@@ -53,6 +68,8 @@ async fn an_operation_that_cannot_go_on_is_given_up_with_its_reason() {
             "{why}"
         );
     }
+    assert_eq!(claims.len(), 5, "each of the four restores left a claim");
+    lab.succeeds(snapshot).await;
     lab.succeeds(on_snapshot("rollback")).await;
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::operations::{as_saved, copy_of, stall};
+use super::restoring::{admits_patch, as_saved, copy_of, get_stuck, stall};
 use super::{CLONE, RESTORE, SNAPSHOT, VM, set_run_strategy};
 use crate::kube::object::{items, merge, name, text};
 use crate::kube::{Draft, Progress};
@@ -31,10 +31,13 @@ pub fn reconcile(draft: &mut Draft<'_>, clone: &mut Value, saved: &HashMap<Strin
         return clone["status"] =
             json!({"phase": if ours { "Succeeded" } else { "Failed" }, "targetName": target});
     }
+    if !items(&spec["patches"]).iter().all(|patch| admits_patch(text(patch))) {
+        return stall_on_part(draft, clone, source, "the webhook refuses a patch");
+    }
     let mut copy = json!({"metadata": {"name": target}, "spec": copy_of(source, clone)});
     match draft.task("clone", clone, Some(&copy)) {
-        Progress::Running => return clone["status"]["phase"] = "RestoreInProgress".into(),
-        Progress::Failed(why) => return stall_on_part(draft, clone, &why),
+        Progress::Running => return clone["status"] = restoring(clone),
+        Progress::Failed(why) => return stall_on_part(draft, clone, source, &why),
         Progress::Done => {}
     }
     for (group, filters) in [("labels", "labelFilters"), ("annotations", "annotationFilters")] {
@@ -53,29 +56,50 @@ pub fn reconcile(draft: &mut Draft<'_>, clone: &mut Value, saved: &HashMap<Strin
     if items(&spec["patches"]).iter().all(|patch| apply(&mut copy, text(patch)).is_some()) {
         draft.put(VM, copy);
     } else {
-        stall_on_part(draft, clone, "error patching VM");
+        stall_on_part(draft, clone, source, "error patching VM");
     }
 }
 
-/// A clone goes by way of a snapshot and a restore, and says nothing itself when one of those is in trouble.
-fn stall_on_part(draft: &mut Draft<'_>, clone: &mut Value, why: &str) {
-    let [snapshot, restore] =
-        ["snapshot", "restore"].map(|it| format!("tmp-{it}-{}", text(&clone["metadata"]["uid"])));
-    let (kind, mut part) = if why.contains("snapshot") {
-        clone["status"] = json!({"phase": "SnapshotInProgress", "snapshotName": snapshot});
-        let status = json!({"phase": "Failed", "readyToUse": false, "error": {"message": why}});
-        (SNAPSHOT, json!({"spec": {"source": clone["spec"]["source"]}, "status": status}))
-    } else {
-        clone["status"] =
-            json!({"phase": "RestoreInProgress", "snapshotName": snapshot, "restoreName": restore});
-        let mut part =
-            json!({"spec": {"target": clone["spec"]["target"], "virtualMachineSnapshotName": snapshot}});
-        stall(&mut part, why, why);
-        (RESTORE, part)
+fn restoring(clone: &Value) -> Value {
+    let uid = text(&clone["metadata"]["uid"]);
+    json!({
+        "phase": "RestoreInProgress",
+        "snapshotName": format!("tmp-snapshot-{uid}"), "restoreName": format!("tmp-restore-{uid}"),
+    })
+}
+
+/// A clone goes by way of a snapshot and a restore, and says nothing itself when one of those is in trouble. One that
+/// is not admitted leaves no trace in its status.
+fn stall_on_part(draft: &mut Draft<'_>, clone: &mut Value, source: &Value, why: &str) {
+    let names = restoring(clone);
+    let (snapshot, restore) = (text(&names["snapshotName"]), text(&names["restoreName"]));
+    let mut part = SNAPSHOT.child_of(clone, snapshot);
+    part["spec"] = json!({"source": clone["spec"]["source"]});
+    let kind = match (why.contains("snapshot"), why.contains("webhook")) {
+        (true, true) => return clone["status"] = json!({"phase": "SnapshotInProgress"}),
+        (true, false) => {
+            clone["status"] = json!({"phase": "SnapshotInProgress", "snapshotName": snapshot});
+            part["status"] = json!({"phase": "Failed", "readyToUse": false, "error": {"message": why}});
+            SNAPSHOT
+        }
+        (false, true) => {
+            clone["status"] = json!({"phase": "RestoreInProgress", "snapshotName": snapshot});
+            part["status"] = json!({"phase": "Succeeded", "readyToUse": true});
+            SNAPSHOT
+        }
+        (false, false) => {
+            clone["status"] = names.clone();
+            if let Some(stored) = draft.get(RESTORE, restore) {
+                let mut stuck = stored.clone();
+                get_stuck(draft, &mut stuck, source, why);
+                return draft.put(RESTORE, stuck);
+            }
+            part = RESTORE.child_of(clone, restore);
+            part["spec"] = json!({"target": clone["spec"]["target"], "virtualMachineSnapshotName": snapshot});
+            RESTORE
+        }
     };
-    let part_name = if kind == SNAPSHOT { snapshot } else { restore };
-    if draft.get(kind, &part_name).is_none() {
-        merge(&mut part, &kind.child_of(clone, &part_name));
+    if draft.get(kind, name(&part)).is_none() {
         draft.put(kind, part);
     }
 }
@@ -102,12 +126,17 @@ fn apply(vm: &mut Value, operation: &str) -> Option<()> {
         return (held == Some(value) && verb == "test").then_some(());
     }
     let (parent, last) = path.rsplit_once('/')?;
+    let last = last.replace("~1", "/").replace("~0", "~");
     match (verb, vm.pointer_mut(parent)?) {
+        ("add", Value::Array(list)) => {
+            let index = last.parse().ok().filter(|index| *index <= list.len())?;
+            list.insert(index, value.clone());
+        }
         ("remove", Value::Array(list)) => drop(list.remove(last.parse().ok()?)),
         ("replace", Value::Array(list)) => list[last.parse::<usize>().ok()?] = value.clone(),
         // The patched VM passes through Go's types, which drop a null.
-        (_, Value::Object(fields)) if verb == "remove" || value.is_null() => drop(fields.remove(last)),
-        ("add" | "replace", Value::Object(fields)) => drop(fields.insert(last.to_owned(), value.clone())),
+        (_, Value::Object(fields)) if verb == "remove" || value.is_null() => drop(fields.remove(&last)),
+        ("add" | "replace", Value::Object(fields)) => drop(fields.insert(last, value.clone())),
         _ => return None,
     }
     Some(())

@@ -12,6 +12,8 @@
 //!
 //! A task that is made to fail does as KubeVirt would: a `rollback`, a `clone` or an `expand` stalls, and so does a
 //! `migrate` whose reason speaks of a quota. A `clone` whose reason speaks of a snapshot stalls on that.
+//! If it speaks of a webhook, the clone's snapshot or restore is not admitted. If it says `Pending`, a restore's claims
+//! are of the class `offline`, which binds none.
 
 mod admission;
 mod clone;
@@ -20,6 +22,7 @@ mod live_update;
 mod machine;
 mod nodes;
 mod operations;
+mod restoring;
 mod storage;
 mod subresources;
 
@@ -167,7 +170,7 @@ impl Platform for KubeVirt {
         match (kind, old) {
             (VM, _) => admission::admit_vm(old, new),
             (CLAIM, Some(old)) => storage::admit_resize(old, new),
-            (SNAPSHOT, None) if self.options.no_snapshots => Err(Reply::denied(
+            (SNAPSHOT | RESTORE | CLONE, None) if self.options.no_snapshots => Err(Reply::denied(
                 400,
                 "virtualmachinesnapshot-validator.snapshot.kubevirt.io",
                 "snapshot feature gate not enabled",

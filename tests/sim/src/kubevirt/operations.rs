@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
+use super::restoring::{as_saved, copy_of, get_stuck};
 use super::{
-    CLAIM, CLONE, DATA_VOLUME, MIGRATION, RESTORE, SNAPSHOT, SNAPSHOT_CONTENT, VM, VMI, clone, live_update,
-    nodes, storage,
+    CLAIM, CLONE, DATA_VOLUME, MIGRATION, RESTORE, SNAPSHOT, SNAPSHOT_CONTENT, VM, VMI, clone, nodes, storage,
 };
 use crate::kube::object::{has_condition, items, merge, name, now, set_condition, text};
 use crate::kube::{Contents, Draft, Kind, Progress, Reply, World};
@@ -122,24 +122,6 @@ fn snapshot(draft: &mut Draft<'_>, snapshot: &mut Value, saved: &mut HashMap<Str
     snapshot["status"]["sourceUID"] = vm["metadata"]["uid"].clone();
 }
 
-/// A snapshot of a VM that has an instance holds the template that it booted from, with today's disks.
-pub fn as_saved(draft: &Draft<'_>, vm: &Value) -> Value {
-    let (mut saved, now) = (vm.clone(), &vm["spec"]["template"]["spec"]);
-    if let Some(vmi) = draft.get(VMI, name(vm)) {
-        let mut booted = live_update::booted(vmi);
-        let disks = json!({"devices": {"disks": now["domain"]["devices"]["disks"]}});
-        merge(&mut booted, &json!({"volumes": now["volumes"], "domain": disks}));
-        saved["spec"]["template"]["spec"] = booted;
-    }
-    saved
-}
-
-/// How a restore or a clone shows an error, which it retries for ever.
-pub fn stall(operation: &mut Value, progressing: &str, why: &str) {
-    set_condition(operation, "Progressing", false, progressing, "");
-    set_condition(operation, "Ready", false, why, "");
-}
-
 /// Returns the snapshot's status. One that leaves a disk out is as ready as any other.
 fn store_content(draft: &mut Draft<'_>, snapshot: &Value, vm: &Value) -> Value {
     let (mut included, mut excluded, mut backups, mut indications) = (vec![], vec![], vec![], None);
@@ -191,7 +173,7 @@ fn restore(draft: &mut Draft<'_>, restore: &mut Value, saved: &HashMap<String, V
     restore["status"]["complete"] = (progress == Progress::Done).into();
     match progress {
         Progress::Running => {}
-        Progress::Failed(why) => stall(restore, &why, &why),
+        Progress::Failed(why) => get_stuck(draft, restore, then, &why),
         Progress::Done => {
             restored["spec"] = copy_of(then, restore);
             let run_state =
@@ -203,18 +185,4 @@ fn restore(draft: &mut Draft<'_>, restore: &mut Value, saved: &HashMap<String, V
         }
     }
     draft.put(VM, restored);
-}
-
-/// A VM's spec, with disks that are the copies which `operation` made.
-pub fn copy_of(vm: &Value, operation: &Value) -> Value {
-    let mut spec = vm["spec"].clone();
-    for (index, volume) in items(&vm["spec"]["template"]["spec"]["volumes"]).iter().enumerate() {
-        let templates = items(&vm["spec"]["dataVolumeTemplates"]);
-        if let Some(template) = templates.iter().position(|it| volume["dataVolume"]["name"] == name(it)) {
-            let copy = format!("restore-{}-{}", text(&operation["metadata"]["uid"]), text(&volume["name"]));
-            spec["dataVolumeTemplates"][template]["metadata"]["name"] = copy.as_str().into();
-            spec["template"]["spec"]["volumes"][index]["dataVolume"]["name"] = copy.into();
-        }
-    }
-    spec
 }

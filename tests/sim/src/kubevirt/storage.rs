@@ -90,6 +90,8 @@ pub fn reconcile(draft: &mut Draft<'_>) {
         let (asked, held) = (&claim["spec"]["resources"]["requests"], &claim["status"]["capacity"]);
         if is_deleting(claim) {
             draft.release(CLAIM, claim);
+        } else if claim["spec"]["storageClassName"] == "offline" {
+            draft.patch(CLAIM, claim, json!({"status": {"phase": "Pending"}}));
         } else if asked != held {
             let mut bound = claim.clone();
             match if held.is_null() { Progress::Done } else { draft.task("expand", claim, None) } {

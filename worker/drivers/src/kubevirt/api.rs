@@ -1,6 +1,8 @@
 //! The parts of KubeVirt's API that the driver uses. `deploy/rbac/kubevirt.yaml` grants exactly these.
 
 use serde_json::{Value, json};
+use vmjobs_engine::Fault;
+use vmjobs_schemas::Code;
 
 use crate::kube::{Kind, Marker, Need, SECRET};
 
@@ -86,3 +88,13 @@ pub static NEEDS: &[Need] = &[
     action(INSTANCE_ACTIONS, "pause", "pause"),
     action(INSTANCE_ACTIONS, "unpause", "resume"),
 ];
+
+/// For what a cluster or a Role may leave out, such as snapshots.
+pub fn if_available<T: Default>(found: Result<T, Fault>) -> Result<T, Fault> {
+    match found {
+        Err(fault) if matches!(fault.failure().code, Code::Unsupported | Code::PermissionDenied) => {
+            Ok(T::default())
+        }
+        found => found,
+    }
+}

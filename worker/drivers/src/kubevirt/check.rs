@@ -5,8 +5,8 @@ use uuid::Uuid;
 use vmjobs_engine::{Fault, Finding};
 use vmjobs_schemas::Code;
 
-use super::api::{NEEDS, SNAPSHOT, VM, VM_ACTIONS, reference};
-use crate::kube::Client;
+use super::api::{CLONE, DATA_VOLUME, MIGRATION, NEEDS, RESTORE, SNAPSHOT, VM, VM_ACTIONS, reference};
+use crate::kube::{Client, SECRET};
 
 /// The first release in which a clone takes patches, and a migration a node.
 const LEAST_VERSION: (u32, u32) = (1, 6);
@@ -21,8 +21,23 @@ pub async fn check(client: &Client) -> Vec<Finding> {
     let name = format!("vmjobs-check-{}", Uuid::new_v4().simple());
     let template = json!({"spec": {"domain": {"devices": {}, "memory": {"guest": "1Gi"}}}});
     let vm = json!({"runStrategy": "Halted", "template": template});
-    for (kind, spec) in [(VM, vm), (SNAPSHOT, json!({"source": reference(&VM, &name)}))] {
-        let answer = client.try_creating(&kind, json!({"metadata": {"name": name}, "spec": spec})).await;
+    let (source, copy) = (reference(&VM, &name), reference(&VM, &format!("{name}-copy")));
+    let disk = json!({"source": {"blank": {}}, "storage": {"resources": {"requests": {"storage": "1Gi"}}}});
+    for (kind, mut object) in [
+        (VM, json!({"spec": vm})),
+        (DATA_VOLUME, json!({"spec": disk})),
+        (SECRET, json!({"immutable": true})),
+        (SNAPSHOT, json!({"spec": {"source": source}})),
+        (RESTORE, json!({"spec": {"target": source, "virtualMachineSnapshotName": name}})),
+        (CLONE, json!({"spec": {"source": source, "target": copy}})),
+        (MIGRATION, json!({"spec": {"vmiName": name}})),
+    ] {
+        object["metadata"] = json!({"name": name});
+        let answer = match client.try_creating(&kind, object).await {
+            // Only this webhook looks for the VM, so its saying so shows that it answers.
+            Err(fault) if kind == MIGRATION && fault.failure().message.contains("does not exist") => Ok(()),
+            answer => answer,
+        };
         findings.extend(verdict(&format!("creating a {}", kind.name), answer));
     }
     findings

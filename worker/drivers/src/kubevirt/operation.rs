@@ -2,10 +2,10 @@
 //! have failed: they stall, and the reason is in a condition, or in an object that they have made.
 
 use vmjobs_engine::Fault;
+use vmjobs_schemas::{Spared, Thing, ThingKind};
 
-use super::api::{CLONE, MIGRATION, RESTORE, SNAPSHOT};
-use super::model::{Operation, OperationStatus, Trouble, given};
-use super::read::if_available;
+use super::api::{CLONE, MIGRATION, RESTORE, SNAPSHOT, if_available};
+use super::model::{Condition, Operation, OperationStatus, Trouble, given};
 use crate::kube::{Client, Kind};
 
 /// An operation's object, and what that says.
@@ -13,6 +13,8 @@ use crate::kube::{Client, Kind};
 pub struct Followed {
     pub object: Operation,
     pub course: Course,
+    /// The claims that its restore makes.
+    claims: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -23,26 +25,78 @@ pub enum Course {
     Succeeded,
 }
 
+/// For the job's own operation.
 pub async fn follow(client: &Client, kind: &Kind, name: &str) -> Result<Option<Followed>, Fault> {
     let Some(object) = client.get_as(kind, name).await? else { return Ok(None) };
-    let mut found = Followed::of(kind, object);
-    if *kind == CLONE && matches!(found.course, Course::Running) {
-        let status = &found.object.status;
-        let (kind, name) =
-            if status.restore.is_empty() { (SNAPSHOT, &status.snapshot) } else { (RESTORE, &status.restore) };
-        let part = if_available(client.get_as::<Operation>(&kind, name).await)?;
-        if let Some(course @ (Course::Stalled(_) | Course::Failed(_))) =
-            part.map(|it| course(&kind, &it.status))
-        {
-            found.course = course;
-        }
+    let mut found = Followed::own(kind, object);
+    if *kind == CLONE && !matches!(found.course, Course::Succeeded) {
+        follow_parts(client, &mut found).await?;
     }
     Ok(Some(found))
 }
 
+/// A clone makes a snapshot, and then a restore. If either is not admitted, its status only goes on lacking the name.
+async fn follow_parts(client: &Client, clone: &mut Followed) -> Result<(), Fault> {
+    let part = async |kind: &Kind, name: &str| {
+        let found = if_available(client.get_as::<Operation>(kind, name).await)?;
+        Ok::<_, Fault>(found.map(|it| Followed::own(kind, it)))
+    };
+    let unmade = |part: &str, since| {
+        let why = format!(
+            "KubeVirt has not created its {part}, which a webhook or a quota may refuse; see the log of virt-controller"
+        );
+        Course::Stalled(Trouble { why, since })
+    };
+    let status = &clone.object.status;
+    let course = if !status.restore.is_empty() {
+        let Some(restore) = part(&RESTORE, &status.restore).await? else { return Ok(()) };
+        clone.claims = restore.claims;
+        restore.course
+    } else if !status.snapshot.is_empty() {
+        let Some(snapshot) = part(&SNAPSHOT, &status.snapshot).await? else { return Ok(()) };
+        let ready = snapshot.object.status.conditions.holding("Ready").and_then(Condition::since);
+        match snapshot.course {
+            Course::Succeeded => unmade("restore", ready),
+            course => course,
+        }
+    } else {
+        match status.phase.as_str() {
+            "SnapshotInProgress" => unmade("snapshot", None),
+            "RestoreInProgress" => unmade("restore", None),
+            _ => Course::Running,
+        }
+    };
+    if matches!((&clone.course, &course), (Course::Running, Course::Stalled(_) | Course::Failed(_))) {
+        clone.course = course;
+    }
+    Ok(())
+}
+
 impl Followed {
     pub fn of(kind: &Kind, object: Operation) -> Self {
-        Self { course: course(kind, &object.status), object }
+        let claims = object.status.restored.iter().map(|volume| volume.claim.clone()).collect();
+        Self { course: course(kind, &object.status), object, claims }
+    }
+
+    /// A claim that will never be bound looks like one that is being filled. A job waits for those of its own restore
+    /// only as long as for any trouble, and does not judge another's.
+    pub fn own(kind: &Kind, object: Operation) -> Self {
+        let mut own = Self::of(kind, object);
+        let waiting =
+            own.object.status.conditions.failing("Ready").filter(|it| it.reason == "Waiting for new PVCs");
+        if let (Course::Running, Some(waiting)) = (&own.course, waiting) {
+            let why = format!("a claim is still Pending, among {}; see its events", own.claims.join(", "));
+            own.course = Course::Stalled(Trouble { why, since: waiting.since() });
+        }
+        own
+    }
+
+    /// What stays when it is deleted unfinished: a restore's claims have no owner until a VM has them.
+    pub fn leftovers(&self) -> impl Iterator<Item = Spared> {
+        self.claims.iter().map(|claim| Spared {
+            thing: Thing::new(ThingKind::Disk, claim),
+            reason: "the restore had begun to make it, and no VM uses it".to_owned(),
+        })
     }
 
     pub fn name(&self) -> &str {

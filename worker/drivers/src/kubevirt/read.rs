@@ -1,15 +1,15 @@
 //! Reading a VM, and as much of its namespace as the coming ops need.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 use vmjobs_engine::{Fault, Listed, Needs, Source, lives_on};
+use vmjobs_schemas::Failure;
 use vmjobs_schemas::spec::kubevirt::names;
-use vmjobs_schemas::{Code, Failure};
 
 use super::api::{
     CLAIM, CLONE, DATA_VOLUME, INSTANCE, MIGRATION, NODE_LABEL, RESTORE, SNAPSHOT, SNAPSHOT_CONTENT,
-    TAKEN_ANNOTATION, VM, operation_name,
+    TAKEN_ANNOTATION, VM, if_available, operation_name,
 };
 use super::fields::cloud_init;
 use super::model::{
@@ -58,11 +58,11 @@ pub async fn read(client: &Client, name: &str, needs: &Needs<'_>) -> Result<Seen
     if needs.rollback.is_some() {
         let own = operation_name(&RESTORE, name, marker);
         let restores = select(client, &RESTORE, |it: &Operation| it.spec.target.name == name).await?;
-        for restore in restores.into_iter().map(|restore| Followed::of(&RESTORE, restore)) {
-            if restore.name() == own {
-                seen.operation = Some(restore);
-            } else if !restore.object.status.complete {
-                seen.restores.push(restore);
+        for restore in restores {
+            if restore.metadata.name == own {
+                seen.operation = Some(Followed::own(&RESTORE, restore));
+            } else if !restore.status.complete {
+                seen.restores.push(Followed::of(&RESTORE, restore));
             }
         }
     }
@@ -73,7 +73,7 @@ pub async fn read(client: &Client, name: &str, needs: &Needs<'_>) -> Result<Seen
         }
     }
     seen.vm = Some(vm);
-    if let Some(snapshot) = needs.rollback.and_then(|name| seen.snapshot(name)) {
+    if let Some(snapshot) = needs.rollback.and_then(|name| seen.snapshot(name).ok().flatten()) {
         seen.saved = saved_in(client, snapshot).await?;
     }
     Ok(seen)
@@ -131,8 +131,7 @@ async fn whole_vm(client: &Client, name: &str) -> Result<Option<Vm>, Fault> {
 async fn clone_source(client: &Client, source: Source<'_>) -> Result<Seen, Fault> {
     let mut seen = Seen { source: whole_vm(client, source.vm).await?, ..Seen::default() };
     if let Some((vm, name)) = seen.source.as_ref().zip(source.snapshot) {
-        seen.source_snapshot =
-            snapshots(client, vm).await?.into_iter().find(|it| vm.snapshot_name(it) == name);
+        seen.source_snapshot = vm.snapshot_among(&snapshots(client, vm).await?, name)?.cloned();
     }
     if let Some(snapshot) = &seen.source_snapshot {
         seen.saved = saved_in(client, snapshot).await?;
@@ -148,9 +147,6 @@ async fn snapshots(client: &Client, vm: &Vm) -> Result<Vec<Snapshot>, Fault> {
             && !snapshot.metadata.is_deleting()
     };
     let mut found = select(client, &SNAPSHOT, is_of_vm).await?;
-    // Where there are both `web.old` and `old`, a job means the first.
-    let names = BTreeSet::from_iter(found.iter().map(|snapshot| snapshot.metadata.name.clone()));
-    found.retain(|snapshot| !names.contains(&vm.snapshot_object_name(&snapshot.metadata.name)));
     found.sort_by_cached_key(|Snapshot { metadata, .. }| {
         (metadata.created.clone(), metadata.annotations.get(TAKEN_ANNOTATION).cloned())
     });
@@ -214,16 +210,6 @@ async fn nodes(client: &Client, name: &str) -> Result<Vec<Node>, Fault> {
     }
     found.dedup_by(|a, b| a.metadata.name == b.metadata.name);
     Ok(found)
-}
-
-/// For what a cluster or a Role may leave out, such as snapshots.
-pub fn if_available<T: Default>(found: Result<T, Fault>) -> Result<T, Fault> {
-    match found {
-        Err(fault) if matches!(fault.failure().code, Code::Unsupported | Code::PermissionDenied) => {
-            Ok(T::default())
-        }
-        found => found,
-    }
 }
 
 pub async fn inventory(client: &Client) -> Result<Vec<Listed>, Fault> {

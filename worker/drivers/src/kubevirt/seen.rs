@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use vmjobs_engine::Ownership;
+use vmjobs_schemas::Failure;
 
 use super::model::{Claim, DataVolume, Node, Snapshot};
 use super::operation::Followed;
@@ -34,9 +35,8 @@ pub struct Seen {
 }
 
 impl Seen {
-    pub(super) fn snapshot(&self, name: &str) -> Option<&Snapshot> {
-        let vm = self.vm.as_ref()?;
-        self.snapshots.iter().find(|snapshot| vm.snapshot_name(snapshot) == name)
+    pub(super) fn snapshot(&self, name: &str) -> Result<Option<&Snapshot>, Failure> {
+        self.vm.as_ref().map_or(Ok(None), |vm| vm.snapshot_among(&self.snapshots, name))
     }
 
     /// The VM that a clone will be a copy of.

@@ -185,6 +185,24 @@ impl Vm {
         whole.strip_prefix(&self.snapshot_object_name("")).unwrap_or(whole)
     }
 
+    /// The one of its snapshots that jobs know by `name`. Both `web.old` and `old` go by `old`.
+    pub fn snapshot_among<'a>(
+        &self,
+        snapshots: &'a [Snapshot],
+        name: &str,
+    ) -> Result<Option<&'a Snapshot>, Failure> {
+        let mut found = snapshots.iter().filter(|snapshot| self.snapshot_name(snapshot) == name);
+        match (found.next(), found.next()) {
+            (Some(_), Some(_)) => {
+                let other = self.snapshot_object_name(name);
+                let why =
+                    format_args!("`{name}` means both of the VirtualMachineSnapshots `{name}` and `{other}`");
+                Err(Failure::invalid("params.snapshot", why))
+            }
+            (only, _) => Ok(only),
+        }
+    }
+
     /// KubeVirt leaves out each disk whose storage has no snapshots, and still calls the rest ready.
     pub fn can_go_back_to(&self, snapshot: &Snapshot) -> bool {
         let status = &snapshot.status;

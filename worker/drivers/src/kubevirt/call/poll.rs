@@ -10,7 +10,7 @@ use vmjobs_engine::{Call, Completion, Fault, Progress};
 use vmjobs_schemas::{Code, Failure, Period, Power};
 
 use crate::kube::{Client, Kind, Write};
-use crate::kubevirt::api::{MIGRATION, SNAPSHOT};
+use crate::kubevirt::api::MIGRATION;
 use crate::kubevirt::model::{Claim, DataVolume, Operation, Trouble};
 use crate::kubevirt::operation::{Course, Followed, follow};
 use crate::kubevirt::read::{add_data_volumes, run_state};
@@ -218,9 +218,8 @@ fn of_operation(kind: &Kind, name: &str, found: Option<Followed>, clock: Clock) 
         Course::Succeeded => Progress::DONE,
         Course::Running => Progress::Running,
         Course::Stalled(trouble) if !clock.has_had_enough_of(trouble) => Progress::Running,
-        // Neither is in anything's way. KubeVirt removes old migrations, and `keep` prunes snapshots that failed.
+        // It is in nothing's way, and KubeVirt removes old migrations.
         Course::Failed(_) if *kind == MIGRATION => failed(Code::TaskFailed, operation.complaint(kind)),
-        _ if *kind == SNAPSHOT => failed(Code::TaskFailed, operation.complaint(kind)),
         // The next plan finds the object, deletes it, and fails with its reason.
         _ => plan_again(operation.complaint(kind)),
     }

@@ -3,7 +3,7 @@
 //! Each is a header and one line of JSON, which is YAML too. The header tells them from documents
 //! that somebody else wrote, which a job never edits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde_json::{Value, json};
@@ -15,6 +15,9 @@ use crate::kubevirt::model::{Interface, find, record};
 
 const USER_HEADER: &str = "#cloud-config\n# Written by vmjobs.\n";
 const NETWORK_HEADER: &str = "# Written by vmjobs.\n";
+const SHED_KEYS: &str = include_str!("shed_keys.sh");
+/// Enough of the end of a key's base64 to know it by. Few whole keys would fit an inline document.
+const KEY_END: usize = 24;
 const DEFAULT_ROUTES: [&str; 2] = ["0.0.0.0/0", "::/0"];
 
 #[derive(Clone, PartialEq)]
@@ -32,6 +35,8 @@ record! {
         chpasswd: Option<PasswordPolicy>,
         ssh_keys: Option<Vec<String>> as "ssh_authorized_keys",
         delete_host_keys: Option<bool> as "ssh_deletekeys",
+        /// Each is a program and its arguments, which cloud-init quotes.
+        boot_commands: Vec<Vec<String>> as "bootcmd",
     }
 
     pub struct PasswordPolicy {
@@ -96,9 +101,28 @@ impl Document {
     }
 }
 
-/// A user document that asks for nothing, and still makes cloud-init run.
-pub fn blank_user_document() -> String {
-    format!("{USER_HEADER}{{}}\n")
+/// The user document of a clone whose source has `source`. It only makes cloud-init run, and take that document's keys
+/// off the copied disk, once for this `id`. A source that is a clone itself may not have shed its own source's yet.
+pub fn shedding_keys(source: &Document, id: &str) -> String {
+    let script =
+        Vec::from_iter(SHED_KEYS.lines().map(str::trim).filter(|line| !line.starts_with('#'))).join("\n");
+    let command = ["sh", "-c", script.as_str(), "shed-keys", id].map(String::from);
+    let earlier = source.contents::<UserConfig>(USER_HEADER).unwrap_or_default().boot_commands;
+    let earlier = earlier.into_iter().filter(|it| it.get(3) == command.get(3));
+    let mut ends = BTreeSet::from_iter(earlier.flat_map(|it| it.into_iter().skip(command.len())));
+    ends.extend(ssh_keys(source).iter().flat_map(|key| key_ends(key)));
+    let mut user = UserConfig::default();
+    if !ends.is_empty() {
+        user.boot_commands.push(command.into_iter().chain(ends).collect());
+    }
+    format!("{USER_HEADER}{}\n", Value::from(user))
+}
+
+fn key_ends(key: &str) -> impl Iterator<Item = String> {
+    let words = key.split(|c: char| !c.is_ascii_alphanumeric() && !"+/".contains(c));
+    // Every key begins so, and that alone would match them all.
+    let keys = words.filter(|word| word.starts_with("AAAA") && word.len() > "AAAAC3".len());
+    keys.map(|word| word[word.len().saturating_sub(KEY_END)..].to_owned())
 }
 
 /// By default cloud-init makes new SSH host keys each time that it runs. Raw user data has its own say in that.

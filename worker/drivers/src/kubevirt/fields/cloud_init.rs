@@ -145,13 +145,34 @@ fn is_set_up(vm: &Vm, marker: &Marker) -> bool {
     vm.has_booted() && !has_new_boot_disk(vm, marker)
 }
 
+/// The user document of a clone that is not to have the login of `source`. No Secret can be the clone's before the
+/// clone exists, so it has to fit inline.
+pub fn shedding_keys(source: &Vm, marker: &Marker) -> Result<String, Failure> {
+    let document = cloud_config::shedding_keys(&documents(source)[0], &marker.0.simple().to_string());
+    if document.len() > INLINE_BYTES {
+        let why = format_args!("{} has more SSH keys than a clone can be made to remove", source.name());
+        return Err(Failure::unsupported("params.from", why));
+    }
+    Ok(document)
+}
+
+/// The keys of `source` that its clone keeps, because `wanted` replaces the document that would remove them.
+pub fn keys_not_shed(source: &Vm, wanted: Patch<&CloudInit>) -> Vec<String> {
+    let replacement = match wanted {
+        Patch::Null => Some(Document::None),
+        Patch::Value(wanted) => wanted.user_data.value().map(|raw| Document::Text(raw.expose().to_owned())),
+        Patch::Absent => None,
+    };
+    replacement.map(|new| cloud_config::dropped_keys(&documents(source)[0], &new)).unwrap_or_default()
+}
+
 /// A clone's volume, with nobody's login. It stays, since only cloud-init can take the source's host name, host
 /// keys and addresses out of the copied disk.
-pub fn without_login(volume: &Volume, keeps_addresses: bool) -> Volume {
+pub fn without_login(volume: &Volume, user_data: &str, keeps_addresses: bool) -> Volume {
     let kept = volume.cloud_init().filter(|_| keeps_addresses).cloned().unwrap_or_default();
     let mut volume = volume.clone();
     volume.set_cloud_init(Some(CloudInitSource {
-        user_data: cloud_config::blank_user_document(),
+        user_data: user_data.to_owned(),
         user_data_base64: String::new(),
         user_data_secret: None,
         ..kept

@@ -2,7 +2,7 @@
 //! early leaves a VM with another's login.
 
 use serde_json::json;
-use vmjobs_engine::{NewVm, Planned, Source};
+use vmjobs_engine::{NewVm, Plan, Planned, Source};
 use vmjobs_schemas::spec::kubevirt::RunStrategy;
 use vmjobs_schemas::{Code, Failure};
 
@@ -22,9 +22,10 @@ pub fn clone(
     source: Source<'_>,
     seen: &Seen,
     marker: &Marker,
-) -> Result<Planned<Step>, Failure> {
+) -> Result<Plan<Step>, Failure> {
     if let Some(own) = &seen.operation {
-        return Ok(Planned::new(Step::abandon(CLONE, own), "give up the clone"));
+        let give_up = Planned::new(Step::abandon(CLONE, own), "give up the clone");
+        return Ok(Plan { spared: own.leftovers().collect(), ..give_up.into() });
     }
     let from = source.vm;
     let missing = || Failure::new(Code::NotFound, format_args!("params.from: {from} does not exist"));
@@ -54,16 +55,21 @@ pub fn clone(
     };
     let mut patches = stored.map(|stored| settings::patches(&without_macs(stored))).unwrap_or_default();
     if !new.inherits_login(is_template) {
-        patches.extend(without_login(original.template(), is_template));
+        let user_data = cloud_init::shedding_keys(original, marker)?;
+        patches.extend(without_login(original.template(), &user_data, is_template));
     }
     let spec = json!({
         "source": source, "target": reference(&VM, name),
         "labelFilters": ["*", format!("!{TEMPLATE_LABEL}")], "annotationFilters": ["*", format!("!{LAST_APPLIED}")],
-        "patches": Vec::from_iter(patches.iter().map(|patch| json!(patch).to_string())),
+        "patches": Vec::from_iter(patches.iter().flat_map(JsonPatch::texts)),
     });
     let clone = json!({"metadata": {"name": operation_name(&CLONE, name, marker)}, "spec": spec});
     let step = Step::write(Write::create(CLONE, &clone), Until::Ended);
-    Ok(Planned::new(step, format!("clone {from}")).creating(Some(name.to_owned())))
+    let has_keys_on_disk = vm.has_booted() && !is_template;
+    let keys_left =
+        has_keys_on_disk.then(|| cloud_init::keys_not_shed(original, new.spec.vm().cloud_init.as_ref()));
+    let planned = Planned::new(step, format!("clone {from}")).leaving_keys(keys_left.unwrap_or_default());
+    Ok(planned.creating(Some(name.to_owned())).into())
 }
 
 fn without_macs(mut template: InstanceSpec) -> InstanceSpec {
@@ -72,18 +78,18 @@ fn without_macs(mut template: InstanceSpec) -> InstanceSpec {
 }
 
 /// A login can come from cloud-init, from Windows' answer file, or from the Secrets that `accessCredentials` names.
-fn without_login(template: &InstanceSpec, keeps_addresses: bool) -> Vec<JsonPatch> {
+fn without_login(template: &InstanceSpec, user_data: &str, keeps_addresses: bool) -> Vec<JsonPatch> {
     let mut patches =
         vec![JsonPatch::Add { path: format!("{TEMPLATE}/accessCredentials"), value: json!(null) }];
     // The source may have changed by the time that its snapshot is taken.
     let is_still =
-        |path: &str, name: &str| JsonPatch::Test { path: format!("{path}/name"), value: json!(name) };
+        |path: &str, name: &str| JsonPatch::Test { path: format!("{path}/name"), value: name.to_owned() };
     let volumes = Vec::from_iter(template.volumes.iter().filter(|volume| is_copied(volume)));
     // From the end, so that a removal moves no item that is still to come.
     for (position, volume) in volumes.iter().enumerate().rev() {
         let path = format!("{TEMPLATE}/volumes/{position}");
         if volume.cloud_init().is_some() {
-            let value = json!(cloud_init::without_login(volume, keeps_addresses));
+            let value = json!(cloud_init::without_login(volume, user_data, keeps_addresses));
             patches.extend([is_still(&path, &volume.name), JsonPatch::Replace { path, value }]);
         } else if volume.sysprep.is_some() {
             patches.extend([is_still(&path, &volume.name), JsonPatch::Remove { path }]);

@@ -25,11 +25,10 @@ pub fn create(name: &str, new: NewVm<'_>, seen: &Seen, marker: &Marker) -> Resul
         let path = if new.placement.node.is_some() { "params.node" } else { "params.exclude_nodes" };
         return Err(Failure::unsupported(path, "the scheduler places a new VM; this is for `migrate`"));
     }
-    let planned = match new.source {
-        Some(source) => clone(name, new, source, seen, marker)?,
-        None => from_nothing(name, new.spec.vm(), marker)?,
-    };
-    Ok(planned.into())
+    match new.source {
+        Some(source) => clone(name, new, source, seen, marker),
+        None => from_nothing(name, new.spec.vm(), marker).map(Plan::from),
+    }
 }
 
 /// The cluster goes on making a VM's disks by itself, so all that can be left is to see them whole.

@@ -9,7 +9,7 @@ use crate::kube::{Marker, Write};
 use crate::kubevirt::api::DATA_VOLUME;
 use crate::kubevirt::fields::disks;
 use crate::kubevirt::fields::parts::{Parts, boot_disk, has_new_boot_disk, is_bootable};
-use crate::kubevirt::model::{DataVolume, Download, Metadata, Named, find};
+use crate::kubevirt::model::{DataVolume, Download, Metadata, Named, Texts, find};
 use crate::kubevirt::seen::Seen;
 use crate::kubevirt::step::{Act, Step, Until};
 use crate::kubevirt::vm::Vm;
@@ -31,6 +31,13 @@ pub fn replace_boot_disk(
     let disk = bootable_disk(vm)?;
     let (old, mut template) = (Parts::of(vm, disk), disks::replacement(vm, disk, new, marker)?);
     old.template.into_iter().for_each(|old| inherit(&mut template, old.clone()));
+    if let Some(name) = old.claim_name() {
+        let volume = vm.data_volumes.get(name).map(|it| &it.metadata);
+        for stored in volume.into_iter().chain(vm.claims.get(name).map(|it| &it.metadata)) {
+            template.metadata.labels.extend(given_by_users(&stored.labels));
+            template.metadata.annotations.extend(given_by_users(&stored.annotations));
+        }
+    }
     // A disk that the VM only refers to is somebody else's to delete.
     let own = old.template.and_then(|template| find(&seen.own_volumes, template.name()));
     let mut plan = match find(&seen.own_volumes, template.name()) {
@@ -86,6 +93,19 @@ fn inherit(new: &mut DataVolume, mut old: DataVolume) {
     }
     (new.metadata.labels, new.metadata.annotations) = (old.metadata.labels, old.metadata.annotations);
     new.spec.rest = old.spec.rest;
+}
+
+/// Leaves out the labels or annotations that the cluster puts on a volume, which are true of that one alone.
+fn given_by_users(texts: &Texts) -> Texts {
+    const DOMAINS: [&str; 5] =
+        [".kubernetes.io", ".k8s.io", ".kubevirt.io", ".harvesterhci.io", ".vmjobs.io"];
+    let is_clusters = |key: &str, value: &str| match key.split_once('/') {
+        Some((domain, _)) => DOMAINS.iter().any(|own| format!(".{domain}").ends_with(own)),
+        None => key == "app" && value == "containerized-data-importer",
+    };
+    let mut texts = texts.clone();
+    texts.retain(|key, value| !is_clusters(key, value));
+    texts
 }
 
 fn import(vm: &Vm, template: DataVolume, old: Option<&DataVolume>) -> Planned<Step> {

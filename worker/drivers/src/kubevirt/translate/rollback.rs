@@ -4,7 +4,7 @@
 use serde_json::json;
 use vmjobs_engine::{Plan, Planned};
 use vmjobs_schemas::spec::kubevirt::RunStrategy;
-use vmjobs_schemas::{Code, Failure, Power, Spared, Thing, ThingKind};
+use vmjobs_schemas::{Code, Failure, Power, Thing, ThingKind};
 
 use super::settings;
 use crate::kube::{Marker, Write};
@@ -25,10 +25,10 @@ pub fn roll_back(
     match &seen.operation {
         Some(own) if !matches!(own.course, Course::Succeeded) => return Ok(abandon(own, vm)),
         None if restore_among(done).is_none() => {}
-        _ => return Ok(seen.snapshot(name).map(|it| put_back_settings(vm, it)).unwrap_or_default()),
+        _ => return Ok(seen.snapshot(name)?.map(|it| put_back_settings(vm, it)).unwrap_or_default()),
     }
     let missing = || Failure::new(Code::NotFound, format_args!("params.snapshot: {name} does not exist"));
-    let snapshot = seen.snapshot(name).ok_or_else(missing)?;
+    let snapshot = seen.snapshot(name)?.ok_or_else(missing)?;
     let mut plan = seen.restores.iter().map(clear_away).collect::<Result<Plan<Step>, _>>()?;
     if plan.steps.is_empty() {
         if vm.power() != Power::Stopped {
@@ -108,12 +108,8 @@ fn put_back_settings(vm: &Vm, snapshot: &Snapshot) -> Plan<Step> {
 
 /// While it exists, the VM's run strategy is locked and no other restore is taken.
 fn abandon(own: &Followed, vm: &Vm) -> Plan<Step> {
-    let made = own.object.status.restored.iter().map(|volume| &volume.claim);
-    let unused = made.filter(|made| !vm.template().claim_names().any(|claim| claim == *made));
-    let spared = unused.map(|claim| Spared {
-        thing: Thing::new(ThingKind::Disk, claim),
-        reason: "the restore had begun to make it".to_owned(),
-    });
+    let spared =
+        own.leftovers().filter(|it| !vm.template().claim_names().any(|claim| claim == it.thing.name));
     Plan {
         spared: spared.collect(),
         ..Planned::new(Step::abandon(RESTORE, own), "give up the restore").into()

@@ -12,16 +12,28 @@ use crate::kube::Write;
 use crate::kubevirt::api::{SNAPSHOT, TAKEN_ANNOTATION, VM, VM_UID_LABEL, reference};
 use crate::kubevirt::fields::invalid;
 use crate::kubevirt::model::Named;
+use crate::kubevirt::operation::{Course, Followed};
 use crate::kubevirt::seen::Seen;
 use crate::kubevirt::step::{Step, Until};
 use crate::kubevirt::vm::Vm;
 
-pub fn take(vm: &Vm, name: &str, now: Timestamp) -> Result<Plan<Step>, Failure> {
+pub fn take(vm: &Vm, name: &str, now: Timestamp, seen: &Seen) -> Result<Plan<Step>, Failure> {
+    let taken = format!("{now:.6}");
+    let own = seen.snapshots.iter().find(|it| {
+        it.metadata.name == vm.snapshot_object_name(name)
+            && it.metadata.annotations.get(TAKEN_ANNOTATION) == Some(&taken)
+    });
+    // One that is of no use would keep its name from the job's next try.
+    if let Some(own) = own.map(|it| Followed::of(&SNAPSHOT, json!(it).into()))
+        && matches!(own.course, Course::Stalled(_) | Course::Failed(_))
+    {
+        return Ok(Planned::new(Step::abandon(SNAPSHOT, &own), "give up the snapshot").into());
+    }
     let mut metadata = vm.child(vm.snapshot_object_name(name));
     names::object_name(&metadata.name).map_err(invalid("params.snapshot"))?;
     require_snapshot_support(vm, "vm")?;
     metadata.labels.insert(VM_UID_LABEL.to_owned(), vm.uid().to_owned());
-    metadata.annotations.insert(TAKEN_ANNOTATION.to_owned(), format!("{now:.6}"));
+    metadata.annotations.insert(TAKEN_ANNOTATION.to_owned(), taken);
     if vm.instance.is_some() {
         settings::note(vm.template(), &mut metadata);
     }
@@ -48,11 +60,11 @@ pub fn require_snapshot_support(vm: &Vm, path: &str) -> Result<(), Failure> {
     })
 }
 
-pub fn delete(name: &str, seen: &Seen) -> Plan<Step> {
+pub fn delete(name: &str, seen: &Seen) -> Result<Plan<Step>, Failure> {
     let delete = |snapshot| {
         let step = Step::write(Write::delete(SNAPSHOT, snapshot), Until::Gone);
         Planned::new(step, format!("delete snapshot {name}"))
             .destroying(Thing::new(ThingKind::Snapshot, name), Ownership::Sole)
     };
-    seen.snapshot(name).map(delete).into_iter().collect()
+    Ok(seen.snapshot(name)?.map(delete).into_iter().collect())
 }
