@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use vmjobs_engine::{Finding, MemoryJournal, Next, ReopenedBy};
+use vmjobs_engine::{Finding, MemoryJournal, Next, ReopenedBy, identify};
 use vmjobs_schemas::{Code, Power, Status};
 use vmjobs_sim::{
     CommonOptions, Fault, Rule,
@@ -268,7 +268,14 @@ async fn a_delete_names_the_snapshots_that_it_leaves_and_a_job_can_still_remove_
     assert_eq!(cloud.sim.all("snapshots").len(), 2);
 
     // Another instance of the name has snapshots of its own.
+    let pinned = identify(&*cloud.platform(), &job("delete_snapshot", named("b"))).await.unwrap();
+    assert_eq!(json!(pinned.unwrap().uid), first);
     cloud.sim.add_instance(VM, json!({})).unwrap();
+    let refusal = cloud.run("delete_snapshot", named("b")).await.failure();
+    assert!(
+        refusal.code == Code::AmbiguousVm && refusal.message.contains(first.as_str().unwrap()),
+        "{refusal}"
+    );
     let cloud = cloud.after("snapshot", named("b")).await.after("delete", delete).await;
     assert_eq!(cloud.run("delete_snapshot", named("b")).await.failure().code, Code::AmbiguousVm);
     cloud.run("delete_snapshot", json!({"vm": first, "params": {"snapshot": "b"}})).await.success();

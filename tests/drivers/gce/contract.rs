@@ -22,7 +22,10 @@ static DOCUMENTS: LazyLock<Option<[Value; 2]>> = LazyLock::new(|| {
 });
 
 /// Our copies of the documents leave out some resources. These are the paths of their v1 methods that we read.
-const OTHER_READS: [&str; 6] = [
+const OTHER_READS: [&str; 9] = [
+    "projects/{project}/global/images",
+    "projects/{project}/global/networks",
+    "projects/{project}/regions/{region}/subnetworks",
     "projects/{project}/global/images/{image}",
     "projects/{project}/global/images/family/{family}",
     "projects/{project}/regions/{region}/addresses",

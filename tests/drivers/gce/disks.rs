@@ -143,6 +143,12 @@ async fn a_disk_whose_settings_cannot_be_carried_over_is_not_replaced() {
         assert_eq!(cloud.writes(), []);
     }
 
+    let cloud = Cloud::running().await.after("snapshot", snapshot()).await;
+    cloud.sim.grant_on_disk(VM, "user:ann@example.com");
+    for (action, fields) in [("rebuild", rebuild.clone()), ("rollback", snapshot())] {
+        assert!(cloud.run(action, fields).await.failure().message.contains("IAM policy"));
+    }
+
     let cloud = Cloud::running().await;
     let mut regional = cloud.instance();
     regional["disks"][0]["source"] = "projects/sim-project/regions/us-central1/disks/web-1".into();
@@ -154,6 +160,17 @@ async fn a_disk_whose_settings_cannot_be_carried_over_is_not_replaced() {
 #[tokio::test]
 async fn no_clone_takes_a_disk_out_from_under_its_key() {
     let cloud = booting_from(tuned()).await;
+    let refusal = cloud.run("clone", json!({"vm": "copy", "params": {"from": VM}})).await.failure();
+    assert_eq!((refusal.code, cloud.writes()), (Code::Unsupported, vec![]));
+
+    let mut regional = cloud.instance();
+    regional["disks"][0]["source"] = "projects/sim-project/regions/us-central1/disks/system".into();
+    regional["disks"][0]["diskEncryptionKey"] = json!({"kmsKeyName": KEY});
+    cloud
+        .sim
+        .controls
+        .faults
+        .add(Rule::new(Fault::error(200, regional.to_string())).path("/instances/web-1"));
     let refusal = cloud.run("clone", json!({"vm": "copy", "params": {"from": VM}})).await.failure();
     assert_eq!((refusal.code, cloud.writes()), (Code::Unsupported, vec![]));
 }
@@ -244,4 +261,11 @@ async fn a_job_that_fails_removes_what_it_made_and_never_used() {
         );
         assert_eq!(cloud.instance()["status"], "RUNNING");
     }
+
+    // Nor does it matter if the instance then fails to start again.
+    for failing in ["update", "start"] {
+        cloud.sim.controls.tasks.hold_next_of(failing).fail("QUOTA_EXCEEDED: no room");
+    }
+    cloud.run("rebuild", json!({"spec": {"image": UBUNTU}})).await.failure();
+    assert_eq!(cloud.sim.all("disks").len(), 2);
 }

@@ -111,6 +111,7 @@ pub(super) fn parse(verb: &Method, path: &str, query: &str, body: &[u8]) -> Answ
         ("GET", [collection]) => (collection, "", "list"),
         ("POST", [collection]) => (collection, text(&body["name"]), "insert"),
         ("GET", [collection, name]) => (collection, *name, "get"),
+        ("GET", [collection, name, "getIamPolicy"]) => (collection, *name, "getIamPolicy"),
         ("PUT", [collection, name]) => (collection, *name, "update"),
         ("DELETE", [collection, name]) => (collection, *name, "delete"),
         ("POST" | "PATCH", [collection, name, method])
@@ -146,6 +147,11 @@ impl Platform {
         }
         match call.method.as_str() {
             "get" => lock(&self.project).read(&call),
+            "getIamPolicy" => {
+                let project = lock(&self.project);
+                project.get(&call.path)?;
+                Ok(json!({"etag": "ACAB", "bindings": project.bindings.get(&call.path)}))
+            }
             "list" => lock(&self.project).list(&call, self.options.page_size),
             "wait" => {
                 let ended = self.operation_ended.notified();

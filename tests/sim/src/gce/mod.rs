@@ -112,6 +112,12 @@ impl Simulator {
         auth::login_file(&format!("{}{TOKEN_PATH}", self.server.url()))
     }
 
+    /// Gives a disk an IAM policy of its own.
+    pub fn grant_on_disk(&self, name: &str, member: &str) {
+        let bindings = json!([{"role": "roles/compute.storageAdmin", "members": [member]}]);
+        lock(&self.platform.project).bindings.insert(zonal(&format!("disks/{name}")), bindings);
+    }
+
     /// Gives a disk a status such as `FAILED`.
     pub fn set_disk_status(&self, name: &str, status: &str) {
         let (mut project, path) = (lock(&self.platform.project), zonal(&format!("disks/{name}")));

@@ -28,6 +28,9 @@ pub(super) struct Project {
     /// The items of `commonInstanceMetadata`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub common_metadata: Vec<Value>,
+    /// The bindings of each resource that has an IAM policy of its own.
+    #[serde(skip)]
+    pub bindings: HashMap<String, Value>,
     #[serde(skip)]
     pub tokens: Tokens,
     #[serde(skip)]

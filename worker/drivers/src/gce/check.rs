@@ -36,8 +36,9 @@ const ON_INSTANCES: [(&str, &str); 23] = [
     ("setDeletionProtection", "deletion_protection"),
     ("updateShieldedVmConfig", "shielded_vm_config"),
 ];
-const ON_DISKS: [(&str, &str); 5] = [
+const ON_DISKS: [(&str, &str); 6] = [
     ("get", "every job"),
+    ("getIamPolicy", "seeing that a replaced disk loses no policy"),
     ("use", "new disks"),
     ("resize", "growing disks"),
     ("createSnapshot", "snapshot and clone"),
@@ -66,6 +67,9 @@ pub async fn findings(client: &Client) -> Vec<Finding> {
         (place.zonal("machineTypes"), "cpu and memory"),
         (place.global("snapshots"), "snapshots"),
         (place.global("machineImages"), "clone"),
+        (place.global("images"), "the project's own images"),
+        (place.global("networks"), "nics"),
+        (place.regional(&place.project, "subnetworks"), "nics"),
         (place.regional(&place.project, "addresses"), "telling a reserved address from an ephemeral one"),
     ];
     for (path, purpose) in lists {

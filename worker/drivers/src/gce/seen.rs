@@ -22,6 +22,8 @@ pub struct Related {
     /// The attached disks, and those that are to be attached or have been replaced. One outside the zone is read
     /// only before it would be deleted.
     pub disks: BTreeMap<Link, Disk>,
+    /// Those of them that have an IAM policy of their own, if they may be replaced.
+    pub with_iam_policy: BTreeSet<Link>,
     /// By the name that was asked for, and by Google's own, which may be another.
     pub machine_types: BTreeMap<String, MachineType>,
     /// The images of disks that are yet to be made: `None` if Google has none such. One that the account may not

@@ -26,6 +26,7 @@ pub(crate) fn needs<'a>(job: &'a Job, record: &Record) -> Needs<'a> {
         boot_disk: boot_disk(job).filter(|_| record.phase == Phase::Applying),
         snapshots: lists_snapshots(job),
         snapshots_left: action == Action::DeleteSnapshot,
+        deleted_snapshot: job.params.snapshot.as_deref().filter(|_| action == Action::DeleteSnapshot),
         rollback: job.params.snapshot.as_deref().filter(|_| action == Action::Rollback),
         migration: (action == Action::Migrate && is_next(OpKind::Migrate)).then(|| migration(job)),
         deletion: (action == Action::Delete).then(|| deletion(job)),

@@ -43,7 +43,7 @@ impl Decider<'_> {
         guard::check_expectations(self.job, self.record, deleted.as_ref())?;
         let view = match (self.vm(), &deleted) {
             (Ok(view), _) | (_, Some(view)) => view,
-            _ if self.record.pin.is_none() && !self.record.done.is_empty() => return Ok(()),
+            _ if self.record.has_done(|op| op == OpKind::DeleteSnapshot) => return Ok(()),
             (Err(missing), None) => return Err(missing.into()),
         };
         for name in surplus(&self.job.params, self.record.snapshot.as_deref(), &view.snapshots) {

@@ -46,6 +46,8 @@ pub struct Needs<'a> {
     pub snapshots: bool,
     /// Snapshots are deleted. If there is no VM, look for those that one [left](crate::Driver::view_deleted).
     pub snapshots_left: bool,
+    /// The one that is deleted, if the job names one.
+    pub deleted_snapshot: Option<&'a str>,
     /// The VM goes back to this snapshot. Read what it holds, where the platform tells, to predict that.
     pub rollback: Option<&'a str>,
     /// The VM is moved.

@@ -118,27 +118,31 @@ impl Run<'_> {
                 Err(Break::Send(round)) => self.queue(round.entries),
                 Err(Break::CannotStart(cause)) => self.fail_to_start(Status::Failed, cause),
                 Err(Break::Fail(failure)) if seen.view.is_some() => return Err(failure.into()),
-                Ok(()) | Err(Break::Fail(_)) => self.clear_up(ending),
+                Ok(()) | Err(Break::Fail(_)) => self.record.phase = Phase::Reporting { ending },
             }
         } else {
-            self.clear_up(ending);
+            self.record.phase = Phase::Reporting { ending };
         }
         Ok(())
     }
 
-    /// Removes what was made for an op that will not be finished. A job in doubt may yet go on with it.
-    fn clear_up(&mut self, ending: Ending) {
+    /// The steps that remove what was made for an op that will not be finished. A job in doubt may yet go on with it.
+    fn take_undos(&mut self) -> Vec<Entry> {
+        let is_over = self.record.ending().is_some_and(|ending| ending.status != Status::InDoubt);
         let Record { done, completed, .. } = &mut self.record;
-        let is_over = ending.status != Status::InDoubt;
         let abandoned = done.iter_mut().rev().filter(|entry| is_over && !completed.contains(&entry.op));
         let undo = |entry: &mut Entry| {
             Some(Entry::new(OpKind::Undo, entry.undo.take()?, format!("undo `{}`", entry.summary)))
         };
-        let steps: Vec<_> = abandoned.filter_map(undo).collect();
-        if steps.is_empty() { self.record.phase = Phase::Reporting { ending } } else { self.queue(steps) }
+        abandoned.filter_map(undo).collect()
     }
 
     pub(super) async fn report(&mut self) -> Result<(), Halt> {
+        let undos = self.take_undos();
+        if !undos.is_empty() {
+            self.queue(undos);
+            return Ok(());
+        }
         if self.view.is_none() && self.record.has_written() {
             match self.read(&[]).await {
                 Err(Halt::Fault(fault)) if self.view.is_none() => {

@@ -50,7 +50,10 @@ impl Run<'_> {
             if self.must_name_boot_slot() {
                 return Ok(());
             }
-            self.pin(seen.view.as_ref());
+            // The snapshots that a deleted VM has left are guarded as that VM's.
+            let deleted =
+                self.platform.view_deleted(&seen).filter(|_| self.job.action == Action::DeleteSnapshot);
+            self.pin(seen.view.as_ref().or(deleted.as_ref()));
             let verdict = self.judge(&seen);
             let steps = if let Ok(Verdict::Send(steps)) = &verdict { &steps[..] } else { &[] };
             let new_id = steps.iter().find_map(|entry| entry.new_id.clone());

@@ -84,6 +84,10 @@ impl<'a> Run<'a> {
                 {
                     self.record.claim_vm(&entry);
                 }
+                // It did not happen, and is kept only so that its remains are removed.
+                if entry.undo.is_some() && matches!(fault, Fault::Permanent(_)) {
+                    self.record.done.push(Entry { skipped: true, discredited: true, ..entry });
+                }
                 // A platform that knows the old token would answer with the same failed task.
                 self.record.token = Uuid::new_v4();
                 self.close(fault).await

@@ -58,6 +58,7 @@ records! {
         pub interface: Variant,
         pub source: Link,
         pub disk_size_gb: Long,
+        pub disk_encryption_key: Option<EncryptionKey>,
         pub initialize_params: Option<InitializeParams>,
     }
 

@@ -53,6 +53,7 @@ pub async fn read(
     }
     reader.addresses(instance.as_ref()).await?;
     if needs.boot_disk.is_some() || needs.rollback.is_some() {
+        reader.policies().await?;
         reader.replaced_disks().await?;
     }
     let is_for_deletion = needs.deletion.is_some();
@@ -64,6 +65,12 @@ pub async fn read(
         None if needs.snapshots_left => snapshots::left_by(client, pinned.unwrap_or(vm.name)).await?.unzip(),
         _ => (None, None),
     };
+    // A pin keeps the name under which the job locked it.
+    let deleted = deleted.map(|it| Instance { name: vm.pin.map_or(vm.name, |pin| &pin.id).into(), ..it });
+    let by_name = needs.deleted_snapshot.filter(|_| !needs.is_certain && !is_number(vm.name));
+    if let (Some(instance), Some(own), Some(name)) = (&instance, &snapshots, by_name) {
+        snapshots::require_no_namesake(client, instance, own, name).await?;
+    }
     let related = Related { source, snapshots, ..reader.related };
     Ok(Seen { instance, deleted, related, is_for_deletion })
 }
@@ -173,6 +180,18 @@ impl Reader<'_> {
             }
             if found.is_some() || saw_all {
                 self.related.addresses.insert(address, found);
+            }
+        }
+        Ok(())
+    }
+
+    /// Which of the disks have an IAM policy of their own, as far as the account may see.
+    async fn policies(&mut self) -> Result<(), Fault> {
+        for link in self.related.disks.keys() {
+            let path = format!("{link}/getIamPolicy");
+            let policy = unless_refused(self.client.get::<Value>(Version::V1, &path).await)?.flatten();
+            if policy.is_some_and(|policy| policy["bindings"].as_array().is_some_and(|all| !all.is_empty())) {
+                self.related.with_iam_policy.insert(link.clone());
             }
         }
         Ok(())

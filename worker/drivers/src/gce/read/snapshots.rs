@@ -8,7 +8,7 @@ use vmjobs_schemas::{Code, Failure};
 use super::name_of;
 use crate::gce::{
     client::Client,
-    model::{INSTANCE_LABEL, Instance, NAME_LABEL, Snapshot},
+    model::{INSTANCE_LABEL, Instance, NAME_LABEL, Snapshot, SnapshotSet},
     place::is_number,
 };
 
@@ -43,6 +43,27 @@ pub async fn left_by(client: &Client, vm: &str) -> Result<Option<(Instance, Vec<
             Err(Failure::new(Code::AmbiguousVm, message).into())
         }
     }
+}
+
+/// Refuses a snapshot that only an earlier instance of this one's name has, since deleting it here would do nothing.
+pub async fn require_no_namesake(
+    client: &Client,
+    instance: &Instance,
+    own: &[Snapshot],
+    name: &str,
+) -> Result<(), Fault> {
+    if SnapshotSet::among(own).iter().any(|set| set.name == name) {
+        return Ok(());
+    }
+    let mut found = labelled(client, NAME_LABEL, &instance.name).await?;
+    found.retain(|snapshot| client.place.has_disk(&snapshot.source_disk));
+    let set = SnapshotSet::among(&found).into_iter().find(|set| set.name == name);
+    set.and_then(|set| set.parts.first()?.0.labels.get(INSTANCE_LABEL).cloned()).map_or(Ok(()), |earlier| {
+        let Instance { name: vm, id, .. } = instance;
+        let message =
+            format!("{vm} could mean instance {id}, or the earlier {earlier}, which has {name}; give an id");
+        Err(Failure::new(Code::AmbiguousVm, message).into())
+    })
 }
 
 /// Oldest first.

@@ -15,7 +15,7 @@ use vmjobs_schemas::{
 use super::{draft::Draft, new_disk};
 use crate::gce::{
     fields::{self, disks, login, metadata},
-    model::{AccessConfig, Instance, JOB_LABEL, Link, Nic},
+    model::{AccessConfig, AttachedDisk, Instance, JOB_LABEL, Link, Nic},
     step::{Collection, Write},
 };
 
@@ -68,9 +68,13 @@ fn copy(
     {
         return Err(asked.invalid("image", "a clone's disks come from its source"));
     }
-    let mut disks = source.disks.iter().filter_map(|attached| draft.related.disks.get(&attached.source));
-    if let Some(disk) = disks.find(|disk| disk.disk_encryption_key.is_some()) {
-        let why = format_args!("the disk {} has a key of its own, which its copy would lack", disk.name);
+    // A regional disk is not read, so only its entry shows the key.
+    let has_key = |attached: &&AttachedDisk| {
+        let disk = draft.related.disks.get(&attached.source);
+        attached.disk_encryption_key.is_some() || disk.is_some_and(|disk| disk.disk_encryption_key.is_some())
+    };
+    if let Some(name) = source.disks.iter().find(has_key).map(|attached| attached.source.name()) {
+        let why = format_args!("the disk {name} has a key of its own, which its copy would lack");
         return Err(Failure::unsupported("params.from", why));
     }
     describe(draft, name, spec, Some(&inherited(source)))?;

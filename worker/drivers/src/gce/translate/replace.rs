@@ -36,7 +36,7 @@ pub fn rebuild(draft: &mut Draft<'_>, boot: BootDisk<'_>) -> Result<(), Failure>
                 );
                 return Err(Failure::unsupported(asked.path("storage"), why));
             }
-            successor(attached, old)?
+            successor(draft, attached, old)?
         }
         None => (first, Disk::default()),
     };
@@ -85,7 +85,7 @@ fn restored(draft: &mut Draft<'_>, snapshot: &Snapshot, saved: &SavedDisk) -> Re
     match occupant(draft, &entry)? {
         // Settings are no part of a snapshot: a disk that has since been marked to stay, stays.
         Some((attached, old)) if attached.boot || is_in_line(draft, &entry.device_name, old, snapshot) => {
-            (entry, disk) = successor(attached, old)?
+            (entry, disk) = successor(draft, attached, old)?
         }
         Some((attached, other)) if attached.goes_with_instance() => {
             let reason = "the snapshot is of another disk, so this one is only detached".into();
@@ -140,8 +140,10 @@ fn occupant<'a>(
 }
 
 /// A disk like `old`, but for its name and contents.
-fn successor(attached: &AttachedDisk, old: &Disk) -> Result<Replacement, Failure> {
-    if let Some(setting) = old.unrepeatable() {
+fn successor(draft: &Draft<'_>, attached: &AttachedDisk, old: &Disk) -> Result<Replacement, Failure> {
+    let policy =
+        draft.related.with_iam_policy.contains(&attached.source).then_some("an IAM policy of its own");
+    if let Some(setting) = old.unrepeatable().or(policy) {
         let why = format_args!("the disk {} has {setting}, which a new one would lack", old.name);
         return Err(Failure::unsupported("vm", why));
     }
