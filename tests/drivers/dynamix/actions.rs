@@ -164,6 +164,33 @@ async fn no_job_waits_for_a_compute_that_the_platform_has_given_up() {
 }
 
 #[tokio::test]
+async fn a_compute_that_the_platform_fails_to_make_does_not_keep_its_name_taken() {
+    let cloud = Cloud::empty().await;
+    cloud.sim.add_compute("template", false).unwrap();
+    for (action, fields, status) in [
+        ("create", small(), "MODELED"),
+        ("create", small(), "ERROR"),
+        ("clone", json!({"params": {"from": "template"}}), "ERROR"),
+    ] {
+        cloud.sim.fail_next_compute(status);
+        assert_eq!(cloud.run(action, fields).await.failure().code, Code::TaskFailed);
+        assert_eq!(cloud.compute()["status"], "DESTROYED");
+    }
+    assert_eq!(cloud.sim.compute("template").unwrap()["status"], "ENABLED");
+}
+
+#[tokio::test]
+async fn a_rebuilt_boot_disk_has_the_old_ones_limits() {
+    let cloud = Cloud::running().await;
+    cloud
+        .sim
+        .call("disks/limitIO", &format!("diskId={}&total_iops_sec=500", cloud.disk_id("bootdisk")))
+        .unwrap();
+    cloud.run("rebuild", json!({"spec": {"image": "2"}})).await.success();
+    assert_eq!(cloud.compute()["disks"][0]["iotune"]["total_iops_sec"], 500);
+}
+
+#[tokio::test]
 async fn a_new_compute_is_pinned_after_its_start() {
     let (cloud, mut fields) = (Cloud::empty().await, small());
     (fields["spec"]["power"], fields["spec"]["dynamix"]) = ("running".into(), json!({"pin_to_stack": true}));

@@ -15,10 +15,13 @@ use super::world::Cloud;
 static TABLE: LazyLock<Option<Value>> = LazyLock::new(|| {
     let mut table: Value =
         serde_json::from_slice(&fs::read(needs::spec("dynamix/endpoints.json")?).unwrap()).unwrap();
-    // The table leaves out the SDK's groups for images and resource groups.
+    // The table leaves out the SDK's groups for images and resource groups, and most of that for disks.
     table["endpoints"]["image/get"] =
         json!({"parameters": {"imageId": {"type": "integer", "required": true}}});
     table["endpoints"]["rg/get"] = json!({"parameters": {"rgId": {"type": "integer", "required": true}}});
+    table["endpoints"]["disks/limitIO"] = json!({"parameters": {
+        "diskId": {"type": "integer", "required": true}, "total_iops_sec": {"type": "integer"},
+    }});
     // These are from Deckhouse's client for platform 4.6, or assumed as the driver's page says.
     table["endpoints"]["storage_policy/list"] = json!({"method": "GET", "parameters": {}});
     for call in ["kvmx86/create", "compute/clone", "compute/diskAdd", "compute/redeploy"] {

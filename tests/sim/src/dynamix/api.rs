@@ -130,7 +130,7 @@ impl Cloud {
     pub fn subject(&mut self, call: &str, form: &Form) -> Answer<(i64, String)> {
         let id = match call {
             "kvmx86/create" | "compute/clone" => return Ok((self.next_id(), form.text("name")?.into())),
-            "disks/resize2" => self.holder_of(form.number("diskId")?).unwrap_or_default(),
+            "disks/resize2" | "disks/limitIO" => self.holder_of(form.number("diskId")?).unwrap_or_default(),
             _ => form.number("computeId")?,
         };
         Ok((id, self.compute(id)?.name.clone()))
@@ -139,9 +139,15 @@ impl Cloud {
     /// Works on a copy of the compute, so that a refused call changes nothing.
     pub fn apply(&mut self, call: &str, id: i64, form: &Form) -> Answer<(StatusCode, Value)> {
         self.advance();
-        let (compute, status, reply) = match call {
+        let (mut compute, status, reply) = match call {
             "kvmx86/create" => (self.create(id, form)?, StatusCode::OK, json!(id)),
             "compute/clone" => (self.clone_compute(id, form)?, StatusCode::OK, json!(id)),
+            "disks/limitIO" => {
+                let limit = form.number("total_iops_sec")?;
+                let disk = self.disks.entry(form.number("diskId")?);
+                disk.and_modify(|disk| disk.limits = [("total_iops_sec".into(), limit)].into());
+                (self.compute(id)?.clone(), StatusCode::OK, json!(true))
+            }
             "disks/resize2" => {
                 let mut compute = self.compute(id)?.clone();
                 let later = self.options.no_online_resize && !compute.is_stopped();
@@ -169,6 +175,9 @@ impl Cloud {
                 (compute, StatusCode::OK, reply)
             }
         };
+        if !self.computes.contains_key(&id) {
+            compute.status = self.next_failure.take().unwrap_or(compute.status);
+        }
         self.computes.insert(id, compute);
         Ok((status, reply))
     }

@@ -2,8 +2,6 @@
 
 use serde_json::{Value, json};
 
-use super::PLANTED_SECRET;
-
 pub(super) fn of_compute() -> [Value; 2] {
     [
         json!({
@@ -23,7 +21,7 @@ pub(super) fn of_compute() -> [Value; 2] {
 pub(super) fn of_disk() -> [Value; 2] {
     [
         json!({
-            "_ckey": PLANTED_SECRET, "acl": {}, "accountId": 1, "bootPartition": 0, "createdTime": 0, "deletedTime": 0,
+            "acl": {}, "accountId": 1, "bootPartition": 0, "createdTime": 0, "deletedTime": 0,
             "destructionTime": 0, "diskPath": "", "gid": 1, "guid": 0, "imageId": 0, "images": [], "iqn": "",
         }),
         json!({

@@ -157,6 +157,11 @@ impl Simulator {
         });
     }
 
+    /// Leaves the next new compute in a `status` such as MODELED or ERROR.
+    pub fn fail_next_compute(&self, status: &'static str) {
+        lock(&self.cloud).next_failure = Some(status);
+    }
+
     /// Takes a resource group from the login. Lists then leave out its computes, with no error.
     pub fn close_group(&self, group: i64) {
         lock(&self.cloud).closed_groups.push(group);

@@ -38,6 +38,8 @@ pub(super) struct Cloud {
     pub last_id: i64,
     /// The resource groups to which the login has no access.
     pub closed_groups: Vec<i64>,
+    /// The status in which the next new compute is left, if not a good one.
+    pub next_failure: Option<Status>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -115,6 +117,8 @@ pub(super) struct Disk {
     /// The size that shows after the next start.
     pub next_size: Option<i64>,
     pub policy: Option<i64>,
+    /// The limits in `iotune` that are not the default.
+    pub limits: BTreeMap<String, i64>,
     pub sep_id: i64,
     pub pool: String,
     #[serde(deserialize_with = "read_status")]
@@ -201,6 +205,7 @@ impl Cloud {
             disks,
             last_id: 1000,
             closed_groups: Vec::new(),
+            next_failure: None,
         }
     }
 
@@ -262,9 +267,10 @@ impl Cloud {
             "sizeMax": disk.size, "sizeUsed": 0.5, "sepId": disk.sep_id, "pool": disk.pool, "pciSlot": -1,
             "status": if self.holder_of(id).is_some() { "ASSIGNED" } else { disk.status },
             "shareable": disk.shareable,
-            "techStatus": "ALLOCATED", "login": PLANTED_SECRET, "passwd": PLANTED_SECRET,
+            "techStatus": "ALLOCATED", "login": PLANTED_SECRET, "passwd": PLANTED_SECRET, "_ckey": PLANTED_SECRET,
         });
         computed::extend(&mut record, computed::of_disk());
+        computed::extend(&mut record["iotune"], [json!(disk.limits)]);
         computed::extend(&mut record, disk.policy.map(|id| json!({"storage_policy_id": id})));
         record
     }

@@ -133,8 +133,8 @@ impl Driver for Dynamix {
         fields::wanted_power(spec.vm())
     }
 
-    async fn prepare(&self, step: &mut Step, _: &Call<'_>) -> Result<Prepared, Fault> {
-        call::prepare(&self.client, step).await
+    async fn prepare(&self, step: &mut Step, call: &Call<'_>) -> Result<Prepared, Fault> {
+        call::prepare(&self.client, step, call).await
     }
 
     async fn send(&self, step: &Step, call: &Call<'_>) -> Result<Sent, Fault> {

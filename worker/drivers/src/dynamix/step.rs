@@ -38,6 +38,10 @@ pub enum Write {
         permanently: bool,
         detach_disks: bool,
     },
+    /// Stands for the `Delete` of what a failed create or clone has left, whose id is not known beforehand.
+    Discard {
+        rg_id: u64,
+    },
     Restore,
     Redeploy {
         image: u64,
@@ -45,6 +49,8 @@ pub enum Write {
         data_disks: DataDisks,
         old_image: u64,
         old_boot_disk: Option<u64>,
+        #[serde(default, skip_serializing_if = "Map::is_empty")]
+        old_limits: Map<String, Value>,
     },
     Start,
     /// With `or_else_force`, running out of time is no failure: a hard stop follows.
@@ -98,6 +104,10 @@ pub enum Write {
         id: u64,
         size_gb: u64,
         boot: bool,
+    },
+    LimitDisk {
+        id: u64,
+        limits: Map<String, Value>,
     },
     AttachDisk {
         id: u64,

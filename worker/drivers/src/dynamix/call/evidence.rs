@@ -7,7 +7,7 @@ use vmjobs_schemas::{Code, Failure};
 
 use crate::dynamix::{
     client::{Client, Extras},
-    model::{Compute, Summary},
+    model::{CREATED_BY, Compute, Summary},
     step::{Step, Write},
 };
 
@@ -31,6 +31,14 @@ pub fn group_of_new_compute(write: &Write) -> Option<u64> {
     match write {
         Write::Create { rg_id } | Write::Clone { rg_id, .. } => Some(*rg_id),
         _ => None,
+    }
+}
+
+/// Whether a new compute is the one that a step was to make, from nothing or from its own compute.
+pub fn is_made_by(step: &Step, new: &Summary, call: &Call<'_>) -> bool {
+    match step.compute {
+        0 => new.desc == format!("{CREATED_BY}{}", call.marker),
+        source => new.clone_reference == source,
     }
 }
 

@@ -46,6 +46,15 @@ impl Step {
             Write::GrowDisk { id, size_gb, boot: true } => {
                 return Ok(("disks/resize2", form!["diskId" => id, "size" => size_gb]));
             }
+            Write::LimitDisk { id, limits } => {
+                // Zero is no limit, and the vendor's client leaves it out.
+                let given = |name: &'static str| {
+                    Some((name, limits.get(name).filter(|limit| **limit != 0)?.to_string()))
+                };
+                let limits = Disk::LIMITS.into_iter().filter_map(given);
+                return Ok(("disks/limitIO", form!["diskId" => id].into_iter().chain(limits).collect()));
+            }
+            Write::Discard { .. } => return Err(Failure::invalid("vm", "there is no compute to discard")),
             Write::Clone { snapshot, .. } => (
                 "compute/clone",
                 with_optional(form!["name" => call.vm], [("snapshotName", snapshot.clone())]),

@@ -23,6 +23,9 @@ pub async fn poll(client: &Client, step: &Step, call: &Call<'_>) -> Result<Progr
     if let Some(group) = group_of_new_compute(&step.write) {
         return Ok(match named_like_the_job(client, group, call).await? {
             Some(new) if new.is_in_transit() => Progress::Running,
+            Some(new) if new.has_failed() => {
+                failed(Code::TaskFailed, format!("the platform left compute {} in ERROR", new.id))
+            }
             Some(new) if new.status != "MODELED" => Progress::DONE,
             _ if call.elapsed < time_limit(client, &step.write) => Progress::Running,
             Some(new) => {

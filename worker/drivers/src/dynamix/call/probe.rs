@@ -4,12 +4,12 @@ use vmjobs_engine::{Call, Fault, Probe};
 use vmjobs_schemas::{Code, Failure, Power};
 
 use super::evidence::{
-    compute_of, group_of_new_compute, grown_offline, named_like_the_job, reading_back, require_free,
-    time_limit, undeleted,
+    compute_of, group_of_new_compute, grown_offline, is_made_by, named_like_the_job, reading_back,
+    require_free, time_limit, undeleted,
 };
 use crate::dynamix::{
     client::Client,
-    model::{CREATED_BY, Summary},
+    model::Summary,
     step::{Step, Write},
 };
 
@@ -20,12 +20,8 @@ pub async fn probe(client: &Client, step: &Step, call: &Call<'_>) -> Result<Prob
         if call.elapsed < time_limit(client, &step.write) { Err(still_running()) } else { Ok(verdict) }
     };
     if let Some(group) = group_of_new_compute(&step.write) {
-        let is_ours = |new: &Summary| match step.write {
-            Write::Clone { .. } => new.clone_reference == step.compute,
-            _ => new.desc == format!("{CREATED_BY}{}", call.marker),
-        };
         return match named_like_the_job(client, group, call).await? {
-            Some(new) if is_ours(&new) => arrived,
+            Some(new) if is_made_by(step, &new, call) => arrived,
             // It may be ours and not filled in yet.
             Some(new) if new.status == "MODELED" => Err(still_running()),
             // Names are unique in a group, so the call can no longer succeed.

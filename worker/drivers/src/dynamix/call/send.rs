@@ -5,14 +5,25 @@ use vmjobs_engine::{Call, Fault, Prepared, Sent};
 use vmjobs_schemas::{Code, Failure};
 
 use super::evidence::{
-    compute_of, group_of_new_compute, grown_offline, named_like_the_job, reading_back, require_free,
+    compute_of, group_of_new_compute, grown_offline, is_made_by, named_like_the_job, reading_back,
+    require_free,
 };
 use crate::dynamix::{
     client::Client,
+    model::Summary,
     step::{Step, Write},
 };
 
-pub async fn prepare(client: &Client, step: &mut Step) -> Result<Prepared, Fault> {
+pub async fn prepare(client: &Client, step: &mut Step, call: &Call<'_>) -> Result<Prepared, Fault> {
+    if let Write::Discard { rg_id } = step.write {
+        let found = named_like_the_job(client, rg_id, call).await?;
+        let is_useless = |new: &Summary| new.has_failed() || new.status == "MODELED";
+        let Some(new) = found.filter(|new| is_made_by(step, new, call) && is_useless(new)) else {
+            return Ok(Prepared::Skip);
+        };
+        *step = Step::new(new.id, Write::Delete { permanently: true, detach_disks: true });
+        return Ok(Prepared::Needed);
+    }
     if matches!(step.write, Write::Create { .. }) {
         return Ok(Prepared::Needed);
     }

@@ -1,6 +1,7 @@
 //! A disk, the mark by which one that a job made is known, and the policies under which disks are made.
 
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 /// How the description of a data disk that a job made through `disks` starts. Release 1 wrote no more.
 const MARK: &str = "made by vmjobs";
@@ -16,6 +17,7 @@ pub struct Disk {
     pub size_max: u64,
     pub sep_id: u64,
     pub pool: String,
+    pub iotune: Map<String, Value>,
     #[serde(rename = "storage_policy_id")]
     pub storage_policy_id: u64,
     /// Whether several computes can have it attached at once.
@@ -58,6 +60,29 @@ impl Policies {
 }
 
 impl Disk {
+    /// The names in `iotune`, which are also the parameters that set them.
+    pub const LIMITS: [&str; 13] = [
+        "read_bytes_sec",
+        "read_bytes_sec_max",
+        "read_iops_sec",
+        "read_iops_sec_max",
+        "size_iops_sec",
+        "total_bytes_sec",
+        "total_bytes_sec_max",
+        "total_iops_sec",
+        "total_iops_sec_max",
+        "write_bytes_sec",
+        "write_bytes_sec_max",
+        "write_iops_sec",
+        "write_iops_sec_max",
+    ];
+
+    /// Its limits on I/O.
+    pub fn limits(&self) -> Map<String, Value> {
+        let limit = |name: &str| Some((name.to_owned(), self.iotune.get(name)?.as_u64()?.into()));
+        Self::LIMITS.into_iter().filter_map(limit).collect()
+    }
+
     /// The description of a data disk that a job makes for this compute.
     pub fn mark(compute: u64) -> String {
         format!("{MARK} for compute {compute}")

@@ -15,6 +15,7 @@ impl Write {
             Self::Create { .. }
             | Self::Clone { .. }
             | Self::Delete { .. }
+            | Self::Discard { .. }
             | Self::Reset
             | Self::Rollback { .. } => None,
             Self::InsertCd { .. } | Self::EjectCd { .. } if compute.cd().is_none() => None,
@@ -41,6 +42,7 @@ impl Write {
             Self::Create { .. }
             | Self::Clone { .. }
             | Self::Delete { .. }
+            | Self::Discard { .. }
             | Self::Reset
             | Self::Rollback { .. } => {}
             Self::Redeploy { image, size_gb, data_disks, old_boot_disk, .. } => {
@@ -89,6 +91,10 @@ impl Write {
             Self::GrowDisk { id, size_gb, .. } => {
                 let disk = compute.disks.iter_mut().filter(|disk| disk.id == *id);
                 disk.for_each(|disk| disk.size_max = disk.size_max.max(*size_gb));
+            }
+            Self::LimitDisk { id, limits } => {
+                let disk = compute.disks.iter_mut().filter(|disk| disk.id == *id);
+                disk.for_each(|disk| disk.iotune.extend(limits.clone()));
             }
             Self::AttachDisk { id } => {
                 add(&mut compute.disks, |disk| disk.id == *id, Disk { id: *id, ..Disk::default() })

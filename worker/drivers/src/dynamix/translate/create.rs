@@ -47,7 +47,8 @@ pub fn translate(name: &str, new: &NewVm<'_>, seen: &Seen, groups: &[u64]) -> Re
         return Err(Failure::new(Code::AlreadyExists, message));
     }
     let then_replan = seen.source.as_ref().is_some_and(|source| !source.acl.compute_acl.is_empty());
-    Ok(Plan { then_replan, ..planned.creating(None).into() })
+    let undo = Some(Step::new(planned.step.compute, Write::Discard { rg_id }));
+    Ok(Plan { then_replan, ..Planned { undo, ..planned.creating(None) }.into() })
 }
 
 /// A clone is open to its source's users, until this closes it. `Configure` does the rest.

@@ -46,9 +46,22 @@ pub fn redeploy(compute: &Compute, new: &BootDisk<'_>) -> Result<Plan<Step>, Fai
     }
     let destroys = disks_and_snapshots(&draft.compute, data_disks == DataDisks::Destroy);
     let (old_image, old_boot_disk) = (compute.image_id, old.map(|disk| disk.id));
-    let write = Write::Redeploy { image, size_gb, data_disks, old_image, old_boot_disk };
+    let old_limits = old.map(Disk::limits).unwrap_or_default();
+    let write = Write::Redeploy { image, size_gb, data_disks, old_image, old_boot_disk, old_limits };
     draft.push(write, format!("redeploy from image {image}")).destroys = destroys;
     Ok(draft.plan)
+}
+
+/// Gives a redeployed boot disk the old one's limits on I/O, if the platform has not.
+pub fn keep_limits(compute: &Compute, done: &[Step]) -> Plan<Step> {
+    let mut draft = Draft::new(compute);
+    for step in done {
+        if let (Write::Redeploy { old_limits, .. }, Some(new)) = (&step.write, compute.boot_disk()) {
+            let write = Write::LimitDisk { id: new.id, limits: old_limits.clone() };
+            draft.ensure(write, "give the boot disk its limits again");
+        }
+    }
+    draft.plan
 }
 
 /// Spares the data disks that are not certainly the compute's own, and says whether any is. If none is, the

@@ -29,7 +29,7 @@ pub fn translate(request: &Request<'_, Step>, seen: &Seen, groups: &[u64]) -> Re
     match request.op {
         Op::Delete(deletion) => Ok(destroy::delete(compute, deletion)),
         // A redeploy removes the old boot disk by itself.
-        Op::CleanUp => Ok(Plan::default()),
+        Op::CleanUp => Ok(destroy::keep_limits(compute, request.done)),
         _ if matches!(status, "MODELED" | "ERROR") => refuse(&format!("{status}, and can only be deleted")),
         Op::Create(new) => Ok(create::finish(&new, compute)),
         Op::Configure(spec) => configure::translate(request, spec.vm(), compute, seen.is_certain),
