@@ -6,7 +6,7 @@
 use serde_json::Value;
 use vmjobs_schemas::{Change, Code, Failure, Job, Outcome, Sensitive, Spec, VmSpec};
 
-use crate::{changes::is_within, run::Next};
+use crate::changes::is_within;
 
 const FIELDS: [&str; 2] = ["password", "user_data"];
 /// The fields that may hold a signed URL. Elsewhere, as in a description, a URL is text that is there to be read.
@@ -31,17 +31,6 @@ pub(crate) fn hide_in_change(job: &Job, change: &mut Change) {
             *value = Sensitive::HIDDEN.into();
         }
     }
-}
-
-/// Everything that the engine tells its host passes through here.
-pub(crate) fn hide(job: &Job, mut next: Next) -> Next {
-    match &mut next {
-        Next::Finish { outcome, .. } => hide_in_outcome(job, outcome),
-        Next::Retry { failure, .. } | Next::TargetDown(failure) => hide_in_failure(job, failure),
-        Next::Wait { reason, .. } => hide_in_message(job, reason),
-        Next::Blocked(_) | Next::Interrupted => {}
-    }
-    next
 }
 
 /// A `state` serves as a spec, so an image as a result shows it means the one that the VM has.
@@ -71,7 +60,7 @@ pub(crate) fn hidden_in_urls(text: &str) -> String {
     text.split_inclusive(is_separator).map(hide).collect()
 }
 
-fn hide_in_outcome(job: &Job, outcome: &mut Outcome) {
+pub(crate) fn hide_in_outcome(job: &Job, outcome: &mut Outcome) {
     outcome
         .error
         .iter_mut()
@@ -92,7 +81,7 @@ fn hide_in_outcome(job: &Job, outcome: &mut Outcome) {
     }
 }
 
-fn hide_in_failure(job: &Job, failure: &mut Failure) {
+pub(crate) fn hide_in_failure(job: &Job, failure: &mut Failure) {
     if failure.step.is_some() && failure.code != Code::NotApplied {
         hide_in_answer(job, &mut failure.message);
     } else {
@@ -108,7 +97,7 @@ fn hide_in_answer(job: &Job, answer: &mut String) {
     hide_in_message(job, answer);
 }
 
-fn hide_in_message(job: &Job, message: &mut String) {
+pub(crate) fn hide_in_message(job: &Job, message: &mut String) {
     let secrets = Vec::from_iter(secrets_of(job).filter(|secret| !is_ordinary(job, secret)));
     // Shorter lines are words such as `users:`, and hiding those would garble the message.
     let lines =

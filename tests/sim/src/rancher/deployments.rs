@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Release;
-use super::nodes::{STARTED_WITH, config_file};
+use super::node_config::{STARTED_WITH, config_file};
 use super::pools::{BROKEN, POOL_LABEL};
 use crate::kube::object::{is_deleting, merge, name, remove, set_condition, text};
 use crate::kube::{Draft, Progress};

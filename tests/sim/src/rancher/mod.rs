@@ -5,6 +5,7 @@
 //! logged, are Rancher's delays in noticing a change to a pool and to a machine. Machines of a config whose `template` is `missing` never come up.
 
 mod deployments;
+mod node_config;
 mod nodes;
 mod pools;
 

@@ -4,22 +4,9 @@ use serde_json::{Value, json};
 
 use super::Release;
 use super::deployments::{is_ready, pool_of};
-use super::pools::{LABELS, TAINTS};
-use crate::kube::object::{is_deleting, items, set_condition, text};
+use super::node_config::{LABELS, STARTED_WITH, config_file, is_restarting};
+use crate::kube::object::{is_deleting, set_condition, text};
 use crate::kube::{Draft, Progress};
-
-/// What the node last started with. Rancher keeps that in a Secret.
-pub const STARTED_WITH: &str = "sim.cattle.io/started-with";
-
-pub fn config_file(machine: &Value) -> String {
-    [LABELS, TAINTS].map(|key| text(&machine["metadata"]["annotations"][key])).concat()
-}
-
-pub fn is_restarting(machine: &Value) -> bool {
-    items(&machine["status"]["conditions"])
-        .iter()
-        .any(|it| it["type"] == "Reconciled" && it["status"] != "True")
-}
 
 /// One node of a cluster at a time.
 pub fn reconcile(draft: &mut Draft<'_>, release: Release) {

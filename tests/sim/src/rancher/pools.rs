@@ -3,14 +3,12 @@
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::nodes::is_restarting;
+use super::node_config::{LABELS, TAINTS, is_restarting};
 use super::{CLUSTER, CONFIGS, EXTERNAL_TEMPLATE, Release, pools_of};
 use crate::kube::object::{items, merge, name, set_condition, text};
 use crate::kube::{Draft, Progress, SECRET};
 
 pub const POOL_LABEL: &str = "rke.cattle.io/rke-machine-pool-name";
-pub const LABELS: &str = "rke.cattle.io/labels";
-pub const TAINTS: &str = "rke.cattle.io/taints";
 /// Marks the machines that will never come up.
 pub const BROKEN: &str = "sim.cattle.io/broken";
 

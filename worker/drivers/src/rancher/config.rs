@@ -7,16 +7,20 @@ use serde_json::{Map, Value};
 use vmjobs_schemas::{Code, Failure};
 
 use super::api;
-use super::seen::Seen;
 use crate::kube::object::{is_deleting, items, name, text};
 
 const PATH: &str = "spec.machine_config";
 
-/// Whether the config that was read for `pool` gives it other machines than it has.
-pub fn replaces_machines(seen: &Seen, pool: &Value) -> bool {
-    let (Some(old), Some(new)) = (&seen.old_config, &seen.new_config) else {
-        return seen.new_config.is_some();
-    };
+/// The config that a pool has and the one that a job names, as far as they were read.
+#[derive(Clone, Copy)]
+pub struct Configs<'a> {
+    pub old: Option<&'a Value>,
+    pub new: Option<&'a Value>,
+}
+
+/// Whether the new config gives `pool` other machines than it has.
+pub fn replaces_machines(configs: Configs<'_>, pool: &Value) -> bool {
+    let (Some(old), Some(new)) = (configs.old, configs.new) else { return configs.new.is_some() };
     let schema = schema(pool);
     let used = |config| Vec::from_iter(content(config).filter(|(field, _)| has(schema.as_ref(), field)));
     let (before, after) = (used(old), used(new));
@@ -26,8 +30,8 @@ pub fn replaces_machines(seen: &Seen, pool: &Value) -> bool {
 }
 
 /// Rancher stores a reference to a config that it cannot use, and then generates nothing for any pool.
-pub fn check(seen: &Seen, cluster: &Value, new: &Value) -> Result<(), Failure> {
-    let (old, reference) = (seen.pool().unwrap_or(&Value::Null), &new["machineConfigRef"]);
+pub fn check(configs: Configs<'_>, cluster: &Value, old: &Value, new: &Value) -> Result<(), Failure> {
+    let reference = &new["machineConfigRef"];
     if old["machineConfigRef"] == *reference {
         return Ok(());
     }
@@ -40,7 +44,7 @@ pub fn check(seen: &Seen, cluster: &Value, new: &Value) -> Result<(), Failure> {
         return Err(Failure::unsupported(format_args!("{PATH}.kind"), why));
     }
     let config = format!("{} {}", text(&reference["kind"]), text(&reference["name"]));
-    let Some(found) = seen.new_config.as_ref().filter(|found| !is_deleting(found)) else {
+    let Some(found) = configs.new.filter(|found| !is_deleting(found)) else {
         let hint =
             if is_external { "" } else { "; Rancher deletes one that no cluster has used for an hour" };
         return Err(Failure::new(Code::NotFound, format_args!("{PATH}: {config} does not exist{hint}")));
@@ -57,7 +61,7 @@ pub fn check(seen: &Seen, cluster: &Value, new: &Value) -> Result<(), Failure> {
     }
     // A field that both configs have alike is a default of the newer driver.
     let is_lost = |(field, value): &(&String, &Value)| {
-        !has(schema.as_ref(), field) && seen.old_config.as_ref().is_some_and(|old| old[*field] != **value)
+        !has(schema.as_ref(), field) && configs.old.is_some_and(|old| old[*field] != **value)
     };
     match content(found).find(is_lost) {
         Some((field, _)) => Err(Failure::unsupported(

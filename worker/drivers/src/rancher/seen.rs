@@ -62,9 +62,13 @@ impl Seen {
         self.machines.get(&self.name)
     }
 
+    pub(super) fn configs(&self) -> config::Configs<'_> {
+        config::Configs { old: self.old_config.as_ref(), new: self.new_config.as_ref() }
+    }
+
     /// Whether the job changes to a config that replaces the pool's machines.
     pub(super) fn config_differs(&self) -> bool {
-        self.pool().is_some_and(|pool| config::replaces_machines(self, pool))
+        self.pool().is_some_and(|pool| config::replaces_machines(self.configs(), pool))
     }
 
     /// Whether `new` lets a rollout go that a pause has held. Where Rancher is behind, one may be on its way.

@@ -19,7 +19,7 @@ pub fn check(seen: &Seen, cluster: &Value, new: &Value) -> Result<(), Failure> {
     check_pause(old, new)?;
     nodes::check_labels(seen.pool(), new)?;
     check_credential(seen, old, new)?;
-    config::check(seen, cluster, new)
+    config::check(seen.configs(), cluster, seen.pool().unwrap_or(&Value::Null), new)
 }
 
 fn check_new_pool(seen: &Seen, pool: &Value) -> Result<(), Failure> {

@@ -9,7 +9,6 @@ use crate::{
     journal::{Interrupted, Order},
     outcome::{self, After},
     record::{Ending, Entry, Phase, Record, Revert},
-    secrets,
 };
 
 impl Run<'_> {
@@ -177,7 +176,7 @@ pub fn give_up(job: &Job, record: Option<Record>, mut failure: Failure) -> Next 
         record.occupies_platform() || record.ending().is_some_and(|it| it.status == Status::InDoubt);
     let status = if in_doubt { Status::InDoubt } else { Status::Failed };
     record.phase = Phase::Reporting { ending: Ending::new(status, failure) };
-    secrets::hide(job, finished(job, &record, After::Unread))
+    finished(job, &record, After::Unread).without_secrets(job)
 }
 
 fn finished(job: &Job, record: &Record, after: After<'_>) -> Next {

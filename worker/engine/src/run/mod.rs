@@ -73,6 +73,19 @@ pub enum Next {
     Interrupted,
 }
 
+impl Next {
+    /// Everything that the engine tells its host passes through here.
+    fn without_secrets(mut self, job: &Job) -> Self {
+        match &mut self {
+            Self::Finish { outcome, .. } => secrets::hide_in_outcome(job, outcome),
+            Self::Retry { failure, .. } | Self::TargetDown(failure) => secrets::hide_in_failure(job, failure),
+            Self::Wait { reason, .. } => secrets::hide_in_message(job, reason),
+            Self::Blocked(_) | Self::Interrupted => {}
+        }
+        self
+    }
+}
+
 /// Takes `job` from `record`, or from the start, as far as it can go now.
 ///
 /// Safe to drop at any await: the journal then holds all that the next call needs.
@@ -101,7 +114,7 @@ pub fn run<'a>(
             Some(next) => next,
             None => Box::pin(run.go_on_with_boot_slot()).await,
         };
-        secrets::hide(job, next)
+        next.without_secrets(job)
     }
 }
 

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde_json::{Map, Value, json};
 use vmjobs_schemas::spec::{Address, CloudInit};
 
-use super::{definition::Definition, seed::present};
+use super::definition::Definition;
 
 /// `None` leaves the guest to its default, which is DHCP on the first NIC and nothing on the others. A config takes
 /// the place of that, so it repeats it for a first NIC that has no address of its own.
@@ -66,4 +66,9 @@ fn route_to(gateway: IpAddr, ip: &str) -> Option<Value> {
     };
     let is_outside = shared_bits < length.parse::<u32>().ok()?;
     is_outside.then(|| json!({"to": format!("{gateway}/{width}"), "via": direct, "scope": "link"}))
+}
+
+/// A mapping of the fields that have a value.
+pub(super) fn present<const N: usize>(fields: [(&str, Option<Value>); N]) -> Value {
+    fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }

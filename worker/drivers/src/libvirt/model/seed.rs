@@ -7,7 +7,11 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 use vmjobs_schemas::spec::CloudInit;
 
-use super::{definition::Definition, network, volume::file_name};
+use super::{
+    definition::Definition,
+    network::{self, present},
+    volume::file_name,
+};
 
 /// Room for the largest job twice, since the settings are kept beside what is made of them.
 pub const BYTES: u64 = 4 << 20;
@@ -101,8 +105,4 @@ fn user_data(settings: &CloudInit) -> String {
         ("vendor_data", Some(json!({"enabled": true}))),
     ]);
     format!("#cloud-config\n{config:#}\n")
-}
-
-pub(super) fn present<const N: usize>(fields: [(&str, Option<Value>); N]) -> Value {
-    fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }
