@@ -52,11 +52,7 @@ impl<'a> Guest<'a> {
     }
 
     pub fn console(&self) -> PathBuf {
-        // A clone whose source was given this file has its name put in front once more.
-        let [plain, cloned] = [1, 2].map(|times| {
-            self.daemon.dir.join(format!("{}.console", vec![self.name.as_str(); times].join("-")))
-        });
-        if cloned.exists() { cloned } else { plain }
+        self.daemon.dir.join(format!("{}.console", self.name))
     }
 
     /// The commands that define an idle guest: 1 of 2 processors, and 32 of 64 MiB.

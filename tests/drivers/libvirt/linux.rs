@@ -65,7 +65,8 @@ async fn a_linux_guest_sees_the_processors_memory_disks_and_seed_that_jobs_ask_f
            <os><type>hvm</type><kernel>{kernel}</kernel><initrd>{initrd}</initrd>
              <cmdline>console=ttyS0 quiet maxcpus=1 no_timer_check cryptomgr.notests</cmdline></os>
            <devices><serial type='file'><source path='{}'/></serial></devices></domain>",
-        guest.console().display()
+        // The clone gets a file of its own, with its name in place of this one.
+        guest.daemon.dir.join("linux-template.console").display()
     ));
     guest.virsh(&format!("define {template}")).await;
 

@@ -3,7 +3,7 @@
 use std::io::{self, Cursor, Read, Write};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use uuid::Uuid;
 use vmjobs_schemas::spec::CloudInit;
 
