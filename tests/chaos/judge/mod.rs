@@ -180,19 +180,23 @@ fn check_overlap(mut cases: Vec<&Case<'_>>, verdict: &mut Verdict) {
 
 /// `line` is in order of arrival. A job that is held may fall behind, but no job may get ahead.
 fn check_line(line: Vec<&Case<'_>>, verdict: &mut Verdict) {
-    let mut ahead = None::<&Case<'_>>;
+    let (mut ahead, mut ahead_by_spelling) = (None::<&Case<'_>>, HashMap::<bool, &Case<'_>>::new());
     for case in line {
-        if let Some(ahead) = ahead {
-            if case.began() < ahead.began() {
-                verdict.blame(case.job, Breach::OutOfOrder, format!("it ran before {}", ahead.job.key));
-            } else if case.began() >= ahead.ended() && case.taken_up.is_some_and(|at| at < ahead.ended()) {
-                // The platform's own lock can make two jobs that ran together look as if they took turns.
-                let detail = format!("a worker took it up during {}", ahead.job.key);
-                verdict.blame(case.job, Breach::Overlapping, detail);
-            }
+        if let Some(ahead) = ahead.filter(|ahead| case.began() < ahead.began()) {
+            verdict.blame(case.job, Breach::OutOfOrder, format!("it ran before {}", ahead.job.key));
+        }
+        // The platform's own lock can make two jobs that ran together look as if they took turns. A job that spells
+        // the VM otherwise has to be taken up to learn that it is behind.
+        if let Some(ahead) = ahead_by_spelling.get(&case.job.by_id)
+            && case.began() >= ahead.ended()
+            && case.taken_up.is_some_and(|at| at < ahead.ended())
+        {
+            let detail = format!("a worker took it up during {}", ahead.job.key);
+            verdict.blame(case.job, Breach::Overlapping, detail);
         }
         if !case.job.is_held() {
             ahead = Some(case);
+            ahead_by_spelling.insert(case.job.by_id, case);
         }
     }
 }

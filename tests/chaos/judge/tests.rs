@@ -190,6 +190,17 @@ fn jobs_that_only_the_platform_kept_apart_overlap() {
 }
 
 #[test]
+fn a_job_that_spells_the_vm_otherwise_may_look_early_but_not_overtake() {
+    for (at, expected) in [(20, vec![]), (0, vec![OutOfOrder])] {
+        let mut story = Story::new();
+        story.reset("a", 1, 10);
+        story.event("b", Status::Running, 0);
+        story.reset("b", 1, at).by_id = true;
+        assert_eq!(story.breaches(), expected);
+    }
+}
+
+#[test]
 fn a_job_that_overtakes_is_out_of_order_even_if_it_was_held() {
     for not_before in [None, Some(time(0))] {
         let mut story = Story::new();
