@@ -67,7 +67,7 @@ async fn kubevirt_runs_every_action_with_the_shipped_role() {
         json!({"action": "reboot"}),
         json!({"action": "reset"}),
         json!({"action": "rebuild", "spec": {"image": NEWER_IMAGE}}),
-        json!({"vm": "copy", "action": "clone", "params": {"from": "web"}, "spec": {"cloud_init": null}}),
+        json!({"vm": "copy", "action": "clone", "params": {"from": "web"}}),
     ] {
         assert!(lab.succeeds(job.clone()).await.changed, "{job}");
     }

@@ -149,8 +149,10 @@ async fn a_vm_that_cannot_be_scheduled_fails_with_the_reason_and_can_be_fixed() 
         "ErrorUnschedulable: 0/3 nodes are available: 3 Insufficient memory",
     )
     .await;
+    assert_eq!(lab.power().await, Some(Power::Stopped), "it would start by itself once there is room");
     lab.fails(json!({"action": "start"}), Code::TaskFailed, "Insufficient memory").await;
-    lab.succeeds(restartable(json!({"memory": "2GiB", "power": "running"}))).await;
+    assert_eq!(lab.power().await, Some(Power::Stopped));
+    lab.update(json!({"memory": "2GiB", "power": "running"})).await;
     assert_eq!(lab.power().await, Some(Power::Running));
 }
 

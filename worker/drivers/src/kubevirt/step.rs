@@ -20,6 +20,9 @@ pub struct Step {
     /// chosen anew from the VM as it is by then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) resumes: Option<RunStrategy>,
+    /// Set on the step that takes back a start which did not go through. Its `act` too is chosen when it is sent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) withdraws: bool,
     /// Set on a restore: the DataVolumes that the VM no longer has after it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) discards: Vec<String>,
@@ -146,7 +149,7 @@ impl Act {
 
 impl Step {
     pub(super) fn new(act: Act, until: Until) -> Self {
-        Self { act, until, resumes: None, discards: Vec::new() }
+        Self { act, until, resumes: None, withdraws: false, discards: Vec::new() }
     }
 
     pub(super) fn write(write: Write, until: Until) -> Self {

@@ -12,6 +12,7 @@ use super::model::{Instance, Operation};
 use super::operation::{Course, follow};
 use super::read::run_state;
 use super::step::{Act, Order, Step, Until};
+use super::translate::withdraw_start;
 use super::vm::{Vm, vanished};
 use crate::kube::{Client, Marker, SECRET, Write};
 
@@ -20,6 +21,10 @@ pub async fn prepare(client: &Client, step: &mut Step, call: &Call<'_>) -> Resul
         async || Ok::<_, Fault>(run_state(client, call.vm).await?.ok_or_else(|| vanished(call.vm))?);
     let busy = |message| Failure::new(Code::Busy, message);
     match (step.resumes, &step.act) {
+        _ if step.withdraws => match withdraw_start(&read_vm().await?)? {
+            Some(withdrawal) => (step.act, step.until) = withdrawal,
+            None => return Ok(Prepared::Skip),
+        },
         (Some(strategy), _) => {
             let vm = read_vm().await?;
             if vm.is_up() {

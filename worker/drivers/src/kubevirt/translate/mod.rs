@@ -18,7 +18,7 @@ use vmjobs_engine::{Op, Plan, Request};
 use vmjobs_schemas::{Code, Failure};
 
 pub use self::clone::copy_of;
-pub use self::power::{start_again, wanted_power};
+pub use self::power::{start_again, wanted_power, withdraw_start};
 use super::api::MIGRATION;
 use super::fields::parts::has_new_boot_disk;
 use super::seen::Seen;

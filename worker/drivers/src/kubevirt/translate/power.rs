@@ -51,7 +51,7 @@ pub fn switch(vm: &Vm, op: PowerOp, request: &Request<'_, Step>) -> Result<Plan<
     let (act, until, summary) = match op {
         PowerOp::Pause => (Act::ask(Order::Pause, vm), Until::Paused { paused: true }, "pause"),
         PowerOp::Resume => (Act::ask(Order::Resume, vm), Until::Paused { paused: false }, "resume"),
-        PowerOp::Start => (start(vm)?, Until::Running { after: None }, "start"),
+        PowerOp::Start => return first_start(vm, request.done).map(Plan::from),
         PowerOp::Shutdown { force: false, .. } | PowerOp::Reboot { .. }
             if vm.is_up() && vm.is_being_killed() =>
         {
@@ -94,6 +94,24 @@ pub fn switch(vm: &Vm, op: PowerOp, request: &Request<'_, Step>) -> Result<Plan<
         }
     };
     Ok(Planned::new(Step::new(act, until), summary).into())
+}
+
+/// KubeVirt never gives up, so a job that fails takes its start back, unless the VM ran before the job.
+fn first_start(vm: &Vm, done: &[Step]) -> Result<Planned<Step>, Failure> {
+    let was_off = !vm.is_meant_to_run() && !done.iter().any(|it| matches!(it.until, Until::Stopped { .. }));
+    let undo =
+        was_off.then(|| Step { withdraws: true, ..Step::new(Act::ask(Order::Stop, vm), Until::Stored) });
+    Ok(Planned { undo, ..Planned::new(Step::new(start(vm)?, Until::Running { after: None }), "start") })
+}
+
+/// What keeps a VM that is not up from starting later. `None` if it is up, or is not going to start.
+pub fn withdraw_start(vm: &Vm) -> Result<Option<(Act, Until)>, Failure> {
+    let stopped = Until::Stopped { within: KILL_TIME, then_force: true, cut_after: None };
+    Ok(match vm.is_meant_to_run() && !vm.is_up() {
+        false => None,
+        true if has_stubborn_start(vm) => Some((Act::call_off(vm), Until::Stored)),
+        true => Some((shut_down(vm)?, stopped)),
+    })
 }
 
 /// Whether a start is queued that no stop would replace. With no guest KubeVirt refuses a stop, and it answers a
