@@ -121,6 +121,10 @@ async fn a_start_that_is_stuck_is_called_off() {
     for (job, strategy) in [(json!({"action": "stop"}), "Manual"), (halt, "Halted")] {
         lab.patch(VM, WEB, memory(Value::Null)).await.unwrap();
         lab.fails(json!({"action": "start"}), Code::TaskFailed, "no memory requested").await;
+        assert!(!lab.succeeds(json!({"action": "stop"})).await.changed, "the job took its own start back");
+
+        let queued = json!({"status": {"stateChangeRequests": [{"action": "Start"}]}});
+        lab.patch(VM, "web/status", queued).await.unwrap();
         assert_eq!(lab.succeeds(job).await.steps[0], "call off the start");
         let vm = lab.patch(VM, WEB, memory(json!({"guest": "2Gi"}))).await.unwrap();
         assert_eq!((&vm["spec"]["runStrategy"], lab.get(VMI, WEB).await), (&json!(strategy), None));

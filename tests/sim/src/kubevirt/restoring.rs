@@ -61,7 +61,9 @@ pub fn get_stuck(draft: &mut Draft<'_>, restore: &mut Value, vm: &Value, why: &s
             }
             draft.put(CLAIM, claim);
         }
-        made.push(json!({"volumeName": volume["name"], "persistentVolumeClaimName": copy, "volumeSnapshotName": copy}));
+        made.push(
+            json!({"volumeName": volume["name"], "persistentVolumeClaim": copy, "volumeSnapshotName": copy}),
+        );
     }
     restore["status"]["restores"] = made.into();
 }

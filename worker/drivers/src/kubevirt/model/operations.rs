@@ -31,7 +31,7 @@ record! {
     }
 
     pub struct RestoredVolume {
-        claim: String as "persistentVolumeClaimName",
+        claim: String as "persistentVolumeClaim",
     }
 
     pub struct OperationError {
