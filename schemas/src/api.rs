@@ -17,6 +17,9 @@ pub struct JobView {
     /// When it was first admitted.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub submitted_at: Timestamp,
+    /// Its order among all jobs, by first submission. The answer to a submission may lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sequence: Option<u64>,
     /// When it ended.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub ended_at: Option<Timestamp>,
@@ -32,7 +35,7 @@ pub struct JobView {
 pub struct Waiting {
     /// For programs: `not_before`, `after`, `window`, `batch_paused`, `batch_full`, `job_in_doubt`,
     /// `job_ahead`, `vm_locked`, `platform`, `backoff`, `recovering`, `target_down`, `target_paused`, `throttled`,
-    /// `no_slot`, `rate_limit` or `no_worker`.
+    /// `no_slot`, `node_full`, `rate_limit` or `no_worker`.
     pub reason: String,
     /// The same in one line, for people.
     pub message: String,
@@ -79,6 +82,12 @@ pub struct TargetView {
     pub reason: Option<String>,
     /// The operator who paused it.
     pub paused_by: Option<String>,
+    /// Until when no job starts, because the platform has asked for that.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub throttled_until: Option<Timestamp>,
+    /// The nodes that hold as many slots as one may, and that more jobs wait for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub full_nodes: Vec<String>,
     /// Jobs that have not ended.
     pub backlog: u64,
     /// Jobs in doubt that hold a VM's line.
@@ -214,7 +223,7 @@ pub struct Me {
     pub targets: Vec<String>,
     /// The actions that it may submit.
     pub actions: Vec<String>,
-    /// Whether it may cancel, retry, resolve, pause and resume.
+    /// Whether it may cancel, abandon, retry, resolve, pause and resume.
     pub operator: bool,
 }
 

@@ -99,6 +99,8 @@ pub enum Code {
     CrashLoop,
     /// An operator cancelled the job.
     Cancelled,
+    /// An operator gave the job up after it had begun to write.
+    Abandoned,
     /// A job named in `after` did not succeed.
     DependencyFailed,
     /// The job had not started by its deadline.

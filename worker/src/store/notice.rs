@@ -159,6 +159,7 @@ impl Head {
         JobView {
             report,
             submitted_at: Timestamp::now(),
+            sequence: None,
             ended_at: None,
             waiting: None,
             timeline: Vec::new(),

@@ -65,7 +65,7 @@ local function why_waiting(job)
 end
 
 local function job_view(job)
-  return { snapshot = Outbox.snapshot(job), waiting = why_waiting(job), ended = job.ended }
+  return { snapshot = Outbox.snapshot(job), waiting = why_waiting(job), ended = job.ended, arrival = Pin.arrival(job) }
 end
 
 local views = {}
@@ -147,6 +147,7 @@ local function target_view(target)
     up = not target.down,
     reason = target.down,
     paused_by = target.paused_by,
+    throttled = now < Target.number(target, 'throttled_until') and Target.number(target, 'throttled_until') or nil,
     backlog = Target.number(target, 'backlog'),
     in_doubt = Target.number(target, 'in_doubt'),
     running = on('ZCARD', 'running:' .. name),

@@ -67,6 +67,7 @@ struct Found {
 #[derive(Deserialize)]
 struct StoredJob {
     snapshot: Snapshot,
+    arrival: u64,
     ended: Option<Millis>,
     waiting: Option<Wait>,
     #[serde(default, deserialize_with = "timeline")]
@@ -97,6 +98,7 @@ struct StoredTarget {
     #[serde(flatten)]
     view: TargetView,
     oldest: Option<Millis>,
+    throttled: Option<Millis>,
 }
 
 impl Store {
@@ -121,6 +123,7 @@ impl Store {
     pub async fn targets(&self) -> Result<Vec<TargetView>, Error> {
         let view = |target: StoredTarget| TargetView {
             oldest_job_at: target.oldest.map(Millis::timestamp),
+            throttled_until: target.throttled.map(Millis::timestamp),
             ..target.view
         };
         Ok(self.ask(&Inspect::Targets).await?.targets.into_iter().map(view).collect())
@@ -141,6 +144,7 @@ impl From<StoredJob> for JobView {
         Self {
             report: job.snapshot.report(),
             submitted_at: job.snapshot.admitted.timestamp(),
+            sequence: Some(job.arrival),
             ended_at: job.ended.map(Millis::timestamp),
             waiting: job.waiting.map(|wait| wait.explained(&job.snapshot)),
             timeline: job.timeline,
@@ -174,6 +178,7 @@ impl Wait {
             "target_paused" => format!("{target} was paused by {detail}"),
             "throttled" => format!("{target} asked for no requests until {time}"),
             "no_slot" => format!("all {detail} slots of {target} are in use"),
+            "node_full" => format!("{detail} has as many slots of {target} as one node may"),
             "rate_limit" => format!("{target} is starting jobs as fast as its rate_limit allows"),
             _ => format!("it is ready, and no worker for {target} has taken it yet"),
         };
