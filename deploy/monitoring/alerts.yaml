@@ -73,6 +73,13 @@ groups:
           summary: The results queue is full, and drops results that nobody has read.
           runbook: docs/monitoring.md#vmjobsresultsdropped
 
+      - alert: VmjobsQueueDeleted
+        expr: sum by (job) (increase(vmjobs_redeclared_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A queue or an exchange was deleted, and what it held is gone.
+          runbook: docs/monitoring.md#vmjobsqueuedeleted
+
       - alert: VmjobsWebhookEventsExpired
         expr: sum by (job, webhook) (increase(vmjobs_webhook_events_total{outcome="expired"}[15m])) > 0
         labels: {severity: warning}

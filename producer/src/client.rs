@@ -1,14 +1,19 @@
 use std::{fmt, path::PathBuf, slice, sync::Arc, time::Duration};
 
 use tokio::sync::{mpsc, oneshot};
-use vmjobs_plumbing::amqp::{self, Brokers};
+use vmjobs_plumbing::{
+    amqp::{self, Brokers},
+    secret::Secret,
+    tls::{ClientTls, Identity},
+};
 use vmjobs_schemas::{Job, Namespace};
 
 use crate::{
     Error, JobResult, Pending, Subscription,
     connector::Connector,
     outstanding::{Awaited, Submission},
-    submitter::{Request, Session, Submitter},
+    session::Session,
+    submitter::{Request, Submitter},
 };
 
 /// A connection to RabbitMQ that submits jobs and repairs itself.
@@ -27,16 +32,10 @@ impl Client {
         Self::builder([url]).connect(Builder::PATIENCE).await
     }
 
-    /// Starts from the `amqp://` or `amqps://` URLs of a cluster's nodes, which are tried in turn.
-    /// A URL may itself be a comma-separated list.
+    /// Starts from the `amqp://` or `amqps://` URLs of a cluster's nodes. The client uses the first that serves,
+    /// and moves to the next when that one no longer does. A URL may itself be a comma-separated list.
     pub fn builder(urls: impl IntoIterator<Item: AsRef<str>>) -> Builder {
-        Builder {
-            brokers: Brokers::new(urls),
-            namespace: Namespace::default(),
-            ca_file: None,
-            name: "vmjobs client".into(),
-            patience: Builder::PATIENCE,
-        }
+        Builder::new(Brokers::new(urls))
     }
 
     /// Returns once the broker has confirmed the job. From then on it is not lost, even if no worker has
@@ -128,7 +127,7 @@ impl Client {
 pub struct Builder {
     brokers: Result<Brokers, amqp::Error>,
     namespace: Namespace,
-    ca_file: Option<PathBuf>,
+    tls: Option<ClientTls>,
     name: String,
     patience: Duration,
 }
@@ -136,14 +135,33 @@ pub struct Builder {
 impl Builder {
     const PATIENCE: Duration = Duration::from_secs(60);
 
+    fn new(brokers: Result<Brokers, amqp::Error>) -> Self {
+        let (namespace, name) = (Namespace::default(), "vmjobs client".into());
+        Self { brokers, namespace, tls: None, name, patience: Self::PATIENCE }
+    }
+
+    /// For the worker, whose clients share its certificates and its choice of node. Not a public interface.
+    #[doc(hidden)]
+    pub fn on(brokers: Brokers) -> Self {
+        Self::new(Ok(brokers))
+    }
+
     /// The workers' `namespace`. By default `vmjobs`.
     pub fn namespace(self, namespace: Namespace) -> Self {
         Self { namespace, ..self }
     }
 
-    /// A PEM file of certificates to trust for `amqps`, besides the system's.
-    pub fn ca_file(self, path: impl Into<PathBuf>) -> Self {
-        Self { ca_file: Some(path.into()), ..self }
+    /// A PEM file of certificates to trust for `amqps`, besides the system's. It is read for each connection.
+    pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.tls.get_or_insert_default().ca_file = Some(path.into());
+        self
+    }
+
+    /// The PEM files of a certificate and its key, to show a broker that asks. They are read for each connection.
+    pub fn client_certificate(mut self, cert_file: impl Into<PathBuf>, key_file: impl Into<PathBuf>) -> Self {
+        let identity = Identity { certificate: Secret::in_file(cert_file), key: Secret::in_file(key_file) };
+        self.tls.get_or_insert_default().identity = Some(identity);
+        self
     }
 
     /// What RabbitMQ calls the connection in its listings.
@@ -178,9 +196,9 @@ impl Builder {
     }
 
     fn into_connector(self) -> Result<Connector, Error> {
-        let Self { brokers, namespace, ca_file, name, patience } = self;
-        let brokers = match ca_file {
-            Some(path) => brokers.and_then(|brokers| brokers.with_ca_file(path)),
+        let Self { brokers, namespace, tls, name, patience } = self;
+        let brokers = match tls {
+            Some(tls) => brokers.and_then(|brokers| brokers.with_tls(&tls)),
             None => brokers,
         };
         Ok(Connector {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use lapin::{Connection, protocol::constants::REPLY_SUCCESS};
 use tokio::time::{Instant, sleep, timeout};
 use vmjobs_plumbing::{
-    amqp::{self, Brokers, topology},
+    amqp::{self, Brokers, Node, topology},
     backoff::Backoff,
 };
 use vmjobs_schemas::Namespace;
@@ -25,28 +25,41 @@ pub(crate) struct Connector {
 }
 
 impl Connector {
-    /// One try at connecting, declaring the topology and `preparing` the connection for its use.
+    /// One try, on each node in turn, at connecting, declaring the topology and `preparing` the connection for its use.
     pub(crate) async fn open<T, F: Future<Output = Result<T, amqp::Error>>>(
         &self,
         time_left: Duration,
-        prepare: impl FnOnce(Connection) -> F,
+        prepare: impl Fn(Connection, Node) -> F,
     ) -> Result<T, amqp::Error> {
-        let allowed = time_for_a_try(time_left);
-        let connection = self.brokers.connect(&self.name, allowed.min(LONGEST_CONNECT)).await?;
-        let preparing = async {
-            topology::declare_for_producer(&connection, &self.namespace).await?;
-            prepare(connection).await
+        let (allowed, prepare) = (time_for_a_try(time_left), &prepare);
+        let set_up = |connection, node: Node| async move {
+            let act = format!("set up a connection to {node}");
+            let limit = if self.has_other_nodes() { allowed.min(node.patience()) } else { allowed };
+            let preparing = async {
+                topology::declare_for_producer(&connection, &self.namespace).await?;
+                prepare(connection, node).await
+            };
+            timeout(limit, preparing).await.map_err(|_| amqp::Error::timed_out(act, limit))?
         };
-        timeout(allowed, preparing)
-            .await
-            .map_err(|_| amqp::Error::timed_out("set up a connection", allowed))?
+        self.brokers.open(&self.name, allowed.min(LONGEST_CONNECT), set_up).await
+    }
+
+    pub(crate) fn has_other_nodes(&self) -> bool {
+        self.brokers.nodes().len() > 1
+    }
+
+    /// Has the next connection try another node first, if `error` may be this one's fault.
+    pub(crate) fn blame(&self, node: &Node, error: &amqp::Error) {
+        if matches!(error, amqp::Error::Unreachable { .. }) {
+            self.brokers.leave(node);
+        }
     }
 
     /// Tries to [`open`](Self::open) until it works, trying again cannot help, or `patience` has run out.
     pub(crate) async fn open_patiently<T, F: Future<Output = Result<T, amqp::Error>>>(
         &self,
         patience: Duration,
-        prepare: impl Fn(Connection) -> F,
+        prepare: impl Fn(Connection, Node) -> F,
     ) -> Result<T, amqp::Error> {
         let (started, mut outage) = (Instant::now(), Outage::default());
         loop {

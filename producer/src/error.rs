@@ -7,7 +7,7 @@ use vmjobs_schemas::{Key, Problem};
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A URL, the CA file or a routing pattern is not valid.
+    /// A URL, a file of certificates or a routing pattern is not valid.
     #[error("{0}")]
     Settings(String),
     /// A job is not valid. No job of that call was sent.
@@ -40,7 +40,7 @@ impl Error {
     pub(crate) fn from_amqp(error: &amqp::Error) -> Self {
         let reason = error.to_string();
         match error {
-            amqp::Error::Url { .. } | amqp::Error::CaFile(_) => Self::Settings(reason),
+            amqp::Error::Url { .. } | amqp::Error::Tls(_) => Self::Settings(reason),
             amqp::Error::Refused { .. } | amqp::Error::Nacked => Self::Refused(reason),
             amqp::Error::Unreachable { .. } | amqp::Error::Blocked | amqp::Error::Returned { .. } => {
                 Self::Unreachable(reason)

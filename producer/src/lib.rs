@@ -27,6 +27,7 @@ mod connector;
 mod error;
 mod outstanding;
 mod pending;
+mod session;
 mod submitter;
 // The wording that `vmjobs` and `vmjobs-worker apply` share. It is not a public interface.
 #[doc(hidden)]

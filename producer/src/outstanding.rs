@@ -77,6 +77,13 @@ impl Outstanding {
         self.unsent.first().map(|serial| self.entries[serial].submitted)
     }
 
+    /// Whether any caller still waits for a result.
+    pub(crate) fn awaits_results(&self) -> bool {
+        self.entries
+            .values()
+            .any(|entry| matches!(&entry.submission.awaits, Awaited::Result(caller) if !caller.is_closed()))
+    }
+
     pub(crate) fn next_batch(&self) -> impl Iterator<Item = (Serial, &Submission)> {
         let mut bytes = 0;
         let unsent = self.unsent.iter().map(|serial| (*serial, &self.entries[serial].submission));

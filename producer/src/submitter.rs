@@ -5,26 +5,23 @@ use std::{future::pending, pin::pin, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt};
 use lapin::{
-    BasicProperties, Connection, Consumer,
+    BasicProperties,
     message::Delivery,
-    options::BasicConsumeOptions,
     types::{AMQPValue, FieldTable, ShortString},
 };
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, sleep},
 };
-use vmjobs_plumbing::amqp::{self, Message, PERSISTENT, Publisher};
+use vmjobs_plumbing::amqp::{self, Message, PERSISTENT};
 use vmjobs_schemas::Namespace;
 
 use crate::{
     Error, JobResult,
     connector::{self, Connector, Outage},
     outstanding::{Awaited, Outstanding, Submission},
+    session::{REPLY_TO, Session, keep_probing},
 };
-
-/// RabbitMQ's direct reply-to, which needs no queue and so no permission to make or read one.
-const REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
 #[derive(Debug)]
 pub(crate) enum Request {
@@ -33,31 +30,14 @@ pub(crate) enum Request {
     Close(oneshot::Sender<()>),
 }
 
-/// One connection, ready to publish jobs and to receive their results.
-pub(crate) struct Session {
-    connection: Connection,
-    publisher: Publisher,
-    replies: Consumer,
-}
-
-impl Session {
-    pub(crate) async fn open(connection: Connection) -> Result<Self, amqp::Error> {
-        let publisher = Publisher::open(&connection).await?;
-        let no_ack = BasicConsumeOptions { no_ack: true, ..Default::default() };
-        let replies = publisher
-            .channel()
-            .basic_consume(REPLY_TO.into(), "".into(), no_ack, FieldTable::default())
-            .await
-            .map_err(|error| amqp::Error::from_lapin("listen for results", &error))?;
-        Ok(Self { connection, publisher, replies })
-    }
-}
-
 pub(crate) struct Submitter {
     connector: Arc<Connector>,
     outstanding: Outstanding,
     session: Option<Session>,
     outage: Outage,
+    /// How many tries in a row were given up for want of confirms. Each gets twice as long as the last, so that a batch
+    /// gets through to a cluster that is only slow.
+    silences: u32,
     /// When a batch last went through, or there was none to send. A job's patience is counted from this, or
     /// from its submission if that is later.
     last_worked: Instant,
@@ -74,6 +54,7 @@ impl Submitter {
             session,
             outstanding: Outstanding::default(),
             outage: Outage::default(),
+            silences: 0,
             last_worked: Instant::now(),
         };
         tokio::spawn(submitter.run(requests));
@@ -118,9 +99,10 @@ impl Submitter {
         let time_left = patience.saturating_sub(submitted.max(self.last_worked).elapsed());
         let Err(failure) = self.send_batch(time_left).await else {
             self.last_worked = Instant::now();
-            self.outage = Outage::default();
+            (self.outage, self.silences) = (Outage::default(), 0);
             return;
         };
+        self.session.iter().for_each(|session| self.connector.blame(&session.node, &failure));
         self.lose_session();
         let (now, last_worked) = (Instant::now(), self.last_worked);
         let overdue =
@@ -132,7 +114,7 @@ impl Submitter {
     }
 
     async fn send_batch(&mut self, time_left: Duration) -> Result<(), amqp::Error> {
-        let Session { connection, publisher, replies } = match &mut self.session {
+        let Session { node, connection, publisher, replies } = match &mut self.session {
             Some(session) => session,
             none => none.insert(self.connector.open(time_left, Session::open).await?),
         };
@@ -145,10 +127,16 @@ impl Submitter {
 
         let mut publishing = pin!(publisher.publish(&batch, connector::time_for_a_try(time_left)));
         let mut slow = pin!(sleep(Duration::from_secs(2)).fuse());
+        let mut silence =
+            pin!(node.silence(connection.status(), node.patience() * (1 << self.silences.min(8))));
         let mut listening = true;
         let results = loop {
             tokio::select! {
                 results = &mut publishing => break results,
+                silence = &mut silence => {
+                    self.silences += 1;
+                    return Err(silence);
+                }
                 () = &mut slow => if connection.status().blocked() {
                     tracing::warn!("{}; waiting", amqp::Error::Blocked);
                 },
@@ -179,8 +167,18 @@ impl Submitter {
 
     /// Safe to cancel. Without a connection it never returns, as nobody is waiting.
     async fn receive_reply(&mut self) {
-        let Some(session) = &mut self.session else { return pending().await };
-        let reply = session.replies.next().await;
+        let Some(Session { node, connection, replies, .. }) = &mut self.session else {
+            return pending().await;
+        };
+        let may_move = self.connector.has_other_nodes() && self.outstanding.awaits_results();
+        let reply = tokio::select! {
+            reply = replies.next() => reply,
+            Err(error) = keep_probing(node, connection, &self.connector.namespace), if may_move => {
+                tracing::warn!("{error}; asking for the results again");
+                self.connector.blame(node, &error);
+                None
+            }
+        };
         match reply {
             Some(Ok(reply)) => deliver_result(&mut self.outstanding, &reply),
             _ => self.lose_session(),

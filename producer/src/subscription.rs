@@ -1,4 +1,5 @@
 use std::{
+    convert::Infallible,
     fmt,
     pin::Pin,
     sync::Arc,
@@ -10,11 +11,12 @@ use futures::{
     stream::{self, BoxStream},
 };
 use lapin::{
-    Connection, Consumer,
+    Channel, Connection, Consumer,
     options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions, QueueBindOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable, ShortString},
 };
-use vmjobs_plumbing::amqp;
+use tokio::time::sleep;
+use vmjobs_plumbing::amqp::{self, Node};
 use vmjobs_schemas::{Event, Namespace};
 
 use crate::{Error, connector::Connector};
@@ -69,14 +71,30 @@ impl fmt::Debug for Subscription {
 struct Listener {
     connector: Arc<Connector>,
     patterns: Vec<ShortString>,
-    session: Option<(Connection, Consumer)>,
+    session: Option<(Inbox, Consumer)>,
+}
+
+/// The subscriber's own queue, which lives on one node for as long as the connection does.
+struct Inbox {
+    node: Node,
+    channel: Channel,
+    queue: ShortString,
+    _connection: Connection,
 }
 
 impl Listener {
     async fn next(&mut self) -> Result<Notice, Error> {
-        while let Some((_, consumer)) = &mut self.session
-            && let Some(Ok(delivery)) = consumer.next().await
-        {
+        while let Some((inbox, consumer)) = &mut self.session {
+            let delivery = tokio::select! {
+                biased;
+                delivery = consumer.next() => delivery,
+                Err(error) = inbox.keep_bound(&self.connector.namespace, &self.patterns) => {
+                    tracing::warn!("{error}; subscribing again");
+                    self.connector.blame(&inbox.node, &error);
+                    None
+                }
+            };
+            let Some(Ok(delivery)) = delivery else { break };
             // If this fails, so does the consumer.
             let _ = delivery.ack(BasicAckOptions::default()).await;
             match serde_json::from_slice(&delivery.data) {
@@ -91,33 +109,57 @@ impl Listener {
 
     async fn connect(&mut self) -> Result<(), Error> {
         let (connector, patterns) = (&self.connector, &self.patterns);
-        let opening = connector.open_patiently(connector.patience, |connection| async move {
-            match consume(&connection, &connector.namespace, patterns).await {
-                Ok(consumer) => Ok((connection, consumer)),
-                Err(error) => Err(amqp::Error::from_lapin("subscribe to events", &error)),
-            }
+        let opening = connector.open_patiently(connector.patience, |connection, node| async move {
+            let opened = Inbox::open(connection, node, &connector.namespace, patterns).await;
+            opened.map_err(|error| amqp::Error::from_lapin("subscribe to events", &error))
         });
         self.session = Some(opening.await.map_err(|error| Error::from_amqp(&error))?);
         Ok(())
     }
 }
 
-async fn consume(
-    connection: &Connection,
-    namespace: &Namespace,
-    patterns: &[ShortString],
-) -> lapin::Result<Consumer> {
-    let channel = connection.create_channel().await?;
-    // Named by us, so that permissions on the namespace cover it.
-    let queue = ShortString::from(format!("{namespace}.subscriber.{}", uuid::Uuid::new_v4().simple()));
-    let mut bounded = FieldTable::default();
-    bounded.insert("x-max-length".into(), AMQPValue::LongLongInt(BACKLOG));
-    let exclusive = QueueDeclareOptions { exclusive: true, ..Default::default() };
-    channel.queue_declare(queue.clone(), exclusive, bounded).await?;
-    for pattern in patterns {
-        let (events, options) = (namespace.events().into(), QueueBindOptions::default());
-        channel.queue_bind(queue.clone(), events, pattern.clone(), options, FieldTable::default()).await?;
+impl Inbox {
+    async fn open(
+        connection: Connection,
+        node: Node,
+        namespace: &Namespace,
+        patterns: &[ShortString],
+    ) -> lapin::Result<(Self, Consumer)> {
+        let channel = connection.create_channel().await?;
+        // Named by us, so that permissions on the namespace cover it.
+        let queue = ShortString::from(format!("{namespace}.subscriber.{}", uuid::Uuid::new_v4().simple()));
+        let mut bounded = FieldTable::default();
+        bounded.insert("x-max-length".into(), AMQPValue::LongLongInt(BACKLOG));
+        let exclusive = QueueDeclareOptions { exclusive: true, ..Default::default() };
+        channel.queue_declare(queue.clone(), exclusive, bounded).await?;
+        channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
+        let options = BasicConsumeOptions::default();
+        let consumer =
+            channel.basic_consume(queue.clone(), "".into(), options, FieldTable::default()).await?;
+        let inbox = Self { node, channel, queue, _connection: connection };
+        inbox.bind(namespace, patterns).await?;
+        Ok((inbox, consumer))
     }
-    channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
-    channel.basic_consume(queue, "".into(), BasicConsumeOptions::default(), FieldTable::default()).await
+
+    async fn bind(&self, namespace: &Namespace, patterns: &[ShortString]) -> lapin::Result<()> {
+        for pattern in patterns {
+            let (queue, events, options) =
+                (self.queue.clone(), namespace.events().into(), QueueBindOptions::default());
+            self.channel.queue_bind(queue, events, pattern.clone(), options, FieldTable::default()).await?;
+        }
+        Ok(())
+    }
+
+    /// No event comes if the node is cut off from its cluster, or if the exchange was deleted and took the bindings
+    /// with it. Binding again fails in the first case, and mends the second.
+    async fn keep_bound(
+        &self,
+        namespace: &Namespace,
+        patterns: &[ShortString],
+    ) -> Result<Infallible, amqp::Error> {
+        loop {
+            sleep(self.node.patience()).await;
+            self.node.promptly("renew a subscription", self.bind(namespace, patterns)).await?;
+        }
+    }
 }

@@ -8,7 +8,7 @@ mod examples;
 mod limits;
 mod operate;
 mod reopening;
-mod rig;
+pub mod rig;
 mod routes_by_client;
 mod submit;
 mod traces;

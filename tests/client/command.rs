@@ -215,3 +215,15 @@ async fn validate_and_schema_need_no_broker() {
     let ended = run(&namespace(), &["--url", "none", "schema"], "").await;
     assert_eq!(serde_json::from_str::<Value>(&ended.out).unwrap(), vmjobs_schemas::job_schema());
 }
+
+#[tokio::test]
+async fn submit_goes_on_to_the_next_address_when_the_first_only_takes_the_login() {
+    let (mut worker, namespace) = stand_in().await;
+    let proxy = Proxy::start(&shared().amqp_url).await;
+    proxy.cut_off();
+    let urls = format!("{}?heartbeat=2,{}", proxy.url(), shared().amqp_url);
+    let ended = run(&namespace, &["submit", "--url", &urls, "--connect-timeout", "1m", "-"], RESIZE).await;
+    assert_eq!(ended.status, 0, "{}", ended.err);
+    assert!(proxy.accepted() > 0);
+    assert_eq!(worker.receive_key().await, "resize");
+}

@@ -4,5 +4,5 @@ mod amqp;
 mod command;
 mod library;
 mod outages;
-mod rig;
+pub mod rig;
 mod servers;

@@ -5,9 +5,9 @@ use std::time::Duration;
 use futures::{FutureExt, StreamExt, future::try_join_all};
 use serde_json::json;
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
-use vmjobs::{Client, Error, Notice, Status};
+use vmjobs::{Client, Error, Namespace, Notice, Status};
 use vmjobs_tests::{
-    servers::{Broker, BrokerOptions, Cluster, Proxy, shared},
+    servers::{Broker, BrokerOptions, Proxy, shared},
     wait::{PATIENCE, until_true, within},
 };
 
@@ -18,8 +18,7 @@ const IMPATIENT: Duration = Duration::from_millis(300);
 /// A broker takes long to start, so tests take turns at abusing one, and leave it working.
 async fn private_broker() -> MutexGuard<'static, Broker> {
     static BROKER: OnceCell<Mutex<Broker>> = OnceCell::const_new();
-    let start =
-        async || Mutex::new(Broker::start_with(BrokerOptions { tls: true, ..Default::default() }).await);
+    let start = async || Mutex::new(Broker::start_with(BrokerOptions::mutual_tls()).await);
     BROKER.get_or_init(start).await.lock().await
 }
 
@@ -95,10 +94,49 @@ async fn a_connection_that_goes_silent_is_replaced() {
     let proxy = Proxy::start(url).await;
     let urls = format!("{}?heartbeat=2,{url}", proxy.url());
     let client = client(&urls, &namespace).connect(PATIENCE).await.unwrap();
-    let before = proxy.accepted();
     proxy.stall();
     within("the confirm", client.submit(&job("k"))).await.unwrap();
-    assert!(proxy.accepted() > before, "the silent node is tried first, and then passed over");
+}
+
+/// A client whose first node is the proxy, and is given up on after three seconds.
+async fn client_behind_a_proxy(namespace: &Namespace) -> (Proxy, Client) {
+    let (url, proxy) = (&shared().amqp_url, Proxy::start(&shared().amqp_url).await);
+    // With the queues in place, even a busy broker sets up the connection in time.
+    client(url, namespace).connect(PATIENCE).await.unwrap();
+    let urls = format!("{}?heartbeat=3,{url}", proxy.url());
+    (proxy, client(&urls, namespace).connect(PATIENCE).await.unwrap())
+}
+
+#[tokio::test]
+async fn jobs_move_in_order_from_a_node_that_confirms_nothing() {
+    let namespace = namespace();
+    let (proxy, client) = client_behind_a_proxy(&namespace).await;
+    proxy.cut_off();
+    within("the confirms", try_join_all(client.submit_all(&numbered_jobs(20)).unwrap())).await.unwrap();
+    assert_eq!(proxy.accepted(), 1, "the node that was left is tried last");
+    StandIn::start(&shared().amqp_url, &namespace).await.expect_numbered(20).await;
+}
+
+#[tokio::test]
+async fn a_client_that_only_waits_leaves_a_node_that_is_cut_off() {
+    let namespace = namespace();
+    let (proxy, client) = client_behind_a_proxy(&namespace).await;
+    let mut worker = StandIn::start(&shared().amqp_url, &namespace).await;
+    let mut notices = client.subscribe(["#"]).await.unwrap();
+    let result = client.submit_all_and_wait(&[job("awaited")]).unwrap().remove(0);
+    client.submit(&job("confirmed")).await.unwrap();
+    let first = worker.receive().await;
+    assert_eq!(worker.receive_key().await, "confirmed");
+
+    proxy.cut_off();
+    worker.answer(&first, "succeeded", json!({})).await;
+    let (again, notice) = tokio::join!(worker.receive(), within("a notice", notices.next()));
+    worker.answer(&again, "succeeded", json!({"replayed": true})).await;
+    assert!(within("the result", result).await.unwrap().replayed);
+
+    assert_eq!(notice.unwrap().unwrap(), Notice::Reconnected);
+    worker.announce("job.queued.lab", &event(&job("k"), "queued", json!({}))).await;
+    assert!(matches!(within("an event", notices.next()).await, Some(Ok(Notice::Event(_)))));
 }
 
 #[tokio::test]
@@ -152,15 +190,37 @@ async fn a_blocked_connection_is_waited_out_or_named_as_the_cause() {
 }
 
 #[tokio::test]
-async fn amqps_works_only_with_a_trusted_certificate() {
+async fn amqps_works_only_where_each_side_trusts_the_others_certificate() {
     let (broker, namespace) = (private_broker().await, namespace());
     let tls = client(&broker.tls_url(), &namespace);
     let untrusted = tls.clone().connect(PATIENCE).await.unwrap_err();
     assert!(matches!(&untrusted, Error::Refused(why) if why.contains("certificate")), "{untrusted:?}");
     assert!(matches!(tls.clone().ca_file(env!("CARGO_MANIFEST_PATH")).build(), Err(Error::Settings(_))));
 
-    tls.ca_file(broker.ca_file()).build().unwrap().submit(&job("sealed")).await.unwrap();
+    let (tls, [certificate, key]) = (tls.ca_file(broker.ca_file()), broker.client_certificate());
+    let anonymous = tls.clone().connect(PATIENCE).await.unwrap_err();
+    assert!(anonymous.to_string().contains("asks for a client certificate"), "{anonymous:?}");
+    let mismatched = tls.clone().client_certificate(broker.ca_file(), &key).build().unwrap_err();
+    assert!(
+        matches!(&mismatched, Error::Settings(why) if why.contains("another certificate")),
+        "{mismatched:?}"
+    );
+
+    tls.client_certificate(certificate, key).build().unwrap().submit(&job("sealed")).await.unwrap();
     assert_eq!(StandIn::start(&broker.url(), &namespace).await.receive_key().await, "sealed");
+}
+
+#[tokio::test]
+async fn the_wrong_scheme_for_a_port_is_named() {
+    let broker = private_broker().await;
+    let swapped = [
+        (broker.tls_url().replace("amqps:", "amqp:"), "amqps"),
+        (broker.url().replace("amqp:", "amqps:"), "amqp"),
+    ];
+    for (url, right) in swapped {
+        let error = client(&url, &namespace()).connect(PATIENCE).await.unwrap_err();
+        assert!(error.to_string().ends_with(&format!("write {right}://")), "{error:?}");
+    }
 }
 
 #[tokio::test]
@@ -208,21 +268,4 @@ async fn a_full_queue_is_waited_out_or_named_as_the_cause() {
     let mut worker = StandIn::start(&broker.url(), &namespace).await;
     while worker.receive_key().await != "patient" {}
     confirm.await.unwrap();
-}
-
-#[tokio::test]
-async fn a_client_moves_to_another_node_when_the_leader_dies() {
-    let (cluster, namespace) = (Cluster::start().await, namespace());
-    let client =
-        Client::builder(cluster.urls()).namespace(namespace.clone()).patience(PATIENCE).build().unwrap();
-    let jobs = numbered_jobs(1500);
-    try_join_all(client.submit_all(&jobs[..100]).unwrap()).await.unwrap();
-    let leader = cluster.leader_of(&namespace.intake()).await;
-    assert_eq!(leader.url(), cluster.nodes[0].url(), "the node that the client is connected to");
-
-    let (confirms, ()) =
-        tokio::join!(try_join_all(client.submit_all(&jobs[100..1400]).unwrap()), leader.kill_at_once());
-    confirms.unwrap();
-    try_join_all(client.submit_all(&jobs[1400..]).unwrap()).await.unwrap();
-    StandIn::start(&cluster.nodes[2].url(), &namespace).await.expect_numbered(1500).await;
 }

@@ -4,6 +4,7 @@ use futures::StreamExt;
 use lapin::{BasicProperties, Channel, Connection, ConnectionProperties, Consumer, options::*};
 use serde_json::{Value, json};
 use vmjobs::{Builder, Client, Job, Namespace};
+use vmjobs_plumbing::amqp::probe::is_probe;
 use vmjobs_tests::{
     servers::random_namespace,
     wait::{PATIENCE, until, within},
@@ -67,9 +68,19 @@ impl StandIn {
     }
 
     pub async fn receive(&mut self) -> Received {
-        let delivery = within("a job", self.intake.next()).await.unwrap().unwrap();
-        delivery.ack(BasicAckOptions::default()).await.unwrap();
-        Received { job: Job::from_json(&delivery.data).unwrap(), properties: delivery.properties }
+        let receiving = async {
+            loop {
+                let delivery = self.intake.next().await.unwrap().unwrap();
+                delivery.ack(BasicAckOptions::default()).await.unwrap();
+                if !is_probe(&delivery) {
+                    return Received {
+                        job: Job::from_json(&delivery.data).unwrap(),
+                        properties: delivery.properties,
+                    };
+                }
+            }
+        };
+        within("a job", receiving).await
     }
 
     pub async fn receive_key(&mut self) -> String {

@@ -126,6 +126,20 @@ tests:
               runbook: docs/monitoring.md#vmjobsdeadletters
       - {eval_time: 28m, alertname: VmjobsDeadLetters}
 
+  - name: one deleted queue is enough
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_redeclared_total{job="vmjobs", instance="a"}', values: 0x4 1x5}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: VmjobsQueueDeleted}
+      - eval_time: 5m
+        alertname: VmjobsQueueDeleted
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vmjobs}
+            exp_annotations:
+              summary: A queue or an exchange was deleted, and what it held is gone.
+              runbook: docs/monitoring.md#vmjobsqueuedeleted
+
   - name: one dropped result or expired event is enough, and a failed delivery is none
     interval: 1m
     input_series:

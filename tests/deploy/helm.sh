@@ -33,11 +33,12 @@ with_config() {
 
 no_secret_goes_into_the_config_map() {
   local path
-  for path in clients.portal.token targets.lab.{token,password,app_secret,jwt,key} webhooks.billing.secret; do
+  for path in {amqp,redis}_key clients.portal.token targets.lab.{token,password,app_secret,jwt,key} webhooks.billing.secret; do
     refused "config: $path is a secret" with_config "$path = 'hunter2'"
   done
   refused 'clients.portal.token is a secret' with_config "clients.portal.token = [{file = '/new'}, 'hunter2']"
   refused 'amqp_url is a secret' with_config "amqp_url = ['amqp://a', 'amqp://vmjobs:hunter2@b']"
+  refused 'amqp_management_url is a secret' with_config "amqp_management_url = 'http://check:hunter2@b'"
   refused 'redis_url is a secret' with_config "redis_url = 'redis://:hunter2@redis'"
   refused 'redis_sentinel_url is a secret' with_config "redis_sentinel_url = 'redis://:hunter2@sentinel'"
   with_config "redis_url = 'redis://redis:6379'" "targets.lab.token_env = 'TOKEN'" \

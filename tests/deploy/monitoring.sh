@@ -106,6 +106,11 @@ a_message_that_is_no_job_is_a_dead_letter() {
   holds VmjobsDeadLetters null
 }
 
+a_deleted_queue_is_noticed() {
+  amqp-delete-queue --url "$VMJOBS_URL" --queue "$VMJOBS_NAMESPACE.dead"
+  holds VmjobsQueueDeleted null
+}
+
 every_dashboard_query_has_data() {
   local queries query
   queries=$(jq -r '.panels[].targets[].expr, (.templating.list[].query | capture("^label_values\\((?<series>.*), ").series)
@@ -144,7 +149,7 @@ without_redis_no_worker_is_ready_or_admits() {
 
 delete_queues() {
   local queue
-  for queue in intake hold audit dead results epoch webhook.portal webhook.portal.retry; do
+  for queue in intake hold audit dead results epoch heartbeat webhook.portal webhook.portal.retry; do
     amqp-delete-queue --url "$VMJOBS_URL" --queue "$VMJOBS_NAMESPACE.$queue" >/dev/null
   done
 }
@@ -161,6 +166,7 @@ check a_message_that_is_no_job_is_a_dead_letter
 check every_dashboard_query_has_data
 check the_metrics_are_well_named_and_are_those_in_the_manual
 check a_dead_or_paused_target_scales_nothing_up
+check a_deleted_queue_is_noticed
 check without_redis_no_worker_is_ready_or_admits
 # Or the workers would declare the queues again.
 stop_programs

@@ -5,7 +5,7 @@ use lapin::{
     types::{AMQPValue, FieldTable},
 };
 use vmjobs_tests::{
-    servers::{Broker, BrokerOptions, Cluster, Proxy, shared},
+    servers::{Broker, BrokerOptions, Proxy, shared},
     wait::until_true,
 };
 
@@ -13,9 +13,11 @@ use super::lab::{Lab, act, assert_succeeded, snapshot};
 
 /// One test, since a broker takes many seconds to start.
 #[tokio::test]
-async fn a_worker_on_amqps_rides_out_an_absent_broker_an_alarm_a_consumer_timeout_and_a_restart() {
-    let config = vec!["consumer_timeout = 2000".into()];
-    let broker = Broker::start_with(BrokerOptions { config, tls: true }).await;
+async fn a_worker_on_amqps_rides_out_an_absent_broker_an_alarm_a_consumer_timeout_and_a_restart_with_new_certificates()
+ {
+    let mut options = BrokerOptions::mutual_tls();
+    options.config.push("consumer_timeout = 2000".into());
+    let broker = Broker::start_with(options).await;
     // Otherwise the broker looks for timed-out consumers only once a minute.
     broker.ctl(&["eval", "application:set_env(rabbit, channel_tick_interval, 500)."]).await;
     let mut lab = Lab::new().await;
@@ -23,6 +25,8 @@ async fn a_worker_on_amqps_rides_out_an_absent_broker_an_alarm_a_consumer_timeou
     let plain = lab.site.plain().await;
     let door = Proxy::start(&broker.tls_url()).await;
     lab.site.set("amqp_url", door.url()).set("amqp_ca_file", broker.ca_file().to_str().unwrap());
+    let [certificate, key] = broker.client_certificate();
+    lab.site.set("amqp_cert_file", certificate).set("amqp_key_file", key);
 
     door.refuse();
     let worker = lab.site.launch().await;
@@ -40,8 +44,11 @@ async fn a_worker_on_amqps_rides_out_an_absent_broker_an_alarm_a_consumer_timeou
     plain.submit(snapshot("under-alarm", "web-1", "first")).await;
     task.started().await;
     broker.raise_memory_alarm().await;
+    // The worker has nothing to publish, and still names the alarm while it lasts.
+    worker.logged("short of memory").await;
+    let (status, reason) = worker.get("/readyz").await;
+    assert!(status == 503 && reason.contains("short of memory"), "{status}: {reason}");
     task.finish();
-    until_true("the block to show", async || !worker.is_ready().await).await;
     broker.clear_memory_alarm().await;
     assert_succeeded(&plain.result("under-alarm").await);
 
@@ -50,29 +57,11 @@ async fn a_worker_on_amqps_rides_out_an_absent_broker_an_alarm_a_consumer_timeou
     task.started().await;
     broker.kill().await;
     task.finish();
+    broker.rotate_certificates();
     broker.restart().await;
     assert_succeeded(&plain.result("across-restart").await);
     assert_succeeded(&plain.result("behind").await);
     assert_eq!(lab.effects("web-1"), ["reset", "snapshot", "reset", "snapshot"]);
-}
-
-#[tokio::test]
-async fn jobs_go_on_when_a_cluster_loses_the_leader_of_the_intake_queue() {
-    let cluster = Cluster::start().await;
-    let mut lab = Lab::new().await;
-    lab.site.set("amqp_url", cluster.urls());
-    let ((_first, plain), _second) = tokio::join!(lab.start(), lab.site.worker());
-    let task = lab.sim.controls.tasks.hold_next();
-    plain.submit(act("before", "web-1", "reset")).await;
-    task.started().await;
-
-    cluster.leader_of(&format!("{}.intake", lab.site.namespace)).await.kill().await;
-    plain.submit(snapshot("after", "web-1", "later")).await;
-    task.finish();
-
-    assert_succeeded(&plain.result("before").await);
-    assert_succeeded(&plain.result("after").await);
-    assert_eq!(lab.effects("web-1"), ["reset", "snapshot"]);
 }
 
 #[tokio::test]

@@ -3,17 +3,9 @@
 use serde_json::Value;
 use vmjobs_tests::site::program;
 
-use super::lab::Lab;
+use super::lab::{Lab, worker_command};
 
 const RESIZE: &str = "key: resize\ntarget: lab\nvm: 101\naction: update\nspec: {cpu: {cores: 6}}\n";
-
-/// The exit status, and standard output followed by standard error.
-async fn worker_command(lab: &Lab, arguments: &[&str]) -> (i32, String) {
-    let mut command = program("vmjobs-worker");
-    command.current_dir(lab.site.folder()).args(arguments).arg("--config").arg(lab.site.config_file());
-    let output = command.output().await.unwrap();
-    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
-}
 
 async fn lab_with_no_servers() -> Lab {
     let mut lab = Lab::new().await;
@@ -38,6 +30,11 @@ async fn check_reports_each_service_and_says_by_its_status_what_is_wrong() {
     redis.query::<()>(&["CONFIG", "SET", "appendfsync", "no"]).await.unwrap();
     lab.site.set("redis_url", redis.url());
     assert!(worker_command(&lab, &["check"]).await.1.contains("warning Redis: Redis may forget"));
+    redis
+        .query::<()>(&["CONFIG", "SET", "appendfsync", "always", "no-appendfsync-on-rewrite", "yes"])
+        .await
+        .unwrap();
+    assert!(worker_command(&lab, &["check"]).await.1.contains("with `no-appendfsync-on-rewrite yes`"));
     redis.query::<()>(&["ACL", "SETUSER", "default", "-evalsha"]).await.unwrap();
     assert!(worker_command(&lab, &["check"]).await.1.contains("FAILED  Redis: "));
     redis.kill().await;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use vmjobs_sim::proxmox::{self, Options, Proxmox};
-use vmjobs_tests::site::{Plain, Site, Worker};
+use vmjobs_tests::site::{Plain, Site, Worker, program};
 
 pub struct Lab {
     pub sim: Proxmox,
@@ -26,6 +26,14 @@ impl Lab {
     pub fn effects(&self, vm: &str) -> Vec<String> {
         self.sim.controls.effects.kinds(vm)
     }
+}
+
+/// The exit status, and standard output followed by standard error.
+pub async fn worker_command(lab: &Lab, arguments: &[&str]) -> (i32, String) {
+    let mut command = program("vmjobs-worker");
+    command.current_dir(lab.site.folder()).args(arguments).arg("--config").arg(lab.site.config_file());
+    let output = command.output().await.unwrap();
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
 
 pub async fn simulator() -> Proxmox {

@@ -2,11 +2,16 @@
 
 mod bad_input;
 mod broker_faults;
+mod broker_nodes;
 mod commands;
+mod deleted;
 mod lab;
 mod main_path;
 mod redis_faults;
+mod redis_logins;
+mod sentinels;
 mod simulators;
 mod target_faults;
 mod telemetry;
+mod three_brokers;
 mod worker_faults;

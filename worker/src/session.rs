@@ -1,26 +1,33 @@
 //! Keeps admission, the audit and the publishing of events connected to RabbitMQ.
 //!
-//! The three share one session of two connections. Whatever goes wrong, the session is closed and another is
-//! opened. The broker then redelivers in order, and each of the three is safe to repeat.
+//! The three share one session of two connections to one node. Whatever goes wrong, the session is closed and another
+//! is opened, on the next node if this one was at fault. That declares whatever was deleted. The broker then
+//! redelivers in order, and each of the three is safe to repeat.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, anyhow, ensure};
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
 use lapin::Connection;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use vmjobs_plumbing::{amqp::topology, backoff::Backoff};
+use vmjobs_plumbing::{
+    amqp::{self, Publisher, topology},
+    backoff::Backoff,
+};
 
 use crate::{
     admit::Admitter,
     audit::Auditor,
-    broker::{Broker, CONFIRM_DEADLINE, close, subscribe, webhook_queue},
+    broker::{Broker, CONFIRM_DEADLINE, Layout, Link, close, heartbeat, webhook_queue},
     config::Config,
     publish::{EventPublisher, count_dropped_results},
     store::{Registration, Store},
     telemetry::{Metrics, Readiness},
 };
+
+/// A session that fails sooner after it was ready counts as one more failure in a row, and so is backed off from.
+const STEADY: Duration = Duration::from_secs(5);
 
 /// This must be the same on every worker of every release: with two values, redelivery loses its order.
 const PREFETCH: u16 = 128;
@@ -38,53 +45,81 @@ pub struct BrokerSession {
     pub stopping: CancellationToken,
 }
 
+/// What one session leaves for the next.
+#[derive(Default)]
+struct Past {
+    failures: u32,
+    ready_since: Option<Instant>,
+    /// The queues and exchanges that were found missing since a session was last set up to its end.
+    missing: BTreeSet<String>,
+}
+
 impl BrokerSession {
     /// Serves until `done` is cancelled. Once the worker is stopping, it only publishes events.
     pub async fn serve(&self, done: &CancellationToken) {
-        let mut failures = 0;
+        let (mut past, mut last_error) = (Past::default(), String::new());
         while !done.is_cancelled() {
-            let Err(error) = self.connect_and_serve(done, &mut failures).await else { return };
-            self.readiness.set_broker_down();
-            failures += 1;
-            if failures.is_power_of_two() && !self.stopping.is_cancelled() {
-                tracing::warn!(error = format!("{error:#}"), failures, "not admitting jobs; trying again");
+            let Err(error) = self.connect_and_serve(done, &mut past).await else { return };
+            let was_steady = past.ready_since.take().is_some_and(|since| since.elapsed() > STEADY);
+            past.failures = if was_steady { 1 } else { past.failures.saturating_add(1) };
+            let (error, failures) = (format!("{error:#}"), past.failures);
+            if (failures.is_power_of_two() || error != last_error) && !self.stopping.is_cancelled() {
+                tracing::warn!(error, failures, "not admitting jobs; trying again");
             }
+            last_error = error;
             done.run_until_cancelled(sleep(Backoff::WORKER_RECONNECT.delay(failures))).await;
         }
     }
 
-    async fn connect_and_serve(&self, done: &CancellationToken, failures: &mut u32) -> anyhow::Result<()> {
-        // A broker that is short of memory blocks every connection that publishes, and with it that connection's
-        // acks. So consuming has a connection of its own.
-        let publishing = self.broker.connect("publishing").await?;
-        let served = async {
-            let (epoch, results_length) = self.set_up(&publishing).await?;
-            let consuming = self.broker.connect("consuming").await?;
-            self.readiness.set_broker_up(publishing.status());
-            tracing::info!(worker = self.worker_id, "ready");
-            *failures = 0;
-            let failed = CancellationToken::new();
-            let sending = async {
-                let sent = failed.run_until_cancelled(self.publisher.publish(&publishing, done)).await;
-                failed.cancel();
-                sent.unwrap_or(Ok(()))
-            };
-            let (consumed, sent) =
-                tokio::join!(self.consume(&consuming, &publishing, &epoch, results_length, &failed), sending);
-            consumed.and(sent)
-        };
-        let served = served.await;
-        // A blocked connection cannot be closed, and a new one would be blocked too, so we wait.
-        while publishing.status().blocked() && publishing.status().connected() && !done.is_cancelled() {
-            self.readiness.set_broker_down();
-            sleep(Duration::from_millis(250)).await;
+    async fn connect_and_serve(&self, done: &CancellationToken, past: &mut Past) -> anyhow::Result<()> {
+        let link = self.broker.link().await?;
+        self.readiness.set_publishing(link.publishing.status());
+        let served = self.serve_on(&link, done, past).await;
+        self.readiness.set_broker_down();
+        if served.as_ref().is_err_and(is_fault_of_node) {
+            self.broker.leave(&link.node);
         }
-        close(&publishing).await;
+        done.run_until_cancelled(heartbeat::wait_out_alarm(&self.broker, &link, &self.config.namespace))
+            .await;
+        tokio::join!(close(&link.consuming), close(&link.publishing));
         served
     }
 
+    async fn serve_on(&self, link: &Link, done: &CancellationToken, past: &mut Past) -> anyhow::Result<()> {
+        let namespace = &self.config.namespace;
+        past.missing.extend(Layout::of(&self.config).missing(&link.node, &link.consuming).await?);
+        heartbeat::declare(link, namespace).await?;
+        // An alarm does not block the consuming connection, so a worker that starts during one still runs jobs.
+        let setting_up = async {
+            let set_up = self.set_up(&link.consuming, &past.missing).await?;
+            past.missing.clear();
+            anyhow::Ok((set_up, heartbeat::send_first(link, namespace).await?))
+        };
+        let ((epoch, results_length), beats) = tokio::select! {
+            set_up = setting_up => set_up?,
+            Err(error) = heartbeat::keep_taking(&link.node, &link.consuming, namespace) => return Err(error.into()),
+        };
+        self.readiness.set_broker_up();
+        past.ready_since = Some(Instant::now());
+        let failed = CancellationToken::new();
+        let sending = async {
+            let sent = failed.run_until_cancelled(self.publisher.publish(&link.publishing, done)).await;
+            failed.cancel();
+            sent.unwrap_or(Ok(()))
+        };
+        let (consumed, sent) =
+            tokio::join!(self.consume(link, beats, &epoch, results_length, &failed), sending);
+        consumed.and(sent)
+    }
+
     /// Declares the topology and registers in Redis. Returns the epoch, and the length of the results queue.
-    async fn set_up(&self, connection: &Connection) -> anyhow::Result<(String, u32)> {
+    ///
+    /// `missing` names the queues and exchanges that this makes anew, or that an earlier call made before it failed.
+    async fn set_up(
+        &self,
+        connection: &Connection,
+        missing: &BTreeSet<String>,
+    ) -> anyhow::Result<(String, u32)> {
         let (config, namespace) = (&self.config, &self.config.namespace);
         // We look for the epoch queue before writing the epoch marker to Redis, and declare it afterwards. So if
         // the queue exists and the marker does not, Redis has lost its data.
@@ -105,6 +140,10 @@ impl BrokerSession {
         let epoch =
             self.store.register(config, Registration { set_up_before, overwrite: first_time }).await?;
         topology::declare_epoch(connection, namespace).await?;
+        if !first_time && !missing.is_empty() {
+            tracing::error!(names = ?missing, "declared again what was deleted from the broker");
+            self.metrics.redeclared.inc_by(missing.len() as u64);
+        }
         Ok((epoch, length))
     }
 
@@ -117,7 +156,7 @@ impl BrokerSession {
                 if self.store.is_standing_by() {
                     ensure!(connection.status().connected(), "the connection to the broker has closed");
                     ensure!(!self.stopping.is_cancelled(), "the worker is stopping");
-                    self.readiness.set_broker_up(connection.status());
+                    self.readiness.set_broker_up();
                 }
             }
         };
@@ -130,22 +169,24 @@ impl BrokerSession {
     /// Admits and audits until one of them fails, `failed` is cancelled, or the worker is stopping.
     async fn consume(
         &self,
-        consuming: &Connection,
-        publishing: &Connection,
+        link: &Link,
+        beats: Publisher,
         epoch: &str,
         results_length: u32,
         failed: &CancellationToken,
     ) -> anyhow::Result<()> {
-        let namespace = &self.config.namespace;
+        let (Link { node, consuming, publishing }, namespace) = (link, &self.config.namespace);
         // Dropping a consumer cancels it, and the next admitter would then get later jobs before the ones
         // that we hold. So these outlive everything that can fail, until the connection is closed.
         let (mut intake, mut audit) = (None, None);
         let consumed = async {
-            let audit = audit.insert(subscribe(consuming, namespace.audit(), PREFETCH).await?);
+            let audit = audit.insert(link.subscribe(namespace.audit(), PREFETCH).await?);
             // While Redis may evict, new jobs are safer in the broker.
             let admitting = async {
                 self.store.until_may_evict_is(false).await;
-                let intake = intake.insert(subscribe(consuming, namespace.intake(), PREFETCH).await?);
+                let intake = intake.insert(link.subscribe(namespace.intake(), PREFETCH).await?);
+                self.readiness.set_subscribed(true);
+                tracing::info!(worker = self.worker_id, %node, "ready");
                 tokio::select! {
                     biased;
                     () = self.store.until_may_evict_is(true) => Err(anyhow!("Redis may evict jobs")),
@@ -153,7 +194,16 @@ impl BrokerSession {
                 }
             };
             let counting = count_dropped_results(consuming, namespace, results_length, &self.metrics);
-            tokio::try_join!(admitting, self.auditor.audit(audit, publishing, epoch), counting)
+            let layout = Layout::of(&self.config);
+            let watching = layout.watch(link, || self.readiness.is_subscribed());
+            let beating = heartbeat::keep(link, beats, namespace).err_into();
+            tokio::try_join!(
+                admitting,
+                self.auditor.audit(audit, publishing, epoch),
+                counting,
+                watching,
+                beating
+            )
         };
         let consumed = tokio::select! {
             biased;
@@ -171,7 +221,15 @@ impl BrokerSession {
             }
         };
         self.metrics.admitting.set(0);
+        self.readiness.set_subscribed(false);
         close(consuming).await;
         consumed
     }
+}
+
+/// Whether another node may do better. It would not where Redis has failed, or the broker has refused something.
+fn is_fault_of_node(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        cause.is::<lapin::Error>() || matches!(cause.downcast_ref(), Some(amqp::Error::Unreachable { .. }))
+    })
 }

@@ -1,9 +1,11 @@
-//! What a worker does by the clock: it fires the timers in Redis, and checks that Redis is there and has its data.
+//! What a worker does by the clock: it fires the timers in Redis, and checks that its servers are there and usable.
 
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
+
+use vmjobs_plumbing::amqp;
 
 use crate::{
     config::Config,
@@ -19,6 +21,34 @@ const WINDOW_REFRESH: Duration = Duration::from_secs(6 * 3600);
 pub async fn follow_primary(store: &Store) {
     loop {
         store.follow_primary().await;
+        tokio::time::sleep(TICK).await;
+    }
+}
+
+/// Logs a memory or disk alarm of the broker's as it begins, and as it ends.
+pub async fn watch_alarms(readiness: &Readiness) {
+    let mut was_blocking = false;
+    loop {
+        let is_blocking = readiness.broker_is_blocking();
+        match (was_blocking, is_blocking) {
+            (false, true) => tracing::warn!("{}; waiting", amqp::Error::Blocked),
+            (true, false) => tracing::info!("the broker no longer blocks this worker"),
+            _ => {}
+        }
+        was_blocking = is_blocking;
+        tokio::time::sleep(TICK / 4).await;
+    }
+}
+
+/// Takes up a rotated login or certificate for Redis within a second.
+pub async fn watch_rotation(store: &Store) {
+    let mut has_failed = false;
+    loop {
+        let failure = store.take_up_rotation().await.err();
+        if let (Some(error), false) = (&failure, has_failed) {
+            tracing::warn!(%error, "the changed login or certificates do not work yet; keeping the connection");
+        }
+        has_failed = failure.is_some();
         tokio::time::sleep(TICK).await;
     }
 }

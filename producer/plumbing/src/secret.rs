@@ -28,6 +28,11 @@ pub struct UnreadableSecret {
 }
 
 impl Secret {
+    /// Whatever `path` holds when it is read.
+    pub fn in_file(path: impl Into<PathBuf>) -> Self {
+        Self(Source::File(path.into()))
+    }
+
     /// The secret as it is now. A file is read each time, so that it can be rotated at any moment.
     pub fn read(&self) -> Result<SecretString, UnreadableSecret> {
         match &self.0 {
@@ -46,6 +51,13 @@ pub fn read_file(path: &Path) -> Result<SecretString, UnreadableSecret> {
         "" => Err(unreadable(&"the file is empty")),
         text => Ok(text.into()),
     }
+}
+
+/// Whether a URL's login holds a character that ends the host. Part of the password would then be read as an
+/// address, which errors do show.
+pub fn has_unescaped_login(url: &str) -> bool {
+    let login = url.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@'));
+    login.is_some_and(|(login, _)| login.contains(['/', '?', '#']))
 }
 
 impl From<&str> for Secret {

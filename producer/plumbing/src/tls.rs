@@ -1,4 +1,4 @@
-//! The process's cryptography provider, and the files of certificates that `ca_file` settings name.
+//! The process's cryptography provider, and the files of certificates that a client trusts and shows.
 
 use std::{
     fmt::Display,
@@ -7,8 +7,12 @@ use std::{
 
 use rustls::{
     crypto::CryptoProvider,
-    pki_types::{CertificateDer, pem::PemObject},
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    sign::CertifiedKey,
 };
+use secrecy::ExposeSecret;
+
+use crate::secret::Secret;
 
 /// Makes `ring` the process's TLS provider, unless it has one already. Call it before making any TLS client:
 /// rustls panics at first use when a program's dependencies enable two providers and nobody has chosen.
@@ -60,5 +64,73 @@ impl CaFile {
     pub fn for_reqwest(&self) -> Vec<reqwest::Certificate> {
         // With rustls this only copies the bytes. They are checked when the client is built.
         self.certificates.iter().filter_map(|der| reqwest::Certificate::from_der(der).ok()).collect()
+    }
+}
+
+/// Where a client of RabbitMQ or Redis finds its certificates. They are read for each connection, so that they can
+/// be rotated.
+#[derive(Clone, Debug, Default)]
+pub struct ClientTls {
+    /// The authorities to trust.
+    pub ca_file: Option<PathBuf>,
+    /// What to show a server that asks for a certificate.
+    pub identity: Option<Identity>,
+}
+
+/// A client certificate, in PEM.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    /// The certificate, and then any intermediate ones.
+    pub certificate: Secret,
+    /// Its private key, with no passphrase.
+    pub key: Secret,
+}
+
+/// What the files of a [`ClientTls`] held at one moment. It has no `Debug`, because of the key.
+#[derive(Clone, PartialEq, Eq)]
+pub struct ClientPems {
+    /// The authorities to trust.
+    pub authorities: Option<String>,
+    /// The client certificate and its key.
+    pub identity: Option<(String, String)>,
+}
+
+/// One of the files of a [`ClientTls`] cannot be used. The message holds nothing of a key.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum BadTls {
+    /// The authorities.
+    #[error("cannot use the CA file {0}")]
+    Authorities(BadCaFile),
+    /// The certificate or its key.
+    #[error("cannot use the client certificate: {0}")]
+    Identity(String),
+}
+
+impl ClientTls {
+    /// Reads and checks the files.
+    pub fn read(&self) -> Result<ClientPems, BadTls> {
+        let authorities = self.ca_file.as_deref().map(CaFile::read).transpose();
+        Ok(ClientPems {
+            authorities: authorities.map_err(BadTls::Authorities)?.map(|file| file.pem),
+            identity: self.identity.as_ref().map(Identity::read).transpose().map_err(BadTls::Identity)?,
+        })
+    }
+}
+
+impl Identity {
+    fn read(&self) -> Result<(String, String), String> {
+        let text = |secret: &Secret| {
+            secret.read().map(|text| text.expose_secret().to_owned()).map_err(|error| error.to_string())
+        };
+        let (certificate, key) = (text(&self.certificate)?, text(&self.key)?);
+        let chain = CertificateDer::pem_slice_iter(certificate.as_bytes()).collect::<Result<Vec<_>, _>>();
+        let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or("it is no PEM certificate")?;
+        let private = PrivateKeyDer::from_pem_slice(key.as_bytes())
+            .map_err(|_| "its key is no PEM private key, or has a passphrase")?;
+        match CertifiedKey::from_der(chain, private, &crypto_provider()) {
+            Ok(_) => Ok((certificate, key)),
+            Err(rustls::Error::InconsistentKeys(_)) => Err("the key belongs to another certificate".into()),
+            Err(error) => Err(error.to_string()),
+        }
     }
 }

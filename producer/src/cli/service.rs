@@ -30,6 +30,12 @@ pub struct Service {
     /// A PEM file of certificates to trust, besides the system's
     #[arg(long, global = true, env = "VMJOBS_CA_FILE", value_name = "FILE")]
     ca_file: Option<PathBuf>,
+    /// A PEM certificate to show a broker that asks for one
+    #[arg(long, global = true, env = "VMJOBS_CERT_FILE", value_name = "FILE")]
+    cert_file: Option<PathBuf>,
+    /// The PEM key of that certificate
+    #[arg(long, global = true, env = "VMJOBS_KEY_FILE", value_name = "FILE")]
+    key_file: Option<PathBuf>,
     /// How long to keep trying for the first connection
     #[arg(long, global = true, default_value = "5s", value_name = "TIME")]
     connect_timeout: Period,
@@ -74,6 +80,11 @@ impl Service {
             .patience(self.patience.0);
         if let Some(path) = &self.ca_file {
             builder = builder.ca_file(path);
+        }
+        match (&self.cert_file, &self.key_file) {
+            (Some(certificate), Some(key)) => builder = builder.client_certificate(certificate, key),
+            (None, None) => {}
+            _ => return Err(Failure::bad_input(["give both --cert-file and --key-file"])),
         }
         Ok(builder.connect(self.connect_timeout.0).await?)
     }

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use super::sandbox::Sandbox;
+use super::{recipe::recipe, sandbox::Sandbox};
 
 /// How a private [`Broker`] differs from the usual.
 #[derive(Clone, Debug, Default)]
@@ -9,6 +9,22 @@ pub struct BrokerOptions {
     pub config: Vec<String>,
     /// Also serve AMQPS, with a certificate from a CA of its own.
     pub tls: bool,
+}
+
+impl BrokerOptions {
+    /// The settings in `deploy/cluster`, except the nodes' names, and the management API.
+    pub fn from_recipe() -> Self {
+        let mut config = recipe("rabbitmq.conf");
+        config.retain(|line| !line.starts_with("cluster_formation.classic_config.nodes."));
+        config.push("management.tcp.ip = 127.0.0.1".into());
+        Self { config, tls: false }
+    }
+
+    /// TLS, on which the node lets in only clients that show a certificate from its CA.
+    pub fn mutual_tls() -> Self {
+        let config = ["ssl_options.verify = verify_peer", "ssl_options.fail_if_no_peer_cert = true"];
+        Self { config: config.map(String::from).into(), tls: true }
+    }
 }
 
 /// A RabbitMQ node for one test to abuse. It keeps its port and its data through restarts.
@@ -47,6 +63,21 @@ impl Broker {
     /// The CA's certificate, in PEM.
     pub fn ca_file(&self) -> PathBuf {
         self.sandbox.ca_file()
+    }
+
+    /// The files of a client certificate from that CA, and of its key.
+    pub fn client_certificate(&self) -> [String; 2] {
+        self.sandbox.client_certificate()
+    }
+
+    /// Replaces the CA and both certificates in their files. The server reads them when it restarts.
+    pub fn rotate_certificates(&self) {
+        self.sandbox.issue_certificates();
+    }
+
+    /// The management API, if a line of the node's settings begins with `management.`.
+    pub fn management_url(&self) -> String {
+        format!("http://guest:guest@127.0.0.1:{}", self.port + 1)
     }
 
     /// The name by which `rabbitmqctl` knows this node.
@@ -117,11 +148,31 @@ impl Cluster {
 
     /// Like [`Self::start`], with the same options on each node.
     pub async fn start_with(options: BrokerOptions) -> Self {
-        let seed = Broker::launch(&options, &[]).await;
+        Self::around(Broker::launch(&options, &[]).await, options).await
+    }
+
+    /// Has two more nodes join one that has been running alone.
+    pub async fn around(seed: Broker, options: BrokerOptions) -> Self {
         let seed_dir = seed.sandbox.dir().to_string_lossy().into_owned();
         let second = Broker::launch(&options, &[&seed_dir]).await;
         let third = Broker::launch(&options, &[&seed_dir]).await;
         Self { nodes: [seed, second, third] }
+    }
+
+    /// Parts `node` from the others until [`Self::rejoin`]. Its clients still reach it.
+    pub async fn cut_off(&self, node: &Broker) {
+        // With another cookie for them it neither connects to them nor lets them connect.
+        node.ctl(&["eval", "[{erlang:set_cookie(N, apart), erlang:disconnect_node(N)} || N <- nodes()]."])
+            .await;
+    }
+
+    /// Ends [`Self::cut_off`].
+    pub async fn rejoin(&self, node: &Broker) {
+        for other in self.nodes.iter().filter(|other| other.port != node.port) {
+            let name = other.node_name();
+            let meet = format!("erlang:set_cookie('{name}', erlang:get_cookie()), net_adm:ping('{name}').");
+            node.ctl(&["eval", &meet]).await;
+        }
     }
 
     /// Every node's URL.

@@ -5,7 +5,9 @@
 //! Everything here panics when it cannot do as asked.
 
 mod broker;
+mod minority;
 mod proxy;
+mod recipe;
 mod redis;
 mod sandbox;
 

@@ -11,6 +11,8 @@ use tokio::{
     task::{JoinHandle, JoinSet},
 };
 
+use super::minority::Frames;
+
 /// A TCP proxy on loopback that misbehaves on request. Dropping it closes every connection.
 #[derive(Debug)]
 pub struct Proxy {
@@ -25,6 +27,8 @@ struct State {
     /// A connection lives while this stays as it was when the connection was accepted.
     cuts: u64,
     accepted: u64,
+    is_amqp: bool,
+    is_cut_off: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -44,7 +48,7 @@ impl Proxy {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.expect("a free port");
         url.set_host(Some("127.0.0.1")).expect("a URL with a host");
         url.set_port(Some(listener.local_addr().expect("bound").port())).expect("a URL with a host");
-        let state = watch::Sender::new(State::default());
+        let state = watch::Sender::new(State { is_amqp: url.scheme() == "amqp", ..State::default() });
         Self { url, accepting: tokio::spawn(accept(listener, server, state.clone())), state }
     }
 
@@ -79,9 +83,16 @@ impl Proxy {
         self.state.send_modify(|state| state.flow = Flow::RepliesStalled);
     }
 
+    /// Plays a RabbitMQ node that is cut off from its cluster, until [`Self::resume`]: it takes logins and answers
+    /// heartbeats, and moves no message.
+    pub fn cut_off(&self) {
+        assert!(self.state.borrow().is_amqp, "this needs plain AMQP");
+        self.state.send_modify(|state| state.is_cut_off = true);
+    }
+
     /// Behaves again, and delivers what was stalled.
     pub fn resume(&self) {
-        self.state.send_modify(|state| state.flow = Flow::Open);
+        self.state.send_modify(|state| *state = State { flow: Flow::Open, is_cut_off: false, ..*state });
     }
 }
 
@@ -131,12 +142,13 @@ async fn pump(
     mut state: watch::Receiver<State>,
     passes: impl Fn(&State) -> bool,
 ) -> io::Result<()> {
-    let mut buffer = vec![0; 16 * 1024];
+    let (mut buffer, mut frames) = (vec![0; 16 * 1024], Frames::default());
     loop {
         let read = from.read(&mut buffer).await;
-        state.wait_for(&passes).await.map_err(io::Error::other)?;
+        let now = *state.wait_for(&passes).await.map_err(io::Error::other)?;
         match read? {
             0 => return Ok(()),
+            length if now.is_amqp => to.write_all(&frames.pass(&buffer[..length], now.is_cut_off)).await?,
             length => to.write_all(&buffer[..length]).await?,
         }
     }

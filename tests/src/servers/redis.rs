@@ -2,7 +2,10 @@ use std::path::PathBuf;
 
 use redis::{FromRedisValue, RedisResult};
 
-use super::sandbox::{Sandbox, script};
+use super::{
+    recipe::recipe,
+    sandbox::{Sandbox, script},
+};
 use crate::wait::{PATIENCE, until, until_true};
 
 /// Whether [`RedisOptions::valkey`] can be used. `deploy/servers install valkey` makes it so.
@@ -40,6 +43,14 @@ impl Redis {
         Self::launch(if options.valkey { "valkey" } else { "redis" }, &options.config, options.tls).await
     }
 
+    /// One Sentinel, which watches `primary` under the name [`Sentinels::SERVICE`].
+    pub async fn sentinel_of(primary: &Self) -> Self {
+        let address = format!("127.0.0.1 {}", primary.port);
+        let watch: Vec<_> =
+            recipe("sentinel.conf").iter().map(|line| line.replace("redis-1 6379", &address)).collect();
+        Self::launch("sentinel", &watch, false).await
+    }
+
     async fn launch(program: &'static str, config: &[String], tls: bool) -> Self {
         let sandbox = Sandbox::configured(config, tls);
         Self { port: sandbox.start(program, &[]).await, sandbox, program }
@@ -58,6 +69,16 @@ impl Redis {
     /// The CA's certificate, in PEM.
     pub fn ca_file(&self) -> PathBuf {
         self.sandbox.ca_file()
+    }
+
+    /// The files of a client certificate from that CA, and of its key.
+    pub fn client_certificate(&self) -> [String; 2] {
+        self.sandbox.client_certificate()
+    }
+
+    /// Replaces the CA and both certificates in their files. The server reads them when it restarts.
+    pub fn rotate_certificates(&self) {
+        self.sandbox.issue_certificates();
     }
 
     /// The server's process id.
@@ -97,7 +118,7 @@ impl Redis {
     }
 }
 
-/// A primary with two replicas, watched by three Sentinels that fail it over within a few seconds.
+/// A primary with two replicas, watched by three Sentinels, all with the settings in `deploy/cluster`.
 #[derive(Debug)]
 pub struct Sentinels {
     /// The servers that hold data. The first starts as the primary.
@@ -112,10 +133,9 @@ impl Sentinels {
 
     /// Returns once a failover could succeed.
     pub async fn start() -> Self {
-        let service = Self::SERVICE;
-        let sync_at_once = "repl-diskless-sync-delay 0".to_owned();
-        let primary = Redis::launch("redis", std::slice::from_ref(&sync_at_once), false).await;
-        let replica = [sync_at_once, format!("replicaof 127.0.0.1 {}", primary.port)];
+        let settings = recipe("redis.conf");
+        let primary = Redis::launch("redis", &settings, false).await;
+        let replica = [settings, vec![format!("replicaof 127.0.0.1 {}", primary.port)]].concat();
         let replica = || Redis::launch("redis", &replica, false);
         let (second, third) = tokio::join!(replica(), replica());
         // A Sentinel that finds no replica at first looks again only after ten seconds.
@@ -126,12 +146,7 @@ impl Sentinels {
             .await;
         }
 
-        let watch = [
-            format!("sentinel monitor {service} 127.0.0.1 {} 2", primary.port),
-            format!("sentinel down-after-milliseconds {service} 2000"),
-            format!("sentinel failover-timeout {service} 5000"),
-        ];
-        let sentinel = || Redis::launch("sentinel", &watch, false);
+        let sentinel = || Redis::sentinel_of(&primary);
         let sentinels: [Redis; 3] = tokio::join!(sentinel(), sentinel(), sentinel()).into();
         for sentinel in &sentinels {
             until_true("the Sentinels to meet", async || {

@@ -47,7 +47,7 @@ impl Sandbox {
         let sandbox = Self::new();
         sandbox.write("extra.conf", lines.iter().map(|line| format!("{line}\n")).collect());
         if tls {
-            sandbox.issue_certificates().expect("certificates");
+            sandbox.issue_certificates();
         }
         sandbox
     }
@@ -90,17 +90,27 @@ impl Sandbox {
         self.run("signal", &[signal]).await;
     }
 
-    fn issue_certificates(&self) -> Result<(), rcgen::Error> {
-        let mut authority = CertificateParams::default();
-        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        authority.distinguished_name.push(DnType::CommonName, "vmjobs test CA");
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-        let key = KeyPair::generate()?;
-        let names = ["localhost".to_owned(), "127.0.0.1".to_owned()];
-        self.write("cert.pem", CertificateParams::new(names)?.signed_by(&key, &authority)?.pem());
-        self.write("key.pem", key.serialize_pem());
-        self.write("ca.pem", authority.pem());
-        Ok(())
+    /// Makes a new CA, and from it a certificate for the server and one for its clients.
+    pub(super) fn issue_certificates(&self) {
+        let issue = || {
+            let mut authority = CertificateParams::default();
+            authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+            authority.distinguished_name.push(DnType::CommonName, "vmjobs test CA");
+            let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+            for holder in ["", "client-"] {
+                let (key, names) = (KeyPair::generate()?, ["localhost".to_owned(), "127.0.0.1".to_owned()]);
+                let certificate = CertificateParams::new(names)?.signed_by(&key, &authority)?;
+                self.write(&format!("{holder}cert.pem"), certificate.pem());
+                self.write(&format!("{holder}key.pem"), key.serialize_pem());
+            }
+            self.write("ca.pem", authority.pem());
+            Ok::<_, rcgen::Error>(())
+        };
+        issue().expect("certificates");
+    }
+
+    pub(super) fn client_certificate(&self) -> [String; 2] {
+        ["client-cert.pem", "client-key.pem"].map(|name| self.dir.join(name).display().to_string())
     }
 
     fn write(&self, name: &str, content: String) {

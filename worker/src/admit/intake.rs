@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use lapin::{Connection, Consumer, message::Delivery};
-use vmjobs_plumbing::amqp::Publisher;
+use vmjobs_plumbing::amqp::{Publisher, probe::is_probe};
 use vmjobs_schemas::{Code, Failure, Job, Remains, Status};
 
 use super::{
@@ -59,6 +59,9 @@ impl Admitter {
     /// The job in a message and, if a worker relayed it, where its receipt goes. Any message that is no
     /// job, or whose sender may not submit it, is dealt with here.
     fn read(&self, delivery: &Delivery, outgoing: &mut Outgoing<'_>) -> Option<(Incoming, Option<Reply>)> {
+        if is_probe(delivery) {
+            return None;
+        }
         let seal_key = self.store.seal_key();
         let sender = Sender::of(delivery, &seal_key);
         let caller = caller(&self.access, sender.as_ref());

@@ -63,14 +63,14 @@ impl Relay {
     pub async fn run(mut self) {
         let mut batch = Vec::new();
         while self.queue.recv_many(&mut batch, MOST_AT_ONCE).await > 0 {
-            let error = match self.broker.connect("relaying").await {
-                Ok(connection) => {
-                    let Err(error) = self.relay_on(&connection, &mut batch).await;
-                    close(&connection).await;
-                    error
-                }
-                Err(error) => error,
+            let broker = self.broker.clone();
+            let relaying = async {
+                let connection = broker.connect("relaying").await?;
+                let failed = self.relay_on(&connection, &mut batch).await;
+                close(&connection).await;
+                failed
             };
+            let Err(error) = broker.until_left(relaying).await;
             batch.clear();
             tracing::warn!(error = format!("{error:#}"), "lost the broker for jobs that come over HTTP");
         }

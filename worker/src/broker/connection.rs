@@ -1,60 +1,110 @@
-//! How to reach the broker.
+//! How to reach the broker. All of a worker's connections go to the node that its session last found working.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
-use anyhow::Context as _;
-use lapin::{Connection, protocol::constants::REPLY_SUCCESS};
+use anyhow::{Context as _, bail};
+use lapin::{Connection, Consumer, protocol::constants::REPLY_SUCCESS};
 use secrecy::{ExposeSecret, SecretString};
-use tokio::time::timeout;
-use vmjobs_plumbing::{amqp::Brokers, secret::Secret};
+use tokio::{sync::watch, time::timeout};
+use vmjobs_plumbing::{
+    amqp::{Brokers, Error, Node},
+    secret::Secret,
+};
 
+use super::channel::subscribe;
 use crate::config::Config;
 
-const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+pub const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const CLOSE_DEADLINE: Duration = Duration::from_secs(2);
 
 /// Opens connections, and holds none itself.
 #[derive(Clone)]
 pub struct Broker {
     urls: Vec<Secret>,
-    ca_file: Option<PathBuf>,
+    /// As they were at the start. They carry the certificates' files, and which node comes first.
+    nodes: Brokers,
+    /// Changes each time that a node is left.
+    departures: watch::Sender<()>,
     /// What the name of each connection begins with, in RabbitMQ's listings.
     name: String,
+}
+
+/// Two connections to one node. A broker that is short of memory blocks every connection that publishes, and with it
+/// that connection's acks. So all else has a connection of its own.
+pub struct Link {
+    pub node: Node,
+    pub publishing: Connection,
+    pub consuming: Connection,
 }
 
 impl Broker {
     /// Checks the settings, and does not connect.
     pub fn new(config: &Config, name: String) -> anyhow::Result<Self> {
         let urls = config.amqp_url.clone().context("amqp_url: this setting is required")?.0;
-        let broker = Self { urls, ca_file: config.amqp_ca_file.clone(), name };
-        broker.nodes()?;
-        Ok(broker)
+        let nodes = Brokers::new(read(&urls)?.iter().map(ExposeSecret::expose_secret)).context("amqp_url")?;
+        Ok(Self {
+            urls,
+            nodes: nodes.with_tls(&config.amqp_tls()?)?,
+            departures: watch::Sender::new(()),
+            name,
+        })
     }
 
     /// `purpose` ends the connection's name.
     pub async fn connect(&self, purpose: &str) -> anyhow::Result<Connection> {
-        Ok(self.nodes()?.connect(&format!("{} {purpose}", self.name), CONNECT_DEADLINE).await?)
+        Ok(self.nodes()?.connect(&self.name_for(purpose), CONNECT_DEADLINE).await?)
+    }
+
+    pub async fn link(&self) -> anyhow::Result<Link> {
+        let complete = |publishing, node: Node| async move {
+            let consuming = node.connect(&self.name_for("consuming"), CONNECT_DEADLINE).await?;
+            Ok(Link { node, publishing, consuming })
+        };
+        Ok(self.nodes()?.open(&self.name_for("publishing"), CONNECT_DEADLINE, complete).await?)
+    }
+
+    /// Has the next connections try `node` last, and ends the work that runs under [`Self::until_left`].
+    pub fn leave(&self, node: &Node) {
+        self.nodes.leave(node);
+        self.departures.send_replace(());
+    }
+
+    /// Runs `work`, which opens connections of its own, until a node is left. On a node that is cut off, they would
+    /// wait for ever and see no error.
+    pub async fn until_left<T>(&self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+        let mut departures = self.departures.subscribe();
+        tokio::select! {
+            done = work => done,
+            _ = departures.changed() => bail!("the worker has left the broker's node"),
+        }
     }
 
     /// The producers' library, pointed at the same broker.
     pub(super) fn client(&self, purpose: &str) -> anyhow::Result<vmjobs::Builder> {
-        let builder = vmjobs::Client::builder(self.urls()?.iter().map(ExposeSecret::expose_secret));
-        let builder = builder.name(format_args!("{} {purpose}", self.name));
-        Ok(self.ca_file.iter().fold(builder, vmjobs::Builder::ca_file))
+        Ok(vmjobs::Builder::on(self.nodes()?).name(self.name_for(purpose)))
     }
 
-    /// The settings are read each time, so that the next connection uses a rotated password.
-    fn nodes(&self) -> anyhow::Result<Brokers> {
-        let nodes = Brokers::new(self.urls()?.iter().map(ExposeSecret::expose_secret)).context("amqp_url")?;
-        match &self.ca_file {
-            Some(path) => nodes.with_ca_file(path).context("amqp_ca_file"),
-            None => Ok(nodes),
-        }
+    /// The URLs are read each time, so that the next connection uses a rotated password.
+    pub fn nodes(&self) -> anyhow::Result<Brokers> {
+        self.nodes.with_urls(read(&self.urls)?.iter().map(ExposeSecret::expose_secret)).context("amqp_url")
     }
 
-    fn urls(&self) -> anyhow::Result<Vec<SecretString>> {
-        self.urls.iter().map(Secret::read).collect::<Result<_, _>>().context("amqp_url")
+    pub fn name_for(&self, purpose: &str) -> String {
+        format!("{} {purpose}", self.name)
     }
+}
+
+impl Link {
+    /// A node that cannot reach most of the queue's copies may never answer, so this has a limit.
+    pub async fn subscribe(&self, queue: String, prefetch: u16) -> anyhow::Result<Consumer> {
+        let (act, patience) = (format!("consume {queue} on {}", self.node), self.node.patience());
+        let subscribed = timeout(patience, subscribe(&self.consuming, queue, prefetch)).await;
+        subscribed.map_err(|_| Error::timed_out(&act, patience))?.with_context(|| format!("cannot {act}"))
+    }
+}
+
+fn read(urls: &[Secret]) -> anyhow::Result<Vec<SecretString>> {
+    urls.iter().map(Secret::read).collect::<Result<_, _>>().context("amqp_url")
 }
 
 /// Closes a connection, or gives up on one that is dead or blocked.

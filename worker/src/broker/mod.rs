@@ -6,13 +6,18 @@ mod connection;
 mod dead;
 mod feed;
 pub mod headers;
+pub mod heartbeat;
+mod layout;
+mod management;
 mod sender;
 pub mod webhook_queue;
 
 pub use self::{
-    channel::{CONFIRM_DEADLINE, acknowledge, next_batch, publish_all, publish_each, subscribe},
-    connection::{Broker, close},
+    channel::{CONFIRM_DEADLINE, acknowledge, next_batch, publish_all, publish_each},
+    connection::{Broker, CONNECT_DEADLINE, Link, close},
     dead::DeadQueue,
     feed::{EventFeed, FeedSubscriber},
+    layout::{Layout, require_event_queues},
+    management::{Management, NodeReport, QueueReport},
     sender::Sender,
 };

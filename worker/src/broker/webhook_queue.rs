@@ -20,7 +20,7 @@ use super::{
     connection::{Broker, close},
     headers::header,
 };
-use crate::config::Config;
+use crate::config::{Config, Webhook};
 
 /// Beyond this length the oldest event is dropped, so that a full queue cannot make the broker refuse events.
 const LENGTH: i64 = 100_000;
@@ -32,9 +32,15 @@ pub fn prefix(namespace: &Namespace) -> String {
     format!("{namespace}.webhook.")
 }
 
-fn queues(namespace: &Namespace, endpoint: &str) -> (String, String) {
+/// The queue of the events that are due, and that of those which wait to be tried again.
+pub(super) fn queues(namespace: &Namespace, endpoint: &str) -> (String, String) {
     let due = format!("{}{endpoint}", prefix(namespace));
     (due.clone(), due + ".retry")
+}
+
+/// By which the first of those is bound to the events exchange.
+pub(super) fn patterns(webhook: &Webhook) -> impl Iterator<Item = String> {
+    webhook.events.0.iter().map(|topic| format!("{}.#", topic.0))
 }
 
 /// Declares the queues of every endpoint. A worker does this before it sends any event, so that no endpoint misses one.
@@ -61,9 +67,8 @@ pub async fn declare(connection: &Connection, config: &Config) -> lapin::Result<
             }
             channel.queue_declare(queue.as_str().into(), QueueDeclareOptions::durable(), arguments).await?;
         }
-        for topic in &webhook.events.0 {
-            let (queue, events, pattern) =
-                (due.as_str(), config.namespace.events(), format!("{}.#", topic.0));
+        for pattern in patterns(webhook) {
+            let (queue, events) = (due.as_str(), config.namespace.events());
             let (options, none) = (QueueBindOptions::default(), FieldTable::default());
             channel.queue_bind(queue.into(), events.into(), pattern.into(), options, none).await?;
         }

@@ -141,6 +141,8 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
         () = http::serve(listener, http::routes(api, probes), config.request_timeout.0) => {}
         () = relay.run() => {}
         () = upkeep::follow_primary(&store) => {}
+        () = upkeep::watch_rotation(&store) => {}
+        () = upkeep::watch_alarms(&readiness) => {}
         () = upkeep::watch_eviction(&store) => {}
     }
     if let Some(traces) = traces {

@@ -4,6 +4,7 @@ mod client;
 mod fields;
 mod rate;
 mod target;
+mod tls;
 mod values;
 mod webhook;
 mod windows;
@@ -27,6 +28,7 @@ use vmjobs_plumbing::{
     backoff::Backoff,
     secret::Secret,
     settings::{OneOrMany, read_settings},
+    tls::ClientTls,
 };
 use vmjobs_schemas::{Namespace, Period, Problem, TargetName};
 
@@ -44,8 +46,13 @@ pub use self::{
 pub struct Config {
     pub amqp_url: Option<OneOrMany<Secret>>,
     pub amqp_ca_file: Option<PathBuf>,
+    pub amqp_cert: Option<Secret>,
+    pub amqp_key: Option<Secret>,
+    pub amqp_management_url: Option<Secret>,
     pub redis_url: Option<Secret>,
     pub redis_ca_file: Option<PathBuf>,
+    pub redis_cert: Option<Secret>,
+    pub redis_key: Option<Secret>,
     pub redis_sentinel_url: Option<OneOrMany<Secret>>,
     pub redis_sentinel_primary: String,
     pub redis_durability: RedisDurability,
@@ -77,8 +84,13 @@ impl Default for Config {
         Self {
             amqp_url: None,
             amqp_ca_file: None,
+            amqp_cert: None,
+            amqp_key: None,
+            amqp_management_url: None,
             redis_url: None,
             redis_ca_file: None,
+            redis_cert: None,
+            redis_key: None,
             redis_sentinel_url: None,
             redis_sentinel_primary: "mymaster".into(),
             redis_durability: RedisDurability::Checked,
@@ -165,6 +177,19 @@ impl Config {
             webhook.validate().map_err(|problem| problem.within(name).within("webhooks"))?;
         }
         client::validate(&self.clients)
+    }
+
+    pub fn amqp_tls(&self) -> Result<ClientTls, Problem> {
+        tls::client_tls("amqp", self.amqp_ca_file.as_deref(), self.amqp_cert.as_ref(), self.amqp_key.as_ref())
+    }
+
+    pub fn redis_tls(&self) -> Result<ClientTls, Problem> {
+        tls::client_tls(
+            "redis",
+            self.redis_ca_file.as_deref(),
+            self.redis_cert.as_ref(),
+            self.redis_key.as_ref(),
+        )
     }
 
     pub fn policy(&self) -> Policy {

@@ -19,7 +19,7 @@ use crate::{
     broker::{
         Sender,
         headers::{HELD_HEADER, ID_HEADER, REASON_HEADER, USER_HEADER, copied_properties},
-        publish_all, publish_each,
+        publish_all, publish_each, require_event_queues,
     },
     config::Config,
     store::{HeldCopy, Reply},
@@ -129,7 +129,7 @@ impl<'a> Outgoing<'a> {
         self.messages.push(Message {
             exchange,
             routing_key,
-            mandatory: guarantee == Guarantee::Queued,
+            mandatory: guarantee != Guarantee::BestEffort,
             properties,
             body,
         });
@@ -137,6 +137,10 @@ impl<'a> Outgoing<'a> {
     }
 
     pub async fn publish(&self, publisher: &mut Publisher) -> Result<(), Error> {
+        let events = self.config.namespace.events();
+        if self.messages.iter().any(|message| message.exchange.as_str() == events) {
+            require_event_queues(publisher.channel(), self.config).await?;
+        }
         let mut unrecorded = Vec::new();
         let results = publish_each(publisher, &self.messages).await;
         for ((result, guarantee), message) in results.into_iter().zip(&self.guarantees).zip(&self.messages) {

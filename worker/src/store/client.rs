@@ -16,6 +16,7 @@ use super::{
     error::Error,
     runner::{Envelope, Runner},
     script::{Request, Script, encode},
+    sentinel::SentinelAnswer,
 };
 use crate::config::{Config, RedisDurability};
 
@@ -101,6 +102,19 @@ impl Store {
     /// Drops the connection if Sentinel has named another primary.
     pub async fn follow_primary(&self) {
         self.runner.connection.follow_primary().await;
+    }
+
+    /// Connects anew if the file of `redis_url` or of a certificate has changed.
+    pub async fn take_up_rotation(&self) -> Result<(), Error> {
+        self.runner.connection.take_up_rotation().await
+    }
+
+    /// What each Sentinel says, if there are any.
+    pub async fn ask_sentinels(&self) -> Vec<SentinelAnswer> {
+        match &self.runner.connection.sentinels {
+            Some(sentinels) => sentinels.ask_all().await,
+            None => Vec::new(),
+        }
     }
 
     pub(super) async fn run<R: Request>(

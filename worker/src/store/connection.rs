@@ -1,8 +1,7 @@
 //! One pipelined connection to the primary, which also carries wake-ups.
 //!
 //! `ConnectionManager` would not do: it keeps a connection that has timed out or whose server has
-//! been demoted, and it knows nothing of Sentinel. Nor would the crate's own Sentinel lookup: it needs `ROLE` and
-//! `SENTINEL MASTERS`, which the manual's ACLs do not grant, and it opens a connection to the primary each time.
+//! been demoted, it knows nothing of Sentinel, and it logs in for ever as it did at first.
 
 use std::{
     collections::HashMap,
@@ -12,22 +11,16 @@ use std::{
 
 use anyhow::{Context as _, anyhow};
 use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion,
-    PushInfo, TlsCertificates, aio::MultiplexedConnection, io::tcp::TcpSettings,
+    AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, InfoDict, ProtocolVersion, PushInfo,
+    aio::MultiplexedConnection,
 };
-use secrecy::ExposeSecret;
 use tokio::sync::{Mutex, Notify};
-use vmjobs_plumbing::{
-    secret::Secret,
-    tls::{CaFile, install_crypto},
-};
+use vmjobs_plumbing::{secret::Secret, tls::ClientTls};
 use vmjobs_schemas::Namespace;
 
-use super::{error::Error, format::FORMAT, script::Script};
+use super::{dial::Login, error::Error, format::FORMAT, script::Script, sentinel::Sentinels};
 use crate::config::Config;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const RESPONSE_TIMEOUT: Duration = Duration::from_secs(5);
 const REPLICA_TIMEOUT_MS: u32 = 2000;
 /// For this long, callers share a failure to connect rather than each wait for their own.
 const FAILURE_MEMORY: Duration = Duration::from_millis(100);
@@ -35,9 +28,8 @@ const FAILURE_MEMORY: Duration = Duration::from_millis(100);
 pub struct Connection {
     namespace: Namespace,
     url: Secret,
-    sentinels: Vec<Secret>,
-    primary_name: String,
-    trusted_pem: Option<Vec<u8>>,
+    tls: ClientTls,
+    pub(super) sentinels: Option<Sentinels>,
     pub(super) wait_replicas: u32,
     wakers: Arc<HashMap<String, Notify>>,
     state: Mutex<State>,
@@ -45,31 +37,26 @@ pub struct Connection {
 
 enum State {
     Closed,
-    Failed(Instant, String),
+    Failed(Instant, Error),
     Open(Arc<Open>),
 }
 
 struct Open {
     connection: MultiplexedConnection,
     address: ConnectionAddr,
+    login: Arc<Login>,
 }
 
 impl Connection {
     pub fn new(config: &Config) -> anyhow::Result<Self> {
         let url = config.redis_url.clone().context("redis_url: this setting is required")?;
-        parse(&url).map_err(|cause| anyhow!("redis_url: {cause}"))?;
-        let sentinels = config.redis_sentinel_url.clone().map_or(Vec::new(), |urls| urls.0);
-        for sentinel in &sentinels {
-            parse(sentinel).map_err(|cause| anyhow!("redis_sentinel_url: {cause}"))?;
-        }
-        let ca_file =
-            config.redis_ca_file.as_deref().map(CaFile::read).transpose().context("redis_ca_file")?;
+        let tls = config.redis_tls()?;
+        Login::read(&url, &tls).map_err(|cause| anyhow!("redis_url: {cause}"))?;
         Ok(Self {
             namespace: config.namespace.clone(),
+            sentinels: Sentinels::new(config, &tls)?,
             url,
-            sentinels,
-            primary_name: config.redis_sentinel_primary.clone(),
-            trusted_pem: ca_file.map(|file| file.pem.into_bytes()),
+            tls,
             wait_replicas: config.wait_replicas,
             wakers: Arc::new(config.targets.keys().map(|name| (name.to_string(), Notify::new())).collect()),
             state: Mutex::new(State::Closed),
@@ -77,7 +64,7 @@ impl Connection {
     }
 
     pub fn uses_sentinel(&self) -> bool {
-        !self.sentinels.is_empty()
+        self.sentinels.is_some()
     }
 
     pub async fn work_announced(&self, target: &str) {
@@ -132,12 +119,30 @@ impl Connection {
     /// After a planned failover the old primary goes on taking writes, which are then thrown away.
     pub async fn follow_primary(&self) {
         if self.uses_sentinel()
-            && let (Ok(open), Ok(primary)) = (self.open().await, self.primary().await)
-            && *primary.addr() != open.address
+            && let Ok(open) = self.open().await
+            && let Ok(primaries) = self.primaries(&open.login).await
+            && primaries.iter().all(|primary| *primary.addr() != open.address)
         {
-            tracing::warn!(primary = %primary.addr(), "Sentinel has named another primary");
+            tracing::warn!(primary = %primaries[0].addr(), "Sentinel has named another primary");
             self.close(&open).await;
         }
+    }
+
+    /// Connects anew if the URL or a certificate has changed, since Redis keeps the connections of a user whose rights
+    /// it has taken away. The old connection serves until the new one works.
+    pub async fn take_up_rotation(&self) -> Result<(), Error> {
+        // With no connection there is nothing to replace, and the next one reads the files anyway.
+        let Ok(old) = self.open().await else { return Ok(()) };
+        if self.login()?.is_same_as(&old.login) {
+            return Ok(());
+        }
+        let new = Arc::new(self.connect().await?);
+        let mut state = self.state.lock().await;
+        if matches!(&*state, State::Open(open) if Arc::ptr_eq(open, &old)) {
+            tracing::info!("took up the changed login or certificates for Redis");
+            *state = State::Open(new);
+        }
+        Ok(())
     }
 
     async fn close(&self, broken: &Arc<Open>) {
@@ -151,25 +156,48 @@ impl Connection {
         let mut state = self.state.lock().await;
         match &*state {
             State::Open(open) => return Ok(open.clone()),
-            State::Failed(when, cause) if when.elapsed() < FAILURE_MEMORY => {
-                return Err(Error::Unusable(cause.clone()));
-            }
+            State::Failed(when, error) if when.elapsed() < FAILURE_MEMORY => return Err(error.clone()),
             State::Failed(..) | State::Closed => {}
         }
         let opened = self.connect().await.map(Arc::new);
         *state = match &opened {
             Ok(open) => State::Open(open.clone()),
-            Err(error) => {
-                State::Failed(Instant::now(), error.to_string().trim_start_matches("Redis: ").into())
-            }
+            Err(error) => State::Failed(Instant::now(), error.clone()),
         };
         opened
     }
 
+    fn login(&self) -> Result<Login, Error> {
+        Login::read(&self.url, &self.tls).map_err(Error::Unusable)
+    }
+
+    /// `redis_url`, or the same with each address that the Sentinels give. Never empty.
+    async fn primaries(&self, login: &Login) -> Result<Vec<ConnectionInfo>, Error> {
+        let Some(sentinels) = &self.sentinels else { return Ok(vec![login.server.clone()]) };
+        Ok(sentinels.primaries().await?.into_iter().map(|(host, port)| login.server_at(host, port)).collect())
+    }
+
     async fn connect(&self) -> Result<Open, Error> {
-        let primary = self.primary().await?;
-        let address = primary.addr().clone();
-        let resp3 = primary.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
+        let (login, mut failures) = (Arc::new(self.login()?), Vec::<Error>::new());
+        for primary in self.primaries(&login).await? {
+            match self.connect_to(primary, &login).await {
+                Ok(open) => {
+                    failures
+                        .iter()
+                        .for_each(|error| tracing::warn!(%error, "a Sentinel names a stale primary"));
+                    return Ok(open);
+                }
+                Err(error) if self.uses_sentinel() => failures.push(error),
+                Err(error) => return Err(error),
+            }
+        }
+        Err(Error::all_of("the primary that the Sentinels name does not serve", failures))
+    }
+
+    async fn connect_to(&self, server: ConnectionInfo, login: &Arc<Login>) -> Result<Open, Error> {
+        let address = server.addr().clone();
+        let failed = |error| login.failure(&address, &error);
+        let resp3 = server.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
         let wakers = self.wakers.clone();
         let wake = move |push: PushInfo| {
             let target =
@@ -177,74 +205,24 @@ impl Connection {
             target.and_then(|target| wakers.get(&target)).inspect(|waker| waker.notify_one());
             Ok::<(), ()>(())
         };
-        let mut connection =
-            self.connect_to(primary.set_redis_settings(resp3), options().set_push_sender(wake)).await?;
+        let options = AsyncConnectionConfig::new().set_push_sender(wake);
+        let mut connection = login.dial(server.set_redis_settings(resp3), options).await.map_err(failed)?;
+
+        let mut question = redis::cmd("INFO");
+        question.arg(&["server", "replication"]);
+        let info: InfoDict = question.query_async(&mut connection).await.map_err(failed)?;
+        if info.get::<String>("role").is_some_and(|role| role != "master") {
+            return Err(Error::Unusable(format!("{address} is a replica")));
+        }
         for script in Script::ALL {
-            redis::cmd("SCRIPT").arg("LOAD").arg(script.source()).exec_async(&mut connection).await?;
+            let mut load = redis::cmd("SCRIPT");
+            load.arg("LOAD").arg(script.source()).exec_async(&mut connection).await.map_err(failed)?;
         }
         // A later release also tells from this channel that workers of our format are still about.
-        connection.subscribe(format!("{}:wake:{FORMAT}", self.namespace)).await?;
+        connection.subscribe(format!("{}:wake:{FORMAT}", self.namespace)).await.map_err(failed)?;
         // Wake-ups were missed while there was no connection.
         self.wakers.values().for_each(Notify::notify_one);
-        Ok(Open { connection, address })
+        tracing::info!(%address, "connected to Redis");
+        Ok(Open { connection, address, login: login.clone() })
     }
-
-    async fn connect_to(
-        &self,
-        server: ConnectionInfo,
-        options: AsyncConnectionConfig,
-    ) -> Result<MultiplexedConnection, Error> {
-        install_crypto();
-        let server = server.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let client = match (&self.trusted_pem, server.addr()) {
-            (Some(pem), ConnectionAddr::TcpTls { .. }) => Client::build_with_tls(
-                server,
-                TlsCertificates { client_tls: None, root_cert: Some(pem.clone()) },
-            )?,
-            _ => Client::open(server)?,
-        };
-        Ok(client.get_multiplexed_async_connection_with_config(&options).await?)
-    }
-
-    /// `redis_url`, with the address that the first Sentinel to answer gives in place of its own.
-    async fn primary(&self) -> Result<ConnectionInfo, Error> {
-        let configured = parse(&self.url).map_err(Error::Unusable)?;
-        let mut failure = None;
-        for sentinel in &self.sentinels {
-            match self.ask(sentinel).await {
-                Ok((host, port)) => {
-                    let address = match configured.addr().clone() {
-                        ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
-                            ConnectionAddr::TcpTls { host, port, insecure, tls_params }
-                        }
-                        _ => ConnectionAddr::Tcp(host, port),
-                    };
-                    return Ok(configured.set_addr(address));
-                }
-                Err(error) => failure = Some(error),
-            }
-        }
-        failure.map_or(Ok(configured), Err)
-    }
-
-    async fn ask(&self, sentinel: &Secret) -> Result<(String, u16), Error> {
-        let mut connection = self.connect_to(parse(sentinel).map_err(Error::Unusable)?, options()).await?;
-        let mut question = redis::cmd("SENTINEL");
-        question.arg("GET-MASTER-ADDR-BY-NAME").arg(&self.primary_name);
-        let address: Option<_> = question.query_async(&mut connection).await?;
-        address
-            .ok_or_else(|| Error::Unusable(format!("Sentinel knows no primary named {}", self.primary_name)))
-    }
-}
-
-fn options() -> AsyncConnectionConfig {
-    AsyncConnectionConfig::new()
-        .set_connection_timeout(Some(CONNECT_TIMEOUT))
-        .set_response_timeout(Some(RESPONSE_TIMEOUT))
-}
-
-fn parse(url: &Secret) -> Result<ConnectionInfo, String> {
-    let url = url.read().map_err(|error| error.to_string())?;
-    let parsed = url.expose_secret().into_connection_info();
-    parsed.map_err(|_| "expected a URL such as redis://127.0.0.1:6379 or rediss://…".into())
 }

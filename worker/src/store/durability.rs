@@ -72,15 +72,18 @@ impl Store {
             ));
         }
         match (self.durability, info.has_append_only_file) {
-            (RedisDurability::Checked, true) => match self.setting("appendfsync").await.as_deref() {
-                Some("always") => {}
-                Some(found) => lesser.push(may_forget(&format!(
-                    "with `appendfsync {found}`, a power cut loses recent writes; set it to `always`"
-                ))),
-                None => {
-                    lesser.push("cannot read Redis's `appendfsync`; make sure that it is `always`".into())
+            (RedisDurability::Checked, true) => {
+                for (name, safe) in [("appendfsync", "always"), ("no-appendfsync-on-rewrite", "no")] {
+                    match self.setting(name).await {
+                        Some(found) if found == safe => {}
+                        Some(found) => lesser.push(may_forget(&format!(
+                            "with `{name} {found}`, a power cut loses recent writes; set it to `{safe}`"
+                        ))),
+                        None => lesser
+                            .push(format!("cannot read Redis's `{name}`; make sure that it is `{safe}`")),
+                    }
                 }
-            },
+            }
             (RedisDurability::Checked, false) if info.has_replica => {
                 lesser
                     .push(may_forget("with `appendonly no`, a restart loses recent writes; set it to `yes`"));

@@ -6,6 +6,7 @@
 mod client;
 mod coalescer;
 mod connection;
+mod dial;
 mod durability;
 mod error;
 mod format;
@@ -13,6 +14,7 @@ mod notice;
 mod runner;
 mod script;
 mod scripts;
+mod sentinel;
 mod time;
 
 pub use self::{
@@ -34,5 +36,6 @@ pub use self::{
         tick::Tick,
         update::{Checkpoint, LeaseStatus, Release, Saved},
     },
+    sentinel::SentinelAnswer,
     time::Millis,
 };

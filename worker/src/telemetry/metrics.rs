@@ -30,6 +30,7 @@ pub struct Metrics {
     pub results_dropped: IntCounter,
     /// How many results this worker has sent to the results queue since it last looked at that queue.
     pub results_kept: AtomicU64,
+    pub redeclared: IntCounter,
     pub admitting: IntGauge,
     /// The jobs on which this worker holds a lease.
     pub running: IntGauge,
@@ -88,6 +89,13 @@ impl Metrics {
                 ),
             ),
             results_kept: AtomicU64::new(0),
+            redeclared: registered(
+                &registry,
+                IntCounter::new(
+                    "vmjobs_redeclared_total",
+                    "Deleted queues and exchanges that were declared again.",
+                ),
+            ),
             admitting: registered(
                 &registry,
                 IntGauge::new("vmjobs_admitting", "Whether the broker sends new jobs to this worker."),

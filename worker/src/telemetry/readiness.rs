@@ -8,8 +8,12 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 pub struct Readiness {
-    /// The publishing connection, from when its session is set up until the session fails.
-    broker: Mutex<Option<ConnectionStatus>>,
+    /// The latest session's publishing connection.
+    publishing: Mutex<ConnectionStatus>,
+    /// From when that session is set up until it fails.
+    broker_is_set_up: AtomicBool,
+    /// Whether the session consumes the intake queue, as the admitter or as one that would take over.
+    subscribed: AtomicBool,
     /// Whether Redis answered the latest tick.
     redis_is_up: AtomicBool,
     redis_may_evict: AtomicBool,
@@ -21,7 +25,9 @@ pub struct Readiness {
 impl Readiness {
     pub fn new(stopping: CancellationToken) -> Self {
         Self {
-            broker: Mutex::default(),
+            publishing: Mutex::default(),
+            broker_is_set_up: AtomicBool::default(),
+            subscribed: AtomicBool::default(),
             redis_is_up: AtomicBool::default(),
             redis_may_evict: AtomicBool::default(),
             standing_by: AtomicBool::default(),
@@ -33,12 +39,18 @@ impl Readiness {
     pub fn why_not_ready(&self) -> Option<&'static str> {
         if self.stopping.is_cancelled() {
             Some("stopping")
+        } else if self.broker_is_blocking() {
+            Some("blocked by RabbitMQ, which is short of memory or disk space")
         } else if !self.broker_is_up() {
             Some("waiting for RabbitMQ, or for Redis to set up the namespace")
         } else if self.redis_may_evict.load(Ordering::Relaxed) {
             Some("taking no new jobs until Redis has `maxmemory-policy noeviction`")
-        } else if !self.standing_by.load(Ordering::Relaxed) && !self.redis_is_up() {
+        } else if self.standing_by.load(Ordering::Relaxed) {
+            None
+        } else if !self.redis_is_up() {
             Some("waiting for Redis")
+        } else if !self.is_subscribed() {
+            Some("waiting for RabbitMQ to let it consume the intake queue")
         } else {
             None
         }
@@ -46,15 +58,35 @@ impl Readiness {
 
     /// Whether the topology exists and the broker takes messages.
     pub fn broker_is_up(&self) -> bool {
-        self.broker.lock().as_ref().is_some_and(|status| status.connected() && !status.blocked())
+        let publishing = self.publishing.lock();
+        self.broker_is_set_up.load(Ordering::Relaxed) && publishing.connected() && !publishing.blocked()
     }
 
-    pub fn set_broker_up(&self, publishing: &ConnectionStatus) {
-        *self.broker.lock() = Some(publishing.clone());
+    /// Whether a memory or disk alarm holds up what this worker publishes.
+    pub fn broker_is_blocking(&self) -> bool {
+        let publishing = self.publishing.lock();
+        publishing.connected() && publishing.blocked()
+    }
+
+    pub fn set_publishing(&self, connection: &ConnectionStatus) {
+        *self.publishing.lock() = connection.clone();
+    }
+
+    pub fn set_broker_up(&self) {
+        self.broker_is_set_up.store(true, Ordering::Relaxed);
     }
 
     pub fn set_broker_down(&self) {
-        *self.broker.lock() = None;
+        self.broker_is_set_up.store(false, Ordering::Relaxed);
+        self.set_subscribed(false);
+    }
+
+    pub fn is_subscribed(&self) -> bool {
+        self.subscribed.load(Ordering::Relaxed)
+    }
+
+    pub fn set_subscribed(&self, subscribed: bool) {
+        self.subscribed.store(subscribed, Ordering::Relaxed);
     }
 
     pub fn redis_is_up(&self) -> bool {

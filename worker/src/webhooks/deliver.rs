@@ -41,7 +41,8 @@ impl WebhookSender {
         while !self.stopping.is_cancelled() {
             // Until the broker session is up the queues may not exist, and the session itself logs why.
             if self.readiness.broker_is_up() {
-                let Err(error) = self.connect_and_serve(&mut failures).await else { return };
+                let serving = self.broker.until_left(self.connect_and_serve(&mut failures));
+                let Err(error) = serving.await else { return };
                 failures += 1;
                 if failures.is_power_of_two() {
                     tracing::warn!(webhook = %self.endpoint.name, error = format!("{error:#}"), "not sending events");

@@ -29,8 +29,11 @@ labels:
 
 {{- /* Fails if the parsed configuration has a secret written in place. Far more people may read a ConfigMap. */ -}}
 {{- define "vmjobs.refuseSecrets" -}}
-{{- range $name, $value := pick . "amqp_url" "redis_url" "redis_sentinel_url" -}}
+{{- range $name, $value := pick . "amqp_url" "amqp_management_url" "redis_url" "redis_sentinel_url" -}}
 {{- include "vmjobs.refuseText" (dict "path" $name "value" $value "pattern" "@|[?&]pass=") -}}
+{{- end -}}
+{{- range $name, $value := pick . "amqp_key" "redis_key" -}}
+{{- include "vmjobs.refuseText" (dict "path" $name "value" $value "pattern" ".") -}}
 {{- end -}}
 {{- range $section, $tables := pick . "targets" "clients" "webhooks" -}}
 {{- range $table, $settings := $tables -}}

@@ -1,19 +1,31 @@
-use std::{fmt, path::Path, str::FromStr, time::Duration};
+//! The nodes of a cluster, and which of them to try next.
+//!
+//! A node that is cut off from the others still takes a login, so the first that answers is not always one that
+//! serves. Whoever finds that out [leaves](Brokers::leave) it, and it is then tried last.
 
-use lapin::{Connection, ConnectionProperties, DefaultConnectionBuilder, tcp::OwnedTLSConfig, uri::AMQPUri};
-use tokio::time::{Instant, timeout};
+use std::{
+    fmt,
+    str::FromStr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
-use super::Error;
-use crate::tls::{CaFile, install_crypto};
+use lapin::Connection;
+use tokio::time::Instant;
 
-/// RabbitMQ's own default of 60 s would leave a dead peer unnoticed for minutes.
-const HEARTBEAT_SECONDS: u16 = 10;
+use super::{Error, Node};
+use crate::tls::ClientTls;
 
 /// The nodes of one RabbitMQ cluster. `Display` and `Debug` show no credentials.
 #[derive(Clone)]
 pub struct Brokers {
-    nodes: Vec<AMQPUri>,
-    trusted_pem: Option<String>,
+    /// Never empty.
+    nodes: Vec<Node>,
+    /// The place of the node to try first. Clones share it.
+    first: Arc<AtomicUsize>,
 }
 
 impl Brokers {
@@ -22,36 +34,69 @@ impl Brokers {
         let mut nodes = Vec::new();
         for list in urls {
             for url in split_list(list.as_ref()) {
-                nodes.push(parse_url(url).map_err(|reason| Error::Url { reason })?);
+                nodes.push(Node::parse(url, nodes.len()).map_err(|reason| Error::Url { reason })?);
             }
         }
         if nodes.is_empty() {
             return Err(Error::Url { reason: "none was given".into() });
         }
-        Ok(Self { nodes, trusted_pem: None })
+        Ok(Self { nodes, first: Arc::default() })
     }
 
-    /// For `amqps`, trusts the certificates in this PEM file besides the system's.
-    pub fn with_ca_file(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
-        self.trusted_pem = Some(CaFile::read(path.as_ref()).map_err(Error::CaFile)?.pem);
+    /// For `amqps`. The authorities are trusted besides the system's. The files are checked now, and read again for
+    /// each connection.
+    pub fn with_tls(mut self, tls: &ClientTls) -> Result<Self, Error> {
+        tls.read().map_err(Error::Tls)?;
+        self.nodes.iter_mut().for_each(|node| node.tls = tls.clone());
         Ok(self)
     }
 
-    /// Tries each node once, in turn, and returns the first connection, which the broker lists as `name`.
-    ///
-    /// The nodes share `deadline`, so that a silent one cannot use up the time of those behind it.
-    /// The connection does not recover by itself: when it breaks, call this again.
+    /// The same cluster under new URLs, as after a password was rotated. The two share which node comes first.
+    pub fn with_urls(&self, urls: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, Error> {
+        let mut nodes = Self::new(urls)?.nodes;
+        nodes.iter_mut().for_each(|node| node.tls = self.nodes[0].tls.clone());
+        Ok(Self { nodes, first: self.first.clone() })
+    }
+
+    /// Every node, in the order of the URLs.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// Has the next connection try `node` last.
+    pub fn leave(&self, node: &Node) {
+        // If another node is first already, somebody has found it working since.
+        let next = (node.place + 1) % self.nodes.len();
+        let _ = self.first.compare_exchange(node.place, next, Ordering::Relaxed, Ordering::Relaxed);
+    }
+
+    /// The first connection that any node gives within `deadline`. The broker lists it as `name`.
     pub async fn connect(&self, name: &str, deadline: Duration) -> Result<Connection, Error> {
-        install_crypto();
-        let started = Instant::now();
-        let mut failures = Vec::new();
-        for (tried, node) in self.nodes.iter().enumerate() {
-            let share = deadline.saturating_sub(started.elapsed()) / (self.nodes.len() - tried) as u32;
-            let act = format!("connect to {}", address(node));
-            match timeout(share, self.connect_to(node, name)).await {
-                Ok(Ok(connection)) => return Ok(connection),
-                Ok(Err(error)) => failures.push(Error::from_lapin(act, &error)),
-                Err(_) => failures.push(Error::timed_out(act, share)),
+        self.open(name, deadline, |connection, _| std::future::ready(Ok(connection))).await
+    }
+
+    /// Tries each node once, from the one that last worked, until one takes the login and `prepare` succeeds on it.
+    ///
+    /// The logins share `deadline`, so that a silent node cannot use up the time of those behind it. `prepare` must
+    /// set a limit of its own.
+    pub async fn open<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        name: &str,
+        deadline: Duration,
+        prepare: impl Fn(Connection, Node) -> F,
+    ) -> Result<T, Error> {
+        let (first, count) = (self.first.load(Ordering::Relaxed), self.nodes.len());
+        let (mut time_left, mut failures) = (deadline, Vec::new());
+        for tried in 0..count {
+            let (node, started) = (&self.nodes[(first + tried) % count], Instant::now());
+            let connected = node.connect(name, time_left / (count - tried) as u32).await;
+            time_left = time_left.saturating_sub(started.elapsed());
+            match async { prepare(connected?, node.clone()).await }.await {
+                Ok(prepared) => {
+                    self.first.store(node.place, Ordering::Relaxed);
+                    return Ok(prepared);
+                }
+                Err(error) => failures.push(error),
             }
         }
         if let [only] = failures.as_slice() {
@@ -65,15 +110,6 @@ impl Brokers {
             Error::Refused { act, reason }
         })
     }
-
-    async fn connect_to(&self, node: &AMQPUri, name: &str) -> lapin::Result<Connection> {
-        DefaultConnectionBuilder::new()?
-            .with_uri(node.clone())
-            .with_properties(ConnectionProperties::default().with_connection_name(name.into()))
-            .with_tls_config(OwnedTLSConfig { identity: None, cert_chain: self.trusted_pem.clone() })
-            .connect()
-            .await
-    }
 }
 
 impl FromStr for Brokers {
@@ -86,22 +122,13 @@ impl FromStr for Brokers {
 
 impl fmt::Display for Brokers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.nodes.iter().map(address).collect::<Vec<_>>().join(", "))
+        f.write_str(&self.nodes.iter().map(Node::to_string).collect::<Vec<_>>().join(", "))
     }
 }
 
 impl fmt::Debug for Brokers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Brokers({self})")
-    }
-}
-
-fn address(node: &AMQPUri) -> String {
-    let (host, port) = (&node.authority.host, node.authority.port);
-    if host.contains(':') {
-        format!("{}://[{host}]:{port}", node.scheme)
-    } else {
-        format!("{}://{host}:{port}", node.scheme)
     }
 }
 
@@ -120,23 +147,6 @@ fn split_list(list: &str) -> impl Iterator<Item = &str> {
     urls.into_iter().map(str::trim).filter(|url| !url.is_empty())
 }
 
-fn parse_url(url: &str) -> Result<AMQPUri, String> {
-    let Some(("amqp" | "amqps", rest)) = url.split_once("://") else {
-        return Err("it must start with amqp:// or amqps://".into());
-    };
-    // Such a password would be read as a port and a virtual host, which errors do show.
-    if rest.rsplit_once('@').is_some_and(|(login, _)| login.contains(['/', '?', '#'])) {
-        return Err("write / ? # in a password, and @ in a virtual host, as %2f %3f %23 %40".into());
-    }
-    let mut node: AMQPUri = url.parse()?;
-    // A trailing slash names the virtual host "", which nobody means.
-    if node.vhost.is_empty() {
-        node.vhost = "/".into();
-    }
-    node.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
-    Ok(node)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -145,10 +155,21 @@ mod tests {
     fn a_list_splits_between_urls_and_not_inside_a_password() {
         let brokers: Brokers = "amqp://u:a,b@one, amqps://u:a,b@two/?heartbeat=3,".parse().unwrap();
         let [one, two] = brokers.nodes.as_slice() else { panic!("{brokers:?}") };
+        let (one, two) = (&one.uri, &two.uri);
         assert_eq!(one.authority.userinfo.password, "a,b");
         assert_eq!((one.query.heartbeat, two.query.heartbeat), (Some(10), Some(3)));
         assert_eq!(two.vhost, "/");
         assert_eq!(format!("{brokers:?}"), "Brokers(amqp://one:5672, amqps://two:5671)");
+    }
+
+    #[test]
+    fn a_node_is_left_once_however_many_find_it_failing_and_also_under_rotated_urls() {
+        let brokers: Brokers = "amqp://one,amqp://two,amqp://three".parse().unwrap();
+        let rotated = brokers.with_urls(["amqp://u:new@one,amqp://u:new@two,amqp://u:new@three"]).unwrap();
+        for (left, first) in [(0, 1), (0, 1), (1, 2), (0, 2), (2, 0)] {
+            rotated.leave(&rotated.nodes()[left]);
+            assert_eq!(brokers.first.load(Ordering::Relaxed), first);
+        }
     }
 
     #[test]

@@ -2,7 +2,7 @@ use std::{io, time::Duration};
 
 use lapin::ErrorKind;
 
-use crate::tls::BadCaFile;
+use crate::tls::BadTls;
 
 // Reply codes of AMQP 0-9-1.
 pub(super) const ACCESS_REFUSED: u16 = 403;
@@ -19,9 +19,9 @@ pub enum Error {
         /// What is wrong with it. The URL itself is left out, since it may hold a password.
         reason: String,
     },
-    /// The file of trusted certificates cannot be used.
-    #[error("cannot use the CA file {0}")]
-    CaFile(BadCaFile),
+    /// A file of certificates cannot be used.
+    #[error(transparent)]
+    Tls(BadTls),
     /// The broker could not be reached, or the connection to it broke.
     #[error("cannot {act}: {reason}")]
     Unreachable {
@@ -77,7 +77,7 @@ impl Error {
 
     /// Whether the same thing may succeed later, on a new connection.
     pub fn is_transient(&self) -> bool {
-        !matches!(self, Self::Url { .. } | Self::CaFile(_) | Self::Refused { .. })
+        !matches!(self, Self::Url { .. } | Self::Tls(_) | Self::Refused { .. })
     }
 }
 

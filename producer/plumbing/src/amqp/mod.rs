@@ -3,11 +3,14 @@
 
 mod brokers;
 mod error;
+mod node;
+pub mod probe;
 mod publisher;
 pub mod topology;
 
 pub use self::{
     brokers::Brokers,
     error::Error,
+    node::Node,
     publisher::{Message, PERSISTENT, PublishResult, Publisher},
 };
