@@ -39,8 +39,9 @@ fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
 }
 
 pub fn check(request: &LoggedRequest) {
+    let is_to_compute_engine = !["/token", "/v3/effectiveTags"].contains(&request.path.as_str());
     if let Some(Err(flaw)) =
-        DOCUMENTS.as_ref().filter(|_| request.path != "/token").map(|documents| conforms(documents, request))
+        DOCUMENTS.as_ref().filter(|_| is_to_compute_engine).map(|documents| conforms(documents, request))
     {
         panic!("{flaw}: {request:?}");
     }

@@ -9,6 +9,7 @@ mod fields;
 mod logins;
 mod portable;
 mod properties;
+mod tags;
 mod upgrade;
 mod versions;
 mod wire;

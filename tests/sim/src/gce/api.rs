@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 
 use super::error::{Answer, Error, require};
 use super::model::{Call, Project, items, last_segment, text};
+use super::tags::TAGS_PATH;
 use super::versions::{BETA_METHODS, Version, remove};
 use super::{DEFAULT_ACCOUNT, Options, PROJECT, REGION, ZONE, catalog};
 use crate::{Controls, Dialect, faults::NoEffect, lock};
@@ -73,6 +74,14 @@ pub(super) async fn handle(State(platform): State<Platform>, request: Parts, bod
     let authorization = request.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
     if !lock(&platform.project).tokens.admit(authorization) {
         return Google.error(StatusCode::UNAUTHORIZED, "Request had invalid authentication credentials.");
+    }
+    if request.uri.path() == TAGS_PATH {
+        let project = lock(&platform.project);
+        if !project.tokens.reads_beyond_compute(authorization) {
+            return Google.error(StatusCode::FORBIDDEN, "Request had insufficient authentication scopes.");
+        }
+        let query = request.uri.query().unwrap_or_default();
+        return project.effective_tags(query, platform.options.page_size).map(Json).into_response();
     }
     let reply = async {
         let call =

@@ -41,9 +41,15 @@ pub(super) fn login_file(token_uri: &str) -> String {
     file.to_string()
 }
 
-/// Each access token handed out, with the second at which it expires.
+/// Each access token handed out.
 #[derive(Default)]
-pub(super) struct Tokens(HashMap<String, i64>);
+pub(super) struct Tokens(HashMap<String, Grant>);
+
+struct Grant {
+    expiry_s: i64,
+    /// Whether it has the scope `cloud-platform`, or that scope's read-only form.
+    is_wide: bool,
+}
 
 impl Tokens {
     /// Trades a signed assertion for a token, or says what is wrong with it. Some libraries take the
@@ -54,7 +60,7 @@ impl Tokens {
             let is_known = form.get("refresh_token").is_some_and(|token| token == REFRESH_TOKEN)
                 && ["client_id", "client_secret"].iter().all(|field| form.contains_key(*field));
             return if is_known {
-                Ok(self.issue(lifetime_s))
+                Ok(self.issue(lifetime_s, true))
             } else {
                 Err("Token has been expired or revoked.")
             };
@@ -75,18 +81,25 @@ impl Tokens {
         } else if !scopes.split(' ').any(|scope| SCOPES.contains(&scope)) {
             return Err("Invalid OAuth scope.");
         }
-        Ok(self.issue(lifetime_s))
+        Ok(self.issue(lifetime_s, scopes.contains("/auth/cloud-platform")))
     }
 
-    fn issue(&mut self, lifetime_s: i64) -> Value {
+    fn issue(&mut self, lifetime_s: i64, is_wide: bool) -> Value {
         let token = format!("ya29.{}", uuid::Uuid::new_v4().simple());
-        self.0.insert(token.clone(), Timestamp::now().as_second() + lifetime_s);
+        self.0.insert(token.clone(), Grant { expiry_s: Timestamp::now().as_second() + lifetime_s, is_wide });
         json!({"access_token": token, "expires_in": lifetime_s, "token_type": "Bearer"})
     }
 
     pub fn admit(&self, authorization: Option<&str>) -> bool {
-        let expiry = authorization.and_then(|header| self.0.get(header.strip_prefix("Bearer ")?));
-        expiry.is_some_and(|expiry| *expiry > Timestamp::now().as_second())
+        self.grant_of(authorization).is_some_and(|grant| grant.expiry_s > Timestamp::now().as_second())
+    }
+
+    pub fn reads_beyond_compute(&self, authorization: Option<&str>) -> bool {
+        self.grant_of(authorization).is_some_and(|grant| grant.is_wide)
+    }
+
+    fn grant_of(&self, authorization: Option<&str>) -> Option<&Grant> {
+        self.0.get(authorization?.strip_prefix("Bearer ")?)
     }
 }
 

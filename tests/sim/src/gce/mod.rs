@@ -1,4 +1,5 @@
-//! Google Compute Engine: the v1 and beta APIs for one zone of one project, and the token endpoint.
+//! Google Compute Engine: the v1 and beta APIs for one zone of one project, the token endpoint, and the
+//! list of a disk's tags.
 //!
 //! It offers the series N1, N2, N2D and E2, the image families `debian-12` (project `debian-cloud`)
 //! and `ubuntu-2404-lts-amd64` (`ubuntu-os-cloud`), and the networks `default`, `backend` and
@@ -16,6 +17,7 @@ mod model;
 mod network;
 mod operations;
 mod storage;
+mod tags;
 mod versions;
 
 use std::sync::Arc;
@@ -116,6 +118,13 @@ impl Simulator {
     pub fn grant_on_disk(&self, name: &str, member: &str) {
         let bindings = json!([{"role": "roles/compute.storageAdmin", "members": [member]}]);
         lock(&self.platform.project).bindings.insert(zonal(&format!("disks/{name}")), bindings);
+    }
+
+    /// The tags that are bound to a disk itself, or null.
+    pub fn tags_of_disk(&self, name: &str) -> Value {
+        let project = lock(&self.platform.project);
+        let disk = project.resources.get(&zonal(&format!("disks/{name}")));
+        disk.map(|disk| disk[model::BOUND]["resourceManagerTags"].clone()).unwrap_or_default()
     }
 
     /// Gives a disk a status such as `FAILED`.

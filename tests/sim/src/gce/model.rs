@@ -11,8 +11,11 @@ use sha2::{Digest, Sha256};
 
 use super::auth::Tokens;
 use super::error::{Answer, Error, require};
-use super::versions::Version;
+use super::versions::{Version, remove};
 use super::{PROJECT, ZONE};
+
+/// Where a stored disk has its tags. Compute Engine never shows them.
+pub(super) const BOUND: &str = "params";
 
 /// Samples of earlier releases hold this as JSON, so a field may be added but never changed or required.
 #[derive(Default, Serialize, Deserialize)]
@@ -116,6 +119,7 @@ impl Project {
         let mut resource = self.passing.get(path).map_or_else(|| self.get(path), Ok)?.clone();
         if resource["kind"] == "compute#disk" {
             resource["users"] = json!(self.users(path));
+            remove(&mut resource, BOUND);
         } else if resource["kind"] == "compute#address" {
             resource["users"] = json!(self.holders(&resource["address"]));
         } else if resource["kind"] == "compute#instance" {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::catalog::{self, IMAGE_SIZE_GB};
 use super::error::{Answer, Error, require};
 use super::model::{
-    Call, Project, Writes, items, items_mut, last_segment, long, merged, reference, text, zonal,
+    BOUND, Call, Project, Writes, items, items_mut, last_segment, long, merged, reference, text, zonal,
 };
 
 const DISK_TYPES: [&str; 4] = ["pd-standard", "pd-balanced", "pd-ssd", "pd-extreme"];
@@ -91,6 +91,10 @@ impl Project {
         });
         for setting in DISK_SETTINGS {
             disk[setting] = asked[setting].clone();
+        }
+        if let Some(params) = asked.get("params") {
+            self.require_bindable(params)?;
+            disk[BOUND] = params.clone();
         }
         disk["diskEncryptionKey"] = stored_key(&asked["diskEncryptionKey"])?;
         Ok(merged(disk, &fields))

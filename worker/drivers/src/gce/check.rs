@@ -6,7 +6,7 @@ use vmjobs_engine::{Fault, Finding};
 
 use super::{
     client::{Client, Wire},
-    model::{Instance, Project, parse},
+    model::{Disk, Instance, Project, parse},
     version::Version,
 };
 
@@ -95,7 +95,20 @@ pub async fn findings(client: &Client) -> Vec<Finding> {
             permissions(client, collection, &path, needed).await.unwrap_or_else(|fault| vec![fault.into()]),
         );
     }
+    if let Some(attached) = disk {
+        findings.push(match try_tags(client, &attached.source).await {
+            Ok(()) => Finding::Good("a disk's tags can be read".into()),
+            Err(fault) => {
+                Finding::Warning(format!("a disk's tags cannot be read, for rebuild and rollback: {fault}"))
+            }
+        });
+    }
     findings
+}
+
+async fn try_tags(client: &Client, disk: &str) -> Result<(), Fault> {
+    let disk = client.get::<Disk>(Version::V1, disk).await?.unwrap_or_default();
+    client.tags_of_disk(&disk.id).await.map(drop)
 }
 
 async fn permissions(

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::model::{Address, Disk, Image, Instance, Link, MachineType, Snapshot, SnapshotSet};
+use super::model::{Address, Disk, Image, Instance, Link, MachineType, Snapshot, SnapshotSet, Tags};
 
 #[derive(Clone, Default)]
 pub struct Seen {
@@ -24,6 +24,8 @@ pub struct Related {
     pub disks: BTreeMap<Link, Disk>,
     /// Those of them that have an IAM policy of their own, if they may be replaced.
     pub with_iam_policy: BTreeSet<Link>,
+    /// By id, the tags of the disks that may be replaced or restored. Those that cannot be read are left out.
+    pub tags: BTreeMap<String, Tags>,
     /// By the name that was asked for, and by Google's own, which may be another.
     pub machine_types: BTreeMap<String, MachineType>,
     /// The images of disks that are yet to be made: `None` if Google has none such. One that the account may not

@@ -25,7 +25,9 @@ use vmjobs_schemas::{Code, Failure};
 
 use crate::common::{Context, Http, Kind, ReadSecret};
 
-const SCOPE: &str = "https://www.googleapis.com/auth/compute";
+/// The second is the least that Resource Manager takes, for reading a disk's tags.
+const SCOPES: [&str; 2] =
+    ["https://www.googleapis.com/auth/compute", "https://www.googleapis.com/auth/cloud-platform.read-only"];
 /// Google's own libraries sign for this audience, whatever the key's `token_uri`.
 const GOOGLE: &str = "https://oauth2.googleapis.com/token";
 /// `gcp_auth` sets no timeout of its own.
@@ -145,7 +147,7 @@ impl Holder {
                 let now = Timestamp::now().as_second();
                 let mut header = json!({"alg": "RS256", "typ": "JWT"});
                 private_key_id.into_iter().for_each(|id| header["kid"] = id.into());
-                let claims = json!({"iss": client_email, "scope": SCOPE, "aud": GOOGLE, "iat": now, "exp": now + 3600});
+                let claims = json!({"iss": client_email, "scope": SCOPES.join(" "), "aud": GOOGLE, "iat": now, "exp": now + 3600});
                 let text = [header, claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
                 let signature = URL_SAFE_NO_PAD.encode(sign(&private_key, &text)?);
                 Some(vec![
@@ -184,7 +186,7 @@ async fn from_the_machine() -> Result<(SecretString, Timestamp), Fault> {
             none(format!("no file; the metadata server: {}; gcloud: {}", causes(&first), causes(&second)))
         })?),
     };
-    let token = provider.token(&[SCOPE]).await.map_err(|error| none(causes(&error)))?;
+    let token = provider.token(&SCOPES).await.map_err(|error| none(causes(&error)))?;
     Ok((token.as_str().into(), token.expires_at()))
 }
 

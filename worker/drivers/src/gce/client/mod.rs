@@ -2,6 +2,7 @@
 
 mod auth;
 mod errors;
+mod tags;
 
 use reqwest::{Method, StatusCode};
 use secrecy::ExposeSecret;
@@ -24,6 +25,7 @@ use crate::common::{Context, Http, Kind, join};
 pub struct Client {
     pub place: Place,
     http: Http,
+    resource_manager: Http,
     tokens: Tokens,
 }
 
@@ -44,9 +46,12 @@ impl Client {
         if settings.key.is_some() == settings.default_credentials {
             return Err(Problem::new("give either `key_file` or `default_credentials = true`"));
         }
+        let tags =
+            tags::address(&place, settings.url.as_ref()).map_err(|error| Problem::at("zone", error))?;
+        let resource_manager = Http::new(vec![tags], &Trust::default(), context.clone())?;
         let google = || "https://compute.googleapis.com".parse().expect("it is a URL");
         let http = Http::new(vec![settings.url.unwrap_or_else(google)], &Trust::default(), context.clone())?;
-        Ok(Self { place, http, tokens: Tokens::new(settings.key, context) })
+        Ok(Self { place, http, resource_manager, tokens: Tokens::new(settings.key, context) })
     }
 
     pub async fn log_in(&self) -> Result<(), Fault> {
@@ -104,21 +109,29 @@ impl Client {
         Ok(parse(&self.read(version, &wire).await?))
     }
 
-    /// Gets a new token once if the present one is refused.
     pub async fn read(&self, version: Version, wire: &Wire<'_>) -> Result<Value, Fault> {
+        self.read_from(&self.http, &["compute", version.name()], wire).await
+    }
+
+    /// Gets a new token once if the present one is refused.
+    async fn read_from(&self, host: &Http, api: &[&str], wire: &Wire<'_>) -> Result<Value, Fault> {
         self.log_in().await?;
-        match self.call(Kind::Read, version, wire).await {
+        match self.call_on(host, api, Kind::Read, wire).await {
             Err(Fault::Down(failure)) if failure.code == Code::Unauthorized => {
-                self.call(Kind::Read, version, wire).await
+                self.call_on(host, api, Kind::Read, wire).await
             }
             other => other,
         }
     }
 
     pub async fn call(&self, kind: Kind, version: Version, wire: &Wire<'_>) -> Result<Value, Fault> {
+        self.call_on(&self.http, &["compute", version.name()], kind, wire).await
+    }
+
+    async fn call_on(&self, host: &Http, api: &[&str], kind: Kind, wire: &Wire<'_>) -> Result<Value, Fault> {
         let token = self.tokens.get().await?;
-        let reply = self.http.call(kind, wire.name, |http, base| {
-            let url = join(base, ["compute", version.name()].into_iter().chain(wire.path.split('/')));
+        let reply = host.call(kind, wire.name, |http, base| {
+            let url = join(base, api.iter().copied().chain(wire.path.split('/')));
             let request =
                 http.request(wire.verb.clone(), url).query(&wire.query).bearer_auth(token.expose_secret());
             match &wire.body {

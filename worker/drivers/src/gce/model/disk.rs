@@ -9,6 +9,7 @@ use vmjobs_schemas::{Code, Failure};
 use super::{
     record::{JOB_LABEL, REPLACES_LABEL, records},
     scalars::{Link, Long, Variant},
+    tags::DiskParams,
 };
 
 /// How a disk's description starts if it names the image as the job did, which may be a family.
@@ -39,6 +40,7 @@ records! {
         pub physical_block_size_bytes: Long,
         pub async_primary_disk: Option<Value>,
         pub async_secondary_disks: Map<String, Value>,
+        pub params: DiskParams,
     }
 
     /// A key in Cloud KMS. One that the customer supplies has no name.

@@ -12,6 +12,7 @@ mod record;
 mod reply;
 mod scalars;
 mod snapshot;
+mod tags;
 
 pub use self::{
     catalog::{Image, MachineType, Project},
@@ -24,4 +25,5 @@ pub use self::{
     reply::{Errors, Operation, Page},
     scalars::{Link, Long},
     snapshot::{SavedDisk, Snapshot, SnapshotSet},
+    tags::{EffectiveTags, Tags},
 };

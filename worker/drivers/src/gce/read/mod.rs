@@ -15,7 +15,10 @@ use super::{
     catalog::Catalog,
     client::{Client, unless_refused},
     fields::{account, disks, login, machine, nics},
-    model::{Address, Disk, Instance, JOB_LABEL, Link, Project, REPLACES_LABEL, Resource, parse},
+    model::{
+        Address, Disk, Instance, JOB_LABEL, Link, Project, REPLACES_LABEL, Resource, Snapshot, SnapshotSet,
+        parse,
+    },
     place::{is_image, is_network, is_number},
     seen::{Related, Seen},
     version::{self, Version},
@@ -65,6 +68,9 @@ pub async fn read(
         None if needs.snapshots_left => snapshots::left_by(client, pinned.unwrap_or(vm.name)).await?.unzip(),
         _ => (None, None),
     };
+    if needs.boot_disk.is_some() || needs.rollback.is_some() {
+        reader.tags(instance.as_ref(), snapshots.as_deref().unwrap_or_default()).await?;
+    }
     // A pin keeps the name under which the job locked it.
     let deleted = deleted.map(|it| Instance { name: vm.pin.map_or(vm.name, |pin| &pin.id).into(), ..it });
     let by_name = needs.deleted_snapshot.filter(|_| !needs.is_certain && !is_number(vm.name));
@@ -193,6 +199,29 @@ impl Reader<'_> {
             if policy.is_some_and(|policy| policy["bindings"].as_array().is_some_and(|all| !all.is_empty())) {
                 self.related.with_iam_policy.insert(link.clone());
             }
+        }
+        Ok(())
+    }
+
+    /// The tags of the disks that new ones are to follow, until those are in place. The project may have Resource
+    /// Manager turned off, which must not stand in the way of a rollback.
+    async fn tags(&mut self, instance: Option<&Instance>, snapshots: &[Snapshot]) -> Result<(), Fault> {
+        let (disks, marker) = (&self.related.disks, self.needs.marker.to_string());
+        if disks.values().any(|disk| disk.labels.get(JOB_LABEL) == Some(&marker)) {
+            return Ok(());
+        }
+        let attached = instance.map_or(&[][..], |instance| &instance.disks);
+        let mut ids = BTreeSet::new();
+        for attached in attached.iter().filter(|it| it.boot || self.needs.rollback.is_some()) {
+            ids.extend(disks.get(&attached.source).map(|disk| disk.id.clone()));
+        }
+        let sets = SnapshotSet::among(snapshots);
+        if let Some(set) = sets.iter().find(|set| Some(set.name.as_str()) == self.needs.rollback) {
+            ids.extend(set.parts.iter().map(|(part, _)| part.source_disk_id.clone()));
+        }
+        for id in ids {
+            let tags = unless_refused(self.client.tags_of_disk(&id).await)?;
+            self.related.tags.extend(tags.map(|tags| (id, tags)));
         }
         Ok(())
     }

@@ -70,7 +70,9 @@ impl<'a> Draft<'a> {
         let api = version::choose(self.seen.instance.as_ref(), &self.instance, &rewritten)?;
         self.plan.steps.truncate(self.sendable.unwrap_or(usize::MAX));
         for planned in &mut self.plan.steps {
-            (planned.step.api, planned.remark) = (api.clone(), Some(api.to_string()));
+            let remark =
+                planned.remark.take().map_or_else(|| api.to_string(), |more| format!("{api}; {more}"));
+            (planned.step.api, planned.remark) = (api.clone(), Some(remark));
             planned.undo = planned.step.write.undo().map(|write| Step { write, ..planned.step.clone() });
         }
         Ok(self.plan)

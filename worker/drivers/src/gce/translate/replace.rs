@@ -15,8 +15,14 @@ use crate::gce::{
     step::{Collection, Edit, Write},
 };
 
-/// A disk to make, and the entry that is to attach it.
-type Replacement = (AttachedDisk, Disk);
+/// A disk to make.
+struct Replacement {
+    /// The entry that is to attach it.
+    entry: AttachedDisk,
+    disk: Disk,
+    /// The id of the disk whose tags it is to have.
+    follows: Option<String>,
+}
 
 pub fn rebuild(draft: &mut Draft<'_>, boot: BootDisk<'_>) -> Result<(), Failure> {
     let asked = Asked::of(boot.spec.vm(), BOOT)?;
@@ -26,7 +32,7 @@ pub fn rebuild(draft: &mut Draft<'_>, boot: BootDisk<'_>) -> Result<(), Failure>
         auto_delete: Some(true),
         ..AttachedDisk::default()
     };
-    let (entry, base) = match occupant(draft, &first)? {
+    let base = match occupant(draft, &first)? {
         Some((attached, old)) => {
             let has_new_type = asked.disk_type.as_ref().is_some_and(|new| new != old.disk_type.name());
             if has_new_type && old.is_tuned() {
@@ -38,10 +44,10 @@ pub fn rebuild(draft: &mut Draft<'_>, boot: BootDisk<'_>) -> Result<(), Failure>
             }
             successor(draft, attached, old)?
         }
-        None => (first, Disk::default()),
+        None => Replacement { entry: first, disk: Disk::default(), follows: None },
     };
-    let disk = new_disk::from_spec(draft, &asked, base)?;
-    replace(draft, vec![(entry, disk)], "swap in the new boot disk");
+    let disk = new_disk::from_spec(draft, &asked, base.disk)?;
+    replace(draft, vec![Replacement { disk, ..base }], "swap in the new boot disk");
     Ok(())
 }
 
@@ -51,7 +57,7 @@ pub fn roll_back(draft: &mut Draft<'_>, name: &str) -> Result<(), Failure> {
     let set = sets.iter().find(|set| set.name == name && set.is_complete()).ok_or_else(gone)?;
     let restored = set.parts.iter().map(|(snapshot, saved)| restored(draft, snapshot, saved));
     let mut replacements = restored.collect::<Result<Vec<_>, _>>()?;
-    replacements.sort_by(|(one, _), (other, _)| one.device_name.cmp(&other.device_name));
+    replacements.sort_by(|one, other| one.entry.device_name.cmp(&other.entry.device_name));
     replace(draft, replacements, &format!("roll back to {name}"));
     Ok(())
 }
@@ -82,10 +88,11 @@ pub fn clean_up(draft: &mut Draft<'_>) {
 fn restored(draft: &mut Draft<'_>, snapshot: &Snapshot, saved: &SavedDisk) -> Result<Replacement, Failure> {
     let mut entry = saved.attachment.without_disk();
     let mut disk = Disk { disk_type: draft.place.disk_type(&saved.disk_type), ..saved.settings.clone() };
+    let mut follows = Some(snapshot.source_disk_id.clone());
     match occupant(draft, &entry)? {
         // Settings are no part of a snapshot: a disk that has since been marked to stay, stays.
         Some((attached, old)) if attached.boot || is_in_line(draft, &entry.device_name, old, snapshot) => {
-            (entry, disk) = successor(draft, attached, old)?
+            Replacement { entry, disk, follows } = successor(draft, attached, old)?
         }
         Some((attached, other)) if attached.goes_with_instance() => {
             let reason = "the snapshot is of another disk, so this one is only detached".into();
@@ -101,7 +108,7 @@ fn restored(draft: &mut Draft<'_>, snapshot: &Snapshot, saved: &SavedDisk) -> Re
         disk.note_image(image);
     }
     let disk = new_disk::named(draft, &entry.device_name, disk);
-    Ok((entry, disk))
+    Ok(Replacement { entry, disk, follows })
 }
 
 /// Whether it is the disk that was snapshotted, or one that a rollback put in that one's place.
@@ -155,16 +162,17 @@ fn successor(draft: &Draft<'_>, attached: &AttachedDisk, old: &Disk) -> Result<R
     if attached.goes_with_instance() {
         disk.labels.insert(REPLACES_LABEL.into(), old.id.clone());
     }
-    Ok((attached.without_disk(), disk))
+    Ok(Replacement { entry: attached.without_disk(), disk, follows: Some(old.id.clone()) })
 }
 
 fn replace(draft: &mut Draft<'_>, replacements: Vec<Replacement>, summary: &str) {
     let mut entries = Vec::new();
-    for (entry, disk) in replacements {
-        draft.push(
-            Write::insert(Collection::Disks, &disk),
-            format!("make a new disk for {}", entry.device_name),
-        );
+    for Replacement { entry, mut disk, follows } in replacements {
+        let tags = follows.map(|id| draft.seen.related.tags.get(&id));
+        disk.params.resource_manager_tags = tags.flatten().cloned().unwrap_or_default();
+        let remark = matches!(tags, Some(None)).then(|| "the old disk's tags could not be read".to_owned());
+        let summary = format!("make a new disk for {}", entry.device_name);
+        draft.push(Write::insert(Collection::Disks, &disk), summary).remark = remark;
         entries.push(json!(AttachedDisk { source: draft.place.disk(&disk.name), ..entry }));
     }
     draft.while_stopped(|draft| {
