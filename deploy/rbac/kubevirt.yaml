@@ -28,7 +28,8 @@ rules:
       - virtualmachineinstances/pause
       - virtualmachineinstances/unpause
     verbs: [update]
-  # `list` finds the disks that go with a VM. `patch` keeps a detached one. `create` and `delete` are for rebuild.
+  # `list` finds the disks that go with a VM. `patch` keeps a detached one. `create` and `delete` are for rebuild,
+  # and `delete` also clears up a new disk that cannot be filled.
   - apiGroups: [cdi.kubevirt.io]
     resources: [datavolumes]
     verbs: [get, list, create, patch, delete]
@@ -58,6 +59,10 @@ rules:
   - apiGroups: [snapshot.kubevirt.io]
     resources: [virtualmachinesnapshotcontents]
     verbs: [get]
+  # Clearing up the claims that a rollback or clone had begun to make when it failed.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [delete]
   # rollback
   - apiGroups: [snapshot.kubevirt.io]
     resources: [virtualmachinerestores]

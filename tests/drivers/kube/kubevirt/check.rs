@@ -1,7 +1,7 @@
 //! `check` finds what privileges alone do not show.
 
 use vmjobs_engine::Finding;
-use vmjobs_sim::kubevirt::Options;
+use vmjobs_sim::{Fault, Rule, kubevirt::Options};
 
 use crate::kube::lab::Lab;
 
@@ -37,4 +37,20 @@ async fn check_names_the_version_and_tries_new_objects() {
         "{found}"
     );
     assert!(found.contains("snapshot feature gate not enabled"), "{found}");
+}
+
+#[tokio::test]
+async fn check_names_the_version_of_cdi_as_closely_as_the_credential_allows() {
+    for (version, exact, told) in [
+        ("v1.60.0", r#"Good("CDI v1.60.0 is supported"#, r#"Good("CDI is 1.59.1 or later"#),
+        ("v1.58.3", r#"Problem("CDI v1.58.3 is not supported"#, r#"Warning("CDI seems to be older"#),
+    ] {
+        let options = Options { reports_cdi_version: version.into(), ..Options::default() };
+        let lab = Lab::kubevirt_with(None, options).await;
+        let found = format!("{:?}", lab.driver.check().await);
+        assert!(found.contains(exact), "{found}");
+        lab.controls.faults.add(Rule::new(Fault::error(403, "the user cannot list cdis")).path("/cdis"));
+        let found = format!("{:?}", lab.driver.check().await);
+        assert!(found.contains(told), "{found}");
+    }
 }

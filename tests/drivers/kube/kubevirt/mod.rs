@@ -7,6 +7,7 @@ mod operations;
 mod portable;
 mod power;
 mod properties;
+mod remains;
 mod staging;
 mod stalls;
 mod upgrade;

@@ -309,7 +309,7 @@ async fn a_running_vm_is_not_restarted_for_a_disk_that_cannot_be_filled() {
     let lab = Lab::with_vm("Always").await;
     let spec = json!({"disks": {"data": {"size": "5GiB", "image": "https://example.com/missing.img"}}});
     lab.fails(restartable(spec), Code::TaskFailed, "got 404").await;
-    assert_eq!(lab.happened(), ["update"]);
+    assert_eq!(lab.happened(), ["update", "update"], "it is added, and taken out again");
 }
 
 #[tokio::test]

@@ -35,7 +35,6 @@ async fn an_operation_that_cannot_go_on_is_given_up_with_its_reason() {
     lab.succeeds(on_snapshot("snapshot")).await;
     let clone = json!({"vm": "copy", "action": "clone", "params": {"from": WEB}});
     let snapshot = json!({"action": "snapshot", "params": {"snapshot": "next"}});
-    let mut claims = vec!["web-root".to_owned()];
     for (task, cause, why, job) in [
         ("rollback", "missing volumeSnapshot", "missing volumeSnapshot", on_snapshot("rollback")),
         ("rollback", "Pending", "a claim is still Pending", on_snapshot("rollback")),
@@ -50,14 +49,7 @@ async fn an_operation_that_cannot_go_on_is_given_up_with_its_reason() {
         lab.controls.tasks.hold_next_of(task).fail(cause);
         let finished = lab.run(job).await;
         assert_eq!(finished.outcome.destroys, []);
-        claims.extend(finished.outcome.spared.iter().map(|it| it.thing.name.clone()));
-        claims.sort();
-        let left = lab.list(CLAIM).await;
-        assert_eq!(
-            json!(Vec::from_iter(left.iter().map(|it| &it["metadata"]["name"]))),
-            json!(claims),
-            "{cause}"
-        );
+        assert_eq!(count(&lab, &[CLAIM]).await, 1, "{cause}: {:?}", finished.outcome.warnings);
         let failure = finished.failure();
         let says_why = failure.message.to_lowercase().contains(&why.to_lowercase());
         assert!(failure.code == Code::TaskFailed && says_why, "{failure:?}");
@@ -68,7 +60,6 @@ async fn an_operation_that_cannot_go_on_is_given_up_with_its_reason() {
             "{why}"
         );
     }
-    assert_eq!(claims.len(), 5, "each of the four restores left a claim");
     lab.succeeds(snapshot).await;
     lab.succeeds(on_snapshot("rollback")).await;
 }

@@ -57,6 +57,7 @@ pub const CLAIM: Kind = Kind::new("", "v1", "persistentvolumeclaims", "Persisten
 
 pub const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];
 const VERSION: &str = "v1.9.0";
+const CDI_VERSION: &str = "v1.66.0";
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
@@ -71,6 +72,9 @@ pub struct Options {
     /// The version that KubeVirt gives. It behaves the same whatever this is
     #[arg(long, value_name = "VERSION", default_value = VERSION)]
     pub reports_version: String,
+    /// Likewise for CDI
+    #[arg(long, value_name = "VERSION", default_value = CDI_VERSION)]
+    pub reports_cdi_version: String,
     /// Refuse snapshots, as without the feature gate `Snapshot`
     #[arg(long)]
     pub no_snapshots: bool,
@@ -89,6 +93,7 @@ impl Default for Options {
             namespace: "vms".to_owned(),
             stage: false,
             reports_version: VERSION.to_owned(),
+            reports_cdi_version: CDI_VERSION.to_owned(),
             no_snapshots: false,
             harvester: false,
             vms: 0,
@@ -189,8 +194,20 @@ impl Platform for KubeVirt {
     }
 
     fn cluster_wide(&self, path: &str) -> Option<Value> {
-        (path == "/apis/subresources.kubevirt.io/v1/version")
-            .then(|| json!({"gitVersion": self.options.reports_version}))
+        let cdi = &self.options.reports_cdi_version;
+        let numbers = cdi.trim_start_matches('v').split('.').map_while(|number| number.parse::<u32>().ok());
+        match path {
+            "/apis/subresources.kubevirt.io/v1/version" => {
+                Some(json!({"gitVersion": self.options.reports_version}))
+            }
+            "/apis/cdi.kubevirt.io/v1beta1/cdis" => {
+                Some(json!({"items": [{"status": {"observedVersion": cdi}}]}))
+            }
+            "/apis/forklift.cdi.kubevirt.io/v1beta1" if numbers.ge([1, 59, 1]) => {
+                Some(json!({"resources": [{"name": "ovirtvolumepopulators"}]}))
+            }
+            _ => None,
+        }
     }
 
     fn nodes(&self, query: &BTreeMap<String, String>) -> Option<Value> {

@@ -55,7 +55,8 @@ pub fn get_stuck(draft: &mut Draft<'_>, restore: &mut Value, vm: &Value, why: &s
         };
         let copy = format!("restore-{}-{}", text(&restore["metadata"]["uid"]), text(&volume["name"]));
         if draft.get(CLAIM, &copy).is_none() {
-            let mut claim = json!({"metadata": {"name": copy}, "spec": original["spec"]});
+            let metadata = json!({"name": copy, "annotations": {"restore.kubevirt.io/name": name(restore)}});
+            let mut claim = json!({"metadata": metadata, "spec": original["spec"]});
             if is_pending {
                 claim["spec"]["storageClassName"] = "offline".into();
             }

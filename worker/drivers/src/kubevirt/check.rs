@@ -1,15 +1,21 @@
-//! For `vmjobs-worker check`: the credential's privileges, KubeVirt's version, and what its webhooks say to new objects.
+//! For `vmjobs-worker check`: the credential's privileges, the versions of KubeVirt and CDI, and what their webhooks say to new objects.
 
 use serde_json::json;
 use uuid::Uuid;
 use vmjobs_engine::{Fault, Finding};
 use vmjobs_schemas::Code;
 
-use super::api::{CLONE, DATA_VOLUME, MIGRATION, NEEDS, RESTORE, SNAPSHOT, VM, VM_ACTIONS, reference};
-use crate::kube::{Client, SECRET};
+use super::api::{
+    CLONE, DATA_VOLUME, MIGRATION, NEEDS, RESTORE, SNAPSHOT, VM, VM_ACTIONS, if_available, reference,
+};
+use crate::kube::{Client, Kind, SECRET};
 
 /// The first release in which a clone takes patches, and a migration a node.
 const LEAST_VERSION: (u32, u32) = (1, 6);
+const LEAST_CDI: (u32, u32) = (1, 60);
+/// CDI installs this from 1.59.1 on, and any credential may ask whether it is served.
+const RECENT_CDI: Kind =
+    Kind::new("forklift.cdi.kubevirt.io/v1beta1", "OvirtVolumePopulator", "ovirtvolumepopulators");
 
 pub async fn check(client: &Client) -> Vec<Finding> {
     let mut findings = client.check(NEEDS).await;
@@ -17,6 +23,7 @@ pub async fn check(client: &Client) -> Vec<Finding> {
         return findings;
     }
     findings.push(version(client).await.unwrap_or_else(Finding::from));
+    findings.push(cdi_version(client).await.unwrap_or_else(Finding::from));
 
     let name = format!("vmjobs-check-{}", Uuid::new_v4().simple());
     let template = json!({"spec": {"domain": {"devices": {}, "memory": {"guest": "1Gi"}}}});
@@ -45,18 +52,36 @@ pub async fn check(client: &Client) -> Vec<Finding> {
 
 async fn version(client: &Client) -> Result<Finding, Fault> {
     let answer = client.fetch(&format!("/apis/{}/version", VM_ACTIONS.api_version), &[]).await?;
-    let (version, (major, minor)) = (answer["gitVersion"].as_str().unwrap_or_default(), LEAST_VERSION);
+    Ok(judge("KubeVirt", answer["gitVersion"].as_str().unwrap_or_default(), LEAST_VERSION))
+}
+
+/// Only CDI's own object has its version. That is in no namespace, so a Role cannot open it.
+async fn cdi_version(client: &Client) -> Result<Finding, Fault> {
+    let installed =
+        if_available(client.fetch(&format!("/apis/{}/cdis", DATA_VOLUME.api_version), &[]).await)?;
+    if let Some(version) = installed["items"][0]["status"]["observedVersion"].as_str() {
+        return Ok(judge("CDI", version, LEAST_CDI));
+    }
+    let rest = format!("the least is {}.{}, and to tell more takes `list cdis`", LEAST_CDI.0, LEAST_CDI.1);
+    Ok(if client.serves(&RECENT_CDI).await? {
+        Finding::Good(format!("CDI is 1.59.1 or later; {rest}"))
+    } else {
+        Finding::Warning(format!("CDI seems to be older than 1.59.1; {rest}"))
+    })
+}
+
+fn judge(product: &str, version: &str, (major, minor): (u32, u32)) -> Finding {
     let mut numbers =
         version.trim_start_matches('v').split('.').map_while(|number| number.parse::<u32>().ok());
-    Ok(match numbers.next().zip(numbers.next()) {
-        Some(found) if found >= LEAST_VERSION => Finding::Good(format!("KubeVirt {version} is supported")),
+    match numbers.next().zip(numbers.next()) {
+        Some(found) if found >= (major, minor) => Finding::Good(format!("{product} {version} is supported")),
         Some(_) => {
-            Finding::Problem(format!("KubeVirt {version} is not supported; the least is {major}.{minor}"))
+            Finding::Problem(format!("{product} {version} is not supported; the least is {major}.{minor}"))
         }
         None => Finding::Warning(format!(
-            "KubeVirt gives `{version}` as its version; the least is {major}.{minor}"
+            "{product} gives `{version}` as its version; the least is {major}.{minor}"
         )),
-    })
+    }
 }
 
 /// A missing privilege has been named already.

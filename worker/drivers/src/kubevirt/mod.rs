@@ -8,6 +8,7 @@ mod model;
 mod operation;
 mod predict;
 mod read;
+mod remains;
 mod seen;
 mod staged;
 mod step;

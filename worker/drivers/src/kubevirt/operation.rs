@@ -2,7 +2,6 @@
 //! have failed: they stall, and the reason is in a condition, or in an object that they have made.
 
 use vmjobs_engine::Fault;
-use vmjobs_schemas::{Spared, Thing, ThingKind};
 
 use super::api::{CLONE, MIGRATION, RESTORE, SNAPSHOT, if_available};
 use super::model::{Condition, Operation, OperationStatus, Trouble, given};
@@ -14,7 +13,7 @@ pub struct Followed {
     pub object: Operation,
     pub course: Course,
     /// The claims that its restore makes.
-    claims: Vec<String>,
+    pub claims: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -91,12 +90,10 @@ impl Followed {
         own
     }
 
-    /// What stays when it is deleted unfinished: a restore's claims have no owner until a VM has them.
-    pub fn leftovers(&self) -> impl Iterator<Item = Spared> {
-        self.claims.iter().map(|claim| Spared {
-            thing: Thing::new(ThingKind::Disk, claim),
-            reason: "the restore had begun to make it, and no VM uses it".to_owned(),
-        })
+    /// Of a restore, or of the one that a clone goes by way of.
+    pub fn restore_name(&self) -> &str {
+        let part = &self.object.status.restore;
+        if part.is_empty() { self.name() } else { part }
     }
 
     pub fn name(&self) -> &str {

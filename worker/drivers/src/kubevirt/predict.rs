@@ -26,7 +26,7 @@ pub fn predict(step: &Step, name: &str, seen: &mut Seen) {
             }
         }
         (Act::CallOff { .. }, _, Some(vm)) => vm.object.status.requests.retain(|it| it.action != "Start"),
-        (Act::Ask { .. } | Act::CallOff { .. }, ..) => {}
+        (Act::Ask { .. } | Act::CallOff { .. } | Act::ClearUp { .. }, ..) => {}
         (Act::Write(write), ..) => store(write, name, seen),
     }
     let Some(vm) = &mut seen.vm else { return };

@@ -173,8 +173,8 @@ async fn own<T: From<Value> + Send>(
     select(client, kind, |it| metadata(it).goes_with(vm.uid()) && !metadata(it).is_deleting()).await
 }
 
-/// Instances count too, since a disk can be plugged into one alone.
-async fn other_users(client: &Client, name: &str) -> Result<BTreeMap<String, String>, Fault> {
+/// By claim, a VM other than `name` that uses it. Instances count too, since a disk can be plugged into one alone.
+pub async fn other_users(client: &Client, name: &str) -> Result<BTreeMap<String, String>, Fault> {
     let uses = |user: &Metadata, spec: &InstanceSpec| {
         let claims = spec.claims_in_use().filter(|_| user.name != name);
         Vec::from_iter(claims.map(|claim| (claim.to_owned(), user.name.clone())))

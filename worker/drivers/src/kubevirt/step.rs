@@ -42,6 +42,21 @@ pub(super) enum Act {
     CallOff {
         vm: Value,
     },
+    /// Undoes another step. Its `writes` are chosen when it is sent.
+    ClearUp {
+        remains: Remains,
+        writes: Vec<Write>,
+    },
+}
+
+/// What a job that fails may have left unfinished.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "of", rename_all = "snake_case")]
+pub(super) enum Remains {
+    /// The claims of a restore that was given up, which may be a clone's.
+    Restore { name: String, claims: Vec<String> },
+    /// The disks that the job added to its VM, by their DataVolumes. Those that are whole stay.
+    NewDisks { volumes: Vec<String> },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -160,6 +175,16 @@ impl Step {
     pub(super) fn abandon(kind: Kind, operation: &Followed) -> Self {
         let reason = operation.complaint(&kind);
         Self::write(Write::delete(kind, &operation.object), Until::Abandoned { reason })
+    }
+
+    pub(super) fn clear_up(remains: Remains) -> Self {
+        Self::new(Act::ClearUp { remains, writes: Vec::new() }, Until::Stored)
+    }
+
+    /// An operation does not own the claims that it makes, so they stay when it is deleted unfinished.
+    pub(super) fn clear_up_after(operation: &Followed) -> Option<Self> {
+        let (name, claims) = (operation.restore_name().to_owned(), operation.claims.clone());
+        (!claims.is_empty()).then(|| Self::clear_up(Remains::Restore { name, claims }))
     }
 
     /// The object of this kind that it creates.

@@ -11,6 +11,7 @@ use super::api::{INSTANCE_ACTIONS, RESTORE, VM, VM_ACTIONS, operation_name};
 use super::model::{Instance, Operation};
 use super::operation::{Course, follow};
 use super::read::run_state;
+use super::remains;
 use super::step::{Act, Order, Step, Until};
 use super::translate::withdraw_start;
 use super::vm::{Vm, vanished};
@@ -50,6 +51,10 @@ pub async fn prepare(client: &Client, step: &mut Step, call: &Call<'_>) -> Resul
                 return Ok(Prepared::Skip);
             }
         }
+        (None, Act::ClearUp { remains, .. }) => match remains::writes(client, remains, call.vm).await? {
+            writes if writes.is_empty() => return Ok(Prepared::Skip),
+            writes => step.act = Act::ClearUp { remains: remains.clone(), writes },
+        },
         (None, Act::Write(_) | Act::CallOff { .. }) => {}
     }
     Ok(Prepared::Needed)
@@ -71,6 +76,7 @@ pub async fn send(client: &Client, step: &Step, call: &Call<'_>) -> Result<Sent,
     match &step.act {
         Act::Write(write) => write.send(client, call).await?,
         Act::CallOff { vm } => client.invoke(&VM, call.vm, "status", vm).await?,
+        Act::ClearUp { writes, .. } => remains::remove(client, writes, call).await?,
         Act::Ask { order, .. } => {
             let (kind, action, body) = match order {
                 Order::Start => (VM_ACTIONS, "start", json!({})),
@@ -97,6 +103,10 @@ pub async fn probe(client: &Client, step: &Step, call: &Call<'_>) -> Result<Prob
             Some(vm) if !vm.has_request("Start") => Probe::Happened(sent(step, call)),
             _ => Probe::Replan,
         }),
+        Act::ClearUp { remains, .. } => {
+            let is_done = remains::writes(client, remains, call.vm).await?.is_empty();
+            Ok(if is_done { Probe::Happened(Sent::DONE) } else { Probe::NotSeen })
+        }
         Act::Ask { order, boot } => Ok(match run_state(client, call.vm).await? {
             Some(vm) if has_arrived(*order, &vm, boot.as_deref()) => Probe::Happened(sent(step, call)),
             Some(_) => Probe::NotSeen,
@@ -110,7 +120,7 @@ fn sent(step: &Step, call: &Call<'_>) -> Sent {
     let (kind, name) = match &step.act {
         _ if step.until == Until::Stored => return Sent::DONE,
         Act::Write(write) => write.target(),
-        Act::Ask { .. } | Act::CallOff { .. } => (&VM, call.vm),
+        Act::Ask { .. } | Act::CallOff { .. } | Act::ClearUp { .. } => (&VM, call.vm),
     };
     Sent::Task(format!("{}/{name}", kind.plural))
 }

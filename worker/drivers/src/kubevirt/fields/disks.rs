@@ -71,8 +71,7 @@ pub fn write(
     }
     let wanted = wanted(vm, spec, block)?;
     for name in spec.disks.iter().filter(|(_, disk)| **disk == Patch::Null).map(|(name, _)| name) {
-        put(&mut object.template_mut().domain.devices.disks, name, None);
-        put_volume(object, name, &Parts::of(vm, name), None);
+        detach(object, vm, name);
     }
     let mut growths = Vec::new();
     for wanted in wanted {
@@ -97,6 +96,11 @@ pub fn write(
         }
     }
     Ok(growths)
+}
+
+pub fn detach(object: &mut VirtualMachine, vm: &Vm, name: &str) {
+    put(&mut object.template_mut().domain.devices.disks, name, None);
+    put_volume(object, name, &Parts::of(vm, name), None);
 }
 
 /// What `disks.boot` stands for, on this VM or on a new one.

@@ -25,7 +25,7 @@ pub fn clone(
 ) -> Result<Plan<Step>, Failure> {
     if let Some(own) = &seen.operation {
         let give_up = Planned::new(Step::abandon(CLONE, own), "give up the clone");
-        return Ok(Plan { spared: own.leftovers().collect(), ..give_up.into() });
+        return Ok(Planned { undo: Step::clear_up_after(own), ..give_up }.into());
     }
     let from = source.vm;
     let missing = || Failure::new(Code::NotFound, format_args!("params.from: {from} does not exist"));

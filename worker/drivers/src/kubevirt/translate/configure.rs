@@ -7,8 +7,8 @@ use vmjobs_schemas::{Failure, Power, VmSpec};
 use crate::kube::{Marker, SECRET, Write};
 use crate::kubevirt::api::CLAIM;
 use crate::kubevirt::fields::{self, Edit, cloud_init, disks};
-use crate::kubevirt::model::{MIGRATION_REQUIRED, Network, find};
-use crate::kubevirt::step::{Act, Step, Until};
+use crate::kubevirt::model::{MIGRATION_REQUIRED, Named, Network, find};
+use crate::kubevirt::step::{Act, Remains, Step, Until};
 use crate::kubevirt::vm::Vm;
 
 pub fn configure(
@@ -69,12 +69,20 @@ fn store(vm: &Vm, edit: &Edit, spec: &VmSpec, request: &Request<'_, Step>) -> Re
         };
         let planned = Planned::new(Step::new(Act::patch(vm, &edit.object), until), "configure");
         let remark = runs_again.then(|| "with a new firmware UUID, so that cloud-init runs again".to_owned());
-        plan.push(Planned { remark, ..planned.leaving_keys(cloud_init::keys_left(vm, &after)) });
+        let undo = new_disks(vm, &after).map(Step::clear_up);
+        plan.push(Planned { remark, undo, ..planned.leaving_keys(cloud_init::keys_left(vm, &after)) });
     }
     if let Some(last) = plan.steps.last_mut() {
         last.unseen = cloud_init::hidden_changes(vm, &after);
     }
     Ok(plan)
+}
+
+fn new_disks(vm: &Vm, after: &Vm) -> Option<Remains> {
+    let templates = after.object.spec.data_volume_templates.iter().map(Named::name);
+    let new = templates.filter(|name| find(&vm.object.spec.data_volume_templates, name).is_none());
+    let volumes = Vec::from_iter(new.map(String::from));
+    (!volumes.is_empty()).then_some(Remains::NewDisks { volumes })
 }
 
 fn until_applied(vm: &Vm, after: &Vm) -> Until {

@@ -23,7 +23,7 @@ pub fn roll_back(
     marker: &Marker,
 ) -> Result<Plan<Step>, Failure> {
     match &seen.operation {
-        Some(own) if !matches!(own.course, Course::Succeeded) => return Ok(abandon(own, vm)),
+        Some(own) if !matches!(own.course, Course::Succeeded) => return Ok(abandon(own)),
         None if restore_among(done).is_none() => {}
         _ => return Ok(seen.snapshot(name)?.map(|it| put_back_settings(vm, it)).unwrap_or_default()),
     }
@@ -107,11 +107,7 @@ fn put_back_settings(vm: &Vm, snapshot: &Snapshot) -> Plan<Step> {
 }
 
 /// While it exists, the VM's run strategy is locked and no other restore is taken.
-fn abandon(own: &Followed, vm: &Vm) -> Plan<Step> {
-    let spared =
-        own.leftovers().filter(|it| !vm.template().claim_names().any(|claim| claim == it.thing.name));
-    Plan {
-        spared: spared.collect(),
-        ..Planned::new(Step::abandon(RESTORE, own), "give up the restore").into()
-    }
+fn abandon(own: &Followed) -> Plan<Step> {
+    let give_up = Planned::new(Step::abandon(RESTORE, own), "give up the restore");
+    Planned { undo: Step::clear_up_after(own), ..give_up }.into()
 }
