@@ -1,6 +1,7 @@
 mod check;
 mod configs;
 mod conformance;
+mod failing;
 mod fields;
 mod nodes;
 mod portable;

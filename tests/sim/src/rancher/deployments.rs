@@ -19,8 +19,14 @@ pub fn reconcile(draft: &mut Draft<'_>, release: Release) {
         let labels = &stored["metadata"]["labels"];
         let pool = pool_of(stored);
         if is_deleting(stored) {
-            if draft.task("remove_machine", stored, Some(&pool)) == Progress::Done {
-                draft.release(release.machine(), stored);
+            match draft.task("remove_machine", stored, Some(&pool)) {
+                Progress::Running => {}
+                Progress::Done => draft.release(release.machine(), stored),
+                Progress::Failed(why) => {
+                    let mut machine = stored.clone();
+                    note_failure(&mut machine, "deleting", "DeleteError", &why);
+                    draft.put(release.machine(), machine);
+                }
             }
         } else if !is_ready(stored) {
             let progress = match labels[BROKEN] {
@@ -31,11 +37,20 @@ pub fn reconcile(draft: &mut Draft<'_>, release: Release) {
             machine["status"]["phase"] =
                 if progress == Progress::Done { "Running" } else { "Provisioning" }.into();
             if let Progress::Failed(why) = progress {
-                set_condition(&mut machine, "InfrastructureReady", false, "CreateError", &why);
+                note_failure(&mut machine, "creating", "CreateError", &why);
             }
             draft.put(release.machine(), machine);
         }
     }
+}
+
+/// The machine stays, as when Rancher is set to keep those that fail. By default it deletes one, and makes another.
+fn note_failure(machine: &mut Value, verb: &str, reason: &str, why: &str) {
+    let message = format!(
+        "failed {verb} server for machine {} in infrastructure provider: {reason}: {why}",
+        name(machine)
+    );
+    set_condition(machine, "InfrastructureReady", false, reason, &message);
 }
 
 /// What a machine's effects are logged on.

@@ -2,7 +2,7 @@
 //! MachineDeployment that says whether a pool has settled.
 
 use serde_json::Value;
-use vmjobs_engine::Fault;
+use vmjobs_engine::{Fault, Readiness};
 use vmjobs_schemas::Code;
 use vmjobs_schemas::spec::pool::Share;
 
@@ -22,7 +22,14 @@ pub struct Machines {
     /// How many are being deleted.
     pub leaving: usize,
     /// What a Machine that is not well has to say.
-    complaint: Option<String>,
+    complaint: Option<Complaint>,
+}
+
+#[derive(Clone)]
+struct Complaint {
+    text: String,
+    /// Whether the provider has failed to create or delete the machine. Any other may only be slow.
+    is_failure: bool,
 }
 
 #[derive(Clone)]
@@ -31,6 +38,7 @@ pub struct Machine {
     pub settings: NodeSettings,
     /// Whether Cluster API says that no rollout is to replace it.
     pub is_current: bool,
+    is_running: bool,
 }
 
 impl Machine {
@@ -42,6 +50,7 @@ impl Machine {
             name: name(machine).to_owned(),
             settings: NodeSettings::of_machine(machine),
             is_current: conditions.any(|it| it["type"] == "UpToDate" && it["status"] == "True"),
+            is_running: status["phase"] == "Running",
         }
     }
 }
@@ -76,7 +85,10 @@ impl Machines {
             name_taken_by,
             leaving: machines.len() - staying.len(),
             staying,
-            complaint: machines.into_iter().find_map(|(_, complaint)| complaint),
+            complaint: machines
+                .into_iter()
+                .filter_map(|(_, complaint)| complaint)
+                .min_by_key(|it| !it.is_failure),
         })
     }
 
@@ -163,6 +175,20 @@ impl Machines {
         Some(self.with_complaints(cluster, state))
     }
 
+    /// For a pool that has not settled, for `reason`. Rancher replaces a machine that it fails to create, for ever.
+    pub fn readiness(&self, cluster: &Value, reason: String, progress: usize) -> Readiness {
+        if is_stuck(cluster) || self.complaint.as_ref().is_some_and(|it| it.is_failure) {
+            Readiness::Failing { reason, progress }
+        } else {
+            Readiness::Pending(reason)
+        }
+    }
+
+    /// How many machines are as the pool wants them, and run.
+    pub fn finished(&self) -> usize {
+        self.staying.iter().filter(|machine| machine.is_current && machine.is_running).count()
+    }
+
     pub fn with_complaints(&self, cluster: &Value, state: String) -> String {
         let said = |kind: &&str| {
             let it = items(&cluster["status"]["conditions"])
@@ -171,7 +197,7 @@ impl Machines {
             Some(format!("{kind}: {}", explanation(it?)?))
         };
         let parts = [state].into_iter().chain(["RKECluster", "Updated"].iter().filter_map(said));
-        Vec::from_iter(parts.chain(self.complaint.clone())).join("; ")
+        Vec::from_iter(parts.chain(self.complaint.as_ref().map(|it| it.text.clone()))).join("; ")
     }
 }
 
@@ -180,12 +206,16 @@ pub fn is_stuck(cluster: &Value) -> bool {
     condition(cluster, "RKECluster", false).is_some()
 }
 
-fn complaint(machine: &Value) -> Option<String> {
+fn complaint(machine: &Value) -> Option<Complaint> {
+    let has_failed = |it: &&Value| matches!(text(&it["reason"]), "CreateError" | "DeleteError");
     let unwell = |it: &&Value| match text(&it["type"]) {
         "Deleting" => it["status"] == "True",
         "Reconciled" | "DrainingSucceeded" => it["status"] != "True",
         kind => it["status"] == "False" && kind.ends_with("Ready"),
     };
-    let said = items(&machine["status"]["conditions"]).iter().filter(unwell).find_map(explanation)?;
-    Some(format!("machine {}: {said}", name(machine)))
+    let conditions = || items(&machine["status"]["conditions"]).iter().filter(unwell);
+    let failure = conditions().filter(has_failed).find_map(explanation);
+    let is_failure = failure.is_some();
+    let said = failure.or_else(|| conditions().find_map(explanation))?;
+    Some(Complaint { text: format!("machine {}: {said}", name(machine)), is_failure })
 }

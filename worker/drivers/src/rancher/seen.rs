@@ -90,13 +90,13 @@ impl Seen {
             resource.uid = self.known_uid.clone().or(resource.uid);
             let reason = left.with_complaints(cluster, format!("machines still there: {}", left.existing()));
             return Some(View {
-                readiness: Readiness::Pending(reason),
+                readiness: left.readiness(cluster, reason, left.existing()),
                 ..View::new(resource, PoolSpec::default())
             });
         };
-        let readiness = match machines.and_then(|machines| machines.unsettled(cluster, pool)) {
+        let readiness = match machines.and_then(|it| Some((it, it.unsettled(cluster, pool)?))) {
             _ if self.differs => Readiness::Failed(superseded()),
-            Some(reason) => Readiness::Pending(reason),
+            Some((machines, reason)) => machines.readiness(cluster, reason, machines.finished()),
             None => Readiness::Ready,
         };
         Some(View { readiness, ..View::new(resource, fields::read(pool)) })

@@ -58,6 +58,14 @@ pub enum Readiness {
     Ready,
     /// Not yet, for this reason.
     Pending(String),
+    /// Not yet, and the platform's last try failed. It tries again, so the job gives up only if it is told this
+    /// again some minutes later, with the same `progress`.
+    Failing {
+        /// What the platform says.
+        reason: String,
+        /// Any count that changes when something succeeds.
+        progress: usize,
+    },
     /// It never will.
     Failed(Failure),
 }

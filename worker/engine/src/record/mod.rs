@@ -77,6 +77,7 @@ pub struct Record {
     pub(crate) attempts_before: u32,
     /// Since when the job has been waiting for the VM to be free, or for `wait_for`.
     pub(crate) waiting_since: Option<Timestamp>,
+    pub(crate) setback: Option<Setback>,
 
     /// [`Reopened::count`] when this run began.
     pub(crate) reopenings: u32,
@@ -150,6 +151,13 @@ pub(crate) struct Restart {
     pub sent: bool,
 }
 
+/// When `wait_for` first found the platform [failing](crate::Readiness::Failing) at this `progress`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Setback {
+    pub since: Timestamp,
+    pub progress: usize,
+}
+
 /// What a job's runs have done, as its result gives it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Past {
@@ -207,6 +215,7 @@ impl Record {
             failed_attempts: 0,
             attempts_before: 0,
             waiting_since: None,
+            setback: None,
             reopenings: 0,
             needs_window: false,
             past: None,

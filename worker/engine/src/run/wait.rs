@@ -5,9 +5,14 @@ use std::time::Duration;
 use vmjobs_schemas::{Action, Code, Failure, Period, Status, WaitFor};
 
 use super::{Halt, Next, Run, poll_interval};
-use crate::driver::{Readiness, View};
+use crate::{
+    driver::{Readiness, View},
+    record::Setback,
+};
 
 const DEFAULT_WAIT_FOR: Duration = Duration::from_secs(15 * 60);
+/// Long enough for a platform that retries to have had another try.
+const LONGEST_SETBACK: Duration = Duration::from_secs(5 * 60);
 /// Each look costs a claim as well as a read.
 const SHORTEST_DELAY: Duration = Duration::from_millis(200);
 /// The windows may be set anew at any time.
@@ -23,6 +28,16 @@ impl Run<'_> {
         let Some((condition, reason)) = self.unmet_condition(view)? else {
             return Err(self.finish().await?.into());
         };
+        if let Some(&Readiness::Failing { progress, .. }) = view.map(|view| &view.readiness) {
+            let earlier = self.record.setback.filter(|setback| setback.progress == progress);
+            let since = earlier.map_or(self.journal.now(), |setback| setback.since);
+            self.record.setback = Some(Setback { since, progress });
+            if self.since(since) >= LONGEST_SETBACK {
+                let message =
+                    format!("wait_for: {condition}: failing for {}: {reason}", Period(LONGEST_SETBACK));
+                return Err(Failure::new(Code::TaskFailed, message).into());
+            }
+        }
         let limit = self.job.params.timeout.map_or(DEFAULT_WAIT_FOR, |timeout| timeout.0);
         let failure = Failure::new(Code::Timeout, format_args!("wait_for: {condition}: {reason}"));
         Ok(self.wait(failure, limit.min(self.policy.task_timeout), None).await?)
@@ -40,7 +55,7 @@ impl Run<'_> {
                 return Ok(None);
             }
             (_, Readiness::Failed(failure)) => return Err(failure.clone()),
-            (_, Readiness::Pending(reason)) => reason,
+            (_, Readiness::Pending(reason) | Readiness::Failing { reason, .. }) => reason,
             (WaitFor::Address, Readiness::Ready) => "the guest has reported none",
             (WaitFor::Ready, Readiness::Ready) => return Ok(None),
             (_, Readiness::Ready) => return Err(Failure::unsupported("params.wait_for", condition)),
