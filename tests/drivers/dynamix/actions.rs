@@ -311,11 +311,24 @@ async fn check_reports_the_login_each_group_and_the_version() {
     cloud.sim.close_group(11);
     let findings = cloud.platform().check().await;
     assert!(
-        matches!(&findings[..], [Finding::Good(_), Finding::Good(_), Finding::Problem(_), Finding::Good(version)] if version.contains("4.0 to 4.5")),
+        matches!(&findings[..], [Finding::Good(_), Finding::Good(_), Finding::Problem(_), Finding::Good(_), Finding::Good(version)] if version.contains("4.0 to 4.5")),
         "{findings:?}"
     );
     cloud.settings["app_secret"] = "wrong".into();
     assert!(matches!(cloud.platform().check().await[..], [Finding::Problem(_)]));
     cloud.sim.server.stop().await;
     assert!(matches!(cloud.platform().check().await[..], [Finding::Unreachable(_)]));
+}
+
+#[tokio::test]
+async fn check_tries_each_call_that_writes_and_changes_nothing() {
+    let cloud = Cloud::running().await;
+    let before = cloud.compute();
+    cloud.sim.close_call("compute/redeploy");
+    cloud.sim.close_call("disks/resize2");
+    let mut findings = cloud.platform().check().await;
+    findings.retain(|finding| !matches!(finding, Finding::Good(_)));
+    let barred = |call| Finding::Warning(format!("jobs cannot call {call}: 403 Forbidden: Forbidden"));
+    assert_eq!(findings, ["compute/redeploy", "disks/resize2"].map(barred));
+    assert_eq!((cloud.compute(), cloud.kinds().len()), (before, 0));
 }

@@ -51,6 +51,13 @@ fn flaw(table: &Value, request: &LoggedRequest) -> Option<String> {
     };
     let form = reqwest::Url::parse(&format!("form:?{}", request.body)).unwrap();
     let given: Vec<_> = form.query_pairs().filter(|(name, _)| name != "authkey").collect();
+    // `check` leaves out every parameter, which is harmless only where the call needs one.
+    if given.is_empty() && request.write {
+        return parameters
+            .values()
+            .all(|rule| rule["required"] != true)
+            .then(|| "it needs no parameter".into());
+    }
     let has = |name: &str| given.iter().any(|(given, _)| given == name);
     let listed = |list: &Value, text: &str| list.as_array().is_some_and(|list| list.contains(&text.into()));
     let excused = |name: &str| name == "imageId" && has(unverified::WITHOUT_BOOT_DISK);

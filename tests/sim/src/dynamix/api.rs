@@ -76,6 +76,9 @@ impl Platform {
             cloud
                 .logins
                 .admit(request.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()), form)?;
+            if cloud.closed_calls.iter().any(|closed| closed == call) {
+                return refuse(403, "Forbidden");
+            }
             cloud.advance();
             if let Some(reply) = cloud.read(call, form)? {
                 return Ok(Json(reply).into_response());
@@ -129,7 +132,10 @@ impl Cloud {
     /// The id and name of the compute that a write is about. A new one gets its id here.
     pub fn subject(&mut self, call: &str, form: &Form) -> Answer<(i64, String)> {
         let id = match call {
-            "kvmx86/create" | "compute/clone" => return Ok((self.next_id(), form.text("name")?.into())),
+            "kvmx86/create" | "compute/clone" => {
+                let name = form.text("name")?.into();
+                return Ok((self.next_id(), name));
+            }
             "disks/resize2" | "disks/limitIO" => self.holder_of(form.number("diskId")?).unwrap_or_default(),
             _ => form.number("computeId")?,
         };

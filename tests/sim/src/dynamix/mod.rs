@@ -167,6 +167,11 @@ impl Simulator {
         lock(&self.cloud).closed_groups.push(group);
     }
 
+    /// Takes a call such as `compute/redeploy` from the login.
+    pub fn close_call(&self, call: &str) {
+        lock(&self.cloud).closed_calls.push(call.into());
+    }
+
     /// A ready-made JWT that lasts this long.
     pub fn issue_jwt(&self, lifetime: Duration) -> String {
         lock(&self.cloud).logins.jwt(lifetime.as_secs() as i64)

@@ -38,6 +38,8 @@ pub(super) struct Cloud {
     pub last_id: i64,
     /// The resource groups to which the login has no access.
     pub closed_groups: Vec<i64>,
+    /// Likewise the calls.
+    pub closed_calls: Vec<String>,
     /// The status in which the next new compute is left, if not a good one.
     pub next_failure: Option<Status>,
 }
@@ -205,6 +207,7 @@ impl Cloud {
             disks,
             last_id: 1000,
             closed_groups: Vec::new(),
+            closed_calls: Vec::new(),
             next_failure: None,
         }
     }

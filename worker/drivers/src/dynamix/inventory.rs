@@ -9,7 +9,7 @@ use vmjobs_schemas::Name;
 use super::{
     client::{Client, Extras},
     model::{Compute, Policies, as_id},
-    unverified, view,
+    trial, unverified, view,
 };
 
 pub async fn ping(client: &Client) -> Result<(), Fault> {
@@ -29,6 +29,7 @@ pub async fn check(client: &Client) -> Vec<Finding> {
             Err(fault) => findings.push(Finding::Problem(format!("resource group {group}: {fault}"))),
         }
     }
+    findings.extend(trial::findings(client).await);
     let policies = match client.policies().await {
         Ok(policies) => policies,
         Err(fault) => return [findings, vec![fault.into()]].concat(),

@@ -13,6 +13,7 @@ mod predict;
 mod read;
 mod step;
 mod translate;
+mod trial;
 pub mod unverified;
 mod view;
 

@@ -120,6 +120,14 @@ impl Client {
         }
     }
 
+    /// Sends a write with no parameters, which succeeds here if it is refused for that.
+    pub async fn try_out(&self, call: &'static str) -> Result<(), Fault> {
+        match self.call(Kind::Read, call, &[]).await.map_err(Fault::from) {
+            Err(Fault::Permanent(failure)) if failure.message.starts_with(&format!("{call}: 400 ")) => Ok(()),
+            other => other.map(drop),
+        }
+    }
+
     async fn call(&self, kind: Kind, call: &'static str, form: &[(&str, String)]) -> Result<Reply, Refused> {
         let credential = self.login.credential(&self.http).await?;
         let mut form: Vec<_> = form.iter().map(|(name, value)| (*name, value.as_str())).collect();
