@@ -82,3 +82,16 @@ pub async fn findings(client: &Client) -> Vec<Finding> {
     }
     findings
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    #[test]
+    fn every_call_that_a_step_makes_is_tried() {
+        let is_call =
+            |text: &&str| ["compute/", "disks/", "kvmx86/"].iter().any(|group| text.starts_with(group));
+        let made = BTreeSet::from_iter(include_str!("call/form.rs").split('"').filter(is_call));
+        assert_eq!(made, BTreeSet::from(super::WRITES));
+    }
+}

@@ -41,3 +41,17 @@ impl Client {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tags_are_read_from_the_zones_host_unless_the_target_has_a_url() {
+        let (place, own) =
+            (Place::new("shop", "europe-west4-a").unwrap(), "http://127.0.0.1:1".parse().unwrap());
+        let googles = address(&place, None).unwrap();
+        assert_eq!(googles.as_str(), "https://europe-west4-a-cloudresourcemanager.googleapis.com/");
+        assert_eq!(address(&place, Some(&own)), Ok(own));
+    }
+}
