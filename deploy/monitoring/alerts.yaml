@@ -22,6 +22,14 @@ groups:
           summary: Worker {{ $labels.instance }} cannot use RabbitMQ or Redis.
           runbook: docs/monitoring.md#vmjobsworkernotready
 
+      - alert: VmjobsRedisLostWrites
+        expr: |
+          group by (job) (vmjobs_recovering == 1 or time() - (vmjobs_redis_loss_timestamp_seconds > 0) < 3600)
+        labels: {severity: critical}
+        annotations:
+          summary: Redis has lost writes, or a worker is using the wrong one.
+          runbook: docs/monitoring.md#vmjobsredislostwrites
+
       - alert: VmjobsTargetDown
         expr: max by (job, target) (vmjobs_target_up) == 0
         for: 5m

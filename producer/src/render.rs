@@ -95,6 +95,9 @@ pub fn event(event: &Event) -> String {
                 worker.worker, worker.running
             ))
         }
+        EventData::Redis(loss) => {
+            format!("redis      had lost writes; {} jobs restored, {} in doubt", loss.restored, loss.in_doubt)
+        }
         _ => printable(&event.kind),
     };
     format!("{:.0}  {told}", event.time)

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BatchStatus, Report, Resource};
+use crate::{BatchStatus, RedisLoss, Report, Resource};
 
 /// A job as it stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -101,6 +101,8 @@ pub struct TargetView {
     /// When the job that has been in line longest joined it.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub oldest_job_at: Option<Timestamp>,
+    /// The last time that Redis lost writes, for a day after it was recovered.
+    pub redis_loss: Option<RedisLoss>,
 }
 
 /// A batch, and where its jobs are.

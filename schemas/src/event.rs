@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{Report, spelling::display_as_serialized};
 
-/// Something that happened to a job, a target, a batch or a worker.
+/// Something that happened to a job, a target, a batch, a worker or Redis.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Event {
@@ -15,10 +15,10 @@ pub struct Event {
     pub specversion: String,
     /// An event that is delivered twice has the same id both times.
     pub id: String,
-    /// `/vmjobs/<target>`, `/vmjobs/batches` or `/vmjobs/workers/<id>`.
+    /// `/vmjobs/<target>`, `/vmjobs/batches`, `/vmjobs/redis` or `/vmjobs/workers/<id>`.
     pub source: String,
-    /// `vmjobs.job.<status>`, `vmjobs.target.<up or down>`, `vmjobs.batch.<state>` or
-    /// `vmjobs.worker.metrics`.
+    /// `vmjobs.job.<status>`, `vmjobs.target.<up or down>`, `vmjobs.batch.<state>`,
+    /// `vmjobs.redis.recovered` or `vmjobs.worker.metrics`.
     #[serde(rename = "type")]
     pub kind: String,
     /// The VM or pool of a job, or the name of what else the event is about.
@@ -47,6 +47,8 @@ pub enum EventData {
     Batch(BatchStatus),
     /// A worker's periodic figures.
     Worker(WorkerMetrics),
+    /// Redis lost writes, and was recovered from RabbitMQ.
+    Redis(RedisLoss),
     /// An event of a later release.
     Other(Value),
 }
@@ -106,6 +108,21 @@ pub enum BatchState {
 
 display_as_serialized!(BatchState);
 
+/// Writes that Redis lost, as in a restore from a backup, and what was brought back from RabbitMQ.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RedisLoss {
+    /// When a worker noticed it.
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub noticed_at: Timestamp,
+    /// When the recovery ended. No job starts until it has.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub recovered_at: Option<Timestamp>,
+    /// How many jobs, on all targets, got their result or their progress back.
+    pub restored: u64,
+    /// How many could not be accounted for, and ended in doubt.
+    pub in_doubt: u64,
+}
+
 /// One worker's figures. Counts are since it started.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct WorkerMetrics {
@@ -142,6 +159,7 @@ impl Event {
             EventData::Worker(metrics) => {
                 (format!("workers/{}", metrics.worker), Some(metrics.worker.as_str()))
             }
+            EventData::Redis(_) => ("redis".into(), None),
             EventData::Other(_) => (String::new(), None),
         };
         Self {
@@ -178,7 +196,7 @@ impl Event {
             EventData::Target(health) => format!("{topic}.{}", health.target),
             EventData::Worker(metrics) => format!("{topic}.{}", metrics.worker),
             // A batch's id is free text, which a routing key cannot carry.
-            EventData::Batch(_) | EventData::Other(_) => topic,
+            EventData::Batch(_) | EventData::Redis(_) | EventData::Other(_) => topic,
         }
     }
 }
@@ -190,6 +208,7 @@ impl EventData {
             Self::Target(health) => format!("target.{}", if health.up { "up" } else { "down" }),
             Self::Batch(status) => format!("batch.{}", status.state),
             Self::Worker(_) => "worker.metrics".into(),
+            Self::Redis(_) => "redis.recovered".into(),
             Self::Other(_) => "other".into(),
         }
     }

@@ -34,7 +34,7 @@ mod thing;
 mod units;
 
 pub use self::{
-    event::{BatchState, BatchStatus, Event, EventData, TargetHealth, WorkerMetrics},
+    event::{BatchState, BatchStatus, Event, EventData, RedisLoss, TargetHealth, WorkerMetrics},
     failure::{Code, Failure},
     file::{FileError, decode_lines, decode_text, read_file, read_file_with},
     job::{

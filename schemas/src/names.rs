@@ -150,6 +150,21 @@ impl Namespace {
         format!("{self}.audit")
     }
 
+    /// The queue that keeps the latest results for a Redis that forgets them.
+    pub fn ledger(&self) -> String {
+        format!("{self}.ledger")
+    }
+
+    /// The queue that says how far Redis was last seen to have got.
+    pub fn marks(&self) -> String {
+        format!("{self}.marks")
+    }
+
+    /// The exclusive queue of the worker whose turn it is to compare Redis with the broker.
+    pub fn checking(&self) -> String {
+        format!("{self}.checking")
+    }
+
     /// An empty queue whose existence says that Redis has been set up before.
     pub fn epoch(&self) -> String {
         format!("{self}.epoch")

@@ -43,6 +43,23 @@ tests:
         alertname: VmjobsNoAdmitter
         exp_alerts: [{exp_labels: {severity: critical}, exp_annotations: *no-admitter}]
 
+  - name: a loss is an alert while it is recovered, and for an hour after it was noticed
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_recovering{job="vmjobs", instance="a"}', values: 0x4 1x1 0x70}
+      - {series: 'vmjobs_redis_loss_timestamp_seconds{job="vmjobs", instance="a", target="lab"}', values: 0x6 300x70}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: VmjobsRedisLostWrites}
+      - eval_time: 5m
+        alertname: VmjobsRedisLostWrites
+        exp_alerts: &lost-writes
+          - exp_labels: {severity: critical, job: vmjobs}
+            exp_annotations:
+              summary: Redis has lost writes, or a worker is using the wrong one.
+              runbook: docs/monitoring.md#vmjobsredislostwrites
+      - {eval_time: 60m, alertname: VmjobsRedisLostWrites, exp_alerts: *lost-writes}
+      - {eval_time: 70m, alertname: VmjobsRedisLostWrites}
+
   - name: a target that stays down is one alert, and a blip is none
     interval: 1m
     input_series:

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use vmjobs_schemas::{Code, Status};
 use vmjobs_tests::{site::Site, wait::until_true};
 use vmjobs_worker::store::{
-    Admission, Audited, Error, Handout, HeldCopy, Incoming, JobFilter, Operation, Origin, Registration,
+    Admission, Audited, Error, Handout, HeldCopy, Incoming, JobFilter, Operation, Registration,
 };
 
 use super::desk::{Desk, LONG, incoming};
@@ -20,8 +20,7 @@ fn refusal(verdict: Admission) -> Code {
 
 async fn admit_and_copy(desk: &Desk, key: &str) -> HeldCopy {
     let job = incoming(key, key, Value::Null);
-    let (_, now) = desk.admit(&desk.epoch, &[&job]).await.unwrap();
-    HeldCopy::new(job.head.key, job.fingerprint, Origin::default(), &desk.epoch, now)
+    desk.admit(&desk.epoch, &[&job]).await.unwrap().1.remove(0)
 }
 
 #[tokio::test]
@@ -120,14 +119,14 @@ async fn retention_starts_once_the_result_is_out_and_leaves_nothing_behind() {
     }
 
     desk.tick(Duration::ZERO).await.unwrap();
-    assert_eq!(desk.audit(&[&copy]).await.unwrap(), [Audited::Unfinished]);
+    assert_eq!(desk.audit(&[&copy]).await.unwrap().0, [Audited::Renewed]);
     desk.send_notices().await;
-    assert_eq!(desk.audit(&[&copy]).await.unwrap(), [Audited::Done]);
+    assert_eq!(desk.audit(&[&copy]).await.unwrap().0, [Audited::Done]);
     assert!(matches!(desk.offer(incoming("k", "k", Value::Null)).await, Admission::Replay(_)));
 
     desk.tick(Duration::ZERO).await.unwrap();
     assert_eq!(
-        desk.audit(&[&copy]).await.unwrap(),
+        desk.audit(&[&copy]).await.unwrap().0,
         [Audited::Done],
         "a copy that comes late is not a lost job"
     );
@@ -149,22 +148,22 @@ async fn a_retried_job_is_not_retired_for_its_first_result() {
     desk.end(&desk.next_claim().await, Status::Succeeded).await;
 
     desk.tick(Duration::ZERO).await.unwrap();
-    assert_eq!(desk.audit(&[&copy]).await.unwrap(), [Audited::Unfinished]);
+    assert_eq!(desk.audit(&[&copy]).await.unwrap().0, [Audited::Renewed]);
     desk.send_notices().await;
     desk.tick(Duration::ZERO).await.unwrap();
     assert!(desk.job("k").await.unwrap().is_none());
 }
 
 #[tokio::test]
-async fn a_job_that_a_failover_dropped_is_lost_though_the_epoch_is_the_same() {
+async fn a_job_whose_key_was_deleted_is_lost() {
     let desk = Desk::new("").await;
     let copy = admit_and_copy(&desk, "k").await;
     desk.redis::<()>(redis::cmd("DEL").arg(format!("{}:job:k", desk.site.namespace))).await;
-    assert_eq!(desk.audit(&[&copy]).await.unwrap(), [Audited::Lost]);
+    assert_eq!(desk.audit(&[&copy]).await.unwrap().0, [Audited::Lost]);
 }
 
 #[tokio::test]
-async fn after_a_wipe_claims_pause_and_redelivered_jobs_are_in_doubt() {
+async fn after_a_wipe_nothing_runs_until_the_recovery_and_then_claims_pause() {
     let mut desk = Desk::new("").await;
     desk.site.set("lease", "10m");
     let copy = admit_and_copy(&desk, "old").await;
@@ -174,20 +173,33 @@ async fn after_a_wipe_claims_pause_and_redelivered_jobs_are_in_doubt() {
     let old_epoch = desk.epoch.clone();
     let desk = Desk::on(desk.site, true).await;
     let fresh = incoming("fresh", "b", Value::Null);
+    assert!(matches!(desk.admit(&desk.epoch, &[&fresh]).await, Err(Error::Unchecked)));
+    assert!(matches!(desk.claim("lab", "tester", 1, LONG).await, Err(Error::Unchecked)));
+    desk.take_in(&desk.epoch, &[copy], Some(0)).await.unwrap();
+    assert_eq!(desk.restore(&desk.epoch, None, LONG).await.unwrap().restored, 1);
+    desk.vouch(&desk.epoch, false).await.unwrap();
+
     assert!(
         matches!(desk.admit(&old_epoch, &[&fresh]).await, Err(Error::NoEpoch)),
         "the admitter must start again"
     );
-    let redelivered = |key: &str| Incoming { redelivered: true, ..incoming(key, key, Value::Null) };
-    assert!(matches!(desk.offer(redelivered("maybe-ran")).await, Admission::Lost));
-    assert_eq!(desk.status("maybe-ran").await, (Status::InDoubt, Some(Code::StateLost)));
-
-    assert!(matches!(desk.offer(fresh).await, Admission::Admitted));
-    assert!(matches!(desk.offer(redelivered("since-the-wipe")).await, Admission::Admitted));
     desk.add("early", "c", json!({"target": "not-back-yet"})).await;
     desk.expect([]).await;
-    assert_eq!(desk.waits_for("fresh").await, "recovering");
-    assert_eq!(desk.audit(&[&copy]).await.unwrap(), [Audited::Lost]);
+    assert_eq!(desk.waits_for("old").await, "recovering");
+}
+
+#[tokio::test]
+async fn a_duplicate_leaves_a_copy_if_its_admitter_may_have_died_and_the_audit_keeps_one() {
+    let desk = Desk::new("").await;
+    let first = admit_and_copy(&desk, "k").await;
+    let again = incoming("k", "k", Value::Null);
+    assert_eq!(desk.admit(&desk.epoch, &[&again]).await.unwrap().1, []);
+    let redelivered = Incoming { redelivered: true, ..again };
+    let second = desk.admit(&desk.epoch, &[&redelivered]).await.unwrap().1.remove(0);
+
+    let (_, renewed) = desk.audit(&[&first, &second]).await.unwrap();
+    let verdicts = desk.audit(&renewed.iter().collect::<Vec<_>>()).await.unwrap().0;
+    assert_eq!(verdicts, [Audited::Done, Audited::Renewed]);
 }
 
 #[tokio::test]

@@ -7,8 +7,8 @@ use vmjobs_engine::{Identity, Lock};
 use vmjobs_schemas::{Code, Event, Failure, Outcome, Status, api::JobView};
 use vmjobs_tests::{conformance, site::Site, wait::until};
 use vmjobs_worker::store::{
-    Admission, Checkpoint, Claim, Error, Handout, Incoming, LeaseId, Notice, Operated, Operation, Origin,
-    Registration, Release, Saved, Store,
+    Admission, Checkpoint, Claim, Error, Handout, HeldCopy, Incoming, LeaseId, Notice, Operated, Operation,
+    Origin, Registration, Release, Saved, Store,
 };
 
 use crate::worker_view::WorkerView;
@@ -139,6 +139,13 @@ impl Desk {
             }
             sent.extend(handout.notices.clone());
         }
+    }
+
+    /// Likewise, and returns the copies for the broker.
+    pub async fn send_copies(&self) -> Vec<HeldCopy> {
+        let handout = self.exchange_notices(&Handout::default(), 500, LONG).await.unwrap();
+        self.exchange_notices(&handout, 0, LONG).await.unwrap();
+        handout.copies.into_iter().flatten().collect()
     }
 
     pub async fn send_events(&self) -> Vec<Event> {

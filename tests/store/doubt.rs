@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use vmjobs_engine::Lock;
 use vmjobs_schemas::{Code, Status};
-use vmjobs_worker::store::{About, Operated, Operation};
+use vmjobs_worker::store::{Operated, Operation};
 
 use super::desk::Desk;
 
@@ -48,9 +48,12 @@ async fn retry_resolves_as_failed_and_starts_a_new_run_at_the_back_with_a_held_c
     desk.send_notices().await;
     desk.order(Operation::Retry { key: "doubt" }).await;
 
-    let notices = desk.send_notices().await;
-    assert_eq!(notices[0].result().unwrap().status, Status::Failed);
-    assert!(matches!(&notices[1].about, About::Hold { body, .. } if body.contains("reset")));
+    let copies = desk.send_copies().await;
+    assert_eq!(
+        copies.iter().map(|copy| &copy.summary.facts["status"]).collect::<Vec<_>>(),
+        ["failed", "queued"]
+    );
+    assert!(copies[1].texts["body"].contains("reset"));
     desk.tick(Duration::ZERO).await.unwrap();
     let [behind] = desk.expect(["behind"]).await;
     desk.end(&behind, Status::Succeeded).await;

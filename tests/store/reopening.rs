@@ -82,7 +82,7 @@ async fn a_job_that_is_resolved_as_succeeded_goes_on_first_with_its_lock_and_a_h
     assert_eq!(counts().await, [1, 1, 1, 0, 0]);
     let notices = desk.send_notices().await;
     assert!(
-        matches!(notices[0].about, About::Hold { .. })
+        notices.iter().any(|notice| matches!(notice.about, About::Copy {}))
             && notices.iter().all(|notice| notice.result().is_none())
     );
     desk.tick(Duration::ZERO).await.unwrap();

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use vmjobs_schemas::Status;
-use vmjobs_worker::store::{About, Admission, Checkpoint, Incoming, Operation};
+use vmjobs_worker::store::{Admission, Checkpoint, Incoming, Operation};
 
 use super::desk::{Desk, LONG, in_flight, incoming};
 
@@ -23,11 +23,9 @@ async fn they_go_once_the_job_has_succeeded_and_a_changed_one_still_conflicts() 
     let [claim] = desk.expect(["retried"]).await;
     desk.end(&claim, Status::Failed).await;
     desk.order(Operation::Retry { key: "retried" }).await;
-    let held = desk.send_notices().await.into_iter().find_map(|notice| match notice.about {
-        About::Hold { fingerprint, .. } => fingerprint,
-        _ => None,
-    });
-    assert_eq!(held, Some(job.fingerprint));
+    let [ended, retried] = &desk.send_copies().await[..] else { panic!("each has one copy") };
+    assert_eq!(retried.summary.facts["digest"], job.fingerprint);
+    assert!(retried.texts["body"].contains("hunter2") && !format!("{ended:?}").contains("hunter2"));
     let [claim] = desk.expect(["retried"]).await;
     assert!(claim.body.contains("hunter2"));
     let checkpoint = Checkpoint { journal: "hunter2".into(), ..in_flight("set the password") };

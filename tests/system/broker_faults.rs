@@ -88,18 +88,27 @@ async fn a_job_outlasts_more_redeliveries_than_the_brokers_default_limit() {
 }
 
 #[tokio::test]
-async fn the_broker_holds_a_copy_until_the_result_is_out_and_a_duplicate_leaves_one_too() {
+async fn the_broker_holds_a_copy_until_the_result_is_out_and_duplicates_add_none() {
     let mut lab = Lab::new().await;
     let (first, plain) = lab.start().await;
     let task = lab.sim.controls.tasks.hold_next();
-    plain.submit(act("k", "web-1", "reset")).await;
-    // As if the admitter had died before it parked the copy.
-    plain.take(&format!("{}.hold", lab.site.namespace)).await;
+    plain.submit_all(std::iter::repeat_n(act("k", "web-1", "reset"), 20)).await;
+    task.started().await;
+    assert_succeeded(&plain.run(act("behind-them", "web-2", "read")).await);
     first.terminate().await;
+    // Each job's admission left one, and so did the write.
+    let hold = format!("{}.hold", lab.site.namespace);
+    assert_eq!(plain.depth("hold").await, 3);
+    for _ in 0..3 {
+        plain.take(&hold).await;
+    }
+    while plain.depth("marks").await > 0 {
+        plain.take(&format!("{}.marks", lab.site.namespace)).await;
+    }
 
+    // This broker is as good as new, so it is given a copy again.
     lab.site.set("audit_interval", "200ms");
     let second = lab.site.worker().await;
-    plain.submit(act("k", "web-1", "reset")).await;
     for in_hold in [1, 0, 1, 0, 1] {
         until_true("the copy to go round", async || plain.depth("hold").await == in_hold).await;
         if in_hold == 1 {

@@ -6,6 +6,7 @@ mod broker_nodes;
 mod commands;
 mod deleted;
 mod lab;
+mod lost_writes;
 mod main_path;
 mod redis_faults;
 mod redis_logins;

@@ -1,4 +1,4 @@
-//! A Redis that restarts, fails over or forgets.
+//! A Redis that restarts, fails over or is set up to forget.
 
 use serde_json::json;
 use vmjobs_schemas::Status;
@@ -8,9 +8,8 @@ use vmjobs_tests::{
     site::program,
     wait::{until_true, within},
 };
-use vmjobs_worker::store::Operation;
 
-use super::lab::{Lab, act, assert_ended, assert_succeeded, snapshot};
+use super::lab::{Lab, act, assert_succeeded, snapshot};
 use crate::worker_view::WorkerView;
 
 async fn lab_on(redis_url: String) -> Lab {
@@ -40,7 +39,7 @@ async fn a_worker_starts_before_redis_and_rides_out_its_restart_mid_job() {
 
     assert_succeeded(&plain.result("second").await);
     assert_eq!(lab.effects("web-1"), ["reset", "snapshot"]);
-    assert!(!worker.log().contains("lost its data: no job"));
+    assert!(!worker.log().contains("lacks writes"));
 }
 
 #[tokio::test]
@@ -65,43 +64,6 @@ async fn no_job_overtakes_one_whose_admission_met_a_redis_error() {
     for (effect, name) in effects.iter().zip(expected) {
         assert!(effect.detail.to_string().contains(&name), "{name} is out of order in {effects:?}");
     }
-}
-
-#[tokio::test]
-async fn when_redis_is_wiped_no_job_vanishes_and_none_is_repeated_blindly() {
-    let redis = Redis::start().await;
-    let mut lab = lab_on(redis.url()).await;
-    lab.site.set("lease", "1s").set("audit_interval", "300ms");
-    let (worker, plain) = lab.start().await;
-    let task = lab.sim.controls.tasks.hold_next();
-    plain.submit_all([act("running", "web-1", "reset"), snapshot("waiting", "web-1", "later")]).await;
-    task.started().await;
-    plain.event("vmjobs.job.queued", "waiting").await;
-
-    redis.flush().await;
-    task.finish();
-
-    assert_ended(&plain.result("running").await, "in_doubt", "state_lost");
-    assert_ended(&plain.result("waiting").await, "in_doubt", "state_lost");
-    assert_eq!(lab.effects("web-1"), ["reset"]);
-
-    let store = lab.site.store();
-    store.operate(Operation::Resolve { key: "running", succeeded: true }, "on-call").await.unwrap();
-    store.operate(Operation::Retry { key: "waiting" }, "on-call").await.unwrap();
-    plain.result_where("waiting", |result| result["status"] == "succeeded").await;
-    assert_eq!(lab.effects("web-1"), ["reset", "snapshot"]);
-    worker.logged("Redis has lost its data").await;
-}
-
-#[tokio::test]
-async fn a_worker_that_starts_on_a_wiped_redis_knows_it_from_the_broker() {
-    let redis = Redis::start().await;
-    let lab = lab_on(redis.url()).await;
-    let first = lab.site.worker().await;
-    assert!(!first.log().contains("Redis has lost its data"), "a first start does not pause");
-    first.terminate().await;
-    redis.flush().await;
-    lab.site.worker().await.logged("Redis has lost its data").await;
 }
 
 #[tokio::test]

@@ -1,30 +1,28 @@
-//! Checks the broker's copy of each job against Redis, so that no job vanishes even if Redis forgets it.
+//! Keeps the broker's copies current, so that a [recovery](crate::recovery) finds what Redis may forget.
 //!
-//! Admission parks a copy in the hold queue, from which it expires into the audit queue. The copy is dropped if its
-//! result has been published, and parked again if the job is unfinished. If Redis does not know the job, the job is
-//! recorded as lost.
+//! A copy expires from the hold queue into the audit queue. It is renewed while its job is unfinished or in doubt, and
+//! dropped otherwise. If Redis does not know the job, and no recovery could bring it back, it is recorded as lost.
 
 use std::{sync::Arc, time::Duration};
 
 use lapin::{Connection, Consumer, message::Delivery};
 use vmjobs_plumbing::amqp::Publisher;
-use vmjobs_schemas::Job;
 
 use crate::{
     admit,
     broker::{
         acknowledge,
-        headers::{HELD_HEADER, header},
+        headers::{END_HEADER, HELD_HEADER, header},
         next_batch,
     },
     config::Config,
     publish::Outgoing,
-    store::{Audited, FORMAT, HeldCopy, Incoming, Store},
+    store::{Audited, HeldCopy, Incoming, Store, Unusable},
     telemetry::Metrics,
 };
 
-/// At most 200 copies a second are parked again, so that auditing a large backlog does not crowd out the jobs.
-const PAUSE_FOR_EACH_PARKED: Duration = Duration::from_millis(5);
+/// At most 200 copies a second are renewed, so that auditing a large backlog does not crowd out the jobs.
+const PAUSE_FOR_EACH_RENEWED: Duration = Duration::from_millis(5);
 
 pub struct Auditor {
     pub config: Arc<Config>,
@@ -47,42 +45,48 @@ impl Auditor {
             let mut copies = Vec::new();
             for delivery in &batch {
                 match held_copy(delivery) {
-                    Some(copy) => copies.push((copy, delivery)),
-                    None => {
-                        outgoing.dead(delivery, "it was in the audit queue, and is no held copy of a job")
+                    Ok(copy) => copies.push((copy, delivery)),
+                    // It waits for a worker that can read it.
+                    Err(Unusable::LaterFormat) => {
+                        outgoing.hold_as_is(
+                            header(delivery, HELD_HEADER).unwrap_or_default(),
+                            delivery.data.clone(),
+                        );
+                    }
+                    // A recovery that was cut short has left it.
+                    Err(Unusable::Garbled) if header(delivery, END_HEADER).is_some() => {}
+                    Err(Unusable::Garbled) => {
+                        outgoing.dead(delivery, "it was in the audit queue, and is no held copy of a job");
                     }
                 }
             }
 
-            let verdicts = self.store.audit(&copies.iter().map(|(copy, _)| copy).collect::<Vec<_>>()).await?;
-            let (mut parked, mut lost) = (0, Vec::new());
-            for ((copy, delivery), verdict) in copies.into_iter().zip(verdicts) {
-                match verdict {
-                    Audited::Done => {}
-                    Audited::Lost if copy.v <= FORMAT => match Job::from_json(&delivery.data) {
-                        Ok(job) => lost.push(Incoming { lost: true, ..Incoming::new(job, copy.origin) }),
-                        Err(problem) => outgoing.dead(delivery, &format!("Redis lost this job: {problem}")),
-                    },
-                    // A copy in a later format waits for a worker that can read it.
-                    Audited::Unfinished | Audited::Lost => {
-                        outgoing.hold(&copy, delivery.data.clone());
-                        parked += 1;
-                    }
+            let (verdicts, mut fresh) =
+                self.store.audit(&copies.iter().map(|(copy, _)| copy).collect::<Vec<_>>()).await?;
+            let (renewed, mut lost) = (fresh.len() as u32, Vec::new());
+            for ((copy, delivery), _) in
+                copies.iter().zip(verdicts).filter(|(_, verdict)| *verdict == Audited::Lost)
+            {
+                match copy.submission() {
+                    Ok((job, origin)) => lost.push(Incoming { lost: true, ..Incoming::new(job, origin) }),
+                    Err(problem) => outgoing.dead(delivery, &format!("Redis lost this job: {problem}")),
                 }
             }
 
-            let (verdicts, now) = self.store.admit(epoch, &lost.iter().collect::<Vec<_>>()).await?;
+            let (verdicts, doubts) = self.store.admit(epoch, &lost.iter().collect::<Vec<_>>()).await?;
+            fresh.extend(doubts);
+            outgoing.hold_all(&fresh, self.store.marks().seen());
             for (incoming, verdict) in lost.into_iter().zip(verdicts) {
                 tracing::error!(key = %incoming.job.key, "Redis has lost this job");
-                admit::answer(&self.metrics, incoming, verdict, (epoch, now), &mut outgoing);
+                admit::answer(&self.metrics, incoming, verdict, &mut outgoing);
             }
             outgoing.publish(&mut publisher).await?;
             acknowledge(&batch).await?;
-            tokio::time::sleep(PAUSE_FOR_EACH_PARKED * parked).await;
+            tokio::time::sleep(PAUSE_FOR_EACH_RENEWED * renewed).await;
         }
     }
 }
 
-fn held_copy(delivery: &Delivery) -> Option<HeldCopy> {
-    serde_json::from_str(header(delivery, HELD_HEADER)?).ok()
+pub fn held_copy(delivery: &Delivery) -> Result<HeldCopy, Unusable> {
+    HeldCopy::read(header(delivery, HELD_HEADER).ok_or(Unusable::Garbled)?, &delivery.data)
 }

@@ -29,6 +29,7 @@ pub mod commands;
 pub mod config;
 mod http;
 mod publish;
+mod recovery;
 mod run;
 mod session;
 pub mod store;

@@ -22,7 +22,8 @@ use crate::{
     broker::{Broker, CONFIRM_DEADLINE, Layout, Link, close, heartbeat, webhook_queue},
     config::Config,
     publish::{EventPublisher, count_dropped_results},
-    store::{Registration, Store},
+    recovery::Recovery,
+    store::Store,
     telemetry::{Metrics, Readiness},
 };
 
@@ -36,6 +37,7 @@ pub struct BrokerSession {
     pub admitter: Admitter,
     pub auditor: Auditor,
     pub publisher: EventPublisher,
+    pub recovery: Recovery,
     pub worker_id: String,
     pub config: Arc<Config>,
     pub broker: Broker,
@@ -89,9 +91,8 @@ impl BrokerSession {
         let namespace = &self.config.namespace;
         past.missing.extend(Layout::of(&self.config).missing(&link.node, &link.consuming).await?);
         heartbeat::declare(link, namespace).await?;
-        // An alarm does not block the consuming connection, so a worker that starts during one still runs jobs.
         let setting_up = async {
-            let set_up = self.set_up(&link.consuming, &past.missing).await?;
+            let set_up = self.set_up(link, &past.missing).await?;
             past.missing.clear();
             anyhow::Ok((set_up, heartbeat::send_first(link, namespace).await?))
         };
@@ -115,16 +116,9 @@ impl BrokerSession {
     /// Declares the topology and registers in Redis. Returns the epoch, and the length of the results queue.
     ///
     /// `missing` names the queues and exchanges that this makes anew, or that an earlier call made before it failed.
-    async fn set_up(
-        &self,
-        connection: &Connection,
-        missing: &BTreeSet<String>,
-    ) -> anyhow::Result<(String, u32)> {
+    async fn set_up(&self, link: &Link, missing: &BTreeSet<String>) -> anyhow::Result<(String, u32)> {
         let (config, namespace) = (&self.config, &self.config.namespace);
-        // We look for the epoch queue before writing the epoch marker to Redis, and declare it afterwards. So if
-        // the queue exists and the marker does not, Redis has lost its data.
-        let first_time = self.store.epoch().is_none();
-        let set_up_before = !first_time || topology::epoch_exists(connection, namespace).await?;
+        let (connection, first_time) = (&link.consuming, self.store.epoch().is_none());
         let wanted = config.results_length.get();
         let length = topology::declare_for_worker(connection, namespace, wanted).await?;
         if length != wanted {
@@ -137,9 +131,10 @@ impl BrokerSession {
         self.store.accept().await?;
         self.stand_by_until_migrated(connection).await?;
         topology::unbind_release_1(connection, namespace).await?;
-        let epoch =
-            self.store.register(config, Registration { set_up_before, overwrite: first_time }).await?;
-        topology::declare_epoch(connection, namespace).await?;
+        let lost_copies = missing.contains(&namespace.hold()) || missing.contains(&namespace.audit());
+        let checked =
+            self.stopping.run_until_cancelled(self.recovery.check(&link.publishing, lost_copies)).await;
+        let epoch = checked.context("the worker is stopping")??;
         if !first_time && !missing.is_empty() {
             tracing::error!(names = ?missing, "declared again what was deleted from the broker");
             self.metrics.redeclared.inc_by(missing.len() as u64);
@@ -209,11 +204,14 @@ impl BrokerSession {
             biased;
             () = self.stopping.cancelled() => Ok(()),
             () = failed.cancelled() => Ok(()),
-            // Reconnect now. If we waited for the next job to fail, that job would be redelivered, and in a new
-            // epoch a redelivered job with no record is taken for a lost one.
+            // Whoever checks the new epoch waits until every worker has left the old one.
             () = self.store.left_epoch(epoch) => {
                 failed.cancel();
                 Err(anyhow!("Redis has begun a new epoch"))
+            }
+            () = self.store.until_unreachable() => {
+                failed.cancel();
+                Err(anyhow!("Redis does not answer"))
             }
             consumed = AssertUnwindSafe(consumed).catch_unwind() => {
                 failed.cancel();

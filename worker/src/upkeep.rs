@@ -106,6 +106,11 @@ impl Ticker {
                 store.register(config, Registration { set_up_before: true, overwrite: false }).await?;
                 Ok(Duration::ZERO)
             }
+            // The session learns of the new epoch from this, and checks it.
+            Err(Error::Unchecked) => {
+                store.register(config, Registration { set_up_before: true, overwrite: false }).await?;
+                Err(Error::Unchecked)
+            }
             Err(error) => Err(error),
         }
     }

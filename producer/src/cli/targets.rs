@@ -49,6 +49,10 @@ fn print(format: Format, targets: &[TargetView]) -> Result<Exit, Failure> {
 
 fn row(target: &TargetView) -> [String; 8] {
     let paused = target.paused_by.as_ref().map(|operator| format!("paused by {operator}"));
+    let loss = target.redis_loss.as_ref().map(|loss| match loss.recovered_at {
+        Some(_) => format!("Redis lost writes {} ago", table::age(loss.noticed_at)),
+        None => "Redis has lost writes, and is being recovered".into(),
+    });
     let state = match (target.up, &paused) {
         (false, _) => "down",
         (true, Some(_)) => "paused",
@@ -62,6 +66,6 @@ fn row(target: &TargetView) -> [String; 8] {
         target.backlog.to_string(),
         target.oldest_job_at.map(table::age).unwrap_or_default(),
         target.in_doubt.to_string(),
-        paused.into_iter().chain(target.reason.clone()).collect::<Vec<_>>().join("; "),
+        paused.into_iter().chain(target.reason.clone()).chain(loss).collect::<Vec<_>>().join("; "),
     ]
 }

@@ -4,6 +4,7 @@
 //! or flushes a server starts its own, which goes away when it is dropped or the test process dies.
 //! Everything here panics when it cannot do as asked.
 
+mod backup;
 mod broker;
 mod minority;
 mod proxy;
@@ -14,6 +15,7 @@ mod sandbox;
 use std::{env, sync::LazyLock};
 
 pub use self::{
+    backup::Backup,
     broker::{Broker, BrokerOptions, Cluster},
     proxy::Proxy,
     redis::{Redis, RedisOptions, Sentinels, valkey_is_installed},

@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::{fs, path::PathBuf};
 
 use redis::{FromRedisValue, RedisResult};
 
@@ -95,6 +95,27 @@ impl Redis {
     pub async fn restart(&self) {
         self.kill().await;
         self.sandbox.start(self.program, &[]).await;
+    }
+
+    /// Copies the server's files, as a backup of its disk would.
+    pub fn back_up(&self) {
+        self.copy_folder("appendonlydir", "backup");
+    }
+
+    /// Kills the server, and starts it again from the last [`Self::back_up`].
+    pub async fn restore(&self) {
+        self.kill().await;
+        self.copy_folder("backup", "appendonlydir");
+        self.restart().await;
+    }
+
+    fn copy_folder(&self, from: &str, to: &str) {
+        let (from, to) = (self.sandbox.dir().join(from), self.sandbox.dir().join(to));
+        let _unless_it_is_the_first = fs::remove_dir_all(&to);
+        fs::create_dir(&to).expect("the server's folder is writable");
+        for file in fs::read_dir(from).expect("the server has its files").flatten() {
+            fs::copy(file.path(), to.join(file.file_name())).expect("the file can be copied");
+        }
     }
 
     /// Forgets every key and every script, as a server that lost its disk would.

@@ -22,9 +22,9 @@ for _, key in ipairs(redis.call('KEYS', prefix .. '*')) do
   elseif name == 'outbox' then
     for place, text in ipairs(redis.call('LRANGE', key, 0, -1)) do
       local notice = cjson.decode(text)
-      local about, what = next(notice.about)
+      local _, what = next(notice.about)
       dump.outbox[notice.id:match('%d+$')] = {
-        place = place, about = about, key = what.head and cjson.decode(what.head).key, status = what.status,
+        place = place, key = what.head and cjson.decode(what.head).key, status = what.status,
       }
     end
   elseif kind == 'set' then

@@ -61,6 +61,8 @@ pub struct StoredJob {
     pub waiting: Option<String>,
     pub reopened: Option<Reopened>,
     pub moments: usize,
+    pub ended: Option<i64>,
+    pub result: Option<u64>,
     pub journal: Option<String>,
 }
 
@@ -85,7 +87,6 @@ pub struct StoredBatch {
 #[derive(Debug, Deserialize)]
 pub struct StoredNotice {
     pub place: usize,
-    pub about: String,
     pub key: Option<String>,
     pub status: Option<Status>,
 }

@@ -28,7 +28,7 @@ pub struct Model {
     /// The numbers of the notices that have not been confirmed.
     pub outbox: BTreeSet<u64>,
     /// The notices that the operation under way must cause: a job's status, or `None` for a held copy.
-    pub owed: Vec<(String, Option<Status>)>,
+    pub owed: Vec<(String, Status)>,
     next_start: i64,
     runs: u64,
 }
@@ -197,13 +197,12 @@ impl Model {
         (job.written, job.due, job.queued) = (!job.spec.reads, 0, now);
         job.expires_at = job.expires_at.filter(|time| *time > now);
         job.run = if job.spec.reads { last } else { job.run };
-        self.owed.push((key.into(), None));
         self.announce(key, Status::Queued);
     }
 
     pub fn announce(&mut self, key: &str, status: Status) {
         self.job(key).status = status;
-        self.owed.push((key.into(), Some(status)));
+        self.owed.push((key.into(), status));
     }
 
     pub fn end(&mut self, key: &str, status: Status) {
@@ -397,11 +396,10 @@ impl Model {
         assert!(self.outbox.iter().all(|number| dump.outbox.contains_key(number)), "a notice was lost");
         let mut announced = Vec::new();
         for (number, notice) in dump.outbox.iter().filter(|(number, _)| self.outbox.insert(**number)) {
-            let Some(key) = &notice.key else { continue };
-            assert_eq!(notice.about == "hold", notice.status.is_none());
-            announced.push((key.clone(), notice.status));
+            let (Some(key), Some(status)) = (&notice.key, notice.status) else { continue };
+            announced.push((key.clone(), status));
             if let Some(job) = self.jobs.get_mut(key.as_str()) {
-                job.result = notice.status.filter(|status| status.is_final()).map(|_| (*number, None));
+                job.result = status.is_final().then_some((*number, None));
             }
         }
         let mut owed = std::mem::take(&mut self.owed);

@@ -20,6 +20,14 @@ pub fn check(dump: &Dump, limits: Limits) {
     assert!(places.eq(1..=dump.outbox.len()), "the outbox is in the order of its numbers");
 }
 
+/// A recovery may give jobs back more slots than the limits now allow, and a batch proves its canaries afresh.
+pub fn check_after_a_loss(dump: &Dump) {
+    collections_follow_from_the_jobs(dump);
+    each_line_has_the_right_head(dump);
+    no_waiting_job_is_forgotten(dump);
+    the_target_counts_its_jobs(dump);
+}
+
 /// From each collection and member to its score or value, where that follows from the job.
 type Members = BTreeMap<(String, String), Option<String>>;
 

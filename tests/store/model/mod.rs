@@ -2,7 +2,7 @@
 //!
 //! Calls are repeated, at once as after a lost reply or much later as after a timeout, and leases lapse. After
 //! each operation Redis must agree with the model and keep its invariants. Each sequence then has to drain:
-//! every job ends, and nothing is left behind.
+//! every job ends, and nothing is left behind. Before that, in half of them, Redis loses its latest writes.
 //!
 //! A failure prints its operations and its seed. `VMJOBS_MODEL_SEED` says which seed to start from.
 
@@ -11,6 +11,7 @@ mod dump;
 mod expected;
 mod identity;
 mod invariants;
+mod loss;
 mod operations;
 mod perform;
 mod updates;
@@ -19,7 +20,7 @@ use std::{thread, time::Instant};
 
 use fastrand::Rng;
 use vmjobs_schemas::Status;
-use vmjobs_tests::servers::{Redis, RedisOptions};
+use vmjobs_tests::servers::{Backup, Redis, RedisOptions};
 use vmjobs_worker::{config::Config, store::Store};
 
 use self::{
@@ -76,8 +77,12 @@ async fn run_sequences(mut seeds: impl Iterator<Item = u64>, operations: usize) 
         let seed = seeds.next().unwrap();
         let mut rng = Rng::with_seed(seed);
         let mut sequence = Sequence::start(seed, Limits::random(&mut rng), &store, &clock, &mut redis).await;
-        sequence.wander(&mut rng).await;
-        sequence.drain().await;
+        let backup = sequence.wander(&mut rng).await;
+        match seed % 8 {
+            0..4 => sequence.drain().await,
+            4 => sequence.lose_writes_since(&Backup::default(), &mut rng).await,
+            _ => sequence.lose_writes_since(&backup, &mut rng).await,
+        }
         checked += sequence.history.len();
     }
 }
@@ -161,9 +166,13 @@ impl<'a> Sequence<'a> {
         }
     }
 
-    async fn wander(&mut self, rng: &mut Rng) {
-        let mix = Mix::random(rng);
+    /// Returns a backup from some moment on the way.
+    async fn wander(&mut self, rng: &mut Rng) -> Backup {
+        let (mix, moment, mut backup) = (Mix::random(rng), rng.usize(..RANDOM_OPERATIONS), Backup::default());
         while self.history.len() < RANDOM_OPERATIONS {
+            if self.history.len() == moment {
+                backup = Backup::take(self.redis, NAMESPACE);
+            }
             let earlier = match rng.u32(..20) {
                 0..2 => self.history.last(),
                 2 => rng.choice(self.history.iter().rev().take(30).collect::<Vec<_>>()),
@@ -172,6 +181,7 @@ impl<'a> Sequence<'a> {
             let op = earlier.cloned().unwrap_or_else(|| Op::random(rng, mix, &self.trial.model));
             self.step(op).await;
         }
+        backup
     }
 
     /// With willing workers and operators, every job ends and is retired.

@@ -7,7 +7,7 @@ use vmjobs_worker::{
     config::Config,
     store::{
         Admission, Audited, Handout, HeldCopy, Incoming, JobFilter, Look, Migration, Operated, Operation,
-        Origin, Registration, Store,
+        Registration, Store,
     },
 };
 
@@ -20,8 +20,12 @@ use crate::store::desk::incoming;
 
 pub struct Trial<'a> {
     pub model: Model,
-    store: &'a Store,
-    config: Config,
+    pub store: &'a Store,
+    pub config: Config,
+    /// The copies in the broker's hold queue.
+    pub held: Vec<HeldCopy>,
+    /// Those in its ledger, each with its position.
+    pub ledger: Vec<(u64, HeldCopy)>,
     epoch: String,
     /// The notices that were taken last.
     sending: Handout,
@@ -29,7 +33,7 @@ pub struct Trial<'a> {
     looking: Vec<(Look, u64)>,
 }
 
-const REGISTRATION: Registration = Registration { set_up_before: false, overwrite: false };
+pub const REGISTRATION: Registration = Registration { set_up_before: false, overwrite: false };
 
 fn timestamp(milliseconds: i64) -> Timestamp {
     Timestamp::from_millisecond(milliseconds).unwrap()
@@ -59,7 +63,16 @@ fn job_of(spec: &Spec) -> Incoming {
 impl<'a> Trial<'a> {
     pub async fn start(store: &'a Store, config: Config, model: Model) -> Self {
         let epoch = store.register(&config, REGISTRATION).await.unwrap();
-        Self { model, store, config, epoch, sending: Handout::default(), looking: Vec::new() }
+        Self {
+            model,
+            store,
+            config,
+            epoch,
+            held: Vec::new(),
+            ledger: Vec::new(),
+            sending: Handout::default(),
+            looking: Vec::new(),
+        }
     }
 
     pub async fn perform(&mut self, op: &Op) {
@@ -111,7 +124,9 @@ impl<'a> Trial<'a> {
         let published = |spec: &Spec| spec.age().map(|age| timestamp(self.model.now - age).into());
         let jobs: Vec<_> =
             specs.iter().map(|spec| Incoming { lost, published: published(spec), ..job_of(spec) }).collect();
-        let (answers, _) = self.store.admit(&self.epoch, &jobs.iter().collect::<Vec<_>>()).await.unwrap();
+        let (answers, copies) =
+            self.store.admit(&self.epoch, &jobs.iter().collect::<Vec<_>>()).await.unwrap();
+        self.held.extend(copies);
         let model = &mut self.model;
         for (spec, answer) in specs.iter().zip(answers) {
             let lacks_dependency = spec.after.is_some_and(|key| !model.jobs.contains_key(key));
@@ -171,7 +186,6 @@ impl<'a> Trial<'a> {
             }
             let spec = model.job(key).spec.clone();
             model.begin(spec);
-            model.owed.push((key.into(), None));
             model.announce(key, Status::Queued);
         }
     }
@@ -224,25 +238,26 @@ impl<'a> Trial<'a> {
         // A repeat confirms nothing more, and finds the turn taken.
         let repeated = self.store.exchange_notices(&self.sending, 0, duration(LEASE)).await.unwrap();
         assert!(repeated.notices.is_empty());
+        for (notice, copy) in taken.notices.iter().zip(taken.copies.clone()) {
+            match notice.result().filter(|result| result.status != Status::InDoubt) {
+                Some(_) => {
+                    self.ledger.extend(copy.map(|copy| (self.store.marks().seen().unwrap().number, copy)))
+                }
+                None => self.held.extend(copy),
+            }
+        }
         self.sending = taken;
     }
 
-    async fn audit(&self) {
-        let (mut copies, mut expected) = (Vec::new(), Vec::new());
-        for job in self.model.jobs.values() {
-            let admitted = timestamp(job.admitted).into();
-            let incoming = job_of(&job.spec);
-            copies.push(HeldCopy::new(
-                incoming.head.key,
-                incoming.fingerprint,
-                Origin::default(),
-                &self.epoch,
-                admitted,
-            ));
-            let is_published = matches!(job.result, Some((_, Some(_))));
-            expected.push(if is_published { Audited::Done } else { Audited::Unfinished });
+    async fn audit(&mut self) {
+        let (verdicts, renewed) = self.store.audit(&self.held.iter().collect::<Vec<_>>()).await.unwrap();
+        assert!(!verdicts.contains(&Audited::Lost));
+        for (key, job) in &self.model.jobs {
+            let has_copy = |copies: &[HeldCopy]| copies.iter().any(|copy| copy.summary.name == **key);
+            let is_done = job.status != Status::InDoubt && matches!(job.result, Some((_, Some(_))));
+            assert_eq!(has_copy(&renewed), has_copy(&self.held) && !is_done, "whether {key} keeps a copy");
         }
-        assert_eq!(self.store.audit(&copies.iter().collect::<Vec<_>>()).await.unwrap(), expected);
+        self.held = renewed;
     }
 
     async fn inspect(&self) {

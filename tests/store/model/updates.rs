@@ -38,17 +38,10 @@ async fn send(store: &Store, id: &LeaseId, update: &Update) -> Answer {
             return store.lock(id, &vm.identity(), revision).await.unwrap().map_or(done(false), Answer::Lock);
         }
         Update::Save { revision, written, occupying, lock } => {
-            return match store
-                .save(
-                    id,
-                    lease,
-                    revision,
-                    &checkpoint(revision, written, occupying),
-                    lock.map(Vm::identity).as_ref(),
-                )
-                .await
-                .unwrap()
-            {
+            let (checkpoint, vm) = (checkpoint(revision, written, occupying), lock.map(Vm::identity));
+            let saving =
+                store.save_and_copy(id, lease, revision, (&checkpoint, written || occupying), vm.as_ref());
+            return match saving.await.unwrap().0 {
                 Saved::Lease(status) => Answer::Lease(status),
                 Saved::NotLocked(lock) => Answer::Lock(lock),
             };

@@ -1,11 +1,11 @@
-//! What to publish once Redis has ruled on a job: a held copy, an earlier result, or a rejection.
+//! What to publish once Redis has ruled on a job: an earlier result, or a rejection.
 
 use serde::{Deserialize, Serialize};
 use vmjobs_schemas::{Code, EventData, Failure, Job, Status};
 
 use crate::{
     publish::{Outgoing, as_replay},
-    store::{Admission, Head, HeldCopy, Incoming, Millis, Origin},
+    store::{Admission, Head, Incoming, Origin},
     telemetry::Metrics,
 };
 
@@ -37,25 +37,14 @@ pub fn receipt(job: &Job, admission: &Admission) -> Receipt {
     }
 }
 
-/// Adds to `outgoing` whatever must be confirmed before the job's message is acknowledged.
-pub fn answer(
-    metrics: &Metrics,
-    incoming: Incoming,
-    admission: Admission,
-    (epoch, now): (&str, Millis),
-    outgoing: &mut Outgoing<'_>,
-) {
-    let Incoming { job, head, fingerprint, origin, lost, .. } = incoming;
+/// Adds to `outgoing` whatever, beside the held copies, must be confirmed before the job's message is acknowledged.
+pub fn answer(metrics: &Metrics, incoming: Incoming, admission: Admission, outgoing: &mut Outgoing<'_>) {
+    let Incoming { job, head, origin, lost, .. } = incoming;
     if !lost && matches!(admission, Admission::Duplicate | Admission::Replay(_)) {
         metrics.duplicate(&head.target);
     }
     let (status, failure) = match admission {
-        // A duplicate leaves a held copy too, since the worker that admitted the first may have died before the
-        // broker had that one's copy.
-        Admission::Admitted | Admission::Duplicate | Admission::Lost => {
-            let copy = HeldCopy::new(head.key, fingerprint, origin, epoch, now);
-            return outgoing.hold(&copy, job.to_json().into());
-        }
+        Admission::Admitted | Admission::Duplicate | Admission::Lost => return,
         Admission::Replay(notice) => {
             let result = notice.event().map(as_replay);
             return result.into_iter().for_each(|result| outgoing.event(&result, origin.reply.as_slice()));

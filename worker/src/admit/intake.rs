@@ -44,12 +44,13 @@ impl Admitter {
             let mut outgoing = Outgoing::new(&self.config, &self.metrics);
             let (jobs, relays): (Vec<_>, Vec<_>) =
                 batch.iter().filter_map(|delivery| self.read(delivery, &mut outgoing)).unzip();
-            let (admissions, now) = self.store.admit(epoch, &jobs.iter().collect::<Vec<_>>()).await?;
+            let (admissions, copies) = self.store.admit(epoch, &jobs.iter().collect::<Vec<_>>()).await?;
+            outgoing.hold_all(&copies, self.store.marks().seen());
             for ((incoming, relay), admission) in jobs.into_iter().zip(relays).zip(admissions) {
                 if let Some(relay) = relay {
                     outgoing.receipt(&receipt(&incoming.job, &admission), &relay);
                 }
-                answer(&self.metrics, incoming, admission, (epoch, now), &mut outgoing);
+                answer(&self.metrics, incoming, admission, &mut outgoing);
             }
             outgoing.publish(&mut publisher).await?;
             acknowledge(&batch).await?;

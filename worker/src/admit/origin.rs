@@ -50,6 +50,8 @@ pub fn origin(delivery: &Delivery, namespace: &Namespace, client: Option<String>
         Namespace::dead,
         Namespace::results,
         Namespace::epoch,
+        Namespace::ledger,
+        Namespace::marks,
     ];
     let is_theirs = |queue: &String| {
         !queue.is_empty()

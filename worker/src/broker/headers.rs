@@ -7,8 +7,12 @@ use lapin::{
 };
 use vmjobs_plumbing::amqp::PERSISTENT;
 
-/// On a held copy of a job: what the audit needs to know about it, as JSON.
+/// On a held copy: its format, as JSON.
 pub const HELD_HEADER: &str = "vmjobs-held";
+/// On a message in the ledger: how far Redis had got when it was published.
+pub const POSITION_HEADER: &str = "vmjobs-position";
+/// On a message that only shows a recovery where a queue ends.
+pub const END_HEADER: &str = "vmjobs-end";
 /// On a dead message: why it was set aside.
 pub const REASON_HEADER: &str = "vmjobs-reason";
 /// On a dead message: the id by which an operator replays it.

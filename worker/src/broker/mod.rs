@@ -11,6 +11,7 @@ mod layout;
 mod management;
 mod sender;
 pub mod webhook_queue;
+pub mod witness;
 
 pub use self::{
     channel::{CONFIRM_DEADLINE, acknowledge, next_batch, publish_all, publish_each},

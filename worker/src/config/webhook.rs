@@ -43,8 +43,12 @@ impl TryFrom<String> for Topic {
         let known = match text.split_once('.') {
             Some(("job", status)) => status.parse::<Status>().map(drop),
             Some(("batch", state)) => state.parse::<vmjobs_schemas::BatchState>().map(drop),
-            Some(("target", "up" | "down")) => Ok(()),
-            _ => return Err("expected job.<status>, batch.<state>, target.up or target.down".into()),
+            Some(("target", "up" | "down") | ("redis", "recovered")) => Ok(()),
+            _ => {
+                return Err(
+                    "expected job.<status>, batch.<state>, target.up, target.down or redis.recovered".into(),
+                );
+            }
         };
         known.map(|()| Self(text.into())).map_err(|problem| problem.message)
     }

@@ -10,12 +10,12 @@ use lapin::Connection;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use tokio_util::sync::CancellationToken;
 use vmjobs_plumbing::amqp::Publisher;
-use vmjobs_schemas::{Event, EventData};
+use vmjobs_schemas::{Event, EventData, Status};
 
 use super::outgoing::Outgoing;
 use crate::{
     config::Config,
-    store::{About, Handout, HeldCopy, Notice, Origin, Store},
+    store::{About, Handout, Mark, Notice, Store},
     telemetry::Metrics,
 };
 
@@ -43,7 +43,7 @@ impl EventPublisher {
             let turn = LONGEST_TURN.min(self.config.lease.0);
             handout = self.store.exchange_notices(&handout, MOST_AT_ONCE, turn).await?;
             let mut outgoing = Outgoing::new(&self.config, &self.metrics);
-            handout.notices.iter().for_each(|notice| add(notice, &mut outgoing));
+            add(&handout, &self.store.marks().seen().unwrap_or_default(), &mut outgoing);
             let is_idle = handout.notices.is_empty();
             if is_idle && is_last_round {
                 return Ok(());
@@ -79,17 +79,18 @@ impl EventPublisher {
     }
 }
 
-fn add(notice: &Notice, outgoing: &mut Outgoing<'_>) {
-    match (&notice.about, notice.event()) {
-        (About::Job(job), Some(event)) => outgoing.event(&event, &job.replies),
-        (_, Some(event)) => outgoing.event(&event, &[]),
-        (About::Hold { head, body, fingerprint, epoch }, None) => {
-            let origin =
-                Origin { client: head.client.clone(), traceparent: head.traceparent.clone(), reply: None };
-            let fingerprint = fingerprint.as_ref().unwrap_or(&head.digest).clone();
-            let copy = HeldCopy::new(head.key.clone(), fingerprint, origin, epoch, notice.at);
-            outgoing.hold(&copy, body.clone().into());
+fn add(handout: &Handout, mark: &Mark, outgoing: &mut Outgoing<'_>) {
+    if !handout.notices.is_empty() {
+        outgoing.mark(mark);
+    }
+    for (notice, copy) in handout.notices.iter().zip(&handout.copies) {
+        let replies = if let About::Job(job) = &notice.about { job.replies.as_slice() } else { &[] };
+        notice.event().inspect(|event| outgoing.event(event, replies));
+        // A doubt must outlast any number of later results.
+        match (copy, notice.result()) {
+            (Some(copy), Some(result)) if result.status != Status::InDoubt => outgoing.enter(copy, mark),
+            (Some(copy), _) => outgoing.hold(copy),
+            (None, _) => {}
         }
-        (_, None) => {}
     }
 }

@@ -18,11 +18,12 @@ use vmjobs_schemas::{Event, EventData, Report};
 use crate::{
     broker::{
         Sender,
-        headers::{HELD_HEADER, ID_HEADER, REASON_HEADER, USER_HEADER, copied_properties},
+        headers::{HELD_HEADER, ID_HEADER, POSITION_HEADER, REASON_HEADER, USER_HEADER, copied_properties},
         publish_all, publish_each, require_event_queues,
+        witness::message_for,
     },
     config::Config,
-    store::{HeldCopy, Reply},
+    store::{HeldCopy, Mark, Reply},
     telemetry::Metrics,
 };
 
@@ -72,16 +73,38 @@ impl<'a> Outgoing<'a> {
         self.push(Guarantee::BestEffort, "", &reply.to, properties, body);
     }
 
-    /// A copy of a job for the hold queue, from which it expires into the audit queue.
-    pub fn hold(&mut self, copy: &HeldCopy, body: Vec<u8>) {
+    /// Tells the broker how far Redis has got. This goes before whatever Redis has written up to there.
+    pub fn mark(&mut self, mark: &Mark) {
+        self.keep(message_for(&self.config.namespace.marks(), &[], json(mark)));
+    }
+
+    /// Copies for the hold queue, from which they expire into the audit queue. `mark` is no earlier than any of them.
+    pub fn hold_all(&mut self, copies: &[HeldCopy], mark: Option<Mark>) {
+        mark.iter().filter(|_| !copies.is_empty()).for_each(|mark| self.mark(mark));
+        copies.iter().for_each(|copy| self.hold(copy));
+    }
+
+    pub fn hold(&mut self, copy: &HeldCopy) {
+        self.hold_as_is(&HeldCopy::header(), json(copy));
+    }
+
+    pub fn hold_as_is(&mut self, header: &str, body: Vec<u8>) {
         // Fresh headers each time: with the old `x-death`, RabbitMQ 3.10 would see a cycle and drop it.
-        let mut headers = FieldTable::default();
-        headers.insert(HELD_HEADER.into(), AMQPValue::LongString(json(copy).into()));
-        let properties = BasicProperties::default()
-            .with_delivery_mode(PERSISTENT)
-            .with_headers(headers)
-            .with_expiration(self.config.audit_interval.0.as_millis().to_string().into());
-        self.push(Guarantee::Queued, "", &self.config.namespace.hold(), properties, body);
+        let copy = message_for(&self.config.namespace.hold(), &[(HELD_HEADER, header)], body);
+        let expiration = self.config.audit_interval.0.as_millis().to_string().into();
+        self.keep(Message { properties: copy.properties.clone().with_expiration(expiration), ..copy });
+    }
+
+    /// The copy of a job that has ended, for the ledger.
+    pub fn enter(&mut self, copy: &HeldCopy, mark: &Mark) {
+        let (format, position) = (HeldCopy::header(), mark.number.to_string());
+        let headers = [(HELD_HEADER, format.as_str()), (POSITION_HEADER, position.as_str())];
+        self.keep(message_for(&self.config.namespace.ledger(), &headers, json(copy)));
+    }
+
+    fn keep(&mut self, message: Message) {
+        self.messages.push(message);
+        self.guarantees.push(Guarantee::Queued);
     }
 
     /// Sets a message that is no job aside in the dead queue, whole and with the reason.

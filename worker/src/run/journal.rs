@@ -1,12 +1,12 @@
 //! The engine's journal for one job, kept in Redis.
 //!
 //! Every write shows the job's lease, so a worker that has lost it can change nothing. A write waits for as long
-//! as Redis is away.
+//! as Redis is away. The intent of a call to the platform is also witnessed by the broker, in case Redis forgets it.
 
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicU32, Ordering},
+        atomic::{AtomicBool, AtomicU32, Ordering},
     },
     time::Duration,
 };
@@ -14,7 +14,7 @@ use std::{
 use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use vmjobs_engine::{Identity, Interrupted, Journal, Lock, Order, Record, Reopened};
 use vmjobs_plumbing::backoff::Backoff;
@@ -25,6 +25,8 @@ use crate::store::{Checkpoint, Claim, Error, LeaseStatus, Millis, Saved, Store};
 
 /// After this many workers have died with a job, it sends nothing more, except to restart a VM that it stopped.
 pub const MOST_CRASHES: u32 = 10;
+/// Long enough for another worker to take over the outbox, and short enough for what the job has read to hold.
+const WITNESS_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct RedisJournal {
     pub lease: Lease,
@@ -37,6 +39,8 @@ pub struct RedisJournal {
     reopened: Option<Reopened>,
     outside_window: bool,
     revision: AtomicU32,
+    /// The broker has not confirmed the job's intent, so the job is handed over.
+    held_back: AtomicBool,
     /// The VM that the job has locked.
     locked: Mutex<Option<Identity>>,
 }
@@ -74,6 +78,7 @@ impl RedisJournal {
             reopened: claim.reopened,
             outside_window: claim.outside_window,
             revision: AtomicU32::new(0),
+            held_back: AtomicBool::new(false),
             locked: Mutex::new(None),
         }
     }
@@ -91,6 +96,12 @@ impl RedisJournal {
 
     /// With `lock`, the record is stored only if the answer is [`Lock::Held`].
     async fn save_checkpoint(&self, record: &Record, lock: Option<&Identity>) -> Result<Lock, Interrupted> {
+        let (marks, sending) = (self.store.marks(), record.is_about_to_send());
+        if let Some(overdue) = marks.overdue().filter(|_| sending && !record.owes_start()) {
+            // It waits with no intent in the journal, and then reads its VM again.
+            self.stopping.run_until_cancelled(marks.until_confirmed(overdue)).await;
+            return Err(Interrupted);
+        }
         let checkpoint = Checkpoint {
             journal: serde_json::to_string(record).expect("a record has only text for keys"),
             written: record.has_written(),
@@ -101,15 +112,41 @@ impl RedisJournal {
         };
         let (store, length, revision) = (&self.store, self.lease.length(), self.next_revision());
         let save = || async {
-            Ok((Instant::now(), store.save(&self.lease.id, length, revision, &checkpoint, lock).await?))
+            let asked = Instant::now();
+            Ok((
+                asked,
+                store.save_and_copy(&self.lease.id, length, revision, (&checkpoint, sending), lock).await?,
+            ))
         };
-        match until_answered(save).await {
-            (_, Saved::NotLocked(lock)) => Ok(lock),
-            (asked, Saved::Lease(status)) => {
-                self.lease.update(status, asked);
-                if status == LeaseStatus::Lost { Err(Interrupted) } else { Ok(Lock::Held) }
-            }
+        let (asked, (saved, notice)) = until_answered(save).await;
+        let status = match saved {
+            Saved::NotLocked(lock) => return Ok(lock),
+            Saved::Lease(status) => status,
+        };
+        self.lease.update(status, asked);
+        if status == LeaseStatus::Lost {
+            return Err(Interrupted);
         }
+        // A VM that we have stopped does not stay off for as long as the broker is away.
+        if let Some(notice) = notice
+            && !self.is_witnessed(notice).await
+            && !record.owes_start()
+        {
+            self.held_back.store(true, Ordering::Relaxed);
+        }
+        Ok(Lock::Held)
+    }
+
+    async fn is_witnessed(&self, notice: u64) -> bool {
+        let marks = self.store.marks();
+        let patience = if marks.overdue().is_some() { Duration::ZERO } else { WITNESS_PATIENCE };
+        let waited =
+            self.stopping.run_until_cancelled(timeout(patience, marks.until_confirmed(notice))).await;
+        if matches!(waited, Some(Err(_))) {
+            tracing::warn!("RabbitMQ is not confirming; only jobs that have stopped their VM go on");
+            marks.note_overdue(notice);
+        }
+        matches!(waited, Some(Ok(())))
     }
 
     /// A lock that we hold is not asked for again. Redis would repeat its first answer, that another job had the
@@ -153,7 +190,7 @@ impl Journal for RedisJournal {
 
     fn may_send(&self) -> Result<(), Interrupted> {
         let ours = self.lease.is_valid() && !self.stopping.is_cancelled();
-        if ours { Ok(()) } else { Err(Interrupted) }
+        if ours && !self.held_back.load(Ordering::Relaxed) { Ok(()) } else { Err(Interrupted) }
     }
 
     fn order(&self) -> Option<Order> {

@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use secrecy::SecretString;
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::{Notify, OnceCell, watch};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
@@ -14,6 +14,7 @@ use super::{
     coalescer::Coalescer,
     connection::Connection,
     error::Error,
+    mark::Marks,
     runner::{Envelope, Runner},
     script::{Request, Script, encode},
     sentinel::SentinelAnswer,
@@ -30,6 +31,7 @@ pub struct Store {
     pub(super) seal_key: watch::Sender<SecretString>,
     pub(super) standing_by: AtomicBool,
     superseded: CancellationToken,
+    pub(super) unreachable: Notify,
     pub(super) durability: RedisDurability,
     /// Whether Redis was durable enough when this worker first reached it.
     pub(super) accepted: OnceCell<bool>,
@@ -52,6 +54,7 @@ impl Store {
             ),
             standing_by: AtomicBool::new(false),
             superseded: CancellationToken::new(),
+            unreachable: Notify::new(),
             durability: config.redis_durability,
             accepted: OnceCell::new(),
             refused: CancellationToken::new(),
@@ -67,6 +70,15 @@ impl Store {
     pub async fn left_epoch(&self, epoch: &str) {
         let mut epochs = self.epoch.subscribe();
         epochs.wait_for(|now| now.as_deref() != Some(epoch)).await.expect("we hold the sender");
+    }
+
+    /// Waits until a tick finds that Redis does not answer.
+    pub async fn until_unreachable(&self) {
+        self.unreachable.notified().await;
+    }
+
+    pub fn marks(&self) -> &Marks {
+        &self.runner.connection.marks
     }
 
     /// A secret that workers share through Redis, and that never passes through the broker.

@@ -18,7 +18,14 @@ use tokio::sync::{Mutex, Notify};
 use vmjobs_plumbing::{secret::Secret, tls::ClientTls};
 use vmjobs_schemas::Namespace;
 
-use super::{dial::Login, error::Error, format::FORMAT, script::Script, sentinel::Sentinels};
+use super::{
+    dial::Login,
+    error::Error,
+    format::FORMAT,
+    mark::Marks,
+    script::{Script, encode},
+    sentinel::Sentinels,
+};
 use crate::config::Config;
 
 const REPLICA_TIMEOUT_MS: u32 = 2000;
@@ -32,6 +39,7 @@ pub struct Connection {
     pub(super) sentinels: Option<Sentinels>,
     pub(super) wait_replicas: u32,
     wakers: Arc<HashMap<String, Notify>>,
+    pub(super) marks: Arc<Marks>,
     state: Mutex<State>,
 }
 
@@ -59,6 +67,7 @@ impl Connection {
             tls,
             wait_replicas: config.wait_replicas,
             wakers: Arc::new(config.targets.keys().map(|name| (name.to_string(), Notify::new())).collect()),
+            marks: Arc::default(),
             state: Mutex::new(State::Closed),
         })
     }
@@ -82,7 +91,8 @@ impl Connection {
         texts: &[String],
     ) -> Result<(Vec<u8>, Vec<String>), Error> {
         let (namespace, mut pipeline) = (self.namespace.as_str(), redis::pipe());
-        pipeline.cmd("EVALSHA").arg(script.hash()).arg(0).arg(namespace).arg(FORMAT).arg(request).arg(texts);
+        pipeline.cmd("EVALSHA").arg(script.hash()).arg(0).arg(namespace).arg(FORMAT).arg(request);
+        pipeline.arg(self.marks.seen().as_ref().map(encode).unwrap_or_default()).arg(texts);
         if self.wait_replicas == 0 {
             return self.query(&pipeline).await.map(|(reply,)| reply);
         }
@@ -108,6 +118,7 @@ impl Connection {
         let code = refusals.as_ref().and_then(|refusals| refusals.first()).map(|(_, refusal)| refusal.code());
         match code {
             Some("NO_EPOCH") => return Err(Error::NoEpoch),
+            Some("UNCHECKED") => return Err(Error::Unchecked),
             Some("EARLIER_FORMAT") => return Err(Error::EarlierFormat),
             Some("LATER_FORMAT") => return Err(Error::LaterFormat),
             None | Some("NOSCRIPT" | "READONLY" | "MASTERDOWN" | "UNBLOCKED") => self.close(&open).await,
@@ -198,18 +209,23 @@ impl Connection {
         let address = server.addr().clone();
         let failed = |error| login.failure(&address, &error);
         let resp3 = server.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
-        let wakers = self.wakers.clone();
+        let (wakers, marks) = (self.wakers.clone(), self.marks.clone());
+        // A wake-up names a target, or says how much the broker has confirmed.
         let wake = move |push: PushInfo| {
-            let target =
-                redis::Msg::from_push_info(push).and_then(|message| message.get_payload::<String>().ok());
-            target.and_then(|target| wakers.get(&target)).inspect(|waker| waker.notify_one());
+            let message = redis::Msg::from_push_info(push);
+            let text: String = message.and_then(|message| message.get_payload().ok()).unwrap_or_default();
+            if let Some(waker) = wakers.get(&text) {
+                waker.notify_one();
+            } else if let Ok(mark) = serde_json::from_str(&text) {
+                marks.confirm_broadcast(&mark);
+            }
             Ok::<(), ()>(())
         };
         let options = AsyncConnectionConfig::new().set_push_sender(wake);
         let mut connection = login.dial(server.set_redis_settings(resp3), options).await.map_err(failed)?;
 
         let mut question = redis::cmd("INFO");
-        question.arg(&["server", "replication"]);
+        question.arg("replication");
         let info: InfoDict = question.query_async(&mut connection).await.map_err(failed)?;
         if info.get::<String>("role").is_some_and(|role| role != "master") {
             return Err(Error::Unusable(format!("{address} is a replica")));

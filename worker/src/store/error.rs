@@ -13,6 +13,8 @@ pub enum Error {
     Unreachable(String),
     #[error("Redis has not been set up for this namespace, or has lost its data")]
     NoEpoch,
+    #[error("Redis has restarted, failed over or lost writes, and has yet to be checked against RabbitMQ")]
+    Unchecked,
     #[error("Redis holds an earlier release's data, which is migrated once that release's workers have gone")]
     EarlierFormat,
     #[error("a later release has migrated the data in Redis, so this one can no longer use it")]

@@ -6,10 +6,12 @@
 mod client;
 mod coalescer;
 mod connection;
+mod copy;
 mod dial;
 mod durability;
 mod error;
 mod format;
+mod mark;
 mod notice;
 mod runner;
 mod script;
@@ -19,13 +21,16 @@ mod time;
 
 pub use self::{
     client::Store,
+    copy::{HeldCopy, Kind, Unusable},
     durability::Risks,
     error::Error,
     format::FORMAT,
+    mark::{Mark, Marks},
     notice::{About, Head, Notice, Origin, Reply, Snapshot},
     scripts::{
         admit::{Admission, Incoming},
-        audit::{Audited, HeldCopy},
+        audit::Audited,
+        check::{Comparison, Standing},
         claim::{Claim, Claims, LeaseId},
         inspect::JobFilter,
         migrate::Migration,

@@ -5,8 +5,8 @@ use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 use uuid::Uuid;
 use vmjobs_schemas::{
-    BatchStatus, Event, EventData, Failure, Job, Key, Outcome, Remains, Report, Status, TargetHealth,
-    api::JobView,
+    BatchStatus, Event, EventData, Failure, Job, Key, Outcome, RedisLoss, Remains, Report, Status,
+    TargetHealth, api::JobView,
 };
 
 use super::time::Millis;
@@ -68,15 +68,34 @@ pub enum About {
     Job(Box<Snapshot>),
     Target(TargetHealth),
     Batch(BatchStatus),
-    /// The broker is to hold a copy of a job again.
+    Loss(Loss),
+    /// Only a copy is to be published.
+    Copy {},
+    /// How release 1 had the broker hold a copy of a job again.
     Hold {
         #[serde(deserialize_with = "embedded")]
         head: Box<Head>,
         body: String,
-        /// Release 1 gave none, since the head's digest was the same.
-        fingerprint: Option<String>,
-        epoch: String,
     },
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Loss {
+    noticed: Millis,
+    recovered: Option<Millis>,
+    restored: u64,
+    in_doubt: u64,
+}
+
+impl From<Loss> for RedisLoss {
+    fn from(Loss { noticed, recovered, restored, in_doubt }: Loss) -> Self {
+        Self {
+            noticed_at: noticed.timestamp(),
+            recovered_at: recovered.map(Millis::timestamp),
+            restored,
+            in_doubt,
+        }
+    }
 }
 
 /// A job at one moment.
@@ -205,7 +224,8 @@ impl Notice {
             About::Job(job) => (EventData::Job(Box::new(job.report())), job.head.traceparent.clone()),
             About::Target(health) => (EventData::Target(health.clone()), None),
             About::Batch(status) => (EventData::Batch(status.clone()), None),
-            About::Hold { .. } => return None,
+            About::Loss(loss) => (EventData::Redis(loss.clone().into()), None),
+            About::Copy {} | About::Hold { .. } => return None,
         };
         let mut event = Event::new(event_id(&self.id), self.at.timestamp(), data);
         event.traceparent = traceparent;

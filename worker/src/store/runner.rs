@@ -6,7 +6,7 @@ use std::{collections::HashMap, time::Duration};
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::sync::Notify;
 
-use super::{connection::Connection, error::Error, script::Script, time::Millis};
+use super::{connection::Connection, error::Error, mark::Mark, script::Script, time::Millis};
 
 /// How long progress events wait, so that those of a quick job leave with its result and not in its way.
 const LINGER: Duration = Duration::from_millis(25);
@@ -22,6 +22,7 @@ pub struct Runner {
 pub struct Envelope<T> {
     pub reply: T,
     pub now: Millis,
+    mark: Option<Mark>,
     notices: Option<Urgency>,
     #[serde(default)]
     looks: HashMap<String, bool>,
@@ -56,7 +57,8 @@ impl Runner {
         texts: &[String],
     ) -> Result<Envelope<T>, Error> {
         let (json, texts) = self.connection.evaluate(script, request, texts).await?;
-        let envelope: Envelope<T> = serde_json::from_slice(&json)?;
+        let mut envelope: Envelope<T> = serde_json::from_slice(&json)?;
+        envelope.mark.take().into_iter().for_each(|mark| self.connection.marks.see(mark));
         envelope.looks.keys().filter_map(|target| self.looks_due.get(target)).for_each(Notify::notify_one);
         match envelope.notices {
             Some(Urgency::Urgent) => self.urgent_notice.notify_one(),

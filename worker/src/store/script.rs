@@ -29,6 +29,8 @@ const LIBRARY: [&str; 2] = [
         Review = "review.lua",
         Target = "target.lua",
         Batch = "batch.lua",
+        Copy = "copy.lua",
+        Sweep = "sweep.lua",
         Canary = "canary.lua",
         Line = "line.lua",
         Lock = "lock.lua",
@@ -63,6 +65,8 @@ macro_rules! scripts {
 scripts! {
     Migrate = "migrate.lua",
     Register = "register.lua",
+    Check = "check.lua",
+    Recover = "recover.lua",
     Admit = "admit.lua",
     Claim = "claim.lua",
     Update = "update.lua",

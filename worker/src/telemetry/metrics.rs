@@ -32,6 +32,7 @@ pub struct Metrics {
     pub results_kept: AtomicU64,
     pub redeclared: IntCounter,
     pub admitting: IntGauge,
+    pub recovering: IntGauge,
     /// The jobs on which this worker holds a lease.
     pub running: IntGauge,
     pub calls: CallMetrics,
@@ -99,6 +100,13 @@ impl Metrics {
             admitting: registered(
                 &registry,
                 IntGauge::new("vmjobs_admitting", "Whether the broker sends new jobs to this worker."),
+            ),
+            recovering: registered(
+                &registry,
+                IntGauge::new(
+                    "vmjobs_recovering",
+                    "Whether this worker's Redis lacks writes that were witnessed.",
+                ),
             ),
             running: registered(
                 &registry,
@@ -232,6 +240,18 @@ impl Scrape<'_> {
             "vmjobs_backlog_oldest_timestamp_seconds",
             "When the oldest job in line joined it.",
             |target| target.oldest_job_at.map(|time| time.as_duration().as_secs_f64()),
+        );
+        shared(
+            "vmjobs_redis_loss_timestamp_seconds",
+            "When Redis was last found to have lost writes.",
+            |target| {
+                Some(
+                    target
+                        .redis_loss
+                        .as_ref()
+                        .map_or(0.0, |loss| loss.noticed_at.as_duration().as_secs_f64()),
+                )
+            },
         );
         registry
     }

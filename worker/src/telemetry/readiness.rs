@@ -19,6 +19,8 @@ pub struct Readiness {
     redis_may_evict: AtomicBool,
     /// Whether the worker waits for an upgrade. It must then count as ready, or no old worker would be stopped.
     standing_by: AtomicBool,
+    /// Why Redis cannot be used, if it lacks writes.
+    recovering: Mutex<Option<&'static str>>,
     stopping: CancellationToken,
 }
 
@@ -31,6 +33,7 @@ impl Readiness {
             redis_is_up: AtomicBool::default(),
             redis_may_evict: AtomicBool::default(),
             standing_by: AtomicBool::default(),
+            recovering: Mutex::default(),
             stopping,
         }
     }
@@ -41,6 +44,8 @@ impl Readiness {
             Some("stopping")
         } else if self.broker_is_blocking() {
             Some("blocked by RabbitMQ, which is short of memory or disk space")
+        } else if let Some(reason) = *self.recovering.lock() {
+            Some(reason)
         } else if !self.broker_is_up() {
             Some("waiting for RabbitMQ, or for Redis to set up the namespace")
         } else if self.redis_may_evict.load(Ordering::Relaxed) {
@@ -95,6 +100,10 @@ impl Readiness {
 
     pub fn set_redis_may_evict(&self, may_evict: bool) {
         self.redis_may_evict.store(may_evict, Ordering::Relaxed);
+    }
+
+    pub fn set_recovering(&self, reason: Option<&'static str>) {
+        *self.recovering.lock() = reason;
     }
 
     pub fn set_standing_by(&self, standing_by: bool) {

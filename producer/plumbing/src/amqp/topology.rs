@@ -5,7 +5,7 @@
 //!
 //! ```text
 //! jobs (fanout) ─▶ intake        hold ─(expiry)─▶ audit
-//! events (topic) ─▶ results      dead      epoch
+//! events (topic) ─▶ results      dead      ledger      marks      epoch
 //! ```
 //!
 //! The results queue is bound by [`KEEP`] alone, which a worker adds to a result as a blind copy. So the worker
@@ -29,6 +29,11 @@ const DELIVERY_LIMIT: i64 = 1_000_000_000;
 
 /// The routing key of the events that belong in the results queue.
 pub const KEEP: &str = "keep";
+
+/// Workers publish marks side by side, so the last to arrive need not be the furthest.
+pub const MARKS_KEPT: u8 = 8;
+const LEDGER_LENGTH: i64 = 100_000;
+const LEDGER_BYTES: i64 = 256 << 20;
 
 /// For each function here. A cluster without a majority answers no declaration.
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -69,6 +74,16 @@ pub async fn declare_for_worker(
             ("x-overflow", text("reject-publish")),
         ];
         declare_queue(&channel, namespace.hold(), into_audit).await?;
+        let at_most = |limit, count| (limit, AMQPValue::LongLongInt(count));
+        let drop_head = || ("x-overflow", text("drop-head"));
+        let ledger = [
+            at_most("x-max-length", LEDGER_LENGTH),
+            at_most("x-max-length-bytes", LEDGER_BYTES),
+            drop_head(),
+        ];
+        declare_queue(&channel, namespace.ledger(), ledger).await?;
+        declare_queue(&channel, namespace.marks(), [at_most("x-max-length", MARKS_KEPT.into()), drop_head()])
+            .await?;
 
         let length = declare_results(connection, namespace, results_length).await?;
         bind(&channel, namespace.results(), namespace.events(), KEEP).await?;

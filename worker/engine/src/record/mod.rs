@@ -233,6 +233,11 @@ impl Record {
         self.intent.is_some() || self.owes_start()
     }
 
+    /// Whether this is the record that is saved just before a write is sent.
+    pub fn is_about_to_send(&self) -> bool {
+        matches!(self.intent, Some(Intent { task: None, settled: None, unanswered: None, .. }))
+    }
+
     /// The VM as last read, also where the result must not name it.
     pub fn vm(&self) -> Option<Identity> {
         self.resource.as_ref().map(Identity::of)
@@ -267,7 +272,8 @@ impl Record {
         self.done.iter().any(|entry| is_it(entry.op))
     }
 
-    pub(crate) fn owes_start(&self) -> bool {
+    /// Whether the job has stopped the VM, and has yet to start it again.
+    pub fn owes_start(&self) -> bool {
         self.restart.as_ref().is_some_and(|restart| !restart.sent)
     }
 

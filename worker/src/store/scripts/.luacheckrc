@@ -3,12 +3,13 @@ std = 'lua51'
 read_globals = { 'redis', 'cjson', 'ARGV' }
 
 local modules = {
-  'Epoch', 'State', 'Job', 'Outbox', 'Review', 'Target', 'Batch', 'Canary', 'Line', 'Lock', 'Turn', 'Pin',
-  'Snapshot', 'Gate', 'Lifecycle', 'Script',
+  'Epoch', 'State', 'Job', 'Outbox', 'Review', 'Target', 'Batch', 'Copy', 'Sweep', 'Canary',
+  'Line', 'Lock', 'Turn', 'Pin', 'Snapshot', 'Gate', 'Lifecycle', 'Script',
 }
 local core = {
   'prefix', 'FORMAT', 'args', 'now', 'given_text', 'call_in_parts', 'set_score', 'on', 'first', 'unless_empty',
   'earliest', 'next_score', 'next_in_sequence', 'flush_deferred_writes',
+  'worker_mark', 'latest_in_sequence', 'skip_sequence_to',
 }
 
 files['lib/core.lua'] = { ignore = { '21[12]' } }

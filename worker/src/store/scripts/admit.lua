@@ -1,9 +1,17 @@
 -- Admits jobs in the order in which the broker delivered them.
 -- The texts are each job's head, its body, and its body without secrets, which is empty if it has none.
+-- It returns the copies that the broker is to hold, as texts.
 
 local MOST_REPLIES = 100
 local REFUSAL_MEMORY = 600000
 
+local copies = {}
+
+local function hold(job)
+  table.insert(copies, Copy.encode(Copy.of_job(job)))
+end
+
+-- Returns whether the list has grown.
 local function add_reply(job, reply)
   job.replies = job.replies or {}
   for _, known in ipairs(job.replies) do
@@ -11,11 +19,13 @@ local function add_reply(job, reply)
       return
     end
   end
-  if #job.replies == MOST_REPLIES then
+  local is_full = #job.replies == MOST_REPLIES
+  if is_full then
     table.remove(job.replies, 2)
   end
   table.insert(job.replies, reply)
   Job.changed(job)
+  return not is_full
 end
 
 local function duplicate(job, incoming)
@@ -27,9 +37,14 @@ local function duplicate(job, incoming)
   elseif job.ended and not incoming.lost then
     return { replay = Outbox.replay(job) }
   end
+  -- A message comes again if its admitter died, perhaps before the broker had the copy.
+  local needs_copy = incoming.redelivered or incoming.lost
   if incoming.reply and not job.ended then
     incoming.reply.duplicate = true
-    add_reply(job, incoming.reply)
+    needs_copy = add_reply(job, incoming.reply) or needs_copy
+  end
+  if needs_copy then
+    hold(job)
   end
   return 'duplicate'
 end
@@ -140,19 +155,15 @@ local function record(incoming)
 end
 
 local function admit(incoming)
-  -- Redelivered messages come first. After a fresh one, none can date from before the loss.
-  if Epoch.marker.suspect and not incoming.redelivered and not incoming.lost then
-    Epoch.marker.suspect = nil
-    Epoch.save()
-  end
   local known = Job.load(incoming.key)
   if known then
     return duplicate(known, incoming)
   end
-  if incoming.lost or Epoch.marker.suspect then
+  if incoming.lost then
     local lost = record(incoming)
     Lifecycle.finish(lost, 'in_doubt', args.state_lost)
     Pin.watch(lost)
+    hold(lost)
     return 'lost'
   end
   local failure = refuse(incoming)
@@ -167,6 +178,7 @@ local function admit(incoming)
   Snapshot.note_earlier(job, incoming.earlier_snapshots)
   Lifecycle.review(job)
   Pin.watch(job)
+  hold(job)
   return 'admitted'
 end
 
@@ -176,5 +188,5 @@ return Script.run(function()
     incoming.head, incoming.body, incoming.redacted = given_text(3 * i - 2), given_text(3 * i - 1), given_text(3 * i)
     admissions[i] = admit(incoming)
   end
-  return admissions
+  return admissions, copies
 end)

@@ -5,6 +5,7 @@ use vmjobs_schemas::{Action, Batch, Code, EarlierSnapshot, Failure, Job, Key, Ou
 
 use crate::store::{
     client::Store,
+    copy::{self, HeldCopy},
     error::Error,
     notice::{Head, Notice, Origin, Reply},
     script::{Request, Script, encode},
@@ -172,10 +173,15 @@ impl Incoming {
 }
 
 impl Store {
-    /// Admits `jobs` in order, in one round trip, unless Redis is no longer in `epoch`.
-    pub async fn admit(&self, epoch: &str, jobs: &[&Incoming]) -> Result<(Vec<Admission>, Millis), Error> {
+    /// Admits `jobs` in order, in one round trip, unless Redis is no longer in `epoch`. The broker must
+    /// have the copies before it lets go of the jobs' messages.
+    pub async fn admit(
+        &self,
+        epoch: &str,
+        jobs: &[&Incoming],
+    ) -> Result<(Vec<Admission>, Vec<HeldCopy>), Error> {
         if jobs.is_empty() {
-            return Ok((Vec::new(), Millis::default()));
+            return Ok(Default::default());
         }
         let request = Admit {
             epoch,
@@ -186,6 +192,7 @@ impl Store {
             [encode(head), job.to_json(), job.redacted().map(|job| job.to_json()).unwrap_or_default()]
         });
         let texts: Vec<_> = texts.collect();
-        self.run(&request, &texts).await.map(|ran| (ran.reply, ran.now))
+        let ran = self.run(&request, &texts).await?;
+        Ok((ran.reply, copy::parse_all(&ran.texts)?))
     }
 }

@@ -1,20 +1,52 @@
--- Says of each held copy whether it is still needed.
+-- Says of each held copy whether it is still needed. The texts are fresh copies to take the place of those that are.
 
-local function verdict(copy, first_unsent)
-  local job = Job.load(copy.key)
-  if job and job.digest == copy.digest then
-    return job.ended and job.result < first_unsent and 'done' or 'unfinished'
+local fresh, confirmed = {}, nil
+
+local function renew(copy, latest)
+  table.insert(fresh, Copy.encode(latest, copy.serial))
+  return 'renewed'
+end
+
+-- Of several copies of one thing, only the last to be made goes on, once it has been seen to be in the broker.
+local function is_superseded(copy, audited)
+  return copy.serial < (tonumber(audited) or 0)
+end
+
+local verdicts = {}
+
+function verdicts.job(copy)
+  local job = Job.load(copy.name)
+  if not job or job.digest ~= copy.facts.digest then
+    -- Workers may all have been away for longer than the retention, and the record retired in good order.
+    return copy.facts.admitted <= Epoch.marker.retired and 'done' or 'lost'
+  elseif job.state == 'ended' and job.result <= confirmed or is_superseded(copy, job.audited) then
+    return 'done'
+  elseif job.audited ~= copy.serial then
+    job.audited = copy.serial
+    Job.changed(job)
   end
-  -- Workers may all have been away for longer than the retention, and the record retired in good order.
-  local was_retired = copy.epoch == Epoch.marker.id and copy.admitted <= Epoch.marker.retired
-  return was_retired and 'done' or 'lost'
+  return renew(copy, Copy.of_job(job))
+end
+
+function verdicts.target(copy)
+  local target = Target.load(copy.name)
+  if not target.paused_by or is_superseded(copy, target.audited) then
+    return 'done'
+  end
+  Target.set(target, 'audited', copy.serial)
+  return renew(copy, Copy.of_target(target))
+end
+
+-- The copies of its jobs have all been renewed since this one was made, and say the same.
+function verdicts.batch()
+  return 'done'
 end
 
 return Script.run(function()
-  local verdicts, oldest = {}, Outbox.oldest_id()
-  local first_unsent = oldest and Outbox.number(oldest) or math.huge
+  local answers = {}
+  confirmed = Outbox.confirmed()
   for i, copy in ipairs(args.copies) do
-    verdicts[i] = verdict(copy, first_unsent)
+    answers[i] = verdicts[copy.kind](copy)
   end
-  return verdicts
+  return answers, fresh
 end)

@@ -1,50 +1,28 @@
-//! Checking the broker's copies of jobs against what Redis knows.
+//! Checking the broker's copies against what Redis knows.
 
 use serde::{Deserialize, Serialize};
-use vmjobs_schemas::Key;
 
 use crate::store::{
     client::Store,
+    copy::{self, HeldCopy, Summary},
     error::Error,
-    format::FORMAT,
-    notice::Origin,
     script::{Request, Script},
-    time::Millis,
 };
-
-/// What the broker keeps beside a job's body in the hold queue. It is a stored format.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct HeldCopy {
-    pub v: u32,
-    pub key: Key,
-    /// The job's fingerprint.
-    pub digest: String,
-    pub epoch: String,
-    pub admitted: Millis,
-    pub origin: Origin,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Audited {
-    /// Its result is published.
+    /// Its job's result is published, its pause is over, or a later copy is in the broker.
     Done,
-    Unfinished,
-    /// Redis has never heard of it.
+    /// A fresh copy is to take its place.
+    Renewed,
+    /// Redis has never heard of its job.
     Lost,
 }
 
 #[derive(Serialize)]
 struct Audit<'a> {
-    copies: Vec<Sought<'a>>,
-}
-
-#[derive(Serialize)]
-struct Sought<'a> {
-    key: &'a Key,
-    digest: &'a str,
-    epoch: &'a str,
-    admitted: Millis,
+    copies: Vec<&'a Summary>,
 }
 
 impl Request for Audit<'_> {
@@ -52,23 +30,13 @@ impl Request for Audit<'_> {
     type Reply = Vec<Audited>;
 }
 
-impl HeldCopy {
-    pub fn new(key: Key, fingerprint: String, origin: Origin, epoch: &str, admitted: Millis) -> Self {
-        Self { v: FORMAT, key, digest: fingerprint, epoch: epoch.into(), admitted, origin }
-    }
-}
-
 impl Store {
-    pub async fn audit(&self, copies: &[&HeldCopy]) -> Result<Vec<Audited>, Error> {
+    /// The verdict on each of `copies`, and the fresh copies for those that are renewed.
+    pub async fn audit(&self, copies: &[&HeldCopy]) -> Result<(Vec<Audited>, Vec<HeldCopy>), Error> {
         if copies.is_empty() {
-            return Ok(Vec::new());
+            return Ok(Default::default());
         }
-        let copies = copies.iter().map(|HeldCopy { key, digest, epoch, admitted, .. }| Sought {
-            key,
-            digest,
-            epoch,
-            admitted: *admitted,
-        });
-        self.ask(&Audit { copies: copies.collect() }).await
+        let ran = self.run(&Audit { copies: copies.iter().map(|copy| &copy.summary).collect() }, &[]).await?;
+        Ok((ran.reply, copy::parse_all(&ran.texts)?))
     }
 }

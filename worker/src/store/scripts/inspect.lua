@@ -1,7 +1,8 @@
--- Reads jobs, targets and batches. It writes nothing, and never scans the keyspace.
+-- Reads jobs, targets and batches. It changes none, and never scans the keyspace.
 
 -- A page may come back short, with a cursor, rather than hold Redis for long.
 local MOST_EXAMINED = 2000
+local LOSS_SHOWN_FOR = 24 * 3600000
 
 local function why_held(job, target)
   if job.gate == 'not_before' then
@@ -17,7 +18,9 @@ local function why_held(job, target)
 end
 
 local function why_target_waits(target)
-  if now < Epoch.marker.paused_until then
+  if Epoch.marker.unchecked then
+    return { reason = 'recovering' }
+  elseif now < Epoch.marker.paused_until then
     return { reason = 'recovering', ['until'] = Epoch.marker.paused_until }
   elseif target.down then
     return { reason = 'target_down', detail = target.down }
@@ -32,6 +35,8 @@ local function why_waiting(job)
   local target = Target.load(job.target)
   if job.ended or job.state == 'claimed' then
     return nil
+  elseif Epoch.marker.unchecked then
+    return why_target_waits(target)
   elseif job.state == 'gated' then
     return why_held(job, target)
   end
@@ -138,6 +143,11 @@ function views.jobs()
   return { jobs = unless_empty(found), cursor = cursor }
 end
 
+local function recent_loss()
+  local loss = Epoch.marker.loss
+  return loss and (loss.recovered or now) > now - LOSS_SHOWN_FOR and loss or nil
+end
+
 local function target_view(target)
   local name = target.name
   local due = on('ZCOUNT', 'due:normal:' .. name, '-inf', now) + on('ZCOUNT', 'due:bulk:' .. name, '-inf', now)
@@ -153,6 +163,7 @@ local function target_view(target)
     running = on('ZCARD', 'running:' .. name),
     runnable = why_target_waits(target) and 0 or math.min(due, math.max(Target.free_slots(target), 0)),
     max_concurrent = target.settings.max_concurrent,
+    loss = recent_loss(),
     oldest = tonumber(on('ZRANGE', 'lined:' .. name, 0, 0, 'WITHSCORES')[2]),
   }
 end
@@ -191,4 +202,4 @@ function views.batches()
   return { batches = unless_empty(found) }
 end
 
-return Script.run(views[args.view])
+return Script.run(views[args.view], { unchecked = true })

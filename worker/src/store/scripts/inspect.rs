@@ -9,7 +9,7 @@ use vmjobs_schemas::{
 use crate::store::{
     client::Store,
     error::Error,
-    notice::{Notice, Snapshot},
+    notice::{Loss, Notice, Snapshot},
     script::{Request, Script},
     time::Millis,
 };
@@ -99,6 +99,7 @@ struct StoredTarget {
     view: TargetView,
     oldest: Option<Millis>,
     throttled: Option<Millis>,
+    loss: Option<Loss>,
 }
 
 impl Store {
@@ -124,6 +125,7 @@ impl Store {
         let view = |target: StoredTarget| TargetView {
             oldest_job_at: target.oldest.map(Millis::timestamp),
             throttled_until: target.throttled.map(Millis::timestamp),
+            redis_loss: target.loss.map(Into::into),
             ..target.view
         };
         Ok(self.ask(&Inspect::Targets).await?.targets.into_iter().map(view).collect())
@@ -173,6 +175,7 @@ impl Wait {
             "vm_locked" => format!("{job} is working on this VM under another name"),
             "platform" => detail.clone(),
             "backoff" => format!("attempt {} failed; the next is at {time}", snapshot.attempts),
+            "recovering" if until.is_none() => "Redis is being checked against RabbitMQ, or recovered".into(),
             "recovering" => format!("Redis lost its data, and no job starts until {time}"),
             "target_down" => format!("{target} is down: {detail}"),
             "target_paused" => format!("{target} was paused by {detail}"),

@@ -44,6 +44,7 @@ STEPS[1] = function(job)
   end
   job.state = job.status == 'in_doubt' and 'in_doubt' or job.ended and 'ended' or job.token and 'claimed'
     or job.occupying and 'detached' or job.place and 'in_line' or 'gated'
+  job.result_epoch = job.result and Epoch.marker.id
   if job.state == 'claimed' then
     Lock.stop_waiting(job)
   elseif job.state == 'detached' then
@@ -147,7 +148,7 @@ local function operation()
     if not args.has_registered and (workers > 0 or not args.may_begin) then
       return { migration = { standing_by = { earlier_workers = workers } }, seal_key = seal_key }
     end
-    marker.v, marker.migration = nil, { index = 1, seq = 0 }
+    marker.v, marker.suspect, marker.migration = nil, nil, { index = 1, seq = 0 }
   end
   -- One batch is finished with the worker before the next is begun.
   local has_more = args.statuses[marker.migration.index] and (args.redactions[1] or convert_batch(marker.migration))
@@ -159,4 +160,4 @@ local function operation()
   return { migration = marker.migration and 'under_way' or 'done', seal_key = seal_key, unredacted = unredacted }
 end
 
-return Script.run(operation, { no_epoch = true, earlier_format = true })
+return Script.run(operation, { no_epoch = true, earlier_format = true, unchecked = true })

@@ -5,6 +5,7 @@
 
 pub mod admit;
 pub mod audit;
+pub mod check;
 pub mod claim;
 pub mod inspect;
 pub mod migrate;
@@ -12,6 +13,7 @@ pub mod operate;
 pub mod outbox;
 pub mod pin;
 mod ping;
+pub mod recover;
 pub mod register;
 pub mod tick;
 pub mod update;

@@ -13,6 +13,7 @@ function on_job.cancel(job)
   end
   -- It may have a write in flight or a VM to start again, so a worker has to end it.
   Job.note(job, 'cancelling', nil, args.by)
+  Outbox.hold(Copy.of_job(job))
   if job.state ~= 'claimed' then
     Line.make_due(job, now)
   end
@@ -33,6 +34,8 @@ function on_job.retry(job)
     return 'only a job that has ended without success can be retried, and this one is ' .. job.status
   elseif job.batch and Batch.load(job.batch).cancelled_by then
     return 'its batch was cancelled'
+  elseif job.stripped then
+    return 'Redis lost this job, and the broker kept it without its secrets; submit it again under a new key'
   end
   for _, key in ipairs(job.after or {}) do
     local dependency = Job.load(key)
@@ -48,10 +51,12 @@ end
 
 function on_target.pause_target(target)
   Target.set(target, 'paused_by', args.by)
+  Outbox.hold(Copy.of_target(target))
 end
 
 function on_target.resume_target(target)
   Target.set(target, 'paused_by', nil)
+  Outbox.hold(Copy.of_target(target))
   Target.wake_workers(target.name)
 end
 

@@ -11,6 +11,9 @@ local function drop_confirmed()
       retained[i] = string.format('%d %d %s', now, Outbox.number(result.id), result.key)
     end
     call_in_parts('RPUSH', 'retained', retained)
+    if args.is_awaited then
+      redis.call('PUBLISH', Epoch.wake_channel(FORMAT), cjson.encode(Epoch.mark(Outbox.confirmed())))
+    end
   end
 end
 

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use serde::{Serialize, de::IgnoredAny};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use uuid::Uuid;
 use vmjobs_schemas::Key;
 
 use crate::store::{
     client::Store,
+    copy::HeldCopy,
     error::Error,
-    notice::Notice,
+    notice::{About, Notice, Origin},
     script::{Request, Script},
     time::millis,
 };
@@ -24,6 +25,8 @@ struct Exchange<'a> {
     sent: usize,
     /// The results among them, whose retention now starts.
     results: Vec<SentResult<'a>>,
+    /// Whether a job may be waiting for one of them before it sends a write.
+    is_awaited: bool,
     next_token: &'a str,
     most: usize,
     turn: u64,
@@ -46,6 +49,32 @@ impl Request for Exchange<'_> {
 pub struct Handout {
     token: Option<String>,
     pub notices: Vec<Notice>,
+    /// For each notice, the copy that is to follow it.
+    pub copies: Vec<Option<HeldCopy>>,
+}
+
+#[derive(Deserialize)]
+struct Stored {
+    #[serde(flatten)]
+    notice: Notice,
+    copy: Option<HeldCopy>,
+}
+
+impl Stored {
+    fn split(self) -> (Notice, Option<HeldCopy>) {
+        let copy = match &self.notice.about {
+            About::Hold { head, body } => {
+                let origin = Origin {
+                    client: head.client.clone(),
+                    traceparent: head.traceparent.clone(),
+                    reply: None,
+                };
+                Some(HeldCopy::of_release_1(&head.key, &head.digest, self.notice.at, &origin, body))
+            }
+            _ => self.copy,
+        };
+        (self.notice, copy)
+    }
 }
 
 impl Store {
@@ -67,12 +96,14 @@ impl Store {
             first: sent.notices.first().map(|notice| notice.id.as_str()),
             sent: sent.notices.len(),
             results: results.collect(),
+            is_awaited: sent.notices.iter().any(|notice| matches!(notice.about, About::Copy {})),
             next_token: &token,
             most,
             turn: millis(turn),
         };
         let taken = self.run(&request, &[]).await?.texts;
-        let notices = taken.iter().map(|notice| serde_json::from_str(notice)).collect::<Result<_, _>>()?;
-        Ok(Handout { token: Some(token), notices })
+        let stored = taken.iter().map(|notice| serde_json::from_str(notice).map(Stored::split));
+        let (notices, copies) = stored.collect::<Result<_, _>>()?;
+        Ok(Handout { token: Some(token), notices, copies })
     }
 }

@@ -1,14 +1,17 @@
 -- Writes the epoch marker if there is none, and registers a worker's targets.
 
 local function operation()
-  local paused = not Epoch.marker and args.set_up_before
+  local is_first_start = not Epoch.marker and not args.set_up_before
   if not Epoch.marker then
     -- Workers that Redis has forgotten may still hold leases, and their requests may still land.
     Epoch.marker = {
-      id = args.new_epoch, defaults = args.defaults, retired = 0,
-      paused_until = paused and now + args.pause or 0, suspect = paused or nil,
+      id = args.new_epoch, defaults = args.defaults, retired = 0, server = Epoch.server(),
+      paused_until = is_first_start and 0 or now + args.pause,
     }
     Epoch.save()
+    if not is_first_start then
+      Epoch.note_loss()
+    end
   end
   for _, wanted in ipairs(args.targets) do
     if args.overwrite or on('HEXISTS', 'target:' .. wanted.name, 'settings') == 0 then
@@ -19,7 +22,7 @@ local function operation()
     end
   end
   on('SET', 'seal-key', args.seal_key, 'NX')
-  return { epoch = Epoch.marker.id, was_lost = paused, seal_key = on('GET', 'seal-key') }
+  return { epoch = Epoch.marker.id, is_first_start = is_first_start, seal_key = on('GET', 'seal-key') }
 end
 
-return Script.run(operation, { no_epoch = true })
+return Script.run(operation, { no_epoch = true, unchecked = true })

@@ -65,7 +65,7 @@ struct Settings {
 #[derive(Deserialize)]
 struct Registered {
     epoch: String,
-    was_lost: bool,
+    is_first_start: bool,
     seal_key: String,
 }
 
@@ -95,13 +95,10 @@ impl Store {
                 max_age,
             },
         };
-        let Registered { epoch, was_lost, seal_key } = self.ask(&request).await?;
+        let Registered { epoch, is_first_start, seal_key } = self.ask(&request).await?;
         self.seal_key.send_replace(seal_key.into());
-        if was_lost {
-            tracing::error!(
-                ?pause,
-                "Redis has lost its data: no job starts for a while, and recent ones will end in doubt"
-            );
+        if is_first_start {
+            self.marks().forget();
         }
         self.has_registered.store(true, Ordering::Relaxed);
         self.epoch.send_replace(Some(epoch.clone()));

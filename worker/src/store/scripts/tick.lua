@@ -23,6 +23,19 @@ local function retire()
   return true
 end
 
+-- Gives the broker copies of all that is unfinished, when it has none. They hold up no event or write for long.
+local function copy_some()
+  local cursor = Epoch.marker.copying
+  if cursor and not on('LINDEX', 'outbox', 100) then
+    local has_more = Sweep.some({ 'in_doubt', unpack(Sweep.UNFINISHED) }, cursor, function(job)
+      Outbox.hold(Copy.of_job(job))
+    end)
+    Epoch.marker.copying = has_more and cursor or nil
+    Epoch.save()
+  end
+  return Epoch.marker.copying and now + 50
+end
+
 return Script.run(function()
   for _, ticket in ipairs(on('ZRANGEBYSCORE', 'timers', '-inf', now, 'LIMIT', 0, MOST)) do
     Review.later(ticket)
@@ -40,7 +53,8 @@ return Script.run(function()
   if Epoch.marker.retired ~= retired then
     Epoch.save()
   end
+  local next_copies = copy_some()
   Outbox.filled = Outbox.filled or on('EXISTS', 'outbox') == 1 and 'urgent' or nil
   local next_timer = more and now or tonumber(on('ZRANGE', 'timers', 0, 0, 'WITHSCORES')[2])
-  return { epoch = Epoch.marker.id, next = next_timer }
+  return { epoch = Epoch.marker.id, next = earliest(next_timer, next_copies), confirmed = Outbox.confirmed() }
 end)

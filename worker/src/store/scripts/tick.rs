@@ -20,6 +20,7 @@ struct TickRequest {
 struct Ticked {
     epoch: String,
     next: Option<Millis>,
+    confirmed: u64,
 }
 
 impl Request for TickRequest {
@@ -38,6 +39,12 @@ impl Store {
     pub async fn tick(&self, retention: Duration) -> Result<Tick, Error> {
         let ran = self.run(&TickRequest { retention: millis(retention) }, &[]).await;
         self.standing_by.store(false, Ordering::Relaxed);
+        match &ran {
+            // In case that the broadcast was missed.
+            Ok(ran) => self.marks().confirm(ran.reply.confirmed),
+            Err(Error::Redis(_) | Error::Unusable(_)) => self.unreachable.notify_waiters(),
+            Err(_) => {}
+        }
         ran.map(|ran| Tick { epoch: ran.reply.epoch, next: ran.reply.next.map(|next| ran.now.until(next)) })
     }
 }

@@ -112,7 +112,9 @@ function verbs.renew(job, update)
 end
 
 -- Stores the job's journal, and renews its lease. With `lock`, it stores only what that lock bears out.
+-- Before a write is sent, the broker gets a copy, whose number is returned.
 function verbs.save(job, update)
+  local had_written = job.written
   if is_latest(job, update) then
     local lock = update.lock and take(job, update.lock) or 'held'
     if lock ~= 'held' then
@@ -130,7 +132,12 @@ function verbs.save(job, update)
       Job.note(job, 'step', update.step)
     end
   end
-  return verbs.renew(job, update)
+  if had_written and not job.written then
+    -- Its write was refused, and other jobs may now have the VM.
+    Outbox.hold(Copy.of_job(job))
+  end
+  local lease = verbs.renew(job, update)
+  return update.sending and { sending = { lease, Outbox.hold(Copy.of_job(job)) } } or lease
 end
 
 -- The job keeps its place in line, and its lock.

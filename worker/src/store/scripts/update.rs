@@ -86,6 +86,7 @@ enum Verb<'a> {
         revision: u32,
         written: bool,
         occupying: bool,
+        sending: bool,
         steps: usize,
         step: Option<&'a str>,
         lock: Option<&'a Identity>,
@@ -125,6 +126,16 @@ enum Updated {
     Cancelled,
     Done,
     Lost,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Answer {
+    Plain(Updated),
+    /// With the number of the notice that has the job's copy.
+    Sending {
+        sending: (Updated, u64),
+    },
 }
 
 impl Updated {
@@ -169,7 +180,21 @@ impl Store {
         checkpoint: &Checkpoint,
         lock: Option<&Identity>,
     ) -> Result<Saved, Error> {
+        Ok(self.save_and_copy(lease_id, lease, revision, (checkpoint, false), lock).await?.0)
+    }
+
+    /// The same. If the job is `sending` a write next, it also has the broker hold a copy, and returns the number of
+    /// the notice to [wait for](crate::store::Marks::until_confirmed).
+    pub async fn save_and_copy(
+        &self,
+        lease_id: &LeaseId,
+        lease: Duration,
+        revision: u32,
+        (checkpoint, sending): (&Checkpoint, bool),
+        lock: Option<&Identity>,
+    ) -> Result<(Saved, Option<u64>), Error> {
         let verb = Verb::Save {
+            sending,
             lease: millis(lease),
             revision,
             written: checkpoint.written,
@@ -179,9 +204,9 @@ impl Store {
             lock,
             seen: checkpoint.seen.as_ref().filter(|_| !checkpoint.written),
         };
-        let updated = self.update(lease_id, verb, checkpoint.journal.clone()).await?;
+        let (updated, notice) = self.ask_about(lease_id, verb, checkpoint.journal.clone()).await?;
         let refusal = updated.lock().filter(|lock| *lock != Lock::Held);
-        Ok(refusal.map_or(Saved::Lease(updated.lease()), Saved::NotLocked))
+        Ok((refusal.map_or(Saved::Lease(updated.lease()), Saved::NotLocked), notice))
     }
 
     pub async fn renew(&self, lease_id: &LeaseId, lease: Duration) -> Result<LeaseStatus, Error> {
@@ -227,6 +252,21 @@ impl Store {
     }
 
     async fn update(&self, lease_id: &LeaseId, verb: Verb<'_>, text: String) -> Result<Updated, Error> {
-        Ok(serde_json::from_value(self.updates.send(encode(&Update { lease_id, verb }), text).await?)?)
+        Ok(self.ask_about(lease_id, verb, text).await?.0)
+    }
+
+    async fn ask_about(
+        &self,
+        lease_id: &LeaseId,
+        verb: Verb<'_>,
+        text: String,
+    ) -> Result<(Updated, Option<u64>), Error> {
+        Ok(
+            match serde_json::from_value(self.updates.send(encode(&Update { lease_id, verb }), text).await?)?
+            {
+                Answer::Plain(updated) => (updated, None),
+                Answer::Sending { sending: (updated, notice) } => (updated, Some(notice)),
+            },
+        )
     }
 }

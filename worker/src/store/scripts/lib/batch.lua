@@ -81,12 +81,12 @@ function Batch.status(batch)
   }
 end
 
-function Batch.flush()
+function Batch.flush(copy_of)
   for id, batch in pairs(changed_batches) do
     local status = Batch.status(batch)
     if status.state ~= batch.state then
       batch.state = status.state
-      Outbox.push({ batch = status })
+      Outbox.push({ batch = status }, false, status.state ~= 'drained' and copy_of(batch) or nil)
     end
     on('SET', 'batch:' .. id, cjson.encode(batch))
     on('ZADD', 'batches', now, id)

@@ -1,18 +1,19 @@
 -- What every script starts with. A script is this file, the other modules of this folder, and one operation.
 --
--- It is given the namespace, the worker's stored format and one JSON argument, and it returns JSON. Long texts
--- that it only passes on follow the JSON, both ways, which spares quoting them. A caller may lose the reply, so
--- every script is safe to repeat.
+-- It is given the namespace, the worker's stored format, one JSON argument and the furthest mark that the worker has
+-- seen, and it returns JSON. Long texts that it only passes on follow, both ways, which spares quoting them. A caller
+-- may lose the reply, so every script is safe to repeat.
 --
 -- A command costs far more than the Lua around it. So a script serves many jobs, reads each thing once,
 -- and writes what they share once, at its end.
 
 local prefix, FORMAT, args = ARGV[1] .. ':', tonumber(ARGV[2]), cjson.decode(ARGV[3])
+local worker_mark = ARGV[4] ~= '' and cjson.decode(ARGV[4]) or nil
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
 local function given_text(number)
-  return ARGV[3 + number]
+  return ARGV[4 + number]
 end
 
 -- Lua can pass only so many arguments.
@@ -69,11 +70,20 @@ local function next_score(sorted_set)
   return tonumber(on('ZRANGEBYSCORE', sorted_set, '(' .. now, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)[2])
 end
 
-local sequence
+local sequence, stored_sequence
+
+local function latest_in_sequence()
+  stored_sequence = stored_sequence or tonumber(on('GET', 'sequence') or 0)
+  return sequence or stored_sequence
+end
+
+local function skip_sequence_to(number)
+  sequence = number
+  return sequence
+end
 
 local function next_in_sequence()
-  sequence = (sequence or tonumber(on('GET', 'sequence') or 0)) + 1
-  return sequence
+  return skip_sequence_to(latest_in_sequence() + 1)
 end
 
 local function flush_deferred_writes()

@@ -26,10 +26,11 @@ local function enqueue(job, detail, by)
 end
 
 -- Starts a run of the job: its first, or a retry. The caller has it reviewed, which finds its gate or its line.
-function Lifecycle.begin(job, by)
+-- One that is recovered keeps its `seq`.
+function Lifecycle.begin(job, by, seq)
   Job.enter(job, 'gated')
   Canary.forget(job)
-  job.seq, job.attempts = next_in_sequence(), 0
+  job.seq, job.attempts = seq or next_in_sequence(), 0
   for _, index in ipairs(indexes(job)) do
     set_score(index, job.key, job.seq)
   end
@@ -39,7 +40,7 @@ function Lifecycle.begin(job, by)
 end
 
 -- Puts the job's result in the outbox. Retention starts once that is published.
-local function conclude(job, status, by, failure)
+local function conclude(job, status, by, failure, held_place)
   -- A job in doubt is ahead of its whole line.
   local replies, place = job.replies, job.state == 'in_doubt' and 0 or job.place
   Review.dependants_of(job)
@@ -47,13 +48,14 @@ local function conclude(job, status, by, failure)
     on('DEL', 'dependants:' .. job.key)
   end
   Job.enter(job, status == 'in_doubt' and 'in_doubt' or 'ended')
-  job.ended, job.failure = now, failure
+  job.ended, job.failure, job.left_place = now, failure, job.snapshots and place
+  job.held_place = held_place
   if status == 'succeeded' then
     Job.drop_secrets(job)
   end
   Lifecycle.set_status(job, status)
   Job.note(job, status, nil, by)
-  job.result = Outbox.announce(job, replies)
+  Outbox.announce_result(job, replies, Copy.of_result(job))
   Snapshot.note_result(job, place)
   if status == 'succeeded' then
     Pin.forget(job)
@@ -82,8 +84,7 @@ local function stop(job, status, failure)
   end
   Target.count(job, -1)
   Batch.remove(job)
-  conclude(job, status, status == 'cancelled' and job.cancelled_by or nil, failure)
-  job.held_place = holds_line and place or nil
+  conclude(job, status, status == 'cancelled' and job.cancelled_by or nil, failure, holds_line and place or nil)
 end
 
 -- Ends the job with an outcome that a worker has made.
@@ -103,7 +104,7 @@ function Lifecycle.start_afresh(job)
 end
 
 -- Takes a job that has written nothing out of its line, so that it holds nobody up.
-local function return_to_gate(job, gate)
+function Lifecycle.return_to_gate(job, gate)
   -- Its time at the gate must count against no timeout.
   Lifecycle.start_afresh(job)
   Lock.release(job)
@@ -128,7 +129,7 @@ function Lifecycle.review(job)
   local gate = Gate.closed(job)
   Gate.wait_at(job, gate)
   if job.state == 'in_line' and gate then
-    return_to_gate(job, gate)
+    Lifecycle.return_to_gate(job, gate)
   elseif job.state == 'in_line' then
     Line.advance(job)
   elseif not gate then
@@ -146,12 +147,16 @@ function Lifecycle.review(job)
 end
 
 -- Takes a claimed job from its worker until `due`. Its slot stays with it while the platform is busy for it.
-function Lifecycle.put_back(job, due)
+function Lifecycle.take_back(job, due)
   Job.enter(job, job.occupying and 'detached' or 'in_line')
   if not job.occupying then
     Line.free_slot(job)
   end
   Line.make_due(job, due)
+end
+
+function Lifecycle.put_back(job, due)
+  Lifecycle.take_back(job, due)
   Lifecycle.review(job)
 end
 
@@ -172,7 +177,15 @@ local function reopen(job, how)
   if job.expires_at and job.expires_at <= now then
     job.expires_at = nil
   end
-  Outbox.hold_copy(job)
+end
+
+-- The broker let go of the job's last copy when its result was published.
+local function announce_reopening(job)
+  Outbox.announce(job)
+  Lifecycle.review(job)
+  if not job.ended then
+    Outbox.hold(Copy.of_job(job))
+  end
 end
 
 -- Runs an ended job again, from the back of its line. Its journal, outcome and time of submission stay.
@@ -181,8 +194,7 @@ function Lifecycle.retry(job, by)
   job.first_seq = Pin.arrival(job)
   job.started, job.failed_attempts, job.cancelled_by, job.resolved_by, job.retried_by = nil, nil, nil, nil, by
   Lifecycle.begin(job, by)
-  Outbox.announce(job)
-  Lifecycle.review(job)
+  announce_reopening(job)
 end
 
 -- Lets a job in doubt go on from its journal, since its call did take effect. It has started, so it keeps its
@@ -194,9 +206,8 @@ function Lifecycle.go_on(job, by)
   job.written, job.resolved_by = not job.reads or nil, by
   Line.release(job)
   enqueue(job, 'resolved as succeeded', by)
-  Outbox.announce(job)
   Review.dependants_of(job)
-  Lifecycle.review(job)
+  announce_reopening(job)
 end
 
 function Lifecycle.retire(job)

@@ -86,6 +86,12 @@ function Line.advance(job)
   end
 end
 
+-- For a job that had started before Redis forgot it.
+function Line.put_first(job)
+  unschedule(Line.head(job) or job)
+  on('HSET', 'heads:' .. job.target, job.subject, Job.ticket(job))
+end
+
 -- Lets jobs that give the id or name which this one will give its VM find it.
 function Line.list_alias(job)
   if job.alias and job.place then

@@ -5,16 +5,40 @@ local Outbox = {}
 
 local unwritten_notices = {}
 
-local function notice_id(number)
-  return string.format('%s:%d', Epoch.marker.id, number)
+local function notice_id(epoch, number)
+  return string.format('%s:%d', epoch, number)
+end
+
+local function write(number, about, routine, copy)
+  if Outbox.is_muted then
+    return number
+  elseif copy then
+    copy.mark, copy.serial = Epoch.mark(number), number
+  end
+  local notice = { v = FORMAT, at = now, id = notice_id(Epoch.marker.id, number), about = about, copy = copy }
+  table.insert(unwritten_notices, cjson.encode(notice))
+  Outbox.filled = routine and (Outbox.filled or 'routine') or 'urgent'
+  return number
 end
 
 -- Returns the notice's number. One that is `routine` may wait a moment for others to leave with.
-function Outbox.push(notice, routine)
-  local number = next_in_sequence()
-  table.insert(unwritten_notices, cjson.encode({ v = FORMAT, at = now, id = notice_id(number), about = notice }))
-  Outbox.filled = routine and (Outbox.filled or 'routine') or 'urgent'
-  return number
+function Outbox.push(about, routine, copy)
+  return write(next_in_sequence(), about, routine, copy)
+end
+
+-- Has the broker hold a copy that no event goes with.
+function Outbox.hold(copy)
+  return Outbox.push({ copy = {} }, false, copy)
+end
+
+-- While a recovery does again what Redis had forgotten, nothing is announced. A job that ends meanwhile takes
+-- the result's number from `earlier`.
+function Outbox.mute(earlier)
+  Outbox.is_muted, Outbox.earlier = true, earlier
+end
+
+function Outbox.unmute()
+  Outbox.is_muted, Outbox.earlier = nil, nil
 end
 
 function Outbox.flush()
@@ -28,6 +52,12 @@ end
 function Outbox.oldest_id()
   local oldest = on('LINDEX', 'outbox', 0)
   return oldest and cjson.decode(oldest).id
+end
+
+-- The broker has confirmed every notice up to this number.
+function Outbox.confirmed()
+  local oldest = Outbox.oldest_id() or unwritten_notices[1] and cjson.decode(unwritten_notices[1]).id
+  return oldest and Outbox.number(oldest) - 1 or latest_in_sequence()
 end
 
 -- The job as its events and the HTTP API show it.
@@ -46,22 +76,23 @@ function Outbox.snapshot(job)
   }
 end
 
--- Tells of the job's status, and returns the notice's number. A result also goes to `replies`.
-function Outbox.announce(job, replies)
-  local snapshot = Outbox.snapshot(job)
-  snapshot.replies = replies
-  return Outbox.push({ job = snapshot }, not job.ended)
+-- Tells of the progress of a job.
+function Outbox.announce(job)
+  Outbox.push({ job = Outbox.snapshot(job) }, true)
 end
 
--- Has the broker hold a copy of the job again. It let go of the last one when the result was published.
-function Outbox.hold_copy(job)
-  local head, body = Job.text(job, 'head'), Job.text(job, 'body')
-  Outbox.push({ hold = { head = head, body = body, fingerprint = job.digest, epoch = Epoch.marker.id } })
+-- Numbers the job's result, and tells of it. It also goes to `replies`.
+function Outbox.announce_result(job, replies, copy)
+  local earlier, snapshot = Outbox.earlier, Outbox.snapshot(job)
+  job.result = earlier and earlier.result or next_in_sequence()
+  job.result_epoch = earlier and earlier.result_epoch or Epoch.marker.id
+  snapshot.replies = replies
+  write(job.result, { job = snapshot }, false, copy)
 end
 
 -- The result once more, under the id that it first had.
 function Outbox.replay(job)
-  return { at = job.ended, id = notice_id(job.result), about = { job = Outbox.snapshot(job) } }
+  return { at = job.ended, id = notice_id(job.result_epoch, job.result), about = { job = Outbox.snapshot(job) } }
 end
 
 return Outbox

@@ -105,14 +105,20 @@ end
 
 -- Jobs that were submitted since `maker` may have the VM that it leaves. Earlier ones may not, however late they
 -- were looked for.
-function Pin.note_result(maker, vm)
-  for _, spelling in ipairs(new_spellings(maker, vm)) do
+function Pin.note_made(maker)
+  for _, spelling in ipairs(maker.made and maker.made.spellings or {}) do
     if on('EXISTS', pinned(maker.target, spelling)) == 1 then
       local asked = spelling == maker.subject or spelling == maker.alias
-      local last = { uid = vm.uid, arrival = Pin.arrival(maker), asked = asked }
+      local last = { uid = maker.made.uid, arrival = Pin.arrival(maker), asked = asked }
       on('SET', made(maker.target, spelling), cjson.encode(last))
     end
   end
+end
+
+function Pin.note_result(maker, vm)
+  local spellings = unless_empty(new_spellings(maker, vm))
+  maker.made = spellings and { uid = vm.uid, spellings = spellings }
+  Pin.note_made(maker)
 end
 
 return Pin

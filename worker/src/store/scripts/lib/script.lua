@@ -4,13 +4,14 @@ local Script = {}
 
 -- `tolerated` names the obstacles that the operation deals with itself.
 function Script.run(operation, tolerated)
+  Epoch.watch()
   local code, obstacle = Epoch.obstacle()
   if code and not (tolerated and tolerated[code]) then
     return redis.error_reply(code:upper() .. ' ' .. obstacle)
   end
   local reply, texts = operation()
   Review.run(Lifecycle.review)
-  Batch.flush()
+  Batch.flush(Copy.of_batch)
   local violation = Job.flush()
   Outbox.flush()
   flush_deferred_writes()
@@ -19,7 +20,9 @@ function Script.run(operation, tolerated)
   if violation then
     return redis.error_reply('BAD_STATE ' .. violation)
   end
-  return { cjson.encode({ reply = reply, now = now, notices = Outbox.filled, looks = Pin.wanted }), texts or {} }
+  local mark = Epoch.marker and Epoch.mark()
+  local envelope = { reply = reply, now = now, mark = mark, notices = Outbox.filled, looks = Pin.wanted }
+  return { cjson.encode(envelope), texts or {} }
 end
 
 return Script

@@ -51,6 +51,8 @@ local FIELDS = {
   retried_by      = '?     ?       ?       ?        ?        ?',
   resolved_by     = '?     ?       ?       ?        -        ?',
   standing        = '?     ?       ?       ?        ?        ?', -- under which its batch lists it
+  audited         = '?     ?       ?       ?        ?        ?', -- the serial of its latest copy that has come round
+  stripped        = '?     ?       -       -        -        ?', -- it was recovered without its secrets
   reopened        = '?     ?       ?       ?        ?        ?', -- how often, and how it was last
 
   -- Its VM.
@@ -89,6 +91,9 @@ local FIELDS = {
   -- Its result.
   ended           = '-     -       -       -        x        x',
   result          = '-     -       -       -        x        x', -- the number of its notice
+  result_epoch    = '-     -       -       -        x        x',
+  left_place      = '-     -       -       -        ?        ?', -- where in the line a snapshot was
+  made            = '-     -       -       -        ?        ?', -- a VM that it made or renamed, and its new spellings
   held_place      = '-     -       -       -        ?        -', -- where in the line it would go on
   idle            = '-     -       -       -        -        ?', -- it is in a batch, and found nothing to do
   failure         = '-     -       -       -        -        ?', -- why the store, and no worker, ended it
@@ -110,6 +115,10 @@ local function column_of(state)
     columns[state] = column
   end
   return columns[state]
+end
+
+function State.fields(state)
+  return column_of(state).fields
 end
 
 -- Drops the fields that the new state does not have. The caller sets those that it requires.
