@@ -181,3 +181,42 @@ fn aliases_that_multiply_are_refused() {
     let bomb = format!("a0: &a0 [x]\n{}", (1..12).map(level).collect::<String>());
     assert!(errors(bomb)[0].contains("too large or too complex"), "the refusal names the cause");
 }
+
+#[test]
+fn all_the_documents_of_a_file_share_one_budget_for_aliases() {
+    // Each is well within the budget, and twenty are not.
+    let lists = vec!["[]"; 100].join(",");
+    let document = format!("---\na: &a [{lists}]\nb: [{}]\n", vec!["*a"; 300].join(","));
+    assert!(!errors(&document)[0].contains("too large or too complex"));
+    let refused = errors(document.repeat(20));
+    assert!(refused.len() == 1 && refused[0].contains("too large or too complex"), "{refused:?}");
+}
+
+#[test]
+fn a_job_of_exactly_the_limit_is_valid_though_it_grows_on_its_way() {
+    let job = |padding: usize| {
+        let text = "x".repeat(padding);
+        format!(
+            r#"{{"key":"a","target":"lab","vm":104,"action":"update","spec":{{"description":"{text}"}}}}"#
+        )
+    };
+    let largest = read(job((1 << 20) - job(0).len())).remove(0);
+    assert!(largest.to_json().len() > 1 << 20, "the id gains quotes");
+    assert_eq!(Job::from_json(largest.to_json().as_bytes()), Ok(largest));
+    assert!(errors(job(1100 << 10))[0].contains("larger than 1 MiB"));
+}
+
+#[test]
+fn a_job_holds_at_most_ten_thousand_values_and_text_counts_as_one() {
+    // The job, its four fields, `expect` and `labels` are seven.
+    let job = |values: usize| {
+        let labels: Vec<_> = (7..values).map(|number| format!(r#""l{number}": "[{{,\",\\""#)).collect();
+        let labels = labels.join(",");
+        format!(
+            r#"{{"key":"a","target":"lab","vm":"b","action":"read","expect":{{ "labels": {{{labels}}}}}}}"#
+        )
+    };
+    Job::from_json(job(10_000).as_bytes()).unwrap();
+    assert!(Job::from_json(job(10_001).as_bytes()).unwrap_err().message.contains("more than 10,000 values"));
+    assert!(errors(job(10_001))[0].contains("more than 10,000 values"));
+}

@@ -31,15 +31,15 @@ impl Entry {
 impl Outline {
     /// The documents of `text` by position. Empty if it does not parse.
     pub fn of(text: &str) -> Self {
-        Self::read(text, super::yaml::options())
+        Self::read(text, super::yaml::options(text))
     }
 
     /// The line of the first `<<:` with no value. It merges nothing, and so leaves no other trace.
     pub fn blank_merge(text: &str) -> Option<u64> {
-        let mut options = super::yaml::options();
+        let mut options = text.contains("<<").then(|| super::yaml::options(text))?;
         options.merge_keys = MergeKeyPolicy::AsOrdinary;
         options.duplicate_keys = DuplicateKeyPolicy::LastWins;
-        text.contains("<<").then(|| Self::read(text, options))?.first_blank_merge(text)
+        Self::read(text, options).first_blank_merge(text)
     }
 
     fn first_blank_merge(&self, text: &str) -> Option<u64> {

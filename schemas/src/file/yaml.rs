@@ -1,12 +1,13 @@
 //! YAML, read so that text stays as it was typed and no error quotes a secret.
 
 use serde_json::Value;
+use serde_saphyr::budget::{Budget, EnforcingPolicy, check_yaml_budget};
 
 use super::error::{FileError, without_place};
 use crate::{Problem, limits, read::Strict};
 
 pub(super) fn documents(text: &str) -> Result<Vec<Value>, FileError> {
-    let documents = serde_saphyr::from_multiple_with_options(text, options()).map_err(|error| {
+    let documents = serde_saphyr::from_multiple_with_options(text, options(text)).map_err(|error| {
         let problem = match error.original_error() {
             // Its own message quotes the tag, which may be a password.
             serde_saphyr::Error::UnsupportedTag { .. } => {
@@ -21,7 +22,7 @@ pub(super) fn documents(text: &str) -> Result<Vec<Value>, FileError> {
     Ok(documents.into_iter().map(|Strict(document)| document).collect())
 }
 
-pub(super) fn options() -> serde_saphyr::Options {
+pub(super) fn options(text: &str) -> serde_saphyr::Options {
     serde_saphyr::options! {
         // Otherwise `on`, `no` and `0104` would not stay the text that was typed.
         strict_booleans: true,
@@ -32,15 +33,32 @@ pub(super) fn options() -> serde_saphyr::Options {
         reject_unsupported_tags: true,
         // A snippet could show a password.
         with_snippet: false,
-        // The size of the file bounds these. It does not bound what aliases expand to.
-        budget: serde_saphyr::budget! {
-            max_events: usize::MAX,
-            max_nodes: usize::MAX,
-            max_documents: usize::MAX,
-            max_merge_keys: usize::MAX,
-            max_total_scalar_bytes: limits::FILE_BYTES,
-            enforce_alias_anchor_ratio: false,
-            max_recorded_anchor_events: 50_000,
-        },
+        budget: budget(most_events(text)),
+    }
+}
+
+/// The parser's own limit on aliases starts again with each document. Its count of events does not, so the file
+/// may have those that were typed, and a fixed number more.
+fn most_events(text: &str) -> usize {
+    if !text.contains('&') {
+        return usize::MAX;
+    }
+    let typed = budget(usize::MAX).map(|budget| check_yaml_budget(text, budget, EnforcingPolicy::AllContent));
+    match typed {
+        Some(Ok(typed)) if typed.breached.is_none() => typed.events + limits::ALIAS_EXPANSION,
+        // Reading will fail too, and says why. It must not expand without end on its way there.
+        _ => text.len() + limits::ALIAS_EXPANSION,
+    }
+}
+
+fn budget(max_events: usize) -> Option<Budget> {
+    serde_saphyr::budget! {
+        max_events: max_events,
+        max_nodes: usize::MAX,
+        max_documents: usize::MAX,
+        max_merge_keys: usize::MAX,
+        max_total_scalar_bytes: limits::FILE_BYTES,
+        enforce_alias_anchor_ratio: false,
+        max_recorded_anchor_events: 50_000,
     }
 }

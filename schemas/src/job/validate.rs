@@ -136,10 +136,7 @@ impl Job {
         let metadata = Value::Object(self.metadata.clone());
         limits::check_depth(&metadata, limits::DEPTH - 1).map_err(|problem| problem.within("metadata"))?;
         require(metadata.to_string().len() <= limits::METADATA_BYTES, "metadata", "is larger than 16 KiB")?;
-        if self.to_json().len() > limits::JOB_BYTES {
-            return Err(Problem::new("the job is larger than 1 MiB"));
-        }
-        Ok(())
+        limits::check_size(self.to_json().as_bytes())
     }
 }
 

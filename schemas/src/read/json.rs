@@ -10,11 +10,9 @@ use serde_json::{Map, Value};
 
 use crate::{Problem, limits, problem::excerpt};
 
-/// Parses one JSON value of at most 1 MiB, refusing a field that is given twice.
+/// Parses one JSON value within the [`limits`] of a job, refusing a field that is given twice.
 pub fn read_json(json: &[u8]) -> Result<Value, Problem> {
-    if json.len() > limits::JOB_BYTES {
-        return Err(Problem::new("the job is larger than 1 MiB"));
-    }
+    limits::check_size(json)?;
     serde_json::from_slice(without_bom(json)).map(|Strict(value)| value).map_err(Problem::new)
 }
 
