@@ -12,9 +12,11 @@ use vmjobs_engine::Fault;
 use vmjobs_plumbing::http::{self, Trust, causes};
 use vmjobs_schemas::{Code, Failure, Problem};
 
-use super::Context;
+use super::{
+    Context,
+    collector::{Collector, TooLarge},
+};
 
-const LARGEST_REPLY: usize = 64 << 20;
 /// Without a limit, thousands of jobs that poll their tasks would each open a connection. Writes are not limited,
 /// because a write must go out right after its lease was checked.
 const MOST_READS_AT_ONCE: usize = 256;
@@ -118,16 +120,12 @@ async fn exchange(request: RequestBuilder, kind: Kind, base: &Url) -> Result<Rep
         }
     };
     let mut response = request.send().await.map_err(broken)?;
-    let mut body = Vec::new();
+    let too_large = |error: TooLarge| Fault::Unanswered(lost(Code::PlatformError, error.to_string()));
+    let mut body = Collector::expecting(response.content_length()).await.map_err(too_large)?;
     while let Some(chunk) = response.chunk().await.map_err(broken)? {
-        if body.len() + chunk.len() > LARGEST_REPLY {
-            return Err(Fault::Unanswered(lost(
-                Code::PlatformError,
-                "the reply is larger than 64 MiB".into(),
-            )));
-        }
-        body.extend_from_slice(&chunk);
+        body.push(&chunk).await.map_err(too_large)?;
     }
+    let body = body.finish();
     let reason = response.extensions().get::<hyper::ext::ReasonPhrase>();
     Ok(Reply {
         status: response.status(),

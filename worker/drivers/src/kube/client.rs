@@ -1,10 +1,13 @@
 //! Calls to the Kubernetes API, in one namespace.
 
 use std::borrow::Cow;
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::time::Duration;
 
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER, USER_AGENT};
 use http::{Method, Request};
+use hyper::body::Body as _;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
@@ -18,7 +21,7 @@ use vmjobs_schemas::{Code, Failure, Problem};
 use super::Settings;
 use super::faults::{self, Reply};
 use super::object::text;
-use crate::common::{Context, ReadSecret};
+use crate::common::{Collector, Context, ReadSecret, TooLarge};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const PAGE: usize = 500;
@@ -205,12 +208,13 @@ impl Client {
     pub(super) async fn exchange(&self, exchange: Exchange<'_>) -> Result<Reply, Fault> {
         let (connection, request) = (self.connect().await?, self.request(&exchange)?);
         let answer = async {
-            let (head, body) = connection.send(request).await?.into_parts();
-            Ok((head, body.collect_bytes().await?))
+            let broken = |error| faults::broken(&error, exchange.writes);
+            let (head, body) = connection.send(request).await.map_err(broken)?.into_parts();
+            Ok::<_, Fault>((head, collect(body, exchange.writes).await?))
         };
         let measured = async {
             let (head, body) = match tokio::time::timeout(TIMEOUT, answer).await {
-                Ok(answer) => answer.map_err(|error| Err(faults::broken(&error, exchange.writes)))?,
+                Ok(answer) => answer.map_err(Err)?,
                 Err(_) => return Err(Err(faults::lost("no answer within a minute", exchange.writes))),
             };
             let retry_after = head.headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
@@ -260,6 +264,19 @@ impl Client {
         });
         Ok(connection.insert(opened.await.map_err(|error| unusable(causes(&error)))??).clone())
     }
+}
+
+async fn collect(mut body: kube::client::Body, writes: bool) -> Result<Vec<u8>, Fault> {
+    let too_large = |error: TooLarge| {
+        Fault::Unanswered(Failure::new(Code::PlatformError, format_args!("the API server: {error}")))
+    };
+    let mut collector = Collector::expecting(body.size_hint().exact()).await.map_err(too_large)?;
+    while let Some(frame) = poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await {
+        if let Some(chunk) = frame.map_err(|error| faults::broken(&error, writes))?.data_ref() {
+            collector.push(chunk).await.map_err(too_large)?;
+        }
+    }
+    Ok(collector.finish())
 }
 
 fn unusable(cause: impl std::fmt::Display) -> Fault {

@@ -4,6 +4,7 @@ mod answer;
 mod command;
 mod errors;
 mod host;
+mod pipe;
 mod process;
 mod session;
 mod target;

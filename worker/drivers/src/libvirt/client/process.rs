@@ -9,7 +9,7 @@ use tokio::{io::AsyncWriteExt, process::Child};
 use vmjobs_engine::Fault;
 use vmjobs_schemas::{Code, Failure};
 
-use super::errors::unanswered;
+use super::{errors::unanswered, pipe::read_until};
 
 pub struct Output {
     pub succeeded: bool,
@@ -59,13 +59,17 @@ pub fn spawn(url: &str, words: &[String]) -> Result<Child, Fault> {
 /// Runs a process of its own to its end.
 pub async fn run(url: &str, words: &[String], input: &str) -> Result<Output, Fault> {
     let mut child = spawn(url, words)?;
-    let mut stdin = child.stdin.take().expect("it was piped");
+    let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+    let ((mut stdin, mut stdout), mut stderr) = pipes.expect("they were piped");
     let feeding = async move {
         // If virsh ends without reading, its own error says why.
         let _ = stdin.write_all(input.as_bytes()).await;
+        Ok(())
     };
-    let output = tokio::join!(feeding, child.wait_with_output()).1.map_err(lost)?;
-    Output::at_exit(output.status, &output.stdout, &output.stderr)
+    let ((), (printed, _), (complained, _), status) =
+        tokio::try_join!(feeding, read_until(&mut stdout, None), read_until(&mut stderr, None), child.wait())
+            .map_err(lost)?;
+    Output::at_exit(status, &printed, &complained)
 }
 
 pub fn lost(error: io::Error) -> Fault {

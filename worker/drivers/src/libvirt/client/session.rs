@@ -2,18 +2,21 @@
 //!
 //! Only reads go this way. They can be repeated, so a session that has broken unnoticed costs nothing but a new one.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
+    io::AsyncWriteExt,
     process::{Child, ChildStderr, ChildStdin, ChildStdout},
     time::{Instant, sleep_until},
 };
 use uuid::Uuid;
 use vmjobs_engine::Fault;
 
-use super::process::{self, Output, lost};
+use super::{
+    pipe::read_until,
+    process::{self, Output, lost},
+};
 
 /// After this a session is closed, so that an idle worker holds no connection and a revoked login stops working.
 const LIFETIME: Duration = Duration::from_secs(60);
@@ -63,39 +66,19 @@ impl Session {
         let end = Mark::random();
         // On a line of its own, since virsh runs no part of a line that it cannot parse.
         let (lines, end_of_errors) = (format!("{script}\n{}\n", end.commands()), end.on_stderr());
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         // If virsh ends without reading, its own error says why.
-        let (_, printed, complained) = tokio::join!(
-            self.stdin.write_all(lines.as_bytes()),
-            read_until(&mut self.stdout, end.on_stdout().as_bytes(), &mut stdout),
-            read_until(&mut self.stderr, end_of_errors.as_bytes(), &mut stderr),
-        );
-        if printed.map_err(lost)? && complained.map_err(lost)? {
+        let feeding = async { Ok(self.stdin.write_all(lines.as_bytes()).await.is_ok()) };
+        let (_, (stdout, printed), (stderr, complained)) = tokio::try_join!(
+            feeding,
+            read_until(&mut self.stdout, Some(end.on_stdout().as_bytes())),
+            read_until(&mut self.stderr, Some(end_of_errors.as_bytes())),
+        )
+        .map_err(lost)?;
+        if printed && complained {
             return Ok(Output::new(true, &stdout, &stderr));
         }
         let output = Output::at_exit(self.child.wait().await.map_err(lost)?, &stdout, &stderr)?;
         Ok(Output { succeeded: false, ..output })
-    }
-}
-
-/// Fills `text` with what comes before `mark`. False if the stream ends first.
-async fn read_until(
-    stream: &mut (impl AsyncRead + Unpin),
-    mark: &[u8],
-    text: &mut Vec<u8>,
-) -> io::Result<bool> {
-    // No more than the next prompt follows the mark.
-    const TAIL: usize = 1024;
-    loop {
-        text.reserve(16 << 10);
-        if stream.read_buf(text).await? == 0 {
-            return Ok(false);
-        }
-        let tail = text.len().saturating_sub(TAIL);
-        if let Some(position) = text[tail..].windows(mark.len()).rposition(|window| window == mark) {
-            text.truncate(tail + position);
-            return Ok(true);
-        }
     }
 }
 
