@@ -51,7 +51,7 @@ services:
     image: redis:8
     restart: unless-stopped
     command: [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction,
-              --requirepass, "${PASSWORD}"]
+              --maxmemory, 1gb, --requirepass, "${PASSWORD}"]
     environment:
       REDISCLI_AUTH: ${PASSWORD}
     volumes: ["redis:/data"]

@@ -30,6 +30,30 @@ groups:
           summary: Redis has lost writes, or a worker is using the wrong one.
           runbook: docs/monitoring.md#vmjobsredislostwrites
 
+      - alert: VmjobsRedisFilling
+        expr: max by (job) (vmjobs_redis_used_bytes / (vmjobs_redis_full_bytes > 0)) > 0.85
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Redis will soon be too full for new jobs.
+          runbook: docs/monitoring.md#vmjobsredisfilling
+
+      - alert: VmjobsRedisFull
+        expr: max by (job) (vmjobs_redis_used_bytes / (vmjobs_redis_full_bytes > 0)) > 0.99
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Redis is full, so new jobs are refused.
+          runbook: docs/monitoring.md#vmjobsredisfull
+
+      - alert: VmjobsEventsStuck
+        expr: max by (job) (vmjobs_unsent_events) > 10000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Events are piling up in Redis, and results are late.
+          runbook: docs/monitoring.md#vmjobseventsstuck
+
       - alert: VmjobsTargetDown
         expr: max by (job, target) (vmjobs_target_up) == 0
         for: 5m

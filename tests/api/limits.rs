@@ -6,9 +6,9 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
-use vmjobs_tests::wait::{until_true, within};
+use vmjobs_tests::wait::{until, until_true, within};
 
-use super::rig::{Api, Lab, scheduled, send, with};
+use super::rig::{Api, CLIENTS, Lab, reset, scheduled, send, with};
 
 /// What the worker sends before it closes the connection.
 async fn answer_to(api: &Api, request: &str) -> String {
@@ -30,7 +30,7 @@ async fn a_request_that_is_too_large_or_too_slow_is_cut_short() {
             "HTTP/1.1 413",
         ),
         (format!("{POST}Content-Length: 10\r\n\r\n{{"), "HTTP/1.1 408"),
-        (format!("{POST}Padding: {}", "x".repeat(64 << 10)), "HTTP/1.1 431"),
+        (format!("{POST}Padding: {}", "x".repeat(16 << 10)), "HTTP/1.1 431"),
         (POST.to_owned(), ""),
     ];
     let answers =
@@ -38,6 +38,111 @@ async fn a_request_that_is_too_large_or_too_slow_is_cut_short() {
     for ((_, expected), answer) in requests.iter().zip(answers) {
         assert_eq!(answer.get(..12).unwrap_or_default(), *expected, "{answer}");
     }
+}
+
+async fn connect(api: &Api, head: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(api.url.trim_start_matches("http://")).await.unwrap();
+    stream.write_all(head.as_bytes()).await.unwrap();
+    stream
+}
+
+async fn status_from(stream: &mut TcpStream) -> String {
+    let mut start = [0; "HTTP/1.1 200".len()];
+    within("an answer", stream.read_exact(&mut start)).await.unwrap();
+    String::from_utf8_lossy(&start[9..]).into_owned()
+}
+
+/// Python's urllib is such a client.
+#[tokio::test]
+async fn a_refusal_reaches_a_client_that_sends_its_whole_body_before_it_reads() {
+    let (_lab, _worker, api) = Lab::start(CLIENTS).await;
+    // More than the sockets' buffers hold.
+    let body = vec![b' '; 16 << 20];
+    for (token, status) in [("test-token-of-admin", "413"), ("wrong", "401")] {
+        let head = format!("{POST}Authorization: Bearer {token}\r\nContent-Length: {}\r\n\r\n", body.len());
+        let mut stream = connect(&api, &head).await;
+        within("the body to be taken", stream.write_all(&body)).await.unwrap();
+        assert_eq!(status_from(&mut stream).await, status);
+    }
+}
+
+#[tokio::test]
+async fn slow_uploads_have_a_budget_and_leave_room_for_small_jobs_and_other_clients() {
+    let (_lab, _worker, api) = Lab::start(&format!("request_timeout = '5m'\n{CLIENTS}")).await;
+    let mut uploads = Vec::new();
+    for (client, allowed) in [("admin", 16), ("portal", 8)] {
+        let head = format!(
+            "{POST}Authorization: Bearer test-token-of-{client}\r\nContent-Length: 1048576\r\n\
+             Expect: 100-continue\r\n\r\n"
+        );
+        for number in 0..=allowed {
+            let mut stream = connect(&api, &head).await;
+            assert_eq!(status_from(&mut stream).await, if number < allowed { "100" } else { "429" });
+            uploads.push(stream);
+        }
+    }
+    let admin = api.by("admin");
+    admin.submit(scheduled("small")).await.expect(202);
+
+    drop(uploads);
+    // Exactly 1 MiB, before it gains its key and the quotes of its VM's id.
+    let job = |text: String| {
+        json!({"target": "lab", "vm": 101, "action": "read", "expect": {"labels": {"a": text}}}).to_string()
+    };
+    let largest = job("x".repeat((1 << 20) - job(String::new()).len()));
+    let request = || admin.request(Method::POST, "/v1/jobs?wait=80s").header("Idempotency-Key", "largest");
+    let reply = until("the uploads to be given up", async || {
+        Some(send(request().body(largest.clone())).await).filter(|reply| reply.status != 429)
+    });
+    assert_eq!(reply.await.expect(200)["data"]["error"]["code"], "precondition_failed");
+}
+
+#[tokio::test]
+async fn probes_answer_however_many_connections_are_idle_or_busy() {
+    let lab = Lab::new("request_timeout = '5m'").await;
+    // With so few files, the worker allows 100 connections and 50 requests.
+    let worker = lab.site.launch_with_open_files(200).await;
+    worker.ready().await;
+    let (api, mut streams, mut idle) = (Api::of(&worker), Vec::new(), Vec::new());
+    for _ in 0..50 {
+        streams.push(api.events("").await);
+    }
+    for _ in 0..200 {
+        idle.push(connect(&api, "GET /healthz HT").await);
+    }
+
+    api.get("/v1/me").await.refused(429, "too_many_requests");
+    for probe in ["/healthz", "/readyz", "/metrics"] {
+        assert_eq!(worker.get(probe).await.0, 200);
+    }
+    let closed = within("the oldest idle connection to close", idle[0].read(&mut [0])).await;
+    assert!(matches!(closed, Ok(0) | Err(_)));
+    lab.site.plain().await.submit(reset("k", "web-1")).await;
+    within("a busy connection to go on", streams[0].until_result("k")).await;
+}
+
+#[tokio::test]
+async fn a_stream_whose_reader_has_stalled_ends_and_gives_its_place_back() {
+    let config = "request_timeout = '3s'
+        clients.one = { token = 'test-token-of-one', targets = ['*'], max_requests = 1 }";
+    let (lab, _worker, api) = Lab::start(config).await;
+    let (one, plain) = (api.by("one"), lab.site.plain().await);
+    let _stalled = one.events("").await;
+    one.get("/v1/me").await.refused(429, "too_many_requests");
+
+    let padding = json!({
+        "specversion": "1.0", "id": "1", "source": "/test", "type": "padding", "time": "2030-01-01T00:00:00Z",
+        "data": "x".repeat(200_000),
+    });
+    let (channel, body) = (plain.channel().await, padding.to_string());
+    until_true("the stream to be given up", async || {
+        let (events, options) = (format!("{}.events", lab.site.namespace).into(), Default::default());
+        let sent =
+            channel.basic_publish(events, "other".into(), options, body.as_bytes(), Default::default());
+        sent.await.unwrap().await.unwrap();
+        one.get("/v1/me").await.status == 200
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -49,6 +49,8 @@ enum Measure {
     Scaling,
     /// Memory with 10,000 jobs in flight, and how soon a task's end is noticed
     SlowTasks,
+    /// Memory and probes, with one worker at all of its limits
+    Limits,
     /// Calls to Proxmox VE for one update
     Calls,
     /// Listing jobs, as more are retained
@@ -75,6 +77,7 @@ async fn main() -> anyhow::Result<()> {
                 Measure::Admission => measures::admission::measure(rig, &options).await?,
                 Measure::Scaling => measures::scaling::measure(rig, &options).await?,
                 Measure::SlowTasks => measures::slow_tasks::measure(rig, &options).await?,
+                Measure::Limits => measures::limits::measure(rig, &options).await?,
                 Measure::Calls => measures::calls::measure(rig, &options).await?,
                 Measure::Listing => measures::listing::measure(rig).await?,
                 Measure::Backlog => measures::backlog::measure(rig, &options).await?,

@@ -36,6 +36,45 @@ tests:
         alertname: VmjobsNoAdmitter
         exp_alerts: [{exp_labels: {severity: critical, job: vmjobs}, exp_annotations: *no-admitter}]
 
+  - name: Redis fills, unless it tells of no limit
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_redis_used_bytes{job="vmjobs", instance="a"}', values: 80x4 90x14 100x5}
+      - {series: 'vmjobs_redis_full_bytes{job="vmjobs", instance="a"}', values: 100x25}
+      - {series: 'vmjobs_redis_used_bytes{job="staging", instance="c"}', values: 100x25}
+      - {series: 'vmjobs_redis_full_bytes{job="staging", instance="c"}', values: 0x25}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: VmjobsRedisFilling}
+      - eval_time: 16m
+        alertname: VmjobsRedisFilling
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vmjobs}
+            exp_annotations:
+              summary: Redis will soon be too full for new jobs.
+              runbook: docs/monitoring.md#vmjobsredisfilling
+      - {eval_time: 19m, alertname: VmjobsRedisFull}
+      - eval_time: 22m
+        alertname: VmjobsRedisFull
+        exp_alerts:
+          - exp_labels: {severity: critical, job: vmjobs}
+            exp_annotations:
+              summary: Redis is full, so new jobs are refused.
+              runbook: docs/monitoring.md#vmjobsredisfull
+
+  - name: a burst of events passes, and a pile that stays does not
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_unsent_events{job="vmjobs", instance="a"}', values: 50000x2 0x8 20000x15}
+    alert_rule_test:
+      - {eval_time: 11m, alertname: VmjobsEventsStuck}
+      - eval_time: 23m
+        alertname: VmjobsEventsStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vmjobs}
+            exp_annotations:
+              summary: Events are piling up in Redis, and results are late.
+              runbook: docs/monitoring.md#vmjobseventsstuck
+
   - name: no worker was ever scraped
     interval: 1m
     alert_rule_test:

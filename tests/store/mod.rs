@@ -2,6 +2,7 @@
 
 mod admission;
 mod batches;
+mod bounds;
 mod desk;
 mod doubt;
 mod identity;

@@ -5,6 +5,7 @@ mod broker_faults;
 mod broker_nodes;
 mod commands;
 mod deleted;
+mod full_redis;
 mod lab;
 mod lost_writes;
 mod main_path;

@@ -32,6 +32,8 @@ const STEADY: Duration = Duration::from_secs(5);
 
 /// This must be the same on every worker of every release: with two values, redelivery loses its order.
 const PREFETCH: u16 = 128;
+/// A copy may be several times as large as its job.
+const AUDIT_PREFETCH: u16 = 16;
 
 pub struct BrokerSession {
     pub admitter: Admitter,
@@ -175,7 +177,7 @@ impl BrokerSession {
         // that we hold. So these outlive everything that can fail, until the connection is closed.
         let (mut intake, mut audit) = (None, None);
         let consumed = async {
-            let audit = audit.insert(link.subscribe(namespace.audit(), PREFETCH).await?);
+            let audit = audit.insert(link.subscribe(namespace.audit(), AUDIT_PREFETCH).await?);
             // While Redis may evict, new jobs are safer in the broker.
             let admitting = async {
                 self.store.until_may_evict_is(false).await;

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::TryFutureExt;
 use vmjobs_plumbing::amqp;
 
 use crate::{
@@ -62,6 +63,24 @@ pub async fn watch_eviction(store: &Store) {
             tracing::warn!(%error, "cannot read Redis's `maxmemory-policy` from INFO");
         }
         has_failed = failure.is_some();
+        tokio::time::sleep(TICK).await;
+    }
+}
+
+/// Says when Redis has become too full for new jobs, and when it has room again.
+pub async fn watch_memory(store: &Store) {
+    let mut was_full = false;
+    loop {
+        // The ticker reports a Redis that is away.
+        if let Ok(usage) = store.subscribe_if_refused().and_then(|()| store.usage()).await {
+            let problem = usage.problem();
+            match (&problem, was_full) {
+                (Some(problem), false) => tracing::error!("{problem}"),
+                (None, true) => tracing::info!("Redis has room for new jobs again"),
+                _ => {}
+            }
+            was_full = problem.is_some();
+        }
         tokio::time::sleep(TICK).await;
     }
 }

@@ -6,6 +6,7 @@ pub mod calls;
 mod drain;
 pub mod durability;
 mod latency;
+pub mod limits;
 pub mod listing;
 pub mod rivals;
 pub mod scaling;

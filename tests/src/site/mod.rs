@@ -99,7 +99,15 @@ impl Site {
 
     /// Like [`Self::launch`]. An absolute path names a worker from another build.
     pub async fn launch_program(&self, name: &str) -> Worker {
-        Worker::launch(name, &self.config_file()).await
+        Worker::launch(program(name), &self.config_file()).await
+    }
+
+    /// Like [`Self::launch`], for a worker that may have only so many files open.
+    pub async fn launch_with_open_files(&self, most: u32) -> Worker {
+        let mut shell = program("/bin/sh");
+        shell.arg("-c").arg(format!("ulimit -n {most} && exec \"$0\" \"$@\""));
+        shell.arg(program("vmjobs-worker").as_std().get_program());
+        Worker::launch(shell, &self.config_file()).await
     }
 
     /// The workers' `amqp_url`, as a list.

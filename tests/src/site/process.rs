@@ -39,10 +39,10 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub(super) async fn launch(name: &str, config: &Path) -> Self {
+    pub(super) async fn launch(mut command: Command, config: &Path) -> Self {
         let log = config.with_extension("log");
         let output = File::create(&log).expect("the folder is writable");
-        let child = program(name).args(["run", "--config"]).arg(config).stderr(output).spawn();
+        let child = command.args(["run", "--config"]).arg(config).stderr(output).spawn();
         let mut worker =
             Self { id: String::new(), url: String::new(), child: child.expect("it starts"), log };
         let line = until("the worker to listen", async || {

@@ -55,7 +55,8 @@ async fn relay(client: TcpStream, server: TcpStream, now: Arc<AtomicI64>) -> io:
         let mut words = read_command(&mut from_client).await?;
         match words[0].as_str() {
             "SCRIPT" => {
-                let source = format!("{}{}", include_str!("clock.lua"), words[2]);
+                // The first line has the script's flags.
+                let source = words[2].replacen('\n', concat!("\n", include_str!("clock.lua")), 1);
                 hashes.insert(hash(&words[2]), hash(&source));
                 words[2] = source;
             }

@@ -59,6 +59,9 @@ pub fn answer(metrics: &Metrics, incoming: Incoming, admission: Admission, outgo
 }
 
 fn differences(job: &Job, first: &str) -> Vec<String> {
+    if first.is_empty() {
+        return Vec::new();
+    }
     // A client is told nothing about a job on another target.
     let Some(first) = Job::from_json(first.as_bytes()).ok().filter(|first| first.target == job.target) else {
         return vec!["target".into()];
@@ -74,6 +77,9 @@ fn differences(job: &Job, first: &str) -> Vec<String> {
 }
 
 fn key_conflict(differences: &[String]) -> Failure {
+    if differences.is_empty() {
+        return Failure::new(Code::KeyConflict, "the key belongs to another job");
+    }
     let named = differences.join(", ");
     Failure::new(Code::KeyConflict, format_args!("the key belongs to another job, which differs in: {named}"))
 }

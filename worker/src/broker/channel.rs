@@ -11,6 +11,7 @@ use lapin::{
     types::FieldTable,
 };
 use vmjobs_plumbing::amqp::{Error, Message, PublishResult, Publisher};
+use vmjobs_schemas::limits::footprint;
 
 pub const CONFIRM_DEADLINE: Duration = Duration::from_secs(60);
 
@@ -28,12 +29,12 @@ pub async fn next_batch(consumer: &mut Consumer) -> anyhow::Result<Vec<Delivery>
     const MOST_BYTES: usize = 4 << 20;
     // Some brokers cancel a consumer that has timed out, and the queue then stalls until we reconnect.
     let first = consumer.next().await.context("the broker cancelled the subscription")??;
-    let (mut bytes, mut batch) = (first.data.len(), vec![first]);
+    let (mut bytes, mut batch) = (footprint(&first.data), vec![first]);
     while bytes < MOST_BYTES
         && let Some(Some(delivery)) = consumer.next().now_or_never()
     {
         let delivery = delivery?;
-        bytes += delivery.data.len();
+        bytes += footprint(&delivery.data);
         batch.push(delivery);
     }
     Ok(batch)

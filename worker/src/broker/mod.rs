@@ -17,7 +17,7 @@ pub use self::{
     channel::{CONFIRM_DEADLINE, acknowledge, next_batch, publish_all, publish_each},
     connection::{Broker, CONNECT_DEADLINE, Link, close},
     dead::DeadQueue,
-    feed::{EventFeed, FeedSubscriber},
+    feed::{EventFeed, FeedSubscriber, LiveEvent},
     layout::{Layout, require_event_queues},
     management::{Management, NodeReport, QueueReport},
     sender::Sender,

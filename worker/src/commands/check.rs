@@ -56,8 +56,10 @@ async fn check_broker(broker: Option<BrokerCheck<'_>>) -> Vec<Finding> {
 
 async fn check_redis(store: Option<Store>) -> Vec<Finding> {
     let Some(store) = store else { return vec![not_set("redis_url")] };
-    let (mut findings, primary) = tokio::join!(check_sentinels(&store), check_primary(&store));
+    let (mut findings, primary, usage) =
+        tokio::join!(check_sentinels(&store), check_primary(&store), store.usage());
     findings.extend(primary);
+    findings.extend(usage.ok().and_then(|usage| usage.problem()).map(Finding::Problem));
     findings
 }
 

@@ -53,6 +53,7 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
         feed: EventFeed::new(broker.clone(), config.namespace.clone()),
         dead_queue: DeadQueue::new(broker.clone(), &config),
         inventories: Inventories::new(&platforms),
+        uploads: http::Uploads::default(),
         request_timeout: config.request_timeout,
         access: access.clone(),
         store: store.clone(),
@@ -151,6 +152,7 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
         () = upkeep::watch_rotation(&store) => {}
         () = upkeep::watch_alarms(&readiness) => {}
         () = upkeep::watch_eviction(&store) => {}
+        () = upkeep::watch_memory(&store) => {}
     }
     if let Some(traces) = traces {
         traces.finish().await;

@@ -58,7 +58,7 @@ impl Credential {
     }
 }
 
-/// Gives the handler its [`Credential`] and [`OpenRequest`].
+/// Gives the handler its [`Caller`], [`Credential`] and [`OpenRequest`].
 pub async fn authorize(
     State((api, need)): State<(Arc<Api>, Need)>,
     mut request: Request,
@@ -83,6 +83,7 @@ pub async fn authorize(
     })?;
     let open = OpenRequest(Arc::new(open));
     let credential = Credential { caller: caller.clone(), token: token.map(SecretString::from) };
+    request.extensions_mut().insert(caller.clone());
     request.extensions_mut().insert(credential);
     request.extensions_mut().insert(open.clone());
 

@@ -16,7 +16,9 @@ use vmjobs_schemas::{Problem, limits};
 use super::{
     problem::{Kind, Refusal},
     state::Api,
+    uploads::Upload,
 };
+use crate::access::Caller;
 
 pub fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
@@ -82,30 +84,45 @@ pub fn invalid(parameter: &str, cause: impl Display) -> Refusal {
 }
 
 /// A body that came within the limits of size and time. It is JSON, whatever its content type says.
-pub struct Body(Vec<u8>);
+pub struct Body(Vec<u8>, Upload);
 
 impl FromRequest<Arc<Api>> for Body {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, api: &Arc<Api>) -> Result<Self, Refusal> {
-        let too_large = || Refusal::new(Kind::TooLarge, "a body is at most 1 MiB");
-        if request.body().size_hint().lower() > limits::JOB_BYTES as u64 {
-            return Err(too_large());
-        }
-        let chunks = request.into_body().into_data_stream();
-        let chunks = chunks.map_err(|_| Refusal::new(Kind::InvalidRequest, "the body broke off"));
-        let reading = chunks.try_fold(Vec::new(), async |mut body, chunk| {
-            body.extend_from_slice(&chunk);
-            if body.len() > limits::JOB_BYTES { Err(too_large()) } else { Ok(body) }
-        });
+        let caller = request.extensions().get::<Arc<Caller>>();
+        let upload = api.uploads.begin(caller.map_or("", |caller| &caller.name));
         let patience = api.request_timeout;
         let late =
             |_| Refusal::new(Kind::RequestTimeout, format_args!("the body did not arrive within {patience}"));
-        timeout(patience.0, reading).await.map_err(late)?.map(Self)
+        timeout(patience.0, Self::receive(request.into_body(), upload)).await.map_err(late)?
     }
 }
 
 impl Body {
+    async fn receive(body: axum::body::Body, mut upload: Upload) -> Result<Self, Refusal> {
+        let mut allow = |length: usize| match length {
+            ..=limits::JOB_BYTES => upload.grow_to(length),
+            _ => Err(Refusal::new(Kind::TooLarge, "a body is at most 1 MiB")),
+        };
+        let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+        allow(announced)?;
+        let (mut bytes, mut chunks) = (Vec::with_capacity(announced), body.into_data_stream());
+        let broken = |_| Refusal::new(Kind::InvalidRequest, "the body broke off");
+        while let Some(chunk) = chunks.try_next().await.map_err(broken)? {
+            allow(bytes.len() + chunk.len())?;
+            bytes.extend_from_slice(&chunk);
+        }
+        // One with more values than a job may have is refused before it is parsed.
+        upload.grow_to(limits::footprint(&bytes).min(4 * limits::JOB_BYTES))?;
+        Ok(Self(bytes, upload))
+    }
+
+    /// Frees the text. What was read from it counts for as long as the result is kept.
+    pub fn into_upload(self) -> Upload {
+        self.1
+    }
+
     pub fn json(&self) -> Result<Value, Problem> {
         vmjobs_schemas::read_json(&self.0)
     }

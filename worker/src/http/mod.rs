@@ -1,5 +1,7 @@
 //! What a worker serves over HTTP.
 
+mod capacity;
+mod connections;
 mod dashboard;
 mod description;
 mod guard;
@@ -11,15 +13,22 @@ mod problem;
 mod route;
 mod schemas;
 mod server;
+mod socket;
 mod state;
+mod uploads;
 mod v1;
 
 use std::sync::Arc;
 
 use axum::{Json, Router, middleware::from_fn_with_state, routing::get};
 
-use self::problem::{Kind, Refusal};
-pub use self::{inventory::Inventories, probes::Probes, server::serve, state::Api};
+use self::{
+    capacity::{Capacity, within_capacity},
+    problem::{Kind, Refusal},
+};
+pub use self::{inventory::Inventories, probes::Probes, server::serve, state::Api, uploads::Uploads};
+
+const ANSWER_BYTES: u32 = 24 << 20;
 
 pub fn routes(api: Api, probes: Probes) -> Router {
     let (api, mut router) = (Arc::new(api), Router::new());
@@ -34,6 +43,7 @@ pub fn routes(api: Api, probes: Probes) -> Router {
         .method_not_allowed_fallback(async || Refusal::new(Kind::MethodNotAllowed, "see the Allow header"))
         .fallback(async || Refusal::new(Kind::NotFound, "there is no such route; /openapi.json lists them"))
         .layer(from_fn_with_state(api.clone(), guard::local_unless_there_are_clients))
+        .layer(from_fn_with_state(Capacity::new(connections::most_requests(), ANSWER_BYTES), within_capacity))
         .merge(probes.routes())
         .with_state(api)
 }

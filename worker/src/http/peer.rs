@@ -11,7 +11,10 @@ use std::{
 };
 
 use nix::unistd::Uid;
-use tokio::{sync::OnceCell, task::spawn_blocking};
+use tokio::{
+    sync::{OnceCell, Semaphore},
+    task::spawn_blocking,
+};
 
 /// Not `/proc/net`, which systemd's `ProcSubset=pid` hides.
 const SOCKET_TABLES: [&str; 2] = ["/proc/self/net/tcp", "/proc/self/net/tcp6"];
@@ -19,6 +22,8 @@ const SOCKET_TABLES: [&str; 2] = ["/proc/self/net/tcp", "/proc/self/net/tcp6"];
 const MOST_READS: usize = 3;
 /// Inside a user namespace, every user from outside it is shown as this one.
 const OVERFLOW_UID: u32 = 65534;
+/// Each lookup takes a thread, and a flood of connections must not start hundreds.
+static LOOKUPS: Semaphore = Semaphore::const_new(4);
 
 #[derive(Clone)]
 pub struct Peer {
@@ -36,7 +41,11 @@ impl Peer {
     /// Who opened the connection. It is looked up once, and only if somebody asks.
     pub async fn user(&self) -> Option<Uid> {
         let (from, to) = (self.address, self.ours);
-        *self.user.get_or_init(async || spawn_blocking(move || owner(from, to)).await.ok().flatten()).await
+        let look_up = async || {
+            let _turn = LOOKUPS.acquire().await;
+            spawn_blocking(move || owner(from, to)).await.ok().flatten()
+        };
+        *self.user.get_or_init(look_up).await
     }
 }
 

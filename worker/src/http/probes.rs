@@ -6,13 +6,15 @@ use axum::{
     Router,
     extract::State,
     http::{StatusCode, header},
+    middleware::from_fn_with_state,
     response::IntoResponse,
     routing::get,
 };
 
+use super::capacity::{Capacity, within_capacity};
 use crate::{
     store::Store,
-    telemetry::{Metrics, Readiness, Scrape},
+    telemetry::{Metrics, Readiness, RedisUsage, Scrape},
 };
 
 #[derive(Clone)]
@@ -24,10 +26,12 @@ pub struct Probes {
 
 impl Probes {
     pub(super) fn routes<S>(self) -> Router<S> {
+        // Their own, so that a busy API leaves room for them.
+        let scrapes = Capacity::new(32, 8 << 20);
         Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(ready))
-            .route("/metrics", get(metrics))
+            .route("/metrics", get(metrics).layer(from_fn_with_state(scrapes, within_capacity)))
             .with_state(self)
     }
 }
@@ -41,10 +45,17 @@ async fn ready(State(probes): State<Probes>) -> impl IntoResponse {
 
 async fn metrics(State(probes): State<Probes>) -> impl IntoResponse {
     // A scrape does not fail with Redis, since that is when the worker's own figures matter most.
-    let targets = tokio::time::timeout(Duration::from_secs(2), probes.store.targets()).await;
+    let asking = async { tokio::try_join!(probes.store.targets(), probes.store.usage()) };
+    let answers = tokio::time::timeout(Duration::from_secs(2), asking).await;
+    let (targets, usage) = answers.ok().and_then(Result::ok).unzip();
     let scrape = Scrape {
         ready: probes.readiness.why_not_ready().is_none(),
-        targets: &targets.ok().and_then(Result::ok).unwrap_or_default(),
+        targets: &targets.unwrap_or_default(),
+        redis: usage.map(|usage| RedisUsage {
+            used_bytes: usage.used,
+            full_at_bytes: usage.full_at,
+            unsent_events: usage.unsent_events,
+        }),
     };
     ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], probes.metrics.render(&scrape))
 }

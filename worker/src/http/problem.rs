@@ -58,9 +58,11 @@ impl Kind {
             Self::NotServedHere => (StatusCode::MISDIRECTED_REQUEST, "Another worker serves the target"),
             Self::KeyConflict => (StatusCode::UNPROCESSABLE_ENTITY, "The key belongs to another job"),
             Self::BacklogFull => (StatusCode::TOO_MANY_REQUESTS, "The target has too many unfinished jobs"),
-            Self::TooManyRequests => (StatusCode::TOO_MANY_REQUESTS, "The client has too many requests open"),
+            Self::TooManyRequests => (StatusCode::TOO_MANY_REQUESTS, "Too many requests are open"),
             Self::PlatformError => (StatusCode::BAD_GATEWAY, "The platform did not answer as asked"),
-            Self::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "RabbitMQ or Redis is away or behind"),
+            Self::Unavailable => {
+                (StatusCode::SERVICE_UNAVAILABLE, "The worker, RabbitMQ or Redis is away or behind")
+            }
         }
     }
 

@@ -1,33 +1,55 @@
 //! Accepts connections, and holds each to limits of size and time before any route sees it.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, time::Duration};
 
-use axum::{Extension, Router, serve::Listener};
-use hyper::server::conn::http1;
+use axum::{Router, extract::Request, serve::Listener};
+use hyper::{
+    body::Incoming,
+    server::conn::http1,
+    service::{Service, service_fn},
+};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use tokio::{net::TcpListener, sync::Semaphore};
+use tokio::net::TcpListener;
 
-use super::peer::Peer;
+use super::{
+    capacity::holding,
+    connections::{Connections, Place},
+    peer::Peer,
+    socket::Socket,
+};
 
-const MOST_CONNECTIONS: usize = 4096;
-const HEAD_BYTES: usize = 64 << 10;
+const HEAD_BYTES: usize = 16 << 10;
 
-/// Never returns. A connection that sends no whole request head within `patience` is closed.
+/// Never returns. A connection that sends no whole request head within `patience`, or takes none of its answer for
+/// that long, is closed.
 pub async fn serve(mut listener: TcpListener, routes: Router, patience: Duration) {
-    let (room, routes) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), Router::new().fallback_service(routes));
-    while let Ok(place) = room.clone().acquire_owned().await {
+    let connections = Connections::default();
+    loop {
         let (stream, address) = Listener::accept(&mut listener).await;
         let Ok(ours) = stream.local_addr() else { continue };
-        let _only_slower_without = stream.set_nodelay(true);
-        let service = TowerToHyperService::new(routes.clone().layer(Extension(Peer::new(address, ours))));
+        let (socket, peer) = (Socket::new(stream, patience), Peer::new(address, ours));
+        let (place, routes) = (connections.make_place().await, routes.clone());
         tokio::spawn(async move {
-            let mut http = http1::Builder::new();
-            http.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(HEAD_BYTES);
-            let _the_peers_affair = http.serve_connection(TokioIo::new(stream), service).await;
-            drop(place);
+            tokio::select! {
+                () = converse(socket, peer, routes, &place, patience) => {}
+                () = place.taken() => {}
+            }
         });
     }
+}
+
+async fn converse(mut socket: Socket, peer: Peer, routes: Router, place: &Place, patience: Duration) {
+    let routes = TowerToHyperService::new(routes);
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(peer.clone());
+        let (busy, response) = (place.busy(), routes.call(request));
+        async move { Ok::<_, Infallible>(holding(response.await?, busy)) }
+    });
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(HEAD_BYTES);
+    let _the_peers_affair = http.serve_connection(TokioIo::new(&mut socket), service).await;
+    socket.close().await;
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use vmjobs_schemas::Period;
 
-use super::inventory::Inventories;
+use super::{inventory::Inventories, uploads::Uploads};
 use crate::{
     access::Access,
     admit::RelayQueue,
@@ -19,6 +19,7 @@ pub struct Api {
     pub feed: EventFeed,
     pub dead_queue: DeadQueue,
     pub inventories: Inventories,
+    pub uploads: Uploads,
     pub request_timeout: Period,
     pub access: Arc<Access>,
     pub store: Arc<Store>,

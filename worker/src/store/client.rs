@@ -14,6 +14,7 @@ use super::{
     coalescer::Coalescer,
     connection::Connection,
     error::Error,
+    load::{Inspections, Load},
     mark::Marks,
     runner::{Envelope, Runner},
     script::{Request, Script, encode},
@@ -24,6 +25,8 @@ use crate::config::{Config, RedisDurability};
 pub struct Store {
     pub(super) runner: Arc<Runner>,
     pub(super) updates: Coalescer,
+    pub(super) load: Load,
+    pub(super) inspections: Inspections,
     /// The epoch in which this worker last registered.
     pub(super) epoch: watch::Sender<Option<String>>,
     /// Whether it ever has, which shows that the namespace has been in this release's format.
@@ -47,6 +50,8 @@ impl Store {
         Ok(Self {
             updates: Coalescer::new(runner.clone(), Script::Update),
             runner,
+            load: Load::default(),
+            inspections: Inspections::default(),
             epoch: watch::Sender::default(),
             has_registered: AtomicBool::new(false),
             seal_key: watch::Sender::new(

@@ -14,7 +14,7 @@ use redis::{
     AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, InfoDict, ProtocolVersion, PushInfo,
     aio::MultiplexedConnection,
 };
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, Notify, OnceCell};
 use vmjobs_plumbing::{secret::Secret, tls::ClientTls};
 use vmjobs_schemas::Namespace;
 
@@ -53,6 +53,7 @@ struct Open {
     connection: MultiplexedConnection,
     address: ConnectionAddr,
     login: Arc<Login>,
+    subscribed: OnceCell<()>,
 }
 
 impl Connection {
@@ -96,8 +97,9 @@ impl Connection {
         if self.wait_replicas == 0 {
             return self.query(&pipeline).await.map(|(reply,)| reply);
         }
-        // WAIT covers only this connection's writes, and a repeated script may have made none.
-        pipeline.cmd("INCR").arg(format!("{namespace}:fence")).ignore();
+        // WAIT covers only this connection's writes, and a repeated script may have made none. A message is
+        // replicated like a write, and a full Redis still takes it.
+        pipeline.cmd("PUBLISH").arg(format!("{namespace}:fence")).arg("").ignore();
         pipeline.cmd("WAIT").arg(self.wait_replicas).arg(REPLICA_TIMEOUT_MS);
         match self.query::<(_, u32)>(&pipeline).await? {
             (reply, replicas) if replicas >= self.wait_replicas => Ok(reply),
@@ -234,11 +236,29 @@ impl Connection {
             let mut load = redis::cmd("SCRIPT");
             load.arg("LOAD").arg(script.source()).exec_async(&mut connection).await.map_err(failed)?;
         }
-        // A later release also tells from this channel that workers of our format are still about.
-        connection.subscribe(format!("{}:wake:{FORMAT}", self.namespace)).await.map_err(failed)?;
-        // Wake-ups were missed while there was no connection.
-        self.wakers.values().for_each(Notify::notify_one);
+        let open =
+            Open { connection, address: address.clone(), login: login.clone(), subscribed: OnceCell::new() };
+        self.subscribe(&open).await.map_err(failed)?;
         tracing::info!(%address, "connected to Redis");
-        Ok(Open { connection, address, login: login.clone() })
+        Ok(open)
+    }
+
+    /// Redis 8 refuses to subscribe while it is full. Until this succeeds, workers only look once a second.
+    pub async fn subscribe_if_refused(&self) -> Result<(), Error> {
+        Ok(self.subscribe(&*self.open().await?).await?)
+    }
+
+    async fn subscribe(&self, open: &Open) -> redis::RedisResult<()> {
+        let subscribing = open.subscribed.get_or_try_init(async || {
+            // A later release also tells from this channel that workers of our format are still about.
+            open.connection.clone().subscribe(format!("{}:wake:{FORMAT}", self.namespace)).await?;
+            // Wake-ups were missed until now.
+            self.wakers.values().for_each(Notify::notify_one);
+            Ok::<_, redis::RedisError>(())
+        });
+        match subscribing.await {
+            Err(error) if error.code() != Some("OOM") => Err(error),
+            _ => Ok(()),
+        }
     }
 }

@@ -11,8 +11,10 @@ mod dial;
 mod durability;
 mod error;
 mod format;
+mod load;
 mod mark;
 mod notice;
+mod outcome;
 mod runner;
 mod script;
 mod scripts;
@@ -40,6 +42,7 @@ pub use self::{
         register::Registration,
         tick::Tick,
         update::{Checkpoint, LeaseStatus, Release, Saved},
+        usage::Usage,
     },
     sentinel::SentinelAnswer,
     time::Millis,

@@ -19,12 +19,17 @@ macro_rules! modules {
     };
 }
 
-const LIBRARY: [&str; 2] = [
+const LIBRARY: [&str; 3] = [
+    // A full Redis must still let jobs end and results retire. `lib/memory.lua` says what keeps it from filling.
+    "#!lua flags=allow-oom\n",
     include_str!("scripts/lib/core.lua"),
     modules! {
         Epoch = "epoch.lua",
         State = "state.lua",
         Job = "job.lua",
+        Memory = "memory.lua",
+        Retention = "retention.lua",
+        Refusals = "refusals.lua",
         Outbox = "outbox.lua",
         Review = "review.lua",
         Target = "target.lua",
@@ -77,6 +82,7 @@ scripts! {
     Tick = "tick.lua",
     Operate = "operate.lua",
     Inspect = "inspect.lua",
+    Usage = "usage.lua",
 }
 
 impl Script {

@@ -42,6 +42,13 @@ pub struct Metrics {
 pub struct Scrape<'a> {
     pub ready: bool,
     pub targets: &'a [TargetView],
+    pub redis: Option<RedisUsage>,
+}
+
+pub struct RedisUsage {
+    pub used_bytes: u64,
+    pub full_at_bytes: u64,
+    pub unsent_events: u64,
 }
 
 impl Metrics {
@@ -212,6 +219,13 @@ impl Scrape<'_> {
         let registry = Registry::new();
         let ready = IntGauge::new("vmjobs_ready", "Whether this worker has RabbitMQ and Redis.");
         registered(&registry, ready).set(self.ready.into());
+        if let Some(redis) = &self.redis {
+            let gauge =
+                |name, help, value| registered(&registry, IntGauge::new(name, help)).set(value as i64);
+            gauge("vmjobs_redis_used_bytes", "The memory that Redis uses.", redis.used_bytes);
+            gauge("vmjobs_redis_full_bytes", "The use past which new jobs are refused.", redis.full_at_bytes);
+            gauge("vmjobs_unsent_events", "Events that wait in Redis to be published.", redis.unsent_events);
+        }
 
         let shared = |name, help, value: fn(&TargetView) -> Option<f64>| {
             let gauge = registered(&registry, GaugeVec::new(Opts::new(name, help), &["target"]));

@@ -7,7 +7,7 @@ mod traces;
 
 pub use self::{
     logs::start_logging,
-    metrics::{Metrics, Scrape},
+    metrics::{Metrics, RedisUsage, Scrape},
     readiness::Readiness,
     traces::{Traces, continue_trace, is_traceparent},
 };

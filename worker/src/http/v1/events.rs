@@ -1,28 +1,33 @@
 //! Server-sent events. A stream ends rather than skip an event, so its reader always knows of a gap.
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{
     Extension,
-    http::{StatusCode, header::HeaderName},
-    response::{
-        IntoResponse,
-        sse::{self, KeepAlive, Sse},
+    body::{Body, Bytes},
+    http::{
+        StatusCode,
+        header::{CONTENT_TYPE, HeaderName},
     },
+    response::IntoResponse,
 };
 use futures::{StreamExt, stream};
 use serde_json::json;
-use vmjobs_schemas::{Event, EventData, Status, TargetName};
+use tokio::time::timeout;
+use vmjobs_schemas::{Status, TargetName};
 
 use super::request::ApiRequest;
 use crate::{
-    broker::FeedSubscriber,
+    broker::{FeedSubscriber, LiveEvent},
     http::{
         guard::{Need, OpenRequest},
         problem::Refusal,
         route::Route,
     },
 };
+
+/// A stream with nothing to say sends a comment this often, so that no proxy takes it for dead.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 pub fn routes() -> Vec<Route> {
     let targets = json!({"type": "array", "items": {"type": "string"}});
@@ -60,16 +65,19 @@ async fn follow(
     let follower = Follower { request, targets, statuses, subscriber, _open: open };
 
     let events = stream::unfold(follower, async |mut follower| Some((follower.next().await?, follower)));
-    let messages =
-        events.map(|event| sse::Event::default().json_data(&*event)).take_until(stopping).take_until(revoked);
+    let messages = events.map(|event| event.message.clone()).take_until(stopping).take_until(revoked).boxed();
+    let kept_alive = stream::unfold(messages, async |mut messages| {
+        let message = timeout(KEEP_ALIVE, messages.next()).await.unwrap_or_else(|_| Some(":\n\n".into()))?;
+        Some((message, messages))
+    });
     // Some proxies pass the head on only with the first bytes of the body, and nginx would buffer them.
-    let greeting = stream::iter([Ok(sse::Event::default().comment("listening"))]);
-    let unbuffered = [(HeaderName::from_static("x-accel-buffering"), "no")];
-    Ok((unbuffered, Sse::new(greeting.chain(messages)).keep_alive(KeepAlive::default())))
+    let body = stream::iter([Bytes::from(": listening\n\n")]).chain(kept_alive).map(Ok::<_, Infallible>);
+    let headers = [(CONTENT_TYPE, "text/event-stream"), (HeaderName::from_static("x-accel-buffering"), "no")];
+    Ok((headers, Body::from_stream(body)))
 }
 
 impl Follower {
-    async fn next(&mut self) -> Option<Arc<Event>> {
+    async fn next(&mut self) -> Option<Arc<LiveEvent>> {
         loop {
             let event = self.subscriber.next().await?;
             if self.asked_for(&event) && may_see(&self.request, &event).await {
@@ -78,25 +86,17 @@ impl Follower {
         }
     }
 
-    fn asked_for(&self, event: &Event) -> bool {
-        let has_status = event.report().is_some_and(|report| self.statuses.contains(&report.status));
-        let has_target = self.targets.iter().any(|target| Some(target.as_str()) == target_of(event));
+    fn asked_for(&self, event: &LiveEvent) -> bool {
+        let has_status = event.status.is_some_and(|status| self.statuses.contains(&status));
+        let has_target = self.targets.iter().any(|target| Some(target.as_str()) == event.target.as_deref());
         (has_status || self.statuses.is_empty()) && (has_target || self.targets.is_empty())
     }
 }
 
-async fn may_see(request: &ApiRequest, event: &Event) -> bool {
-    match &event.data {
+async fn may_see(request: &ApiRequest, event: &LiveEvent) -> bool {
+    match &event.batch {
         _ if request.caller.sees_everything() => true,
-        EventData::Batch(status) => request.batch(&status.batch).await.is_ok(),
-        _ => target_of(event).is_some_and(|target| request.caller.sees(target)),
-    }
-}
-
-fn target_of(event: &Event) -> Option<&str> {
-    match &event.data {
-        EventData::Job(report) => Some(&report.target),
-        EventData::Target(health) => Some(&health.target),
-        _ => None,
+        Some(batch) => request.batch(batch).await.is_ok(),
+        None => event.target.as_ref().is_some_and(|target| request.caller.sees(target)),
     }
 }

@@ -38,7 +38,7 @@ pub fn routes() -> Vec<Route> {
 async fn submit(request: ApiRequest, headers: HeaderMap, body: Body) -> Result<FoundJob, Refusal> {
     let wait = request.wait()?;
     let job = read(&body, &headers).map_err(|problem| Refusal::of_body(Kind::InvalidJob, &problem))?;
-    drop(body);
+    let upload = body.into_upload();
     request.caller.may_submit(&job)?;
 
     let traceparent = header_text(&headers, "traceparent").filter(|text| is_traceparent(text));
@@ -53,7 +53,7 @@ async fn submit(request: ApiRequest, headers: HeaderMap, body: Body) -> Result<F
         return Ok(FoundJob { view: Head::of(&job, &origin).newly_admitted(), result: None });
     }
     let key = job.key.clone();
-    drop(job);
+    drop((job, upload));
     let found = request.job_after(&key, wait).await?;
     Ok(if was_known { FoundJob { result: found.result.map(as_replay), ..found } } else { found })
 }

@@ -69,14 +69,17 @@ impl ApiRequest {
     pub(super) async fn job_after(&self, key: &str, wait: Duration) -> Result<FoundJob, Refusal> {
         let started = Instant::now();
         loop {
-            let found = self.job(key).await?;
+            let mut found = self.job(key).await?;
             let left = wait.saturating_sub(started.elapsed());
-            if found.result.is_some() || left.is_zero() {
+            if found.result.is_some() || left.is_zero() || self.api.stopping.is_cancelled() {
                 return Ok(found);
             }
+            // Thousands may wait at once, so each keeps only what is small.
+            let JobView { report, timeline, .. } = &mut found.view;
+            (report.metadata, report.outcome, *timeline) = Default::default();
             let pause = (started.elapsed() / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).min(left);
-            let is_stopping = self.api.stopping.run_until_cancelled(sleep(pause)).await.is_none();
-            if is_stopping || self.credential.is_revoked() {
+            self.api.stopping.run_until_cancelled(sleep(pause)).await;
+            if self.credential.is_revoked() {
                 return Ok(found);
             }
         }

@@ -3,7 +3,8 @@ std = 'lua51'
 read_globals = { 'redis', 'cjson', 'ARGV' }
 
 local modules = {
-  'Epoch', 'State', 'Job', 'Outbox', 'Review', 'Target', 'Batch', 'Copy', 'Sweep', 'Canary',
+  'Epoch', 'State', 'Job', 'Memory', 'Retention', 'Refusals',
+  'Outbox', 'Review', 'Target', 'Batch', 'Copy', 'Sweep', 'Canary',
   'Line', 'Lock', 'Turn', 'Pin', 'Snapshot', 'Gate', 'Lifecycle', 'Script',
 }
 local core = {

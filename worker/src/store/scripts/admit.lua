@@ -3,7 +3,29 @@
 -- It returns the copies that the broker is to hold, as texts.
 
 local MOST_REPLIES = 100
-local REFUSAL_MEMORY = 600000
+-- Small messages can ask for large records. Past this much in one script, they get the short answer.
+local MOST_RETURNED = 4 * 2 ^ 20
+
+local returned = 0
+-- The bytes of the jobs that this script has yet to look at, or has not recorded. Redis counts them as in use.
+local unrecorded = 0
+
+local function may_return(job, field)
+  local is_within = returned < MOST_RETURNED
+  returned = returned + (is_within and Memory.footprint(Job.text(job, field) or '') or 0)
+  return is_within
+end
+
+local function replay(job)
+  local summary = not may_return(job, 'outcome') and Job.text(job, 'summary')
+  local notice = Outbox.replay(job)
+  notice.about.job.outcome = summary or notice.about.job.outcome
+  return notice
+end
+
+local function size_of(incoming)
+  return #incoming.head + #incoming.body + #incoming.redacted
+end
 
 local copies = {}
 
@@ -33,9 +55,9 @@ local function duplicate(job, incoming)
     Snapshot.note_duplicate(job.key, job.digest ~= incoming.digest)
   end
   if job.digest ~= incoming.digest then
-    return { conflict = Job.text(job, 'body') }
+    return { conflict = may_return(job, 'body') and Job.text(job, 'body') or '' }
   elseif job.ended and not incoming.lost then
-    return { replay = Outbox.replay(job) }
+    return { replay = replay(job) }
   end
   -- A message comes again if its admitter died, perhaps before the broker had the copy.
   local needs_copy = incoming.redelivered or incoming.lost
@@ -97,19 +119,20 @@ local function refusal(incoming)
     or Target.number(target, 'backlog_bytes') + #incoming.body > target.settings.max_backlog_bytes then
     return 'backlog_full', target.name .. ' already has ' .. backlog .. ' unfinished jobs; submit this one later'
   end
+  if not Memory.has_room_for(size_of(incoming) - unrecorded) then
+    return 'backlog_full', 'Redis is nearly out of memory; submit this job later'
+  end
 end
 
--- A message that was refused and comes again, because its admitter died, must get the same answer.
 local function refuse(incoming)
-  local memory = 'refused:' .. incoming.digest
-  local earlier = incoming.redelivered and on('GET', memory)
+  local earlier = incoming.redelivered and Refusals.find(incoming.digest)
   if earlier then
-    return cjson.decode(earlier)
+    return earlier
   end
   local code, message = refusal(incoming)
   if code then
     local failure = { code = code, message = message }
-    on('SET', memory, cjson.encode(failure), 'PX', REFUSAL_MEMORY)
+    Refusals.add(incoming.digest, failure)
     return failure
   end
 end
@@ -136,8 +159,9 @@ local function record(incoming)
     subject = incoming.subject, size = #incoming.body, reads = incoming.reads, dry_run = incoming.dry_run,
     risky = incoming.risky, bulk = incoming.bulk, windowed = incoming.windowed, not_before = incoming.not_before,
     expires_at = incoming.expires_at, after = incoming.after, batch = incoming.batch and incoming.batch.id,
-    replies = incoming.reply and { incoming.reply },
+    replies = incoming.reply and { incoming.reply }, weight = incoming.weight,
   }
+  unrecorded = unrecorded - size_of(incoming)
   local starts_over = incoming.batch and join_batch(incoming)
   Job.create(job, incoming.head, incoming.body)
   Job.set_traits(job, incoming)
@@ -186,6 +210,9 @@ return Script.run(function()
   local admissions = {}
   for i, incoming in ipairs(args.jobs) do
     incoming.head, incoming.body, incoming.redacted = given_text(3 * i - 2), given_text(3 * i - 1), given_text(3 * i)
+    unrecorded = unrecorded + size_of(incoming)
+  end
+  for i, incoming in ipairs(args.jobs) do
     admissions[i] = admit(incoming)
   end
   return admissions, copies

@@ -7,6 +7,7 @@ use crate::store::{
     client::Store,
     copy::{self, HeldCopy},
     error::Error,
+    load,
     notice::{Head, Notice, Origin, Reply},
     script::{Request, Script, encode},
     time::Millis,
@@ -42,7 +43,7 @@ pub enum Admission {
     Lost,
     /// The job has ended with this result.
     Replay(Notice),
-    /// The key belongs to this other job, whose secrets are gone if it has succeeded.
+    /// The key belongs to this other job, whose secrets are gone if it has succeeded. It may be left out if it is large.
     Conflict(String),
     Refused(Failure),
 }
@@ -73,6 +74,7 @@ struct Candidate<'a> {
     target: &'a str,
     subject: &'a str,
     action: Action,
+    weight: Option<usize>,
     #[serde(flatten)]
     traits: Traits,
     reads: bool,
@@ -141,7 +143,7 @@ impl Incoming {
         Failure::new(Code::StateLost, advice)
     }
 
-    fn candidate(&self) -> Candidate<'_> {
+    fn candidate(&self, body: &str) -> Candidate<'_> {
         let job = &self.job;
         let bulk = job.priority == Priority::Bulk;
         Candidate {
@@ -150,6 +152,7 @@ impl Incoming {
             target: &self.head.target,
             subject: job.subject(),
             action: job.action,
+            weight: load::weight(body),
             traits: Traits::of(job),
             reads: job.only_reads(),
             earlier_snapshots: (!job.guard.snapshots.is_empty()).then_some(&job.guard.snapshots),
@@ -183,15 +186,15 @@ impl Store {
         if jobs.is_empty() {
             return Ok(Default::default());
         }
-        let request = Admit {
-            epoch,
-            jobs: jobs.iter().map(|incoming| incoming.candidate()).collect(),
-            state_lost: encode(&Outcome::from(Incoming::state_lost())),
-        };
         let texts = jobs.iter().flat_map(|Incoming { head, job, .. }| {
             [encode(head), job.to_json(), job.redacted().map(|job| job.to_json()).unwrap_or_default()]
         });
         let texts: Vec<_> = texts.collect();
+        let request = Admit {
+            epoch,
+            jobs: jobs.iter().zip(texts.chunks(3)).map(|(job, texts)| job.candidate(&texts[1])).collect(),
+            state_lost: encode(&Outcome::from(Incoming::state_lost())),
+        };
         let ran = self.run(&request, &texts).await?;
         Ok((ran.reply, copy::parse_all(&ran.texts)?))
     }

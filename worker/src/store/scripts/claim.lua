@@ -5,16 +5,26 @@ local BULK_TURN = 4
 -- Lets a rate above one job a millisecond be reached by a worker that wakes a little late.
 local RATE_SLACK = 10
 local MOST_LOOKS = 200
+-- A claim ends once its large jobs weigh this much.
+local MOST_WEIGHT = 2 ^ 19
+-- A job that has written may owe its VM a start, so it can overdraw the worker's room by this much.
+local RESERVE = 4 * 2 ^ 20
 
 local target
-local claims, looks = {}, 0
+local claims, looks, weight = {}, 0, 0
 
--- The first job that is due and is `wanted`, passing over any that only a later release can read.
+-- Any room will do, or the largest jobs would never find enough.
+local function fits(job)
+  return not job.weight or args.room + (job.written and RESERVE or 0) > weight
+end
+
+-- The first job that is due and is `wanted`, passing over any that only a later release can read, or that
+-- this worker has no room for.
 local function first_due(set, wanted)
   for skipped = 0, MOST_LOOKS do
     local ticket = on('ZRANGEBYSCORE', set .. ':' .. target.name, '-inf', now, 'LIMIT', skipped, 1)[1]
     local job = ticket and Job.of(ticket)
-    if not job or job.v <= FORMAT and (not wanted or wanted(job)) then
+    if not job or job.v <= FORMAT and fits(job) and (not wanted or wanted(job)) then
       return job
     end
   end
@@ -22,7 +32,7 @@ end
 
 local function has_capacity()
   looks = looks + 1
-  return #claims < args.most and looks <= MOST_LOOKS
+  return #claims < args.most and looks <= MOST_LOOKS and weight < MOST_WEIGHT
 end
 
 local function hand_out(job)
@@ -42,10 +52,11 @@ local function hand_out(job)
     Lifecycle.set_status(job, 'running')
     Outbox.announce(job)
   end
+  weight = weight + (job.weight or 0)
   table.insert(claims, {
     key = job.key, token = job.token, head = Job.text(job, 'head'), body = Job.text(job, 'body'),
     journal = Job.text(job, 'journal'), deadline = job.deadline, crashes = job.crashes,
-    cancelled = job.cancelled_by and true, reopened = job.reopened,
+    cancelled = job.cancelled_by and true, reopened = job.reopened, weight = job.weight,
     outside_window = job.windowed and not Target.window(target) or nil,
   })
 end
@@ -113,7 +124,7 @@ local function choose_started()
   end
   while #started > 0 do
     local job = Job.load(table.remove(started))
-    if job and job.v <= FORMAT and job.target == target.name and job.state == 'in_line'
+    if job and job.v <= FORMAT and fits(job) and job.target == target.name and job.state == 'in_line'
       and (job.waiting or State.has_started(job)) and Line.head(job) == job and job.due and job.due <= now
       and (Line.priority(job) == 'normal' or Target.has_free_bulk_slot(target)) then
       return job, Line.priority(job)
@@ -174,6 +185,6 @@ return Script.run(function()
   for _, set in ipairs({ 'running:', 'due:normal:', 'due:bulk:' }) do
     soonest = earliest(soonest, next_score(set .. target.name))
   end
-  local more = #claims == args.most or looks > MOST_LOOKS
+  local more = #claims == args.most or looks > MOST_LOOKS or weight >= MOST_WEIGHT
   return { claims = unless_empty(claims), next = more and now or soonest }
 end)

@@ -10,6 +10,7 @@ use vmjobs_schemas::Key;
 use crate::store::{
     client::Store,
     error::Error,
+    load::Carried,
     notice::{Head, embedded},
     script::{Request, Script},
     time::{Millis, millis},
@@ -25,6 +26,8 @@ struct ClaimRequest<'a> {
     lease: u64,
     /// No job may begin; those that have may go on.
     only_started: bool,
+    /// How much more weight of large jobs the worker can take.
+    room: i64,
 }
 
 impl Request for ClaimRequest<'_> {
@@ -61,6 +64,9 @@ pub struct Claim {
     /// It keeps to maintenance windows, and none is open. Only a job that has started is claimed then.
     #[serde(default)]
     pub outside_window: bool,
+    weight: Option<i64>,
+    #[serde(skip)]
+    _carried: Option<Carried>,
 }
 
 /// Names one lease on one job. Every write to the job must show it.
@@ -79,6 +85,7 @@ impl Store {
         most: usize,
         lease: Duration,
     ) -> Result<(Claims, Millis), Error> {
+        let (_turn, room) = self.load.room().await;
         let request = ClaimRequest {
             target,
             worker,
@@ -86,7 +93,12 @@ impl Store {
             most,
             lease: millis(lease),
             only_started: self.may_evict(),
+            room,
         };
-        self.run(&request, &[]).await.map(|ran| (ran.reply, ran.now))
+        let mut ran = self.run(&request, &[]).await?;
+        for claim in &mut ran.reply.claims {
+            claim._carried = claim.weight.map(|weight| self.load.carry(weight));
+        }
+        Ok((ran.reply, ran.now))
     }
 }

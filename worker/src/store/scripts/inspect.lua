@@ -3,6 +3,8 @@
 -- A page may come back short, with a cursor, rather than hold Redis for long.
 local MOST_EXAMINED = 2000
 local LOSS_SHOWN_FOR = 24 * 3600000
+-- Or fill the worker that asked for it.
+local LARGEST_PAGE = 6 * 2 ^ 20
 
 local function why_held(job, target)
   if job.gate == 'not_before' then
@@ -123,16 +125,18 @@ local function matches(job)
 end
 
 function views.jobs()
-  local indexes, cursor, found = indexes_to_search(), args.cursor, {}
+  local indexes, cursor, found, bytes = indexes_to_search(), args.cursor, {}, 0
   for _ = 1, MOST_EXAMINED / 100 do
     local keys = newest_before(cursor, indexes)
     for _, key in ipairs(keys) do
       local job = Job.load(key)
       if matches(job) then
-        if #found == args.limit then
+        if #found == args.limit or bytes >= LARGEST_PAGE then
           return { jobs = found, cursor = cursor }
         end
-        table.insert(found, job_view(job))
+        local view = job_view(job)
+        bytes = bytes + Memory.footprint(view.snapshot.head) + Memory.footprint(view.snapshot.outcome or '')
+        table.insert(found, view)
       end
       cursor = job.seq
     end

@@ -105,6 +105,7 @@ struct StoredTarget {
 impl Store {
     /// A job with its timeline and, if it has ended, its result as it was published.
     pub async fn job(&self, key: &str) -> Result<Option<(JobView, Option<Event>)>, Error> {
+        let _turn = self.inspections.jobs.acquire().await;
         let found = self.ask(&Inspect::Job { key }).await?.found;
         Ok(found.map(|mut job| {
             let result = job.result.take().and_then(|notice| notice.event());
@@ -115,6 +116,7 @@ impl Store {
     /// Up to `limit` jobs, which must be at least 1.
     pub async fn jobs(&self, filter: &JobFilter, limit: u32) -> Result<JobPage, Error> {
         let statuses = [Status::PROGRESS, Status::FINAL].concat();
+        let _turn = self.inspections.pages.acquire().await;
         let found = self.ask(&Inspect::Jobs { filter, limit, statuses }).await?;
         let next = found.cursor.map(|cursor| cursor.to_string());
         Ok(JobPage { jobs: found.jobs.into_iter().map(Into::into).collect(), next })

@@ -17,3 +17,4 @@ pub mod recover;
 pub mod register;
 pub mod tick;
 pub mod update;
+pub mod usage;

@@ -32,6 +32,8 @@ end
 function on_job.retry(job)
   if not job.ended or job.status == 'succeeded' then
     return 'only a job that has ended without success can be retried, and this one is ' .. job.status
+  elseif job.trimmed then
+    return 'it was large, and Redis no longer keeps its body; submit it again under a new key'
   elseif job.batch and Batch.load(job.batch).cancelled_by then
     return 'its batch was cancelled'
   elseif job.stripped then

@@ -128,7 +128,7 @@ local function arrive(copy)
   if facts.meant then
     Pin.settle(job, facts.meant)
   end
-  for _, field in ipairs({ 'body', 'redacted', 'journal', 'outcome' }) do
+  for _, field in ipairs({ 'body', 'redacted', 'journal', 'outcome', 'summary' }) do
     Job.set_text(job, field, texts[field])
   end
   Job.note(job, 'recovered')

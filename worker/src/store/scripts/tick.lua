@@ -1,4 +1,4 @@
--- What the passing of time does: timers fire, windows open, looks fall due, and old records are retired.
+-- What the passing of time does: timers fire, windows open, looks fall due, and old records are retired or trimmed.
 
 local MOST = 400
 
@@ -50,6 +50,8 @@ return Script.run(function()
   end
   Review.run(Lifecycle.review)
   local retired, more = Epoch.marker.retired, retire()
+  more = Retention.trim(MOST / 4) or more
+  Refusals.expire()
   if Epoch.marker.retired ~= retired then
     Epoch.save()
   end

@@ -181,6 +181,9 @@ function verbs.finish(job, update)
   if not update.keep_journal then
     Job.set_text(job, 'journal', nil)
   end
+  if update.summary or job.reopened then
+    Job.set_text(job, 'summary', update.summary)
+  end
   Lifecycle.finish(job, update.status, update.text)
   return 'done'
 end

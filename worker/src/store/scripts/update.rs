@@ -7,7 +7,13 @@ use vmjobs_engine::{Identity, Lock};
 use vmjobs_schemas::{Code, Failure, Outcome, Status};
 
 use super::claim::LeaseId;
-use crate::store::{client::Store, error::Error, script::encode, time::millis};
+use crate::store::{
+    client::Store,
+    error::Error,
+    outcome::{brief, brief_failure, stored},
+    script::encode,
+    time::millis,
+};
 
 /// A job's journal, and the little that the store must know of what it says.
 #[derive(Clone, Debug, Default)]
@@ -101,6 +107,7 @@ enum Verb<'a> {
         attempts: u32,
         keep_journal: bool,
         vm: Option<Identity>,
+        summary: Option<String>,
     },
 }
 
@@ -200,7 +207,7 @@ impl Store {
             written: checkpoint.written,
             occupying: checkpoint.occupying,
             steps: checkpoint.steps_done,
-            step: checkpoint.step_in_flight.as_deref(),
+            step: checkpoint.step_in_flight.as_deref().map(brief),
             lock,
             seen: checkpoint.seen.as_ref().filter(|_| !checkpoint.written),
         };
@@ -218,12 +225,12 @@ impl Store {
         let mut outcome = String::new();
         let why = match release {
             Release::Retry { failure, attempts, delay, throttle } => {
-                outcome = encode(&Outcome::from(failure.clone()));
+                outcome = encode(&Outcome::from(brief_failure(failure)));
                 let (delay, throttle) = (millis(*delay), throttle.map(millis));
-                Why::Retry { message: &failure.message, attempts: *attempts, delay, throttle }
+                Why::Retry { message: brief(&failure.message), attempts: *attempts, delay, throttle }
             }
-            Release::Wait { reason, delay } => Why::Wait { reason, delay: millis(*delay) },
-            Release::TargetDown(failure) => Why::TargetDown { message: &failure.message },
+            Release::Wait { reason, delay } => Why::Wait { reason: brief(reason), delay: millis(*delay) },
+            Release::TargetDown(failure) => Why::TargetDown { message: brief(&failure.message) },
             Release::Blocked(id) => Why::Blocked { id },
             Release::HandOver => Why::HandOver,
             Release::Panic { delay } => Why::Panic { delay: millis(*delay) },
@@ -247,8 +254,9 @@ impl Store {
         let keep_journal = status != Status::Succeeded && code != Some(Code::StateLost);
         // A VM that was in the job's way is not one that the job made.
         let vm = outcome.resource.as_ref().filter(|_| code != Some(Code::AlreadyExists)).map(Identity::of);
-        let verb = Verb::Finish { status, attempts, keep_journal, vm };
-        Ok(self.update(lease_id, verb, encode(outcome)).await? == Updated::Done)
+        let (outcome, summary) = stored(outcome);
+        let verb = Verb::Finish { status, attempts, keep_journal, vm, summary };
+        Ok(self.update(lease_id, verb, outcome).await? == Updated::Done)
     }
 
     async fn update(&self, lease_id: &LeaseId, verb: Verb<'_>, text: String) -> Result<Updated, Error> {

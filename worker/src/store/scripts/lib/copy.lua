@@ -34,6 +34,7 @@ end
 -- The copy of a job that has ended stays in the broker for long, so it has no secrets, and no journal.
 function Copy.of_job(job)
   local texts = { head = Job.text(job, 'head'), outcome = Job.text(job, 'outcome') }
+  texts.summary = texts.outcome and Job.text(job, 'summary')
   local body, redacted = Job.text(job, 'body'), Job.text(job, 'redacted')
   if job.state == 'ended' then
     texts.body = redacted or body
@@ -42,7 +43,7 @@ function Copy.of_job(job)
   end
   return {
     v = FORMAT, kind = 'job', name = job.key, facts = job, texts = texts,
-    stripped = job.state == 'ended' and redacted and true or nil,
+    stripped = job.state == 'ended' and (redacted or job.trimmed) and true or nil,
     batch = job.batch and facts_of_batch(Batch.load(job.batch)),
   }
 end

@@ -1,6 +1,6 @@
 -- Loads and saves jobs. A job is the hash job:<key>, of which only `state` is parsed here. The other fields are
--- its texts: `timeline` has a line for each moment, and `head`, `body`, `redacted`, `journal` and `outcome` are the
--- worker's JSON, which Lua never looks into.
+-- its texts: `timeline` has a line for each moment, and `head`, `body`, `redacted`, `journal`, `outcome` and
+-- `summary` are the worker's JSON, which Lua never looks into.
 
 local Job = {}
 
@@ -30,6 +30,11 @@ function Job.text(job, field)
     texts[field] = on('HGET', 'job:' .. job.key, field)
   end
   return texts[field] or nil
+end
+
+function Job.length(job, field)
+  local text = loaded_texts[job.key][field]
+  return text == nil and on('HSTRLEN', 'job:' .. job.key, field) or #(text or '')
 end
 
 function Job.set_text(job, field, text)

@@ -28,6 +28,7 @@ end
 -- Starts a run of the job: its first, or a retry. The caller has it reviewed, which finds its gate or its line.
 -- One that is recovered keeps its `seq`.
 function Lifecycle.begin(job, by, seq)
+  Retention.forget(job)
   Job.enter(job, 'gated')
   Canary.forget(job)
   job.seq, job.attempts = seq or next_in_sequence(), 0
@@ -56,6 +57,7 @@ local function conclude(job, status, by, failure, held_place)
   Lifecycle.set_status(job, status)
   Job.note(job, status, nil, by)
   Outbox.announce_result(job, replies, Copy.of_result(job))
+  Retention.note(job)
   Snapshot.note_result(job, place)
   if status == 'succeeded' then
     Pin.forget(job)
@@ -218,6 +220,7 @@ function Lifecycle.retire(job)
   Pin.forget(job)
   Snapshot.retire(job)
   Canary.forget(job)
+  Retention.forget(job)
   Job.erase(job)
   Batch.forget_if_empty(job)
 end

@@ -3,14 +3,22 @@
 
 local Outbox = {}
 
-local unwritten_notices = {}
+-- While nothing is published, jobs go on. Past this length they tell only of their results, of which each has one.
+local LONGEST = 50000
+
+local unwritten_notices, length = {}, nil
+
+local function is_too_long()
+  length = length or on('LLEN', 'outbox')
+  return length + #unwritten_notices >= LONGEST
+end
 
 local function notice_id(epoch, number)
   return string.format('%s:%d', epoch, number)
 end
 
 local function write(number, about, routine, copy)
-  if Outbox.is_muted then
+  if Outbox.is_muted or not copy and (routine or about.target) and is_too_long() then
     return number
   elseif copy then
     copy.mark, copy.serial = Epoch.mark(number), number

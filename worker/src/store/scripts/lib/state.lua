@@ -21,6 +21,7 @@ local FIELDS = {
   target          = 'x     x       x       x        x        x',
   subject         = 'x     x       x       x        x        x', -- the VM or pool, as the job spells it
   size            = 'x     x       x       x        x        x',
+  weight          = '?     ?       ?       ?        ?        ?', -- if it is large, what it takes of a worker's memory
   admitted        = 'x     x       x       x        x        x',
   reads           = '?     ?       ?       ?        ?        ?', -- it writes nothing
   alias           = '?     ?       ?       ?        ?        ?', -- the id or new name that it gives its VM
@@ -96,6 +97,8 @@ local FIELDS = {
   made            = '-     -       -       -        ?        ?', -- a VM that it made or renamed, and its new spellings
   held_place      = '-     -       -       -        ?        -', -- where in the line it would go on
   idle            = '-     -       -       -        -        ?', -- it is in a batch, and found nothing to do
+  kept            = '-     -       -       -        -        ?', -- the size of its texts, if they are large
+  trimmed         = '-     -       -       -        -        ?', -- those are gone, so it cannot run again
   failure         = '-     -       -       -        -        ?', -- why the store, and no worker, ended it
 }
 
