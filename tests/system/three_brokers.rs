@@ -147,6 +147,26 @@ async fn a_worker_is_not_ready_while_the_intake_queues_only_copy_is_down() {
 
 #[tokio::test]
 #[ignore = "needs three RabbitMQ nodes"]
+async fn a_worker_takes_up_a_rotated_user_when_the_old_one_is_deleted() {
+    let cluster = cluster().await;
+    let (mut lab, node) = (lab_on(&cluster).await, &cluster.nodes[0]);
+    let urls_of = |user: &str| cluster.urls().join(",").replace("guest:guest", &format!("{user}:secret"));
+    for user in ["old", "new"] {
+        node.ctl(&["add_user", user, "secret"]).await;
+        node.ctl(&["set_permissions", user, ".*", ".*", ".*"]).await;
+    }
+    let (plain, file) = (lab.site.plain().await, lab.site.file("amqp-url", urls_of("old")));
+    lab.site.config.remove("amqp_url");
+    let worker = lab.site.set("amqp_url_file", file.to_str().unwrap()).worker().await;
+
+    lab.site.file("amqp-url", urls_of("new"));
+    node.ctl(&["delete_user", "old"]).await;
+    worker.logged("not admitting").await;
+    assert_succeeded(&plain.run(act("k", "web-1", "reset")).await);
+}
+
+#[tokio::test]
+#[ignore = "needs three RabbitMQ nodes"]
 async fn jobs_go_on_when_the_leader_of_the_intake_queue_dies() {
     let cluster = cluster().await;
     let lab = lab_on(&cluster).await;

@@ -50,11 +50,13 @@ impl Broker {
         })
     }
 
-    /// `purpose` ends the connection's name.
+    /// Connects to the session's node and no other, since only the session can tell whether a node serves. `purpose`
+    /// ends the connection's name.
     pub async fn connect(&self, purpose: &str) -> anyhow::Result<Connection> {
-        Ok(self.nodes()?.connect(&self.name_for(purpose), CONNECT_DEADLINE).await?)
+        Ok(self.nodes()?.first().connect(&self.name_for(purpose), CONNECT_DEADLINE).await?)
     }
 
+    /// For the session: connects to the first node that takes the login.
     pub async fn link(&self) -> anyhow::Result<Link> {
         let complete = |publishing, node: Node| async move {
             let consuming = node.connect(&self.name_for("consuming"), CONNECT_DEADLINE).await?;
@@ -81,7 +83,7 @@ impl Broker {
 
     /// The producers' library, pointed at the same broker.
     pub(super) fn client(&self, purpose: &str) -> anyhow::Result<vmjobs::Builder> {
-        Ok(vmjobs::Builder::on(self.nodes()?).name(self.name_for(purpose)))
+        Ok(vmjobs::Builder::on(self.nodes()?.detached()).name(self.name_for(purpose)))
     }
 
     /// The URLs are read each time, so that the next connection uses a rotated password.

@@ -63,6 +63,17 @@ impl Brokers {
         &self.nodes
     }
 
+    /// The node that last worked, or the one after that which was last left.
+    pub fn first(&self) -> &Node {
+        &self.nodes[self.first.load(Ordering::Relaxed) % self.nodes.len()]
+    }
+
+    /// A copy that begins with the same node, and makes its own choices from then on.
+    #[must_use]
+    pub fn detached(&self) -> Self {
+        Self { nodes: self.nodes.clone(), first: Arc::new(self.first().place.into()) }
+    }
+
     /// Has the next connection try `node` last.
     pub fn leave(&self, node: &Node) {
         // If another node is first already, somebody has found it working since.
@@ -168,8 +179,10 @@ mod tests {
         let rotated = brokers.with_urls(["amqp://u:new@one,amqp://u:new@two,amqp://u:new@three"]).unwrap();
         for (left, first) in [(0, 1), (0, 1), (1, 2), (0, 2), (2, 0)] {
             rotated.leave(&rotated.nodes()[left]);
-            assert_eq!(brokers.first.load(Ordering::Relaxed), first);
+            assert_eq!(brokers.first().place, first);
         }
+        brokers.detached().leave(brokers.first());
+        assert_eq!(brokers.first().place, 0);
     }
 
     #[test]
