@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Guest, Power, Sim, StorageKind, TOKEN, lab,
+    Guest, Power, Sim, StorageKind, StorageSetup, TOKEN, lab,
     model::{
         access::PRIVILEGES,
         cluster::{Cluster, Node, VmRef},
@@ -76,7 +76,8 @@ impl Proxmox {
     pub fn target_table(&self, name: &str) -> String {
         let pin = self.server.tls().map(|tls| format!("fingerprint = \"{}\"\n", tls.fingerprint()));
         let (url, pin) = (self.url(), pin.unwrap_or_default());
-        format!("[targets.{name}]\ndriver = \"proxmox\"\nurl = \"{url}\"\n{pin}token = \"{TOKEN}\"\n")
+        let delay = if self.sim.options.cleanup_delay.is_zero() { "start_delay = \"0s\"\n" } else { "" };
+        format!("[targets.{name}]\ndriver = \"proxmox\"\nurl = \"{url}\"\n{pin}token = \"{TOKEN}\"\n{delay}")
     }
 
     /// The VM with this id, on whichever node.
@@ -176,6 +177,11 @@ impl Proxmox {
         self.change_vm(id, |vm| vm.ha_managed = managed);
     }
 
+    /// Puts a VM in a resource pool.
+    pub fn set_pool(&self, id: u32, pool: &str) {
+        self.change_vm(id, |vm| vm.pool = Some(pool.to_owned()));
+    }
+
     /// Moves a VM to another node, as HA recovery does. Local disks stay behind.
     pub fn move_vm(&self, id: u32, node: &str) {
         self.change_vm(id, |vm| vm.node = node.to_owned());
@@ -205,6 +211,16 @@ impl Proxmox {
         self.change_node(name, |node| (node.memory, node.own_memory) = (total, used));
     }
 
+    /// Sets how many processors a node has.
+    pub fn set_node_cpus(&self, name: &str, cpus: u64) {
+        self.change_node(name, |node| node.cpus = cpus);
+    }
+
+    /// Takes a bridge or vnet from one node.
+    pub fn remove_bridge(&self, node: &str, bridge: &str) {
+        self.change_node(node, |node| node.bridges.retain(|name| *name != bridge));
+    }
+
     /// Calls for an offline node get a 595.
     pub fn set_node_online(&self, name: &str, online: bool) {
         self.change_node(name, |node| node.online = online);
@@ -223,6 +239,25 @@ impl Proxmox {
     /// Adds a storage to every node.
     pub fn add_storage(&self, name: &str, kind: StorageKind) {
         self.sim.cluster().storages.add(name, kind);
+    }
+
+    /// Says how a storage is set up: how much it holds, for example.
+    pub fn set_storage(&self, name: &str, setup: StorageSetup) {
+        self.sim.cluster().storages.setups.insert(name.to_owned(), setup);
+    }
+
+    /// Removes a storage from every node.
+    pub fn remove_storage(&self, name: &str) {
+        self.sim.cluster().storages.kinds.remove(name);
+    }
+
+    /// Puts a volume, such as an image, on a node's storage, or with `None` removes it.
+    pub fn set_volume(&self, node: &str, volume: &str, bytes: Option<u64>) {
+        let storages = &mut self.sim.cluster().storages;
+        match bytes {
+            Some(bytes) => storages.adopt(node, volume, bytes),
+            None => storages.free(node, volume).expect("the storage exists"),
+        }
     }
 
     /// Brings names, states and memory figures in cluster listings up to date.

@@ -42,6 +42,7 @@ pub(super) fn build(options: &Options) -> Cluster {
     }
 
     if !options.empty {
+        cluster.pools.insert("team".into(), None);
         let text = typical_config(&mut cluster, TEMPLATE_ID, "tpl-debian", "base") + "template: 1\n";
         cluster.seed(&VmRef::new("pve1", TEMPLATE_ID), &text);
         cluster.containers.insert(CONTAINER_ID, Container { node: "pve1".into(), name: "dns-1".into() });

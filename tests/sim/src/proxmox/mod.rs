@@ -15,11 +15,13 @@
 //! ```
 //!
 //! The cluster starts with the nodes `pve1` to `pve3`; the storages `ceph` (shared), `local-lvm` and
-//! `local`; the template `tpl-debian` ([`TEMPLATE_ID`]); the image [`CLOUD_IMAGE`]; the container
+//! `local`; the template `tpl-debian` ([`TEMPLATE_ID`]); the image [`CLOUD_IMAGE`]; the pool `team`; the container
 //! `dns-1`; and the running VMs `web-1` (101, on `pve1`), `web-2` (102, on `pve2`) and so on.
 //!
 //! Tasks are held by their Proxmox type, such as `qmclone`. A clone can also be held at `qmclone:named`
-//! (named but locked) and at `qmclone:unlocked` (done but for the move to its target node).
+//! (named but locked) and at `qmclone:unlocked` (done but for the move to its target node). The node's
+//! cleanup after a stop is held at `cleanup` (before it takes the VM's lock) and at `cleanup:locked` (if it has found the
+//! VM running again), and the HA manager at `ha:acted` (before it shows the result of a request).
 //!
 //! The kinds of effect are `create`, `clone`
 //! (on the new VM), `config`, `resize`, `cloudinit`, `guest_file`, `template`, `start`, `stop`, `shutdown`, `reboot`,
@@ -46,7 +48,8 @@ pub use self::{
     handle::{Proxmox, VmView},
     lab::{CLOUD_IMAGE, PASSWORD, ROOT_TOKEN, TEMPLATE_ID, TOKEN, USER},
     model::{
-        storage::StorageKind,
+        guest_files::HOST_KEY,
+        storage::{StorageKind, StorageSetup},
         vm::{Guest, Power},
     },
     options::{Options, Release},

@@ -29,6 +29,9 @@ pub struct Options {
     /// How long a call waits for a VM's file lock
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
     pub lock_timeout: Duration,
+    /// How long after a stop the node cleans up; a VM that runs again by then is locked for three lock timeouts
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration)]
+    pub cleanup_delay: Duration,
     /// How long the HA manager takes to act on a request
     #[arg(long, value_name = "DURATION", default_value = "200ms", value_parser = parse_duration)]
     pub ha_delay: Duration,

@@ -67,7 +67,9 @@ impl Params {
     pub fn allow_with(&self, kind_of: impl Fn(&str) -> Option<Kind>) -> Result {
         let problem = |(name, value): (&String, &String)| {
             let checked = kind_of(name).map_or(Err(UNKNOWN.to_owned()), |kind| kind.check(value));
-            Some((name.clone(), checked.err()?))
+            // A property is named with the parameter that holds it.
+            let problem = checked.err()?.replacen("format error\n", &format!("format error\n{name}."), 1);
+            Some((name.clone(), problem))
         };
         ApiError::unless_empty(self.0.iter().filter_map(problem).collect::<Problems>())
     }

@@ -10,6 +10,7 @@ use crate::proxmox::{
     Release,
     error::{ApiError, Result, die},
     model::{
+        access::Caller,
         cluster::Cluster,
         config::Section,
         devices::{Drive, Nic, bridge_path},
@@ -67,6 +68,19 @@ fn normalise(cluster: &mut Cluster, key: &str, value: &str) -> Result<String> {
                         "'import-from' requires special syntax - use <storage ID>:0,import-from=<source>";
                     return Err(ApiError::parameter(key, problem));
                 }
+                _ if drive
+                    .option("mbps")
+                    .and(drive.option("mbps_rd").or(drive.option("mbps_wr")))
+                    .is_some() =>
+                {
+                    return Err(ApiError::parameter(key, "unable to parse drive options"));
+                }
+                _ if drive.file.contains(":iso/") && !drive.is_cdrom() => {
+                    return Err(ApiError::parameter(
+                        key,
+                        "explicit 'media=cdrom' is required for iso images",
+                    ));
+                }
                 _ => drive.to_string(),
             }
         }
@@ -99,10 +113,29 @@ pub fn authorise_all(call: &Call, id: u32, values: &Section) -> Result {
     for (key, value) in values {
         authorise(call, id, key, Some(value))?;
         if keys::is_drive(key) {
-            authorise_drive(call, &Drive::read(value))?;
+            authorise_drive(call, key, &Drive::read(value))?;
         }
     }
     authorise_bridges(call, values)
+}
+
+/// Checks that the caller may change a VM's tags from `old` to `new`. A pool that it has yet to join does not count.
+pub fn authorise_tags(
+    cluster: &Cluster,
+    caller: &Caller,
+    id: u32,
+    old: Option<&str>,
+    new: Option<&str>,
+) -> Result {
+    let [old, new] = [old, new].map(|tags| BTreeSet::from_iter(property::list(tags.unwrap_or_default())));
+    for tag in old.symmetric_difference(&new) {
+        caller.require_on_vm(id, &["VM.Config.Options"])?;
+        if cluster.registered_tags.contains(*tag) && !caller.may("/", &["Sys.Modify"]) {
+            let message = format_args!("Permission check failed (/, Sys.Modify for modifying tag '{tag}')");
+            return Err(ApiError::new(403, message));
+        }
+    }
+    Ok(())
 }
 
 pub fn authorise_bridges(call: &Call, values: &Section) -> Result {
@@ -112,18 +145,27 @@ pub fn authorise_bridges(call: &Call, values: &Section) -> Result {
         .try_for_each(|bridge| call.caller.require(&bridge_path(&bridge), &["SDN.Use"]))
 }
 
-fn authorise_drive(call: &Call, drive: &Drive) -> Result {
+fn authorise_drive(call: &Call, slot: &str, drive: &Drive) -> Result {
     let source = drive.option("import-from");
     if !call.caller.is_root()
         && (drive.file.starts_with('/') || source.is_some_and(|source| source.starts_with('/')))
     {
         die!("Only root can pass arbitrary filesystem paths.");
     }
+    if drive.file == "cdrom" {
+        call.caller.require("/", &["Sys.Console"])?;
+    }
     let Some(storage) = drive.storage() else { return Ok(()) };
     if drive.requested_bytes().is_some() || drive.file.ends_with(":cloudinit") {
         call.caller.require_space(storage)?;
     }
     call.sim.cluster().storages.kind(storage)?;
+    if let Some(source) = source.filter(|source| !matches!(storage::content_of(source), "images" | "import"))
+    {
+        let kind = storage::content_of(source);
+        let problem = format_args!("{source} has wrong type '{kind}' - needs to be 'images' or 'import'");
+        return Err(ApiError::parameter(slot, problem));
+    }
     match source.map(|source| (storage::owner(source), storage::storage_of(source))) {
         Some((Some(owner), _)) => call.caller.require_on_vm(owner, &["VM.Clone"]),
         Some((None, storage)) => call
@@ -133,13 +175,10 @@ fn authorise_drive(call: &Call, drive: &Drive) -> Result {
     }
 }
 
-/// The values, fit for a log.
-pub fn without_secrets(values: &Section) -> impl Iterator<Item = (&str, &str)> {
-    values
-        .iter()
-        .map(|(key, value)| (key.as_str(), if key == "cipassword" { HIDDEN } else { value.as_str() }))
-}
-
+/// The values, fit for an effect.
 pub fn detail(values: &Section) -> Value {
-    without_secrets(values).collect()
+    let shown = values
+        .iter()
+        .map(|(key, value)| (key.as_str(), if key == "cipassword" { HIDDEN } else { value.as_str() }));
+    shown.collect()
 }

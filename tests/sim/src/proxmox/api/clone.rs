@@ -9,7 +9,7 @@ use crate::proxmox::{
     model::{
         cluster::{Cluster, VmRef},
         config::{self, Section},
-        devices::Nic,
+        devices::{Drive, Nic},
         disks::CLOUD_INIT_BYTES,
         formats,
         keys::family,
@@ -67,6 +67,7 @@ impl Order {
 
     fn check(&self, cluster: &Cluster) -> Result<Original> {
         cluster.check_quorum()?;
+        cluster.check_pool(self.params.get("pool"))?;
         cluster.node(self.target())?;
         let vm = cluster.vm_process(&self.source)?;
         vm.config.check_lock()?;
@@ -93,9 +94,17 @@ impl Order {
             {
                 die!("can't clone to non-shared storage '{storage}'");
             }
-            if config::volumes(&values).iter().any(|(_, drive)| !cluster.storages.is_shared(&drive.file)) {
+            let mut drives = config::drives(&values).filter(|(_, drive)| drive.storage().is_some());
+            if drives.any(|(_, drive)| !cluster.storages.is_shared(&drive.file)) {
                 die!("can't clone VM to node '{}' (VM uses local storage)", self.target());
             }
+        }
+        if full
+            && vm.is_running()
+            && self.params.get("snapname").is_none()
+            && values.contains_key("tpmstate0")
+        {
+            die!("cannot clone TPM state while VM is running");
         }
         // This early check sees only the source's node.
         if cluster.vm(&self.new).is_ok() {
@@ -153,10 +162,9 @@ impl Order {
 
     fn claim(&self, cluster: &mut Cluster) -> Result<Original> {
         let original = self.check(cluster)?;
-        let linkable = cluster.vm(&self.source)?.is_template();
-        if let Some((slot, drive)) =
-            config::volumes(&original.values).first().filter(|_| !original.full && !linkable)
-        {
+        let is_linkable = |drive: &Drive| drive.is_cloud_init() || drive.file.contains("base-");
+        let volumes = config::volumes(&original.values);
+        if let Some((slot, drive)) = volumes.iter().find(|(_, drive)| !original.full && !is_linkable(drive)) {
             die!("Linked clone feature is not supported for '{}' ({slot})", drive.file);
         }
         if cluster.is_taken(self.new.id) {
@@ -179,11 +187,13 @@ impl Order {
         let mut vm = cluster.edit(&self.new)?;
         for (slot, mut drive) in config::volumes(&values) {
             let storage = self.params.get("storage").unwrap_or(&drive.file);
+            let format;
             let (purpose, bytes) = if drive.is_cloud_init() {
                 (Purpose::CloudInit, CLOUD_INIT_BYTES)
             } else {
                 let volume = vm.storages.volume(&self.source.node, &drive.file)?;
-                let copy = Purpose::Disk { format: self.params.get("format") };
+                format = self.params.get("format").unwrap_or(volume.format()).to_owned();
+                let copy = Purpose::Copy { format: &format };
                 (if full { copy } else { Purpose::LinkedTo { base: &drive.file } }, volume.size)
             };
             drive.file = vm.allocate(storage, purpose, bytes)?;

@@ -32,10 +32,8 @@ pub fn create(call: &mut Call, node: &str) -> Result<Value> {
         false => error.prefixed(format_args!("unable to create VM {} - ", at.id)),
     };
     call.sim.cluster().check_quorum()?;
-    // The pool that it is to join counts for everything but its tags.
-    if values.contains_key("tags") {
-        call.caller.require_on_vm(at.id, &["VM.Config.Options"])?;
-    }
+    call.sim.cluster().check_pool(call.params.get("pool"))?;
+    let outside_pool = call.caller.clone();
     call.caller.admit_to_pool(at.id, call.params.get("pool"));
     if call.caller.require_on_vm(at.id, &["VM.Allocate"]).is_err() {
         return Err(ApiError::new(403, "Permission check failed"));
@@ -52,6 +50,8 @@ pub fn create(call: &mut Call, node: &str) -> Result<Value> {
         let name = values.get("name").cloned().unwrap_or_else(|| format!("VM {}", at.id));
         let build = async {
             let _lock = task.lock_file().await?;
+            let tags = values.get("tags").map(String::as_str);
+            changes::authorise_tags(&task.sim.cluster(), &outside_pool, at.id, None, tags)?;
             let effect = task.sim.controls.effects.open(at.id, &name, "create", changes::detail(&values));
             task.perform(effect, |cluster| {
                 write_config(cluster, at, values)?;

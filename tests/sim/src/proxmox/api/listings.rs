@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 use super::{AUDIT, Call, VM_ID, put, storage};
 use crate::proxmox::{
     Release,
-    error::{ApiError, Result},
+    error::{ApiError, Result, die},
     model::{
-        cluster::{Cluster, NODE_CPUS, Node},
+        cluster::{Cluster, Node},
         devices::{BRIDGES, LOCAL_ZONE, bridge_path},
-        formats::CPU_MODELS,
+        formats::{CPU_FLAGS, CPU_MODELS},
         property::{GIB, Kind},
         vm::Vm,
     },
@@ -26,15 +26,21 @@ pub fn cpu_models(call: &Call) -> Result<Value> {
     Ok(CPU_MODELS.iter().map(|name| json!({"name": name, "vendor": "default", "custom": 0})).collect())
 }
 
+pub fn cpu_flags(call: &Call) -> Result<Value> {
+    call.params.allow(&[("arch", Kind::OneOf(&["x86_64", "aarch64"]))])?;
+    Ok(CPU_FLAGS.iter().map(|name| json!({"name": name})).collect())
+}
+
 /// Those that the caller may audit or use. Before version 8, anybody may use any, and only vnets are hidden.
-pub fn bridges(call: &Call) -> Result<Value> {
+pub fn bridges(call: &Call, node: &str) -> Result<Value> {
     call.params.allow(&[("type", Kind::OneOf(&["any_bridge"]))])?;
     let is_visible = |(name, zone): &(&str, &str)| match call.sim.options.release >= Release::V8 {
         true => call.caller.may(&bridge_path(name), &["SDN.Audit", "SDN.Use"]),
         false => *zone == LOCAL_ZONE || call.caller.may(&bridge_path(name), &["SDN.Audit"]),
     };
     let row = |(name, zone)| json!({"iface": name, "type": if zone == LOCAL_ZONE { "bridge" } else { "vnet" }, "active": 1});
-    Ok(BRIDGES.into_iter().filter(is_visible).map(row).collect())
+    let present = call.sim.cluster().node(node)?.bridges.clone();
+    Ok(BRIDGES.into_iter().filter(|(name, _)| present.contains(name)).filter(is_visible).map(row).collect())
 }
 
 pub fn next_id(call: &Call) -> Result<Value> {
@@ -45,7 +51,13 @@ pub fn next_id(call: &Call) -> Result<Value> {
             Err(ApiError::parameter("vmid", format_args!("VM {id} already exists")))
         }
         Some(id) => Ok(id.to_string().into()),
-        None => Ok(cluster.next_id().to_string().into()),
+        None => match cluster.id_range.clone() {
+            None => Ok(cluster.next_id().to_string().into()),
+            Some(range) => match range.clone().find(|id| !cluster.is_taken(*id)) {
+                Some(id) => Ok(id.to_string().into()),
+                None => die!("unable to get any free VMID in range [{}, {}]", range.start, range.end),
+            },
+        },
     }
 }
 
@@ -114,7 +126,7 @@ fn node_row(call: &Call, name: &str, node: &Node) -> Value {
         let figures = [
             ("maxmem", node.memory),
             ("mem", used),
-            ("maxcpu", NODE_CPUS),
+            ("maxcpu", node.cpus),
             ("maxdisk", 100 * GIB),
             ("disk", 8 * GIB),
             ("uptime", 86_400),
@@ -126,12 +138,12 @@ fn node_row(call: &Call, name: &str, node: &Node) -> Value {
 }
 
 /// The place, lock and tags are fresh; the rest is what the node last reported for this id.
-fn vm_row(cluster: &Cluster, vm: &Vm) -> Value {
+pub fn vm_row(cluster: &Cluster, vm: &Vm) -> Value {
     let mut row = json!({"id": format!("qemu/{}", vm.id), "type": "qemu", "vmid": vm.id, "node": vm.node, "status": "unknown"});
     put(&mut row, "lock", vm.config.get("lock"));
     put(&mut row, "tags", vm.config.get("tags"));
     put(&mut row, "pool", vm.pool.as_deref());
-    put(&mut row, "hastate", vm.ha_managed.then_some(if vm.is_running() { "started" } else { "stopped" }));
+    put(&mut row, "hastate", vm.ha_state());
     if let Some(statistics) = cluster.statistics.get(&vm.id) {
         put(
             &mut row,
@@ -143,6 +155,8 @@ fn vm_row(cluster: &Cluster, vm: &Vm) -> Value {
         row["maxcpu"] = json!(statistics.cpus);
         row["maxmem"] = json!(statistics.memory);
         row["uptime"] = json!(statistics.uptime_s);
+        row["mem"] = json!(if statistics.running { statistics.memory / 2 } else { 0 });
+        (row["cpu"], row["disk"]) = (json!(0), json!(0));
     }
     row
 }

@@ -82,8 +82,13 @@ impl Journey {
         let cause = {
             let cluster = task.sim.cluster();
             let stranded = cluster.vm(&task.vm)?.is_running() && !self.with_local_disks;
+            let is_local_medium = |(_, drive): (&str, Drive)| {
+                drive.storage().is_some() && !drive.is_vm_volume() && !cluster.storages.is_shared(&drive.file)
+            };
             if !cluster.node(&self.target)?.online {
                 "Can't connect to destination address using public key"
+            } else if config::drives(&cluster.vm(&task.vm)?.config.current).any(is_local_medium) {
+                "Problem found while scanning volumes - can't migrate VM - check log"
             } else if stranded
                 && local_volumes(&cluster, &task.vm)?.iter().any(|(_, drive)| !drive.is_cloud_init())
             {
@@ -102,7 +107,10 @@ impl Journey {
         for (slot, mut drive) in local {
             let volume = vm.storages.volume(&at.node, &drive.file)?;
             match self.storage_for(&drive) {
-                None => vm.storages.put(&self.target, &volume.id, volume.size)?,
+                None => {
+                    vm.storages.make_room(&self.target, &volume.id, volume.size)?;
+                    vm.storages.put(&self.target, &volume.id, volume.size)?;
+                }
                 Some(storage) => {
                     let purpose = if drive.is_cloud_init() {
                         Purpose::CloudInit

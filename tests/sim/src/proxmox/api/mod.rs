@@ -3,8 +3,10 @@
 mod access;
 mod agent;
 mod changes;
+mod cleanup;
 mod clone;
 mod create;
+mod datacenter;
 mod destroy;
 mod listings;
 mod migrate;
@@ -24,7 +26,7 @@ use serde_json::{Value, json};
 
 pub(super) use self::{access::log_in, pretend::pretend};
 use super::{
-    Sim,
+    Release, Sim,
     error::{ApiError, Result, die},
     model::{
         access::{Caller, ROOT},
@@ -72,10 +74,18 @@ impl Call {
         self.fork(kind, vm, |task| async move {
             task.log(format_args!("Requesting HA {} for VM {}", &kind[2..], task.vm.id));
             task.work().await?;
+            let state = match kind {
+                "hastart" => Some("started"),
+                "hastop" => Some("request_stop"),
+                _ => None,
+            };
+            task.sim.cluster().vms.entry(task.vm.id).and_modify(|vm| vm.ha_request = state);
             tokio::spawn(async move {
                 tokio::time::sleep(task.sim.options.ha_delay).await;
                 let found = task.sim.cluster().locate(task.vm.id);
                 found.inspect(|vm| act(&task.sim, vm, ROOT));
+                let _only_a_delay = task.checkpoint("ha:acted").await;
+                task.sim.cluster().vms.entry(task.vm.id).and_modify(|vm| vm.ha_request = None);
             });
             Ok(())
         })
@@ -106,9 +116,17 @@ pub(super) async fn route(mut call: Call, method: &str, path: &[&str]) -> Result
         ("GET", ["cluster", "nextid"]) => listings::next_id(&call),
         ("GET", ["cluster", "status"]) => listings::cluster_status(&call),
         ("GET", ["cluster", "tasks"]) => tasks::recent(&call),
+        ("PUT", ["cluster", "options"]) => datacenter::set_options(&call),
+        ("GET", ["pools"]) => datacenter::pools(&call),
+        ("POST", ["pools"]) => datacenter::create_pool(&call),
         ("GET", ["nodes"]) => listings::nodes(&call),
         ("GET", ["nodes", _, "capabilities", "qemu", "cpu"]) => listings::cpu_models(&call),
-        ("GET", ["nodes", _, "network"]) => listings::bridges(&call),
+        ("GET", ["nodes", _, "capabilities", "qemu", "cpu-flags"])
+            if call.sim.options.release >= Release::V9 =>
+        {
+            listings::cpu_flags(&call)
+        }
+        ("GET", ["nodes", node, "network"]) => listings::bridges(&call, node),
         ("GET", ["nodes", node, "storage"]) => storage::list(&call, node),
         ("GET", ["nodes", node, "storage", name, "content"]) => storage::content(&call, node, name),
         ("GET", ["nodes", node, "storage", _, "content", volume]) => storage::volume(&call, node, volume),
@@ -155,6 +173,7 @@ async fn route_vm(call: &Call, method: &str, vm: &VmRef, path: &[&str]) -> Resul
         ("POST", ["status", "reset"]) => power::reset(with(POWER)?, vm),
         ("POST", ["status", "suspend"]) => power::suspend(with(POWER)?, vm),
         ("POST", ["status", "resume"]) => power::resume(with(POWER)?, vm),
+        ("GET", ["feature"]) => snapshots::feature(with(AUDIT)?, vm),
         ("GET", ["snapshot"]) => snapshots::list(with(AUDIT)?, vm),
         ("GET", ["snapshot", name, "config"]) => {
             read::snapshot(with(&["VM.Snapshot", "VM.Snapshot.Rollback", "VM.Audit"])?, vm, name)

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::Call;
+use super::{Call, cleanup};
 use crate::{
     OpenEffect,
     proxmox::{
@@ -12,7 +12,7 @@ use crate::{
         error::{ApiError, Result, die},
         model::{
             access::ROOT,
-            cluster::{Cluster, NODE_CPUS, VmRef},
+            cluster::{Cluster, Node, VmRef},
             config::{self, Config},
             devices::Nic,
             keys::family,
@@ -62,7 +62,7 @@ async fn boot(task: &Task, effect: Option<&str>, skip_lock: bool) -> Result {
             die!("VM {} already running", at.id);
         }
         if let Err(error) = prepare_boot(&mut cluster, at) {
-            let lacks_memory = cluster.vm(at)?.config.memory_mib() > cluster.node(&at.node)?.memory / MIB;
+            let lacks_memory = lacks_memory(&cluster.vm(at)?.config, cluster.node(&at.node)?);
             drop(cluster);
             if lacks_memory {
                 task.log("kvm: cannot set up guest memory 'pc.ram': Cannot allocate memory");
@@ -78,7 +78,6 @@ async fn boot(task: &Task, effect: Option<&str>, skip_lock: bool) -> Result {
 
 /// Applies what is pending, and checks what Proxmox checks only at a start.
 fn prepare_boot(cluster: &mut Cluster, at: &VmRef) -> Result {
-    let node_memory = cluster.node(&at.node)?.memory;
     let mut vm = cluster.edit(at)?;
     if vm.config.get("lock") != Some("suspended") {
         vm.apply_pending();
@@ -89,19 +88,25 @@ fn prepare_boot(cluster: &mut Cluster, at: &VmRef) -> Result {
     {
         vm.storages.volume(&at.node, &disk.file)?;
     }
-    check_hardware(&vm.config, node_memory)
+    drop(vm);
+    check_hardware(&cluster.vm(at)?.config, cluster.node(&at.node)?)
 }
 
-fn check_hardware(config: &Config, node_memory: u64) -> Result {
-    if config.max_cpus() > NODE_CPUS {
-        die!("MAX {NODE_CPUS} vcpus allowed per VM on this node");
+fn lacks_memory(config: &Config, node: &Node) -> bool {
+    config.memory_mib() > node.memory.saturating_sub(node.own_memory) / MIB
+}
+
+fn check_hardware(config: &Config, node: &Node) -> Result {
+    if config.max_cpus() > node.cpus {
+        die!("MAX {} vcpus allowed per VM on this node", node.cpus);
     }
-    let mut nics = config.current.iter().filter(|(key, _)| family(key) == "net");
+    for (_, nic) in config.current.iter().filter(|(key, _)| family(key) == "net") {
+        if let Some(bridge) = Nic::read(nic).missing_bridge(&node.bridges) {
+            die!("bridge '{bridge}' does not exist");
+        }
+    }
     let memory = config.memory_mib();
-    if config.cpus() > config.max_cpus()
-        || memory > node_memory / MIB
-        || nics.any(|(_, nic)| Nic::read(nic).missing_bridge().is_some())
-    {
+    if config.cpus() > config.max_cpus() || lacks_memory(config, node) {
         die!("start failed: QEMU exited with code 1");
     }
     match config.can_hotplug("memory") {
@@ -158,7 +163,9 @@ async fn pull_plug(task: Task, skip_lock: bool) -> Result {
     if !is_running_unlocked(&task, skip_lock)? {
         return Ok(());
     }
-    task.perform(task.effect("stop", json!({})), |cluster| halt(cluster, &task.vm)).await
+    task.perform(task.effect("stop", json!({})), |cluster| halt(cluster, &task.vm)).await?;
+    cleanup::after_stop(&task);
+    Ok(())
 }
 
 pub fn shutdown(call: &Call, at: &VmRef) -> Result<Value> {
@@ -225,7 +232,12 @@ impl Shutdown {
         let ignored = task.sim.cluster().vm(&task.vm)?.guest.ignores_shutdown;
         let effect = task.effect(kind, json!({"forced": ignored && self.force}));
         let effect = if ignored { self.wait_in_vain(task, effect).await? } else { effect };
-        task.perform(effect, |cluster| halt(cluster, &task.vm)).await.map(|()| true)
+        task.perform(effect, |cluster| halt(cluster, &task.vm)).await?;
+        // After a reboot it is the cleanup that starts the VM, so it never finds it running.
+        if kind != "reboot" {
+            cleanup::after_stop(task);
+        }
+        Ok(true)
     }
 
     async fn wait_in_vain(self, task: &Task, effect: OpenEffect) -> Result<OpenEffect> {
@@ -246,7 +258,10 @@ impl Shutdown {
 
 pub fn reset(call: &Call, at: &VmRef) -> Result<Value> {
     call.params.allow(&[SKIP_LOCK])?;
-    signal(call, at, "qmreset", "reset", |_, _| Ok(()))
+    signal(call, at, "qmreset", "reset", |cluster, at| {
+        cluster.vm_mut(at)?.process.iter_mut().for_each(|process| process.prelaunch = process.paused);
+        Ok(())
+    })
 }
 
 pub fn suspend(call: &Call, at: &VmRef) -> Result<Value> {
@@ -271,7 +286,11 @@ pub fn resume(call: &Call, at: &VmRef) -> Result<Value> {
 }
 
 fn set_paused(cluster: &mut Cluster, at: &VmRef, paused: bool) -> Result {
-    cluster.vm_mut(at)?.process.iter_mut().for_each(|process| process.paused = paused);
+    cluster
+        .vm_mut(at)?
+        .process
+        .iter_mut()
+        .for_each(|process| (process.paused, process.prelaunch) = (paused, false));
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{AUDIT, Call, put};
 use crate::proxmox::{
-    Power, Release,
+    Release,
     error::{Result, die},
     model::{
         cluster::{Statistics, VmRef},
@@ -33,14 +33,16 @@ pub fn config(call: &Call, at: &VmRef) -> Result<Value> {
         // Perl takes "0" for false, so such a value survives its pending removal.
         values.retain(|key, value| value == "0" || !vm.config.deletes.contains_key(key));
     }
-    Ok(typed_section(call, &values, &vm.digest))
+    let mut config = typed_section(call, &values);
+    config["digest"] = json!(vm.digest);
+    Ok(config)
 }
 
 pub fn snapshot(call: &Call, at: &VmRef, name: &str) -> Result<Value> {
     let cluster = call.sim.cluster();
     let vm = cluster.vm(at)?;
     let Some(values) = vm.config.snapshots.get(name) else { die!("snapshot '{name}' does not exist") };
-    Ok(typed_section(call, values, &vm.digest))
+    Ok(typed_section(call, values))
 }
 
 pub fn pending(call: &Call, at: &VmRef) -> Result<Value> {
@@ -75,11 +77,8 @@ pub fn cloud_init(call: &Call, at: &VmRef) -> Result<Value> {
     let rows = keys.into_iter().filter(is_listed).map(|key| {
         match (config.cloud_init.get(key), config.current.get(key)) {
             (None, value) => change_row(call, key, value, None),
-            (Some(old), new) => {
-                let mut row = change_row(call, key, Some(old).filter(|old| *old != " "), new);
-                put(&mut row, "delete", new.is_none().then_some(1));
-                row
-            }
+            (Some(_), None) => json!({"key": key, "delete": 1}),
+            (Some(old), new) => change_row(call, key, Some(old).filter(|old| *old != " "), new),
         }
     });
     Ok(rows.collect())
@@ -105,13 +104,12 @@ pub fn status(call: &Call, at: &VmRef) -> Result<Value> {
     let cluster = call.sim.cluster();
     let vm = cluster.vm(at)?;
     let mut row = summary(call, vm);
-    row["qmpstatus"] = if vm.power() == Power::Paused { json!("paused") } else { row["status"].clone() };
+    row["qmpstatus"] = match &vm.process {
+        Some(process) if process.paused => json!(if process.prelaunch { "prelaunch" } else { "paused" }),
+        _ => row["status"].clone(),
+    };
     row["ha"] = json!({"managed": u8::from(vm.ha_managed)});
-    put(
-        &mut row["ha"],
-        "state",
-        vm.ha_managed.then_some(if vm.is_running() { "started" } else { "stopped" }),
-    );
+    put(&mut row["ha"], "state", vm.ha_state());
     put(&mut row, "agent", super::agent::is_configured(vm).then_some(1));
     Ok(row)
 }
@@ -155,9 +153,8 @@ fn change_row(call: &Call, key: &str, value: Option<&String>, pending: Option<&S
     row
 }
 
-fn typed_section(call: &Call, values: &Section, digest: &str) -> Value {
-    let values = values.iter().map(|(key, value)| (key.as_str(), typed(call, key, value)));
-    values.chain([("digest", json!(digest))]).collect()
+fn typed_section(call: &Call, values: &Section) -> Value {
+    values.iter().map(|(key, value)| (key.as_str(), typed(call, key, value))).collect()
 }
 
 /// Integers and booleans go out as numbers, and everything else as text.

@@ -87,6 +87,9 @@ impl Resize {
             die!("shrinking disks is not supported");
         }
         cluster.check_writable(&self.at)?;
+        if wanted > now {
+            cluster.storages.make_room(&self.at.node, &drive.file, wanted - now)?;
+        }
         drive.set_size(wanted);
         Ok((wanted > now).then_some(drive))
     }

@@ -11,6 +11,7 @@ use crate::proxmox::{
         formats,
         keys::family,
         property::Kind,
+        storage::Storages,
         vm::Edit,
     },
     task::Task,
@@ -34,6 +35,21 @@ pub fn list(call: &Call, at: &VmRef) -> Result<Value> {
     let mut current = json!({"name": "current", "description": "You are here!", "digest": vm.digest, "running": u8::from(vm.is_running())});
     put(&mut current, "parent", vm.config.get("parent"));
     Ok(rows.chain([current]).collect())
+}
+
+/// Only whether the VM can be snapshotted is simulated.
+pub fn feature(call: &Call, at: &VmRef) -> Result<Value> {
+    call.params.allow(&[("feature", Kind::OneOf(&["snapshot"]))])?;
+    let cluster = call.sim.cluster();
+    let config = &cluster.vm(at)?.config;
+    let is_shared =
+        config::volumes(&config.current).iter().all(|(_, drive)| cluster.storages.is_shared(&drive.file));
+    let nodes: Vec<_> = cluster.nodes.keys().filter(|node| is_shared || **node == at.node).collect();
+    Ok(json!({"hasFeature": u8::from(can_snapshot(config, &cluster.storages)), "nodes": nodes}))
+}
+
+fn can_snapshot(config: &Config, storages: &Storages) -> bool {
+    config::drives(&config.current).all(|(_, drive)| drive.is_cdrom() || storages.can_snapshot(&drive.file))
 }
 
 pub fn take(call: &Call, at: &VmRef) -> Result<Value> {
@@ -74,9 +90,7 @@ fn capture(vm: &Edit, name: &str) -> Result<Section> {
     if vm.config.snapshots.contains_key(name) {
         die!("snapshot name '{name}' already used");
     }
-    if config::drives(&vm.config.current)
-        .any(|(_, drive)| !drive.is_cdrom() && !vm.storages.can_snapshot(&drive.file))
-    {
+    if !can_snapshot(&vm.config, vm.storages) {
         die!("snapshot feature is not available");
     }
     let mut values = vm.config.current.clone();

@@ -14,7 +14,8 @@ use crate::proxmox::{
 };
 
 const SEE: &[&str] = &["Datastore.Audit", "Datastore.AllocateSpace"];
-const CAPACITY: u64 = 100 * 1024 * GIB;
+/// What is free on a storage that never fills.
+const PLENTY: u64 = 100 * 1024 * GIB;
 
 pub fn list(call: &Call, node: &str) -> Result<Value> {
     let params = &call.params;
@@ -28,24 +29,26 @@ pub fn list(call: &Call, node: &str) -> Result<Value> {
     let mut cluster = call.sim.cluster();
     let mut rows = Vec::new();
     for (name, kind) in visible(call, &cluster) {
-        let (plugin, content) = describe(kind);
+        let (plugin, content) = describe(&cluster, &name, kind);
         let holds =
             |wanted: &str| property::list(wanted).any(|wanted| content.split(',').any(|held| held == wanted));
-        if params.get("storage").is_none_or(|wanted| wanted == name)
+        if cluster.storages.is_on(node, &name)
+            && params.get("storage").is_none_or(|wanted| wanted == name)
             && params.get("content").is_none_or(holds)
             && params.get("target").is_none_or(|target| target == node || kind.is_shared())
         {
-            let used = cluster.storages.pool(node, &name)?.used.min(CAPACITY);
+            let (used, total) = usage(&mut cluster, node, &name)?;
             let mut row = json!({
                 "storage": name, "type": plugin, "content": content, "shared": u8::from(kind.is_shared()),
-                "active": 1, "enabled": 1, "total": CAPACITY, "used": used, "avail": CAPACITY - used,
-                "used_fraction": used as f64 / CAPACITY as f64,
+                "active": 1, "enabled": 1, "total": total, "used": used, "avail": total - used,
+                "used_fraction": used as f64 / total as f64,
             });
-            let formats = match kind {
-                StorageKind::Directory => json!({"raw": 1, "qcow2": 1, "vmdk": 1, "subvol": 1}),
-                StorageKind::Rbd | StorageKind::LvmThin => json!({"raw": 1}),
-            };
-            put(&mut row, "format", params.flag("format").then(|| json!([formats, "raw"])));
+            let offered: &[&str] =
+                if kind == StorageKind::Directory { &["qcow2", "raw", "subvol", "vmdk"] } else { &["raw"] };
+            let usual = if cluster.storages.setup(&name).prefers_qcow2 { "qcow2" } else { "raw" };
+            if params.flag("format") {
+                row["format"] = json!([offered.iter().map(|format| (*format, 1)).collect::<Value>(), usual]);
+            }
             rows.push(row);
         }
     }
@@ -87,13 +90,17 @@ pub fn volume(call: &Call, node: &str, id: &str) -> Result<Value> {
 pub fn resource_rows(call: &Call, cluster: &mut Cluster) -> Result<Vec<Value>> {
     let mut rows = Vec::new();
     for (name, kind) in visible(call, cluster) {
-        let (plugin, content) = describe(kind);
-        for (node, state) in &cluster.nodes {
+        let (plugin, content) = describe(cluster, &name, kind);
+        let nodes: Vec<_> = cluster.nodes.iter().map(|(node, state)| (node.clone(), state.online)).collect();
+        for (node, is_online) in nodes {
+            if !cluster.storages.is_on(&node, &name) {
+                continue;
+            }
+            let (used, total) = usage(cluster, &node, &name)?;
             rows.push(json!({
                 "id": format!("storage/{node}/{name}"), "type": "storage", "storage": name, "node": node,
                 "plugintype": plugin, "content": content, "shared": u8::from(kind.is_shared()),
-                "status": if state.online { "available" } else { "unknown" },
-                "maxdisk": CAPACITY, "disk": cluster.storages.pool(node, &name)?.used,
+                "status": if is_online { "available" } else { "unknown" }, "maxdisk": total, "disk": used,
             }));
         }
     }
@@ -105,10 +112,20 @@ fn visible(call: &Call, cluster: &Cluster) -> Vec<(String, StorageKind)> {
     storages.filter(|(name, _)| call.caller.may(&format!("/storage/{name}"), SEE)).collect()
 }
 
-fn describe(kind: StorageKind) -> (&'static str, &'static str) {
-    match kind {
+/// The bytes that are used, and those that it holds.
+fn usage(cluster: &mut Cluster, node: &str, name: &str) -> Result<(u64, u64)> {
+    let used = cluster.storages.pool(node, name)?.used;
+    let total = cluster.storages.setup(name).capacity.unwrap_or(used.saturating_add(PLENTY));
+    Ok((used.min(total), total))
+}
+
+/// Its type, and what it takes.
+fn describe(cluster: &Cluster, name: &str, kind: StorageKind) -> (&'static str, &'static str) {
+    let (plugin, content) = match kind {
         StorageKind::Rbd => ("rbd", "images,rootdir"),
         StorageKind::LvmThin => ("lvmthin", "images,rootdir"),
+        StorageKind::Lvm => ("lvm", "images,rootdir"),
         StorageKind::Directory => ("dir", "images,import,iso,snippets"),
-    }
+    };
+    (plugin, cluster.storages.setup(name).content.unwrap_or(content))
 }

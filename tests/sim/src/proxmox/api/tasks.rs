@@ -54,7 +54,9 @@ pub fn list(call: &Call, node: &str) -> Result<Value> {
         put(&mut row, "endtime", task.end.as_ref().map(|(time, _)| *time));
         row
     });
-    Ok(json!({"data": rows.collect::<Value>(), "total": found.len()}))
+    let mut body = json!({"data": rows.collect::<Value>()});
+    put(&mut body, "total", Some(found.len()).filter(|total| *total > 0));
+    Ok(body)
 }
 
 /// `/cluster/tasks`, where a token does not even count as the owner of its own tasks.

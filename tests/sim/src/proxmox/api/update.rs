@@ -45,12 +45,12 @@ pub async fn now(call: &Call, at: &VmRef) -> Result<Value> {
 /// `POST`: the same, in a task.
 pub async fn as_task(call: &Call, at: &VmRef) -> Result<Value> {
     let update = Update::read(call, at, &CONTROLS)?;
-    let (report, outcome) = oneshot::channel();
+    let ((report, outcome), request) = (oneshot::channel(), log_line(call, at));
     let upid = call.fork("qmconfig", at, |task| async move {
         let run = async {
             let _lock = task.lock_file().await?;
             update.check(&task.sim.cluster())?;
-            task.log(update.log_line());
+            task.log(request);
             let effect = task.effect("config", update.detail());
             ApiError::unless_empty(task.perform(effect, |cluster| update.apply(cluster)).await?)
         };
@@ -116,7 +116,12 @@ impl Update {
             changes::authorise(call, at.id, key, old.as_deref())?;
         }
         changes::authorise_all(call, at.id, &update.set)?;
-        update.check(&call.sim.cluster())?;
+        let cluster = call.sim.cluster();
+        update.check(&cluster)?;
+        if update.set.contains_key("tags") || update.delete.iter().any(|key| key == "tags") {
+            let (old, new) = (cluster.vm(at)?.config.get("tags"), update.set.get("tags").map(String::as_str));
+            changes::authorise_tags(&cluster, &call.caller, at.id, old, new)?;
+        }
         Ok(update)
     }
 
@@ -213,6 +218,17 @@ impl Update {
         {
             drop_pending(vm, key)?;
         }
+        let mut order = boot_order(vm.config.latest("boot"));
+        let is_cd =
+            keys::is_drive(key) && Drive::read(&value).is_cdrom() && !Drive::read(&value).is_cloud_init();
+        if is_cd
+            && !order.is_empty()
+            && !order.iter().any(|device| device == key)
+            && !self.set.contains_key("boot")
+        {
+            order.push(key.to_owned());
+            vm.config.pending.insert("boot".into(), print_boot_order(&order));
+        }
         vm.config.deletes.remove(key);
         vm.config.pending.insert(key.to_owned(), value);
         Ok(())
@@ -232,15 +248,16 @@ impl Update {
     fn detail(&self) -> Value {
         json!({"set": changes::detail(&self.set), "delete": self.delete, "revert": self.revert})
     }
+}
 
-    fn log_line(&self) -> String {
-        let lists = [("delete", &self.delete), ("revert", &self.revert)]
-            .into_iter()
-            .filter(|(_, keys)| !keys.is_empty());
-        let lists = lists.map(|(verb, keys)| format!(" -{verb} {}", keys.join(",")));
-        let values = changes::without_secrets(&self.set).map(|(key, value)| format!(" -{key} {value}"));
-        format!("update VM {}:{}", self.at.id, lists.chain(values).collect::<String>())
-    }
+/// The request as it was spelled, in the order of its keys.
+fn log_line(call: &Call, at: &VmRef) -> String {
+    let params =
+        call.params.0.iter().filter(|(key, _)| !matches!(key.as_str(), "digest" | "background_delay"));
+    let option = |(key, value): (&String, &String)| {
+        format!(" -{key} {}", if key == "cipassword" { "<hidden>" } else { value.as_str() })
+    };
+    format!("update VM {}:{}", at.id, params.map(option).collect::<String>())
 }
 
 /// Forgets a pending value. A disk that only it named becomes unused.

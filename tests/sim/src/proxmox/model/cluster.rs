@@ -1,7 +1,8 @@
 //! The whole cluster's state.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
+    ops::Range,
     sync::Arc,
     time::Duration,
 };
@@ -10,6 +11,7 @@ use tokio::sync::RwLock;
 
 use super::{
     access::Access,
+    devices::BRIDGES,
     dice::Dice,
     history::History,
     property::{GIB, MIB},
@@ -21,7 +23,6 @@ use crate::proxmox::{
     error::{ApiError, Result, die},
 };
 
-pub const NODE_CPUS: u64 = 64;
 const FIRST_ID: u32 = 100;
 const STATISTICS_LIFE_S: i64 = 300;
 
@@ -47,6 +48,9 @@ impl VmRef {
 
 pub struct Node {
     pub online: bool,
+    pub cpus: u64,
+    /// Its bridges and SDN vnets.
+    pub bridges: BTreeSet<&'static str>,
     pub memory: u64,
     pub own_memory: u64,
     /// What its VMs used when it last sent statistics.
@@ -56,7 +60,15 @@ pub struct Node {
 
 impl Node {
     pub fn new(memory: u64) -> Self {
-        Self { online: true, memory, own_memory: 4 * GIB, vm_memory: 0, history: History::default() }
+        Self {
+            online: true,
+            cpus: 64,
+            bridges: BRIDGES.map(|(name, _)| name).into(),
+            memory,
+            own_memory: 4 * GIB,
+            vm_memory: 0,
+            history: History::default(),
+        }
     }
 }
 
@@ -102,6 +114,12 @@ pub struct Cluster {
     pub statistics: HashMap<u32, Statistics>,
     pub storages: Storages,
     pub access: Access,
+    /// Resource pools, with their comments.
+    pub pools: BTreeMap<String, Option<String>>,
+    /// The tags that take `Sys.Modify` to set or remove.
+    pub registered_tags: BTreeSet<String>,
+    /// The ids that are handed out, if not all are.
+    pub id_range: Option<Range<u32>>,
     pub dice: Dice,
     pub quorate: bool,
     pub clock_offset_s: i64,
@@ -122,6 +140,9 @@ impl Cluster {
             statistics: HashMap::new(),
             storages: Storages::default(),
             access: Access::default(),
+            pools: BTreeMap::new(),
+            registered_tags: BTreeSet::new(),
+            id_range: None,
             dice: Dice::default(),
             quorate: true,
             clock_offset_s: 0,
@@ -174,7 +195,13 @@ impl Cluster {
 
     pub fn edit(&mut self, at: &VmRef) -> Result<Edit<'_>> {
         let vm = self.vms.get_mut(&at.id).filter(|vm| vm.node == at.node).ok_or_else(|| at.missing())?;
-        Ok(Edit { before: vm.config.clone(), vm, storages: &mut self.storages, dice: &mut self.dice })
+        Ok(Edit {
+            before: vm.config.clone(),
+            bridges: &self.nodes[&at.node].bridges,
+            vm,
+            storages: &mut self.storages,
+            dice: &mut self.dice,
+        })
     }
 
     /// Fails as a write to the VM's file does when the cluster file system is read-only.
@@ -190,6 +217,16 @@ impl Cluster {
 
     pub fn file_lock(&mut self, id: u32) -> Arc<RwLock<()>> {
         self.file_locks.entry(id).or_default().clone()
+    }
+
+    pub fn check_pool(&self, pool: Option<&str>) -> Result {
+        match pool.filter(|pool| !self.pools.contains_key(*pool)) {
+            Some(pool) => Err(ApiError::new(
+                403,
+                format_args!("Permission check failed (pool '{pool}' does not exist)"),
+            )),
+            None => Ok(()),
+        }
     }
 
     pub fn is_taken(&self, id: u32) -> bool {

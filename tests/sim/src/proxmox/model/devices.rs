@@ -1,6 +1,6 @@
 //! Disks and NICs, as a configuration spells them.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use super::{
     formats,
@@ -116,7 +116,7 @@ const NIC_MODELS: &[&str] = &[
 
 /// The zone in which privileges on a node's own bridges are granted.
 pub const LOCAL_ZONE: &str = "localnetwork";
-/// The bridges and SDN vnets that every node has, each with its zone.
+/// The bridges and SDN vnets that a node starts with, each with its zone.
 pub const BRIDGES: [(&str, &str); 3] = [("vmbr0", LOCAL_ZONE), ("vmbr1", LOCAL_ZONE), ("vnet0", "zone0")];
 
 /// Where privileges on a bridge or vnet are granted.
@@ -162,11 +162,8 @@ impl Nic {
     }
 
     /// Its bridge, if there is no such thing. Proxmox stores any name, and notices only when it connects the NIC.
-    pub fn missing_bridge(&self) -> Option<&str> {
-        self.options
-            .get("bridge")
-            .map(String::as_str)
-            .filter(|bridge| BRIDGES.iter().all(|(name, _)| name != bridge))
+    pub fn missing_bridge(&self, bridges: &BTreeSet<&str>) -> Option<&str> {
+        self.options.get("bridge").map(String::as_str).filter(|bridge| !bridges.contains(bridge))
     }
 
     /// Whether changing this NIC into `new` means unplugging it.

@@ -11,7 +11,7 @@ use super::{
 use crate::proxmox::error::{Result, die};
 
 pub const CLOUD_INIT_BYTES: u64 = 4 * MIB;
-const FIRMWARE_BYTES: u64 = 4 * MIB;
+const TPM_BYTES: u64 = 4 * MIB;
 
 impl Edit<'_> {
     /// Makes the volumes that a seeded configuration names exist.
@@ -47,27 +47,27 @@ impl Edit<'_> {
             drive.file = self.allocate(&drive.file, Purpose::CloudInit, CLOUD_INIT_BYTES)?;
             drive.options.insert("media".into(), "cdrom".into());
         } else if let Some(requested) = drive.requested_bytes() {
-            let bytes = match drive.options.remove("import-from") {
-                Some(source) => self.import_size(&source)?,
-                None if matches!(keys::family(slot), "efidisk" | "tpmstate") => FIRMWARE_BYTES,
-                None => requested,
+            let source =
+                drive.options.remove("import-from").map(|id| self.storages.volume(&self.vm.node, &id));
+            let (source, format) = (source.transpose()?, drive.options.remove("format"));
+            let bytes = match (&source, keys::family(slot)) {
+                (Some(source), _) => source.size,
+                (_, "efidisk") if drive.option("efitype") == Some("4m") => 528 << 10,
+                (_, "efidisk") => 128 << 10,
+                (_, "tpmstate") => TPM_BYTES,
+                _ => requested,
             };
-            let format = drive.options.remove("format");
-            drive.file = self.allocate(&drive.file, Purpose::Disk { format: format.as_deref() }, bytes)?;
+            let purpose = match &source {
+                Some(source) => Purpose::Copy { format: format.as_deref().unwrap_or(source.format()) },
+                None => Purpose::Disk { format: format.as_deref() },
+            };
+            drive.file = self.allocate(&drive.file, purpose, bytes)?;
             drive.set_size(bytes);
         } else if drive.storage().is_some() {
             let volume = self.storages.volume(&self.vm.node, &drive.file)?;
             drive.set_size(volume.size);
         }
         Ok(drive.to_string())
-    }
-
-    fn import_size(&mut self, source: &str) -> Result<u64> {
-        let volume = self.storages.volume(&self.vm.node, source)?;
-        match volume.content() {
-            "images" | "import" => Ok(volume.size),
-            other => die!("{source} has wrong type '{other}' - needs to be 'images' or 'import'"),
-        }
     }
 
     /// Deals with a drive that left its slot: a disk of the VM's own becomes `unusedN`.

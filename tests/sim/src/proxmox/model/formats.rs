@@ -20,7 +20,7 @@ pub const CPU_MODELS: &[&str] = &[
 ];
 
 #[rustfmt::skip]
-const CPU_FLAGS: &[&str] = &[
+pub const CPU_FLAGS: &[&str] = &[
     "aes", "amd-no-ssb", "amd-ssbd", "hv-evmcs", "hv-tlbflush", "ibpb", "md-clear", "nested-virt", "pcid",
     "pdpe1gb", "spec-ctrl", "ssbd", "virt-ssbd",
 ];
@@ -175,11 +175,16 @@ pub fn size(text: &str) -> Checked {
     ensure(property::parse_size(text).is_some(), || "value does not look like a valid disk size")
 }
 
-/// Whether each line is blank, a comment, or holds a key type followed by base64.
+/// Whether each line is blank, or holds a key type followed by a key of that type. A comment is refused.
 pub fn are_ssh_keys(text: &str) -> bool {
-    text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).all(|line| {
+    text.lines().map(str::trim).filter(|line| !line.is_empty()).all(|line| {
         let is_type = |word: &str| ["ssh-", "ecdsa-", "sk-"].iter().any(|prefix| word.starts_with(prefix));
-        let blob = line.split_whitespace().skip_while(|word| !is_type(word)).nth(1);
-        blob.is_some_and(|blob| blob.starts_with("AAAA") && BASE64_STANDARD.decode(blob).is_ok())
+        let mut words = line.split_whitespace().skip_while(|word| !is_type(word));
+        let Some((kind, Ok(blob))) = words.next().zip(words.next().map(|word| BASE64_STANDARD.decode(word)))
+        else {
+            return false;
+        };
+        let is_of_kind = blob.get(4..).is_some_and(|rest| rest.starts_with(kind.as_bytes()));
+        !line.starts_with('#') && is_of_kind && (kind != "ssh-ed25519" || blob.len() == 51)
     })
 }

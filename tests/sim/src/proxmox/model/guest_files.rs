@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 
 use percent_encoding::percent_decode_str;
+use sha1::{Digest, Sha1};
 
 use super::config::Config;
 
+/// The file in a guest that stands for its SSH host keys.
+pub const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key.pub";
 const DEFAULT_USER: &str = "debian";
 const SYSTEM_ACCOUNTS: &str =
     "root:x:0:0:root:/root:/bin/bash\nnobody:x:65534:65534::/nonexistent:/bin/false\n";
@@ -14,7 +17,7 @@ const SYSTEM_ACCOUNTS: &str =
 pub struct GuestFiles {
     /// By path. As in the agent's calls, each character stands for one byte.
     pub contents: BTreeMap<String, String>,
-    /// The settings of the last boot. cloud-init sets up accounts again only when they change.
+    /// The settings of the last boot. cloud-init sets up accounts, and makes host keys, only when they change.
     instance: Vec<Option<String>>,
 }
 
@@ -26,6 +29,9 @@ impl GuestFiles {
         if std::mem::replace(&mut self.instance, instance) == self.instance {
             return;
         }
+        let host_key =
+            hex::encode(Sha1::digest(format!("{:?}", (self.contents.get(HOST_KEY), &self.instance))));
+        self.contents.insert(HOST_KEY.into(), host_key);
         let user = config.get("ciuser").unwrap_or(DEFAULT_USER);
         let passwd = self.contents.entry("/etc/passwd".into()).or_insert_with(|| SYSTEM_ACCOUNTS.into());
         if !passwd.lines().any(|line| line.split(':').next() == Some(user)) {

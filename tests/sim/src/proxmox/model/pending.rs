@@ -164,7 +164,7 @@ impl Edit<'_> {
             (Some(_), _) => drop(self.unplug(slot)?),
             (None, _) => {}
         }
-        match new.as_ref().and_then(Nic::missing_bridge) {
+        match new.as_ref().and_then(|nic| nic.missing_bridge(self.bridges)) {
             Some(bridge) => die!("interface {bridge} does not exist"),
             None => Ok(true),
         }
@@ -175,6 +175,12 @@ impl Edit<'_> {
         match (&old, &new) {
             (Some(old), Some(new)) if old.is_cdrom() && new.is_cdrom() => Ok(true),
             (Some(old), Some(new)) if old.file == new.file => {
+                if new.option("iops_max").is_some() && new.option("iops").is_none() {
+                    die!(
+                        "VM {} qmp command 'qom-set' failed - bps_max/iops_max require corresponding bps/iops values",
+                        self.id
+                    );
+                }
                 Ok(COLD_DRIVE_OPTIONS.iter().all(|option| old.option(option) == new.option(option)))
             }
             _ if !pluggable => Ok(false),

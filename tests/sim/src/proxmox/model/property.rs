@@ -95,7 +95,7 @@ pub fn check_all(properties: &mut Properties, kind_of: impl Fn(&str) -> Option<K
         if let (Kind::Flag, Some(flag)) = (kind, parse_flag(value)) {
             *value = u8::from(flag).to_string();
         }
-        kind.check(value).map_err(|problem| format!("format error\n{key}: {}", problem.trim_end()))?;
+        kind.check(value).map_err(|problem| format!("format error\n{key}: {problem}"))?;
     }
     Ok(())
 }

@@ -11,6 +11,8 @@ pub enum StorageKind {
     Rbd,
     /// A thin pool on each node.
     LvmThin,
+    /// A volume group on each node. A volume takes its whole size at once, and has no snapshots or linked clones.
+    Lvm,
     /// A directory on each node, which also holds ISOs and images to import. Raw files take no snapshots.
     Directory,
 }
@@ -19,6 +21,19 @@ impl StorageKind {
     pub(in crate::proxmox) fn is_shared(self) -> bool {
         self == Self::Rbd
     }
+}
+
+/// How a storage is set up, where that is not as usual for its kind.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct StorageSetup {
+    /// The bytes that it holds on each node. With none, it never fills. A thin one is overcommitted until it is full.
+    pub capacity: Option<u64>,
+    /// What it takes, such as `images,iso`.
+    pub content: Option<&'static str>,
+    /// Whether a directory's disks are qcow2, and not raw, unless a call says.
+    pub prefers_qcow2: bool,
+    /// The only node that has it.
+    pub node: Option<&'static str>,
 }
 
 #[derive(Clone)]
@@ -30,13 +45,18 @@ pub struct Volume {
 impl Volume {
     pub fn format(&self) -> &str {
         let extension = self.id.rsplit_once('.').map(|(_, extension)| extension);
-        extension.filter(|extension| ["qcow2", "vmdk", "iso"].contains(extension)).unwrap_or("raw")
+        let plain = if self.content() == "iso" { "iso" } else { "raw" };
+        extension.filter(|extension| ["qcow2", "vmdk"].contains(extension)).unwrap_or(plain)
     }
 
     pub fn content(&self) -> &str {
-        let folder = self.id.split([':', '/']).nth(1);
-        folder.filter(|_| owner(&self.id).is_none()).unwrap_or("images")
+        content_of(&self.id)
     }
+}
+
+/// What a volume is filed as, which is the name of its folder unless it is a VM's.
+pub fn content_of(volume: &str) -> &str {
+    volume.split([':', '/']).nth(1).filter(|_| owner(volume).is_none()).unwrap_or("images")
 }
 
 /// The id of the VM that a volume belongs to, which is part of its name.
@@ -87,14 +107,23 @@ impl Pool {
 /// What to call a new volume.
 #[derive(Clone, Copy)]
 pub enum Purpose<'a> {
-    Disk { format: Option<&'a str> },
-    LinkedTo { base: &'a str },
+    Disk {
+        format: Option<&'a str>,
+    },
+    /// A disk in this format if the storage offers it.
+    Copy {
+        format: &'a str,
+    },
+    LinkedTo {
+        base: &'a str,
+    },
     CloudInit,
 }
 
 #[derive(Default)]
 pub struct Storages {
     pub kinds: BTreeMap<String, StorageKind>,
+    pub setups: BTreeMap<String, StorageSetup>,
     /// By storage and node. The node of a shared storage is blank.
     pools: BTreeMap<(String, String), Pool>,
 }
@@ -111,6 +140,30 @@ impl Storages {
             .get(name)
             .copied()
             .ok_or_else(|| ApiError::failure(format_args!("storage '{name}' does not exist")))
+    }
+
+    pub fn setup(&self, name: &str) -> StorageSetup {
+        self.setups.get(storage_of(name)).copied().unwrap_or_default()
+    }
+
+    pub fn is_on(&self, node: &str, name: &str) -> bool {
+        self.setup(name).node.is_none_or(|only| only == node)
+    }
+
+    /// Fails as the storage does if it cannot give a volume so many more bytes.
+    pub fn make_room(&mut self, node: &str, name: &str, bytes: u64) -> Result {
+        if !self.is_on(node, name) {
+            die!("storage '{}' is not available on node '{node}'", storage_of(name));
+        }
+        let Some(capacity) = self.setup(name).capacity else { return Ok(()) };
+        let free = capacity.saturating_sub(self.pool(node, name)?.used);
+        match self.kind(name)? {
+            StorageKind::Lvm if bytes > free => {
+                die!("lvcreate error: Volume group has insufficient free space ({} extents)", free >> 22)
+            }
+            _ if free == 0 => die!("unable to create image: No space left on device"),
+            _ => Ok(()),
+        }
     }
 
     pub fn is_shared(&self, name: &str) -> bool {
@@ -152,6 +205,10 @@ impl Storages {
         size: u64,
     ) -> Result<String> {
         let (kind, storage) = (self.kind(storage)?, storage_of(storage));
+        if !matches!(purpose, Purpose::LinkedTo { .. }) {
+            self.make_room(node, storage, size)?;
+        }
+        let usual = if self.setup(storage).prefers_qcow2 { "qcow2" } else { "raw" };
         let pool = self.pool(node, storage)?;
         let taken = |suffix: &str| {
             pool.owned_by(owner)
@@ -165,10 +222,13 @@ impl Storages {
             Purpose::Disk { format: Some(format) } if format != "raw" && kind != StorageKind::Directory => {
                 die!("unsupported format '{format}'")
             }
-            Purpose::Disk { .. } | Purpose::LinkedTo { .. } => {
+            Purpose::Disk { .. } | Purpose::Copy { .. } | Purpose::LinkedTo { .. } => {
                 let number = (0..).find(|number| !taken(&format!("-disk-{number}"))).unwrap_or(0_u32);
-                let format =
-                    if let Purpose::Disk { format } = purpose { format.unwrap_or("raw") } else { "qcow2" };
+                let format = match purpose {
+                    Purpose::Disk { format } => format.unwrap_or(usual),
+                    Purpose::Copy { format } => format,
+                    _ => "qcow2",
+                };
                 (format!("vm-{owner}-disk-{number}"), format)
             }
         };
@@ -182,7 +242,10 @@ impl Storages {
     }
 
     pub fn can_snapshot(&self, id: &str) -> bool {
-        self.kind(id).is_ok_and(|kind| kind != StorageKind::Directory || id.ends_with(".qcow2"))
+        self.kind(id).is_ok_and(|kind| match kind {
+            StorageKind::Directory => id.ends_with(".qcow2"),
+            kind => kind != StorageKind::Lvm,
+        })
     }
 
     pub fn has_linked_clones(&self, base: &str) -> bool {

@@ -1,6 +1,7 @@
 //! One VM: its file, its process and its guest.
 
 use std::{
+    collections::BTreeSet,
     net::IpAddr,
     ops::{Deref, DerefMut},
     time::{Duration, Instant},
@@ -36,6 +37,8 @@ pub struct Guest {
 pub struct Process {
     pub pid: u32,
     pub paused: bool,
+    /// Whether it was reset while paused, and has not run since.
+    pub prelaunch: bool,
     started: Instant,
     /// How long it had run before the simulator started.
     head_start: Duration,
@@ -43,7 +46,7 @@ pub struct Process {
 
 impl Process {
     pub fn new(pid: u32, head_start: Duration) -> Self {
-        Self { pid, paused: false, started: Instant::now(), head_start }
+        Self { pid, paused: false, prelaunch: false, started: Instant::now(), head_start }
     }
 
     pub fn uptime(&self) -> Duration {
@@ -61,6 +64,8 @@ pub struct Vm {
     pub guest: Guest,
     pub files: GuestFiles,
     pub ha_managed: bool,
+    /// The state that the HA manager shows while it acts on a request.
+    pub ha_request: Option<&'static str>,
     pub pool: Option<String>,
 }
 
@@ -76,6 +81,7 @@ impl Vm {
             guest: Guest::default(),
             files: GuestFiles::default(),
             ha_managed: false,
+            ha_request: None,
             pool: None,
         }
     }
@@ -97,6 +103,11 @@ impl Vm {
         }
     }
 
+    pub fn ha_state(&self) -> Option<&'static str> {
+        self.ha_managed
+            .then(|| self.ha_request.unwrap_or(if self.is_running() { "started" } else { "stopped" }))
+    }
+
     pub fn is_template(&self) -> bool {
         self.config.flag("template")
     }
@@ -106,6 +117,8 @@ impl Vm {
 /// since Proxmox writes as it goes.
 pub struct Edit<'a> {
     pub vm: &'a mut Vm,
+    /// Those of its node.
+    pub bridges: &'a BTreeSet<&'static str>,
     pub storages: &'a mut Storages,
     pub dice: &'a mut Dice,
     pub(super) before: Config,

@@ -2,6 +2,7 @@
 
 mod access;
 mod config;
+mod exchanges;
 mod lifecycle;
 mod power;
 mod tasks;

@@ -63,5 +63,5 @@ async fn tasks_and_the_date_header_follow_the_nodes_clock() {
     let since = async |time: i64| {
         lab.call("GET", "/nodes/pve1/tasks", json!({"since": time})).await.body["total"].clone()
     };
-    assert_eq!((since(date).await, since(date + 3600).await), (json!(1), json!(0)));
+    assert_eq!((since(date).await, since(date + 3600).await), (json!(1), json!(null)));
 }

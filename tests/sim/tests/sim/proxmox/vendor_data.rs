@@ -9,7 +9,7 @@ use vmjobs_sim::proxmox::{Options, Power, ROOT_TOKEN, Release, StorageKind};
 use super::{Lab, Reply, WEB_1};
 
 /// The vendor's data is not ours to ship, so a test that lacks it is skipped, unless CI requires it.
-fn spec(name: &str) -> Option<PathBuf> {
+pub fn spec(name: &str) -> Option<PathBuf> {
     let path = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../../shared/specs/proxmox").join(name);
     if path.exists() {
         return Some(path);
