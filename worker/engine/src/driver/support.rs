@@ -57,6 +57,14 @@ impl Support {
         if job.action == Action::Migrate && job.params.timeout.is_some() {
             return Err(Failure::unsupported("params.timeout", "a migration takes as long as it needs"));
         }
+        let stops_nothing =
+            matches!(job.action, Action::Start | Action::Resume | Action::Reset | Action::Read);
+        if stops_nothing && job.params.timeout.is_some() && job.params.wait_for.is_none() {
+            return Err(Failure::invalid(
+                "params.timeout",
+                "here it limits only `wait_for`, which is not given",
+            ));
+        }
         if self.subject == Subject::Pool && job.params.wait_for == Some(WaitFor::Address) {
             return Err(Failure::unsupported("params.wait_for", "a pool has no address; wait for `ready`"));
         }
