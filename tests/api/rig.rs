@@ -43,7 +43,9 @@ impl Lab {
         sim.controls.tasks.set_duration(Duration::ZERO);
         let mut site = Site::new(config);
         for target in ["lab", "far"] {
-            for (setting, value) in [("driver", "proxmox"), ("url", &sim.url()), ("token", proxmox::TOKEN)] {
+            for (setting, value) in
+                [("driver", "proxmox"), ("url", &sim.url()), ("token", proxmox::TOKEN), ("start_delay", "0s")]
+            {
                 site.set(&format!("targets.{target}.{setting}"), value);
             }
         }

@@ -37,6 +37,7 @@ impl Desk {
             .set("targets.lab.driver", "proxmox")
             .set("targets.lab.url", sim.url())
             .set("targets.lab.token", proxmox::TOKEN)
+            .set("targets.lab.start_delay", "0s")
             .set("clients.oncall.token", OPERATOR_TOKEN)
             .set("clients.oncall.targets", vec!["*"])
             .set("clients.oncall.actions", vec!["*"])

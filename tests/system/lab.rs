@@ -41,7 +41,9 @@ pub async fn simulator() -> Proxmox {
 }
 
 pub fn add_target(site: &mut Site, name: &str, sim: &Proxmox) {
-    for (setting, value) in [("driver", "proxmox"), ("url", &sim.url()), ("token", proxmox::TOKEN)] {
+    for (setting, value) in
+        [("driver", "proxmox"), ("url", &sim.url()), ("token", proxmox::TOKEN), ("start_delay", "0s")]
+    {
         site.set(&format!("targets.{name}.{setting}"), value);
     }
 }

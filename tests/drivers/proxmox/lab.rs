@@ -16,6 +16,10 @@ use vmjobs_tests::{
 
 /// The id of `web-1`, which runs on `pve1`.
 pub const WEB: u32 = 101;
+/// The account of the simulator's token.
+pub const ACCOUNT: &str = "jobs@pve!worker";
+/// Less memory than a node has, and more than it has left: only the start finds that out.
+pub const TOO_MUCH_MEMORY: &str = "255GiB";
 pub const SSH_KEY: &str =
     "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GK+/ me@example.com";
 pub const NEW_KEY: &str =
@@ -28,8 +32,11 @@ pub struct Lab {
     pub subject: String,
 }
 
+/// The simulator cleans up at once after a stop, so a start does not wait unless the settings mention that.
 pub fn driver(settings: &Value) -> Result<Arc<dyn Platform>, Problem> {
-    Ok(Arc::new(Proxmox::new(read_settings(settings)?, Context::default())?))
+    let mut settings = settings.clone();
+    settings.as_object_mut().unwrap().entry("start_delay").or_insert("0s".into());
+    Ok(Arc::new(Proxmox::new(read_settings(&settings)?, Context::default())?))
 }
 
 /// A job on `web-1`, unless `more` names another VM.
@@ -94,6 +101,14 @@ impl Lab {
         let failure = self.run(fields.clone()).await.failure();
         assert!(failure.code == code && failure.message.contains(words), "{fields}: {failure:?}");
         assert_eq!(self.writes().len(), writes, "{fields} wrote before it was refused");
+    }
+
+    /// The same, of the job's dry run too.
+    pub async fn foresees(&self, mut fields: Value, code: Code, words: &str) {
+        for is_dry in [true, false] {
+            fields["dry_run"] = is_dry.into();
+            self.refuses(fields.clone(), code, words).await;
+        }
     }
 
     pub fn web(&self) -> VmView {

@@ -44,8 +44,12 @@ async fn a_clone_inherits_a_login_only_from_a_template_and_only_if_it_is_given_n
     }
     let moved = json!({"user": "bob", "addresses": {"net0": {"ip": "192.0.2.8/24"}}});
     let cases = [
-        ("tpl-debian", json!({}), held.map(|(_, value)| Some(value))),
-        ("tpl-debian", json!({"user": "bob"}), [Some("bob"), None, None, vendor, Some(address)]),
+        (
+            "tpl-debian",
+            json!({}),
+            held.map(|(key, value)| Some(if key == "ipconfig0" { "ip=dhcp" } else { value })),
+        ),
+        ("tpl-debian", json!({"user": "bob"}), [Some("bob"), None, None, vendor, Some("ip=dhcp")]),
         ("web-1", json!({}), [None, None, None, None, Some("ip=dhcp")]),
         ("web-1", moved, [Some("bob"), None, None, None, Some("gw=192.0.2.1,ip=192.0.2.8/24")]),
     ];

@@ -7,9 +7,7 @@ use vmjobs_sim::{
     proxmox::{CLOUD_IMAGE, Power, Release},
 };
 
-use super::lab::{Lab, clone_as, on_web, update};
-
-const ACCOUNT: &str = "jobs@pve!worker";
+use super::lab::{ACCOUNT, Lab, TOO_MUCH_MEMORY, clone_as, on_web, update};
 
 fn on(network: &str) -> Value {
     json!({"nics": {"net0": {"network": network}}})
@@ -77,7 +75,7 @@ async fn a_revert_does_not_depend_on_the_listing() {
     let before = lab.web().config;
     lab.sim.controls.faults.add(Rule::new(Fault::status(503)).path("/network").skip(1));
     let mut spec = on("vmbr1");
-    spec["memory"] = "4TiB".into();
+    spec["memory"] = TOO_MUCH_MEMORY.into();
     let finished = lab.run(on_web("update", json!({"spec": spec, "disruption": "restart"}))).await;
     assert!(finished.status == Status::Failed && finished.outcome.reverted, "{finished:?}");
     assert_eq!((lab.web().power, lab.web().config), (Power::Running, before));

@@ -1,14 +1,19 @@
 //! The Proxmox VE driver, against the simulator and against recordings of real servers.
 
 mod actions;
+mod cloud_images;
 mod conformance;
+mod copies;
 mod cpu;
 mod destroying;
+mod exchanges;
 mod fields;
 mod finding;
 mod fleet;
 mod journal;
 mod lab;
+mod lag;
+mod listings;
 mod locks;
 mod logins;
 mod missing;
@@ -17,6 +22,9 @@ mod portable;
 mod properties;
 mod recorded;
 mod recovery;
+mod refusals;
 mod results;
+mod script;
+mod storages;
 mod upgrade;
 mod wire;

@@ -6,7 +6,7 @@ use vmjobs_engine::Platform;
 use vmjobs_schemas::{Power, ThingKind};
 use vmjobs_sim::proxmox::{self as sim, CLOUD_IMAGE, VmView};
 
-use super::lab::{Lab, WEB};
+use super::lab::{Lab, TOO_MUCH_MEMORY, WEB};
 use crate::portable::{Adapter, Profile, Raw, Wire, Wish, mib, suite, take, text, wish};
 
 suite!(vms of Lab);
@@ -122,7 +122,7 @@ impl Adapter for Lab {
     }
 
     fn prevent_start(&self) -> Value {
-        json!({"memory": "4TiB"})
+        json!({"memory": TOO_MUCH_MEMORY})
     }
 }
 

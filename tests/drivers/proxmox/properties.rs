@@ -7,7 +7,7 @@ use vmjobs_tests::conformance::apply;
 
 use super::{
     lab::{Lab, SSH_KEY, WEB, on_web, update},
-    recorded::{answer, replay},
+    script::{answer, replay},
 };
 
 /// A spec that any VM can take, and the pointers of the fields that it leaves out.

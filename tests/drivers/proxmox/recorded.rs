@@ -1,63 +1,15 @@
 //! The driver reads what real servers (6.2 and 7) once answered. The steps here are spelled as a
 //! journal stores them, so they also pin that format.
 
-use std::{sync::Arc, time::Duration};
-
 use serde_json::{Value, json};
-use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::{TcpListener, TcpStream},
-    task::JoinSet,
-};
-use uuid::Uuid;
-use vmjobs_engine::{Call, Fault, Platform, Progress, Sent};
-use vmjobs_schemas::{Code, Job, Power};
+use vmjobs_engine::{Fault, Progress, Sent};
+use vmjobs_schemas::{Code, Power};
 use vmjobs_tests::{
     conformance::{apply, job},
     needs,
 };
 
-use super::lab::driver;
-
-/// Exchanges by the end of the path that they answer.
-type Script = Vec<(&'static str, Value)>;
-
-pub fn answer(data: Value) -> Value {
-    json!({"status": 200, "reason": "OK", "body": {"data": data}})
-}
-
-/// A driver for a server that answers from `script`, for as long as the second value lives.
-pub async fn replay(mut script: Script) -> (Arc<dyn Platform>, JoinSet<()>) {
-    script.push((
-        "/ticket",
-        answer(json!({"username": "root@pam", "ticket": "t", "CSRFPreventionToken": "c"})),
-    ));
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    let mut server = JoinSet::new();
-    server.spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            let _client_left = serve(stream, &script).await;
-        }
-    });
-    (driver(&json!({"url": url, "username": "root@pam", "password": "p"})).unwrap(), server)
-}
-
-async fn serve(stream: TcpStream, script: &Script) -> std::io::Result<()> {
-    let (mut stream, mut head) = (BufReader::new(stream), String::new());
-    while stream.read_line(&mut head).await? > 2 {}
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-    stream.read_exact(&mut vec![0; length.unwrap_or(0)]).await?;
-    let path = head.split([' ', '?']).nth(1).unwrap_or_default();
-    let unscripted = json!({"status": 501, "reason": format!("{path} is not in the script")});
-    let exchange =
-        script.iter().find(|(end, _)| path.ends_with(end)).map_or(&unscripted, |(_, exchange)| exchange);
-    let (status, reason, body) =
-        (&exchange["status"], exchange["reason"].as_str().unwrap(), &exchange["body"]);
-    stream
-        .write_all(format!("HTTP/1.1 {status} {reason}\r\nConnection: close\r\n\r\n{body}").as_bytes())
-        .await
-}
+use super::script::{Script, answer, call, replay, step};
 
 struct Recording(Vec<Value>);
 
@@ -90,20 +42,6 @@ impl Recording {
             ("/snapshot", self.exchange("snapshots.yml#22")),
         ]
     }
-}
-
-fn call(job: &Job) -> Call<'_> {
-    Call {
-        vm: job.subject(),
-        spec: job.spec_or_empty(),
-        marker: Uuid::nil(),
-        token: Uuid::nil(),
-        elapsed: Duration::ZERO,
-    }
-}
-
-fn step(write: Value) -> Value {
-    json!({"id": 100, "node": "pve", "uid": null, "write": write})
 }
 
 #[tokio::test]

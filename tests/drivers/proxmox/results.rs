@@ -8,7 +8,7 @@ use vmjobs_sim::{
     proxmox::{CLOUD_IMAGE, Power},
 };
 
-use super::lab::{Lab, WEB, clone_as, on_web, update};
+use super::lab::{Lab, TOO_MUCH_MEMORY, WEB, clone_as, on_web, update};
 
 fn restarting(spec: Value) -> Value {
     on_web("update", json!({"spec": spec, "disruption": "restart"}))
@@ -22,7 +22,6 @@ async fn a_new_address_or_password_needs_a_restart_though_proxmox_does_not_show_
         let lab = Lab::new().await;
         let (forecast, outcome) = lab.dry_and_real(update(spec.clone())).await;
         assert!(forecast.reboot_required && outcome.reboot_required, "{spec}");
-        assert!(!lab.ok(on_web("read", json!({}))).await.reboot_required, "{spec}");
 
         let lab = Lab::new().await;
         let (forecast, outcome) = lab.dry_and_real(restarting(spec.clone())).await;
@@ -59,7 +58,7 @@ async fn a_vm_that_cannot_start_gets_its_old_values_back() {
     lab.sim.set_config(WEB, "hotplug", Some("0"));
     let before = lab.web().config;
     let finished =
-        lab.run(restarting(json!({"memory": "4TiB", "nics": {"net1": {"network": "vmbr1"}}}))).await;
+        lab.run(restarting(json!({"memory": TOO_MUCH_MEMORY, "nics": {"net1": {"network": "vmbr1"}}}))).await;
     assert!(finished.status == Status::Failed && finished.outcome.reverted, "{finished:?}");
     assert_eq!((lab.web().power, lab.web().config), (Power::Running, before));
     assert!(finished.failure().message.contains("Cannot allocate memory"));

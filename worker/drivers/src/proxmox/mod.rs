@@ -14,6 +14,8 @@ mod read;
 mod translate;
 mod view;
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use vmjobs_engine::{
     Call, Driver, Fault, Finding, Listed, Locator, Needs, Plan, Prepared, Probe, Progress, Request, Sent,
@@ -30,11 +32,15 @@ use self::{
 };
 use crate::common::Context;
 
+/// A node takes about a second to begin its cleanup, and the times of tasks are whole seconds.
+const START_DELAY: Duration = Duration::from_secs(3);
+
 /// The driver for one Proxmox VE cluster or host.
 pub struct Proxmox {
     cluster: Cluster,
     /// A client for each address alone, so that `check` can try them all.
     addresses: Vec<(String, Client)>,
+    start_delay: Duration,
 }
 
 impl Proxmox {
@@ -50,11 +56,16 @@ impl Proxmox {
         let several = settings.url.0.len() > 1;
         let addresses =
             settings.url.0.iter().filter(|_| several).map(alone).collect::<Result<_, Problem>>()?;
-        Ok(Self { cluster: Cluster::new(client), addresses })
+        let start_delay = settings.start_delay.map_or(START_DELAY, |delay| delay.0);
+        Ok(Self { cluster: Cluster::new(client), addresses, start_delay })
     }
 
     fn writer(&self) -> Writer<'_> {
-        Writer { client: &self.cluster.client, directory: &self.cluster.directory }
+        Writer {
+            client: &self.cluster.client,
+            directory: &self.cluster.directory,
+            start_delay: self.start_delay,
+        }
     }
 }
 
@@ -118,7 +129,7 @@ impl Driver for Proxmox {
         ],
         only_when_new: &["image", "proxmox.pool"],
         write_only: &["cloud_init.password"],
-        // Proxmox lists the other cloud-init keys that have changed since the guest started.
+        // A read finds these only in the node's task history, which is short. Proxmox lists the other cloud-init keys.
         staged_unseen: &["cloud_init.password", "cloud_init.addresses"],
     };
 
@@ -134,8 +145,7 @@ impl Driver for Proxmox {
     }
 
     fn boot_slot(&self, seen: &Seen, _spec: &VmSpec) -> Option<String> {
-        let original = || Some(&seen.placed.as_ref()?.as_ref().ok()?.original.as_ref()?.config);
-        match seen.vm.as_ref().map(|vm| &vm.config).or_else(original) {
+        match seen.config() {
             Some(config) => config.boot_disk().map(|(slot, _)| slot.into()),
             None => Some("scsi0".into()),
         }

@@ -14,6 +14,9 @@ use super::model::{
 const OF_SNAPSHOT: [&str; 4] = ["snaptime", "snapstate", "vmstate", "digest"];
 
 pub fn predict(step: &Step, seen: &mut Seen) {
+    for (storage, bytes) in step.write.allocations(seen) {
+        seen.storages.entry(storage).and_modify(|storage| storage.space.take(bytes));
+    }
     let vm = match &step.write {
         Write::Create { .. } => Some(Vm::stopped(step.id, &step.node, Config::default())),
         Write::Clone { name, storage, target, .. } => copy(seen, name, storage.as_deref())
@@ -116,11 +119,8 @@ fn configure(vm: &mut Vm, edit: &Edit, seen: &Seen) {
 /// An import gets the size of its image, where that is known.
 fn as_stored(key: &str, text: &str, seen: &Seen) -> String {
     let drive = Drive::parse(text);
-    let source = drive.imported_from().filter(|_| is_slot(key));
-    let image = seen.images.values().flatten().find(|image| Some(&*image.volume) == source);
-    image
-        .and_then(|image| image.size)
-        .map_or_else(|| text.to_owned(), |size| drive.with_size(size).to_string())
+    let size = seen.requested_size(&drive).filter(|_| is_slot(key) && drive.imported_from().is_some());
+    size.map_or_else(|| text.to_owned(), |size| drive.with_size(size).to_string())
 }
 
 fn put_all_in_force(vm: &mut Vm) {

@@ -17,6 +17,7 @@ pub fn view(seen: &Seen) -> Option<View> {
     let mut details = details(vm.is_template(), vm.config.get("tags"));
     details.extend(vm.lock().map(|lock| ("lock".into(), lock.into())));
     details.extend(vm.ha.clone().map(|state| ("ha".into(), state.into())));
+    details.extend(vm.config.get("cicustom").map(|snippets| ("snippets".into(), snippets.into())));
     let resource = Resource {
         id: vm.id.to_string(),
         uid: vm.uid(),

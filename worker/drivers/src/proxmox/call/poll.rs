@@ -5,7 +5,7 @@ use std::time::Duration;
 use vmjobs_engine::{Call, Completion, Fault, Progress};
 use vmjobs_schemas::{Code, Failure};
 
-use super::{Writer, is_success, probe::Trace};
+use super::{Writer, probe::Trace};
 use crate::proxmox::{
     client::{Task, only_stays_staged, task_fault},
     model::{Step, Write},
@@ -41,7 +41,7 @@ impl Writer<'_> {
         if exit == KILLED {
             return self.after_kill(step, call).await;
         }
-        if !is_success(&exit) {
+        if !Task::is_success(&exit) {
             return self.after_failure(step, task, exit, call).await;
         }
         Ok(match self.after_success(step, task, call).await? {
@@ -96,7 +96,9 @@ impl Writer<'_> {
         }
         if matches!(step.write, Write::Migrate { .. }) && vm.node == step.node {
             for task in self.tasks_since(step).await?.iter().filter(|task| task.kind == "qmigrate") {
-                if let Some(exit) = self.client.exit_status(task).await?.filter(|exit| !is_success(exit)) {
+                if let Some(exit) =
+                    self.client.exit_status(task).await?.filter(|exit| !Task::is_success(exit))
+                {
                     return failed(self.with_log(task, exit, "ERROR").await);
                 }
             }
@@ -128,6 +130,9 @@ impl Writer<'_> {
             // Its exit status is only "migration aborted", and its log may quote errors of any kind.
             Write::Migrate { .. } if exit.starts_with("migration ") => {
                 Failure::new(Code::TaskFailed, self.with_log(task, exit, "ERROR").await).into()
+            }
+            _ if self.misses_new_file(step, task, &exit).await? => {
+                Fault::Busy(Failure::new(Code::Busy, exit), None)
             }
             _ => task_fault(&exit),
         };

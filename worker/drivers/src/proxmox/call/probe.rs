@@ -6,7 +6,7 @@ use std::time::Duration;
 use vmjobs_engine::{Call, Fault, Probe, Sent};
 use vmjobs_schemas::{Code, Failure};
 
-use super::{ALL_TASKS, Writer, is_success};
+use super::Writer;
 use crate::proxmox::{
     client::{Task, TaskFilter},
     fields::cloud_init,
@@ -72,7 +72,7 @@ impl Writer<'_> {
             if new_id.is_some_and(|id| id != step.id) {
                 continue;
             }
-            match (new_id, self.client.exit_status(&task).await?.map(|exit| is_success(&exit))) {
+            match (new_id, self.client.exit_status(&task).await?.map(|exit| Task::is_success(&exit))) {
                 (Some(_), Some(false)) => failed = Some(task),
                 (Some(_), _) => return Ok(Probe::Happened(Sent::Task(task.upid))),
                 (None, None) => unnamed_runs = true,
@@ -97,8 +97,7 @@ impl Writer<'_> {
     /// Everybody's tasks on the VM that began after the step was prepared.
     pub(super) async fn tasks_since(&self, step: &Step) -> Result<Vec<Task>, Fault> {
         let Some(before) = &step.before else { return Ok(Vec::new()) };
-        let (vmid, since) = (Some(step.filed_under()), Some(before.since));
-        let filter = TaskFilter { vmid, since, limit: ALL_TASKS, ..TaskFilter::default() };
+        let filter = TaskFilter { since: Some(before.since), ..TaskFilter::of_vm(step.filed_under()) };
         let mut tasks = self.client.tasks(&step.node, filter).await?;
         tasks.retain(|task| !before.known.contains(&task.upid));
         Ok(tasks)
@@ -121,7 +120,7 @@ impl Writer<'_> {
             );
         };
         let began = Some(witness.started);
-        let then = TaskFilter { since: began, until: began, limit: ALL_TASKS, ..TaskFilter::default() };
+        let then = TaskFilter { since: began, until: began, limit: TaskFilter::ALL, ..TaskFilter::default() };
         Ok(self.client.tasks(&step.node, then).await?.iter().all(|task| task.upid != witness.upid))
     }
 

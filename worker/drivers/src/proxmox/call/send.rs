@@ -6,7 +6,7 @@ use reqwest::Method;
 use vmjobs_engine::{Call, Completion, Fault, Prepared, Sent};
 use vmjobs_schemas::{Code, Failure, Size};
 
-use super::{ALL_TASKS, Writer};
+use super::Writer;
 use crate::proxmox::{
     client::{Form, TaskFilter, form, only_stays_staged},
     fields::cloud_init,
@@ -23,13 +23,16 @@ impl Writer<'_> {
             return Ok(Prepared::Skip);
         }
         if !step.write.tasks().is_empty() {
-            let of_vm =
-                TaskFilter { vmid: Some(step.filed_under()), limit: ALL_TASKS, ..TaskFilter::default() };
             let latest = TaskFilter { ended: true, limit: 1, ..TaskFilter::default() };
-            let (tasks, mut latest) = tokio::try_join!(
-                self.client.tasks(&step.node, of_vm),
+            let (history, mut latest) = tokio::try_join!(
+                self.client.history(&step.node, TaskFilter::of_vm(step.filed_under())),
                 self.client.tasks(&step.node, latest)
             )?;
+            // A rollback starts the VM if the snapshot holds its memory.
+            if matches!(step.write, Write::Start | Write::Rollback { .. }) {
+                self.await_cleanup(&history)?;
+            }
+            let tasks = history.tasks;
             let since = tasks.iter().map(|task| task.started).max().unwrap_or(0);
             let alike = tasks.into_iter().filter(|task| step.write.tasks().contains(&task.kind.as_str()));
             let known = alike.filter(|task| task.started == since).map(|task| task.upid).collect();
@@ -73,8 +76,7 @@ impl Writer<'_> {
         if vm.is_up() || vm.lock() != Some("rollback") {
             return Ok(());
         }
-        let of_vm = TaskFilter { vmid: Some(vm.id), limit: ALL_TASKS, ..TaskFilter::default() };
-        let tasks = self.client.tasks(&vm.node, of_vm).await?;
+        let tasks = self.client.tasks(&vm.node, TaskFilter::of_vm(vm.id)).await?;
         for task in tasks.iter().filter(|task| task.kind == "qmrollback") {
             if self.client.exit_status(task).await?.is_none() {
                 return Ok(());
@@ -127,13 +129,14 @@ fn request<'a>(step: &'a Step, call: &Call<'_>) -> (&'static str, Method, Vec<&'
             let own = form([("vmid", text(&step.id)), ("smbios1", Some(smbios)), ("pool", pool.clone())]);
             ("create", Method::POST, vec![], [own, edit_form(edit, call)].concat())
         }
-        Write::Clone { name, full, snapshot, storage, target, pool, .. } => {
+        Write::Clone { name, full, snapshot, storage, format, target, pool, .. } => {
             let form = form([
                 ("newid", text(&step.id)),
                 ("name", text(name)),
                 ("full", text(&u8::from(*full))),
                 ("snapname", snapshot.clone()),
                 ("storage", storage.clone()),
+                ("format", format.clone()),
                 ("target", target.clone()),
                 ("pool", pool.clone()),
             ]);

@@ -31,6 +31,8 @@ const KNOWN: &[(&[&str], Class, Code)] = &[
     (&["atomic file '/etc/pve/", "File exists"], Fault::Stale, Code::AlreadyExists),
     (&["unable to activate storage", "is unreachable"], Fault::Transient, Code::PlatformError),
     (&["storage '", "' does not exist"], Fault::Permanent, Code::NotFound),
+    (&["pool '", "' does not exist"], Fault::Permanent, Code::NotFound),
+    (&["SSH public key validation error"], bad_key, Code::InvalidSpec),
     (&["unable to get any free VMID"], Fault::Permanent, Code::PlatformError),
     (&["only root can"], Fault::Permanent, Code::PermissionDenied),
     (&["Permission check failed"], Fault::Permanent, Code::PermissionDenied),
@@ -94,6 +96,11 @@ pub fn only_stays_staged(message: &str, is_ours: impl Fn(&str) -> bool) -> bool 
 
 fn busy(failure: Failure) -> Fault {
     Fault::Busy(failure, None)
+}
+
+fn bad_key(refusal: Failure) -> Fault {
+    Failure::invalid("spec.cloud_init.ssh_keys", format_args!("Proxmox refuses a key: {}", refusal.message))
+        .into()
 }
 
 fn recognise(message: &str) -> Option<Fault> {

@@ -16,13 +16,13 @@ use vmjobs_plumbing::{
     secret::Secret,
     settings::OneOrMany,
 };
-use vmjobs_schemas::Problem;
+use vmjobs_schemas::{Period, Problem};
 
 use self::auth::Credential;
 pub use self::{
     errors::{only_stays_staged, task_fault},
     reads::TaskFilter,
-    rows::{Guest, Node, Setting, Storage, Task},
+    rows::{Guest, History, Node, Setting, Storage, Task},
 };
 use crate::common::{Context, Http, Kind, Reply, join};
 
@@ -42,6 +42,8 @@ pub struct Settings {
     pub ca_file: Option<PathBuf>,
     /// In place of `ca_file`: the SHA-256 of each node's certificate.
     pub fingerprint: Option<OneOrMany<Fingerprint>>,
+    /// How long a VM stays off after a stop, for its node to clean up. By default 3 seconds.
+    pub start_delay: Option<Period>,
 }
 
 /// A request's parameters.

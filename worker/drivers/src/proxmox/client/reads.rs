@@ -1,14 +1,22 @@
 //! Every question that the driver asks.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
+use jiff::fmt::rfc2822::DateTimeParser;
+use reqwest::{Method, header::DATE};
 use serde_json::Value;
 use vmjobs_engine::Fault;
 use vmjobs_schemas::{Code, Failure, Sensitive, Size};
 
 use super::{
-    Client, Form, form,
-    rows::{Guest, GuestFile, Node, Scalar, Setting, Snapshot, Status, Storage, Task, Volume},
+    Client, Form, data, form,
+    rows::{
+        Guest, GuestFile, History, Node, NodeStorage, Scalar, Setting, Snapshot, Status, Storage, Task,
+        Volume,
+    },
 };
 
 const NONE: &Form = &Vec::new();
@@ -25,6 +33,16 @@ pub struct TaskFilter {
     pub limit: u32,
 }
 
+impl TaskFilter {
+    /// More than a node's history holds.
+    pub const ALL: u32 = 5000;
+
+    /// All of one VM's tasks.
+    pub fn of_vm(id: u32) -> Self {
+        Self { vmid: Some(id), limit: Self::ALL, ..Self::default() }
+    }
+}
+
 impl Client {
     pub async fn version(&self) -> Result<String, Fault> {
         let version: Value = self.get("version", &["version"], NONE).await?;
@@ -36,10 +54,15 @@ impl Client {
         self.get("permissions", &["access", "permissions"], NONE).await
     }
 
+    /// The privileges that the credential holds on any path.
+    pub async fn privileges(&self) -> Result<BTreeSet<String>, Fault> {
+        Ok(self.permissions().await?.into_values().flat_map(BTreeMap::into_keys).collect())
+    }
+
     /// Whether the credential holds any of these privileges on any path.
     pub async fn holds_anywhere(&self, privileges: &[&str]) -> Result<bool, Fault> {
-        let granted = self.permissions().await?;
-        Ok(granted.values().any(|held| privileges.iter().any(|privilege| held.contains_key(*privilege))))
+        let held = self.privileges().await?;
+        Ok(privileges.iter().any(|privilege| held.contains(*privilege)))
     }
 
     /// Whether the listings have every VM, as far as the credential's privileges show.
@@ -78,22 +101,37 @@ impl Client {
     }
 
     /// The storages that take disks on the node. Unlike the cluster's listing, it has all that we may allocate in.
-    pub async fn disk_storages(&self, node: &str) -> Result<Vec<String>, Fault> {
-        let query = form([("content", Some("images".into())), ("enabled", Some("1".into()))]);
-        Ok(column(self.get("storages", &["nodes", node, "storage"], &query).await?, "storage"))
+    pub async fn disk_storages(&self, node: &str) -> Result<Vec<NodeStorage>, Fault> {
+        let set = || Some("1".to_owned());
+        let query = form([("content", Some("images".into())), ("enabled", set()), ("format", set())]);
+        self.get("storages", &["nodes", node, "storage"], &query).await
     }
 
-    /// The formats in which each of those can make a disk.
-    pub async fn disk_formats(&self, node: &str) -> Result<BTreeMap<String, Vec<String>>, Fault> {
-        let query = form([("content", Some("images".into())), ("format", Some("1".into()))]);
-        let rows: Vec<Value> = self.get("storages", &["nodes", node, "storage"], &query).await?;
-        let formats = |row: &Value| {
-            Some((
-                row["storage"].as_str()?.to_owned(),
-                row["format"][0].as_object()?.keys().cloned().collect(),
-            ))
-        };
-        Ok(rows.iter().filter_map(formats).collect())
+    /// The CPU models of the node's own architecture, with the custom ones that we may see.
+    pub async fn cpu_models(&self, node: &str) -> Result<Vec<String>, Fault> {
+        Ok(column(
+            self.get("cpu_models", &["nodes", node, "capabilities", "qemu", "cpu"], NONE).await?,
+            "name",
+        ))
+    }
+
+    /// The flags that a VM may turn on or off. Releases before 9 do not list them.
+    pub async fn cpu_flags(&self, node: &str) -> Result<Vec<String>, Fault> {
+        let path = ["nodes", node, "capabilities", "qemu", "cpu-flags"];
+        Ok(column(self.get("cpu_flags", &path, NONE).await?, "name"))
+    }
+
+    /// Fails with `not_found` if there is no such pool. Its VMs are not asked for, since they may be thousands.
+    pub async fn find_pool(&self, pool: &str) -> Result<(), Fault> {
+        let query = form([("poolid", Some(pool.into())), ("type", Some("storage".into()))]);
+        self.get::<Value>("pool", &["pools"], &query).await.map(drop)
+    }
+
+    /// Whether the storage of each of the VM's disks can snapshot it.
+    pub async fn can_snapshot(&self, node: &str, id: u32) -> Result<bool, Fault> {
+        let path = ["nodes", node, "qemu", &id.to_string(), "feature"];
+        let reply: Value = self.get("feature", &path, &form([("feature", Some("snapshot".into()))])).await?;
+        Ok(Scalar::from(reply["hasFeature"].clone()).is_set())
     }
 
     pub async fn volumes(&self, node: &str, storage: &str) -> Result<Vec<Volume>, Fault> {
@@ -191,6 +229,10 @@ impl Client {
     }
 
     pub async fn tasks(&self, node: &str, filter: TaskFilter) -> Result<Vec<Task>, Fault> {
+        Ok(self.history(node, filter).await?.tasks)
+    }
+
+    pub async fn history(&self, node: &str, filter: TaskFilter) -> Result<History, Fault> {
         let query = form([
             ("source", Some(if filter.ended { "archive" } else { "all" }.into())),
             ("vmid", filter.vmid.map(|id| id.to_string())),
@@ -199,8 +241,10 @@ impl Client {
             ("start", filter.skip.map(|count| count.to_string())),
             ("limit", Some(filter.limit.to_string())),
         ]);
-        let rows: Vec<Value> = self.get("tasks", &["nodes", node, "tasks"], &query).await?;
-        Ok(rows.iter().filter_map(|row| Task::parse(row["upid"].as_str()?)).collect())
+        let reply = self.call("tasks", Method::GET, &["nodes", node, "tasks"], &query).await?;
+        let date = reply.headers.get(DATE).and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
+        let tasks = data::<Vec<Value>>(&reply)?.iter().filter_map(Task::listed).collect();
+        Ok(History { tasks, now: date.map(|date| date.as_second()) })
     }
 
     /// `None` while the task runs.

@@ -67,6 +67,10 @@ impl Node {
         self.maxmem.number::<u64>().unwrap_or(0).saturating_sub(self.mem.number().unwrap_or(0))
     }
 
+    pub fn memory(&self) -> Option<u64> {
+        self.maxmem.number().filter(|bytes| *bytes > 0)
+    }
+
     pub fn processors(&self) -> Option<u64> {
         self.maxcpu.number().filter(|count| *count > 0)
     }
@@ -79,6 +83,40 @@ pub struct Storage {
     pub storage: String,
     pub node: String,
     pub shared: Scalar,
+    pub plugintype: String,
+    disk: Scalar,
+    maxdisk: Scalar,
+}
+
+impl Storage {
+    /// As the node last reported it.
+    pub fn free(&self) -> Option<u64> {
+        let total: u64 = self.maxdisk.number().filter(|bytes| *bytes > 0)?;
+        Some(total.saturating_sub(self.disk.number()?))
+    }
+}
+
+/// A storage that takes disks, as its node shows it now.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct NodeStorage {
+    pub storage: String,
+    pub r#type: String,
+    /// The formats as an object's keys, and then the default one.
+    format: Value,
+    total: Scalar,
+    avail: Scalar,
+}
+
+impl NodeStorage {
+    pub fn formats(&self) -> Vec<String> {
+        self.format[0].as_object().into_iter().flat_map(|formats| formats.keys().cloned()).collect()
+    }
+
+    /// A storage that is not active, or keeps no account, has zeros for all its figures.
+    pub fn free(&self) -> Option<u64> {
+        self.avail.number().filter(|_| self.total.is_set())
+    }
 }
 
 /// One entry of a storage's content.
@@ -152,9 +190,22 @@ pub struct Task {
     pub started: i64,
     pub kind: String,
     pub user: String,
+    /// When it ended and its exit status, where a list gave them.
+    pub end: Option<(i64, String)>,
+}
+
+/// Some of a node's tasks, latest first.
+pub struct History {
+    pub tasks: Vec<Task>,
+    /// The cluster's time as they were listed.
+    pub now: Option<i64>,
 }
 
 impl Task {
+    pub fn is_success(exit: &str) -> bool {
+        exit == "OK" || exit.starts_with("WARNINGS: ")
+    }
+
     pub fn parse(upid: &str) -> Option<Self> {
         let ["UPID", node, _pid, _pstart, started, kind, _id, user, ..] =
             upid.split(':').collect::<Vec<_>>()[..]
@@ -162,6 +213,13 @@ impl Task {
             return None;
         };
         let started = i64::from_str_radix(started, 16).ok()?;
-        Some(Self { upid: upid.into(), node: node.into(), started, kind: kind.into(), user: user.into() })
+        let [upid, node, kind, user] = [upid, node, kind, user].map(String::from);
+        Some(Self { upid, node, started, kind, user, end: None })
+    }
+
+    pub(super) fn listed(row: &Value) -> Option<Self> {
+        let ended = Scalar::from(row["endtime"].clone()).number();
+        let end = ended.zip(row["status"].as_str().map(String::from));
+        Some(Self { end, ..Self::parse(row["upid"].as_str()?)? })
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use vmjobs_schemas::{
     Failure, Patch, Sensitive, VmSpec,
@@ -15,22 +14,29 @@ use super::{
 };
 use crate::proxmox::model::{
     Config, Edit, Properties, Seen, Vm,
-    key_file::key_data,
+    key_file::is_whole_key,
     keys::{index, is_cloud_init, items, nic_index, ssh_keys},
 };
 
 pub(super) const DHCP: &str = "ip=dhcp";
 
+/// Only what the guest gets: Proxmox also stores keys that a snippet overrides, or that no drive carries.
 pub(super) fn shown(config: &Config) -> CloudInit {
-    let nameservers = config.get("nameserver").map(|list| items(list).flat_map(str::parse).collect());
-    CloudInit {
-        user: shown_text(config.get("ciuser")),
-        ssh_keys: Patch::observed(config.get("sshkeys").map(ssh_keys)),
-        addresses: shown_addresses(config),
-        nameservers: Patch::observed(nameservers),
-        search_domain: shown_text(config.get("searchdomain")),
-        ..CloudInit::default()
+    let mut shown = CloudInit::default();
+    let is_used = |part| config.has_cloud_init_drive() && config.properties("cicustom").get(part).is_none();
+    if is_used("user") {
+        shown.user = shown_text(config.get("ciuser"));
+        shown.ssh_keys = Patch::observed(config.get("sshkeys").map(ssh_keys));
     }
+    if is_used("network") {
+        // Proxmox also takes host names, which a spec does not. Part of the list would be another list.
+        let servers =
+            config.get("nameserver").and_then(|list| items(list).map(|it| it.parse().ok()).collect());
+        shown.nameservers = Patch::observed(servers);
+        shown.addresses = shown_addresses(config);
+        shown.search_domain = shown_text(config.get("searchdomain"));
+    }
+    shown
 }
 
 fn shown_addresses(config: &Config) -> BTreeMap<String, Patch<Address>> {
@@ -77,9 +83,8 @@ pub(super) fn want(wanted: &mut Wanted<'_>, spec: &VmSpec, seen: &Seen) -> Resul
         utf8_percent_encode(&joined(keys.iter().map(|key| key.trim()), "\n"), NON_ALPHANUMERIC).to_string()
     };
     // Proxmox would refuse it too, but only after the old keys had been taken from the guest.
-    let is_whole = |key: &String| key_data(key).is_some_and(|data| BASE64_STANDARD.decode(data).is_ok());
     if let Some(position) =
-        cloud_init.ssh_keys.value().and_then(|keys| keys.iter().position(|key| !is_whole(key)))
+        cloud_init.ssh_keys.value().and_then(|keys| keys.iter().position(|key| !is_whole_key(key)))
     {
         return Err(Failure::invalid(
             format_args!("spec.cloud_init.ssh_keys.{position}"),
@@ -136,22 +141,39 @@ fn readdress(path: &str, mut stored: Properties, address: &Address) -> Result<Op
     Ok(stored.text())
 }
 
+/// The fields that the spec gives a value, each with the snippet that would override it.
+fn given(spec: &VmSpec) -> Vec<(String, &'static str)> {
+    let Some(it) = spec.cloud_init.value() else { return Vec::new() };
+    let fields = [
+        ("user", "user", it.user.value().is_some()),
+        ("password", "user", it.password.value().is_some()),
+        ("ssh_keys", "user", it.ssh_keys.value().is_some_and(|keys| !keys.is_empty())),
+        ("nameservers", "network", it.nameservers.value().is_some_and(|servers| !servers.is_empty())),
+        ("search_domain", "network", it.search_domain.value().is_some_and(|domain| !domain.is_empty())),
+    ];
+    let fields =
+        fields.into_iter().filter(|(.., is_given)| *is_given).map(|(name, part, _)| (name.to_owned(), part));
+    let addresses = it
+        .addresses
+        .iter()
+        .filter(|(_, address)| address.value().is_some_and(|it| it.ip.value().or(it.ip6.value()).is_some()));
+    fields.chain(addresses.map(|(nic, _)| (format!("addresses.{nic}"), "network"))).collect()
+}
+
 /// Proxmox stores cloud-init keys even where the guest will never get them. This sees that it does.
-pub(super) fn provide_drive(edit: &mut Edit, vm: &Vm, after: &Config) -> Result<(), Failure> {
-    let keys: Vec<_> = edit.set.keys().filter(|key| is_cloud_init(key)).collect();
-    let snippets = after.properties("cicustom");
-    for key in &keys {
-        let path = format!("spec.{}", path_of(key));
-        let is_account = matches!(key.as_str(), "ciuser" | "cipassword" | "sshkeys");
-        if let Some(snippet) = snippets.get(if is_account { "user" } else { "network" }) {
-            let why = format_args!("the VM takes this from the snippet {snippet}, and would ignore `{key}`");
-            return Err(Failure::unsupported(path, why));
-        }
+pub(super) fn provide_drive(edit: &mut Edit, spec: &VmSpec, vm: &Vm, after: &Config) -> Result<(), Failure> {
+    let (given, snippets) = (given(spec), after.properties("cicustom"));
+    if let Some((field, snippet)) = given.iter().find_map(|(field, part)| Some((field, snippets.get(part)?)))
+    {
+        let why = format_args!("the VM takes this from the snippet {snippet}, and would ignore it");
+        return Err(Failure::unsupported(format_args!("spec.cloud_init.{field}"), why));
+    }
+    for key in edit.set.keys() {
         if index(key, "ipconfig").is_some_and(|number| after.get(&format!("net{number}")).is_none()) {
-            return Err(Failure::invalid(path, "the VM has no such NIC"));
+            return Err(Failure::invalid(format_args!("spec.{}", path_of(key)), "the VM has no such NIC"));
         }
     }
-    if keys.is_empty() || after.has_cloud_init_drive() {
+    if given.is_empty() || after.has_cloud_init_drive() {
         return Ok(());
     }
     let disks = after.boot_disk().into_iter().chain(after.disks());
@@ -177,7 +199,8 @@ pub(super) fn keep_first_nic_connected(edit: &mut Edit, spec: &VmSpec, vm: &Vm) 
     let (before, after) = (&vm.config, edit.applied_to(vm));
     let has_address = |config: &Config| config.0.keys().any(|key| index(key, "ipconfig").is_some());
     let is_first_word = (after.has_cloud_init_drive() && !before.has_cloud_init_drive())
-        || (has_address(&after) && !has_address(before));
+        || (has_address(&after) && !has_address(before))
+        || (after.has_cloud_init_drive() && before.first_nic().is_none());
     let Some(nic) = after.first_nic().filter(|_| is_first_word) else { return };
     let key = format!("ipconfig{nic}");
     let is_named = spec.cloud_init.value().is_some_and(|it| it.addresses.contains_key(&format!("net{nic}")));

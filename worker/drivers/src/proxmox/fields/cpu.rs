@@ -2,7 +2,10 @@
 
 use vmjobs_schemas::{
     Code, Failure, Patch, VmSpec,
-    spec::{Cpu, proxmox::ProxmoxCpu},
+    spec::{
+        Cpu,
+        proxmox::{ProxmoxCpu, cpu_set},
+    },
 };
 
 use super::{
@@ -13,6 +16,8 @@ use crate::proxmox::model::{Config, Edit, Seen, Vm, keys::items, meaning::DEFAUL
 
 /// Proxmox stores this in place of anything larger, and says nothing.
 const MOST_UNITS: u32 = 10_000;
+const MODELS_OF_32_BITS: [&str; 9] =
+    ["486", "athlon", "coreduo", "kvm32", "n270", "pentium", "pentium2", "pentium3", "qemu32"];
 /// Keys, and their fields in `proxmox.cpu`.
 const ROOT_ONLY: [(&str, &str); 2] = [("affinity", "affinity"), ("arch", "architecture")];
 
@@ -105,13 +110,39 @@ pub(super) fn check(edit: &Edit, after: &Config, seen: &Seen) -> Result<(), Fail
         let why = format_args!("{plugged} processors would be plugged in, and sockets × cores is {room}");
         return Err(Failure::invalid("spec.proxmox.cpu.hotplugged", why));
     }
-    if let Some((field, most)) = topology.zip(seen.node_processors).filter(|(_, most)| room > *most) {
-        let why = format_args!("sockets × cores would be {room}, and the node has {most} processors");
-        return Err(Failure::invalid(format_args!("spec.cpu.{field}"), why));
+    if let Some(field) = topology {
+        seen.capacity.check_processors(&format!("spec.cpu.{field}"), room)?;
+    }
+    if edit.names("cpu") {
+        check_model(after, seen)?;
+    }
+    let pinned = after.get("affinity").filter(|_| edit.names("affinity")).and_then(cpu_set);
+    let first = pinned.and_then(|ranges| Some(u64::from(*ranges.first()?.start())));
+    if let Some(count) = seen.capacity.processors.filter(|count| first >= Some(*count)) {
+        let why = format_args!("the node's processors are 0 to {}", count - 1);
+        return Err(Failure::invalid("spec.proxmox.cpu.affinity", why));
     }
     if let Some((_, field)) = ROOT_ONLY.iter().find(|(key, _)| !seen.is_root && edit.names(key)) {
         let why = "only root@pam, logged in by password, can change this; no API token can";
         return Err(Failure::new(Code::PermissionDenied, format_args!("spec.proxmox.cpu.{field}: {why}")));
+    }
+    Ok(())
+}
+
+fn check_model(after: &Config, seen: &Seen) -> Result<(), Failure> {
+    if let Some(model) = &seen.missing.cpu_model {
+        return Err(Failure::invalid("spec.cpu.model", format_args!("the node has no CPU model {model}")));
+    }
+    if let Some(flag) = seen.missing.cpu_flags.first() {
+        let why = format_args!("Proxmox does not let a VM set {flag}; a custom CPU model can");
+        return Err(Failure::invalid("spec.proxmox.cpu.flags", why));
+    }
+    let is_32_bit = after.properties("cpu").get("cputype").is_some_and(|it| MODELS_OF_32_BITS.contains(&it));
+    if is_32_bit && after.get("bios") == Some("ovmf") {
+        return Err(Failure::invalid(
+            "spec.cpu.model",
+            "the VM has UEFI firmware, which needs a 64-bit model",
+        ));
     }
     Ok(())
 }

@@ -35,6 +35,11 @@ pub(super) fn want(wanted: &mut Wanted<'_>, spec: &VmSpec, seen: &Seen) -> Resul
                 );
                 return Err(Failure::unsupported(format_args!("{path}.storage"), why));
             }
+            (Some(disk), Some(drive)) if drive.storage().is_none() && disk.size > drive.size() => {
+                let why =
+                    format_args!("the disk is the host's {}, which Proxmox cannot grow", drive.volume());
+                return Err(Failure::unsupported(format_args!("{path}.size"), why));
+            }
             (Some(_), Some(_)) => text.map(String::from),
             (Some(disk), None) => Some(new_disk(&path, disk, spec, wanted.vm, seen)?),
         };
@@ -48,17 +53,27 @@ fn new_disk(path: &str, disk: &Disk, spec: &VmSpec, vm: &Vm, seen: &Seen) -> Res
     let new_boot_disk = spec.disks.get(new_boot_slot(spec)).and_then(Patch::value);
     let storage = (disk.storage.as_deref())
         .or(main_disk.as_ref().and_then(Drive::storage))
-        .or(new_boot_disk.and_then(|disk| disk.storage.as_deref()));
+        .or(new_boot_disk.and_then(|disk| disk.storage.as_deref()))
+        .or_else(|| evident_storage(new_boot_disk.unwrap_or(disk), seen));
+    let image = disk.image.as_deref().map(|image| seen.image(image)).transpose()?;
     let storage = storage_name(path, storage, vm, seen)?;
     let format = seen.format(storage, None);
-    match (&disk.image, disk.size) {
-        (Some(image), _) => Ok(Drive::parse("").import(storage, &seen.image(image)?.volume, format)),
+    match (image, disk.size) {
+        (Some(image), _) => Ok(Drive::parse("").import(storage, &image.volume, format)),
         (None, Some(size)) if size.whole_mib().is_some() => Ok(Drive::allocate(storage, size, format)),
         (None, _) => Err(Failure::invalid(
             format_args!("{path}.size"),
             "a new disk needs `image`, or a size in whole MiB",
         )),
     }
+}
+
+/// The storage that the disk's image is on, if that takes disks, or else the node's only one that does.
+fn evident_storage<'a>(disk: &Disk, seen: &'a Seen) -> Option<&'a str> {
+    let image = disk.image.as_deref().and_then(|image| seen.image(image).ok());
+    let of_image = image.and_then(|image| seen.storages.get_key_value(image.volume.split_once(':')?.0));
+    let only = seen.storages.first_key_value().filter(|_| seen.storages.len() == 1);
+    of_image.or(only).map(|(name, _)| name.as_str())
 }
 
 pub(super) fn check(edit: &Edit, vm: &Vm, after: &Config) -> Result<(), Failure> {
@@ -120,9 +135,12 @@ pub fn storage_name<'a>(
 ) -> Result<&'a str, Failure> {
     let path = format!("{path}.storage");
     let unnamed = || Failure::invalid(&path, "say which storage the new disk goes in");
-    let storage = word(&path, storage.ok_or_else(unnamed)?)?;
-    if seen.missing.storages.contains(storage) {
-        let node = &vm.node;
+    usable_storage(&path, storage.ok_or_else(unnamed)?, &vm.node, seen)
+}
+
+/// The storage that a job gives at `path` for disks on `node`, checked.
+pub fn usable_storage<'a>(path: &str, storage: &'a str, node: &str, seen: &Seen) -> Result<&'a str, Failure> {
+    if seen.missing.storages.contains(word(path, storage)?) {
         let message =
             format!("{path}: {node} has no storage {storage} in which the credential may make disks");
         return Err(Failure::new(Code::NotFound, message));

@@ -43,15 +43,22 @@ pub fn disinherit(new: NewVm<'_>, is_from_template: bool, clone: &Vm) -> Edit {
     if inherited != snippets {
         put("cicustom", inherited.text());
     }
-    if !is_from_template {
-        for (key, nic) in config.0.keys().filter_map(|key| Some((key, index(key, "ipconfig")?))) {
-            put(key, without_fixed_addresses(config.properties(key), new.spec.vm(), nic).text());
-        }
-        let first = config.first_nic().map(|nic| format!("ipconfig{nic}"));
-        if let Some(key) = first.filter(|key| snippets.get("network").is_some() && config.get(key).is_none())
-        {
-            put(&key, Some(DHCP.into()));
-        }
+    // A template's too, or all its clones would have the same.
+    let addressed: Vec<_> = config.0.keys().filter_map(|key| Some((key, index(key, "ipconfig")?))).collect();
+    for (key, nic) in &addressed {
+        put(key, without_fixed_addresses(config.properties(key), new.spec.vm(), *nic).text());
+    }
+    // A guest with a cloud-init drive connects only the NICs that it is told of.
+    let is_untold =
+        config.has_cloud_init_drive() && (addressed.is_empty() || snippets.get("network").is_some());
+    let is_left_to_us = |nic: &u32| match &new.spec.vm().cloud_init {
+        Patch::Value(given) => !given.addresses.contains_key(&format!("net{nic}")),
+        given => given.is_absent(),
+    };
+    let first = config.first_nic().filter(is_left_to_us).map(|nic| format!("ipconfig{nic}"));
+    if let Some(key) = first.filter(|key| is_untold && inherited.get("network").or(config.get(key)).is_none())
+    {
+        put(&key, Some(DHCP.into()));
     }
     // A clone of a snapshot gets the snapshot's description.
     let notes = config.notes();

@@ -1,9 +1,9 @@
-//! Memory, and the rules for its hot-plug that Proxmox would enforce only at the next start.
+//! Memory, and the rules for it that Proxmox would enforce only at the next start.
 
 use vmjobs_schemas::{Failure, Size, VmSpec, spec::proxmox::Hotplug};
 
 use super::wanted::Wanted;
-use crate::proxmox::model::{Config, Edit};
+use crate::proxmox::model::{Config, Edit, Seen, keys::index};
 
 pub fn shown(config: &Config) -> Size {
     Size::from_mib(config.memory_mib())
@@ -17,13 +17,23 @@ pub fn want(wanted: &mut Wanted<'_>, spec: &VmSpec) -> Result<(), Failure> {
     Ok(())
 }
 
-pub fn check(edit: &Edit, after: &Config) -> Result<(), Failure> {
+pub fn check(edit: &Edit, after: &Config, seen: &Seen) -> Result<(), Failure> {
+    if edit.names("memory") {
+        seen.capacity.check_memory("spec.memory", shown(after))?;
+        if let Some(least) = after.parsed::<u64>("balloon").filter(|least| *least > after.memory_mib()) {
+            let why = format_args!("the VM's `balloon` gives it a minimum of {least}MiB");
+            return Err(Failure::invalid("spec.memory", why));
+        }
+    }
     if !after.hotplug().contains(&Hotplug::Memory) {
         return Ok(());
     }
     let touches = |key| edit.names("hotplug") || edit.names(key);
     if touches("numa") && !after.flag("numa") {
         return Err(Failure::invalid("spec.proxmox.cpu.numa", "memory hot-plug needs this to be true"));
+    }
+    if edit.names("hotplug") && after.0.keys().any(|key| index(key, "virtiofs").is_some()) {
+        return Err(Failure::invalid("spec.proxmox.hotplug", "a VM with virtiofs cannot hot-plug memory"));
     }
     let fitting = in_whole_dimms(after.memory_mib());
     if touches("memory") && after.memory_mib() != fitting {

@@ -8,6 +8,7 @@ pub mod labels;
 pub mod login;
 mod memory;
 mod nics;
+mod numa;
 mod text;
 mod wanted;
 
@@ -43,12 +44,13 @@ pub fn edit(spec: &VmSpec, vm: &Vm, seen: &Seen) -> Result<Edit, Failure> {
     // A rule is checked only if the edit touches it: an old mistake does not block other changes.
     let mut edit = wanted.into_edit();
     let after = edit.applied_to(vm);
-    cloud_init::provide_drive(&mut edit, vm, &after)?;
+    cloud_init::provide_drive(&mut edit, spec, vm, &after)?;
     cloud_init::keep_first_nic_connected(&mut edit, spec, vm);
     disks::provide_boot_disk(&mut edit, vm, &after);
     disks::forget_stale_records(&mut edit, vm, &after);
     cpu::check(&edit, &after, seen)?;
-    memory::check(&edit, &after)?;
+    memory::check(&edit, &after, seen)?;
+    numa::check(&edit, &after)?;
     disks::check(&edit, vm, &after)?;
     Ok(edit)
 }

@@ -9,7 +9,7 @@ use vmjobs_schemas::spec::proxmox::Hotplug;
 
 use super::{
     drive::Drive,
-    keys::{index, is_slot, is_true, is_unused, items, nic_index},
+    keys::{is_passed_through, is_slot, is_true, is_unused, items, nic_index},
     meaning,
     notes::Notes,
     properties::Properties,
@@ -54,6 +54,12 @@ impl Config {
     /// The number of its first NIC.
     pub fn first_nic(&self) -> Option<u32> {
         self.0.keys().filter_map(|key| nic_index(key)).min()
+    }
+
+    /// The bridge or vnet of each NIC that has one, by the NIC's key.
+    pub fn bridges(&self) -> impl Iterator<Item = (&str, String)> {
+        let nics = self.0.keys().filter(|key| nic_index(key).is_some());
+        nics.filter_map(|key| Some((key.as_str(), self.properties(key).get("bridge")?.to_owned())))
     }
 
     pub fn memory_mib(&self) -> u64 {
@@ -126,7 +132,6 @@ impl Config {
 
     /// The disk that the VM boots from. There is none if a device of the host, which may be a drive, comes first.
     pub fn boot_disk(&self) -> Option<(&str, Drive)> {
-        let is_passed_through = |key: &String| index(key, "hostpci").or(index(key, "usb")).is_some();
         let mut order = self.boot_order().into_iter().take_while(|key| !is_passed_through(key));
         order.find_map(|key| self.disks().find(|(slot, _)| *slot == key))
     }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use vmjobs_schemas::Size;
 
-use super::properties::Properties;
+use super::{keys::is_true, properties::Properties};
 
 /// What is in a disk slot, or what a write asks to be put there.
 #[derive(Clone, Debug)]
@@ -87,6 +87,30 @@ impl Drive {
         let [name, other_name] = [self, other].map(|drive| drive.volume().rsplit([':', '/']).next());
         let is_same_place = self.storage() == other.storage() && self.owner() == other.owner();
         name == other_name && (is_same_place || other.storage().is_none())
+    }
+
+    /// Whether this asks for a new volume.
+    pub fn is_request(&self) -> bool {
+        self.volume()
+            .split_once(':')
+            .is_some_and(|(_, name)| name == "cloudinit" || name.parse::<f64>().is_ok())
+    }
+
+    /// Whether it is a template's volume, which linked clones can be based on.
+    pub fn is_base(&self) -> bool {
+        self.volume().rsplit([':', '/']).next().is_some_and(|name| name.starts_with("base-"))
+    }
+
+    /// Whether it holds only what differs from a template's volume.
+    pub fn is_linked(&self) -> bool {
+        self.volume()
+            .split_once(':')
+            .is_some_and(|(_, path)| path.rsplit('/').skip(1).any(|it| it.starts_with("base-")))
+    }
+
+    /// Whether somebody has vouched that each node has this device.
+    pub fn is_marked_shared(&self) -> bool {
+        self.0.get("shared").is_some_and(is_true)
     }
 
     pub fn is_cd(&self) -> bool {

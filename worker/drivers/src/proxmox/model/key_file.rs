@@ -2,6 +2,8 @@
 //!
 //! The guest agent's calls carry a file as one character for each byte, and so does `content` here.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 #[derive(Clone, Debug)]
 pub struct KeyFile {
     pub path: String,
@@ -14,6 +16,22 @@ pub struct KeyFile {
 pub fn key_data(line: &str) -> Option<&str> {
     let is_comment = line.trim_start().starts_with('#');
     line.split_whitespace().find(|word| word.starts_with("AAAA")).filter(|_| !is_comment)
+}
+
+/// Whether a line holds a public key that is neither cut short nor of another type than it says.
+pub fn is_whole_key(line: &str) -> bool {
+    let Some(data) = key_data(line) else { return false };
+    let Ok(bytes) = BASE64_STANDARD.decode(data) else { return false };
+    let kind = line.split_whitespace().take_while(|word| *word != data).last().unwrap_or_default();
+    // The data is a row of fields, each after its length. A certificate has bare numbers among them.
+    let (mut rest, mut fields) = (&bytes[..], Vec::new());
+    while let Some((length, after)) = rest.split_first_chunk()
+        && let Some((field, after)) = after.split_at_checked(u32::from_be_bytes(*length) as usize)
+    {
+        fields.push(field);
+        rest = after;
+    }
+    fields.len() > 1 && fields[0] == kind.as_bytes() && (rest.is_empty() || kind.contains("-cert-"))
 }
 
 impl KeyFile {

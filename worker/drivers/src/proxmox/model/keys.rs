@@ -36,6 +36,11 @@ pub fn nic_index(key: &str) -> Option<u32> {
     index(key, "net").filter(|number| *number < NICS)
 }
 
+/// Whether it is a PCI or USB device.
+pub fn is_passed_through(key: &str) -> bool {
+    index(key, "hostpci").or(index(key, "usb")).is_some()
+}
+
 pub fn is_cloud_init(key: &str) -> bool {
     matches!(key, "ciuser" | "cipassword" | "sshkeys" | "nameserver" | "searchdomain")
         || index(key, "ipconfig").is_some()

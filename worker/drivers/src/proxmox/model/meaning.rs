@@ -34,7 +34,10 @@ fn meaning(key: &str, value: Option<&str>) -> String {
         "tags" => set(text),
         "description" => text.trim_end().into(),
         "sshkeys" => ssh_keys(text).join("\n"),
-        "nameserver" => format!("{:?}", items(text).flat_map(str::parse).collect::<Vec<IpAddr>>()),
+        "nameserver" => {
+            let servers = items(text).map(|server| server.parse::<IpAddr>().map_err(|_| server));
+            format!("{:?}", Vec::from_iter(servers))
+        }
         "cpu" => {
             let (mut cpu, read) = (properties(), properties());
             cpu.put("cputype", read.get("cputype").or(Some(DEFAULT_MODEL)));

@@ -1,13 +1,16 @@
 //! Proxmox's own terms: a VM's configuration, a write to it, and all that one read shows. Nothing here does I/O.
 
 mod config;
+mod cost;
 mod drive;
 mod edit;
+mod host_devices;
 mod hotplug;
 pub mod key_file;
 pub mod keys;
 pub mod meaning;
 mod notes;
+mod offer;
 mod properties;
 mod seen;
 mod step;
@@ -20,8 +23,9 @@ pub use self::{
     hotplug::{is_always_live, is_live},
     key_file::KeyFile,
     notes::Notes,
+    offer::{Capacity, DiskStorage, Space},
     properties::{NIC_MODELS, Properties},
-    seen::{Image, Missing, Original, Placed, Seen, Snapshot},
+    seen::{Image, Original, Placed, Seen, Snapshot},
     step::{Before, Step, Write, is_snapshot_note, snapshot_note},
     vm::Vm,
 };

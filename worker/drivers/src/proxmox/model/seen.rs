@@ -7,7 +7,13 @@ use std::{
 
 use vmjobs_schemas::{Code, Failure, Size};
 
-use super::{config::Config, key_file::KeyFile, vm::Vm};
+use super::{
+    config::Config,
+    drive::Drive,
+    key_file::KeyFile,
+    offer::{Capacity, DiskStorage},
+    vm::Vm,
+};
 
 /// Beyond `vm`, a field is filled only for the ops that need it. What could not be found is kept as the failure
 /// that it causes, because it may no longer matter by the time that an op asks.
@@ -25,8 +31,14 @@ pub struct Seen {
     /// By the name that the spec gives them.
     pub images: BTreeMap<String, Result<Image, Failure>>,
     pub missing: Missing,
-    /// The formats that each storage offers for a new disk.
-    pub formats: BTreeMap<String, Vec<String>>,
+    /// Those that take disks, on the node where the VM is or is going.
+    pub storages: BTreeMap<String, DiskStorage>,
+    /// What the credential holds on any path. It is read for a job that must not fail halfway.
+    pub privileges: Option<BTreeSet<String>>,
+    /// The CPU model for a new VM whose spec names none, if the node has it.
+    pub usual_model: Option<String>,
+    /// Whether a disk is known to be on a storage, or in a format, that takes no snapshots.
+    pub cannot_snapshot: bool,
     /// The VM's own volumes that another VM needs, or may, each with the reason.
     pub needed_elsewhere: BTreeMap<String, String>,
     /// Whether the VM is a clone in the making, and known to be that of a template.
@@ -37,8 +49,8 @@ pub struct Seen {
     pub is_agent_barred: bool,
     /// Another VM that has the name which the spec asks for.
     pub name_holder: Option<u32>,
-    /// How many processors the VM's node has, if that is known.
-    pub node_processors: Option<u64>,
+    /// Of the VM's node.
+    pub capacity: Capacity,
     /// Whether the VM has the spec's cloud-init password, if that is known.
     pub has_password: Option<bool>,
     /// A token never counts as root, not even root's.
@@ -52,6 +64,10 @@ pub struct Seen {
 pub struct Missing {
     pub bridges: BTreeSet<String>,
     pub storages: BTreeSet<String>,
+    pub cpu_model: Option<String>,
+    /// Without their signs.
+    pub cpu_flags: BTreeSet<String>,
+    pub pool: Option<String>,
 }
 
 /// The id and node of a VM that is yet to be made.
@@ -102,8 +118,20 @@ impl Seen {
 
     /// The format to ask `storage` for: the one to be `kept`, or else qcow2, since a raw file takes no snapshots.
     pub fn format<'a>(&self, storage: &str, kept: Option<&'a str>) -> Option<&'a str> {
-        let offered = self.formats.get(storage)?;
+        let offered = &self.storages.get(storage)?.formats;
         kept.into_iter().chain(["qcow2"]).find(|format| offered.iter().any(|it| it == format))
+    }
+
+    /// The VM's configuration, or that of the source of a clone which is yet to be made.
+    pub fn config(&self) -> Option<&Config> {
+        let original = || Some(&self.placed().ok()?.original.as_ref()?.config);
+        self.vm.as_ref().map(|vm| &vm.config).or_else(original)
+    }
+
+    /// The size of the disk that a write asks for, where that is known.
+    pub fn requested_size(&self, drive: &Drive) -> Option<Size> {
+        let Some(source) = drive.imported_from() else { return drive.size() };
+        self.images.values().flatten().find(|image| image.volume == source)?.size
     }
 
     pub fn image(&self, name: &str) -> Result<&Image, Failure> {

@@ -32,6 +32,8 @@ pub enum Write {
         full: bool,
         snapshot: Option<String>,
         storage: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        format: Option<String>,
         target: Option<String>,
         pool: Option<String>,
     },

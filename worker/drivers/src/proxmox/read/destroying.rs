@@ -5,11 +5,15 @@ use std::{collections::BTreeMap, time::Instant};
 use vmjobs_engine::{Fault, Locator, Needs, lives_on};
 use vmjobs_schemas::{Code, Failure};
 
-use super::{Cluster, deferred, placement::shared};
+use super::{Cluster, deferred, fit::is_local};
 use crate::proxmox::{
+    client::Storage,
     fields::general::is_id,
     model::{Drive, Vm, keys::is_unused},
 };
+
+/// The types of storage that no other node can reach. A directory may be a mount that is shared without saying so.
+const ONE_NODE_ONLY: [&str; 2] = ["lvmthin", "zfspool"];
 
 impl Cluster {
     /// Fails unless the VM of a delete, which was not found, is shown to be absent.
@@ -26,7 +30,7 @@ impl Cluster {
             None => self.directory.confirm_name_is_gone(&self.client, locator.name, began).await?,
         }
         let Some(uid) = needs.deleted_uid else { return Ok(()) };
-        let survey = self.survey(needs.marker).await?;
+        let survey = self.survey(needs.marker, None, began).await?;
         if let Some((id, vm)) = survey.vms.iter().find(|(_, vm)| vm.uid.as_deref() == Some(uid)) {
             return Err(lives_on(vm.name.clone().unwrap_or_else(|| id.to_string())).into());
         }
@@ -40,6 +44,7 @@ impl Cluster {
         &self,
         vm: &Vm,
         needs: &Needs<'_>,
+        began: Instant,
     ) -> Result<BTreeMap<String, String>, Fault> {
         let mut needed = if vm.is_template() { self.bases_of_clones(vm).await? } else { BTreeMap::new() };
         // A rebuild decides about its old disk once that is detached.
@@ -50,17 +55,22 @@ impl Cluster {
         if !is_due || volumes.is_empty() {
             return Ok(needed);
         }
-        let survey = self.survey(needs.marker).await?;
+        let storages = deferred(self.client.storages().await)?.unwrap_or_default();
+        let is_out_of_reach = |drive: &Drive| {
+            let is_its = |row: &&Storage| Some(row.storage.as_str()) == drive.storage();
+            storages.iter().find(is_its).is_some_and(|row| ONE_NODE_ONLY.contains(&row.plugintype.as_str()))
+        };
+        let node = volumes.iter().all(is_out_of_reach).then_some(vm.node.as_str());
+        let survey = self.survey(needs.marker, node, began).await?;
         let unknown = survey.unknown.first_key_value();
-        let storages = if unknown.is_some() { self.client.storages().await? } else { Vec::new() };
-        let is_local =
-            |name: &str| storages.iter().any(|row| row.storage == name) && !shared(&storages).contains(name);
         for drive in volumes {
             let mut others = survey.vms.iter().filter(|(id, _)| **id != vm.id);
             let reason =
                 match (others.find(|(_, it)| it.volumes.iter().any(|used| drive.is_also(used))), unknown) {
                     (Some((id, _)), _) => format!("VM {id} uses it"),
-                    (None, Some((id, node))) if !drive.storage().is_some_and(is_local) => {
+                    (None, Some((id, node)))
+                        if !drive.storage().is_some_and(|name| is_local(&storages, name)) =>
+                    {
                         format!("node {node} is offline, and its VM {id} may use it")
                     }
                     _ => continue,

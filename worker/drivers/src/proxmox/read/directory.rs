@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use vmjobs_engine::Fault;
 use vmjobs_schemas::{Code, Failure};
 
-use super::{hints::Hints, nodes::Nodes, shared::Shared, vm::read_vm};
+use super::{deferred, hints::Hints, nodes::Nodes, shared::Shared, vm::read_vm};
 use crate::proxmox::{
     client::{Client, Guest},
     fields::general::is_id,
@@ -51,10 +51,16 @@ struct Census {
 }
 
 impl Directory {
-    /// The VM with this name or id, which the job gives at `path`.
-    pub async fn find(&self, client: &Client, path: &str, subject: &str) -> Result<Option<Vm>, Fault> {
+    /// The VM with this name or id, which the job gives at `path`. A listing from after `began` may show its absence.
+    pub async fn find(
+        &self,
+        client: &Client,
+        path: &str,
+        subject: &str,
+        began: Instant,
+    ) -> Result<Option<Vm>, Fault> {
         if !is_id(subject) {
-            return self.by_name(client, subject).await;
+            return self.by_name(client, subject, began).await;
         }
         let id = parse_id(path, subject)?;
         if let Some(vm) = self.by_id(client, id).await? {
@@ -63,8 +69,12 @@ impl Directory {
         if client.is_free(id).await? {
             return Ok(None);
         }
+        let mut listing = self.listing(client, began).await?;
         // It may have been made between the two questions.
-        match self.listing(client, Instant::now()).await?.get(&id) {
+        if !listing.contains_key(&id) {
+            listing = self.listing(client, Instant::now()).await?;
+        }
+        match listing.get(&id) {
             Some(guest) if guest.r#type == "qemu" => self.by_id(client, id).await,
             Some(_) => Err(Failure::unsupported(path, format_args!("{id} is a container, not a VM")).into()),
             None => Err(hidden(path, id).into()),
@@ -122,6 +132,11 @@ impl Directory {
                     Err(other) => return Err(other),
                 }
             }
+            // Proxmox says this of one id, where a listing has them all.
+            if deferred(client.is_free(id).await)? == Ok(true) {
+                self.hints.lock().forget(id);
+                return Ok(None);
+            }
             let listing = self.listing(client, Instant::now()).await?;
             Box::pin(self.nodes.learn(client)).await;
             let Some(listed) = listing.get(&id).filter(|guest| guest.r#type == "qemu") else {
@@ -139,18 +154,18 @@ impl Directory {
         )))
     }
 
-    pub async fn by_name(&self, client: &Client, name: &str) -> Result<Option<Vm>, Fault> {
+    pub async fn by_name(&self, client: &Client, name: &str, began: Instant) -> Result<Option<Vm>, Fault> {
         if let Some(id) = self.only_holder(name)
             && let Some(vm) = self.named(client, id, name).await?
         {
             return Ok(Some(vm));
         }
-        self.by_census(client, name).await
+        self.by_census(client, name, began).await
     }
 
     /// Like [`by_name`](Self::by_name), but does not trust that a name which was unique still is.
-    pub async fn by_census(&self, client: &Client, name: &str) -> Result<Option<Vm>, Fault> {
-        let census = self.census(client).await?;
+    pub async fn by_census(&self, client: &Client, name: &str, began: Instant) -> Result<Option<Vm>, Fault> {
+        let census = self.census(client, began).await?;
         let mut found = None::<Vm>;
         for (id, guest) in &census.vms {
             let moved = census.unconfirmed.contains(id) && !census.silent.contains_key(&guest.node);
@@ -186,7 +201,7 @@ impl Directory {
 
     /// Every VM, by id.
     pub async fn all(&self, client: &Client) -> Result<Vec<(u32, Guest)>, Fault> {
-        Ok(self.census(client).await?.vms.clone().into_iter().collect())
+        Ok(self.census(client, Instant::now()).await?.vms.clone().into_iter().collect())
     }
 
     async fn named(&self, client: &Client, id: u32, name: &str) -> Result<Option<Vm>, Fault> {
@@ -198,9 +213,9 @@ impl Directory {
         self.hints.lock().only_holder(name)
     }
 
-    async fn census(&self, client: &Client) -> Result<Arc<Census>, Fault> {
+    async fn census(&self, client: &Client, moment: Instant) -> Result<Arc<Census>, Fault> {
         // Boxed, like the listing: few jobs need it, and every job's future would have room for it.
-        self.census.since(Instant::now(), Box::pin(self.count(client))).await
+        self.census.since(moment, Box::pin(self.count(client))).await
     }
 
     async fn count(&self, client: &Client) -> Result<Census, Fault> {

@@ -1,6 +1,6 @@
 //! Finding the volumes that new disks are copied from.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Instant};
 
 use futures::future::join_all;
 use vmjobs_engine::Fault;
@@ -40,7 +40,13 @@ impl Cluster {
     }
 
     /// What `node` can copy for an image: a volume id, or a template's boot disk.
-    pub(super) async fn image(&self, path: &str, image: &str, node: &str) -> Result<Image, Fault> {
+    pub(super) async fn image(
+        &self,
+        path: &str,
+        image: &str,
+        node: &str,
+        began: Instant,
+    ) -> Result<Image, Fault> {
         let missing =
             |why: &str| Fault::from(Failure::new(Code::NotFound, format_args!("{path}: {image}: {why}")));
         if let Some((storage, _)) = image.split_once(':') {
@@ -60,12 +66,16 @@ impl Cluster {
             let size = real_size(&self.client, node, &Drive::parse(image)).await;
             return Ok(Image { size, volume: volume.volid });
         }
-        let template = self.directory.find(&self.client, path, image).await?.filter(|vm| vm.is_template());
+        let template =
+            self.directory.find(&self.client, path, image, began).await?.filter(|vm| vm.is_template());
         let template = template.ok_or_else(|| missing("there is no such template"))?;
         if template.node != node {
             return Err(missing(&format!("the template is on {}, and the VM on {node}", template.node)));
         }
-        let disk = template.in_force.main_disk().ok_or_else(|| missing("the template has no boot disk"))?;
+        let config = &template.in_force;
+        let disk =
+            config.main_disk().filter(|_| config.boot_disk().is_some() || !config.may_boot_from_host());
+        let disk = disk.ok_or_else(|| missing("the template has no boot disk"))?;
         Ok(Image { volume: disk.volume().to_owned(), size: disk.size() })
     }
 }

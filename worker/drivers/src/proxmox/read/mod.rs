@@ -1,7 +1,10 @@
 //! Reading all that a job's ops need, and no more: for a simple update that is two calls.
 
+mod claims;
+mod cloud_init;
 mod destroying;
 mod directory;
+mod fit;
 mod guest;
 mod hints;
 mod images;
@@ -9,8 +12,10 @@ mod missing;
 mod nodes;
 mod password;
 mod placement;
+mod rereads;
 mod shared;
 mod sizes;
+mod spec;
 mod survey;
 mod vm;
 
@@ -18,18 +23,14 @@ use std::time::Instant;
 
 use futures::future::try_join_all;
 use vmjobs_engine::{Fault, Locator, Migration, Needs};
-use vmjobs_schemas::{Failure, Patch, VmSpec, WaitFor};
+use vmjobs_schemas::{Failure, WaitFor};
 
+use self::{claims::Claims, rereads::Rereads, survey::Surveys};
 pub use self::{directory::Directory, password::has_password, sizes::real_size};
-use self::{placement::Claims, survey::Surveys};
 use super::{
     client::Client,
-    fields::{
-        cloud_init, cpu,
-        general::{is_id, wanted_name},
-        login,
-    },
-    model::{Config, Seen, Snapshot, Vm, keys::is_cloud_init},
+    fields::general::is_id,
+    model::{Config, Seen, Snapshot, Vm},
 };
 
 /// A cluster, with what this worker remembers of it.
@@ -37,6 +38,7 @@ pub struct Cluster {
     pub client: Client,
     pub directory: Directory,
     claims: Claims,
+    rereads: Rereads,
     surveys: Surveys,
 }
 
@@ -46,25 +48,27 @@ impl Cluster {
             client,
             directory: Directory::default(),
             claims: Claims::default(),
+            rereads: Rereads::default(),
             surveys: Surveys::default(),
         }
     }
 
     pub async fn read(&self, locator: &Locator<'_>, needs: &Needs<'_>) -> Result<Seen, Fault> {
-        let began = Instant::now();
+        let began = self.rereads.begin(needs);
         let destroys = needs.deletion.is_some() || needs.boot_disk.is_some() || needs.rollback.is_some();
         let vm = match locator.pin.and_then(|pin| pin.id.parse().ok()) {
             Some(id) => self.directory.by_id(&self.client, id).await?,
             None if destroys && !is_id(locator.name) => {
-                Box::pin(self.directory.by_census(&self.client, locator.name)).await?
+                Box::pin(self.directory.by_census(&self.client, locator.name, began)).await?
             }
-            None => self.directory.find(&self.client, "vm", locator.name).await?,
+            None => self.directory.find(&self.client, "vm", locator.name, began).await?,
         };
         // The rest is boxed: few jobs need each part, and every job's future would have room for all.
         let mut seen = Seen::default();
         match (vm, needs.new_vm) {
-            (Some(vm), _) => Box::pin(self.read_around(vm, needs, &mut seen)).await?,
+            (Some(vm), _) => Box::pin(self.read_around(vm, needs, began, &mut seen)).await?,
             (None, Some(new)) if !new.begun => {
+                self.rereads.note_absence(needs, began);
                 seen.placed =
                     Some(deferred(Box::pin(self.place_new(locator.name, new, needs, began)).await)?);
             }
@@ -79,19 +83,20 @@ impl Cluster {
             seen.is_agent_barred = Box::pin(guest::is_agent_barred(&self.client)).await?;
         }
         if let Some(spec) = needs.spec {
-            Box::pin(self.read_for_spec(spec.vm(), needs, &mut seen)).await?;
+            Box::pin(self.read_for_spec(spec.vm(), needs, began, &mut seen)).await?;
         }
         Ok(seen)
     }
 
-    async fn read_around(&self, mut vm: Vm, needs: &Needs<'_>, seen: &mut Seen) -> Result<(), Fault> {
+    async fn read_around(
+        &self,
+        mut vm: Vm,
+        needs: &Needs<'_>,
+        began: Instant,
+        seen: &mut Seen,
+    ) -> Result<(), Fault> {
         if vm.is_up() {
-            let names_cloud_init = needs.spec.is_some_and(|spec| !spec.vm().cloud_init.is_absent());
-            if (needs.details || names_cloud_init) && vm.in_force.has_cloud_init_drive() {
-                let rows = self.client.cloud_init(&vm.node, vm.id).await?.into_iter();
-                let staged = rows.filter(|row| row.is_staged() && is_cloud_init(&row.key));
-                vm.cloud_init_at_start = staged.map(|row| (row.key, row.value.0)).collect();
-            }
+            vm.cloud_init_at_start = Box::pin(cloud_init::at_start(&self.client, &vm, needs)).await?;
             seen.addresses = guest::addresses(&self.client, &vm, needs).await?;
         }
         sizes::correct_sizes(&self.client, &mut vm, needs).await;
@@ -99,65 +104,23 @@ impl Cluster {
         if needs.snapshots || destroys_disks {
             seen.snapshots = self.snapshots(&vm, needs).await?;
         }
+        if needs.snapshots && !needs.snapshots_left && needs.rollback.is_none() {
+            seen.cannot_snapshot = deferred(self.client.can_snapshot(&vm.node, vm.id).await)? == Ok(false);
+        }
         if destroys_disks {
-            seen.needed_elsewhere = Box::pin(self.needed_elsewhere(&vm, needs)).await?;
+            seen.needed_elsewhere = Box::pin(self.needed_elsewhere(&vm, needs, began)).await?;
         }
         if let Some(source) = needs.new_vm.filter(|new| new.begun).and_then(|new| new.source) {
             let source =
-                deferred(Box::pin(self.directory.find(&self.client, "params.from", source.vm)).await)?;
+                deferred(Box::pin(self.directory.find(&self.client, "params.from", source.vm, began)).await)?;
             seen.is_from_template = source.ok().flatten().is_some_and(|source| source.is_template());
         }
         let unfinished = needs.new_vm.filter(|new| new.begun && !new.placement.allows(&vm.node));
         let last_move = unfinished.map(|new| Migration { placement: new.placement, storage: None });
         if let Some(migration) = needs.migration.or(last_move) {
-            seen.destination = Some(deferred(self.place_moved(&vm, migration, needs, seen).await)?);
+            seen.destination = Some(deferred(Box::pin(self.place_moved(&vm, migration, needs, seen)).await)?);
         }
         seen.vm = Some(vm);
-        Ok(())
-    }
-
-    async fn read_for_spec(&self, spec: &VmSpec, needs: &Needs<'_>, seen: &mut Seen) -> Result<(), Fault> {
-        let blank = Config::default();
-        let (node, config) = match (&seen.vm, &seen.placed) {
-            (Some(vm), _) => (&vm.node, &vm.config),
-            (_, Some(Ok(placed))) => (&placed.node, placed.original.as_ref().map_or(&blank, |it| &it.config)),
-            _ => return Ok(()),
-        };
-        seen.is_root = self.client.user().await? == "root@pam";
-        if !spec.cpu.is_absent() {
-            let wanted = cpu::processors(spec, config);
-            seen.node_processors = self.directory.nodes.processors(&self.client, node, wanted).await?;
-        }
-        if let Some((vm, password)) = seen.vm.as_ref().zip(cloud_init::password(spec)) {
-            seen.has_password = has_password(&self.client, vm, password).await?;
-        }
-        // A new boot disk has none of the old keys, and a revert has the VM off.
-        let keeps_guest = needs.boot_disk.is_none() && !needs.reverting;
-        if let Some(vm) =
-            seen.vm.as_ref().filter(|vm| keeps_guest && !login::removed_keys(spec, &vm.config).is_empty())
-        {
-            let files = Box::pin(guest::key_files(&self.client, vm, login::user(spec, &vm.config))).await;
-            seen.key_files = Some(deferred(files)?);
-        }
-        let makes_boot_disk = seen.vm.is_none() || needs.boot_disk.is_some();
-        for (path, image) in images::named_in(spec, config, makes_boot_disk) {
-            seen.images.insert(image.to_owned(), deferred(self.image(&path, image, node).await)?);
-        }
-        let is_new =
-            |(slot, disk): (&String, &Patch<_>)| disk.value().is_some() && config.get(slot).is_none();
-        if spec.disks.iter().any(is_new) || (makes_boot_disk && spec.image.is_some()) {
-            seen.formats = deferred(self.client.disk_formats(node).await)?.unwrap_or_default();
-        }
-        if !needs.reverting {
-            // A clone may have yet to move.
-            let node = seen.destination.iter().flatten().next().unwrap_or(node);
-            let in_force = seen.vm.as_ref().map_or(config, |vm| &vm.in_force);
-            seen.missing = missing::missing(&self.client, node, spec, in_force).await?;
-        }
-        if let Some(name) = wanted_name(spec).filter(|name| seen.vm.as_ref().and_then(Vm::name) != Some(name))
-        {
-            seen.name_holder = self.directory.by_name(&self.client, name).await?.map(|holder| holder.id);
-        }
         Ok(())
     }
 

@@ -1,55 +1,24 @@
-//! Choosing an id and a node. Proxmox reserves neither, and its memory figures lag.
+//! Where a VM is to be made or moved to, from what, and under which id. Proxmox reserves none of this.
 
 use std::{
-    collections::{BTreeSet, HashMap},
-    time::{Duration, Instant},
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
 };
 
-use parking_lot::Mutex;
-use uuid::Uuid;
 use vmjobs_engine::{Fault, Migration, Needs, NewVm, Placement, Source};
-use vmjobs_schemas::{Code, Failure, Size};
+use vmjobs_schemas::{Code, Failure, VmSpec};
 
-use super::{Cluster, directory::parse_id, images};
-use crate::proxmox::{
-    client::{Node, Storage},
-    fields::{cpu, general::is_id, login},
-    model::{Config, Original, Placed, Seen, Vm},
+use super::{
+    Cluster,
+    directory::parse_id,
+    fit::{Demand, is_local, shared},
+    images, missing,
 };
-
-/// By then the id is in the listing, and the VM's memory in the node's statistics.
-const CLAIMS_HOLD_FOR: Duration = Duration::from_secs(60);
-
-/// What this worker's jobs have just chosen, so that jobs which run at once choose differently.
-/// Between workers, the engine's lock on the id does that.
-#[derive(Default)]
-pub struct Claims(Mutex<HashMap<Uuid, Claim>>);
-
-struct Claim {
-    made: Instant,
-    id: Option<u32>,
-    memory: Option<(String, u64)>,
-}
-
-impl Claims {
-    /// Lets `choose` see the other jobs' claims, and notes its choice unless the job is a dry run.
-    fn make<T>(&self, needs: &Needs<'_>, choose: impl FnOnce(Vec<&Claim>, &mut Claim) -> T) -> T {
-        let (mut claims, made) = (self.0.lock(), Instant::now());
-        claims.retain(|_, claim| claim.made.elapsed() < CLAIMS_HOLD_FOR);
-        let mut own = claims.remove(&needs.marker).unwrap_or(Claim { made, id: None, memory: None });
-        let choice = choose(claims.values().collect(), &mut own);
-        if !needs.dry_run {
-            claims.insert(needs.marker, Claim { made, ..own });
-        }
-        choice
-    }
-}
-
-/// What a VM takes of a node.
-struct Demand {
-    memory: Size,
-    processors: u64,
-}
+use crate::proxmox::{
+    client::Storage,
+    fields::{general::is_id, login},
+    model::{Config, Drive, Original, Placed, Seen, Vm},
+};
 
 impl Cluster {
     pub(super) async fn place_new(
@@ -61,54 +30,47 @@ impl Cluster {
     ) -> Result<Placed, Fault> {
         let (spec, storages) = (new.spec.vm(), self.client.storages().await?);
         let original = match new.source {
-            Some(source) => Some(self.original(source, new.placement, &storages).await?),
+            Some(source) => Some(self.original(source, new.placement, &storages, began).await?),
             None => None,
         };
-        let inherited = original.as_ref().map(|original| original.config.clone()).unwrap_or_default();
-        let mut needed = storages_after(&inherited, new.source.and_then(|source| source.storage));
-        needed.extend(spec.disks.values().filter_map(|disk| disk.value()?.storage.clone()));
+        let config = original.as_ref().map(|original| original.config.clone()).unwrap_or_default();
+        let is_full = original.as_ref().is_some_and(|original| original.full);
+        let mut needed = copied(&config, new.source.and_then(|source| source.storage), |_| is_full);
+        for disk in spec.disks.values().filter_map(|disk| disk.value()) {
+            let Some(storage) = disk.storage.clone() else { continue };
+            let bytes = needed.entry(storage).or_default();
+            *bytes = bytes.saturating_add(disk.size.map_or(0, |size| size.bytes()));
+        }
 
-        let mut tied_to = original.as_ref().filter(|it| !it.full && !it.is_shared).map(|it| it.node.clone());
+        let mut tie = original.as_ref().and_then(|it| Some((it.node.clone(), tie_of_copy(it, &storages)?)));
         let mut lacking = BTreeSet::new();
-        for (path, image) in images::named_in(spec, &inherited, true) {
+        for (path, image) in images::named_in(spec, &config, true) {
             if let Some((storage, _)) = image.split_once(':') {
-                needed.insert(storage.to_owned());
+                needed.entry(storage.to_owned()).or_default();
                 if new.placement.node.is_none() {
                     lacking.extend(self.nodes_without(image, &storages).await);
                 }
-            } else if tied_to.is_none() {
-                tied_to =
-                    self.directory.find(&self.client, &path, image).await?.map(|template| template.node);
+            } else if tie.is_none() {
+                let template = self.directory.find(&self.client, &path, image, began).await?;
+                tie = template.map(|template| (template.node, "its image is a template".into()));
             }
         }
-        if let Some(node) = tied_to.as_ref().filter(|node| !new.placement.allows(node)) {
-            let why = format_args!(
-                "a linked clone on local storage, or an import from a template, stays on {node}"
+        if let Some((node, why)) = tie.as_ref().filter(|(node, _)| !new.placement.allows(node)) {
+            return Err(
+                Failure::invalid("params.node", format_args!("the VM stays on {node}, since {why}")).into()
             );
-            return Err(Failure::invalid("params.node", why).into());
         }
-        // Proxmox reads snippets at each start, and lists them only to a storage's administrators.
-        let keeps_local_snippets = |it: &&Original| {
-            let snippets = login::inherited_snippets(new, it.is_template, &it.config);
-            let is_local = |row: &Storage, volume: &str| {
-                !row.shared.is_set() && volume.split(':').next() == Some(&row.storage)
-            };
-            snippets.values().any(|volume| storages.iter().any(|row| is_local(row, volume)))
-        };
-        let home = original.as_ref().filter(keeps_local_snippets).map(|it| it.node.clone());
-        let tied_to = tied_to.or(home.filter(|node| new.placement.allows(node)));
-        let memory = spec.memory.value().copied().unwrap_or(Size::from_mib(inherited.memory_mib()));
-        let demand = Demand { memory, processors: cpu::processors(spec, &inherited) };
-        let fits = |node: &str| {
-            tied_to.as_ref().is_none_or(|tied| tied == node)
-                && has_all(&storages, node, &needed)
-                && !lacking.contains(node)
-        };
-        let node = self.choose_node(new.placement, demand, needs, fits).await?;
+        let home = original.as_ref().map(|original| original.node.as_str());
+        let keeps_snippets = original.as_ref().is_some_and(|it| keeps_local_snippets(new, it, &storages));
+        let only = tie.as_ref().map(|(node, _)| node.as_str());
+        let only = only.or(home.filter(|node| keeps_snippets && new.placement.allows(node)));
+        let is_candidate = |node: &str| only.is_none_or(|only| only == node) && !lacking.contains(node);
+        let demand = Demand { spec, config: &config, home, storages: needed };
+        let node = self.choose_node(new.placement, &demand, &storages, needs, is_candidate).await?;
         Ok(Placed { id: self.choose_id(subject, new.id, needs, began).await?, node, original })
     }
 
-    /// Also notes in `seen` which storages are shared.
+    /// Also notes in `seen` which storages are shared, and what those of the chosen node hold.
     pub(super) async fn place_moved(
         &self,
         vm: &Vm,
@@ -121,10 +83,30 @@ impl Cluster {
         }
         let (storages, config) = (self.client.storages().await?, &vm.in_force);
         seen.shared_storages = shared(&storages);
-        let needed = storages_after(config, migration.storage);
-        let demand = Demand { memory: Size::from_mib(config.memory_mib()), processors: config.processors() };
-        let fits = |node: &str| node != vm.node && has_all(&storages, node, &needed);
-        self.choose_node(migration.placement, demand, needs, fits).await
+        let moves = |drive: &Drive| drive.storage().is_some_and(|name| is_local(&storages, name));
+        let linked = config.disks().find(|(_, disk)| disk.is_linked() && moves(disk));
+        let linked = linked.map(|(slot, _)| format!("{slot} is a linked clone on local storage"));
+        if let Some(why) = config.tie_to_node(|name| is_local(&storages, name)).or(linked) {
+            let message = format!("vm: it cannot leave {}, since {why}", vm.node);
+            return Err(Failure::new(Code::InvalidState, message).into());
+        }
+        // A clone that has yet to move is about to get its spec.
+        let unchanged = VmSpec::default();
+        let spec = needs.new_vm.map_or(&unchanged, |new| new.spec.vm());
+        let demand =
+            Demand { spec, config, home: Some(&vm.node), storages: copied(config, migration.storage, moves) };
+        let node =
+            self.choose_node(migration.placement, &demand, &storages, needs, |node| node != vm.node).await?;
+        if migration.storage.is_some() || config.attached_volumes().any(|(_, drive)| moves(&drive)) {
+            missing::storages(
+                &self.client,
+                &node,
+                migration.storage.map(String::from).into_iter().collect(),
+                seen,
+            )
+            .await?;
+        }
+        Ok(node)
     }
 
     async fn original(
@@ -132,16 +114,12 @@ impl Cluster {
         source: Source<'_>,
         placement: Placement<'_>,
         storages: &[Storage],
+        began: Instant,
     ) -> Result<Original, Fault> {
         let missing = |what: String| Failure::new(Code::NotFound, format_args!("{what} does not exist"));
-        let vm = self.directory.find(&self.client, "params.from", source.vm).await?;
+        let vm = self.directory.find(&self.client, "params.from", source.vm, began).await?;
         let vm = vm.ok_or_else(|| missing(format!("params.from: {}", source.vm)))?;
-        let is_template = vm.is_template();
-        let can_be_linked = is_template && source.storage.is_none();
-        if source.full == Some(false) && !can_be_linked {
-            let why = "a linked clone is made from a template, and stays on the template's storage";
-            return Err(Failure::invalid("params.full", why).into());
-        }
+        let (is_template, is_live) = (vm.is_template(), vm.is_up() && source.snapshot.is_none());
         let config = match source.snapshot {
             None => vm.in_force,
             Some(name)
@@ -153,48 +131,21 @@ impl Cluster {
                 return Err(missing(format!("params.snapshot: snapshot {name} of {}", source.vm)).into());
             }
         };
+        refuse_unless_copyable(&config, is_live)?;
+        // On plain LVM, a template's volumes stay as they were.
+        let can_be_linked =
+            is_template && source.storage.is_none() && config.disks().all(|(_, disk)| disk.is_base());
+        if source.full == Some(false) && !can_be_linked {
+            let why =
+                "a linked clone is made from a template whose storage offers that, and stays on that storage";
+            return Err(Failure::invalid("params.full", why).into());
+        }
         let shared = shared(storages);
         let is_shared =
             config.storages().is_subset(&shared) && source.storage.is_none_or(|it| shared.contains(it));
         let must_leave = !is_shared && !placement.allows(&vm.node);
         let full = source.full.unwrap_or(!can_be_linked || must_leave);
         Ok(Original { id: vm.id, node: vm.node, config, is_template, full, is_shared })
-    }
-
-    /// A node that the job names is taken as it is: if it does not fit, Proxmox says why.
-    async fn choose_node(
-        &self,
-        placement: Placement<'_>,
-        demand: Demand,
-        needs: &Needs<'_>,
-        fits: impl Fn(&str) -> bool,
-    ) -> Result<String, Fault> {
-        let mut nodes = self.directory.nodes.list(&self.client).await?;
-        nodes.retain(|node| node.is_online() && (placement.node.is_some() || fits(&node.node)));
-        nodes.sort_by(|one, other| other.node.cmp(&one.node));
-        if nodes.is_empty() {
-            let message = "no node can take the VM: it must be online, and have the VM's storages";
-            return Err(Failure::new(Code::NotFound, message).into());
-        }
-        // If none is large enough, the check of the spec names the field.
-        let can_start =
-            |node: &Node| placement.allows(&node.node) && node.processors() >= Some(demand.processors);
-        if nodes.iter().any(can_start) {
-            nodes.retain(can_start);
-        }
-        self.claims.make(needs, |others, own| {
-            let claimed = |name: &str| {
-                let here =
-                    others.iter().filter_map(|claim| claim.memory.as_ref()).filter(|(node, _)| node == name);
-                here.fold(0, |sum: u64, (_, bytes)| sum.saturating_add(*bytes))
-            };
-            // From the middle of the range, so that nodes still rank when all are overcommitted.
-            let free = |free: u64, name| (u64::MAX / 2).saturating_add(free).saturating_sub(claimed(name));
-            let ranked = nodes.iter().map(|node| (node.node.as_str(), free(node.free_memory(), &node.node)));
-            let node = placement.choose(ranked)?.to_owned();
-            own.memory = Some((node.clone(), demand.memory.bytes()));
-            Ok(node)
-        })
     }
 
     async fn choose_id(
@@ -235,19 +186,44 @@ impl Cluster {
     }
 }
 
-/// The storages that a copy of the VM will be on, if the job sends it to `storage`.
-fn storages_after(config: &Config, storage: Option<&str>) -> BTreeSet<String> {
-    storage.map_or_else(|| config.storages(), |storage| [storage.to_owned()].into())
+fn refuse_unless_copyable(config: &Config, is_live: bool) -> Result<(), Failure> {
+    let why = match config.unshareable_device() {
+        Some(key) => format!("its {key} is a device of the host, which a copy must not share"),
+        None if is_live && config.get("tpmstate0").is_some() => {
+            "Proxmox cannot copy a TPM while its VM runs; stop it, or clone a snapshot".into()
+        }
+        None => return Ok(()),
+    };
+    Err(Failure::new(Code::InvalidState, format_args!("params.from: {why}")))
 }
 
-pub(super) fn shared(storages: &[Storage]) -> BTreeSet<String> {
-    storages.iter().filter(|row| row.shared.is_set()).map(|row| row.storage.clone()).collect()
+/// Why a copy cannot be on another node than its source.
+fn tie_of_copy(original: &Original, storages: &[Storage]) -> Option<String> {
+    let linked =
+        (!original.full && !original.is_shared).then(|| "it is a linked clone on local storage".into());
+    original.config.tie_to_node(|name| is_local(storages, name)).or(linked)
 }
 
-/// A storage that no node is seen to have rules out none: we may only lack the right to see it.
-fn has_all(storages: &[Storage], node: &str, needed: &BTreeSet<String>) -> bool {
-    needed.iter().all(|name| {
-        let mut holders = storages.iter().filter(|row| row.storage == *name).peekable();
-        holders.peek().is_none() || holders.any(|row| row.node == node)
-    })
+/// Proxmox reads snippets at each start, and lists them only to a storage's administrators.
+fn keeps_local_snippets(new: NewVm<'_>, original: &Original, storages: &[Storage]) -> bool {
+    let snippets = login::inherited_snippets(new, original.is_template, &original.config);
+    let mut volumes = snippets.values().chain(original.config.get("hookscript"));
+    volumes.any(|volume| volume.split_once(':').is_some_and(|(storage, _)| is_local(storages, storage)))
+}
+
+/// The storages that the VM's volumes will be on, each with the bytes that come to it. Those that `is_copied` picks go
+/// to `storage`, if the job names one.
+fn copied(
+    config: &Config,
+    storage: Option<&str>,
+    is_copied: impl Fn(&Drive) -> bool,
+) -> BTreeMap<String, u64> {
+    let mut storages = BTreeMap::<String, u64>::new();
+    for (_, drive) in config.attached_volumes() {
+        let Some(name) = storage.filter(|_| is_copied(&drive)).or(drive.storage()) else { continue };
+        let bytes = storages.entry(name.to_owned()).or_default();
+        *bytes =
+            bytes.saturating_add(drive.size().filter(|_| is_copied(&drive)).map_or(0, |size| size.bytes()));
+    }
+    storages
 }

@@ -1,5 +1,5 @@
 //! What every VM's configuration names. Proxmox lists neither uids nor who uses a volume, so this takes a call for
-//! each VM. Only jobs that destroy ask, and those that run at once share one survey.
+//! each VM. Only jobs that destroy ask, those that run at once share one survey, and it covers one node if that will do.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -16,17 +16,18 @@ use vmjobs_schemas::Code;
 use super::{Cluster, shared::Shared, vm::configured};
 use crate::proxmox::model::Drive;
 
-/// A job reads its VM after each step, and one survey serves it for this long.
+/// A job reads its VM after each step, and one survey serves it for this long after it has ended.
 const SERVES_A_JOB_FOR: Duration = Duration::from_secs(30);
 /// A node has only a few API workers, which its other clients need too.
 const CALLS_TO_A_NODE: usize = 2;
 
 #[derive(Default)]
 pub struct Surveys {
-    latest: Shared<Survey>,
-    /// When each job first asked.
-    asked: Mutex<HashMap<Uuid, Instant>>,
-    /// The last one, for the VMs of a node that has gone offline since.
+    /// By the node that it covers, or `None` for all.
+    latest: Mutex<HashMap<Option<String>, Arc<Shared<Survey>>>>,
+    /// When each job first asked, and when it got its answer.
+    asked: Mutex<HashMap<Uuid, (Instant, Instant)>>,
+    /// The last one of all nodes, for the VMs of a node that has gone offline since.
     earlier: Mutex<Survey>,
 }
 
@@ -45,21 +46,31 @@ pub struct Holdings {
 }
 
 impl Cluster {
-    /// A survey that began after the job with this marker first asked for one.
-    pub(super) async fn survey(&self, marker: Uuid) -> Result<Arc<Survey>, Fault> {
+    /// A survey of one `node` or of all, begun after the read in which the job with this marker first asked for one.
+    pub(super) async fn survey(
+        &self,
+        marker: Uuid,
+        node: Option<&str>,
+        began: Instant,
+    ) -> Result<Arc<Survey>, Fault> {
         let moment = {
             let mut asked = self.surveys.asked.lock();
-            asked.retain(|_, first| first.elapsed() < SERVES_A_JOB_FOR);
-            *asked.entry(marker).or_insert_with(Instant::now)
+            asked.retain(|_, (_, answered)| answered.elapsed() < SERVES_A_JOB_FOR);
+            asked.get(&marker).map_or(began, |(moment, _)| *moment)
         };
-        self.surveys.latest.since(moment, Box::pin(self.take_survey())).await
+        let latest = self.surveys.latest.lock().entry(node.map(String::from)).or_default().clone();
+        let survey = latest.since(moment, Box::pin(self.take_survey(node, began))).await?;
+        self.surveys.asked.lock().entry(marker).or_insert((moment, Instant::now()));
+        Ok(survey)
     }
 
-    async fn take_survey(&self) -> Result<Survey, Fault> {
-        let listing = self.directory.listing(&self.client, Instant::now()).await?;
+    async fn take_survey(&self, node: Option<&str>, began: Instant) -> Result<Survey, Fault> {
+        let listing = self.directory.listing(&self.client, began).await?;
         let mut hosts = BTreeMap::<String, Vec<u32>>::new();
         for (id, guest) in listing.iter().filter(|(_, guest)| guest.r#type == "qemu") {
-            hosts.entry(guest.node.clone()).or_default().push(*id);
+            if node.is_none_or(|node| node == guest.node) {
+                hosts.entry(guest.node.clone()).or_default().push(*id);
+            }
         }
         let answers = join_all(hosts.iter().map(|(host, ids)| self.survey_node(host, ids.clone()))).await;
 
@@ -78,7 +89,9 @@ impl Cluster {
                 Err(fault) => return Err(fault),
             }
         }
-        earlier.clone_from(&survey);
+        if node.is_none() {
+            earlier.clone_from(&survey);
+        }
         Ok(survey)
     }
 

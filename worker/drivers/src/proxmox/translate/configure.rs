@@ -5,7 +5,10 @@ use vmjobs_schemas::{Change, Failure, Sensitive, Size, VmSpec};
 
 use crate::proxmox::{
     fields::{self, disks, login},
-    model::{Edit, Seen, Step, Vm, Write, is_always_live, is_live, keys::is_slot},
+    model::{
+        Edit, Seen, Step, Vm, Write, is_always_live, is_live,
+        keys::{index, is_slot},
+    },
 };
 
 pub fn configure(spec: &VmSpec, vm: &Vm, seen: &Seen) -> Result<Plan<Step>, Failure> {
@@ -73,14 +76,15 @@ fn password_change(edit: &Edit, vm: &Vm) -> Option<Change> {
 }
 
 /// Storage can be slow, and so can a guest that has to accept or give up a device. Only a task is sure to leave a
-/// trace of a password. Anything else is one quick call.
+/// trace of a password, or of an address that a running guest has yet to get. Anything else is one quick call.
 fn needs_task(edit: &Edit, vm: &Vm) -> bool {
     let plugs = |key| {
         vm.is_up()
             && !is_always_live(key)
             && is_live(key, edit.set.get(key).map(String::as_str), &vm.in_force)
     };
-    edit.set.contains_key("cipassword") || edit.keys().any(|key| is_slot(key) || plugs(key))
+    let readdresses = vm.is_up() && edit.set.keys().any(|key| index(key, "ipconfig").is_some());
+    edit.set.contains_key("cipassword") || readdresses || edit.keys().any(|key| is_slot(key) || plugs(key))
 }
 
 pub fn grow(vm: &Vm, slot: &str, size: Size) -> Planned<Step> {

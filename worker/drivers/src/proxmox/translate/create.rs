@@ -1,13 +1,16 @@
 //! Making a VM, from nothing or as a copy.
 
 use vmjobs_engine::{NewVm, Plan, Planned, Source};
-use vmjobs_schemas::{Code, Failure, Patch, VmSpec, spec::Disk};
+use vmjobs_schemas::{
+    Code, Failure, Patch, VmSpec,
+    spec::{Cpu, Disk},
+};
 
 use super::migrate::migrate;
 use crate::proxmox::{
     fields::{
         self,
-        disks::new_boot_slot,
+        disks::{new_boot_slot, usable_storage},
         general::{is_id, vm_name, wanted_name},
         login::disinherit,
     },
@@ -17,8 +20,11 @@ use crate::proxmox::{
 pub fn create(subject: &str, new: NewVm<'_>, seen: &Seen) -> Result<Plan<Step>, Failure> {
     let (spec, placed) = (new.spec.vm(), seen.placed()?);
     let name = name(subject, spec, placed.id)?;
+    if let Some(pool) = &seen.missing.pool {
+        return Err(Failure::new(Code::NotFound, format_args!("spec.proxmox.pool: there is no pool {pool}")));
+    }
     match new.source.zip(placed.original.as_ref()) {
-        Some((source, original)) => Ok(clone(new, name, placed, source, original)),
+        Some((source, original)) => clone(new, name, placed, source, original, seen),
         None => define(spec, name, placed, seen).map(Plan::from),
     }
 }
@@ -85,6 +91,10 @@ fn define(spec: &VmSpec, name: String, placed: &Placed, seen: &Seen) -> Result<P
         }
         spec.disks.insert(boot_slot.clone(), Disk { image: Some(image), ..disk }.into());
     }
+    // The API's default lacks instructions without which Enterprise Linux 9 and others do not boot.
+    if let Some(model) = seen.usual_model.clone() {
+        spec.cpu = Cpu { model: model.into(), ..spec.cpu.value().cloned().unwrap_or_default() }.into();
+    }
     let empty = Vm::stopped(*id, node, Config::default());
     let mut edit = fields::edit(&spec, &empty, seen)?;
     edit.set.insert("name".into(), name);
@@ -111,15 +121,20 @@ fn clone(
     placed: &Placed,
     source: Source<'_>,
     original: &Original,
-) -> Plan<Step> {
+    seen: &Seen,
+) -> Result<Plan<Step>, Failure> {
     let Placed { id, node, .. } = placed;
+    let storage =
+        source.storage.map(|storage| usable_storage("params.storage", storage, node, seen)).transpose()?;
     let made_on = if original.is_shared { node } else { &original.node };
     let write = Write::Clone {
         source: original.id,
         name,
         full: original.full,
         snapshot: source.snapshot.map(String::from),
-        storage: source.storage.map(String::from),
+        storage: storage.map(String::from),
+        // Proxmox would keep the source's, and the copy of a block device would be a raw file.
+        format: storage.and_then(|storage| seen.format(storage, None)).map(String::from),
         target: (*made_on != original.node).then(|| made_on.clone()),
         pool: pool(new.spec.vm()),
     };
@@ -128,7 +143,7 @@ fn clone(
     let made = Vm::stopped(*id, made_on, original.config.clone());
     let moving = migrate(&Vm::stopped(*id, made_on, Config::default()), node, None);
     let then_replan = !disinherit(new, original.is_template, &made).is_empty();
-    Plan { then_replan, ..[copy].into_iter().chain(moving.steps).collect() }
+    Ok(Plan { then_replan, ..[copy].into_iter().chain(moving.steps).collect() })
 }
 
 fn pool(spec: &VmSpec) -> Option<String> {

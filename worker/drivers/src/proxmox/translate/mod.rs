@@ -1,5 +1,6 @@
 //! From an op and a read to writes. Pure.
 
+mod afford;
 mod configure;
 mod create;
 mod delete;
@@ -12,9 +13,18 @@ use vmjobs_engine::{Op, Plan, Request};
 use vmjobs_schemas::{Code, Failure};
 
 pub use self::power::refuse_shutdown_under_ha;
-use super::model::{Seen, Step, Write};
+use super::{
+    fields::disks::usable_storage,
+    model::{Seen, Step, Write},
+};
 
 pub fn translate(request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>, Failure> {
+    let plan = plan(request, seen)?;
+    afford::check(&plan, seen)?;
+    Ok(plan)
+}
+
+fn plan(request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>, Failure> {
     if let (Op::Create(_) | Op::Configure(_), Some(holder)) = (request.op, seen.name_holder) {
         let message = format!("spec.proxmox.name: VM {holder} already has this name");
         return Err(Failure::new(Code::AlreadyExists, message));
@@ -30,10 +40,15 @@ pub fn translate(request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>,
         Op::ReplaceBootDisk(disk) => rebuild::replace_boot_disk(disk, request.done, vm, seen)?,
         Op::CleanUp => rebuild::discard_old_disk(request.done, vm, seen),
         Op::Power(op) => power::switch(op, vm)?,
-        Op::Snapshot { name, with_memory } => snapshots::take(name, with_memory, vm)?,
+        Op::Snapshot { name, with_memory } => snapshots::take(name, with_memory, vm, seen)?,
         Op::DeleteSnapshot(name) => snapshots::delete(name, vm),
         Op::Rollback(name) => snapshots::roll_back(name, vm),
-        Op::Migrate(migration) => migrate::migrate(vm, seen.destination()?, migration.storage),
+        Op::Migrate(migration) => {
+            let node = seen.destination()?;
+            let storage =
+                migration.storage.map(|storage| usable_storage("params.storage", storage, node, seen));
+            migrate::migrate(vm, node, storage.transpose()?)
+        }
         Op::Delete(_) => delete::delete(vm, seen)?,
         op @ Op::Undelete => return Err(op.unsupported()),
     };

@@ -3,9 +3,9 @@
 use vmjobs_engine::{Ownership, Plan, Planned};
 use vmjobs_schemas::{Code, Failure, Thing, ThingKind};
 
-use crate::proxmox::model::{Step, Vm, Write};
+use crate::proxmox::model::{Seen, Step, Vm, Write};
 
-pub fn take(name: &str, with_memory: bool, vm: &Vm) -> Result<Plan<Step>, Failure> {
+pub fn take(name: &str, with_memory: bool, vm: &Vm, seen: &Seen) -> Result<Plan<Step>, Failure> {
     let is_valid = (2..=40).contains(&name.len())
         && name.starts_with(|c: char| c.is_ascii_alphabetic())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_')
@@ -19,6 +19,11 @@ pub fn take(name: &str, with_memory: bool, vm: &Vm) -> Result<Plan<Step>, Failur
     }
     if vm.is_template() {
         return Err(Failure::new(Code::InvalidState, "vm: a template cannot have snapshots"));
+    }
+    if seen.cannot_snapshot {
+        let message =
+            "vm: one of its disks takes no snapshots, as is so of a raw file, plain LVM or a host's device";
+        return Err(Failure::new(Code::InvalidState, message));
     }
     let write = Write::Snapshot { name: name.into(), with_memory };
     Ok(Planned::new(Step::on(vm, write), format!("take snapshot {name}")).into())
