@@ -112,8 +112,16 @@ groups:
           summary: A queue or an exchange was deleted, and what it held is gone.
           runbook: docs/monitoring.md#vmjobsqueuedeleted
 
+      - alert: VmjobsMessagesRefused
+        # A subscriber's or a producer's own queue is theirs to watch.
+        expr: sum by (job) (increase(vmjobs_unpublished_messages_total{kind="dead"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The dead queue refuses messages, which are lost.
+          runbook: docs/monitoring.md#vmjobsmessagesrefused
+
       - alert: VmjobsWebhookEventsExpired
-        expr: sum by (job, webhook) (increase(vmjobs_webhook_events_total{outcome="expired"}[15m])) > 0
+        expr: sum by (job, webhook) (increase(vmjobs_webhook_events_total{outcome=~"expired|dropped"}[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: Webhook {{ $labels.webhook }} has missed events for good.

@@ -184,7 +184,7 @@ pub struct DeadList {
 /// A message that could not be read as a job. Its body is not shown, since it may hold secrets.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct DeadMessage {
-    /// Names it in a replay.
+    /// Names it when it is replayed or deleted.
     pub id: String,
     /// Why it is no job.
     pub reason: String,
@@ -197,7 +197,7 @@ pub struct DeadMessage {
     pub user: Option<String>,
 }
 
-/// Which dead messages to send to intake again: give `ids` or `all`.
+/// Which dead messages to replay or delete: give `ids` or `all`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Replay {
@@ -214,6 +214,13 @@ pub struct Replay {
 pub struct Replayed {
     /// How many messages went back to intake.
     pub replayed: u64,
+}
+
+/// What a deletion did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Deleted {
+    /// How many messages are gone.
+    pub deleted: u64,
 }
 
 /// A client and its rights. In either list, `*` is every one.

@@ -28,6 +28,7 @@ mod problem;
 mod read;
 mod remains;
 mod report;
+mod shorten;
 pub mod spec;
 mod spelling;
 mod thing;

@@ -1,7 +1,7 @@
 use std::fmt;
 
 use serde::{
-    Deserialize, Deserializer, Serialize,
+    Deserializer, Serialize,
     de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor},
 };
 use serde_json::{Map, Value, value::RawValue};
@@ -29,9 +29,16 @@ pub struct Remains {
 }
 
 impl Remains {
-    /// Nothing remains of a message that is no JSON object.
+    /// Nothing remains of a message that is no JSON object. One that is too large for a job may have been cut, so it
+    /// is read as far as it goes.
     pub fn of(message: &[u8]) -> Self {
-        let fields: Fields<'_> = serde_json::from_slice(read::without_bom(message)).unwrap_or_default();
+        let mut fields = Fields::default();
+        let mut reader = serde_json::Deserializer::from_slice(read::without_bom(message));
+        if let Err(error) = reader.deserialize_map(&mut fields).and_then(|()| reader.end())
+            && !(error.is_eof() && message.len() > limits::JOB_BYTES)
+        {
+            fields = Fields::default();
+        }
         let is_shallow = |metadata: &Value| limits::check_depth(metadata, limits::DEPTH - 1).is_ok();
         let metadata = fields.get::<Value>("metadata").filter(is_shallow);
         Self {
@@ -65,20 +72,14 @@ impl Fields<'_> {
     }
 }
 
-impl<'de> Deserialize<'de> for Fields<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
-    }
-}
-
-impl<'de> Visitor<'de> for Fields<'de> {
-    type Value = Self;
+impl<'de> Visitor<'de> for &mut Fields<'de> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a job")
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut access: A) -> Result<Self, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<(), A::Error> {
         while let Some(name) = access.next_key::<String>()? {
             if WANTED.contains(&name.as_str()) {
                 let value = access.next_value()?;
@@ -87,6 +88,6 @@ impl<'de> Visitor<'de> for Fields<'de> {
                 access.next_value::<IgnoredAny>()?;
             }
         }
-        Ok(self)
+        Ok(())
     }
 }

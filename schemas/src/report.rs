@@ -171,6 +171,9 @@ pub struct Outcome {
     /// The error of the job's first run, in a result after `retry` or `resolve`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_error: Option<Failure>,
+    /// The fields that were emptied or cut, because the result was too large. They say nothing of what the job did.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub omitted: Vec<String>,
 }
 
 impl From<Failure> for Outcome {

@@ -1,4 +1,4 @@
-//! Listing and replaying the dead queue.
+//! Listing, replaying and deleting dead messages.
 
 use lapin::{
     BasicProperties,
@@ -29,7 +29,7 @@ fn claiming_to_be(user: &str) -> BasicProperties {
 }
 
 #[tokio::test]
-async fn listing_takes_nothing_and_shows_no_body_and_a_replay_loses_nothing() {
+async fn listing_takes_nothing_and_shows_no_body_and_only_a_deletion_loses_anything() {
     let (lab, _worker, api) = Lab::start(CLIENTS).await;
     let (plain, admin) = (lab.site.plain().await, api.by("admin"));
     plain.publish("password=hunter2", from_guest()).await;
@@ -59,6 +59,13 @@ async fn listing_takes_nothing_and_shows_no_body_and_a_replay_loses_nothing() {
 
     assert_eq!(admin.post("/v1/dead/replay", json!({"all": true})).await.expect(200)["replayed"], 3);
     assert_eq!(each(&dead(&admin, 3).await, "size"), [2, 1, 16]);
+
+    admin.post("/v1/dead/delete", json!({})).await.refused(400, "invalid_request");
+    let middle = json!({"ids": [dead(&admin, 3).await[1]["id"], "no such id"]});
+    assert_eq!(admin.post("/v1/dead/delete", middle).await.expect(200)["deleted"], 1);
+    assert_eq!(each(&dead(&admin, 2).await, "size"), [2, 16]);
+    assert_eq!(admin.post("/v1/dead/delete", json!({"all": true})).await.expect(200)["deleted"], 2);
+    dead(&admin, 0).await;
 }
 
 #[tokio::test]

@@ -31,6 +31,7 @@ const TABLE: &str = "
     POST   /v1/batches/{id}/cancel   401    401   403    403    404    200    200   200
     GET    /v1/dead                  401    401   403    403    403    403    200   200
     POST   /v1/dead/replay           401    401   403    403    403    403    200   200
+    POST   /v1/dead/delete           401    401   403    403    403    403    200   200
     GET    /v1/events                401    401   200    200    200    200    200   200
     GET    /v1/events?target=lab     401    401   200    200    403    200    200   200
     GET    /                         200    200   200    200    200    200    200   200
@@ -51,7 +52,7 @@ fn table() -> (Vec<&'static str>, Vec<Vec<&'static str>>) {
 fn body(route: &str, name: &str) -> Value {
     match route {
         "/v1/jobs" => scheduled(&format!("new-{name}")),
-        "/v1/dead/replay" => json!({"all": true}),
+        "/v1/dead/replay" | "/v1/dead/delete" => json!({"all": true}),
         _ => json!({"as": "failed"}),
     }
 }

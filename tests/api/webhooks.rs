@@ -1,5 +1,7 @@
 //! Signed webhooks.
 
+use std::{collections::BTreeSet, sync::Mutex};
+
 use lapin::BasicProperties;
 use serde_json::{Value, json};
 use tokio::process::Command;
@@ -92,6 +94,29 @@ async fn an_endpoint_that_is_silent_gone_or_refuses_one_event_delays_nothing_els
     assert_eq!(gone.received().len(), 1);
     let plain = lab.site.plain().await;
     until_true("both events to wait for a restart", async || plain.depth("webhook.gone").await == 2).await;
+}
+
+#[tokio::test]
+async fn a_new_event_waits_for_no_retry() {
+    const REFUSED: usize = 60;
+    let mut lab = Lab::new("").await;
+    // Each retry is due at once, and then keeps its place for seconds because the endpoint does not answer.
+    let answers = |_, body: &[u8]| {
+        static SEEN: Mutex<BTreeSet<Vec<u8>>> = Mutex::new(BTreeSet::new());
+        let is_new = SEEN.lock().unwrap().insert(body.into());
+        is_new.then_some(if String::from_utf8_lossy(body).contains("poison") { 400 } else { 200 })
+    };
+    let receiver = endpoint(&mut lab.site, "choosy", answers).await;
+    let (worker, plain) = tokio::join!(lab.site.worker(), lab.site.plain());
+    plain.submit_all((0..REFUSED).map(|number| json!({"key": format!("poison-{number}")}))).await;
+    until_true("retries to queue up", async || plain.depth("webhook.choosy.again").await >= 20).await;
+
+    plain.run(reset("next", "web-1")).await;
+    let delivered = r#"vmjobs_webhook_events_total{outcome="delivered""#;
+    until_true("the delivery", async || worker.metric(delivered).await == 1.0).await;
+    assert_eq!(count(&receiver, "next"), 1);
+    let retried = (0..REFUSED).filter(|number| count(&receiver, &format!("poison-{number}")) > 1).count();
+    assert!(retried < REFUSED, "it came only after every retry");
 }
 
 #[tokio::test]

@@ -60,7 +60,7 @@ async fn one_returned_message_fails_its_whole_batch_and_no_later_one() {
     let mut publisher = Publisher::open(&connection).await.unwrap();
 
     // No queue keeps progress.
-    let mut batch = vec![message(&namespace.events(), topology::KEEP, "in_doubt"); 50];
+    let mut batch = vec![message(&namespace.results(), "job.in_doubt.lab", "in_doubt"); 50];
     batch[25] = message(&namespace.events(), "job.running.lab", "running");
     let fates = publisher.publish(&batch, PATIENCE).await;
     assert_eq!(fates.iter().filter(|fate| matches!(fate, Err(Error::Returned { .. }))).count(), 50);

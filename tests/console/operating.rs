@@ -78,7 +78,7 @@ async fn a_listing_follows_its_pages_and_keeps_control_characters_from_the_termi
 }
 
 #[tokio::test]
-async fn dead_messages_are_listed_and_replayed() {
+async fn dead_messages_are_listed_replayed_and_deleted() {
     let desk = Desk::new(1).await;
     desk.run("dead list").await.exits(0).notes("no dead messages");
     desk.site.plain().await.publish("not a job", Default::default()).await;
@@ -93,6 +93,10 @@ async fn dead_messages_are_listed_and_replayed() {
         .exits(0)
         .says("replayed 1 message");
     desk.run("dead replay").await.exits(2).notes("required");
+
+    until_true("it to come back", async || listed().await.is_some()).await;
+    desk.run("dead delete --all").await.exits(0).says("deleted 1 message");
+    desk.run("dead list").await.exits(0).notes("no dead messages");
 }
 
 #[tokio::test]

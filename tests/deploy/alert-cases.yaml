@@ -196,6 +196,21 @@ tests:
               summary: A queue or an exchange was deleted, and what it held is gone.
               runbook: docs/monitoring.md#vmjobsqueuedeleted
 
+  - name: one refused dead message is enough, and a refused reply is none
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_unpublished_messages_total{job="vmjobs", kind="dead"}', values: 0x4 1x5}
+      - {series: 'vmjobs_unpublished_messages_total{job="vmjobs", kind="reply"}', values: 0+9x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: VmjobsMessagesRefused}
+      - eval_time: 5m
+        alertname: VmjobsMessagesRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vmjobs}
+            exp_annotations:
+              summary: The dead queue refuses messages, which are lost.
+              runbook: docs/monitoring.md#vmjobsmessagesrefused
+
   - name: one dropped result or expired event is enough, and a failed delivery is none
     interval: 1m
     input_series:

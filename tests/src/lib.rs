@@ -2,6 +2,7 @@
 
 pub mod conformance;
 pub mod needs;
+pub mod odd;
 pub mod properties;
 pub mod servers;
 pub mod site;

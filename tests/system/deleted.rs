@@ -97,13 +97,14 @@ async fn an_idle_worker_declares_again_one_thing_or_all_of_them() {
         "epoch",
         "heartbeat",
         "webhook.billing",
-        "webhook.billing.retry",
+        "webhook.billing.delay",
+        "webhook.billing.again",
     ];
     scene.worker.freeze();
     for queue in queues.iter().chain(&["hold"]) {
         scene.delete_queue(queue).await;
     }
-    for exchange in ["jobs", "events"] {
+    for exchange in ["jobs", "events", "results", "dropped"] {
         scene.delete_exchange(exchange).await;
     }
     scene.worker.thaw();

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod broker_faults;
+mod broker_limits;
 mod broker_nodes;
 mod commands;
 mod deleted;
@@ -9,6 +10,7 @@ mod full_redis;
 mod lab;
 mod lost_writes;
 mod main_path;
+mod odd_messages;
 mod redis_faults;
 mod redis_logins;
 mod sentinels;

@@ -6,17 +6,16 @@
 use std::{sync::Arc, time::Duration};
 
 use lapin::{Connection, Consumer, message::Delivery};
-use vmjobs_plumbing::amqp::Publisher;
 
 use crate::{
     admit,
     broker::{
-        acknowledge,
-        headers::{END_HEADER, HELD_HEADER, header},
+        Broker, acknowledge,
+        headers::{END_HEADER, HELD_HEADER, header, was_dropped},
         next_batch,
     },
     config::Config,
-    publish::Outgoing,
+    publish::{Outgoing, Outlet},
     store::{Audited, HeldCopy, Incoming, Store, Unusable},
     telemetry::Metrics,
 };
@@ -26,6 +25,7 @@ const PAUSE_FOR_EACH_RENEWED: Duration = Duration::from_millis(5);
 
 pub struct Auditor {
     pub config: Arc<Config>,
+    pub broker: Broker,
     pub store: Arc<Store>,
     pub metrics: Arc<Metrics>,
 }
@@ -38,7 +38,7 @@ impl Auditor {
         connection: &Connection,
         epoch: &str,
     ) -> anyhow::Result<()> {
-        let mut publisher = Publisher::open(connection).await?;
+        let mut outlet = Outlet::open(connection, &self.broker).await?;
         loop {
             let batch = next_batch(consumer).await?;
             let mut outgoing = Outgoing::new(&self.config, &self.metrics);
@@ -52,6 +52,9 @@ impl Auditor {
                             header(delivery, HELD_HEADER).unwrap_or_default(),
                             delivery.data.clone(),
                         );
+                    }
+                    Err(Unusable::Garbled) if was_dropped(delivery) => {
+                        admit::return_dropped(delivery, &self.store, &mut outgoing);
                     }
                     // A recovery that was cut short has left it.
                     Err(Unusable::Garbled) if header(delivery, END_HEADER).is_some() => {}
@@ -80,7 +83,7 @@ impl Auditor {
                 tracing::error!(key = %incoming.job.key, "Redis has lost this job");
                 admit::answer(&self.metrics, incoming, verdict, &mut outgoing);
             }
-            outgoing.publish(&mut publisher).await?;
+            outgoing.publish(&mut outlet).await?;
             acknowledge(&batch).await?;
             tokio::time::sleep(PAUSE_FOR_EACH_RENEWED * renewed).await;
         }
@@ -88,5 +91,6 @@ impl Auditor {
 }
 
 pub fn held_copy(delivery: &Delivery) -> Result<HeldCopy, Unusable> {
-    HeldCopy::read(header(delivery, HELD_HEADER).ok_or(Unusable::Garbled)?, &delivery.data)
+    let format = header(delivery, HELD_HEADER).filter(|_| !was_dropped(delivery));
+    HeldCopy::read(format.ok_or(Unusable::Garbled)?, &delivery.data)
 }

@@ -181,7 +181,7 @@ impl BrokerSession {
             // While Redis may evict, new jobs are safer in the broker.
             let admitting = async {
                 self.store.until_may_evict_is(false).await;
-                let intake = intake.insert(link.subscribe(namespace.intake(), PREFETCH).await?);
+                let intake = intake.insert(link.subscribe_to_jobs(namespace.intake(), PREFETCH).await?);
                 self.readiness.set_subscribed(true);
                 tracing::info!(worker = self.worker_id, %node, "ready");
                 tokio::select! {

@@ -1,6 +1,7 @@
 use std::num::NonZeroU32;
 
-use vmjobs_schemas::api::{DeadList, DeadMessage, Replay, Replayed};
+use serde::{Serialize, de::DeserializeOwned};
+use vmjobs_schemas::api::{DeadList, DeadMessage, Deleted, Replay, Replayed};
 
 use crate::{
     api::Api,
@@ -20,16 +21,21 @@ pub enum Command {
         format: Format,
     },
     /// Send them to the workers again, as after an upgrade that can read them
-    Replay {
-        /// As `dead list` prints them
-        #[arg(value_name = "ID", required_unless_present = "all")]
-        ids: Vec<String>,
-        /// Every one
-        #[arg(long, conflicts_with = "ids")]
-        all: bool,
-        #[command(flatten)]
-        format: Format,
-    },
+    Replay(Selection),
+    /// Delete them for good
+    Delete(Selection),
+}
+
+#[derive(clap::Args)]
+pub struct Selection {
+    /// As `dead list` prints them
+    #[arg(value_name = "ID", required_unless_present = "all")]
+    ids: Vec<String>,
+    /// Every one
+    #[arg(long, conflicts_with = "ids")]
+    all: bool,
+    #[command(flatten)]
+    format: Format,
 }
 
 pub async fn run(command: Command, api: &Api) -> Result<Exit, Failure> {
@@ -42,22 +48,37 @@ pub async fn run(command: Command, api: &Api) -> Result<Exit, Failure> {
                 output::note(format_args!("these are {} of {total}; see --limit", messages.len()));
             }
         }
-        Command::Replay { mut ids, all, format } => {
-            ids.sort();
-            ids.dedup();
-            let asked = ids.len();
-            let done: Replayed = api.post(&["dead", "replay"], &Replay { ids, all }).await?;
-            let replayed = done.replayed as usize;
-            format.one(&done, |_| format!("replayed {}", output::count(replayed, "message")))?;
-            if replayed < asked {
-                return Err(Failure::bad_input([format!(
-                    "{} matched no dead message",
-                    output::count(asked - replayed, "id")
-                )]));
-            }
+        Command::Replay(selection) => {
+            selection.send(api, "replay", "replayed", |done: &Replayed| done.replayed).await?;
+        }
+        Command::Delete(selection) => {
+            selection.send(api, "delete", "deleted", |done: &Deleted| done.deleted).await?;
         }
     }
     Ok(Exit::Success)
+}
+
+impl Selection {
+    async fn send<T: Serialize + DeserializeOwned>(
+        self,
+        api: &Api,
+        route: &str,
+        past_tense: &str,
+        count: fn(&T) -> u64,
+    ) -> Result<(), Failure> {
+        let Self { mut ids, all, format } = self;
+        ids.sort();
+        ids.dedup();
+        let asked = ids.len();
+        let done: T = api.post(&["dead", route], &Replay { ids, all }).await?;
+        let found = count(&done) as usize;
+        format.one(&done, |_| format!("{past_tense} {}", output::count(found, "message")))?;
+        if found < asked {
+            let unmatched = output::count(asked - found, "id");
+            return Err(Failure::bad_input([format!("{unmatched} matched no dead message")]));
+        }
+        Ok(())
+    }
 }
 
 fn row(message: &DeadMessage) -> [String; 5] {

@@ -38,6 +38,7 @@ pub(crate) fn outcome(job: &Job, record: &Record, after: After<'_>) -> Outcome {
         warnings: record.warnings.clone(),
         error: ending.map(|ending| ending.failure.clone()),
         first_error,
+        omitted: Vec::new(),
     };
     // The VM that the job guarded against may be another customer's.
     let is_guarded = ending.is_some_and(|ending| ending.failure.code == Code::PreconditionFailed);

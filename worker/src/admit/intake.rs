@@ -6,24 +6,26 @@
 use std::sync::Arc;
 
 use lapin::{Connection, Consumer, message::Delivery};
-use vmjobs_plumbing::amqp::{Publisher, probe::is_probe};
+use vmjobs_plumbing::amqp::probe::is_probe;
 use vmjobs_schemas::{Code, Failure, Job, Remains, Status};
 
 use super::{
     admission::{Receipt, answer, end_unrecorded, receipt},
     origin::{caller, origin, published},
+    properties::refusal,
 };
 use crate::{
     access::Access,
-    broker::{Sender, acknowledge, next_batch},
+    broker::{Broker, Sender, acknowledge, next_batch},
     config::Config,
-    publish::Outgoing,
+    publish::{Outgoing, Outlet},
     store::{Head, Incoming, Reply, Store},
     telemetry::Metrics,
 };
 
 pub struct Admitter {
     pub config: Arc<Config>,
+    pub broker: Broker,
     pub access: Arc<Access>,
     pub store: Arc<Store>,
     pub metrics: Arc<Metrics>,
@@ -37,7 +39,7 @@ impl Admitter {
         connection: &Connection,
         epoch: &str,
     ) -> anyhow::Result<()> {
-        let mut publisher = Publisher::open(connection).await?;
+        let mut outlet = Outlet::open(connection, &self.broker).await?;
         loop {
             let batch = next_batch(consumer).await?;
             self.metrics.admitting.set(1);
@@ -52,7 +54,7 @@ impl Admitter {
                 }
                 answer(&self.metrics, incoming, admission, &mut outgoing);
             }
-            outgoing.publish(&mut publisher).await?;
+            outgoing.publish(&mut outlet).await?;
             acknowledge(&batch).await?;
         }
     }
@@ -81,6 +83,7 @@ impl Admitter {
                         redelivered: delivery.redelivered,
                         visible: caller.rights.targets.names(),
                         permitted: caller.rights.actions.names(),
+                        refusal: refusal(delivery),
                         ..Incoming::new(job, origin)
                     };
                     return Some((incoming, relay));
@@ -93,10 +96,7 @@ impl Admitter {
                 if remains.key.is_none() {
                     tracing::warn!(%problem, "a message is no job, and goes to the dead queue");
                     self.metrics.dead_letters.inc();
-                    match &sender {
-                        Some(sender) => outgoing.dead_from(sender, &seal_key, delivery, &problem.to_string()),
-                        None => outgoing.dead(delivery, &problem.to_string()),
-                    }
+                    outgoing.dead_from(delivery, sender.as_ref(), &seal_key, &problem.to_string());
                     if let Some(reply) = &origin.reply {
                         let head = Head::of_invalid(remains, &origin);
                         let mut result = head.unrecorded_result(Status::Rejected, failure.into(), 0);

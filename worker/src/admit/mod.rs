@@ -3,10 +3,12 @@
 mod admission;
 mod intake;
 mod origin;
+mod properties;
 mod relay;
 
 pub use self::{
     admission::{Receipt, answer},
     intake::Admitter,
+    properties::return_dropped,
     relay::{Relay, RelayQueue},
 };

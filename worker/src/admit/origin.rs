@@ -4,11 +4,16 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use lapin::message::Delivery;
+use vmjobs_plumbing::amqp::wire;
 use vmjobs_schemas::{Code, Failure, Namespace};
 
 use crate::{
     access::{Access, Caller},
-    broker::{Sender, headers::header, webhook_queue},
+    broker::{
+        Sender,
+        headers::{DIRECT_REPLY, header},
+        webhook_queue,
+    },
     store::{Millis, Origin, Reply},
     telemetry::is_traceparent,
 };
@@ -55,14 +60,12 @@ pub fn origin(delivery: &Delivery, namespace: &Namespace, client: Option<String>
     ];
     let is_theirs = |queue: &String| {
         !queue.is_empty()
+            && queue != DIRECT_REPLY
             && !queue.starts_with(&webhook_queue::prefix(namespace))
             && !ours.iter().any(|name| name(namespace) == *queue)
     };
-    let reply = properties.reply_to().as_ref().map(ToString::to_string).filter(is_theirs).map(|to| Reply {
-        to,
-        correlation_id: properties.correlation_id().as_ref().map(ToString::to_string),
-        duplicate: false,
-    });
+    let reply_to = properties.reply_to().as_ref().map(ToString::to_string).filter(is_theirs);
+    let reply = reply_to.map(|to| Reply::new(to, wire::correlation_id(properties)));
     Origin {
         client,
         traceparent: header(delivery, "traceparent").filter(|text| is_traceparent(text)).map(String::from),

@@ -16,11 +16,10 @@ use vmjobs_schemas::{Job, Namespace};
 
 use super::admission::Receipt;
 use crate::{
-    broker::{Broker, Sender, close},
+    broker::{Broker, Sender, close, headers::DIRECT_REPLY},
     store::Store,
 };
 
-const DIRECT_REPLY: &str = "amq.rabbitmq.reply-to";
 const MOST_AT_ONCE: usize = 64;
 const CONFIRM_DEADLINE: Duration = Duration::from_secs(10);
 

@@ -5,23 +5,35 @@ use std::time::Duration;
 use anyhow::Context as _;
 use futures::{FutureExt, StreamExt};
 use lapin::{
-    Connection, Consumer,
+    Channel, Connection, Consumer,
     message::Delivery,
     options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions},
     types::FieldTable,
 };
-use vmjobs_plumbing::amqp::{Error, Message, PublishResult, Publisher};
+use vmjobs_plumbing::amqp::{Error, Message, Publisher};
 use vmjobs_schemas::limits::footprint;
 
 pub const CONFIRM_DEADLINE: Duration = Duration::from_secs(60);
 
 /// Consumes `queue` on a channel of its own.
-pub async fn subscribe(connection: &Connection, queue: String, prefetch: u16) -> anyhow::Result<Consumer> {
-    let channel = connection.create_channel().await?;
+pub(super) async fn subscribe(
+    connection: &Connection,
+    queue: String,
+    prefetch: u16,
+) -> anyhow::Result<Consumer> {
+    Ok(consume(&connection.create_channel().await?, queue, "", prefetch).await?)
+}
+
+pub(super) async fn consume(
+    channel: &Channel,
+    queue: String,
+    tag: &str,
+    prefetch: u16,
+) -> lapin::Result<Consumer> {
     channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
-    Ok(channel
-        .basic_consume(queue.into(), "".into(), BasicConsumeOptions::default(), FieldTable::default())
-        .await?)
+    channel
+        .basic_consume(queue.into(), tag.into(), BasicConsumeOptions::default(), FieldTable::default())
+        .await
 }
 
 /// Waits for a message, and takes whatever else has arrived with it.
@@ -48,12 +60,7 @@ pub async fn acknowledge(batch: &[Delivery]) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Publishes `messages` in order, and says for each whether the broker confirmed it.
-pub async fn publish_each(publisher: &mut Publisher, messages: &[Message]) -> Vec<PublishResult> {
-    if messages.is_empty() { Vec::new() } else { publisher.publish(messages, CONFIRM_DEADLINE).await }
-}
-
 /// Publishes `messages` in order, and fails unless the broker confirmed all of them.
-pub async fn publish_all(publisher: &mut Publisher, messages: &[Message]) -> Result<(), Error> {
-    publish_each(publisher, messages).await.into_iter().collect()
+pub(super) async fn publish_all(publisher: &mut Publisher, messages: &[Message]) -> Result<(), Error> {
+    publisher.publish(messages, CONFIRM_DEADLINE).await.into_iter().collect()
 }

@@ -7,11 +7,11 @@ use lapin::{Connection, Consumer, protocol::constants::REPLY_SUCCESS};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::{sync::watch, time::timeout};
 use vmjobs_plumbing::{
-    amqp::{Brokers, Error, Node},
+    amqp::{Brokers, Error, Node, wire},
     secret::Secret,
 };
 
-use super::channel::subscribe;
+use super::channel::consume;
 use crate::config::Config;
 
 pub const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
@@ -97,10 +97,22 @@ impl Broker {
 }
 
 impl Link {
-    /// A node that cannot reach most of the queue's copies may never answer, so this has a limit.
+    /// Consumes `queue` on a channel of its own.
     pub async fn subscribe(&self, queue: String, prefetch: u16) -> anyhow::Result<Consumer> {
+        self.subscribe_as("", queue, prefetch).await
+    }
+
+    /// For a queue that producers write to. A body that is far too large for a job arrives cut.
+    pub async fn subscribe_to_jobs(&self, queue: String, prefetch: u16) -> anyhow::Result<Consumer> {
+        self.subscribe_as(wire::CUT_BODIES, queue, prefetch).await
+    }
+
+    /// A node that cannot reach most of the queue's copies may never answer, so this has a limit.
+    async fn subscribe_as(&self, tag: &str, queue: String, prefetch: u16) -> anyhow::Result<Consumer> {
         let (act, patience) = (format!("consume {queue} on {}", self.node), self.node.patience());
-        let subscribed = timeout(patience, subscribe(&self.consuming, queue, prefetch)).await;
+        let subscribing =
+            async { consume(&self.consuming.create_channel().await?, queue, tag, prefetch).await };
+        let subscribed = timeout(patience, subscribing).await;
         subscribed.map_err(|_| Error::timed_out(&act, patience))?.with_context(|| format!("cannot {act}"))
     }
 }

@@ -1,4 +1,4 @@
-//! Looking through the dead queue, and sending its messages to intake again.
+//! The dead queue: looking through it, and replaying or deleting its messages.
 //!
 //! AMQP cannot peek. A message is fetched and left unacknowledged, so that it returns to the queue
 //! whatever becomes of this worker.
@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use lapin::{
     Channel, Connection,
     message::Delivery,
-    options::{BasicAckOptions, BasicGetOptions, QueueDeclareOptions},
+    options::{BasicAckOptions, BasicGetOptions},
     types::FieldTable,
 };
 use tokio::{
@@ -26,6 +26,7 @@ use super::{
     channel::publish_all,
     connection::{Broker, close},
     headers::{ID_HEADER, REASON_HEADER, USER_HEADER, copied_properties, header},
+    trim::length,
 };
 use crate::config::Config;
 
@@ -63,7 +64,7 @@ impl DeadQueue {
             });
         }
         let total = scan.total.into();
-        scan.end(0).await?;
+        scan.end().await?;
         Ok(DeadList { messages, total })
     }
 
@@ -72,26 +73,28 @@ impl DeadQueue {
     pub async fn replay(&self, wanted: &Replay) -> anyhow::Result<u32> {
         let mut scan = Scan::begin(self).await?;
         let mut publisher = Publisher::open(&scan.connection).await?;
-        let mut replayed = 0;
-        while (wanted.all || (replayed as usize) < wanted.ids.len())
-            && let Some(delivery) = scan.next().await?
-        {
-            if wanted.all || wanted.ids.contains(&id(&delivery)) {
-                let message = Message {
-                    exchange: self.namespace.jobs().into(),
-                    routing_key: "".into(),
-                    mandatory: true,
-                    properties: copied_properties(&delivery, |_| true, FieldTable::default()),
-                    body: delivery.data,
-                };
-                publish_all(&mut publisher, &[message]).await?;
-                // The ack comes last: if we die before it, the message is there twice rather than not at all.
-                delivery.acker.ack(BasicAckOptions::default()).await?;
-                replayed += 1;
-            }
+        while let Some(delivery) = scan.next_of(wanted).await? {
+            let message = Message {
+                exchange: self.namespace.jobs().into(),
+                routing_key: "".into(),
+                mandatory: true,
+                properties: copied_properties(&delivery, |_| true, FieldTable::default()),
+                body: delivery.data.clone(),
+            };
+            publish_all(&mut publisher, &[message]).await?;
+            // The removal comes last: if we die before it, the message is there twice rather than not at all.
+            scan.remove(&delivery).await?;
         }
-        scan.end(replayed).await?;
-        Ok(replayed)
+        Ok(scan.end().await?)
+    }
+
+    /// Says how many messages it deleted.
+    pub async fn delete(&self, wanted: &Replay) -> anyhow::Result<u32> {
+        let mut scan = Scan::begin(self).await?;
+        while let Some(delivery) = scan.next_of(wanted).await? {
+            scan.remove(&delivery).await?;
+        }
+        Ok(scan.end().await?)
     }
 }
 
@@ -107,6 +110,7 @@ struct Scan {
     queue: String,
     total: u32,
     fetched: u32,
+    removed: u32,
     /// Whether the latest message had been fetched by an earlier scan.
     among_returned: bool,
     deadline: Instant,
@@ -126,6 +130,7 @@ impl Scan {
             queue,
             total,
             fetched: 0,
+            removed: 0,
             among_returned: false,
             deadline,
             _turn: turn,
@@ -143,22 +148,34 @@ impl Scan {
         Ok(fetched.map(|message| message.delivery))
     }
 
-    /// Returns what was not `removed`, and waits for that to show, so that the next scan sees it.
-    async fn end(mut self, removed: u32) -> lapin::Result<()> {
+    async fn next_of(&mut self, wanted: &Replay) -> lapin::Result<Option<Delivery>> {
+        while (wanted.all || (self.removed as usize) < wanted.ids.len())
+            && let Some(delivery) = self.next().await?
+        {
+            if wanted.all || wanted.ids.contains(&id(&delivery)) {
+                return Ok(Some(delivery));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn remove(&mut self, delivery: &Delivery) -> lapin::Result<()> {
+        self.removed += u32::from(delivery.acker.ack(BasicAckOptions::default()).await?);
+        Ok(())
+    }
+
+    /// Returns the rest to the queue, and waits for that to show, so that the next scan sees it. Says how many
+    /// messages were removed.
+    async fn end(mut self) -> lapin::Result<u32> {
         // The broker puts a returned message behind those that were returned earlier. To keep their order, we
         // fetch all of those too, and return them together.
         while self.among_returned && self.next().await?.is_some() {}
         self.channel.close(200, "".into()).await?;
         let (channel, deadline) = (self.connection.create_channel().await?, Instant::now() + RETURN_DEADLINE);
-        while length(&channel, &self.queue).await? < self.total - removed && Instant::now() < deadline {
+        while length(&channel, &self.queue).await? < self.total - self.removed && Instant::now() < deadline {
             sleep(RETURN_DEADLINE / 50).await;
         }
         close(&self.connection).await;
-        Ok(())
+        Ok(self.removed)
     }
-}
-
-async fn length(channel: &Channel, queue: &str) -> lapin::Result<u32> {
-    let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-    Ok(channel.queue_declare(queue.into(), passive, FieldTable::default()).await?.message_count())
 }

@@ -3,9 +3,9 @@
 use lapin::{
     BasicProperties,
     message::Delivery,
-    types::{AMQPValue, FieldTable},
+    types::{AMQPValue, FieldTable, generation::gen_value},
 };
-use vmjobs_plumbing::amqp::PERSISTENT;
+use vmjobs_plumbing::amqp::{PERSISTENT, wire};
 
 /// On a held copy: its format, as JSON.
 pub const HELD_HEADER: &str = "vmjobs-held";
@@ -19,6 +19,19 @@ pub const REASON_HEADER: &str = "vmjobs-reason";
 pub const ID_HEADER: &str = "vmjobs-id";
 /// On a dead message: who sent it.
 pub const USER_HEADER: &str = "vmjobs-user";
+/// On a job that is sent to the intake queue again: why the broker dropped it from there.
+pub const DROPPED_HEADER: &str = "vmjobs-dropped";
+
+/// The `reply_to` that asks for a direct reply. The broker puts an address in its place.
+pub const DIRECT_REPLY: &str = "amq.rabbitmq.reply-to";
+
+/// Of a sender's own headers. With ours and the other properties they fit the smallest frame, which has 8 KiB.
+const MOST_COPIED_BYTES: usize = 4 << 10;
+
+/// Whether a header is one that workers set.
+pub fn is_ours(name: &str) -> bool {
+    name.starts_with("vmjobs-")
+}
 
 /// The value of a header, if it is text.
 pub fn header<'a>(delivery: &'a Delivery, name: &str) -> Option<&'a str> {
@@ -29,7 +42,14 @@ pub fn header<'a>(delivery: &'a Delivery, name: &str) -> Option<&'a str> {
     }
 }
 
-/// The properties with which to publish a delivery again: `headers`, and those of its own that are `wanted`.
+/// Whether a message in the audit queue was dropped from the intake queue. A producer wrote its headers, so whatever
+/// they say it is no held copy. Those all come through the default exchange.
+pub fn was_dropped(delivery: &Delivery) -> bool {
+    !delivery.exchange.as_str().is_empty()
+}
+
+/// The properties with which to publish a delivery again: `headers`, and those of its own that are `wanted`
+/// and fit.
 pub fn copied_properties(
     delivery: &Delivery,
     wanted: fn(&str) -> bool,
@@ -38,15 +58,22 @@ pub fn copied_properties(
     let original = &delivery.properties;
     // The broker would act again on its own `x-` headers, and would route by CC and BCC.
     let is_kept = |name: &str| wanted(name) && !name.starts_with("x-") && !matches!(name, "CC" | "BCC");
+    let mut room = MOST_COPIED_BYTES;
     for (name, value) in original.headers().iter().flatten().filter(|(name, _)| is_kept(name.as_str())) {
-        headers.insert(name.clone(), value.clone());
+        let encoded = gen_value(value)(Vec::new().into()).map_or(usize::MAX, |encoded| encoded.write.len());
+        let size = if is_ours(name.as_str()) { 0 } else { encoded.saturating_add(1 + name.as_str().len()) };
+        if let Some(left) = room.checked_sub(size) {
+            headers.insert(name.clone(), value.clone());
+            room = left;
+        }
     }
     let mut properties = BasicProperties::default().with_delivery_mode(PERSISTENT).with_headers(headers);
-    let copied: [(_, fn(_, _) -> _); 7] = [
+    // Only a client that awaits direct replies may publish with this.
+    let reply_to = original.reply_to().clone().filter(|to| to.as_str() != DIRECT_REPLY);
+    let copied: [(_, fn(_, _) -> _); 6] = [
         (original.content_type(), BasicProperties::with_content_type),
         (original.content_encoding(), BasicProperties::with_content_encoding),
-        (original.correlation_id(), BasicProperties::with_correlation_id),
-        (original.reply_to(), BasicProperties::with_reply_to),
+        (&reply_to, BasicProperties::with_reply_to),
         (original.message_id(), BasicProperties::with_message_id),
         (original.kind(), BasicProperties::with_type),
         (original.app_id(), BasicProperties::with_app_id),
@@ -54,5 +81,5 @@ pub fn copied_properties(
     for (value, set) in copied {
         properties = value.iter().cloned().fold(properties, set);
     }
-    properties
+    wire::correlation_id(original).into_iter().fold(properties, wire::with_correlation_id)
 }

@@ -36,16 +36,20 @@ impl Layout {
         let mut queues = vec![intake.clone(), results.clone(), namespace.hold(), namespace.audit()];
         queues.extend([namespace.dead(), namespace.epoch(), heartbeat::queue(&namespace)]);
         queues.extend([namespace.ledger(), namespace.marks()]);
-        let mut bindings =
-            vec![(intake, jobs.clone(), String::new()), (results, events.clone(), topology::KEEP.into())];
+        let dropped = topology::dropped(&namespace);
+        let mut bindings = vec![
+            (intake, jobs.clone(), String::new()),
+            (results.clone(), results.clone(), String::new()),
+            (namespace.audit(), dropped.clone(), String::new()),
+        ];
         for (name, webhook) in &config.webhooks {
-            let (due, retry) = webhook_queue::queues(&namespace, name);
+            let [new, delay, again] = webhook_queue::queues(&namespace, name);
             bindings.extend(
-                webhook_queue::patterns(webhook).map(|pattern| (due.clone(), events.clone(), pattern)),
+                webhook_queue::patterns(webhook).map(|pattern| (new.clone(), events.clone(), pattern)),
             );
-            queues.extend([due, retry]);
+            queues.extend([new, delay, again]);
         }
-        Self { namespace, queues, exchanges: vec![jobs, events], bindings }
+        Self { namespace, queues, exchanges: vec![jobs, events, results, dropped], bindings }
     }
 
     /// What does not exist: each queue by its name, and each exchange as `exchange NAME`.
@@ -95,11 +99,11 @@ impl Layout {
     }
 }
 
-/// Makes the broker close `channel` unless each queue that keeps events exists, so that the events which follow on it
+/// Makes the broker close `channel` unless each webhook's queue exists, so that the events which follow on it
 /// fail rather than go nowhere. It asks for no answer, and so costs no round trip.
 pub async fn require_event_queues(channel: &Channel, config: &Config) -> Result<(), Error> {
-    let webhooks = config.webhooks.keys().map(|name| webhook_queue::queues(&config.namespace, name).0);
-    for queue in webhooks.chain([config.namespace.results()]).collect::<Vec<_>>() {
+    for name in config.webhooks.keys() {
+        let [queue, ..] = webhook_queue::queues(&config.namespace, name);
         let unanswered = QueueDeclareOptions { passive: true, nowait: true, ..Default::default() };
         let sent = channel.queue_declare(queue.into(), unanswered, FieldTable::default()).await;
         sent.map_err(|error| Error::from_lapin("publish", &error))?;

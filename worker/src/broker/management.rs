@@ -33,6 +33,8 @@ pub struct QueueReport {
     pub name: String,
     /// The nodes that have a copy. Empty if it is no quorum queue.
     pub members: Vec<String>,
+    /// Its policy and its operator policy together. `None` if this RabbitMQ does not say.
+    pub effective_policy_definition: Option<serde_json::Value>,
 }
 
 /// One node of the cluster.

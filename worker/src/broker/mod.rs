@@ -10,15 +10,17 @@ pub mod heartbeat;
 mod layout;
 mod management;
 mod sender;
+mod trim;
 pub mod webhook_queue;
 pub mod witness;
 
 pub use self::{
-    channel::{CONFIRM_DEADLINE, acknowledge, next_batch, publish_all, publish_each},
+    channel::{CONFIRM_DEADLINE, acknowledge, next_batch},
     connection::{Broker, CONNECT_DEADLINE, Link, close},
     dead::DeadQueue,
     feed::{EventFeed, FeedSubscriber, LiveEvent},
     layout::{Layout, require_event_queues},
     management::{Management, NodeReport, QueueReport},
     sender::Sender,
+    trim::delete_oldest,
 };

@@ -1,30 +1,38 @@
 //! The queues in which events wait for one webhook endpoint. Their arguments are a stored format.
 //!
 //! ```text
-//! events ─▶ webhook.<name> ─(not taken)─▶ webhook.<name>.retry ─(expiry)─▶ webhook.<name>
+//! events ─▶ webhook.<name> ─(not taken)─▶ webhook.<name>.delay ─(expiry)─▶ webhook.<name>.again
+//!                                                  ▲────────────(not taken)────────────┘
 //! ```
+//!
+//! Retries have queues of their own, so that no new event waits behind one. Release 1's `webhook.<name>.retry`
+//! empties itself into the first queue.
 
 use std::time::Duration;
 
+use anyhow::{anyhow, ensure};
+use futures::{Stream, StreamExt, stream};
 use lapin::{
     BasicProperties, Connection, Consumer,
     message::Delivery,
     options::{BasicAckOptions, QueueBindOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable},
 };
-use vmjobs_plumbing::amqp::{Message, PERSISTENT, Publisher};
+use tokio::sync::Mutex;
+use vmjobs_plumbing::amqp::{Error, Message, PERSISTENT, Publisher};
 use vmjobs_schemas::Namespace;
 
 use super::{
-    channel::{next_batch, publish_all, subscribe},
+    channel::{publish_all, subscribe},
     connection::{Broker, close},
     headers::header,
 };
 use crate::config::{Config, Webhook};
 
-/// Beyond this length the oldest event is dropped, so that a full queue cannot make the broker refuse events.
+/// Of each queue. The first drops its oldest event beyond this, so that it cannot make the broker refuse events.
 const LENGTH: i64 = 100_000;
-const MOST_AT_ONCE: u16 = 16;
+const MOST_NEW_AT_ONCE: u16 = 16;
+const MOST_RETRIES_AT_ONCE: u16 = 8;
 const FAILURES_HEADER: &str = "vmjobs-failures";
 
 /// What the name of every endpoint's queues begins with.
@@ -32,10 +40,9 @@ pub fn prefix(namespace: &Namespace) -> String {
     format!("{namespace}.webhook.")
 }
 
-/// The queue of the events that are due, and that of those which wait to be tried again.
-pub(super) fn queues(namespace: &Namespace, endpoint: &str) -> (String, String) {
-    let due = format!("{}{endpoint}", prefix(namespace));
-    (due.clone(), due + ".retry")
+/// For new events, for retries that are not due yet, and for those that are.
+pub(super) fn queues(namespace: &Namespace, endpoint: &str) -> [String; 3] {
+    ["", ".delay", ".again"].map(|suffix| format!("{}{endpoint}{suffix}", prefix(namespace)))
 }
 
 /// By which the first of those is bound to the events exchange.
@@ -47,28 +54,31 @@ pub(super) fn patterns(webhook: &Webhook) -> impl Iterator<Item = String> {
 pub async fn declare(connection: &Connection, config: &Config) -> lapin::Result<()> {
     let text = |value: &str| AMQPValue::LongString(value.into());
     for (name, webhook) in &config.webhooks {
-        let (channel, (due, retry)) = (connection.create_channel().await?, queues(&config.namespace, name));
-        let bounded =
-            vec![("x-max-length", AMQPValue::LongLongInt(LENGTH)), ("x-overflow", text("drop-head"))];
-        let back_to_due = vec![
+        let (channel, [new, delay, again]) =
+            (connection.create_channel().await?, queues(&config.namespace, name));
+        let drops_oldest = vec![("x-overflow", text("drop-head"))];
+        let expires_into_again = vec![
             ("x-dead-letter-exchange", text("")),
-            ("x-dead-letter-routing-key", text(&due)),
+            ("x-dead-letter-routing-key", text(&again)),
             ("x-dead-letter-strategy", text("at-least-once")),
             ("x-overflow", text("reject-publish")),
         ];
-        for (queue, particular) in [(&due, bounded), (&retry, back_to_due)] {
+        for (queue, particular) in
+            [(&new, &drops_oldest), (&again, &drops_oldest), (&delay, &expires_into_again)]
+        {
             let common = [
                 ("x-queue-type", text("quorum")),
                 ("x-delivery-limit", AMQPValue::LongLongInt(1_000_000_000)),
+                ("x-max-length", AMQPValue::LongLongInt(LENGTH)),
             ];
             let mut arguments = FieldTable::default();
-            for (name, value) in common.into_iter().chain(particular) {
+            for (name, value) in common.into_iter().chain(particular.clone()) {
                 arguments.insert(name.into(), value);
             }
             channel.queue_declare(queue.as_str().into(), QueueDeclareOptions::durable(), arguments).await?;
         }
         for pattern in patterns(webhook) {
-            let (queue, events) = (due.as_str(), config.namespace.events());
+            let (queue, events) = (new.as_str(), config.namespace.events());
             let (options, none) = (QueueBindOptions::default(), FieldTable::default());
             channel.queue_bind(queue.into(), events.into(), pattern.into(), options, none).await?;
         }
@@ -77,12 +87,12 @@ pub async fn declare(connection: &Connection, config: &Config) -> lapin::Result<
     Ok(())
 }
 
-/// One worker's share of an endpoint's events. Whatever is not settled returns when it is closed.
+/// One worker's share of an endpoint's events. Whatever is not removed returns when it is closed.
 pub struct WebhookQueue {
     connections: [Connection; 2],
-    consumer: Consumer,
-    publisher: Publisher,
-    retry_queue: String,
+    consumers: [Consumer; 2],
+    publisher: Mutex<Publisher>,
+    delay_queue: String,
 }
 
 /// An event on its way to an endpoint.
@@ -90,38 +100,49 @@ pub struct QueuedEvent(Delivery);
 
 impl WebhookQueue {
     pub async fn open(broker: &Broker, namespace: &Namespace, endpoint: &str) -> anyhow::Result<Self> {
-        let (due, retry_queue) = queues(namespace, endpoint);
+        let [new, delay_queue, again] = queues(namespace, endpoint);
         let purpose = format!("webhook {endpoint}");
         let (consuming, publishing) = tokio::try_join!(broker.connect(&purpose), broker.connect(&purpose))?;
-        let publisher = Publisher::open(&publishing).await?;
-        let consumer = subscribe(&consuming, due, MOST_AT_ONCE).await?;
-        Ok(Self { connections: [consuming, publishing], consumer, publisher, retry_queue })
+        let publisher = Publisher::open(&publishing).await?.into();
+        let consumers = [
+            subscribe(&consuming, new, MOST_NEW_AT_ONCE).await?,
+            subscribe(&consuming, again, MOST_RETRIES_AT_ONCE).await?,
+        ];
+        Ok(Self { connections: [consuming, publishing], consumers, publisher, delay_queue })
     }
 
-    pub async fn take(&mut self) -> anyhow::Result<Vec<QueuedEvent>> {
-        Ok(next_batch(&mut self.consumer).await?.into_iter().map(QueuedEvent).collect())
+    /// New events and retries. Of each kind, only so many come before one is removed. It ends in an error.
+    pub fn events(&self) -> impl Stream<Item = anyhow::Result<QueuedEvent>> + Send + use<> {
+        let [new, again] = self.consumers.clone().map(|consumer| {
+            let cancelled = stream::iter([Err(anyhow!("the broker cancelled the subscription"))]);
+            consumer.map(|delivery| anyhow::Ok(QueuedEvent(delivery?))).chain(cancelled)
+        });
+        stream::select(new, again)
     }
 
-    /// Acknowledges the events. Each that has a delay is first put in the retry queue, and comes back after it.
-    pub async fn settle(&mut self, events: &[(QueuedEvent, Option<Duration>)]) -> anyhow::Result<()> {
-        let retry = |(event, delay): &(QueuedEvent, Option<Duration>)| {
-            // Fresh headers each time: with the old `x-death`, RabbitMQ 3.10 would see a cycle and drop it.
-            let mut headers = FieldTable::default();
-            let failures = event.failures().saturating_add(1).to_string();
-            headers.insert(FAILURES_HEADER.into(), AMQPValue::LongString(failures.into()));
-            let properties = BasicProperties::default()
-                .with_delivery_mode(PERSISTENT)
-                .with_headers(headers)
-                .with_expiration((*delay)?.as_millis().to_string().into());
-            let (exchange, routing_key) = ("".into(), self.retry_queue.as_str().into());
-            Some(Message { exchange, routing_key, mandatory: true, properties, body: event.body().into() })
-        };
-        let retries: Vec<_> = events.iter().filter_map(retry).collect();
-        publish_all(&mut self.publisher, &retries).await?;
-        if let Some((QueuedEvent(last), _)) = events.last() {
-            last.acker.ack(BasicAckOptions { multiple: true }).await?;
+    /// Has a copy of the event come back after `delay`. False if there is no room for it.
+    pub async fn postpone(&self, event: &QueuedEvent, delay: Duration) -> anyhow::Result<bool> {
+        // Fresh headers each time: with the old `x-death`, RabbitMQ 3.10 would see a cycle and drop it.
+        let mut headers = FieldTable::default();
+        let failures = event.failures().saturating_add(1).to_string();
+        headers.insert(FAILURES_HEADER.into(), AMQPValue::LongString(failures.into()));
+        let properties = BasicProperties::default()
+            .with_delivery_mode(PERSISTENT)
+            .with_headers(headers)
+            .with_expiration(delay.as_millis().to_string().into());
+        let (exchange, routing_key) = ("".into(), self.delay_queue.as_str().into());
+        let copy = Message { exchange, routing_key, mandatory: true, properties, body: event.body().into() };
+
+        let mut publisher = self.publisher.lock().await;
+        match publish_all(&mut publisher, &[copy]).await {
+            Ok(()) => Ok(true),
+            Err(Error::Nacked) => Ok(false),
+            Err(error) if error.size_limit().is_some() => {
+                *publisher = Publisher::open(&self.connections[1]).await?;
+                Ok(false)
+            }
+            Err(error) => Err(error.into()),
         }
-        Ok(())
     }
 
     pub async fn close(self) {
@@ -137,5 +158,15 @@ impl QueuedEvent {
     /// How often the endpoint has failed to take it.
     pub fn failures(&self) -> u32 {
         header(&self.0, FAILURES_HEADER).and_then(|count| count.parse().ok()).unwrap_or(0)
+    }
+
+    /// Whether it came from the queue of retries.
+    pub fn is_retry(&self) -> bool {
+        self.0.exchange.as_str().is_empty() && self.0.routing_key.as_str().ends_with(".again")
+    }
+
+    pub async fn remove(self) -> anyhow::Result<()> {
+        ensure!(self.0.acker.ack(BasicAckOptions::default()).await?, "the channel has closed");
+        Ok(())
     }
 }

@@ -20,7 +20,7 @@ use vmjobs_schemas::Namespace;
 
 use super::{
     channel::{acknowledge, next_batch, publish_all},
-    headers::{END_HEADER, HELD_HEADER, POSITION_HEADER, header},
+    headers::{END_HEADER, HELD_HEADER, POSITION_HEADER, copied_properties, header, was_dropped},
 };
 
 const RESOURCE_LOCKED: u16 = 405;
@@ -194,6 +194,11 @@ pub fn position(delivery: &Delivery) -> Option<u64> {
 
 /// A pass that was cut short leaves the oldest messages at the back. Positions must rise all the same.
 fn moved(delivery: &Delivery, to: &str, furthest: &mut u64) -> Message {
+    if was_dropped(delivery) {
+        let properties = copied_properties(delivery, |_| true, FieldTable::default());
+        let message = message_for("", &[], delivery.data.clone());
+        return Message { exchange: delivery.exchange.clone(), properties, ..message };
+    }
     let position = position(delivery).map(|position| {
         *furthest = position.max(*furthest);
         furthest.to_string()

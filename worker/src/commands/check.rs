@@ -1,6 +1,7 @@
 //! `vmjobs-worker check`: tries each service and credential, and changes nothing.
 
 mod broker;
+mod policies;
 
 use futures::future::join_all;
 use vmjobs_drivers::CallMetrics;

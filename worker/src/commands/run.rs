@@ -63,10 +63,22 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
     let probes = Probes { readiness: readiness.clone(), metrics: metrics.clone(), store: store.clone() };
 
     let session = BrokerSession {
-        admitter: Admitter { config: config.clone(), access, store: store.clone(), metrics: metrics.clone() },
-        auditor: Auditor { config: config.clone(), store: store.clone(), metrics: metrics.clone() },
+        admitter: Admitter {
+            config: config.clone(),
+            broker: broker.clone(),
+            access,
+            store: store.clone(),
+            metrics: metrics.clone(),
+        },
+        auditor: Auditor {
+            config: config.clone(),
+            broker: broker.clone(),
+            store: store.clone(),
+            metrics: metrics.clone(),
+        },
         publisher: EventPublisher {
             worker_id: worker_id.clone(),
+            broker: broker.clone(),
             config: config.clone(),
             store: store.clone(),
             metrics: metrics.clone(),

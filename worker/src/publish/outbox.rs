@@ -9,11 +9,11 @@ use jiff::Timestamp;
 use lapin::Connection;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use tokio_util::sync::CancellationToken;
-use vmjobs_plumbing::amqp::Publisher;
 use vmjobs_schemas::{Event, EventData, Status};
 
-use super::outgoing::Outgoing;
+use super::{outgoing::Outgoing, outlet::Outlet};
 use crate::{
+    broker::Broker,
     config::Config,
     store::{About, Handout, Mark, Notice, Store},
     telemetry::Metrics,
@@ -26,6 +26,7 @@ const LONGEST_TURN: Duration = Duration::from_secs(5);
 pub struct EventPublisher {
     pub worker_id: String,
     pub config: Arc<Config>,
+    pub broker: Broker,
     pub store: Arc<Store>,
     pub metrics: Arc<Metrics>,
 }
@@ -33,7 +34,7 @@ pub struct EventPublisher {
 impl EventPublisher {
     /// Publishes until `done` is cancelled and the outbox is empty. The worker's metrics event goes out here too.
     pub async fn publish(&self, connection: &Connection, done: &CancellationToken) -> anyhow::Result<()> {
-        let mut publisher = Publisher::open(connection).await?;
+        let mut outlet = Outlet::open(connection, &self.broker).await?;
         let period = self.config.metrics_interval.0;
         let mut metrics_due = interval_at(Instant::now() + period, period);
         metrics_due.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -55,7 +56,7 @@ impl EventPublisher {
                 () = self.store.outbox_filled() => {}
                 () = done.cancelled() => {}
             }
-            outgoing.publish(&mut publisher).await?;
+            outgoing.publish(&mut outlet).await?;
             handout.notices.iter().for_each(|notice| self.count(notice));
         }
     }

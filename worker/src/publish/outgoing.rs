@@ -1,25 +1,26 @@
-//! A batch of messages to publish, each with the guarantee that it needs.
+//! A batch of messages to publish.
 //!
-//! [`Outgoing::publish`] succeeds only once every message that must be kept is confirmed. Only then may the caller
-//! acknowledge, or remove from Redis, whatever those messages replace.
-
-use std::sync::atomic::Ordering;
+//! [`Outgoing::publish`] succeeds only once the broker has answered for every message to our own queues. Only then
+//! may the caller acknowledge, or remove from Redis, whatever those messages replace.
 
 use lapin::{
     BasicProperties,
     message::Delivery,
-    types::{AMQPValue, FieldTable, ShortString},
+    types::{AMQPValue, FieldTable},
 };
 use secrecy::SecretString;
 use serde::Serialize;
-use vmjobs_plumbing::amqp::{Error, Message, PERSISTENT, Publisher, topology};
+use vmjobs_plumbing::amqp::{Message, PERSISTENT, wire};
 use vmjobs_schemas::{Event, EventData, Report};
 
+use super::outlet::{Outlet, Role};
 use crate::{
     broker::{
         Sender,
-        headers::{HELD_HEADER, ID_HEADER, POSITION_HEADER, REASON_HEADER, USER_HEADER, copied_properties},
-        publish_all, publish_each, require_event_queues,
+        headers::{
+            DROPPED_HEADER, HELD_HEADER, ID_HEADER, POSITION_HEADER, REASON_HEADER, USER_HEADER,
+            copied_properties, is_ours,
+        },
         witness::message_for,
     },
     config::Config,
@@ -27,55 +28,44 @@ use crate::{
     telemetry::Metrics,
 };
 
+/// A reason may quote its message, and has to fit in a frame.
+const MOST_REASON_BYTES: usize = 1000;
+
 /// Messages to publish together.
 pub struct Outgoing<'a> {
     config: &'a Config,
     metrics: &'a Metrics,
-    messages: Vec<Message>,
-    guarantees: Vec<Guarantee>,
-}
-
-/// What it takes for a message to count as sent.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Guarantee {
-    /// One of our own queues must have it.
-    Queued,
-    /// The results queue must have it. If a subscriber's full queue makes the broker refuse it, it is sent again,
-    /// to the results queue alone.
-    InResults,
-    /// The broker may refuse it, because somebody else's full queue must not hold up every job.
-    BestEffort,
+    messages: Vec<(Message, Role)>,
+    replies: Vec<Message>,
 }
 
 impl<'a> Outgoing<'a> {
     pub fn new(config: &'a Config, metrics: &'a Metrics) -> Self {
-        Self { config, metrics, messages: Vec::new(), guarantees: Vec::new() }
+        Self { config, metrics, messages: Vec::new(), replies: Vec::new() }
     }
 
     /// An event, and an answer to each of `replies`.
     pub fn event(&mut self, event: &Event, replies: &[Reply]) {
-        let (mut guarantee, mut headers) = (Guarantee::BestEffort, FieldTable::default());
+        let namespace = &self.config.namespace;
+        let message =
+            optional(&namespace.events(), &event.routing_key(), event_properties(event), json(event));
         if event.result().is_some_and(is_kept) {
-            let keys = vec![AMQPValue::LongString(topology::KEEP.into())];
-            headers.insert("BCC".into(), AMQPValue::FieldArray(keys.into()));
-            guarantee = Guarantee::InResults;
-            self.metrics.results_kept.fetch_add(1, Ordering::Relaxed);
+            let kept = Message { exchange: namespace.results().into(), mandatory: true, ..message.clone() };
+            self.messages.push((kept, Role::KeptResult));
         }
-        let (exchange, properties) = (self.config.namespace.events(), event_properties(event, headers));
-        self.push(guarantee, &exchange, &event.routing_key(), properties, json(event));
+        self.messages.push((message, Role::Event));
         replies.iter().for_each(|reply| self.reply(event, reply));
     }
 
     /// An event for one producer alone.
     pub fn reply(&mut self, event: &Event, reply: &Reply) {
-        let properties = correlated(event_properties(event, FieldTable::default()), reply);
         let body = if reply.duplicate { json(&as_replay(event.clone())) } else { json(event) };
-        self.push(Guarantee::BestEffort, "", &reply.to, properties, body);
+        self.answer(reply, event_properties(event), body);
     }
 
     /// Tells the broker how far Redis has got. This goes before whatever Redis has written up to there.
     pub fn mark(&mut self, mark: &Mark) {
-        self.keep(message_for(&self.config.namespace.marks(), &[], json(mark)));
+        self.messages.push((message_for(&self.config.namespace.marks(), &[], json(mark)), Role::Latest));
     }
 
     /// Copies for the hold queue, from which they expire into the audit queue. `mark` is no earlier than any of them.
@@ -92,107 +82,94 @@ impl<'a> Outgoing<'a> {
         // Fresh headers each time: with the old `x-death`, RabbitMQ 3.10 would see a cycle and drop it.
         let copy = message_for(&self.config.namespace.hold(), &[(HELD_HEADER, header)], body);
         let expiration = self.config.audit_interval.0.as_millis().to_string().into();
-        self.keep(Message { properties: copy.properties.clone().with_expiration(expiration), ..copy });
+        let properties = copy.properties.clone().with_expiration(expiration);
+        self.messages.push((Message { properties, ..copy }, Role::HeldCopy));
     }
 
     /// The copy of a job that has ended, for the ledger.
     pub fn enter(&mut self, copy: &HeldCopy, mark: &Mark) {
         let (format, position) = (HeldCopy::header(), mark.number.to_string());
         let headers = [(HELD_HEADER, format.as_str()), (POSITION_HEADER, position.as_str())];
-        self.keep(message_for(&self.config.namespace.ledger(), &headers, json(copy)));
+        self.messages
+            .push((message_for(&self.config.namespace.ledger(), &headers, json(copy)), Role::Latest));
     }
 
-    fn keep(&mut self, message: Message) {
-        self.messages.push(message);
-        self.guarantees.push(Guarantee::Queued);
-    }
-
-    /// Sets a message that is no job aside in the dead queue, whole and with the reason.
+    /// Sets a message that is no job aside in the dead queue, with the reason.
     pub fn dead(&mut self, delivery: &Delivery, reason: &str) {
-        self.dead_with(delivery, reason, FieldTable::default());
+        self.messages.push((self.dead_copy(delivery, reason, FieldTable::default()), Role::Dead));
     }
 
-    /// Like [`Self::dead`], with a seal that names the sender. We cannot keep the message's `user_id`, since the
-    /// broker lets only that user publish it.
-    pub fn dead_from(&mut self, sender: &Sender, key: &SecretString, delivery: &Delivery, reason: &str) {
-        let mut headers = sender.seal(&delivery.data, key);
-        headers.insert(USER_HEADER.into(), AMQPValue::LongString(sender.name().into()));
-        self.dead_with(delivery, reason, headers);
+    /// Like [`Self::dead`], with a seal that names the sender.
+    pub fn dead_from(
+        &mut self,
+        delivery: &Delivery,
+        sender: Option<&Sender>,
+        key: &SecretString,
+        reason: &str,
+    ) {
+        self.messages.push((self.dead_copy(delivery, reason, sealed(delivery, sender, key)), Role::Dead));
     }
 
-    fn dead_with(&mut self, delivery: &Delivery, reason: &str, mut headers: FieldTable) {
-        headers.insert(REASON_HEADER.into(), AMQPValue::LongString(reason.into()));
+    /// Sends a message that the broker dropped from the intake queue there again, marked with the broker's reason.
+    pub fn return_to_intake(
+        &mut self,
+        delivery: &Delivery,
+        sender: Option<&Sender>,
+        key: &SecretString,
+        reason: &str,
+    ) {
+        let mut headers = sealed(delivery, sender, key);
+        let dead = self.dead_copy(delivery, "RabbitMQ dropped it from the intake queue", headers.clone());
+        headers.insert(DROPPED_HEADER.into(), reason_value(reason));
+        let properties = copied_properties(delivery, |name| !is_ours(name), headers);
+        let message = mandatory(&self.config.namespace.jobs(), "", properties, delivery.data.clone());
+        self.messages.push((message, Role::Returning(dead.into())));
+    }
+
+    fn dead_copy(&self, delivery: &Delivery, reason: &str, mut headers: FieldTable) -> Message {
+        headers.insert(REASON_HEADER.into(), reason_value(reason));
         headers.insert(ID_HEADER.into(), AMQPValue::LongString(uuid::Uuid::new_v4().to_string().into()));
         // A producer's own `vmjobs-` headers are dropped, so that they cannot be taken for a worker's.
-        let properties = copied_properties(delivery, |name| !name.starts_with("vmjobs-"), headers)
+        let properties = copied_properties(delivery, |name| !is_ours(name), headers)
             .with_timestamp(jiff::Timestamp::now().as_second().unsigned_abs());
-        self.push(Guarantee::Queued, "", &self.config.namespace.dead(), properties, delivery.data.clone());
+        mandatory("", &self.config.namespace.dead(), properties, delivery.data.clone())
     }
 
     /// Tells the worker that relayed a job what became of it.
     pub fn receipt(&mut self, receipt: &impl Serialize, to: &Reply) {
-        self.push(
-            Guarantee::BestEffort,
-            "",
-            &to.to,
-            correlated(BasicProperties::default(), to),
-            json(receipt),
-        );
+        self.answer(to, BasicProperties::default(), json(receipt));
     }
 
-    fn push(
-        &mut self,
-        guarantee: Guarantee,
-        exchange: &str,
-        routing_key: &str,
-        properties: BasicProperties,
-        body: Vec<u8>,
-    ) {
-        let (exchange, routing_key) = (exchange.into(), routing_key.into());
-        self.messages.push(Message {
-            exchange,
-            routing_key,
-            mandatory: guarantee != Guarantee::BestEffort,
-            properties,
-            body,
-        });
-        self.guarantees.push(guarantee);
+    fn answer(&mut self, reply: &Reply, properties: BasicProperties, body: Vec<u8>) {
+        let id = reply.correlation_bytes();
+        let properties = id.as_deref().into_iter().fold(properties, wire::with_correlation_id);
+        self.replies.push(optional("", &reply.to, properties, body));
     }
 
-    pub async fn publish(&self, publisher: &mut Publisher) -> Result<(), Error> {
-        let events = self.config.namespace.events();
-        if self.messages.iter().any(|message| message.exchange.as_str() == events) {
-            require_event_queues(publisher.channel(), self.config).await?;
-        }
-        let mut unrecorded = Vec::new();
-        let results = publish_each(publisher, &self.messages).await;
-        for ((result, guarantee), message) in results.into_iter().zip(&self.guarantees).zip(&self.messages) {
-            match (result, guarantee) {
-                (Ok(()), _) | (Err(Error::Nacked), Guarantee::BestEffort) => {}
-                (Err(Error::Nacked), Guarantee::InResults) => unrecorded.push(Message {
-                    exchange: "".into(),
-                    routing_key: self.config.namespace.results().into(),
-                    mandatory: true,
-                    properties: without_blind_copy(&message.properties),
-                    ..message.clone()
-                }),
-                (Err(error), _) => return Err(error),
-            }
-        }
-        publish_all(publisher, &unrecorded).await
+    pub async fn publish(self, outlet: &mut Outlet<'_>) -> anyhow::Result<()> {
+        outlet.send(self.messages, self.replies, self.config, self.metrics).await
     }
 }
 
-/// On the default exchange a blind copy would go to whichever queue has its name.
-fn without_blind_copy(properties: &BasicProperties) -> BasicProperties {
-    let mut headers = properties.headers().clone().unwrap_or_default().inner().clone();
-    headers.remove("BCC");
-    properties.clone().with_headers(headers.into())
+/// A message that no queue need take.
+fn optional(exchange: &str, routing_key: &str, properties: BasicProperties, body: Vec<u8>) -> Message {
+    Message { exchange: exchange.into(), routing_key: routing_key.into(), mandatory: false, properties, body }
 }
 
-fn correlated(properties: BasicProperties, reply: &Reply) -> BasicProperties {
-    let correlation = reply.correlation_id.clone().and_then(|id| ShortString::try_new(id).ok());
-    correlation.into_iter().fold(properties, BasicProperties::with_correlation_id)
+fn mandatory(exchange: &str, routing_key: &str, properties: BasicProperties, body: Vec<u8>) -> Message {
+    Message { mandatory: true, ..optional(exchange, routing_key, properties, body) }
+}
+
+/// Headers that name a message's sender. We cannot keep its `user_id`, since the broker lets only that user publish it.
+fn sealed(delivery: &Delivery, sender: Option<&Sender>, key: &SecretString) -> FieldTable {
+    let Some(sender) = sender else { return FieldTable::default() };
+    let mut headers = sender.seal(&delivery.data, key);
+    headers.insert(USER_HEADER.into(), AMQPValue::LongString(sender.name().into()));
+    headers
+}
+
+fn reason_value(reason: &str) -> AMQPValue {
+    AMQPValue::LongString(reason[..reason.floor_char_boundary(MOST_REASON_BYTES)].into())
 }
 
 /// The result as the answer to a job that had been submitted before.
@@ -208,7 +185,8 @@ fn is_kept(result: &Report) -> bool {
     !result.only_reads()
 }
 
-fn event_properties(event: &Event, mut headers: FieldTable) -> BasicProperties {
+fn event_properties(event: &Event) -> BasicProperties {
+    let mut headers = FieldTable::default();
     if let Some(traceparent) = &event.traceparent {
         headers.insert("traceparent".into(), AMQPValue::LongString(traceparent.as_str().into()));
     }

@@ -1,5 +1,6 @@
 //! What the outbox holds, and how it becomes an event. These are stored formats.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
@@ -49,6 +50,9 @@ pub struct Reply {
     pub to: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub correlation_id: Option<String>,
+    /// Whether the correlation id is no text, and is kept in base64.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub binary: bool,
     /// Whether the job was known already when this reply was asked for.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub duplicate: bool,
@@ -123,6 +127,20 @@ pub(super) fn embedded<'de, D: Deserializer<'de>, T: DeserializeOwned>(
     deserializer: D,
 ) -> Result<T, D::Error> {
     serde_json::from_str(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+}
+
+impl Reply {
+    pub fn new(to: String, correlation_id: Option<&[u8]>) -> Self {
+        let binary = correlation_id.is_some_and(|id| str::from_utf8(id).is_err());
+        let as_text = |id| str::from_utf8(id).map_or_else(|_| BASE64_STANDARD.encode(id), String::from);
+        Self { to, correlation_id: correlation_id.map(as_text), binary, duplicate: false }
+    }
+
+    /// The correlation id, as its sender wrote it.
+    pub fn correlation_bytes(&self) -> Option<Vec<u8>> {
+        let id = self.correlation_id.as_deref()?;
+        if self.binary { BASE64_STANDARD.decode(id).ok() } else { Some(id.into()) }
+    }
 }
 
 impl Head {

@@ -50,7 +50,7 @@ fn summary(outcome: &Outcome) -> Outcome {
         details: Default::default(),
         ..resource.clone()
     };
-    Outcome {
+    let mut short = Outcome {
         changes: first(&outcome.changes, change),
         destroys: first(&outcome.destroys, Clone::clone),
         spared: first(&outcome.spared, Clone::clone),
@@ -60,8 +60,23 @@ fn summary(outcome: &Outcome) -> Outcome {
         warnings: [vec![NOTE.into()], first(&outcome.warnings, text)].concat(),
         error: outcome.error.as_ref().map(brief_failure),
         first_error: outcome.first_error.as_ref().map(brief_failure),
+        omitted: Vec::new(),
         ..*outcome
-    }
+    };
+    let differences = [
+        ("state", short.state != outcome.state),
+        ("resource", short.resource != outcome.resource),
+        ("error.message", short.error != outcome.error),
+        ("first_error.message", short.first_error != outcome.first_error),
+        ("changes", short.changes != outcome.changes),
+        ("steps", short.steps != outcome.steps),
+        ("warnings", short.warnings[1..] != outcome.warnings[..]),
+        ("spared", short.spared != outcome.spared),
+        ("destroys", short.destroys != outcome.destroys),
+    ];
+    short.omitted =
+        differences.iter().filter(|(_, is_cut)| *is_cut).map(|(path, _)| path.to_string()).collect();
+    short
 }
 
 fn first<T>(entries: &[T], shorten: impl Fn(&T) -> T) -> Vec<T> {

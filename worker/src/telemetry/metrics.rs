@@ -26,6 +26,7 @@ pub struct Metrics {
     retries: IntCounterVec,
     duplicates: IntCounterVec,
     webhooks: IntCounterVec,
+    unpublished: IntCounterVec,
     pub dead_letters: IntCounter,
     pub results_dropped: IntCounter,
     /// How many results this worker has sent to the results queue since it last looked at that queue.
@@ -85,6 +86,11 @@ impl Metrics {
                 "Events offered to an endpoint, or given up on.",
                 &["webhook", "outcome"],
             ),
+            unpublished: counter(
+                "vmjobs_unpublished_messages_total",
+                "Messages that were given up, because a queue refused them or did not answer.",
+                &["kind"],
+            ),
             dead_letters: registered(
                 &registry,
                 IntCounter::new("vmjobs_dead_letters_total", "Messages that were no job."),
@@ -93,7 +99,7 @@ impl Metrics {
                 &registry,
                 IntCounter::new(
                     "vmjobs_results_dropped_total",
-                    "Results pushed out of the full results queue.",
+                    "Results that the full results queue dropped or refused.",
                 ),
             ),
             results_kept: AtomicU64::new(0),
@@ -132,6 +138,9 @@ impl Metrics {
     /// Prometheus sees no increase in a series that first appears at 1, so without this the first failure would
     /// raise no alert.
     fn start_at_zero(&self) {
+        for kind in ["event", "reply", "dead"] {
+            self.unpublished(kind);
+        }
         for target in &self.targets {
             self.retries.with_label_values(&[target]);
             self.duplicates.with_label_values(&[target]);
@@ -179,6 +188,10 @@ impl Metrics {
 
     pub fn webhook(&self, name: &str, outcome: &str) -> IntCounter {
         self.webhooks.with_label_values(&[name, outcome])
+    }
+
+    pub fn unpublished(&self, kind: &str) -> IntCounter {
+        self.unpublished.with_label_values(&[kind])
     }
 
     /// Every metric, in Prometheus's text format.

@@ -1,8 +1,17 @@
 //! Takes one endpoint's events from its queue, and tries each until it is delivered or older than `max_age`.
+//!
+//! Each event goes its own way. A failure slows down other retries, but a new event is always sent at once, unless
+//! the endpoint has asked for a pause.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
+};
 
-use futures::future::join_all;
+use futures::TryStreamExt;
 use jiff::Timestamp;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -19,8 +28,12 @@ use crate::{
     telemetry::{Metrics, Readiness},
 };
 
-/// The longest pause between two batches while an endpoint accepts nothing.
+/// The longest that an event keeps its place among those in flight, once it has failed.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+#[error("the endpoint answered 410: its events wait until a restart")]
+struct Gone;
 
 pub struct WebhookSender {
     pub endpoint: Endpoint,
@@ -34,7 +47,7 @@ pub struct WebhookSender {
 impl WebhookSender {
     /// Runs until the worker is stopping, or the endpoint says that it is gone.
     pub async fn run(self) {
-        for outcome in ["delivered", "failed", "expired"] {
+        for outcome in ["delivered", "failed", "expired", "dropped"] {
             self.metrics.webhook(&self.endpoint.name, outcome).reset();
         }
         let mut failures: u32 = 0;
@@ -53,39 +66,52 @@ impl WebhookSender {
     }
 
     async fn connect_and_serve(&self, failures: &mut u32) -> anyhow::Result<()> {
-        let mut queue = WebhookQueue::open(&self.broker, &self.config.namespace, &self.endpoint.name).await?;
+        let queue = WebhookQueue::open(&self.broker, &self.config.namespace, &self.endpoint.name).await?;
         *failures = 0;
-        let served = self.stopping.run_until_cancelled(self.serve(&mut queue)).await;
+        let served = self.stopping.run_until_cancelled(self.serve(&queue)).await;
         queue.close().await;
         served.unwrap_or(Ok(()))
     }
 
-    async fn serve(&self, queue: &mut WebhookQueue) -> anyhow::Result<()> {
-        let mut failed_rounds = 0;
-        loop {
-            let batch = queue.take().await?;
-            let answers = join_all(batch.iter().map(|queued| self.offer(queued))).await;
-            let delay = |queued: &QueuedEvent, answer: &Answer| match answer {
-                Answer::Done => None,
-                Answer::RetryAfter(asked) => {
-                    Some(self.config.backoff(queued.failures().saturating_add(1)).max(*asked))
-                }
-                Answer::Gone => Some(Duration::ZERO),
-            };
-            let delays: Vec<_> =
-                batch.iter().zip(&answers).map(|(queued, answer)| delay(queued, answer)).collect();
-            queue.settle(&batch.into_iter().zip(delays).collect::<Vec<_>>()).await?;
-
-            if answers.contains(&Answer::Gone) {
-                tracing::error!(webhook = %self.endpoint.name, "the endpoint answered 410: its events wait until a restart");
-                return Ok(());
+    async fn serve(&self, queue: &WebhookQueue) -> anyhow::Result<()> {
+        let failures_in_a_row = AtomicU32::new(0);
+        let deliver = |queued| self.deliver(queue, queued, &failures_in_a_row);
+        match queue.events().try_for_each_concurrent(None, deliver).await {
+            Err(gone) if gone.is::<Gone>() => {
+                tracing::error!(webhook = %self.endpoint.name, "{gone}");
+                Ok(())
             }
-            failed_rounds = if answers.contains(&Answer::Done) { 0 } else { failed_rounds + 1 };
-            if failed_rounds > 0 {
-                let longest = LONGEST_PAUSE.min(self.config.max_retry_delay.0);
-                sleep(Backoff { first: self.config.retry_delay.0, longest }.delay(failed_rounds)).await;
-            }
+            served => served,
         }
+    }
+
+    async fn deliver(
+        &self,
+        queue: &WebhookQueue,
+        queued: QueuedEvent,
+        failures_in_a_row: &AtomicU32,
+    ) -> anyhow::Result<()> {
+        let asked = match self.offer(&queued).await {
+            Answer::Done => {
+                failures_in_a_row.store(0, Ordering::Relaxed);
+                return queued.remove().await;
+            }
+            Answer::Gone => return Err(Gone.into()),
+            Answer::RetryAfter(asked) => asked,
+        };
+        let mut pause = asked;
+        if queued.is_retry() {
+            let failures = failures_in_a_row.fetch_add(1, Ordering::Relaxed).saturating_add(1);
+            pause = pause.max(self.config.backoff(failures));
+        }
+        let pause = pause.min(LONGEST_PAUSE);
+        sleep(pause).await;
+        let delay = self.config.backoff(queued.failures().saturating_add(1)).max(asked);
+        if !queue.postpone(&queued, delay.saturating_sub(pause)).await? {
+            tracing::error!(webhook = %self.endpoint.name, "gave up on an event, since there is no room for its retry");
+            self.metrics.webhook(&self.endpoint.name, "dropped").inc();
+        }
+        queued.remove().await
     }
 
     async fn offer(&self, queued: &QueuedEvent) -> Answer {

@@ -75,6 +75,18 @@ impl Error {
         Self::Unreachable { act: act.into(), reason: format!("no answer within {waited:.1?}") }
     }
 
+    /// The broker's `max_message_size`, if it closed the channel on a message that was over it.
+    pub fn size_limit(&self) -> Option<usize> {
+        let Self::Refused { reason, .. } = self else { return None };
+        // "message size 20 is larger than configured max size 10"
+        reason.split_once("message size")?.1.split_once("max size ")?.1.trim().parse().ok()
+    }
+
+    /// Whether the broker closed the connection because something that was sent on it made the broker fail.
+    pub fn is_internal(&self) -> bool {
+        matches!(self, Self::Unreachable { reason, .. } if reason.starts_with("INTERNAL_ERROR"))
+    }
+
     /// Whether the same thing may succeed later, on a new connection.
     pub fn is_transient(&self) -> bool {
         !matches!(self, Self::Url { .. } | Self::Tls(_) | Self::Refused { .. })

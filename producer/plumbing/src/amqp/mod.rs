@@ -7,6 +7,7 @@ mod node;
 pub mod probe;
 mod publisher;
 pub mod topology;
+pub mod wire;
 
 pub use self::{
     brokers::Brokers,

@@ -3,14 +3,14 @@
 use std::{fmt, time::Duration};
 
 use lapin::{
-    Connection, ConnectionProperties, ConnectionStatus, DefaultConnectionBuilder, ErrorKind,
+    Connection, ConnectionProperties, ConnectionStatus, ErrorKind,
     tcp::{OwnedIdentity, OwnedTLSConfig},
     uri::{AMQPScheme, AMQPUri},
 };
 use rustls::AlertDescription;
 use tokio::time::{sleep, timeout};
 
-use super::Error;
+use super::{Error, wire};
 use crate::{
     secret::has_unescaped_login,
     tls::{ClientPems, ClientTls, install_crypto},
@@ -91,14 +91,9 @@ impl Node {
             .read()
             .map_err(|error| Error::Unreachable { act: act.clone(), reason: error.to_string() })?;
         let identity = identity.map(|(pem, key)| OwnedIdentity::PKCS8 { pem: pem.into(), key: key.into() });
-        let connecting = async {
-            DefaultConnectionBuilder::new()?
-                .with_uri(self.uri.clone())
-                .with_properties(ConnectionProperties::default().with_connection_name(name.into()))
-                .with_tls_config(OwnedTLSConfig { identity, cert_chain: authorities })
-                .connect()
-                .await
-        };
+        let properties = ConnectionProperties::default().with_connection_name(name.into());
+        let tls = OwnedTLSConfig { identity, cert_chain: authorities };
+        let connecting = wire::connect(self.uri.clone(), properties, tls);
         match timeout(deadline, connecting).await {
             Ok(Ok(connection)) => Ok(connection),
             Ok(Err(error)) => Err(match self.mistake(&error) {

@@ -1,12 +1,12 @@
 use std::time::Duration;
 
-use futures::future::maybe_done;
+use futures::{FutureExt, future::maybe_done};
 use lapin::{
     BasicProperties, Channel, Confirmation, Connection, ConnectionStatus,
     options::{BasicPublishOptions, ConfirmSelectOptions},
     types::ShortString,
 };
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use super::Error;
 
@@ -72,14 +72,19 @@ impl Publisher {
             return vec![Err(closed); batch.len()];
         }
         self.unsettled = true;
-        let mut answers = Vec::with_capacity(batch.len());
-        self.unsettled = timeout(deadline, self.send(batch, &mut answers)).await.is_err();
+        let answers = self.send(batch, deadline).await;
+        self.unsettled = answers.iter().any(Option::is_none);
 
-        let mut results: Vec<PublishResult> = answers.into_iter().map(result_of).collect();
         let complete = !self.unsettled && self.channel.status().connected();
-        let silence =
-            if self.connection.blocked() { Error::Blocked } else { Error::timed_out("publish", deadline) };
-        results.resize(batch.len(), Err(silence));
+        let silence = || {
+            Err(if self.connection.blocked() {
+                Error::Blocked
+            } else {
+                Error::timed_out("publish", deadline)
+            })
+        };
+        let results: Vec<_> =
+            answers.into_iter().map(|answer| answer.map_or_else(silence, result_of)).collect();
 
         // A return comes before its message's confirm and goes to whichever confirm completes next. When
         // the batch was cut short, that confirm may be one that we never saw.
@@ -94,7 +99,8 @@ impl Publisher {
         }
     }
 
-    async fn send(&self, batch: &[Message], answers: &mut Vec<lapin::Result<Confirmation>>) {
+    /// `None` for each message that got no answer in time. Those behind it may have theirs.
+    async fn send(&self, batch: &[Message], deadline: Duration) -> Vec<Option<lapin::Result<Confirmation>>> {
         let mut in_flight = Vec::with_capacity(batch.len());
         for message in batch {
             // lapin queues a message when its future is first polled. Polling each once, in turn, keeps
@@ -103,10 +109,17 @@ impl Publisher {
             let _ = futures::poll!(&mut publish);
             in_flight.push(publish);
         }
+        let deadline = Instant::now() + deadline;
+        let (mut answers, mut is_late) = (Vec::with_capacity(batch.len()), false);
         for mut publish in in_flight {
-            publish.as_mut().await;
-            answers.extend(publish.as_mut().take_output());
+            if is_late {
+                publish.as_mut().now_or_never();
+            } else {
+                is_late = timeout_at(deadline, publish.as_mut()).await.is_err();
+            }
+            answers.push(publish.as_mut().take_output());
         }
+        answers
     }
 
     async fn send_one(&self, message: &Message) -> lapin::Result<Confirmation> {

@@ -4,12 +4,12 @@
 //! release, as producer or worker, must declare exactly the same.
 //!
 //! ```text
-//! jobs (fanout) ─▶ intake        hold ─(expiry)─▶ audit
-//! events (topic) ─▶ results      dead      ledger      marks      epoch
+//! jobs (fanout) ─▶ intake ─(by policy)─▶ dropped (fanout) ─▶ audit ◀─(expiry)─ hold
+//! events (topic)      results (fanout) ─▶ results      dead      ledger      marks      epoch
 //! ```
 //!
-//! The results queue is bound by [`KEEP`] alone, which a worker adds to a result as a blind copy. So the worker
-//! chooses what is kept, and a kept result still arrives under its own routing key.
+//! The results queue has an exchange of its own. So a worker chooses what is kept, learns whether that very queue took
+//! it, and a kept result still arrives under its own routing key.
 
 use std::time::Duration;
 
@@ -25,10 +25,7 @@ use super::error::{ACCESS_REFUSED, Error, NOT_FOUND, PRECONDITION_FAILED};
 
 /// In effect no limit. RabbitMQ 4 drops a message after 20 deliveries by default, and 3.10 takes -1
 /// to mean that the first return drops it.
-const DELIVERY_LIMIT: i64 = 1_000_000_000;
-
-/// The routing key of the events that belong in the results queue.
-pub const KEEP: &str = "keep";
+pub const DELIVERY_LIMIT: i64 = 1_000_000_000;
 
 /// Workers publish marks side by side, so the last to arrive need not be the furthest.
 pub const MARKS_KEPT: u8 = 8;
@@ -37,6 +34,12 @@ const LEDGER_BYTES: i64 = 256 << 20;
 
 /// For each function here. A cluster without a majority answers no declaration.
 const DEADLINE: Duration = Duration::from_secs(60);
+
+/// The exchange to which a policy can have the intake queue hand the jobs that it would drop. It cannot be an argument
+/// of that queue, which producers of release 1 declare without it.
+pub fn dropped(namespace: &Namespace) -> String {
+    format!("{namespace}.dropped")
+}
 
 /// Declares what a job needs in order to be kept until a worker starts.
 ///
@@ -66,6 +69,8 @@ pub async fn declare_for_worker(
         declare_queue(&channel, namespace.dead(), []).await?;
         // First, because an expired message that finds no queue stalls those behind it for minutes.
         declare_queue(&channel, namespace.audit(), []).await?;
+        declare_exchange(&channel, dropped(namespace), ExchangeKind::Fanout).await?;
+        bind(&channel, namespace.audit(), dropped(namespace), "").await?;
         let into_audit = [
             ("x-dead-letter-exchange", text("")),
             ("x-dead-letter-routing-key", text(&namespace.audit())),
@@ -86,7 +91,8 @@ pub async fn declare_for_worker(
             .await?;
 
         let length = declare_results(connection, namespace, results_length).await?;
-        bind(&channel, namespace.results(), namespace.events(), KEEP).await?;
+        declare_exchange(&channel, namespace.results(), ExchangeKind::Fanout).await?;
+        bind(&channel, namespace.results(), namespace.results(), "").await?;
         Ok(length)
     })
     .await

@@ -1,9 +1,10 @@
-//! Checks each of RabbitMQ's addresses, and how many copies each queue has.
+//! Checks each of RabbitMQ's addresses, and each queue's copies and policy.
 
 use futures::future::join_all;
 use vmjobs_engine::Finding;
 use vmjobs_plumbing::amqp::{Brokers, Error, Node};
 
+use super::policies::judge_policies;
 use crate::{
     broker::{Broker, CONNECT_DEADLINE, Layout, Management, NodeReport, QueueReport, close, heartbeat},
     config::Config,
@@ -55,16 +56,16 @@ impl<'a> BrokerCheck<'a> {
 
     async fn inspect_queues(&self) -> Result<Vec<Finding>, Error> {
         let Some(management) = &self.management else {
-            let advice = "cannot see how many copies each queue has; set `amqp_management_url`";
-            return Ok((self.brokers.nodes().len() > 1)
-                .then(|| Finding::Warning(advice.into()))
-                .into_iter()
-                .collect());
+            let advice =
+                "cannot see the queues' policies, or how many copies each has; set `amqp_management_url`";
+            return Ok(vec![Finding::Warning(advice.into())]);
         };
         let (nodes, mut queues) = tokio::try_join!(management.nodes(), management.queues())?;
         let ours = Layout::of(self.config).queues;
         queues.retain(|queue| ours.contains(&queue.name));
-        Ok(judge_copies(&nodes, &queues))
+        let mut findings = judge_copies(&nodes, &queues);
+        findings.extend(judge_policies(&self.config.namespace, &queues));
+        Ok(findings)
     }
 }
 

@@ -3,7 +3,7 @@
 use axum::Json;
 use vmjobs_schemas::{
     Problem,
-    api::{DeadList, Replay, Replayed},
+    api::{DeadList, Deleted, Replay, Replayed},
 };
 
 use super::request::ApiRequest;
@@ -32,6 +32,10 @@ pub fn routes() -> Vec<Route> {
             )
             .takes::<Replay>()
             .gives::<Replayed>("How many were sent."),
+        Route::post("/v1/dead/delete", delete)
+            .is("delete_dead", Need::OperatorOfEveryTarget, "Delete dead messages for good")
+            .takes::<Replay>()
+            .gives::<Deleted>("How many were deleted."),
     ]
 }
 
@@ -40,6 +44,18 @@ async fn list(request: ApiRequest) -> Result<Json<DeadList>, Refusal> {
 }
 
 async fn replay(request: ApiRequest, body: Body) -> Result<Json<Replayed>, Refusal> {
+    let replayed = request.on_broker(request.api.dead_queue.replay(&selection(body)?)).await?;
+    tracing::info!(client = request.caller.name, replayed, "an operator replayed dead messages");
+    Ok(Json(Replayed { replayed: replayed.into() }))
+}
+
+async fn delete(request: ApiRequest, body: Body) -> Result<Json<Deleted>, Refusal> {
+    let deleted = request.on_broker(request.api.dead_queue.delete(&selection(body)?)).await?;
+    tracing::info!(client = request.caller.name, deleted, "an operator deleted dead messages");
+    Ok(Json(Deleted { deleted: deleted.into() }))
+}
+
+fn selection(body: Body) -> Result<Replay, Refusal> {
     let wanted: Replay = body.read()?;
     if wanted.all != wanted.ids.is_empty() {
         return Err(Refusal::of_body(
@@ -47,7 +63,5 @@ async fn replay(request: ApiRequest, body: Body) -> Result<Json<Replayed>, Refus
             &Problem::new("give either `ids` or `\"all\": true`"),
         ));
     }
-    let replayed = request.on_broker(request.api.dead_queue.replay(&wanted)).await?;
-    tracing::info!(client = request.caller.name, replayed, "an operator replayed dead messages");
-    Ok(Json(Replayed { replayed: replayed.into() }))
+    Ok(wanted)
 }

@@ -190,7 +190,7 @@ local function admit(incoming)
     hold(lost)
     return 'lost'
   end
-  local failure = refuse(incoming)
+  local failure = incoming.refusal or refuse(incoming)
   if failure then
     return { refused = failure }
   end

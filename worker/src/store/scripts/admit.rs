@@ -31,6 +31,8 @@ pub struct Incoming {
     pub visible: Option<Vec<String>>,
     /// The only actions that a batch may have, for it to join that batch. `None` is every action.
     pub permitted: Option<Vec<String>>,
+    /// Why it is refused, unless its key is known.
+    pub refusal: Option<Failure>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -94,6 +96,7 @@ struct Candidate<'a> {
     lost: bool,
     visible: Option<&'a [String]>,
     permitted: Option<&'a [String]>,
+    refusal: Option<&'a Failure>,
 }
 
 /// What decides which VM a job may have, and when. `lib/state.lua` says what each means.
@@ -135,6 +138,7 @@ impl Incoming {
             lost: false,
             visible: None,
             permitted: None,
+            refusal: None,
         }
     }
 
@@ -171,6 +175,7 @@ impl Incoming {
             lost: self.lost,
             visible: self.visible.as_deref(),
             permitted: self.permitted.as_deref(),
+            refusal: self.refusal.as_ref(),
         }
     }
 }

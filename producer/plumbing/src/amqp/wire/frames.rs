@@ -1,0 +1,124 @@
+//! AMQP 0-9-1 frames, and what is done to each.
+
+use std::collections::HashMap;
+
+use lapin::protocol::constants::{FRAME_BODY, FRAME_END, FRAME_HEADER, FRAME_HEARTBEAT, FRAME_METHOD};
+
+use super::content_header::{ContentHeader, short_string};
+
+/// The consumer tag that asks for bodies to be cut. lapin holds every prefetched message in memory, and RabbitMQ
+/// limits a prefetch only by count.
+pub const CUT_BODIES: &str = "vmjobs.cut-bodies";
+/// More than any job has, so a body that was cut is never taken for one.
+pub const MOST_BODY_BYTES: usize = vmjobs_schemas::limits::JOB_BYTES + (128 << 10);
+
+/// The class and method ids with which a message arrives.
+const DELIVER: [u8; 4] = [0, 60, 0, 60];
+const GET_OK: [u8; 4] = [0, 60, 0, 71];
+
+#[derive(Clone, Copy)]
+pub(super) struct Frame<'a> {
+    pub kind: u8,
+    pub channel: u16,
+    pub payload: &'a [u8],
+}
+
+impl<'a> Frame<'a> {
+    pub fn may_begin(bytes: &[u8]) -> bool {
+        matches!(bytes.first(), None | Some(&(FRAME_METHOD | FRAME_HEADER | FRAME_BODY | FRAME_HEARTBEAT)))
+    }
+
+    /// The first frame, if it is whole, and what follows it.
+    pub fn split(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let (&[kind, high, low, size @ ..], rest) = bytes.split_first_chunk::<7>()?;
+        let (payload, rest) = rest.split_at_checked(u32::from_be_bytes(size) as usize)?;
+        let frame = Self { kind, channel: u16::from_be_bytes([high, low]), payload };
+        Some((frame, rest.get(1..)?)).filter(|_| Self::may_begin(bytes))
+    }
+
+    pub fn write(self, out: &mut Vec<u8>) {
+        out.push(self.kind);
+        out.extend_from_slice(&self.channel.to_be_bytes());
+        out.extend_from_slice(&(self.payload.len() as u32).to_be_bytes());
+        out.extend_from_slice(self.payload);
+        out.push(FRAME_END);
+    }
+}
+
+/// Cleans the frames that come from the broker.
+#[derive(Default)]
+pub(super) struct Inbound {
+    /// By channel, how much more may pass of the body that is arriving, if it is to be cut.
+    room: HashMap<u16, usize>,
+}
+
+impl Inbound {
+    pub fn clean(&mut self, frame: Frame<'_>, out: &mut Vec<u8>) {
+        match frame.kind {
+            FRAME_METHOD => self.clean_method(frame, out),
+            FRAME_HEADER => {
+                let Some(mut header) = ContentHeader::read(frame.payload) else { return frame.write(out) };
+                if let Some(room) = self.room.get(&frame.channel) {
+                    header.body_size = header.body_size.min(*room as u64);
+                }
+                Frame { payload: &header.for_lapin(), ..frame }.write(out);
+            }
+            FRAME_BODY => match self.room.get_mut(&frame.channel) {
+                None => frame.write(out),
+                Some(0) => {}
+                Some(room) => {
+                    let payload = &frame.payload[..frame.payload.len().min(*room)];
+                    *room -= payload.len();
+                    Frame { payload, ..frame }.write(out);
+                }
+            },
+            _ => frame.write(out),
+        }
+    }
+
+    fn clean_method(&mut self, frame: Frame<'_>, out: &mut Vec<u8>) {
+        frame.write(out);
+        self.room.remove(&frame.channel);
+        let Some(envelope) = Envelope::read(frame.payload) else { return };
+        if envelope.consumer_tag == CUT_BODIES.as_bytes() {
+            self.room.insert(frame.channel, MOST_BODY_BYTES);
+        }
+        if str::from_utf8(envelope.routing_key).is_err() {
+            let end = out.len() - 1 - envelope.bytes_after;
+            let key = &mut out[end - envelope.routing_key.len()..end];
+            key.iter_mut().filter(|byte| !byte.is_ascii()).for_each(|byte| *byte = b'?');
+        }
+    }
+}
+
+/// Puts a binary correlation id back in its place, in a frame that goes to the broker.
+pub(super) fn restore_outbound(frame: Frame<'_>, out: &mut Vec<u8>) {
+    let restored = || ContentHeader::read(frame.payload)?.with_binary_id_restored();
+    match (frame.kind == FRAME_HEADER).then(restored).flatten() {
+        Some(payload) => Frame { payload: &payload, ..frame }.write(out),
+        None => frame.write(out),
+    }
+}
+
+/// The method that comes before a message.
+struct Envelope<'a> {
+    consumer_tag: &'a [u8],
+    routing_key: &'a [u8],
+    /// How much of the payload follows the routing key.
+    bytes_after: usize,
+}
+
+impl<'a> Envelope<'a> {
+    fn read(payload: &'a [u8]) -> Option<Self> {
+        let (method, mut rest) = payload.split_first_chunk::<4>()?;
+        let consumer_tag = match *method {
+            DELIVER => short_string(&mut rest)?,
+            GET_OK => &[],
+            _ => return None,
+        };
+        let _delivery_tag_and_redelivered = rest.split_off(..9)?;
+        let _exchange = short_string(&mut rest)?;
+        let routing_key = short_string(&mut rest)?;
+        Some(Self { consumer_tag, routing_key, bytes_after: rest.len() })
+    }
+}
