@@ -76,10 +76,13 @@ pub struct TargetView {
     pub name: String,
     /// Its driver.
     pub driver: String,
-    /// False while it cannot be reached, or refuses the credential.
+    /// False while no worker can use it.
     pub up: bool,
     /// Why it is down.
     pub reason: Option<String>,
+    /// The workers that are configured for it and take none of its jobs.
+    #[serde(default)]
+    pub workers_out: Vec<WorkerOut>,
     /// The operator who paused it.
     pub paused_by: Option<String>,
     /// Until when no job starts, because the platform has asked for that.
@@ -103,6 +106,15 @@ pub struct TargetView {
     pub oldest_job_at: Option<Timestamp>,
     /// The last time that Redis lost writes, for a day after it was recovered.
     pub redis_loss: Option<RedisLoss>,
+}
+
+/// A worker that cannot use a target.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct WorkerOut {
+    /// Its id, as in logs and timelines.
+    pub worker: String,
+    /// Why it cannot.
+    pub reason: String,
 }
 
 /// A batch, and where its jobs are.

@@ -83,6 +83,8 @@ pub enum Code {
     RateLimited,
     /// The platform could not be reached.
     Unreachable,
+    /// Something in front of the platform, such as a proxy, answered in its place.
+    Intercepted,
     /// The platform answered with an error.
     PlatformError,
     /// The platform took the request, and its task failed.

@@ -3,6 +3,7 @@
 
 mod dynamix;
 mod gce;
+mod interception;
 mod kube;
 mod libvirt;
 #[path = "../portable/mod.rs"]

@@ -106,17 +106,17 @@ async fn a_429_slows_the_target_down() {
 
 #[tokio::test]
 async fn a_write_is_never_sent_again_by_the_http_layer() {
-    for (fault, sent) in [
-        (Fault::LostReply, 1),
-        (Fault::LostRequest, 2),
-        (Fault::status(500), 2),
-        (Fault::RefusedCredential, 2),
-        (Fault::status(419), 2),
+    for (fault, sent, attempts) in [
+        (Fault::LostReply, 1, 1),
+        (Fault::LostRequest, 2, 2),
+        (Fault::error(500, "the database is away"), 2, 2),
+        (Fault::RefusedCredential, 2, 1),
+        (Fault::status(419), 2, 1),
     ] {
         let cloud = Cloud::running().await;
         cloud.sim.controls.faults.add(Rule::new(fault.clone()).writes().times(1));
         let finished = cloud.run("update", add_a_disk()).await;
-        assert_eq!((cloud.bodies("diskAdd").len(), finished.attempts as usize), (sent, sent), "{fault:?}");
+        assert_eq!((cloud.bodies("diskAdd").len(), finished.attempts), (sent, attempts), "{fault:?}");
         assert_eq!(cloud.kinds(), ["diskAdd"]);
     }
 }

@@ -31,7 +31,7 @@ impl Canned {
         let held = objects.clone();
         let router = axum::Router::new().fallback(async move |uri: axum::http::Uri| {
             let plural = uri.path().split("/namespaces/lab/").last().unwrap().split('/').next().unwrap();
-            axum::Json(held.lock().unwrap().get(plural).cloned().unwrap_or(json!({})))
+            ([("audit-id", "0")], axum::Json(held.lock().unwrap().get(plural).cloned().unwrap_or(json!({}))))
         });
         let options = CommonOptions::default();
         let server = Server::start(&options, Controls::new(&options, PlainDialect), router).await.unwrap();

@@ -59,6 +59,12 @@ async fn a_vm_is_found_placed_and_migrated_across_hosts() {
     let run = async |fields: Value| apply(&pair.driver(), &job(fields)).await;
     let migrate = json!({"vm": "moving", "action": "migrate"});
 
+    // The daemons have one address, and are told apart all the same.
+    let installation = async |url: &str| Driver::installation(&driver(json!({"url": url}))).await.unwrap();
+    let (here, there) = (installation(&guest.daemon.url).await, installation(&second.url).await);
+    assert!(here.addresses == there.addresses && here.ids.len() == 1 && here.ids != there.ids, "{here:?}");
+    assert!(Driver::installation(&pair.driver()).await.unwrap().ids.is_superset(&here.ids));
+
     let unshared = run(migrate.clone()).await.failure();
     assert_eq!(unshared.message, "moving has `vda` outside the pools that b shares");
     second.virsh(&format!("pool-create-as moving dir --target {}", guest.folder().display())).await;

@@ -160,11 +160,12 @@ async fn only_so_many_reads_are_open_at_once_and_a_write_does_not_wait_for_them(
     let (controls, url) = (&lab.sim.controls, lab.sim.url().parse().unwrap());
     let http = Http::new(vec![url], &Trust::default(), Context::default()).unwrap();
     let slow = controls.faults.add(Rule::new(Fault::LateReply { delay_ms: None }).method("GET"));
-    let reads =
-        join_all((0..300).map(|_| http.call(Kind::Read, "read", |client, url| client.get(url.clone()))));
+    let reads = join_all(
+        (0..300).map(|_| http.call(Kind::Read, "read", |_| true, |client, url| client.get(url.clone()))),
+    );
     let write = async {
         until_true("the reads", async || slow.fired() >= 256).await;
-        http.call(Kind::Write, "write", |client, url| client.post(url.clone())).await.unwrap();
+        http.call(Kind::Write, "write", |_| true, |client, url| client.post(url.clone())).await.unwrap();
         assert_eq!(slow.fired(), 256);
     };
     tokio::select! {

@@ -106,6 +106,11 @@ async fn serve(stream: TcpStream, play: &Mutex<Play>) -> std::io::Result<()> {
     let (status, reason) = (&exchange["status"], exchange["reason"].as_str().unwrap());
     let body = exchange["body"].as_str().map_or(exchange["body"].to_string(), String::from);
     stream
-        .write_all(format!("HTTP/1.1 {status} {reason}\r\nConnection: close\r\n\r\n{body}").as_bytes())
+        .write_all(
+            format!(
+                "HTTP/1.1 {status} {reason}\r\nServer: pve-api-daemon/3.0\r\nConnection: close\r\n\r\n{body}"
+            )
+            .as_bytes(),
+        )
         .await
 }

@@ -7,7 +7,7 @@ use axum::{
     body::Body,
     extract::Request,
     http::{StatusCode, header::RETRY_AFTER},
-    response::Response,
+    response::{IntoResponse, Response},
 };
 use hyper::{body::Incoming, service::Service};
 use hyper_util::service::TowerToHyperService;
@@ -85,6 +85,12 @@ impl App {
                 let mut response = self.controls.dialect.error(status, message);
                 response.headers_mut().extend(retry_after_s.map(|seconds| (RETRY_AFTER, seconds.into())));
                 response
+            }
+            Fault::Page { status, body, passed_on } => {
+                if passed_on {
+                    handler.await;
+                }
+                (StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY), body).into_response()
             }
             Fault::LostRequest => drop_connection(),
             Fault::LostReply => {

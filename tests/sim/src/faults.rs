@@ -19,6 +19,13 @@ pub enum Fault {
     Latency { delay_ms: u64 },
     /// The platform answers with an error and does nothing.
     Error { status: u16, message: Option<String>, retry_after_s: Option<u64> },
+    /// A proxy answers with this body in the platform's place, perhaps after it has passed the request on.
+    Page {
+        status: u16,
+        body: String,
+        #[serde(default)]
+        passed_on: bool,
+    },
     /// The request takes effect, and the connection drops with no reply.
     LostReply,
     /// The request takes effect, and its reply waits for [`Injected::release`] or the delay.
@@ -57,6 +64,11 @@ impl Fault {
     /// [`Fault::Error`] with these words.
     pub fn error(status: u16, message: impl Into<String>) -> Self {
         Self::Error { status, message: Some(message.into()), retry_after_s: None }
+    }
+
+    /// [`Fault::Page`] in HTML, for a request that goes no further.
+    pub fn page(status: u16) -> Self {
+        Self::Page { status, body: format!("<html><body><h1>{status}</h1></body></html>"), passed_on: false }
     }
 
     /// A 429 with a `Retry-After` header.
@@ -134,7 +146,8 @@ impl Rule {
 
     /// Why the rule could never work, if so.
     pub(crate) fn flaw(&self) -> Option<&'static str> {
-        if matches!(self.fault, Fault::Error { status, .. } if !(200..=999).contains(&status)) {
+        if matches!(self.fault, Fault::Error { status, .. } | Fault::Page { status, .. } if !(200..=999).contains(&status))
+        {
             return Some("status must be from 200 to 999");
         }
         let impossible = self.probability.is_some_and(|chance| !(0.0..=1.0).contains(&chance));

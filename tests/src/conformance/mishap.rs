@@ -11,9 +11,9 @@ use serde_json::Value;
 use tokio::sync::Notify;
 use uuid::Uuid;
 use vmjobs_engine::{
-    Call, Fault, Finding, Identity, Interrupted, Journal, Listed, Locator, Lock, MemoryJournal, Needs,
-    Observation, Order, Plan, Platform, Prepared, Probe, Progress, Record, Reopened, Request, Sent, Support,
-    View,
+    Call, Fault, Finding, Identity, Installation, Interrupted, Journal, Listed, Locator, Lock, MemoryJournal,
+    Needs, Observation, Order, Plan, Platform, Prepared, Probe, Progress, Record, Reopened, Request, Sent,
+    Support, View,
 };
 use vmjobs_schemas::{Code, Failure, Job, Spec, VmSpec, spec::WantedPower};
 
@@ -258,6 +258,10 @@ impl Platform for Saboteur<'_> {
 
     async fn ping(&self) -> Result<(), Fault> {
         self.inner().ping().await
+    }
+
+    async fn installation(&self) -> Result<Installation, Fault> {
+        self.inner().installation().await
     }
 
     async fn check(&self) -> Vec<Finding> {

@@ -26,10 +26,10 @@ mod tests;
 pub use self::{
     changes::{change, changes},
     driver::{
-        BOOT, BootDisk, Call, Completion, Deletion, Driver, Fault, Finding, Listed, Locator, Migration,
-        Needs, NewVm, Observation, Op, Options, Ownership, Pin, Placement, Plan, Planned, Platform, PowerOp,
-        Precondition, Prepared, Probe, Progress, Readiness, Request, Sent, Snapshot, Source, Subject,
-        Support, View, lives_on,
+        BOOT, BootDisk, Call, Completion, Deletion, Driver, Fault, Finding, Installation, Listed, Locator,
+        Migration, Needs, NewVm, Observation, Op, Options, Ownership, Pin, Placement, Plan, Planned,
+        Platform, PowerOp, Precondition, Prepared, Probe, Progress, Readiness, Request, Sent, Snapshot,
+        Source, Subject, Support, View, lives_on,
     },
     identity::Identity,
     journal::{Interrupted, Journal, Lock, MemoryJournal, Order},

@@ -37,7 +37,9 @@ impl Cloud {
             }
             "rg/get" => match form.number("rgId")? {
                 id if self.closed_groups.contains(&id) => return refuse(403, "Forbidden"),
-                id if RESOURCE_GROUPS.contains(&id) => json!({"id": id, "accountId": 1, "status": "CREATED"}),
+                id if RESOURCE_GROUPS.contains(&id) => {
+                    json!({"id": id, "accountId": 1, "status": "CREATED", "createdTime": 1_700_000_000 + id})
+                }
                 id => return refuse(404, format!("Resource group {id} not found")),
             },
             "disks/get" => match form.number("diskId")? {

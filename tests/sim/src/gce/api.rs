@@ -253,6 +253,8 @@ impl Project {
             call.version.show(self.view(path).unwrap_or_else(|_| (*resource).clone()))
         };
         let next = all.keys().nth(size - 1).filter(|_| all.len() > size);
-        Ok(json!({"items": all.iter().take(size).map(show).collect::<Vec<_>>(), "nextPageToken": next}))
+        let items: Vec<_> = all.iter().take(size).map(show).collect();
+        let kind = format!("compute#{}List", last_segment(&call.path).trim_end_matches('s'));
+        Ok(json!({"kind": kind, "items": items, "nextPageToken": next}))
     }
 }

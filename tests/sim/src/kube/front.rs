@@ -21,6 +21,9 @@ const RANCHER_PROXY: &str = "/k8s/clusters/local";
 /// Where it serves a downstream cluster, which the API also answers as.
 const DOWNSTREAM_PROXY: &str = "/k8s/clusters/c-m-simulated";
 
+/// The API server gives each reply one.
+const AUDIT_ID: [(&str, &str); 1] = [("audit-id", "00000000-0000-4000-8000-000000000000")];
+
 pub struct Kubernetes;
 
 impl Dialect for Kubernetes {
@@ -31,7 +34,7 @@ impl Dialect for Kubernetes {
 
     fn error(&self, status: StatusCode, message: &str) -> Response {
         if status == StatusCode::TOO_MANY_REQUESTS {
-            return (status, "Too many requests, please try again later.\n").into_response();
+            return (status, AUDIT_ID, "Too many requests, please try again later.\n").into_response();
         }
         let reason = status.canonical_reason().unwrap_or_default().replace(' ', "");
         respond(Reply::failure(status.as_u16(), &reason, message))
@@ -86,8 +89,8 @@ fn proxy_error(code: u16, name: &str, message: &str) -> Reply {
 fn respond(reply: Reply) -> Response {
     let status = StatusCode::from_u16(reply.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     match reply.body {
-        Value::Null => status.into_response(),
-        Value::String(text) => (status, text).into_response(),
-        json => (status, Json(json)).into_response(),
+        Value::Null => (status, AUDIT_ID).into_response(),
+        Value::String(text) => (status, AUDIT_ID, text).into_response(),
+        json => (status, AUDIT_ID, Json(json)).into_response(),
     }
 }

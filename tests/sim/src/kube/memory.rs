@@ -1,6 +1,7 @@
 //! A stand-in for kube-apiserver and etcd: versions, conflicts, finalizers and paging, but no schemas.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -58,6 +59,11 @@ impl Memory {
             let resource = format!("{}/{}", text(&asked["resource"]), text(&asked["subresource"]));
             let rule = (text(&asked["verb"]).to_owned(), resource.trim_end_matches('/').to_owned());
             return Reply { code: 201, body: json!({"status": {"allowed": !self.denied.contains(&rule)}}) };
+        }
+        if call.path == "/openid/v1/jwks" {
+            // Clusters that take one token have one key.
+            let id = BuildHasherDefault::<DefaultHasher>::default().hash_one(&self.token);
+            return Reply::ok(json!({"keys": [{"use": "sig", "kty": "RSA", "kid": format!("{id:x}")}]}));
         }
         if call.path == "/version" {
             return Reply::ok(json!({"major": "1", "minor": "34", "gitVersion": "v1.34.3+simulated"}));

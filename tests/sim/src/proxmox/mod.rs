@@ -63,6 +63,8 @@ struct Sim {
     options: Options,
     controls: Controls,
     schema: Option<SchemaCheck>,
+    /// Stands for the cluster's certificate authority.
+    authority: u64,
     cluster: Mutex<Cluster>,
 }
 
@@ -78,6 +80,11 @@ pub async fn start(options: Options) -> anyhow::Result<Proxmox> {
     let sim = Arc::new(Sim {
         controls: controls.clone(),
         schema: options.api_schema.as_deref().map(SchemaCheck::load).transpose()?,
+        // One that is started again on a fixed port is the same cluster.
+        authority: match options.common.listen.port() {
+            0 => fastrand::u64(..),
+            port => port.into(),
+        },
         cluster: Mutex::new(lab::build(&options)),
         options,
     });

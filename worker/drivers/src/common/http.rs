@@ -13,22 +13,14 @@ use vmjobs_plumbing::http::{self, Trust, causes};
 use vmjobs_schemas::{Code, Failure, Problem};
 
 use super::{
-    Context,
+    Context, Kind,
     collector::{Collector, TooLarge},
+    screen,
 };
 
 /// Without a limit, thousands of jobs that poll their tasks would each open a connection. Writes are not limited,
 /// because a write must go out right after its lease was checked.
 const MOST_READS_AT_ONCE: usize = 256;
-
-/// Whether a request can change anything.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    /// It can be repeated freely. A login counts as a read.
-    Read,
-    /// It must not be sent twice.
-    Write,
-}
 
 /// A client for one platform, which may have several equal addresses.
 pub struct Http {
@@ -40,7 +32,7 @@ pub struct Http {
     context: Context,
 }
 
-/// Whatever the server answered.
+/// What the platform answered.
 #[derive(Debug)]
 pub struct Reply {
     /// The status.
@@ -67,12 +59,18 @@ impl Http {
         })
     }
 
+    /// Its addresses, with nothing that could be a secret.
+    pub fn origins(&self) -> impl Iterator<Item = String> {
+        self.urls.iter().map(|url| url.origin().ascii_serialization())
+    }
+
     /// Sends the request that `build` makes from a base address. It moves on to the next address only
-    /// where that cannot repeat a write. Any status is `Ok`.
+    /// where that cannot repeat a write. Any status is `Ok`, if `is_own` knows the reply for the platform's.
     pub async fn call(
         &self,
         kind: Kind,
         operation: &'static str,
+        is_own: impl Fn(&Reply) -> bool,
         build: impl Fn(&Client, &Url) -> RequestBuilder,
     ) -> Result<Reply, Fault> {
         let _turn = if kind == Kind::Read { self.reads.acquire().await.ok() } else { None };
@@ -83,7 +81,10 @@ impl Http {
             let url = &self.urls[position];
             let exchange = async {
                 // Boxed, so that a job which waits for its turn holds little.
-                match Box::pin(exchange(build(&self.client, url), kind, url)).await {
+                let reply = Box::pin(exchange(build(&self.client, url), kind, url)).await;
+                let screened =
+                    |reply: Reply| screen(kind, reply.status, &reply.headers, is_own(&reply)).map(|()| reply);
+                match reply.and_then(screened) {
                     Ok(reply) if reply.status.is_success() => Ok(reply),
                     unsuccessful => Err(unsuccessful),
                 }

@@ -3,6 +3,8 @@
 mod collector;
 mod context;
 mod http;
+mod installation;
+mod interception;
 mod merge_patch;
 mod secret;
 
@@ -13,5 +15,12 @@ pub(crate) use self::{
 };
 pub use self::{
     context::Context,
-    http::{Http, Kind, Reply, join},
+    http::{Http, Reply, join},
+    interception::Kind,
+};
+pub(crate) use self::{
+    installation::gather_ids,
+    interception::{intercepted, is_html, screen},
+    merge_patch::merge_patch,
+    secret::ReadSecret,
 };

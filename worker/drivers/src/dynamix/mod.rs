@@ -19,8 +19,8 @@ mod view;
 
 use async_trait::async_trait;
 use vmjobs_engine::{
-    Call, Driver, Fault, Finding, Listed, Locator, Needs, Plan, Prepared, Probe, Progress, Request, Sent,
-    Subject, Support, View,
+    Call, Driver, Fault, Finding, Installation, Listed, Locator, Needs, Plan, Prepared, Probe, Progress,
+    Request, Sent, Subject, Support, View,
 };
 use vmjobs_schemas::{Action, Failure, Problem, Spec, spec::WantedPower};
 
@@ -152,6 +152,10 @@ impl Driver for Dynamix {
 
     async fn ping(&self) -> Result<(), Fault> {
         inventory::ping(&self.client).await
+    }
+
+    async fn installation(&self) -> Result<Installation, Fault> {
+        self.client.installation().await
     }
 
     async fn check(&self) -> Vec<Finding> {

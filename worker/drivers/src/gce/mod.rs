@@ -21,8 +21,8 @@ mod view;
 
 use async_trait::async_trait;
 use vmjobs_engine::{
-    Call, Driver, Fault, Finding, Listed, Locator, Needs, Plan, Prepared, Probe, Progress, Request, Sent,
-    Subject, Support, View,
+    Call, Driver, Fault, Finding, Installation, Listed, Locator, Needs, Plan, Prepared, Probe, Progress,
+    Request, Sent, Subject, Support, View,
 };
 use vmjobs_schemas::{Action, Failure, Problem};
 
@@ -144,6 +144,10 @@ impl Driver for Gce {
 
     async fn ping(&self) -> Result<(), Fault> {
         self.client.first(Version::V1, &self.client.place.zonal("instances")).await.map(drop)
+    }
+
+    async fn installation(&self) -> Result<Installation, Fault> {
+        Ok(self.client.installation())
     }
 
     async fn check(&self) -> Vec<Finding> {

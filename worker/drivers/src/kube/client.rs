@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::time::Duration;
 
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER, USER_AGENT};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue, USER_AGENT};
 use http::{Method, Request};
 use hyper::body::Body as _;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -90,6 +90,13 @@ impl Client {
         let namespace = settings.namespace.clone().unwrap_or(settings.load()?.default_namespace);
         names::short_name(&namespace).map_err(|problem| problem.within("namespace"))?;
         Ok(Self { namespace, settings, context, connection: Mutex::default() })
+    }
+
+    /// Where the API server is, as the settings' files have it now.
+    pub(super) fn address(&self) -> Result<String, Fault> {
+        let url = self.settings.load().map_err(unusable)?.cluster_url;
+        let port = url.port().map_or(String::new(), |port| format!(":{port}"));
+        Ok(format!("{}{port}{}", url.host().unwrap_or_default(), url.path().trim_end_matches('/')))
     }
 
     /// The path of a collection, or with `rest`, of what is in it.
@@ -204,7 +211,7 @@ impl Client {
         Ok(text(&version["gitVersion"]).to_owned())
     }
 
-    /// Sends one request, once. Any status is `Ok`.
+    /// Sends one request, once. Any status that the API server gives is `Ok`.
     pub(super) async fn exchange(&self, exchange: Exchange<'_>) -> Result<Reply, Fault> {
         let (connection, request) = (self.connect().await?, self.request(&exchange)?);
         let answer = async {
@@ -217,8 +224,7 @@ impl Client {
                 Ok(answer) => answer.map_err(Err)?,
                 Err(_) => return Err(Err(faults::lost("no answer within a minute", exchange.writes))),
             };
-            let retry_after = head.headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
-            let reply = Reply::new(head.status, retry_after, &body, exchange.writes);
+            let reply = Reply::new(head.status, &head.headers, &body, exchange.writes).map_err(Err)?;
             // That an object is absent is an answer like any other.
             if head.status.is_success() || head.status == 404 { Ok(reply) } else { Err(Ok(reply)) }
         };

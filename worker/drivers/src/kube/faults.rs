@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use http::StatusCode;
+use http::{HeaderMap, StatusCode, header::RETRY_AFTER};
 use serde_json::Value;
 use vmjobs_engine::Fault;
 use vmjobs_plumbing::http::causes;
 use vmjobs_schemas::{Code, Failure};
 
 use super::object::text;
+use super::own::is_own;
+use crate::common::{Kind, screen};
 
 /// Refusals that last as long as something else is done to the VM, though they come as 400, 409, 422 or 500.
 const BUSY: [&str; 5] =
@@ -25,14 +27,18 @@ pub(super) struct Reply {
 }
 
 impl Reply {
-    pub fn new(status: StatusCode, retry_after: Option<u64>, body: &[u8], to_write: bool) -> Self {
-        let object = serde_json::from_slice(body).ok().filter(Value::is_object);
-        Self {
+    /// Fails unless it is the API server's own.
+    pub fn new(status: StatusCode, headers: &HeaderMap, bytes: &[u8], to_write: bool) -> Result<Self, Fault> {
+        let object = serde_json::from_slice(bytes).ok().filter(Value::is_object);
+        let body = object.unwrap_or_else(|| String::from_utf8_lossy(bytes).into());
+        screen(
+            if to_write { Kind::Write } else { Kind::Read },
             status,
-            retry_after,
-            body: object.unwrap_or_else(|| String::from_utf8_lossy(body).into()),
-            to_write,
-        }
+            headers,
+            is_own(headers, bytes, &body),
+        )?;
+        let retry_after = headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+        Ok(Self { status, retry_after, body, to_write })
     }
 
     /// A 404 may also mean that the kind is not installed, or that the URL leads somewhere else.

@@ -5,8 +5,10 @@ mod access;
 mod check;
 mod client;
 mod faults;
+mod installation;
 mod marker;
 pub(crate) mod object;
+mod own;
 pub(crate) mod quantity;
 mod write;
 
@@ -14,6 +16,7 @@ pub use self::access::Settings;
 pub(crate) use self::{
     check::Need,
     client::{Client, Kind, SECRET},
+    installation::installation,
     marker::Marker,
     write::Write,
 };

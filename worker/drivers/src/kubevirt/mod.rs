@@ -20,8 +20,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use vmjobs_engine::{
-    Call, Driver, Fault, Finding, Listed, Locator, Needs, Plan, Prepared, Probe, Progress, Request, Sent,
-    Subject, Support, View,
+    Call, Driver, Fault, Finding, Installation, Listed, Locator, Needs, Plan, Prepared, Probe, Progress,
+    Request, Sent, Subject, Support, View,
 };
 use vmjobs_schemas::{Action, Failure, Problem, Spec, VmSpec, spec::WantedPower};
 
@@ -154,6 +154,10 @@ impl Driver for Kubevirt {
 
     async fn ping(&self) -> Result<(), Fault> {
         self.client.version().await.map(drop)
+    }
+
+    async fn installation(&self) -> Result<Installation, Fault> {
+        crate::kube::installation(&self.client).await
     }
 
     async fn check(&self) -> Vec<Finding> {

@@ -7,6 +7,7 @@ mod call;
 mod check;
 mod client;
 mod fields;
+mod installation;
 mod model;
 mod predict;
 mod read;
@@ -18,8 +19,8 @@ mod view;
 use async_trait::async_trait;
 use futures::future::{join_all, select_ok};
 use vmjobs_engine::{
-    Call, Driver, Fault, Finding, Listed, Locator, Needs, Plan, Prepared, Probe, Progress, Request, Sent,
-    Subject, Support, View,
+    Call, Driver, Fault, Finding, Installation, Listed, Locator, Needs, Plan, Prepared, Probe, Progress,
+    Request, Sent, Subject, Support, View,
 };
 use vmjobs_schemas::{Action, Failure, Problem, VmSpec};
 
@@ -148,6 +149,10 @@ impl Driver for Libvirt {
     /// The target is up while any of its hosts is.
     async fn ping(&self) -> Result<(), Fault> {
         select_ok(self.0.hosts.iter().map(|host| Box::pin(host.run(Command::new("uri"))))).await.map(drop)
+    }
+
+    async fn installation(&self) -> Result<Installation, Fault> {
+        installation::of(&self.0).await
     }
 
     async fn check(&self) -> Vec<Finding> {

@@ -8,6 +8,7 @@ mod call;
 mod check;
 mod client;
 mod fields;
+mod installation;
 mod model;
 mod predict;
 mod read;
@@ -18,8 +19,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use vmjobs_engine::{
-    Call, Driver, Fault, Finding, Listed, Locator, Needs, Plan, Prepared, Probe, Progress, Request, Sent,
-    Subject, Support, View,
+    Call, Driver, Fault, Finding, Installation, Listed, Locator, Needs, Plan, Prepared, Probe, Progress,
+    Request, Sent, Subject, Support, View,
 };
 use vmjobs_schemas::{Action, Failure, Problem, VmSpec};
 
@@ -185,6 +186,10 @@ impl Driver for Proxmox {
 
     async fn ping(&self) -> Result<(), Fault> {
         self.cluster.client.version().await.map(drop)
+    }
+
+    async fn installation(&self) -> Result<Installation, Fault> {
+        installation::of(&self.cluster.client, &self.addresses).await
     }
 
     async fn check(&self) -> Vec<Finding> {

@@ -19,8 +19,8 @@ mod validity;
 
 use async_trait::async_trait;
 use vmjobs_engine::{
-    Call, Driver, Fault, Finding, Listed, Locator, Needs, Plan, Probe, Progress, Request, Sent, Subject,
-    Support, View,
+    Call, Driver, Fault, Finding, Installation, Listed, Locator, Needs, Plan, Probe, Progress, Request, Sent,
+    Subject, Support, View,
 };
 use vmjobs_schemas::{Action, Failure, Problem};
 
@@ -96,6 +96,10 @@ impl Driver for Rancher {
 
     async fn ping(&self) -> Result<(), Fault> {
         self.client.version().await.map(drop)
+    }
+
+    async fn installation(&self) -> Result<Installation, Fault> {
+        crate::kube::installation(&self.client).await
     }
 
     async fn check(&self) -> Vec<Finding> {

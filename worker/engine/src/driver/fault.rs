@@ -24,8 +24,8 @@ pub enum Fault {
     /// The VM changed since it was observed (a digest, a version, a taken id). The job plans again.
     #[error(transparent)]
     Stale(Failure),
-    /// Not delivered, or the credential was refused. If a ping fails too, the target is down, and
-    /// its jobs wait without using attempts.
+    /// Not delivered, or the credential was refused, or a proxy answered a read. If a ping fails too, this
+    /// worker cannot use the target, and the job goes to another without using an attempt.
     #[error(transparent)]
     Down(Failure),
     /// The request may have arrived, and may yet take effect. The job probes before anything else.

@@ -22,7 +22,7 @@ pub enum Finding {
 impl From<Fault> for Finding {
     fn from(fault: Fault) -> Self {
         match fault.failure().code {
-            Code::Unreachable | Code::Unanswered => Self::Unreachable(fault.to_string()),
+            Code::Unreachable | Code::Unanswered | Code::Intercepted => Self::Unreachable(fault.to_string()),
             _ => Self::Problem(fault.to_string()),
         }
     }

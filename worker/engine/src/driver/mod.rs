@@ -2,6 +2,7 @@
 
 mod call;
 mod fault;
+mod installation;
 mod inventory;
 mod op;
 mod plan;
@@ -18,6 +19,7 @@ pub(crate) use self::op::OpKind;
 pub use self::{
     call::{Call, Completion, Prepared, Probe, Progress, Sent},
     fault::Fault,
+    installation::Installation,
     inventory::{Finding, Listed},
     op::{BOOT, BootDisk, Deletion, Migration, NewVm, Op, Options, Placement, PowerOp, Request, Source},
     plan::{Ownership, Plan, Planned, Precondition},
@@ -116,6 +118,9 @@ pub trait Driver: Send + Sync + 'static {
 
     /// The cheapest call that shows that the platform is up and takes the credential.
     async fn ping(&self) -> Result<(), Fault>;
+
+    /// Which installation the settings lead to. Workers compare this, so that two never share a target's jobs.
+    async fn installation(&self) -> Result<Installation, Fault>;
 
     /// Checks the connection, the credential and each privilege, and reports them one by one.
     async fn check(&self) -> Vec<Finding>;

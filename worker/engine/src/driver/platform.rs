@@ -8,8 +8,8 @@ use serde_json::Value;
 use vmjobs_schemas::{Code, Failure, Spec, VmSpec, spec::WantedPower};
 
 use super::{
-    Call, Driver, Fault, Finding, Listed, Locator, Needs, Plan, Prepared, Probe, Progress, Request, Sent,
-    Support, View,
+    Call, Driver, Fault, Finding, Installation, Listed, Locator, Needs, Plan, Prepared, Probe, Progress,
+    Request, Sent, Support, View,
 };
 use crate::changes::json;
 
@@ -38,6 +38,7 @@ pub trait Platform: Send + Sync {
     async fn poll(&self, step: &Value, task: &str, call: &Call<'_>) -> Result<Progress, Fault>;
     async fn probe(&self, step: &Value, call: &Call<'_>) -> Result<Probe, Fault>;
     async fn ping(&self) -> Result<(), Fault>;
+    async fn installation(&self) -> Result<Installation, Fault>;
     async fn check(&self) -> Vec<Finding>;
     async fn list(&self) -> Result<Vec<Listed>, Fault>;
 }
@@ -105,6 +106,10 @@ impl<D: Driver> Platform for D {
 
     async fn ping(&self) -> Result<(), Fault> {
         Driver::ping(self).await
+    }
+
+    async fn installation(&self) -> Result<Installation, Fault> {
+        Driver::installation(self).await
     }
 
     async fn check(&self) -> Vec<Finding> {

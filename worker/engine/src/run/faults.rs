@@ -2,17 +2,22 @@
 
 use std::time::Duration;
 
-use vmjobs_schemas::Status;
+use vmjobs_schemas::{Code, Failure, Status};
 
-use super::{Next, Run};
+use super::{Next, Run, poll_interval};
 use crate::driver::{Fault, OpKind};
 
 const MOST_CONFLICTS: u32 = 20;
+const SOONEST_PAST_A_PROXY: Duration = Duration::from_millis(500);
 
 impl Run<'_> {
     pub(super) async fn absorb(&mut self, fault: Fault) -> Result<(), Next> {
         let (failure, throttle) = match fault {
             Fault::Permanent(failure) => {
+                // A credential that may not even ping is this worker's trouble.
+                if failure.code == Code::PermissionDenied {
+                    self.confirm_target_is_up().await?;
+                }
                 self.end(Status::Failed, failure);
                 return Ok(());
             }
@@ -31,10 +36,17 @@ impl Run<'_> {
             }
             Fault::Down(failure) | Fault::Unanswered(failure) => {
                 self.confirm_target_is_up().await?;
+                if matches!(failure.code, Code::Intercepted | Code::Unauthorized) {
+                    return self.wait_to_get_through(failure).await;
+                }
                 (failure, None)
             }
             Fault::Transient(failure) => (failure, None),
-            Fault::Throttled(failure, length) => (failure, Some(length)),
+            Fault::Throttled(failure, length) => {
+                // A proxy's limit is kept to like the platform's, and does not count against `max_attempts`.
+                self.record.attempts_before += u32::from(failure.code == Code::Intercepted);
+                (failure, Some(length))
+            }
         };
         if self.record.attempt() - self.record.attempts_before >= self.policy.max_attempts {
             self.end(Status::Failed, failure);
@@ -45,17 +57,28 @@ impl Run<'_> {
         Err(Next::Retry { failure, attempts: self.record.failed_attempts, throttle })
     }
 
+    /// The platform is up, and has not had its say on the job. So only a deadline or an operator ends this wait.
+    async fn wait_to_get_through(&mut self, failure: Failure) -> Result<(), Next> {
+        self.save().await?;
+        let delay = poll_interval(self.since(self.record.started)).max(SOONEST_PAST_A_PROXY);
+        Err(Next::Wait { reason: failure.message, delay })
+    }
+
     /// The next read will plan anew. A start that is owed needs no plan.
     pub(super) fn discard_plan(&mut self) {
         self.record.token = uuid::Uuid::new_v4();
         self.record.todo.retain(|entry| entry.op == OpKind::StartAgain);
     }
 
-    /// One node or one route that fails is the job's trouble. Only a failed ping is the target's.
+    /// One node that fails is the job's trouble. A failed ping is this worker's, or the target's.
     pub(super) async fn confirm_target_is_up(&mut self) -> Result<(), Next> {
         match self.platform.ping().await {
             Ok(()) | Err(Fault::Throttled(..)) => Ok(()),
             Err(fault) => {
+                // That explains a write which never arrived, so sending it again uses no attempt.
+                if let Some(intent) = &mut self.record.intent {
+                    intent.unanswered = None;
+                }
                 self.save().await?;
                 Err(Next::TargetDown(fault.failure().clone()))
             }

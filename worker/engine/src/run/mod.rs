@@ -65,7 +65,7 @@ pub enum Next {
         /// When to look again.
         delay: Duration,
     },
-    /// Run it again when the target answers a ping.
+    /// Run it again on a worker whose ping the target answers.
     TargetDown(Failure),
     /// It was not given the VM with this native id. Run it again when it may be.
     Blocked(String),

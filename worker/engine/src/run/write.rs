@@ -125,6 +125,9 @@ impl<'a> Run<'a> {
                 tracing::info!(step = self.current().summary, "the request never arrived");
                 (self.record.resending, self.verified) = (true, false);
                 match self.intent().unanswered.take() {
+                    Some(failure) if failure.code == Code::Intercepted => {
+                        self.close(Fault::Down(failure)).await
+                    }
                     Some(failure) => self.close(Fault::Transient(failure)).await,
                     None => {
                         self.record.intent = None;

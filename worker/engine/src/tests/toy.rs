@@ -314,6 +314,10 @@ impl Driver for Toy {
         Ok(())
     }
 
+    async fn installation(&self) -> Result<crate::Installation, Fault> {
+        Ok(crate::Installation::default())
+    }
+
     async fn check(&self) -> Vec<Finding> {
         Vec::new()
     }

@@ -76,6 +76,13 @@ pub fn cluster_status(call: &Call) -> Result<Value> {
     Ok(std::iter::once(head).chain(nodes).collect())
 }
 
+pub fn certificates(call: &Call) -> Result<Value> {
+    call.params.allow(&[])?;
+    let bytes = call.sim.authority.to_be_bytes().repeat(4);
+    let fingerprint = bytes.iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":");
+    Ok(json!([{"filename": "pve-root-ca.pem", "fingerprint": fingerprint}]))
+}
+
 pub fn nodes(call: &Call) -> Result<Value> {
     call.params.allow(&[])?;
     Ok(reported(call).nodes.iter().map(|(name, node)| node_row(call, name, node)).collect())

@@ -106,7 +106,9 @@ pub(super) async fn route(mut call: Call, method: &str, path: &[&str]) -> Result
     }
     let unknown =
         || ApiError::new(501, format_args!("Method '{method} /{}' not implemented", path.join("/")));
-    if let ["nodes", node, ..] = path {
+    if let ["nodes", node, ..] = path
+        && *node != "localhost"
+    {
         reach(&call.sim, node)?;
     }
     let data = match (method, path) {
@@ -121,6 +123,7 @@ pub(super) async fn route(mut call: Call, method: &str, path: &[&str]) -> Result
         ("POST", ["pools"]) => datacenter::create_pool(&call),
         ("GET", ["nodes"]) => listings::nodes(&call),
         ("GET", ["nodes", _, "capabilities", "qemu", "cpu"]) => listings::cpu_models(&call),
+        ("GET", ["nodes", _, "certificates", "info"]) => listings::certificates(&call),
         ("GET", ["nodes", _, "capabilities", "qemu", "cpu-flags"])
             if call.sim.options.release >= Release::V9 =>
         {

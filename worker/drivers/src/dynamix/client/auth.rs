@@ -9,7 +9,7 @@ use vmjobs_engine::Fault;
 use vmjobs_plumbing::{http::Trust, secret::Secret};
 use vmjobs_schemas::{Code, Failure, Problem};
 
-use super::settings::Settings;
+use super::{own::may_be_own_login, settings::Settings};
 use crate::common::{Context, Http, Kind, ReadSecret, Reply, join};
 
 /// A token is renewed this long before it expires, or at half its life if that is later.
@@ -121,7 +121,9 @@ impl Login {
 /// The reply is the bare credential, perhaps in quotes.
 async fn log_in(server: &Http, path: &str, form: &[(&str, &str)]) -> Result<String, Fault> {
     let reply: Reply = server
-        .call(Kind::Read, "login", |http, base| http.post(join(base, path.split('/'))).form(form))
+        .call(Kind::Read, "login", may_be_own_login, |http, base| {
+            http.post(join(base, path.split('/'))).form(form)
+        })
         .await?;
     // The body is left out of messages, since it may echo the form.
     let message = format!("the login was answered with {}", reply.status);
@@ -132,7 +134,6 @@ async fn log_in(server: &Http, path: &str, form: &[(&str, &str)]) -> Result<Stri
         }
         200 => Err(refused("the login was answered with something that is no credential".into())),
         429 => Err(reply.fault(message)),
-        500.. => Err(Fault::Down(Failure::new(Code::Unreachable, message))),
         _ => Err(refused(message)),
     }
 }

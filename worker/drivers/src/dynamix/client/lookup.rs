@@ -2,11 +2,17 @@
 
 use serde::Deserialize;
 use serde_json::Value;
-use vmjobs_engine::Fault;
+use vmjobs_engine::{Fault, Installation};
 use vmjobs_schemas::{Code, Failure};
 
-use super::wire::{Client, Form, LIST_POLICIES, decode};
-use crate::dynamix::model::{Compute, Policies, Policy, Summary, as_id, details};
+use super::{
+    own::LIST_POLICIES,
+    wire::{Client, Form, decode},
+};
+use crate::{
+    common::gather_ids,
+    dynamix::model::{Compute, Policies, Policy, Summary, as_id, details},
+};
 
 /// Which of the reads besides `compute/get` are wanted.
 #[derive(Clone, Copy)]
@@ -87,6 +93,21 @@ impl Client {
             }
             other => other.map(drop),
         }
+    }
+
+    /// Ids are small numbers on every controller, so a group is known by when it was made too.
+    pub async fn installation(&self) -> Result<Installation, Fault> {
+        let (mut questions, mut addresses) = (Vec::new(), Vec::new());
+        for &group in &self.groups {
+            questions.push(self.group_mark(group));
+            addresses.push(format!("{} group {group}", self.origin()));
+        }
+        Ok(Installation::new(gather_ids(questions).await?, addresses))
+    }
+
+    async fn group_mark(&self, group: u64) -> Result<Option<String>, Fault> {
+        let record: Value = self.read("rg/get", &[("rgId", group.to_string())]).await?;
+        Ok(record["createdTime"].as_u64().map(|time| format!("group {group} of {time}")))
     }
 
     pub async fn policies(&self) -> Result<Policies, Fault> {

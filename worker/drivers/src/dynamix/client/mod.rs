@@ -2,6 +2,7 @@
 
 mod auth;
 mod lookup;
+mod own;
 mod settings;
 mod wire;
 

@@ -11,15 +11,13 @@ use vmjobs_schemas::{Code, Failure, Problem, Sensitive};
 
 use super::{
     auth::{Credential, Login},
+    own::{LIST_POLICIES, may_be_own},
     settings::Settings,
 };
-use crate::common::{Context, Http, Kind, Reply, join};
+use crate::common::{Context, Http, Kind, Reply, intercepted, join};
 
 /// A call's parameters. An array repeats its key.
 pub type Form = Vec<(&'static str, String)>;
-
-/// The one call that is a GET, though it has a body like the rest. Platforms before 4.6 do not have it.
-pub(super) const LIST_POLICIES: &str = "storage_policy/list";
 
 /// Writes are synchronous, and the vendor's own clients give a create this long.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -50,6 +48,10 @@ impl Client {
             default_policy: settings.storage_policy_id,
             call_limit: settings.call_limit.map_or(DEFAULT_CALL_LIMIT, |limit| limit.0),
         })
+    }
+
+    pub fn origin(&self) -> String {
+        self.http.origins().collect()
     }
 
     pub fn login_kind(&self) -> &'static str {
@@ -106,35 +108,48 @@ impl Client {
     /// Sends a write once. The status tells 200 from 202.
     pub async fn write(&self, call: &'static str, form: &Form) -> Result<StatusCode, Fault> {
         let reply = self.call(Kind::Write, call, form).await?;
-        match reply.body.trim_ascii() {
-            // Its body says whether the change is in force already.
-            _ if reply.status == StatusCode::ACCEPTED
-                && matches!(call, "disks/resize2" | "compute/diskResize") =>
-            {
-                Ok(reply.status)
-            }
-            b"false" => Err(Failure::new(Code::PlatformError, format_args!("{call} answered false")).into()),
-            // The one call whose reply may be any text.
-            _ if call == "compute/restore" => Ok(reply.status),
-            _ => reply.json::<Value>().map(|_| reply.status),
+        // The body of a 202 says whether the change is in force already.
+        if reply.status != StatusCode::ACCEPTED && reply.body.trim_ascii() == b"false" {
+            return Err(Failure::new(Code::PlatformError, format_args!("{call} answered false")).into());
+        }
+        Ok(reply.status)
+    }
+
+    /// An error counts as the controller's only if that answers a list just afterwards, and a read gets it twice.
+    async fn call(&self, kind: Kind, call: &'static str, form: &[(&str, String)]) -> Result<Reply, Refused> {
+        let (status, fault) = match self.call_once(kind, call, form).await {
+            Err(Refused::Perhaps(status, fault)) => (status, fault),
+            certain => return certain,
+        };
+        let shortest = [("page", "1".into()), ("size", "1".into())];
+        match (Box::pin(self.call_once(Kind::Read, "compute/list", &shortest)).await, kind) {
+            (Err(_), _) => Err(intercepted(kind, status).into()),
+            (Ok(_), Kind::Read) => Box::pin(self.call_once(kind, call, form)).await,
+            (Ok(_), Kind::Write) => Err(fault.into()),
         }
     }
 
     /// Sends a write with no parameters, which succeeds here if it is refused for that.
     pub async fn try_out(&self, call: &'static str) -> Result<(), Fault> {
-        match self.call(Kind::Read, call, &[]).await.map_err(Fault::from) {
+        match self.call_once(Kind::Read, call, &[]).await.map_err(Fault::from) {
             Err(Fault::Permanent(failure)) if failure.message.starts_with(&format!("{call}: 400 ")) => Ok(()),
             other => other.map(drop),
         }
     }
 
-    async fn call(&self, kind: Kind, call: &'static str, form: &[(&str, String)]) -> Result<Reply, Refused> {
+    async fn call_once(
+        &self,
+        kind: Kind,
+        call: &'static str,
+        form: &[(&str, String)],
+    ) -> Result<Reply, Refused> {
         let credential = self.login.credential(&self.http).await?;
         let mut form: Vec<_> = form.iter().map(|(name, value)| (*name, value.as_str())).collect();
         if let Credential::Session(_) = credential {
             form.push(("authkey", credential.expose()));
         }
-        let reply = self.http.call(kind, call, |http, base| {
+        let is_own = |reply: &Reply| may_be_own(reply, kind, call);
+        let reply = self.http.call(kind, call, is_own, |http, base| {
             let url = join(base, ["restmachine", "cloudapi"].into_iter().chain(call.split('/')));
             let method = if call == LIST_POLICIES { Method::GET } else { Method::POST };
             let mut request = http.request(method, url).header(ACCEPT, "application/json").form(&form);
@@ -161,15 +176,18 @@ impl Client {
                 Err(Refused::Credential(Fault::Down(Failure::new(Code::Unauthorized, message))))
             }
             405 | 501 if call == LIST_POLICIES => {
-                Err(Fault::from(Failure::new(Code::NotFound, message)).into())
+                Err(Refused::Perhaps(reply.status, Failure::new(Code::NotFound, message).into()))
             }
-            _ => Err(reply.fault(message).into()),
+            429 => Err(reply.fault(message).into()),
+            _ => Err(Refused::Perhaps(reply.status, reply.fault(message))),
         }
     }
 }
 
 enum Refused {
     Credential(Fault),
+    /// By the controller, or by a proxy.
+    Perhaps(StatusCode, Fault),
     Otherwise(Fault),
 }
 
@@ -181,7 +199,7 @@ impl From<Fault> for Refused {
 
 impl From<Refused> for Fault {
     fn from(refused: Refused) -> Self {
-        let (Refused::Credential(fault) | Refused::Otherwise(fault)) = refused;
+        let (Refused::Credential(fault) | Refused::Perhaps(_, fault) | Refused::Otherwise(fault)) = refused;
         fault
     }
 }

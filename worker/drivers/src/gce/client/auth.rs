@@ -23,6 +23,7 @@ use vmjobs_plumbing::{
 };
 use vmjobs_schemas::{Code, Failure};
 
+use super::own::is_own_grant;
 use crate::common::{Context, Http, Kind, ReadSecret};
 
 /// The second is the least that Resource Manager takes, for reading a disk's tags.
@@ -114,7 +115,9 @@ impl Tokens {
         let http = Http::new(vec![url], &Trust::default(), self.context.clone()).map_err(|_| unusable())?;
         let form = holder.grant().ok_or_else(unusable)?;
 
-        let reply = http.call(Kind::Read, "token", |http, url| http.post(url.clone()).form(&form)).await?;
+        let reply = http
+            .call(Kind::Read, "token", is_own_grant, |http, url| http.post(url.clone()).form(&form))
+            .await?;
         if reply.status.is_success() {
             let Granted { access_token, expires_in } = reply.json()?;
             return Ok((
@@ -127,7 +130,6 @@ impl Tokens {
         let message = format!("cannot get an access token: {}: {why:.200}", reply.status);
         Err(match reply.status.as_u16() {
             429 => reply.fault(message),
-            500.. => Fault::Down(Failure::new(Code::Unreachable, message)),
             _ => refused(message),
         })
     }

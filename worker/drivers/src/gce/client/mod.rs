@@ -2,13 +2,14 @@
 
 mod auth;
 mod errors;
+mod own;
 mod tags;
 
 use reqwest::{Method, StatusCode};
 use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use vmjobs_engine::Fault;
+use vmjobs_engine::{Fault, Installation};
 use vmjobs_plumbing::http::Trust;
 use vmjobs_schemas::{Code, Problem};
 
@@ -20,7 +21,7 @@ use super::{
     settings::Settings,
     version::Version,
 };
-use crate::common::{Context, Http, Kind, join};
+use crate::common::{Context, Http, Kind, Reply, join};
 
 pub struct Client {
     pub place: Place,
@@ -52,6 +53,11 @@ impl Client {
         let google = || "https://compute.googleapis.com".parse().expect("it is a URL");
         let http = Http::new(vec![settings.url.unwrap_or_else(google)], &Trust::default(), context.clone())?;
         Ok(Self { place, http, resource_manager, tokens: Tokens::new(settings.key, context) })
+    }
+
+    /// No two projects have one id, wherever the API is called.
+    pub fn installation(&self) -> Installation {
+        Installation::new([self.place.zonal("")], self.http.origins())
     }
 
     pub async fn log_in(&self) -> Result<(), Fault> {
@@ -130,7 +136,8 @@ impl Client {
 
     async fn call_on(&self, host: &Http, api: &[&str], kind: Kind, wire: &Wire<'_>) -> Result<Value, Fault> {
         let token = self.tokens.get().await?;
-        let reply = host.call(kind, wire.name, |http, base| {
+        let is_own = |reply: &Reply| own::is_own(reply, wire.name);
+        let reply = host.call(kind, wire.name, is_own, |http, base| {
             let url = join(base, api.iter().copied().chain(wire.path.split('/')));
             let request =
                 http.request(wire.verb.clone(), url).query(&wire.query).bearer_auth(token.expose_secret());

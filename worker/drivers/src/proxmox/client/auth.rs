@@ -10,7 +10,7 @@ use vmjobs_engine::Fault;
 use vmjobs_plumbing::secret::Secret;
 use vmjobs_schemas::{Code, Failure, Problem};
 
-use super::{Settings, data, errors::reply_fault};
+use super::{Settings, data, errors::reply_fault, own::is_own};
 use crate::common::{Http, Kind, ReadSecret, join};
 
 /// Half of a ticket's life.
@@ -94,7 +94,9 @@ async fn log_in(http: &Http, username: &str, password: &Secret) -> Result<Sessio
     let password = password.get()?;
     let form = [("username", username), ("password", password.expose_secret())];
     let reply = http
-        .call(Kind::Read, "login", |client, root| client.post(join(root, ["access", "ticket"])).form(&form))
+        .call(Kind::Read, "login", is_own, |client, root| {
+            client.post(join(root, ["access", "ticket"])).form(&form)
+        })
         .await?;
     if !reply.status.is_success() {
         return Err(reply_fault(&reply, Kind::Read));

@@ -2,6 +2,7 @@
 
 mod auth;
 mod errors;
+mod own;
 mod reads;
 mod rows;
 
@@ -77,6 +78,11 @@ impl Client {
         Ok(self.credential.session(&self.http).await?.user)
     }
 
+    /// The addresses that it calls.
+    pub fn origins(&self) -> impl Iterator<Item = String> {
+        self.http.origins()
+    }
+
     /// Makes one write, and returns its task if it has one.
     pub async fn write(
         &self,
@@ -117,7 +123,7 @@ impl Client {
                     request.form(form)
                 }
             };
-            let reply = self.http.call(kind, operation, request).await?;
+            let reply = self.http.call(kind, operation, own::is_own, request).await?;
             if reply.status.is_success() {
                 return Ok(reply);
             }

@@ -49,6 +49,15 @@ impl Client {
         Ok(version["version"].as_str().unwrap_or("of an unknown version").to_owned())
     }
 
+    /// The fingerprint of the certificate authority that Proxmox makes for each cluster, and that its nodes share.
+    pub async fn authority(&self) -> Result<Option<String>, Fault> {
+        let path = ["nodes", "localhost", "certificates", "info"];
+        let rows: Vec<Value> = self.get("certificates", &path, NONE).await?;
+        let is_root =
+            |row: &&Value| row["filename"].as_str().is_some_and(|it| it.ends_with("pve-root-ca.pem"));
+        Ok(rows.iter().find(is_root).and_then(|row| row["fingerprint"].as_str()).map(String::from))
+    }
+
     /// Privileges by path.
     pub async fn permissions(&self) -> Result<BTreeMap<String, BTreeMap<String, Value>>, Fault> {
         self.get("permissions", &["access", "permissions"], NONE).await

@@ -25,6 +25,7 @@ pub async fn addresses(client: &Client, vm: &Vm, needs: &Needs<'_>) -> Result<Ve
     }
     let mut addresses = match client.agent_addresses(&vm.node, vm.id).await {
         Err(fault) if are_awaited && fault.failure().code == Code::PermissionDenied => return Err(fault),
+        Err(fault) if fault.failure().code == Code::Intercepted => return Err(fault),
         // The agent starts some time after the guest, or never.
         reported => reported.unwrap_or_default(),
     };
