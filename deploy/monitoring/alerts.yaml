@@ -62,6 +62,23 @@ groups:
           summary: Target {{ $labels.target }} does not answer, or refuses the credential.
           runbook: docs/monitoring.md#vmjobstargetdown
 
+      - alert: VmjobsWorkerOut
+        expr: vmjobs_worker_serves == 0 and on (job, target) vmjobs_target_up == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Worker {{ $labels.instance }} cannot use {{ $labels.target }}, though others can.
+          runbook: docs/monitoring.md#vmjobsworkerout
+
+      - alert: VmjobsSettingsDiffer
+        # A rolling change is over sooner.
+        expr: max by (job) (vmjobs_settings_differing) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Workers disagree on settings that they should share.
+          runbook: docs/monitoring.md#vmjobssettingsdiffer
+
       - alert: VmjobsJobInDoubt
         expr: max by (job, target) (vmjobs_jobs_in_doubt) > 0
         labels: {severity: critical}

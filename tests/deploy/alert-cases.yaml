@@ -99,6 +99,39 @@ tests:
       - {eval_time: 60m, alertname: VmjobsRedisLostWrites, exp_alerts: *lost-writes}
       - {eval_time: 70m, alertname: VmjobsRedisLostWrites}
 
+  - name: a worker that is out alone is named, and none of a target that is down
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_worker_serves{job="vmjobs", instance="a", target="lab"}', values: 1x10}
+      - {series: 'vmjobs_worker_serves{job="vmjobs", instance="b", target="lab"}', values: 0x10}
+      - {series: 'vmjobs_worker_serves{job="vmjobs", instance="b", target="edge"}', values: 0x10}
+      - {series: 'vmjobs_target_up{job="vmjobs", instance="a", target="lab"}', values: 1x10}
+      - {series: 'vmjobs_target_up{job="vmjobs", instance="a", target="edge"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: VmjobsWorkerOut}
+      - eval_time: 6m
+        alertname: VmjobsWorkerOut
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vmjobs, instance: b, target: lab}
+            exp_annotations:
+              summary: Worker b cannot use lab, though others can.
+              runbook: docs/monitoring.md#vmjobsworkerout
+
+  - name: settings that stay apart are one alert, and a rolling change is none
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_settings_differing{job="vmjobs", instance="a"}', values: 1x10 0 2x40}
+      - {series: 'vmjobs_settings_differing{job="vmjobs", instance="b"}', values: 1x10 0 2x40}
+    alert_rule_test:
+      - {eval_time: 35m, alertname: VmjobsSettingsDiffer}
+      - eval_time: 45m
+        alertname: VmjobsSettingsDiffer
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vmjobs}
+            exp_annotations:
+              summary: Workers disagree on settings that they should share.
+              runbook: docs/monitoring.md#vmjobssettingsdiffer
+
   - name: a target that stays down is one alert, and a blip is none
     interval: 1m
     input_series:

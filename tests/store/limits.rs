@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use vmjobs_schemas::Status;
-use vmjobs_tests::{servers::Redis, site::Site, wait::until_true};
+use vmjobs_tests::{servers::Redis, site::Site};
 use vmjobs_worker::store::{Checkpoint, Operation, Release};
 
 use super::desk::{Desk, LONG, failure, in_flight};
@@ -34,29 +34,6 @@ async fn retry_after_holds_back_the_whole_target() {
     desk.add("other", "b", Value::Null).await;
     desk.expect([]).await;
     assert_eq!(desk.waits_for("other").await, "throttled");
-}
-
-#[tokio::test]
-async fn a_target_that_is_down_is_pinged_by_one_worker_at_a_time() {
-    let desk = Desk::new("").await;
-    desk.add("first", "a", Value::Null).await;
-    desk.add("second", "b", Value::Null).await;
-    for claim in desk.expect(["first", "second"]).await {
-        desk.release(&claim.lease_id, &Release::TargetDown(failure())).await.unwrap();
-    }
-    assert_eq!(desk.view("first").await.waiting.unwrap().message, "lab is down: it broke");
-    assert_eq!(desk.view("first").await.report.attempts, 0);
-
-    let ask = async || desk.claim("lab", "tester", 8, LONG).await.unwrap().0;
-    until_true("a turn to ping", async || ask().await.ping).await;
-    let meanwhile = ask().await;
-    assert!(!meanwhile.ping && meanwhile.claims.is_empty());
-
-    desk.record_ping("lab", None).await.unwrap();
-    desk.expect(["first", "second"]).await;
-    let mut keys: Vec<_> = desk.send_events().await.iter().map(|event| event.routing_key()).collect();
-    keys.retain(|key| key.starts_with("target."));
-    assert_eq!(keys, ["target.down.lab", "target.up.lab"]);
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ mod identity;
 mod leases;
 mod limits;
 pub mod model;
+pub mod presence;
 mod reopening;
 mod schedule;
 mod secrets;

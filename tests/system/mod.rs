@@ -19,3 +19,4 @@ mod target_faults;
 mod telemetry;
 mod three_brokers;
 mod worker_faults;
+mod workers_that_differ;

@@ -13,7 +13,7 @@
 //! http  session  webhooks
 //! audit
 //! admit  run  upkeep
-//! publish
+//! peers  publish
 //! broker  store             RabbitMQ and Redis
 //! access  telemetry
 //! config
@@ -28,6 +28,7 @@ mod broker;
 pub mod commands;
 pub mod config;
 mod http;
+mod peers;
 mod publish;
 mod recovery;
 mod run;

@@ -16,6 +16,7 @@ use crate::{
         witness::{self, Witness, message_for},
     },
     config::Config,
+    peers::Clearance,
     store::{Comparison, Error, HeldCopy, Mark, Registration, Standing, Store},
     telemetry::{Metrics, Readiness},
 };
@@ -25,6 +26,7 @@ const POLL: Duration = Duration::from_millis(100);
 const LONG_AT_WORK: Duration = Duration::from_secs(5);
 
 pub struct Recovery {
+    pub clearance: Arc<Clearance>,
     pub config: Arc<Config>,
     pub store: Arc<Store>,
     pub metrics: Arc<Metrics>,
@@ -147,7 +149,8 @@ impl Recovery {
                 store.take_in(&epoch, &copies(batch), None).await?;
             }
         }
-        let loss = store.restore(&epoch, mark, self.config.retention.0).await?;
+        let retention = self.clearance.retention().unwrap_or(self.config.retention.0);
+        let loss = store.restore(&epoch, mark, retention).await?;
         tracing::error!(loss.restored, loss.in_doubt, "Redis had lost writes, and has been recovered");
         Ok(())
     }

@@ -21,6 +21,7 @@ use crate::{
     audit::Auditor,
     broker::{Broker, CONFIRM_DEADLINE, Layout, Link, close, heartbeat, webhook_queue},
     config::Config,
+    peers::Clearance,
     publish::{EventPublisher, count_dropped_results},
     recovery::Recovery,
     store::Store,
@@ -43,6 +44,7 @@ pub struct BrokerSession {
     pub worker_id: String,
     pub config: Arc<Config>,
     pub broker: Broker,
+    pub clearance: Arc<Clearance>,
     pub store: Arc<Store>,
     pub metrics: Arc<Metrics>,
     pub readiness: Arc<Readiness>,
@@ -180,6 +182,7 @@ impl BrokerSession {
             let audit = audit.insert(link.subscribe(namespace.audit(), AUDIT_PREFETCH).await?);
             // While Redis may evict, new jobs are safer in the broker.
             let admitting = async {
+                self.clearance.until_may_admit_is(true).await;
                 self.store.until_may_evict_is(false).await;
                 let intake = intake.insert(link.subscribe_to_jobs(namespace.intake(), PREFETCH).await?);
                 self.readiness.set_subscribed(true);
@@ -187,6 +190,7 @@ impl BrokerSession {
                 tokio::select! {
                     biased;
                     () = self.store.until_may_evict_is(true) => Err(anyhow!("Redis may evict jobs")),
+                    () = self.clearance.until_may_admit_is(false) => Err(anyhow!("other workers have clients")),
                     failed = self.admitter.admit(intake, publishing, epoch) => failed,
                 }
             };

@@ -10,11 +10,14 @@ use vmjobs_plumbing::amqp;
 
 use crate::{
     config::Config,
+    peers::Clearance,
     store::{Error, Registration, Store},
     telemetry::Readiness,
 };
 
 const TICK: Duration = Duration::from_secs(1);
+/// Nothing is retired until the other workers' `retention` is known.
+const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 /// Redis holds each target's maintenance windows for some weeks ahead. This is how often the list is extended.
 const WINDOW_REFRESH: Duration = Duration::from_secs(6 * 3600);
 
@@ -86,6 +89,7 @@ pub async fn watch_memory(store: &Store) {
 }
 
 pub struct Ticker {
+    pub clearance: Arc<Clearance>,
     pub config: Arc<Config>,
     pub store: Arc<Store>,
     pub readiness: Arc<Readiness>,
@@ -114,8 +118,8 @@ impl Ticker {
         // The session registers first, once the broker has said whether this namespace was set up before. Until
         // then we cannot tell a first start from a Redis that has lost its data.
         let Some(known_epoch) = store.epoch() else { return Err(Error::NoEpoch) };
-        let ticked = store.tick(config.retention.0).await;
-        if refreshed.elapsed() > WINDOW_REFRESH {
+        let ticked = store.tick(self.clearance.retention().unwrap_or(FOR_EVER)).await;
+        if refreshed.elapsed() > WINDOW_REFRESH || self.clearance.take_stale_limits() {
             store.register(config, Registration { set_up_before: true, overwrite: true }).await?;
             *refreshed = Instant::now();
         }

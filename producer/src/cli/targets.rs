@@ -53,6 +53,9 @@ fn row(target: &TargetView) -> [String; 8] {
         Some(_) => format!("Redis lost writes {} ago", table::age(loss.noticed_at)),
         None => "Redis has lost writes, and is being recovered".into(),
     });
+    // Of a target that is down, the reason says enough.
+    let workers_out = target.workers_out.iter().filter(|_| target.up);
+    let workers_out = workers_out.map(|out| format!("{} is out: {}", out.worker, out.reason));
     let state = match (target.up, &paused) {
         (false, _) => "down",
         (true, Some(_)) => "paused",
@@ -66,6 +69,12 @@ fn row(target: &TargetView) -> [String; 8] {
         target.backlog.to_string(),
         target.oldest_job_at.map(table::age).unwrap_or_default(),
         target.in_doubt.to_string(),
-        paused.into_iter().chain(target.reason.clone()).chain(loss).collect::<Vec<_>>().join("; "),
+        paused
+            .into_iter()
+            .chain(target.reason.clone())
+            .chain(workers_out)
+            .chain(loss)
+            .collect::<Vec<_>>()
+            .join("; "),
     ]
 }

@@ -81,7 +81,12 @@ async fn round(rig: Rig<'_>) -> anyhow::Result<Round> {
             site.set(&format!("targets.huge-{number}.{setting}"), value);
         }
     }
-    let huge = axum::serve(listener, Router::new().route("/{megabytes}/{*rest}", get(huge_reply)));
+    // A worker takes a target's jobs only once it has had these two answers.
+    let routes = Router::new()
+        .route("/{megabytes}/api2/json/version", get(async || r#"{"data":{}}"#))
+        .route("/{megabytes}/api2/json/nodes/localhost/certificates/info", get(async || r#"{"data":[]}"#))
+        .route("/{megabytes}/{*rest}", get(huge_reply));
+    let huge = axum::serve(listener, routes);
 
     let (worker, mut slowest_probe) = (trial.site.worker().await, Duration::ZERO);
     let probing = async {
@@ -130,7 +135,7 @@ async fn load(trial: &Trial<'_>, worker: &Worker) -> anyhow::Result<Vec<f64>> {
         json!({"key": key, "target": target, "vm": 100 + number, "action": "read"})
     };
     trial.submit(Vmjobs, (0..64).map(read)).await?;
-    while worker.metric(r#"vmjobs_platform_call_duration_seconds_count{target="huge-"#).await < 16.0 {
+    while worker.metric(r#"vmjobs_platform_call_duration_seconds_count{target="huge-"#).await < 32.0 {
         sleep(Duration::from_millis(200)).await;
     }
     note_peak()?;

@@ -92,6 +92,13 @@ pub struct StoredNotice {
 }
 
 impl Dump {
+    pub fn assert_no_job_left_anything(&self) {
+        let of_workers = ["installations", "profiles", "reach:lab", "workers"];
+        let left: Vec<_> =
+            self.collections.keys().filter(|name| !of_workers.contains(&name.as_str())).collect();
+        assert_eq!(left, ["target:lab", "targets"]);
+    }
+
     pub fn read(redis: &mut redis::Connection, namespace: &str) -> Self {
         static DUMP: LazyLock<redis::Script> = LazyLock::new(|| redis::Script::new(include_str!("dump.lua")));
         serde_json::from_str(&DUMP.arg(namespace).invoke::<String>(redis).unwrap()).unwrap()

@@ -4,7 +4,7 @@
 use fastrand::Rng;
 use vmjobs_schemas::{Outcome, Status};
 use vmjobs_tests::servers::Backup;
-use vmjobs_worker::store::{Error, Handout, Operation, Registration, Standing};
+use vmjobs_worker::store::{Error, Handout, Operation, Registration, Standing, TargetReport};
 
 use super::{
     NAMESPACE, Sequence,
@@ -13,6 +13,7 @@ use super::{
     operations::{BATCHES, LEASE, Op, RETENTION, duration},
     perform::REGISTRATION,
 };
+use crate::store::presence;
 
 impl Sequence<'_> {
     pub(super) async fn lose_writes_since(&mut self, backup: &Backup, rng: &mut Rng) {
@@ -64,14 +65,13 @@ impl Sequence<'_> {
     async fn drain_without_the_model(&mut self) {
         let store = self.trial.store;
         store.operate(Operation::ResumeTarget { name: "lab" }, "operator").await.unwrap();
-        store.record_ping("lab", None).await.unwrap();
+        let installation = presence::at(&["x"], "one");
+        let report = TargetReport { installation: Some(&installation), ..presence::undecided() };
+        store.announce(&presence::presence("tester", report)).await.unwrap();
         let mut sending = Handout::default();
         for _ in 0..60 {
             if self.dump.jobs.is_empty() {
-                return assert_eq!(
-                    self.dump.collections.keys().collect::<Vec<_>>(),
-                    ["target:lab", "targets"]
-                );
+                return self.dump.assert_no_job_left_anything();
             }
             self.trial.model.now += LEASE.max(RETENTION);
             self.clock.set(self.trial.model.now);

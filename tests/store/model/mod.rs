@@ -191,8 +191,7 @@ impl<'a> Sequence<'a> {
         }
         for _ in 0..40 {
             if self.trial.model.jobs.is_empty() {
-                let left: Vec<_> = self.dump.collections.keys().collect();
-                return assert_eq!(left, ["target:lab", "targets"]);
+                return self.dump.assert_no_job_left_anything();
             }
             for op in [Op::Tick, Op::Claim(3), Op::Send(500), Op::Pass(LEASE.max(RETENTION))] {
                 self.step(op).await;

@@ -7,7 +7,7 @@ use vmjobs_worker::{
     config::Config,
     store::{
         Admission, Audited, Handout, HeldCopy, Incoming, JobFilter, Look, Migration, Operated, Operation,
-        Registration, Store,
+        Registration, Store, TargetReport,
     },
 };
 
@@ -17,6 +17,7 @@ use super::{
     updates,
 };
 use crate::store::desk::incoming;
+use crate::store::presence;
 
 pub struct Trial<'a> {
     pub model: Model,
@@ -109,8 +110,14 @@ impl<'a> Trial<'a> {
                 self.model.batches.entry(id).and_modify(|batch| batch.cancelled = true);
             }
             Op::Ping(answered) => {
-                self.store.record_ping("lab", (!answered).then_some("no answer")).await.unwrap();
-                self.model.down &= !answered;
+                let installation = presence::at(&["x"], "one");
+                let report = TargetReport {
+                    installation: answered.then_some(&installation),
+                    failure: (!answered).then_some("no answer"),
+                    ..presence::undecided()
+                };
+                self.store.announce(&presence::presence("tester", report)).await.unwrap();
+                self.model.down = !answered;
             }
             Op::Look(answer) => self.look(answer).await,
             Op::Tick => assert_eq!(self.store.tick(duration(RETENTION)).await.unwrap().epoch, self.epoch),

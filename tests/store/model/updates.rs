@@ -160,7 +160,6 @@ fn expect(model: &mut Model, id: &LeaseId, update: &Update, answer: &Answer) -> 
         }
         Update::TargetDown | Update::Blocked(_) => {
             job.status = if job.written { job.status } else { Status::Queued };
-            model.down |= matches!(update, Update::TargetDown);
             0
         }
         Update::HandOver => 0,

@@ -1,6 +1,6 @@
 //! The vmjobs drivers, one for each platform.
 //!
-//! The worker uses only the registry: [`DriverName`], and the [`CallMetrics`] that it hands to each driver. The
+//! The worker uses only the registry: [`DriverName`], [`shared_settings`], and the [`CallMetrics`] that it hands to each driver. The
 //! modules are public for the tests, and any release may change them.
 
 pub mod common;
@@ -14,4 +14,7 @@ pub mod proxmox;
 pub mod rancher;
 mod registry;
 
-pub use self::{metrics::CallMetrics, registry::DriverName};
+pub use self::{
+    metrics::CallMetrics,
+    registry::{DriverName, shared_settings},
+};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use vmjobs_engine::{Driver, Platform, Support};
 use vmjobs_plumbing::settings::read_settings;
 use vmjobs_schemas::Problem;
@@ -44,6 +44,24 @@ macro_rules! drivers {
             }
         }
     };
+}
+
+/// The drivers' settings that change what a job does, and so should be alike on every worker. None is a secret.
+pub fn shared_settings(table: &Map<String, Value>) -> impl Iterator<Item = (String, Value)> {
+    ["nodes", "pool", "patience", "rg_id", "storage_policy_id", "call_limit", "start_delay"].into_iter().map(
+        |name| {
+            let value = match table.get(name) {
+                // Each worker may have its own way to a node.
+                Some(Value::Object(nodes)) => {
+                    let mut names: Vec<_> = nodes.keys().cloned().collect();
+                    names.sort();
+                    names.into()
+                }
+                value => value.cloned().unwrap_or_default(),
+            };
+            (name.to_owned(), value)
+        },
+    )
 }
 
 drivers! {

@@ -19,6 +19,7 @@ use crate::{
     broker::{Broker, DeadQueue, EventFeed},
     config::Config,
     http::{self, Api, Inventories, Probes},
+    peers::{Announcer, Clearance, Lookout},
     publish::EventPublisher,
     recovery::Recovery,
     run::{Dispatcher, Executor, LeaseRenewer, Pinner},
@@ -32,6 +33,7 @@ use crate::{
 /// How long a stopping worker waits for its jobs to be handed over, and then again for its last events to be
 /// published. Another worker picks up what is left, through the leases and the outbox.
 const STOP_DEADLINE: Duration = Duration::from_secs(5);
+const LEAVE_DEADLINE: Duration = Duration::from_secs(1);
 
 pub async fn run(config: Config) -> anyhow::Result<Exit> {
     let traces = config.otlp_endpoint.as_ref().map(Traces::new).transpose()?;
@@ -43,6 +45,7 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
     let metrics = Arc::new(Metrics::new(config.targets.keys()));
     let readiness = Arc::new(Readiness::new(stopping.clone()));
     let access = Arc::new(Access::new(&config));
+    let clearance = Arc::new(Clearance::new(&config));
     let platforms = config.platforms(&metrics.calls)?;
     let store = Arc::new(Store::new(&config)?);
     let broker = Broker::new(&config, format!("vmjobs {worker_id}"))?;
@@ -52,7 +55,7 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
         relay: relay_queue,
         feed: EventFeed::new(broker.clone(), config.namespace.clone()),
         dead_queue: DeadQueue::new(broker.clone(), &config),
-        inventories: Inventories::new(&platforms),
+        inventories: Inventories::new(&platforms, clearance.clone()),
         uploads: http::Uploads::default(),
         request_timeout: config.request_timeout,
         access: access.clone(),
@@ -63,6 +66,7 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
     let probes = Probes { readiness: readiness.clone(), metrics: metrics.clone(), store: store.clone() };
 
     let session = BrokerSession {
+        clearance: clearance.clone(),
         admitter: Admitter {
             config: config.clone(),
             broker: broker.clone(),
@@ -84,6 +88,7 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
             metrics: metrics.clone(),
         },
         recovery: Recovery {
+            clearance: clearance.clone(),
             config: config.clone(),
             store: store.clone(),
             metrics: metrics.clone(),
@@ -99,6 +104,7 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
     };
     let dispatcher = Dispatcher {
         executor: Executor {
+            clearance: clearance.clone(),
             config: config.clone(),
             store: store.clone(),
             metrics: metrics.clone(),
@@ -121,6 +127,7 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
         stopping: stopping.clone(),
     };
     let pinner = |(target, platform): (&TargetName, &Arc<dyn Platform>)| Pinner {
+        clearance: clearance.clone(),
         target: target.to_string(),
         platform: platform.clone(),
         max_concurrent: config.targets[target].max_concurrent.get() as usize,
@@ -128,12 +135,26 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
         store: store.clone(),
         stopping: stopping.clone(),
     };
+    let announcer = Announcer {
+        worker_id: worker_id.clone(),
+        config: config.clone(),
+        clearance: clearance.clone(),
+        store: store.clone(),
+        metrics: metrics.clone(),
+        readiness: readiness.clone(),
+    };
     let pipeline = Pipeline {
+        announcer,
         session,
         dispatcher: Arc::new(dispatcher),
         pinners: platforms.iter().map(pinner).collect(),
         platforms,
-        ticker: Ticker { config: config.clone(), store: store.clone(), readiness: readiness.clone() },
+        ticker: Ticker {
+            clearance: clearance.clone(),
+            config: config.clone(),
+            store: store.clone(),
+            readiness: readiness.clone(),
+        },
         webhooks: endpoints.into_iter().map(webhook).collect(),
     };
 
@@ -174,6 +195,7 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
 
 /// The parts that move jobs along.
 struct Pipeline {
+    announcer: Announcer,
     session: BrokerSession,
     dispatcher: Arc<Dispatcher>,
     pinners: Vec<Pinner>,
@@ -186,9 +208,15 @@ impl Pipeline {
     /// Runs until `stopping` is cancelled. It then hands its jobs over first, so that their events are among the
     /// last that it publishes.
     async fn run(self, stopping: &CancellationToken, metrics: &Metrics) {
-        let Self { session, dispatcher, pinners, platforms, ticker, webhooks } = self;
+        let Self { announcer, session, dispatcher, pinners, platforms, ticker, webhooks } = self;
         let (tasks, jobs_are_over) = (TaskTracker::new(), CancellationToken::new());
         for (target, platform) in platforms {
+            let lookout = Lookout {
+                target: target.to_string(),
+                platform: platform.clone(),
+                clearance: announcer.clearance.clone(),
+            };
+            tasks.spawn(stopping.clone().run_until_cancelled_owned(lookout.run()));
             tasks.spawn(dispatcher.clone().dispatch(target.to_string(), platform, tasks.clone()));
         }
         for pinner in pinners {
@@ -212,10 +240,12 @@ impl Pipeline {
         tokio::select! {
             () = hand_over => {}
             () = ticker.run() => {}
+            () = announcer.run() => {}
             () = dispatcher.renewer.run() => {}
             // It is better to exit and be restarted than to look healthy and admit nothing.
             panicked = &mut session => std::panic::resume_unwind(panicked.expect_err("it runs until told").into_panic()),
         }
+        let _left_or_lapses = timeout(LEAVE_DEADLINE, announcer.leave()).await;
         jobs_are_over.cancel();
         let _published_or_left = timeout(STOP_DEADLINE, session).await;
     }

@@ -4,10 +4,14 @@ use std::{collections::BTreeMap, num::NonZeroU32};
 
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
+use serde_json::{Value, json};
 use vmjobs_plumbing::{secret::Secret, settings::OneOrMany};
 use vmjobs_schemas::{Action, Problem, TargetName};
 
-use super::values::{Scope, TableName, count};
+use super::{
+    profile::unordered,
+    values::{Scope, TableName, count},
+};
 
 /// The name of the worker's own user and of root, when no clients are configured.
 pub const LOCAL: &str = "local";
@@ -43,6 +47,17 @@ impl Client {
             operator: true,
             max_requests: default_max_requests(),
         }
+    }
+
+    /// What workers compare. `max_requests` is each one's own.
+    pub(super) fn shared(&self) -> Value {
+        json!({
+            "has_token": self.token.is_some(),
+            "amqp_user": self.amqp_user,
+            "targets": unordered(self.targets.names()),
+            "actions": unordered(self.actions.names()),
+            "operator": self.operator,
+        })
     }
 
     /// Each token as it is now, or why it cannot be used. A token's file may change at any time.

@@ -2,6 +2,7 @@
 
 mod client;
 mod fields;
+mod profile;
 mod rate;
 mod target;
 mod tls;
@@ -20,7 +21,7 @@ use std::{
 
 use anyhow::{Context as _, anyhow};
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use url::Url;
 use vmjobs_drivers::CallMetrics;
 use vmjobs_engine::{Platform, Policy};
@@ -35,6 +36,7 @@ use vmjobs_schemas::{Namespace, Period, Problem, TargetName};
 use self::values::count;
 pub use self::{
     client::{Client, LOCAL},
+    profile::{Caution, Difference, Profile},
     target::Target,
     values::{RedisDurability, Scope, TableName},
     webhook::Webhook,
@@ -199,6 +201,37 @@ impl Config {
             settle: self.settle.0,
             max_attempts: self.max_attempts.get(),
             task_timeout: self.task_timeout.0,
+        }
+    }
+
+    /// What this worker compares with the others.
+    pub fn profile(&self) -> Profile {
+        let settings = json!({
+            "redis_durability": format!("{:?}", self.redis_durability).to_lowercase(),
+            "wait_replicas": self.wait_replicas,
+            "lease": self.lease.to_string(),
+            "settle": self.settle.to_string(),
+            "retention": self.retention.to_string(),
+            "max_age": self.max_age.to_string(),
+            "max_attempts": self.max_attempts,
+            "retry_delay": self.retry_delay.to_string(),
+            "max_retry_delay": self.max_retry_delay.to_string(),
+            "task_timeout": self.task_timeout.to_string(),
+            "audit_interval": self.audit_interval.to_string(),
+            "results_length": self.results_length,
+            "dead_length": self.dead_length,
+        });
+        let millis = |period: Period| u64::try_from(period.0.as_millis()).unwrap_or(u64::MAX);
+        Profile {
+            settings: profile::values(settings),
+            clients: self.clients.iter().map(|(name, client)| (name.to_string(), client.shared())).collect(),
+            webhooks: self.webhooks.iter().map(|(name, hook)| (name.to_string(), hook.shared())).collect(),
+            targets: self.targets.iter().map(|(name, target)| (name.to_string(), target.shared())).collect(),
+            caution: Caution {
+                retention_ms: millis(self.retention),
+                settle_ms: millis(self.settle),
+                has_clients: !self.clients.is_empty(),
+            },
         }
     }
 

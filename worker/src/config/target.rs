@@ -4,13 +4,14 @@ use std::{collections::BTreeMap, fmt, num::NonZeroU32, sync::Arc};
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use vmjobs_drivers::{CallMetrics, DriverName};
 use vmjobs_engine::Platform;
 use vmjobs_schemas::{Problem, Size, TargetName};
 
 use super::{
     fields,
+    profile::{Values, values},
     rate::Rate,
     values::count,
     windows::{self, Window},
@@ -30,6 +31,8 @@ pub struct Target {
     pub max_backlog_size: Size,
     #[serde(default)]
     windows: Vec<Window>,
+    /// The name of the installation that the target is to be moved away from.
+    pub replaces: Option<String>,
     /// The rest of the table, secrets included.
     #[serde(skip)]
     driver_settings: Map<String, Value>,
@@ -76,6 +79,21 @@ impl Target {
             }
             problem
         })
+    }
+
+    /// What workers compare. Addresses may differ: it is the installation behind them that must not.
+    pub(super) fn shared(&self) -> Values {
+        let mut shared = values(json!({
+            "driver": self.driver,
+            "max_concurrent": self.max_concurrent,
+            "reserved_slots": self.reserved_slots,
+            "rate_limit": self.rate_limit.map(|rate| format!("one in {:?}", rate.interval)),
+            "max_backlog": self.max_backlog,
+            "max_backlog_size": self.max_backlog_size.bytes(),
+            "windows": self.windows.iter().map(Window::describe).collect::<Vec<_>>(),
+        }));
+        shared.extend(vmjobs_drivers::shared_settings(&self.driver_settings));
+        shared
     }
 
     /// `None` for a target that is always open.

@@ -101,3 +101,49 @@ fn a_window_past_midnight_belongs_to_the_day_on_which_it_opens() {
     let coming = windows("days = ['sat'], from = '22:00', to = '04:00'", "2027-10-30T23:00:00Z");
     assert_eq!(coming, ["30 20:00 to 31 03:00", "06 21:00 to 07 03:00", "13 21:00 to 14 03:00"]);
 }
+
+#[test]
+fn every_setting_is_compared_between_workers_or_is_one_workers_own() {
+    let is_own = |name: &str| {
+        let own = [
+            "listen",
+            "request_timeout",
+            "namespace",
+            "max_jobs",
+            "metrics_interval",
+            "log",
+            "otlp_endpoint",
+        ];
+        own.contains(&name) || name.starts_with("amqp_") || name.starts_with("redis_")
+    };
+    let profile = parse(LAB).unwrap().profile();
+    for name in
+        fields::of::<Config>().iter().filter(|name| !["targets", "clients", "webhooks"].contains(name))
+    {
+        assert!(is_own(name) || profile.settings.contains_key(*name), "add `{name}` to `Config::profile`");
+    }
+    for name in fields::of::<Target>().iter().filter(|name| **name != "replaces") {
+        assert!(profile.targets["lab"].contains_key(*name), "add `{name}` to `Target::shared`");
+    }
+}
+
+#[test]
+fn profiles_differ_in_meaning_and_never_in_a_secret() {
+    let profile = |top: &str, secret: &str, targets: &str, more: &str| {
+        let key = secret.repeat(4);
+        let text = format!(
+            "{top}\n[targets.lab]\ndriver = 'proxmox'\nurl = 'http://{secret}@127.0.0.1:1'\ntoken = 'a@pve!b={secret}'\n{more}
+            [clients.portal]\ntoken = '{key}'\ntargets = {targets}
+            [webhooks.billing]\nurl = 'http://127.0.0.1:1/{secret}?{secret}'\nsecret = 'whsec_{key}'"
+        );
+        parse(&text).unwrap().profile()
+    };
+    let ours = profile("lease = '60s'", "hunter22", "['a', 'b']", "");
+    // Being equal, the two hold nothing that is derived from a secret.
+    assert_eq!(ours, profile("lease = '1m'\nmax_jobs = 3", "swordfsh", "['b', 'a']", ""));
+
+    let theirs = profile("", "hunter22", "['a']", "rate_limit = 3\n[targets.other]\ndriver = 'gce'");
+    let differing: Vec<_> = ours.differences(&theirs).into_iter().map(|it| it.setting).collect();
+    assert_eq!(differing, ["lease", "clients.portal", "targets.lab.rate_limit"]);
+    assert_eq!(ours.differences(&parse("lease = '1m'").unwrap().profile()).len(), 2);
+}

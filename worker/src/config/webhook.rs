@@ -6,11 +6,12 @@ use anyhow::Context as _;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
+use serde_json::{Value, json};
 use url::Url;
 use vmjobs_plumbing::{secret::Secret, settings::OneOrMany};
 use vmjobs_schemas::{Event, EventData, Period, Problem, Status, TargetName};
 
-use super::values::Scope;
+use super::{profile::unordered, values::Scope};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -65,6 +66,17 @@ const fn three_days() -> Period {
 impl Webhook {
     pub(super) fn validate(&self) -> Result<(), Problem> {
         self.signing_keys().map(drop).map_err(|error| Problem::at("secret", error))
+    }
+
+    /// What workers compare. An address's path may be a secret.
+    pub(super) fn shared(&self) -> Value {
+        json!({
+            "url": self.url.origin().ascii_serialization(),
+            "events": unordered(Some(self.events.0.iter().map(|topic| topic.0.clone()).collect())),
+            "targets": unordered(self.targets.names()),
+            "dry_runs": self.dry_runs,
+            "max_age": self.max_age.to_string(),
+        })
     }
 
     /// The key in each secret as it is now, in the format of Standard Webhooks.

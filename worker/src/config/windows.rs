@@ -1,5 +1,7 @@
 //! Maintenance windows, by the wall clock of a named time zone.
 
+use std::collections::BTreeSet;
+
 use jiff::{
     Timestamp, ToSpan,
     civil::{Date, Time},
@@ -23,7 +25,7 @@ pub struct Window {
     time_zone: TimeZone,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Day {
     Mon,
@@ -42,6 +44,12 @@ fn named_zone<'de, D: Deserializer<'de>>(deserializer: D) -> Result<TimeZone, D:
 }
 
 impl Window {
+    /// In words, for workers to compare.
+    pub fn describe(&self) -> String {
+        let days: BTreeSet<_> = self.days.iter().collect();
+        format!("{days:?} {} to {} {}", self.from, self.to, self.time_zone.iana_name().unwrap_or_default())
+    }
+
     fn on(&self, date: Date) -> Option<(Timestamp, Timestamp)> {
         let weekday = date.weekday().to_monday_zero_offset();
         if !self.days.is_empty() && !self.days.iter().any(|day| *day as i8 == weekday) {

@@ -6,8 +6,13 @@ use tokio::{sync::Mutex, time::Instant};
 use vmjobs_engine::{Fault, Listed, Platform};
 use vmjobs_schemas::TargetName;
 
+use crate::peers::Clearance;
+
 /// The inventories of this worker's targets.
-pub struct Inventories(BTreeMap<String, Inventory>);
+pub struct Inventories {
+    by_target: BTreeMap<String, Inventory>,
+    pub(super) clearance: Arc<Clearance>,
+}
 
 pub(super) struct Inventory {
     pub(super) platform: Arc<dyn Platform>,
@@ -16,14 +21,16 @@ pub(super) struct Inventory {
 }
 
 impl Inventories {
-    pub fn new(platforms: &BTreeMap<TargetName, Arc<dyn Platform>>) -> Self {
+    pub fn new(platforms: &BTreeMap<TargetName, Arc<dyn Platform>>, clearance: Arc<Clearance>) -> Self {
         let inventory =
             |platform: &Arc<dyn Platform>| Inventory { platform: platform.clone(), latest: None.into() };
-        Self(platforms.iter().map(|(name, platform)| (name.to_string(), inventory(platform))).collect())
+        let by_target =
+            platforms.iter().map(|(name, platform)| (name.to_string(), inventory(platform))).collect();
+        Self { by_target, clearance }
     }
 
     pub(super) fn of(&self, target: &str) -> Option<&Inventory> {
-        self.0.get(target)
+        self.by_target.get(target)
     }
 }
 

@@ -7,7 +7,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use vmjobs_engine::{Fault, Platform};
+use vmjobs_engine::Platform;
 
 use super::{execute::Executor, journal::RedisJournal, lease::LeaseRenewer};
 use crate::{
@@ -20,7 +20,6 @@ use crate::{
 const MOST_AT_ONCE: usize = 32;
 /// Redis sends no wake-up when another worker's lease lapses, so we look at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// One serves all of a worker's targets.
 pub struct Dispatcher {
@@ -64,6 +63,12 @@ impl Dispatcher {
         else {
             return Ok(Duration::ZERO);
         };
+        let clearance = &self.executor.clearance;
+        if !clearance.serves(target) {
+            drop(permits);
+            self.stopping.run_until_cancelled(clearance.until_serves(target)).await;
+            return Ok(Duration::ZERO);
+        }
         let spare = self.capacity.available_permits().min(MOST_AT_ONCE - 1);
         if let Ok(more) = self.capacity.clone().try_acquire_many_owned(spare as u32) {
             permits.merge(more);
@@ -82,25 +87,6 @@ impl Dispatcher {
             });
         }
         drop(permits);
-        if found.ping {
-            self.stopping.run_until_cancelled(self.probe(target, &**platform)).await.transpose()?;
-            return Ok(Duration::ZERO);
-        }
         Ok(found.next.map_or(LONGEST_SLEEP, |next| now.until(next).min(LONGEST_SLEEP)))
-    }
-
-    /// Pings a target that is down, and tells Redis whether it is back.
-    async fn probe(&self, target: &str, platform: &dyn Platform) -> Result<(), Error> {
-        // After the length of one lease, Redis asks another worker to probe.
-        let failure = match timeout(PING_TIMEOUT.min(self.config.lease.0), platform.ping()).await {
-            Ok(Ok(()) | Err(Fault::Throttled(..))) => None,
-            Ok(Err(fault)) => Some(fault.to_string()),
-            Err(_) => Some("it does not answer".to_owned()),
-        };
-        match &failure {
-            Some(reason) => tracing::warn!(target, reason, "the target is still down"),
-            None => tracing::info!(target, "the target is up again"),
-        }
-        self.store.record_ping(target, failure.as_deref()).await
     }
 }

@@ -11,6 +11,7 @@ use vmjobs_schemas::{Code, Failure, Job, Outcome, Status};
 use super::journal::{MOST_CRASHES, RedisJournal, until_answered};
 use crate::{
     config::Config,
+    peers::Clearance,
     store::{Claim, LeaseId, Release, Store},
     telemetry::{Metrics, continue_trace},
 };
@@ -22,6 +23,7 @@ const LAST_CHANCES: u32 = 3;
 
 pub struct Executor {
     pub config: Arc<Config>,
+    pub clearance: Arc<Clearance>,
     pub store: Arc<Store>,
     pub metrics: Arc<Metrics>,
     pub stopping: CancellationToken,
@@ -57,7 +59,9 @@ impl Executor {
                 vmjobs_engine::give_up(job, record, journal.crash_loop())
             }
             (Ok(job), Ok(record)) => {
-                vmjobs_engine::run(platform, job, record, journal, self.config.policy()).await
+                let mut policy = self.config.policy();
+                policy.settle = self.clearance.settle().unwrap_or(policy.settle);
+                vmjobs_engine::run(platform, job, record, journal, policy).await
             }
             // It was in doubt because it cannot be read, and an operator has now vouched for it.
             _ if claim.reopened.is_some_and(|reopened| reopened.by == ReopenedBy::Resolve) => {
@@ -98,7 +102,12 @@ impl Executor {
                 Release::Wait { reason, delay }
             }
             Some(Next::TargetDown(failure)) => {
-                tracing::warn!(reason = failure.message, "the target is down");
+                tracing::info!(
+                    reason = failure.message,
+                    "leaving the job to a worker that can use the target"
+                );
+                // First, or this worker might claim it again.
+                self.clearance.lose(target, &failure.message);
                 Release::TargetDown(failure)
             }
             Some(Next::Blocked(id)) => {

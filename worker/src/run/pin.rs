@@ -9,7 +9,10 @@ use tokio_util::sync::CancellationToken;
 use vmjobs_engine::{Platform, identify};
 use vmjobs_schemas::Job;
 
-use crate::store::{Error, Look, Sighting, Store};
+use crate::{
+    peers::Clearance,
+    store::{Error, Look, Sighting, Store},
+};
 
 const LOOKS_IN_A_ROUND: usize = 16;
 const MOST_AT_ONCE: usize = 4;
@@ -24,6 +27,7 @@ pub struct Pinner {
     pub platform: Arc<dyn Platform>,
     pub max_concurrent: usize,
     pub worker_id: String,
+    pub clearance: Arc<Clearance>,
     pub store: Arc<Store>,
     pub stopping: CancellationToken,
 }
@@ -41,7 +45,8 @@ impl Pinner {
         let mut sightings = Vec::new();
         loop {
             // Asking for none gives up the turn.
-            let most = if self.stopping.is_cancelled() { 0 } else { LOOKS_IN_A_ROUND };
+            let may_look = !self.stopping.is_cancelled() && self.clearance.serves(&self.target);
+            let most = if may_look { LOOKS_IN_A_ROUND } else { 0 };
             let looks = self.store.pin(&self.target, &self.worker_id, &sightings, most, TURN).await?;
             if looks.is_empty() {
                 return Ok(());

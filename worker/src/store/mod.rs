@@ -39,11 +39,12 @@ pub use self::{
         operate::{Operated, Operation},
         outbox::Handout,
         pin::{Look, Sighting},
+        presence::{Hold, Peer, Presence, Roster, TargetReport, TargetVerdict},
         register::Registration,
         tick::Tick,
         update::{Checkpoint, LeaseStatus, Release, Saved},
         usage::Usage,
     },
     sentinel::SentinelAnswer,
-    time::Millis,
+    time::{Millis, millis},
 };

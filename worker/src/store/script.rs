@@ -76,7 +76,7 @@ scripts! {
     Claim = "claim.lua",
     Update = "update.lua",
     Pin = "pin.lua",
-    Ping = "ping.lua",
+    Presence = "presence.lua",
     Outbox = "outbox.lua",
     Audit = "audit.lua",
     Tick = "tick.lua",

@@ -36,6 +36,9 @@ pub struct Metrics {
     pub recovering: IntGauge,
     /// The jobs on which this worker holds a lease.
     pub running: IntGauge,
+    /// By target: whether this worker takes its jobs.
+    pub serves: IntGaugeVec,
+    pub settings_differing: IntGauge,
     pub calls: CallMetrics,
 }
 
@@ -124,6 +127,17 @@ impl Metrics {
             running: registered(
                 &registry,
                 IntGauge::new("vmjobs_worker_jobs", "Jobs that this worker is running."),
+            ),
+            serves: registered(
+                &registry,
+                IntGaugeVec::new(
+                    Opts::new("vmjobs_worker_serves", "Whether this worker can use the target."),
+                    &["target"],
+                ),
+            ),
+            settings_differing: registered(
+                &registry,
+                IntGauge::new("vmjobs_settings_differing", "Settings that another worker has otherwise."),
             ),
             calls: CallMetrics::default(),
             registry: registry.clone(),
@@ -246,9 +260,7 @@ impl Scrape<'_> {
                 value(target).inspect(|value| gauge.with_label_values(&[&target.name]).set(*value));
             }
         };
-        shared("vmjobs_target_up", "Whether the target answers and takes the credential.", |target| {
-            Some(target.up.into())
-        });
+        shared("vmjobs_target_up", "Whether any worker can use the target.", |target| Some(target.up.into()));
         shared("vmjobs_target_paused", "Whether an operator has paused the target.", |target| {
             Some(target.paused_by.is_some().into())
         });

@@ -21,6 +21,11 @@ pub struct Readiness {
     standing_by: AtomicBool,
     /// Why Redis cannot be used, if it lacks writes.
     recovering: Mutex<Option<&'static str>>,
+    /// Why it is of no use for any of its targets, if it is not.
+    why_useless: Mutex<Option<&'static str>>,
+    /// Whether it has no clients, and leaves admission to workers that have. It must count as ready all the same, or
+    /// clients could not be removed by a rolling change.
+    leaves_admission: AtomicBool,
     stopping: CancellationToken,
 }
 
@@ -34,6 +39,8 @@ impl Readiness {
             redis_may_evict: AtomicBool::default(),
             standing_by: AtomicBool::default(),
             recovering: Mutex::default(),
+            why_useless: Mutex::new(Some("trying its targets")),
+            leaves_admission: AtomicBool::default(),
             stopping,
         }
     }
@@ -54,10 +61,10 @@ impl Readiness {
             None
         } else if !self.redis_is_up() {
             Some("waiting for Redis")
-        } else if !self.is_subscribed() {
+        } else if !self.is_subscribed() && !self.leaves_admission.load(Ordering::Relaxed) {
             Some("waiting for RabbitMQ to let it consume the intake queue")
         } else {
-            None
+            *self.why_useless.lock()
         }
     }
 
@@ -104,6 +111,14 @@ impl Readiness {
 
     pub fn set_recovering(&self, reason: Option<&'static str>) {
         *self.recovering.lock() = reason;
+    }
+
+    pub fn set_why_useless(&self, reason: Option<&'static str>) {
+        *self.why_useless.lock() = reason;
+    }
+
+    pub fn set_leaves_admission(&self, leaves: bool) {
+        self.leaves_admission.store(leaves, Ordering::Relaxed);
     }
 
     pub fn set_standing_by(&self, standing_by: bool) {

@@ -76,6 +76,12 @@ async fn vms(request: ApiRequest, Named(name): Named) -> Result<Json<VmList>, Re
         let advice = format!("this worker does not serve `{name}`; ask one that has it in its configuration");
         return Err(Refusal::new(Kind::NotServedHere, advice));
     };
+    if let Some(reason) = request.api.inventories.clearance.why_elsewhere(&name) {
+        return Err(Refusal::new(
+            Kind::NotServedHere,
+            format_args!("ask another worker for `{name}`: {reason}"),
+        ));
+    }
     let failed =
         |cause: String| Refusal::new(Kind::PlatformError, format_args!("cannot list {name}: {cause}"));
     let listed = timeout(request.api.request_timeout.0, inventory.read()).await;

@@ -172,12 +172,8 @@ return Script.run(function()
   if now < quiet_until then
     return { next = quiet_until }
   end
-  if target.down then
-    local ping = now >= Target.number(target, 'probe_at')
-    if ping then
-      Target.set(target, 'probe_at', now + args.lease)
-    end
-    return { ping = ping, next = Target.number(target, 'probe_at') }
+  if target.down or target['out:' .. args.worker] then
+    return {}
   end
 
   resume()

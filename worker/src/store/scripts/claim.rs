@@ -39,8 +39,6 @@ impl Request for ClaimRequest<'_> {
 #[serde(default)]
 pub struct Claims {
     pub claims: Vec<Claim>,
-    /// The target is down, and it is this worker's turn to ping it.
-    pub ping: bool,
     /// When to ask again, if nothing else happens.
     pub next: Option<Millis>,
 }

@@ -160,6 +160,7 @@ local function target_view(target)
     driver = target.settings.driver,
     up = not target.down,
     reason = target.down,
+    workers_out = unless_empty(Target.workers_out(target)),
     paused_by = target.paused_by,
     throttled = now < Target.number(target, 'throttled_until') and Target.number(target, 'throttled_until') or nil,
     backlog = Target.number(target, 'backlog'),

@@ -12,7 +12,7 @@ pub mod migrate;
 pub mod operate;
 pub mod outbox;
 pub mod pin;
-mod ping;
+pub mod presence;
 pub mod recover;
 pub mod register;
 pub mod tick;

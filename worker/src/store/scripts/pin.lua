@@ -37,7 +37,8 @@ return Script.run(function()
   if target.looker ~= args.worker and now < Target.number(target, 'looking_until') then
     return {}
   end
-  local may_read = not target.down and now >= Target.number(target, 'throttled_until')
+  local may_read = not target.down and not target['out:' .. args.worker]
+    and now >= Target.number(target, 'throttled_until')
   local looks = may_read and args.most > 0 and next_looks(target) or nil
   if looks or target.looker then
     Target.set(target, 'looker', looks and args.worker)

@@ -60,6 +60,8 @@ struct Settings {
     max_backlog: u32,
     max_backlog_bytes: u64,
     max_age: u64,
+    /// Tells whose settings these are.
+    digest: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -79,12 +81,17 @@ impl Store {
     pub async fn register(&self, config: &Config, registration: Registration) -> Result<String, Error> {
         let (pause, max_age, our_key) =
             (config.lease.0 + config.settle.0, millis(config.max_age.0), self.seal_key());
+        let profile = config.profile();
         let request = Register {
             registration,
             new_epoch: Uuid::new_v4().simple(),
             pause: millis(pause),
             seal_key: our_key.expose_secret(),
-            targets: config.targets.iter().map(|(name, target)| entry(name, target, max_age)).collect(),
+            targets: config
+                .targets
+                .iter()
+                .map(|(name, target)| entry(name, target, max_age, profile.digest(name)))
+                .collect(),
             defaults: Settings {
                 driver: None,
                 max_concurrent: 0,
@@ -93,6 +100,7 @@ impl Store {
                 max_backlog: Target::default_max_backlog().get(),
                 max_backlog_bytes: Target::default_max_backlog_size().bytes(),
                 max_age,
+                digest: None,
             },
         };
         let Registered { epoch, is_first_start, seal_key } = self.ask(&request).await?;
@@ -106,7 +114,7 @@ impl Store {
     }
 }
 
-fn entry<'a>(name: &'a str, target: &Target, max_age: u64) -> TargetEntry<'a> {
+fn entry<'a>(name: &'a str, target: &Target, max_age: u64, digest: Option<String>) -> TargetEntry<'a> {
     let windows = target.coming_windows(Timestamp::now()).map(|coming| {
         let coming: Vec<_> =
             coming.into_iter().map(|(opens, closes)| [opens, closes].map(Millis::from)).collect();
@@ -120,6 +128,7 @@ fn entry<'a>(name: &'a str, target: &Target, max_age: u64) -> TargetEntry<'a> {
         max_backlog: target.max_backlog.get(),
         max_backlog_bytes: target.max_backlog_size.bytes(),
         max_age,
+        digest,
     };
     TargetEntry { name, windows, settings }
 }

@@ -28,8 +28,8 @@ function reasons.wait(job, update)
   return job.cancelled_by and now or now + update.delay
 end
 
-function reasons.target_down(job, update, target)
-  Target.mark_down(target, update.message)
+-- Its worker cannot use the target. Another may.
+function reasons.target_down(job, update)
   back_to_queued(job)
   Job.note(job, 'waiting', update.message)
   return job.due

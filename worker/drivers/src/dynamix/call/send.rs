@@ -51,10 +51,10 @@ pub async fn send(client: &Client, step: &Step, call: &Call<'_>) -> Result<Sent,
 /// No status is known to mean "busy" or "name taken", so the state has to say why a call was refused.
 async fn explain(client: &Client, step: &Step, call: &Call<'_>, mut failure: Failure) -> Result<Sent, Fault> {
     if let Some(group) = group_of_new_compute(&step.write) {
-        if matches!(named_like_the_job(client, group, call).await, Ok(Some(_))) {
+        if matches!(heard(named_like_the_job(client, group, call).await)?, Some(Some(_))) {
             failure.code = Code::AlreadyExists;
         }
-    } else if let Ok(compute) = compute_of(client, step).await {
+    } else if let Some(compute) = heard(compute_of(client, step).await)? {
         require_free(&compute.summary)?;
         let empty_drive = step.write == Write::EjectCd { blind: true } && failure.code == Code::PlatformError;
         if empty_drive || step.write.shows_in(&compute) == Some(true) {
@@ -62,4 +62,12 @@ async fn explain(client: &Client, step: &Step, call: &Call<'_>, mut failure: Fai
         }
     }
     Err(failure.into())
+}
+
+/// A refusal stands if the state cannot be read, unless the controller could not even be asked.
+fn heard<T>(read: Result<T, Fault>) -> Result<Option<T>, Fault> {
+    match read {
+        Err(fault @ Fault::Down(_)) => Err(fault),
+        read => Ok(read.ok()),
+    }
 }

@@ -21,10 +21,10 @@ pub fn may_be_own(reply: &Reply, kind: Kind, call: &str) -> bool {
         _ if is_html(&reply.headers, &reply.body) => false,
         // A resize that waits for a restart.
         202 => matches!(call, "disks/resize2" | "compute/diskResize"),
-        200..300 => serde_json::from_slice(&reply.body).is_ok_and(|body| has_own_form(&body, kind, call)),
+        200..=299 => serde_json::from_slice(&reply.body).is_ok_and(|body| has_own_form(&body, kind, call)),
         // These come before the call is run, whoever says them.
         401 | 419 | 429 => true,
-        400..500 if OPTIONAL.contains(&call) || MAY_BE_REFUSED.contains(&call) => true,
+        400..=499 if OPTIONAL.contains(&call) || MAY_BE_REFUSED.contains(&call) => true,
         _ => !only_names_the_status(reply),
     }
 }

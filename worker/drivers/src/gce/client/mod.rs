@@ -136,7 +136,9 @@ impl Client {
 
     async fn call_on(&self, host: &Http, api: &[&str], kind: Kind, wire: &Wire<'_>) -> Result<Value, Fault> {
         let token = self.tokens.get().await?;
-        let is_own = |reply: &Reply| own::is_own(reply, wire.name);
+        // A target's own `url` may serve Compute Engine alone, and say so in any words.
+        let may_lack_it = wire.name == "listEffectiveTags" && host.origins().eq(self.http.origins());
+        let is_own = |reply: &Reply| own::is_own(reply, wire.name) || (may_lack_it && reply.status == 404);
         let reply = host.call(kind, wire.name, is_own, |http, base| {
             let url = join(base, api.iter().copied().chain(wire.path.split('/')));
             let request =

@@ -1,5 +1,7 @@
 //! How Google's answers are told from those of a proxy in front of it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
@@ -14,8 +16,13 @@ struct Marks {
     error: Value,
 }
 
-/// For Compute Engine's method of this name.
+/// For the API's method of this name.
 pub fn is_own(reply: &Reply, method: &str) -> bool {
+    if method == "listEffectiveTags" && reply.status.is_success() {
+        let fields = serde_json::from_slice::<BTreeMap<String, IgnoredAny>>(&reply.body);
+        return fields
+            .is_ok_and(|it| it.keys().all(|name| name == "effectiveTags" || name == "nextPageToken"));
+    }
     let Some(Marks { kind, etag, error, .. }) = marks(reply) else { return false };
     if !reply.status.is_success() {
         return error["code"] == reply.status.as_u16()

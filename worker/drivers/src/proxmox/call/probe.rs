@@ -166,7 +166,7 @@ impl Writer<'_> {
             ),
             Write::Grow { slot, size } => {
                 let Some(drive) = vm.config.drive(slot) else { return Ok(Trace::Absent) };
-                let held = real_size(self.client, &vm.node, &drive).await.or(drive.size());
+                let held = real_size(self.client, &vm.node, &drive).await?.or(drive.size());
                 shown_or(held >= Some(*size), Trace::Absent)
             }
             // Writing it twice does no harm, so a guest that cannot be asked is no reason for doubt.

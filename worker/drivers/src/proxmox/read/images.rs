@@ -63,7 +63,7 @@ impl Cluster {
                 return Err(Failure::invalid(path, why).into());
             }
             // The listing has the size of the file, and not that of the disk in it.
-            let size = real_size(&self.client, node, &Drive::parse(image)).await;
+            let size = real_size(&self.client, node, &Drive::parse(image)).await?;
             return Ok(Image { size, volume: volume.volid });
         }
         let template =

@@ -2,8 +2,8 @@
 //! the storage, leaves wrong. Proxmox itself goes by the volume, and does not mend the note if that has the size.
 
 use futures::future::join_all;
-use vmjobs_engine::Needs;
-use vmjobs_schemas::Size;
+use vmjobs_engine::{Fault, Needs};
+use vmjobs_schemas::{Code, Size};
 
 use crate::proxmox::{
     client::Client,
@@ -14,7 +14,7 @@ use crate::proxmox::{
 const LARGEST_EXTENT: u64 = 1 << 30;
 
 /// Puts the real size in place of the noted one, for each disk whose size matters to the job.
-pub async fn correct_sizes(client: &Client, vm: &mut Vm, needs: &Needs<'_>) {
+pub async fn correct_sizes(client: &Client, vm: &mut Vm, needs: &Needs<'_>) -> Result<(), Fault> {
     let wanted = |slot: &str| needs.spec?.vm().disks.get(slot)?.value()?.size;
     let rebuilt = needs.boot_disk.and(vm.config.boot_disk()).map(|(slot, _)| slot);
     let matters = |slot: &str| {
@@ -29,7 +29,7 @@ pub async fn correct_sizes(client: &Client, vm: &mut Vm, needs: &Needs<'_>) {
     let sizes = join_all(disks.iter().map(|(_, drive)| real_size(client, &vm.node, drive))).await;
 
     for ((slot, drive), real) in disks.into_iter().zip(sizes) {
-        let Some(real) = real else { continue };
+        let Some(real) = real? else { continue };
         let excess = drive.size().and_then(|noted| real.bytes().checked_sub(noted.bytes()));
         let is_as_asked = wanted(&slot).is_some_and(|wanted| Some(wanted) <= drive.size());
         if excess.is_some_and(|excess| excess == 0 || (is_as_asked && excess < LARGEST_EXTENT)) {
@@ -41,9 +41,14 @@ pub async fn correct_sizes(client: &Client, vm: &mut Vm, needs: &Needs<'_>) {
             }
         }
     }
+    Ok(())
 }
 
 /// `None` if the storage does not tell, as some do not while the VM is off. That must not stop the job.
-pub async fn real_size(client: &Client, node: &str, drive: &Drive) -> Option<Size> {
-    client.volume_size(node, drive.storage()?, drive.volume()).await.ok().flatten()
+pub async fn real_size(client: &Client, node: &str, drive: &Drive) -> Result<Option<Size>, Fault> {
+    let Some(storage) = drive.storage() else { return Ok(None) };
+    match client.volume_size(node, storage, drive.volume()).await {
+        Err(fault) if fault.failure().code == Code::Intercepted => Err(fault),
+        told => Ok(told.ok().flatten()),
+    }
 }

@@ -42,6 +42,9 @@ function card(target, me) {
     ),
     bar(`${running} of ${slots} slots in use`, slots, { busy: running }),
     target.reason !== null && html("p", { class: "cause bad", title: target.reason }, target.reason),
+    ...(target.up ? target.workers_out : []).map(({ worker, reason }) =>
+      html("p", { class: "cause warn", title: reason }, `${worker} is out: ${reason}`),
+    ),
     pausedBy !== null && html("p", { class: "cause warn" }, `Paused by ${pausedBy}`),
   );
 }

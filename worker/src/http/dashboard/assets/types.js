@@ -51,6 +51,7 @@
  * @property {string} driver
  * @property {boolean} up
  * @property {string | null} reason
+ * @property {{worker: string, reason: string}[]} workers_out
  * @property {string | null} paused_by
  * @property {number} backlog
  * @property {number} in_doubt

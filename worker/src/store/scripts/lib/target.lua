@@ -105,14 +105,16 @@ function Target.flush()
   end
 end
 
-function Target.mark_down(target, reason)
-  if not target.down then
-    Target.set(target, 'down_since', now)
-    Outbox.push({ target = { target = target.name, up = false, reason = reason } })
+-- The workers that cannot use the target, and why.
+function Target.workers_out(target)
+  local found = {}
+  for field, reason in pairs(target) do
+    if field:sub(1, 4) == 'out:' then
+      table.insert(found, { worker = field:sub(5), reason = reason })
+    end
   end
-  Target.set(target, 'down', reason)
-  local outage = now - Target.number(target, 'down_since')
-  Target.set(target, 'probe_at', now + math.min(math.max(math.floor(outage / 4), 500), 30000))
+  table.sort(found, function(a, b) return a.worker < b.worker end)
+  return found
 end
 
 return Target
