@@ -1,27 +1,33 @@
 //! All that the judge is told. Nothing here comes from Redis or from a worker's log.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::Serialize;
-use vmjobs_schemas::{Code, Status};
+use vmjobs_schemas::{Code, Power, Status, Thing};
 use vmjobs_sim::Effect;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct History {
     pub max_concurrent: usize,
-    /// Whether Redis was wiped on purpose.
-    pub flushed: bool,
+    /// Whether Redis was filled on purpose, so that a job may have been refused before it was admitted.
+    pub filled: bool,
     /// The jobs that the broker confirmed. Those of one VM are in the order in which they reached it.
     pub jobs: Vec<Submitted>,
     /// In order of starting.
     pub effects: Vec<Effect>,
     /// In order of arrival.
     pub events: Vec<Heard>,
+    pub notices: Vec<Notice>,
+    /// The simulator's record at the end, by id. `None` is a VM that does not exist.
+    pub vms: BTreeMap<u32, Option<Machine>>,
+    pub shared: Vec<SharedVolume>,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Submitted {
     pub key: String,
-    /// The VM's native id.
+    /// The VM's native id. One that is made again gets the same name and id.
     pub vm: u32,
     /// Whether the job gives that id, and not the name.
     pub by_id: bool,
@@ -42,6 +48,12 @@ pub enum Work {
     PowerCycle,
     /// Writes the job's key in the description, so its effect says whose it is.
     Describe,
+    /// Sets the memory to this many MiB, which is in force only after a restart.
+    Resize(u32),
+    /// Of a running VM.
+    Delete,
+    /// Makes a running VM, with the job's key as its description.
+    Create,
     /// A reset whose precondition fails.
     Doomed,
 }
@@ -65,6 +77,39 @@ pub struct Heard {
     pub message: Option<String>,
     /// Whether it is an operator's settling of a job in doubt.
     pub resolved: bool,
+    pub changed: bool,
+    pub power: Option<Power>,
+    pub destroys: Vec<Thing>,
+    /// How many things it says that it left.
+    pub spared: usize,
+}
+
+/// An event about anything else.
+#[derive(Clone, Debug, Serialize)]
+pub struct Notice {
+    pub id: String,
+    /// Its `type`.
+    pub kind: String,
+    pub time: Timestamp,
+    pub batch: Option<String>,
+}
+
+/// As much of a VM as the jobs change.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Machine {
+    pub is_running: bool,
+    pub description: Option<String>,
+    /// The MiB in force.
+    pub memory: u32,
+}
+
+/// A VM's own volume, which another VM has attached throughout.
+#[derive(Clone, Debug, Serialize)]
+pub struct SharedVolume {
+    pub name: String,
+    pub owner: u32,
+    /// Whether the storage still has it at the end.
+    pub is_left: bool,
 }
 
 impl Submitted {
@@ -82,13 +127,33 @@ impl Work {
             Self::Reboot => &["reboot"],
             Self::PowerCycle => &["shutdown", "start"],
             Self::Describe => &["config"],
+            Self::Resize(_) => &["config", "shutdown", "start"],
+            Self::Delete => &["stop", "destroy"],
+            Self::Create => &["create", "start"],
             Self::Doomed => &[],
         }
+    }
+
+    /// Whether it interrupts or destroys.
+    pub fn does_harm(self) -> bool {
+        !matches!(self, Self::Describe | Self::Create)
     }
 }
 
 impl Heard {
-    pub fn is_state_lost(&self) -> bool {
-        self.status == Status::InDoubt && self.code == Some(Code::StateLost)
+    /// Whether it only tells the producer to try again later.
+    pub fn is_refusal(&self) -> bool {
+        self.status == Status::Rejected && self.code == Some(Code::BacklogFull)
     }
+}
+
+impl Notice {
+    pub fn is_recovery(&self) -> bool {
+        self.kind == "vmjobs.redis.recovered"
+    }
+}
+
+impl Machine {
+    /// As the simulator starts with it, and as a job makes it.
+    pub const NEW: Self = Self { is_running: true, description: None, memory: 2048 };
 }

@@ -1,10 +1,11 @@
-//! What a stage will do: its servers, how many jobs, and which faults in which order.
+//! What a stage will do: how many jobs, and which faults in which order.
 
 use std::{fmt, time::Duration};
 
 use clap::ValueEnum;
 use fastrand::Rng;
-use serde::Serialize;
+
+use crate::kind::Kind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Stage {
@@ -12,29 +13,24 @@ pub enum Stage {
     Single,
     /// Three RabbitMQ nodes, and three Redis servers under Sentinel, which lose their leaders
     Replicated,
-    /// Redis is wiped, which is beyond what the promises assume
+    /// Redis is wiped
     Flush,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub enum Kind {
-    Kill,
-    Freeze,
-    RollingRestart,
-    LostReply,
-    LateReply,
-    LostRequest,
-    LateRequest,
-    ErrorStorm,
-    SlowTasks,
-    Duplicates,
-    BrokerCut,
-    RedisCut,
-    BrokerRestart,
-    RedisRestart,
-    LeaderLoss,
-    RedisFailover,
-    RedisFlush,
+    /// Redis is restored from an older copy, and sometimes every worker is killed with it
+    Restore,
+    /// With no `wait_replicas`, Redis fails over to a replica that lags
+    Lagging,
+    /// Redis runs out of memory
+    Full,
+    /// Queues and exchanges are deleted
+    Deleted,
+    /// One of three RabbitMQ nodes is cut off from the others
+    Partition,
+    /// Generated properties and bodies come between the jobs
+    Odd,
+    /// One more worker has a stale credential, a bad route or another Redis
+    BadWorker,
+    /// The quicker faults of the stages from `restore` on, on one pair of servers. It runs only if it is named
+    Mixed,
 }
 
 pub struct Plan {
@@ -47,87 +43,91 @@ pub struct Plan {
 }
 
 impl Stage {
-    /// Its part of the whole run, in percent.
-    fn share(self) -> usize {
+    pub fn whole_run() -> Vec<Self> {
+        Self::value_variants().iter().copied().filter(|stage| *stage != Self::Mixed).collect()
+    }
+
+    /// Its weights in the run's jobs and in its faults.
+    ///
+    /// A recovery reads every result of the stage so far, and on three nodes a job costs the broker three times.
+    fn shares(self) -> (usize, usize) {
         match self {
-            Self::Single => 90,
-            Self::Replicated => 10,
-            Self::Flush => 2,
+            Self::Single => (24, 30),
+            Self::Replicated => (6, 8),
+            Self::Flush => (3, 5),
+            Self::Restore => (5, 8),
+            Self::Lagging => (5, 6),
+            Self::Partition => (5, 5),
+            Self::Full | Self::Deleted | Self::BadWorker => (13, 9),
+            Self::Odd | Self::Mixed => (13, 11),
         }
     }
 
     /// Each lane's kinds, with how often each comes relative to the others.
     fn mix(self) -> Vec<Vec<(Kind, usize)>> {
         use Kind::*;
-        let workers = vec![(Kill, 28), (Freeze, 6), (RollingRestart, 2)];
         let calls = vec![(LostReply, 36), (LateReply, 16), (LostRequest, 24), (LateRequest, 24)];
-        let platform = vec![(ErrorStorm, 4), (SlowTasks, 2)];
-        let producer = vec![(Duplicates, 36)];
+        let on_top_of_all = |broker, redis| {
+            let workers = vec![(Kill, 28), (Freeze, 6), (RollingRestart, 2)];
+            let platform = vec![(ErrorStorm, 4), (SlowTasks, 2)];
+            vec![workers, calls.clone(), platform, vec![(Duplicates, 36)], broker, redis]
+        };
+        // The lanes beside its own weigh 180.
+        let on_top_of_some = |own| vec![vec![(Kill, 36)], calls.clone(), vec![(Duplicates, 44)], own];
         match self {
-            Self::Single => {
-                let (broker, redis) =
-                    (vec![(BrokerCut, 8), (BrokerRestart, 1)], vec![(RedisCut, 10), (RedisRestart, 3)]);
-                vec![workers, calls, platform, producer, broker, redis]
-            }
+            Self::Single => on_top_of_all(
+                vec![(BrokerCut, 8), (BrokerRestart, 1)],
+                vec![(RedisCut, 10), (RedisRestart, 3)],
+            ),
             Self::Replicated => {
-                let (broker, redis) = (vec![(BrokerCut, 8), (LeaderLoss, 5)], vec![(RedisFailover, 10)]);
-                vec![workers, calls, platform, producer, broker, redis]
+                on_top_of_all(vec![(BrokerCut, 8), (LeaderLoss, 5)], vec![(RedisFailover, 10)])
             }
-            // No duplicates: a job whose key has been forgotten does run again.
-            Self::Flush => {
-                vec![vec![(Kill, 2)], vec![(LostReply, 2), (LateRequest, 2)], vec![(RedisFlush, 1)]]
-            }
+            Self::Flush => on_top_of_some(vec![(RedisFlush, 45)]),
+            Self::Restore => on_top_of_some(vec![(RedisRestore, 30), (RestoreAndKillAll, 20)]),
+            Self::Lagging => on_top_of_some(vec![(LaggingFailover, 40)]),
+            Self::Full => on_top_of_some(vec![(RedisFull, 120)]),
+            Self::Deleted => on_top_of_some(vec![(QueueDeleted, 35), (JobQueuesDeleted, 55)]),
+            Self::Partition => on_top_of_some(vec![(NodeCutOff, 30)]),
+            Self::Odd => on_top_of_some(vec![(OddMessages, 120)]),
+            Self::BadWorker => on_top_of_some(vec![(StaleCredential, 20), (BadRoute, 20), (WrongRedis, 20)]),
+            // No queue with jobs is deleted: with a restore, both Redis and the broker would have forgotten.
+            Self::Mixed => vec![
+                vec![(RedisRestore, 1), (RedisFull, 1)],
+                vec![(OddMessages, 1), (QueueDeleted, 1)],
+                vec![(StaleCredential, 1)],
+                vec![(LostReply, 1), (Duplicates, 1)],
+            ],
         }
     }
 }
 
 impl Plan {
-    /// `jobs` and `faults` are those of the whole run.
-    pub fn new(stage: Stage, jobs: usize, faults: usize, seed: u64) -> Self {
-        let seed = seed.wrapping_mul(3).wrapping_add(stage as u64);
+    /// `jobs` and `faults` are those of the whole run, which `stages` share.
+    pub fn new(stage: Stage, stages: &[Stage], jobs: usize, faults: usize, seed: u64) -> Self {
+        let seed = seed.wrapping_mul(Stage::value_variants().len() as u64).wrapping_add(stage as u64);
         let (mut dice, mix) = (Rng::with_seed(seed), stage.mix());
+        let shares = stages.iter().map(|stage| stage.shares());
+        let all_shares = shares.fold((0, 0), |sum, share| (sum.0 + share.0, sum.1 + share.1));
+        let jobs = (jobs * stage.shares().0).div_ceil(all_shares.0);
         let all_weights: usize = mix.iter().flatten().map(|(_, weight)| weight).sum();
-        let count = |weight: usize| (faults * stage.share() * weight).div_ceil(100 * all_weights).max(1);
+        let count =
+            |weight: usize| (faults * stage.shares().1 * weight).div_ceil(all_shares.1 * all_weights).max(1);
         let lane = |kinds: Vec<(Kind, usize)>| {
             let mut lane: Vec<_> =
                 kinds.into_iter().flat_map(|(kind, weight)| vec![kind; count(weight)]).collect();
             dice.shuffle(&mut lane);
             lane
         };
-        let lanes = mix.into_iter().map(lane).collect();
-        Self { stage, seed, jobs: (jobs * stage.share()).div_ceil(100), time_limit: None, lanes }
+        Self { stage, seed, jobs, time_limit: None, lanes: mix.into_iter().map(lane).collect() }
     }
-}
 
-impl Kind {
-    /// Whether it can keep every worker from claiming a job.
-    pub fn stops_claims(self) -> bool {
-        use Kind::*;
-        matches!(self, ErrorStorm | RedisCut | RedisRestart | RedisFailover | RedisFlush)
+    pub fn has(&self, kind: Kind) -> bool {
+        self.lanes.iter().any(|lane| lane.contains(&kind))
     }
-}
 
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Kill => "kill -9 of a worker",
-            Self::Freeze => "SIGSTOP past the lease",
-            Self::RollingRestart => "rolling SIGTERM",
-            Self::LostReply => "lost reply",
-            Self::LateReply => "late reply",
-            Self::LostRequest => "lost request",
-            Self::LateRequest => "late request",
-            Self::ErrorStorm => "5xx storm",
-            Self::SlowTasks => "slow tasks",
-            Self::Duplicates => "duplicate submissions",
-            Self::BrokerCut => "cut connections to RabbitMQ",
-            Self::RedisCut => "cut connections to Redis",
-            Self::BrokerRestart => "kill -9 of RabbitMQ",
-            Self::RedisRestart => "kill -9 of Redis",
-            Self::LeaderLoss => "loss of the cluster's leader",
-            Self::RedisFailover => "Redis failover",
-            Self::RedisFlush => "Redis flush",
-        })
+    /// Whether a job that the broker confirmed may have to be sent again, as its producer would be told to.
+    pub fn turns_jobs_away(&self) -> bool {
+        self.has(Kind::RedisFull) || self.has(Kind::JobQueuesDeleted)
     }
 }
 
@@ -142,12 +142,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_seed_decides_the_faults_and_a_run_has_at_least_what_was_asked() {
-        let plans = |seed| [Stage::Single, Stage::Replicated].map(|stage| Plan::new(stage, 1001, 333, seed));
-        let lanes = |seed| plans(seed).map(|plan| plan.lanes);
-        assert_eq!(lanes(1), lanes(1));
-        assert_ne!(lanes(1), lanes(2));
-        assert!(lanes(1).iter().flatten().flatten().count() >= 333);
-        assert!(plans(1).iter().map(|plan| plan.jobs).sum::<usize>() >= 1001);
+    fn a_seed_decides_the_faults_and_any_stages_have_at_least_what_was_asked() {
+        for stages in [Stage::whole_run(), vec![Stage::Flush]] {
+            let plans = |seed| -> Vec<_> {
+                stages.iter().map(|stage| Plan::new(*stage, &stages, 1001, 333, seed)).collect()
+            };
+            let lanes = |seed| -> Vec<_> { plans(seed).into_iter().flat_map(|plan| plan.lanes).collect() };
+            assert_eq!(lanes(1), lanes(1));
+            assert_ne!(lanes(1), lanes(2));
+            assert!(lanes(1).iter().flatten().count() >= 333);
+            assert!(plans(1).iter().map(|plan| plan.jobs).sum::<usize>() >= 1001);
+        }
     }
 }

@@ -16,10 +16,7 @@ use vmjobs_tests::{
 };
 
 use crate::worker_view::WorkerView;
-use crate::{
-    plan::Stage,
-    workload::{TARGET, VMS},
-};
+use crate::{fleet, plan::Stage, workload::TARGET};
 
 pub const AUDIT_INTERVAL: Duration = Duration::from_secs(5);
 pub const TASK_TIME: Duration = Duration::from_millis(20);
@@ -41,9 +38,13 @@ pub struct Rig {
     pub servers: Servers,
 }
 
-pub enum Servers {
-    Single { broker: Box<Broker>, redis: Box<Redis>, redis_proxy: Proxy },
-    Replicated { cluster: Box<Cluster>, sentinels: Box<Sentinels> },
+/// A stage has one RabbitMQ node or a cluster, and one Redis or Sentinels.
+#[derive(Default)]
+pub struct Servers {
+    broker: Option<Broker>,
+    cluster: Option<Cluster>,
+    redis: Option<(Redis, Proxy)>,
+    sentinels: Option<Sentinels>,
 }
 
 impl Rig {
@@ -51,14 +52,16 @@ impl Rig {
         let servers = Servers::start(stage).await;
         let sim = proxmox::start(proxmox::Options {
             common: CommonOptions { task_time: TASK_TIME, no_request_log: true, ..Default::default() },
-            vms: VMS,
+            vms: fleet::ALL.len() as u32,
             nodes: 8,
             ..Default::default()
         })
         .await?;
-        let (urls, redis_url) = match &servers {
-            Servers::Single { broker, redis_proxy, .. } => (vec![broker.url()], redis_proxy.url()),
-            Servers::Replicated { cluster, sentinels } => (cluster.urls(), sentinels.servers[0].url()),
+        fleet::share_disks(&sim);
+        let urls = servers.cluster.as_ref().map_or_else(|| vec![servers.broker().url()], Cluster::urls);
+        let redis_url = match &servers.sentinels {
+            Some(sentinels) => sentinels.servers[0].url(),
+            None => servers.redis_proxy().url(),
         };
         let broker_proxies = join_all(urls.iter().map(|url| Proxy::start(url))).await;
 
@@ -70,13 +73,16 @@ impl Rig {
             .set("audit_interval", period(AUDIT_INTERVAL))
             // So that no storm is reason enough for a job to fail.
             .set("max_attempts", 1000)
-            .set("log", "warn,vmjobs_worker::commands=info")
+            .set(
+                "log",
+                "warn,vmjobs_worker::commands=info,vmjobs_worker::session=info,vmjobs_worker::peers=info",
+            )
             .set(&format!("targets.{TARGET}.max_concurrent"), MAX_CONCURRENT as i64);
-        if let Servers::Replicated { sentinels, .. } = &servers {
+        if let Some(sentinels) = &servers.sentinels {
             site.set("redis_sentinel_url", sentinels.urls())
                 .set("redis_sentinel_primary", Sentinels::SERVICE)
-                .set("wait_replicas", 1);
-            // Or a busy machine would have them depose a primary that lives, which the promises do not cover.
+                .set("wait_replicas", i64::from(stage == Stage::Replicated));
+            // Or a busy machine would have them depose a primary that lives.
             let patience = lease.as_millis().to_string();
             for sentinel in &sentinels.sentinels {
                 sentinel
@@ -106,15 +112,43 @@ impl Rig {
 
 impl Servers {
     async fn start(stage: Stage) -> Self {
-        if stage == Stage::Replicated {
-            let (cluster, sentinels) = tokio::join!(Cluster::start(), Sentinels::start());
-            return Self::Replicated { cluster: cluster.into(), sentinels: sentinels.into() };
-        }
-        let (broker, redis) = tokio::join!(Broker::start(), Redis::start());
-        Self::Single {
-            redis_proxy: Proxy::start(&redis.url()).await,
-            broker: broker.into(),
-            redis: redis.into(),
-        }
+        let mut servers = Self::default();
+        let rabbitmq = async {
+            match stage {
+                Stage::Replicated | Stage::Partition => servers.cluster = Some(Cluster::start().await),
+                _ => servers.broker = Some(Broker::start().await),
+            }
+        };
+        let redis = async {
+            if matches!(stage, Stage::Replicated | Stage::Lagging) {
+                servers.sentinels = Some(Sentinels::start().await);
+            } else {
+                let redis = Redis::start().await;
+                let proxy = Proxy::start(&redis.url()).await;
+                servers.redis = Some((redis, proxy));
+            }
+        };
+        tokio::join!(rabbitmq, redis);
+        servers
+    }
+
+    pub fn broker(&self) -> &Broker {
+        self.broker.as_ref().expect("the stage has a lone RabbitMQ node")
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        self.cluster.as_ref().expect("the stage has a RabbitMQ cluster")
+    }
+
+    pub fn redis(&self) -> &Redis {
+        &self.redis.as_ref().expect("the stage has a lone Redis").0
+    }
+
+    pub fn redis_proxy(&self) -> &Proxy {
+        &self.redis.as_ref().expect("the stage has a lone Redis").1
+    }
+
+    pub fn sentinels(&self) -> &Sentinels {
+        self.sentinels.as_ref().expect("the stage has Sentinels")
     }
 }

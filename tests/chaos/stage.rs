@@ -3,199 +3,238 @@
 use std::{
     cell::Cell,
     collections::HashSet,
-    fs,
-    path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard},
+    panic::AssertUnwindSafe,
+    path::Path,
     time::{Duration, Instant},
 };
 
 use fastrand::Rng;
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 use jiff::Timestamp;
-use tokio::{sync::mpsc, time::sleep};
+use tokio::time::{sleep, timeout};
 use vmjobs_schemas::Status;
 use vmjobs_worker::store::{Operation, Store};
 
 use crate::worker_view::WorkerView;
 use crate::{
-    client::{self, News, Producer},
-    faults::{Saboteur, Struck},
-    history::{Heard, History, Submitted},
+    client::{self, Producer, RETRY_PAUSE},
+    evidence,
+    faults::Saboteur,
+    fleet,
+    history::{History, Submitted, Work},
     judge::judge,
-    plan::{Kind, Plan, Stage},
-    recovery,
+    kind::Kind,
+    ledger::{Entries, Ledger},
+    plan::Plan,
     report::Report,
+    resumption,
     rig::{AUDIT_INTERVAL, MAX_CONCURRENT, Rig},
     workload::{BURST, Workload},
 };
 
 /// The most jobs without a result. Enough to keep every slot busy, and lines long.
 const BACKLOG: usize = 8 * BURST;
+/// The longest time between bursts while the jobs wait for the faults to catch up.
+const TRICKLE: Duration = Duration::from_secs(4);
 /// With no new result for this long, the jobs that have none are taken to be lost. It is more than a
 /// server is given to start.
 const PATIENCE: Duration = Duration::from_secs(300);
-const LOOK_INTERVAL: Duration = Duration::from_millis(50);
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(30);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(60);
 
-/// What has happened so far.
-#[derive(Default)]
-pub struct Ledger(Mutex<Entries>);
-
-#[derive(Default)]
-pub struct Entries {
-    pub jobs: Vec<Submitted>,
-    events: Vec<Heard>,
-    ended: HashSet<String>,
-    faults: Vec<Struck>,
-}
-
-impl Ledger {
-    pub fn lock(&self) -> MutexGuard<'_, Entries> {
-        self.0.lock().expect("no panic while it was held")
-    }
-
-    async fn until(&self, condition: impl Fn(&Entries) -> bool) {
-        while !condition(&self.lock()) {
-            sleep(LOOK_INTERVAL).await;
-        }
-    }
+/// What the parts of a running stage share.
+struct Run<'a> {
+    plan: &'a Plan,
+    rig: &'a Rig,
+    ledger: &'a Ledger,
+    /// How many faults each lane has yet to strike.
+    faults_left: Vec<Cell<usize>>,
 }
 
 pub async fn run(plan: Plan, lease: Duration, evidence: &Path) -> anyhow::Result<Report> {
     let rig = Rig::start(plan.stage, lease).await?;
-    client::widen_results(&rig.brokers, &rig.namespace).await?;
+    let every_event = plan.turns_jobs_away() || plan.has(Kind::QueueDeleted) || plan.has(Kind::OddMessages);
+    let queue = client::subscribe(&rig.brokers, &rig.namespace, every_event).await?;
     let (ledger, store) = (Ledger::default(), rig.site.store());
+    let faults_left = plan.lanes.iter().map(|lane| lane.len().into()).collect();
+    let run = Run { plan: &plan, rig: &rig, ledger: &ledger, faults_left };
 
-    let (pager, pages) = mpsc::unbounded_channel();
-    let hear = |news| {
-        if let News::Job(event) = &news {
-            let mut entries = ledger.lock();
-            entries.ended.extend(event.status.is_final().then(|| event.key.clone()));
-            entries.events.push(event.clone());
-        }
-        pager.send(news).expect("the operator outlives the subscriber");
-    };
-    let work = async {
-        let mut dice = Rng::with_seed(plan.seed);
-        let lanes = plan.lanes.iter().map(|lane| sabotage(lane, &plan, dice.fork(), &rig, &ledger));
-        let all_struck = Cell::new(false);
-        let strike = async {
-            join_all(lanes).await;
-            all_struck.set(true);
-        };
-        tokio::join!(produce(&plan, &all_struck, &rig, &ledger), strike);
-        ledger.until(|so_far| so_far.jobs.iter().rev().all(|job| so_far.ended.contains(&job.key))).await;
-        // A late effect or a second result would come by the time that the last copies are audited.
-        sleep(AUDIT_INTERVAL + Duration::from_secs(1)).await;
-    };
-    let stalled = tokio::select! {
-        () = work => false,
-        () = watch(plan.stage, &ledger) => true,
-        () = client::listen(&rig.brokers, &rig.namespace, hear) => unreachable!("it listens for ever"),
-        () = operate(&store, pages) => unreachable!("it waits for ever"),
+    let trouble = tokio::select! {
+        // The servers' helpers panic when they cannot do as asked, and the evidence should outlive that.
+        worked = AssertUnwindSafe(run.work()).catch_unwind() => worked.err().map(|_| "it panicked"),
+        () = run.watch() => Some("it stalled"),
+        () = client::listen(&rig.brokers, &queue, |news| ledger.hear(news)) => unreachable!("it never ends"),
+        () = operate(&store, &ledger) => unreachable!("it never ends"),
     };
     let took = rig.ready.elapsed();
-    rig.workers.lock().await.iter_mut().for_each(|worker| worker.assert_alive());
-
-    let Entries { jobs, events, faults, .. } = std::mem::take(&mut *ledger.lock());
-    let (effects, flushed) = (rig.sim.controls.effects.all(), plan.stage == Stage::Flush);
-    let history = History { max_concurrent: MAX_CONCURRENT, flushed, jobs, effects, events };
-    let verdict = judge(&history);
-    let mut report = Report::new(plan.stage, lease, took, &history, &faults, verdict);
-    if stalled || !report.verdict.violations.is_empty() {
-        let folder = evidence.join(format!("vmjobs-chaos-{}", rig.namespace));
-        report.evidence = Some(keep(folder, &rig, &store, &history, &faults, &report).await?);
-    }
-    anyhow::ensure!(!stalled || !report.verdict.violations.is_empty(), "the stage stalled:\n{report}");
-    // A flush takes the timelines with it.
-    if !flushed && !stalled {
-        report.resumptions = recovery::measure(&store, &history.events, &faults, lease).await?;
+    let Entries { jobs, events, notices, faults, mut troubles, .. } = std::mem::take(&mut *ledger.lock());
+    troubles.extend(trouble.map(String::from));
+    let history = History {
+        max_concurrent: MAX_CONCURRENT,
+        filled: plan.has(Kind::RedisFull),
+        jobs,
+        effects: rig.sim.controls.effects.all(),
+        events,
+        notices,
+        vms: fleet::record(&rig.sim),
+        shared: fleet::shared_volumes(&rig.sim),
+    };
+    let mut report = Report::new(plan.stage, lease, took, &history, &faults, judge(&history), troubles);
+    if !report.passes() {
+        let folder = evidence.join(format!("vmjobs-chaos-{}-{}", plan.stage, rig.namespace));
+        evidence::keep(&folder, &rig, &store, &history, &faults, &report).await?;
+        report.evidence = Some(folder);
+    } else if !faults.iter().any(|fault| fault.kind.loses_writes()) {
+        // A restored job has a new timeline.
+        report.resumptions = resumption::measure(&store, &history.events, &faults, lease).await?;
     }
     Ok(report)
 }
 
-/// Goes on until every fault has struck, so that none strikes an idle system.
-async fn produce(plan: &Plan, all_struck: &Cell<bool>, rig: &Rig, ledger: &Ledger) {
-    let (mut workload, mut producer) =
-        (Workload::new(plan.seed), Producer::new(&rig.brokers, &rig.namespace));
-    while !all_struck.get() || progress(plan, rig, ledger.lock().jobs.len()) < 1.0 {
-        let burst = workload.burst(Timestamp::now());
-        producer.submit(&burst).await;
-        ledger.lock().jobs.extend(burst);
-        ledger.until(|so_far| so_far.jobs.len() + BURST <= so_far.ended.len() + BACKLOG).await;
+impl Run<'_> {
+    async fn work(&self) {
+        let mut dice = Rng::with_seed(self.plan.seed);
+        let lanes = self.plan.lanes.iter().zip(&self.faults_left);
+        tokio::join!(
+            self.produce(),
+            join_all(lanes.map(|(lane, left)| self.sabotage(lane, left, dice.fork())))
+        );
+        self.ledger.until(|so_far| so_far.open.is_empty()).await;
+        // A late effect or a second result would come by the time that the last copies are audited.
+        sleep(AUDIT_INTERVAL + Duration::from_secs(1)).await;
+        self.rig.workers.lock().await.iter_mut().for_each(|worker| worker.assert_alive());
     }
-}
 
-/// Spreads a lane's faults over the stage, and lets some jobs end between each two.
-async fn sabotage(lane: &[Kind], plan: &Plan, mut dice: Rng, rig: &Rig, ledger: &Ledger) {
-    let mut saboteur = Saboteur::new(rig, ledger, dice.fork());
-    for (number, kind) in lane.iter().enumerate() {
-        let (due, before) = ((number as f64 + dice.f64()) / lane.len() as f64, ledger.lock().ended.len());
-        let is_due = |ended| ended > before && progress(plan, rig, ended) >= due;
-        ledger.until(|so_far| is_due(so_far.ended.len()) && !so_far.jobs.is_empty()).await;
-        if plan.time_limit.is_some_and(|limit| rig.ready.elapsed() > limit) {
-            return;
+    /// Goes on until every fault has struck, so that none strikes an idle system.
+    async fn produce(&self) {
+        let (rig, ledger) = (self.rig, self.ledger);
+        let (mut workload, mut producer) =
+            (Workload::new(self.plan.seed), Producer::new(&rig.brokers, &rig.namespace));
+        let is_over = |so_far: &Entries| {
+            self.faults_left.iter().all(|left| left.get() == 0) && self.progress(so_far.jobs.len()) >= 1.0
+        };
+        while !is_over(&ledger.lock()) {
+            let burst = workload.burst(Timestamp::now());
+            for job in burst.iter().filter(|job| job.work == Work::Delete) {
+                let is_idle = ledger.lock().open.values().all(|other| other.vm != job.vm);
+                if is_idle && fleet::SHORT_LIVED.contains(&job.vm) {
+                    fleet::lend_a_disk(&rig.sim, job.vm);
+                }
+            }
+            ledger.lock().open.extend(burst.iter().map(|job| (job.key.clone(), job.clone())));
+            self.submit(&mut producer, burst.clone()).await;
+            ledger.lock().jobs.extend(burst);
+            ledger.lock().wants_jobs = false;
+
+            let sent = Instant::now();
+            let is_due = |so_far: &Entries| {
+                so_far.wants_jobs || so_far.jobs.len() < self.allowance() || sent.elapsed() > TRICKLE
+            };
+            ledger
+                .until(|so_far| is_over(so_far) || so_far.open.len() + BURST <= BACKLOG && is_due(so_far))
+                .await;
         }
-        let struck = saboteur.strike(*kind).await;
-        ledger.lock().faults.push(struck);
     }
-}
 
-/// From 0 to 1, by the jobs or by the time limit, whichever is further on.
-fn progress(plan: &Plan, rig: &Rig, jobs: usize) -> f64 {
-    let by_time = plan.time_limit.map_or(0.0, |limit| rig.ready.elapsed().div_duration_f64(limit));
-    by_time.max(jobs as f64 / plan.jobs.max(1) as f64)
+    /// A job is sent again only if it was refused, or the intake queue was deleted with it. The next burst waits.
+    async fn submit(&self, producer: &mut Producer, mut jobs: Vec<Submitted>) {
+        let ledger = self.ledger;
+        if !self.plan.turns_jobs_away() {
+            return producer.submit(&jobs).await;
+        }
+        while !jobs.is_empty() {
+            let deletions = ledger.lock().intake_deletions;
+            ledger.lock().unadmitted = jobs.iter().map(|job| (job.key.clone(), false)).collect();
+            producer.submit(&jobs).await;
+            let is_answered = |so_far: &Entries| so_far.unadmitted.values().all(|is_refused| *is_refused);
+            ledger.until(|so_far| is_answered(so_far) || so_far.intake_deletions > deletions).await;
+            if !ledger.lock().unadmitted.is_empty() {
+                sleep(RETRY_PAUSE).await;
+            }
+            jobs.retain(|job| ledger.lock().unadmitted.contains_key(&job.key));
+        }
+    }
+
+    /// How many jobs may have been sent before the slowest lane has struck its next fault.
+    fn allowance(&self) -> usize {
+        let lanes = self.plan.lanes.iter().zip(&self.faults_left);
+        let allowed = lanes.map(|(lane, left)| self.plan.jobs * (lane.len() - left.get() + 1) / lane.len());
+        allowed.min().unwrap_or(self.plan.jobs)
+    }
+
+    /// Spreads a lane's faults over the stage. Each strikes while a burst is under way.
+    async fn sabotage(&self, lane: &[Kind], left: &Cell<usize>, mut dice: Rng) {
+        let (ledger, mut saboteur) = (self.ledger, Saboteur::new(self.rig, self.ledger, dice.fork()));
+        for (number, kind) in lane.iter().enumerate() {
+            let due = (number as f64 + dice.f64()) / lane.len() as f64;
+            ledger.until(|so_far| self.progress(so_far.jobs.len()) >= due).await;
+            ledger.see_jobs_end(1).await;
+            if self.plan.time_limit.is_some_and(|limit| self.rig.ready.elapsed() > limit) {
+                break;
+            }
+            let struck = timeout(PATIENCE, saboteur.strike(*kind)).await;
+            match struck.unwrap_or_else(|_| Err(anyhow::anyhow!("its outcome never came"))) {
+                Ok(struck) => ledger.lock().faults.push(struck),
+                Err(error) => {
+                    ledger.lock().troubles.push(format!("{kind}, until {}: {error:#}", Timestamp::now()));
+                    break;
+                }
+            }
+            left.set(left.get() - 1);
+        }
+        left.set(0);
+    }
+
+    /// From 0 to 1, by the jobs or by the time limit, whichever is further on.
+    fn progress(&self, jobs: usize) -> f64 {
+        let by_time =
+            self.plan.time_limit.map_or(0.0, |limit| self.rig.ready.elapsed().div_duration_f64(limit));
+        by_time.max(jobs as f64 / self.plan.jobs.max(1) as f64)
+    }
+
+    /// Reports progress, and returns when there has been none for too long.
+    async fn watch(&self) {
+        let (stage, mut last_progress, mut seen) = (self.plan.stage, Instant::now(), 0);
+        while last_progress.elapsed() < PATIENCE {
+            sleep(PROGRESS_INTERVAL).await;
+            let (so_far, seconds) = (self.ledger.lock(), self.rig.ready.elapsed().as_secs());
+            let (ended, open, faults) = (so_far.ended, so_far.open.len(), so_far.faults.len());
+            eprintln!(
+                "{stage}: {ended} results, {open} jobs under way and {faults} faults after {seconds} s"
+            );
+            if ended > seen {
+                (last_progress, seen) = (Instant::now(), ended);
+            }
+        }
+    }
 }
 
 /// Does what people would: resumes paused batches, and resolves doubts so that their lines move again.
-async fn operate(store: &Store, mut pages: mpsc::UnboundedReceiver<News>) {
-    while let Some(news) = pages.recv().await {
-        let operation = match &news {
-            News::BatchPaused(id) => Operation::ResumeBatch { id },
-            News::Job(event) if event.status == Status::InDoubt => {
-                Operation::Resolve { key: &event.key, succeeded: false }
+async fn operate(store: &Store, ledger: &Ledger) {
+    let (mut events_read, mut notices_read, mut once_paused) = (0, 0, HashSet::new());
+    loop {
+        sleep(Duration::from_millis(50)).await;
+        let (mut doubts, mut paused) = (Vec::new(), HashSet::new());
+        {
+            let so_far = ledger.lock();
+            let in_doubt = so_far.events[events_read..].iter().filter(|it| it.status == Status::InDoubt);
+            doubts.extend(in_doubt.map(|event| event.key.clone()));
+            for notice in &so_far.notices[notices_read..] {
+                if notice.kind == "vmjobs.batch.paused" {
+                    paused.extend(notice.batch.clone());
+                    once_paused.extend(notice.batch.clone());
+                } else if notice.is_recovery() {
+                    // A pause may have to be lifted again.
+                    let unfinished = so_far.open.values().filter_map(|job| Some(job.batch.clone()?.id));
+                    paused.extend(unfinished.filter(|id| once_paused.contains(id)));
+                }
             }
-            News::Job(_) => continue,
-        };
-        while store.operate(operation, "chaos").await.is_err() {
-            sleep(Duration::from_millis(250)).await;
+            (events_read, notices_read) = (so_far.events.len(), so_far.notices.len());
+        }
+        let resolves = doubts.iter().map(|key| Operation::Resolve { key, succeeded: false });
+        for operation in resolves.chain(paused.iter().map(|id| Operation::ResumeBatch { id })) {
+            while store.operate(operation, "chaos").await.is_err() {
+                sleep(RETRY_PAUSE).await;
+            }
         }
     }
-}
-
-/// Reports progress, and returns when there has been none for too long.
-async fn watch(stage: Stage, ledger: &Ledger) {
-    let (began, mut last_progress, mut seen) = (Instant::now(), Instant::now(), 0);
-    while last_progress.elapsed() < PATIENCE {
-        sleep(PROGRESS_INTERVAL).await;
-        let so_far = ledger.lock();
-        let (ended, faults) = (so_far.ended.len(), so_far.faults.len());
-        eprintln!("{stage}: {ended} results and {faults} faults after {} s", began.elapsed().as_secs());
-        if ended > seen {
-            (last_progress, seen) = (Instant::now(), ended);
-        }
-    }
-}
-
-async fn keep(
-    folder: PathBuf,
-    rig: &Rig,
-    store: &Store,
-    history: &History,
-    faults: &[Struck],
-    report: &Report,
-) -> anyhow::Result<PathBuf> {
-    fs::create_dir_all(&folder)?;
-    let mut accused = Vec::new();
-    for key in report.verdict.violations.iter().filter_map(|violation| violation.key.as_ref()).take(500) {
-        accused.extend(store.job(key).await.ok().flatten().map(|(view, _)| view));
-    }
-    fs::write(folder.join("timelines.json"), serde_json::to_vec_pretty(&accused)?)?;
-    fs::write(folder.join("faults.json"), serde_json::to_vec_pretty(faults)?)?;
-    fs::write(folder.join("history.json"), serde_json::to_vec(history)?)?;
-    for file in fs::read_dir(rig.site.folder())? {
-        let file = file?;
-        fs::copy(file.path(), folder.join(file.file_name()))?;
-    }
-    Ok(folder)
 }

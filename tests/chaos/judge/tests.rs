@@ -3,18 +3,17 @@
 use jiff::Timestamp;
 use serde_json::json;
 
+use vmjobs_schemas::{Code, Power, Thing, ThingKind};
+
 use super::{Breach::*, *};
+use crate::history::{Batch, Machine, Notice, SharedVolume, Work};
 
 /// Times are in milliseconds.
 struct Story(History);
 
 impl Story {
     fn new() -> Self {
-        Self(History { max_concurrent: 3, flushed: false, jobs: vec![], effects: vec![], events: vec![] })
-    }
-
-    fn flushed() -> Self {
-        Self(History { flushed: true, ..Self::new().0 })
+        Self(History { max_concurrent: 3, ..History::default() })
     }
 
     fn submit(&mut self, key: &str, vm: u32, work: Work) -> &mut Submitted {
@@ -59,6 +58,10 @@ impl Story {
             code: None,
             message: None,
             resolved: false,
+            changed: true,
+            power: Some(Power::Running),
+            destroys: vec![],
+            spared: 0,
         })
     }
 
@@ -75,7 +78,40 @@ impl Story {
         self.event(key, Status::Failed, at).code = Some(Code::PreconditionFailed);
     }
 
-    fn forget(&mut self, key: &str, at: i64) {
+    /// A delete that goes as it should, and takes 10 from `at`.
+    fn delete(&mut self, key: &str, vm: u32, at: i64) -> &mut Submitted {
+        let disk = format!("ceph:vm-{vm}-disk-0");
+        self.effect(vm, "stop", at + 1, at + 3);
+        self.effect(vm, "destroy", at + 5, at + 9).detail = json!({"volumes": [disk]});
+        self.event(key, Status::Succeeded, at + 10).destroys = vec![
+            Thing { kind: ThingKind::Vm, name: vm.to_string() },
+            Thing { kind: ThingKind::Disk, name: disk },
+        ];
+        self.submit(key, vm, Work::Delete)
+    }
+
+    /// Likewise.
+    fn create(&mut self, key: &str, vm: u32, at: i64) {
+        self.effect(vm, "create", at + 1, at + 3).detail = json!({"description": key, "memory": "2048"});
+        self.effect(vm, "start", at + 5, at + 9);
+        self.event(key, Status::Succeeded, at + 10);
+        self.submit(key, vm, Work::Create);
+    }
+
+    /// Stages `mib` for a job that asks for 4096, and restarts the VM.
+    fn resize(&mut self, key: &str, vm: u32, mib: u32) {
+        self.effect(vm, "config", 1, 2).detail = json!({"set": {"memory": mib.to_string()}});
+        self.effect(vm, "shutdown", 3, 4);
+        self.effect(vm, "start", 5, 6);
+        self.event(key, Status::Succeeded, 10);
+        self.submit(key, vm, Work::Resize(4096));
+    }
+
+    fn share(&mut self, owner: u32, is_left: bool) {
+        self.0.shared.push(SharedVolume { name: format!("ceph:vm-{owner}-disk-0"), owner, is_left });
+    }
+
+    fn doubt(&mut self, key: &str, at: i64) {
         self.event(key, Status::InDoubt, at).code = Some(Code::StateLost);
         self.event(key, Status::Failed, at + 1).resolved = true;
     }
@@ -119,14 +155,13 @@ fn a_history_that_goes_right_up_to_every_limit_passes() {
 }
 
 #[test]
-fn a_job_with_no_result_is_lost_even_if_it_ran_or_redis_was_flushed() {
-    for mut story in [Story::new(), Story::flushed()] {
-        story.submit("never ran", 1, Work::Reset);
-        story.submit("ran", 2, Work::Reset);
-        story.event("ran", Status::Running, 0);
-        story.effect(2, "reset", 1, 2);
-        assert_eq!(story.breaches(), [Lost, Lost]);
-    }
+fn a_job_with_no_result_is_lost_even_if_it_ran() {
+    let mut story = Story::new();
+    story.submit("never ran", 1, Work::Reset);
+    story.submit("ran", 2, Work::Reset);
+    story.event("ran", Status::Running, 0);
+    story.effect(2, "reset", 1, 2);
+    assert_eq!(story.breaches(), [Lost, Lost]);
 }
 
 #[test]
@@ -168,7 +203,7 @@ fn a_write_between_the_two_steps_of_another_job_overlaps_however_it_spells_the_v
     story.event("note", Status::Succeeded, 6);
     story.effect(1, "start", 7, 8);
     story.event("cycle", Status::Succeeded, 9);
-    assert_eq!(story.breaches(), [Overlapping]);
+    assert_eq!(story.breaches(), [Untrue, Overlapping]);
 }
 
 #[test]
@@ -227,17 +262,16 @@ fn a_success_needs_all_of_its_effects() {
     story.submit("left down", 2, Work::PowerCycle);
     story.effect(2, "shutdown", 1, 2);
     story.event("left down", Status::Succeeded, 10);
-    assert_eq!(story.breaches(), [SuccessWithoutEffect, SuccessWithoutEffect]);
+    assert_eq!(story.breaches(), [SuccessWithoutEffect, SuccessWithoutEffect, Untrue]);
 }
 
 #[test]
 fn a_second_result_with_another_id_or_status_is_found() {
-    for (status, at) in [(Status::Succeeded, 20), (Status::Failed, 10)] {
-        for mut story in [Story::new(), Story::flushed()] {
-            story.reset("a", 1, 0);
-            story.event("a", status, at);
-            assert_eq!(story.breaches(), [TwoResults]);
-        }
+    for (status, at) in [(Status::Succeeded, 20), (Status::Failed, 11), (Status::InDoubt, 20)] {
+        let mut story = Story::new();
+        story.reset("a", 1, 0);
+        story.event("a", status, at);
+        assert_eq!(story.breaches(), [TwoResults]);
     }
 }
 
@@ -250,42 +284,32 @@ fn a_job_that_fails_for_no_fault_of_its_own_has_the_wrong_result() {
 }
 
 #[test]
-fn only_a_flush_explains_a_doubt_and_only_as_state_lost() {
-    for (mut story, code) in [(Story::new(), Code::StateLost), (Story::flushed(), Code::Unanswered)] {
-        story.submit("a", 1, Work::Reset);
-        story.event("a", Status::InDoubt, 10).code = Some(code);
-        assert_eq!(story.breaches(), [UnexplainedDoubt]);
-    }
-}
-
-#[test]
-fn a_forgotten_job_may_have_had_its_effect_but_only_once() {
-    for (times, breaches) in [(0, vec![]), (1, vec![]), (2, vec![Repeated])] {
-        let mut story = Story::flushed();
-        story.reset("ended", 1, 0);
+fn a_job_in_doubt_is_counted_and_may_have_had_its_effect_but_only_once() {
+    for (times, breaches) in [(0, vec![InDoubt]), (1, vec![InDoubt]), (2, vec![Repeated, InDoubt])] {
+        let mut story = Story::new();
         story.submit("cut short", 1, Work::Reset);
         for at in 0..times {
             story.effect(1, "reset", 12 + at, 13 + at);
         }
-        story.forget("ended", 20);
-        story.forget("cut short", 20);
-        story.reset("later", 1, 30).not_before = Some(time(30));
-        assert_eq!(judge(&story.0).doubted_after_result, 1);
+        story.doubt("cut short", 20);
+        story.reset("later", 1, 30);
+        assert_eq!(judge(&story.0).results[&Status::InDoubt], 1);
         assert_eq!(story.breaches(), breaches);
     }
 }
 
 #[test]
-fn a_flush_explains_a_stopped_vm_only_if_a_forgotten_job_left_it_so() {
-    for (effects, breaches) in [(&["shutdown"][..], vec![]), (&["shutdown", "start"], vec![WrongResult])] {
-        let mut story = Story::flushed();
-        story.submit("cycle", 1, Work::PowerCycle);
-        for (at, kind) in (1..).zip(effects) {
-            story.effect(1, kind, at, at + 1);
-        }
-        story.forget("cycle", 10);
-        story.submit("next", 1, Work::Reset);
-        story.event("next", Status::Failed, 20).code = Some(Code::InvalidState);
+fn only_a_full_redis_explains_a_refusal_and_the_job_still_needs_its_result() {
+    let expected = [(true, true, vec![]), (true, false, vec![Lost]), (false, false, vec![WrongResult])];
+    for (filled, runs, breaches) in expected {
+        let mut story = Story::new();
+        story.0.filled = filled;
+        story.event("a", Status::Rejected, 5).code = Some(Code::BacklogFull);
+        if runs {
+            story.reset("a", 1, 10)
+        } else {
+            story.submit("a", 1, Work::Reset)
+        };
         assert_eq!(story.breaches(), breaches);
     }
 }
@@ -318,4 +342,140 @@ fn a_batch_must_keep_to_max_parallel_and_wait_for_its_canary() {
         story.reset("b", 2, 5).batch = settings;
         assert_eq!(story.breaches(), [BatchLimit]);
     }
+}
+
+#[test]
+fn a_history_of_vms_that_come_and_go_passes() {
+    let mut story = Story::new();
+    story.submit("stale", 1, Work::Delete).not_before = Some(time(50));
+    story.delete("delete", 1, 0);
+    story.submit("absent", 1, Work::Reset);
+    story.event("absent", Status::Failed, 12).code = Some(Code::NotFound);
+    story.submit("again", 1, Work::Delete);
+    story.event("again", Status::Succeeded, 14).changed = false;
+    story.create("create", 1, 20);
+    story.reset("of the new one", 1, 30);
+    story.event("stale", Status::Failed, 60).code = Some(Code::PreconditionFailed);
+    story.0.vms.insert(1, Some(Machine { description: Some("create".into()), ..Machine::NEW }));
+    story.share(2, true);
+    story.submit("lender", 2, Work::Delete);
+    story.event("lender", Status::Failed, 5).code = Some(Code::UnsafeChange);
+    story.resize("resize", 3, 4096);
+    assert_eq!(judge(&story.0).spared.into_values().collect::<Vec<_>>(), [1, 1]);
+    assert_eq!(story.breaches(), []);
+}
+
+#[test]
+fn a_success_is_untrue_if_the_platform_has_another_value_or_does_not_have_it_yet() {
+    let mut story = Story::new();
+    story.resize("other value", 1, 3072);
+    story.resize("too soon", 2, 4096);
+    story.0.effects[5].ended_us = Some(15_000);
+    story.submit("still there", 3, Work::Delete);
+    story.event("still there", Status::Succeeded, 10).changed = false;
+    assert_eq!(story.breaches(), [Untrue; 3]);
+}
+
+#[test]
+fn a_success_is_untrue_if_it_misreports_the_power_a_change_or_a_loss() {
+    let lies: [fn(&mut Heard); 3] = [
+        |result| result.power = Some(Power::Stopped),
+        |result| result.changed = false,
+        |result| result.destroys.push(Thing { kind: ThingKind::Vm, name: "1".into() }),
+    ];
+    for lie in lies {
+        let mut story = Story::new();
+        story.reset("a", 1, 0);
+        lie(&mut story.0.events[1]);
+        assert_eq!(story.breaches(), [Untrue]);
+    }
+}
+
+#[test]
+fn the_platforms_record_must_be_what_its_log_adds_up_to() {
+    for record in [None, Some(Machine::NEW)] {
+        let mut story = Story::new();
+        story.resize("a", 1, 4096);
+        story.0.vms.insert(1, record);
+        assert_eq!(story.breaches(), [Untrue]);
+    }
+}
+
+#[test]
+fn a_job_may_not_say_that_a_vm_is_gone_or_replaced_when_it_is_not() {
+    for code in [Code::NotFound, Code::PreconditionFailed] {
+        let mut story = Story::new();
+        story.delete("delete", 1, 0);
+        story.create("create", 1, 10);
+        story.submit("a", 1, Work::Reset);
+        story.event("a", Status::Failed, 30).code = Some(code);
+        assert_eq!(story.breaches(), [WrongResult]);
+    }
+}
+
+#[test]
+fn the_vm_and_each_volume_that_go_must_be_named() {
+    for left_out in 0..2 {
+        let mut story = Story::new();
+        story.delete("a", 1, 0);
+        story.0.events[0].destroys.remove(left_out);
+        assert_eq!(story.breaches(), [Unnamed]);
+    }
+}
+
+#[test]
+fn a_volume_that_is_not_the_vms_alone_may_not_go_though_it_was_named_or_left_no_trace_in_the_log() {
+    let mut story = Story::new();
+    story.share(1, true);
+    story.delete("a", 1, 0);
+    assert_eq!(story.breaches(), [WrongResult, NotItsAlone]);
+
+    let mut story = Story::new();
+    story.delete("a", 1, 0);
+    story.0.effects[1].detail["volumes"][0] = "ceph:vm-11-disk-0".into();
+    story.0.events[0].destroys[1].name = "ceph:vm-11-disk-0".into();
+    assert_eq!(story.breaches(), [NotItsAlone]);
+
+    let mut story = Story::new();
+    story.share(1, false);
+    assert_eq!(story.breaches(), [NotItsAlone]);
+}
+
+#[test]
+fn a_job_that_waited_may_not_harm_a_vm_that_a_later_job_made() {
+    for (deletes, breaches) in [(true, vec![LaterVm]), (false, vec![WrongResult, LaterVm])] {
+        let mut story = Story::new();
+        let stale = if deletes { story.delete("stale", 1, 30) } else { story.reset("stale", 1, 30) };
+        stale.not_before = Some(time(30));
+        story.delete("delete", 1, 0);
+        story.create("create", 1, 10);
+        assert_eq!(story.breaches(), breaches);
+    }
+}
+
+#[test]
+fn a_delete_that_comes_again_after_a_restore_is_repeated() {
+    let mut story = Story::new();
+    story.delete("delete", 1, 0);
+    story.create("create", 1, 10);
+    story.effect(1, "stop", 30, 31);
+    story.effect(1, "destroy", 32, 33);
+    assert_eq!(story.breaches(), [Repeated, Repeated]);
+}
+
+#[test]
+fn an_id_belongs_to_one_event() {
+    for (key, status, at) in
+        [("b", Status::Running, 0), ("a", Status::Retrying, 0), ("a", Status::Running, 3)]
+    {
+        let mut story = Story::new();
+        story.reset("a", 1, 0);
+        story.event(key, status, at).id = "a at 0".into();
+        assert_eq!(story.breaches(), [IdUsedTwice]);
+    }
+    let mut story = Story::new();
+    story.reset("a", 1, 0);
+    let kind = "vmjobs.redis.recovered".into();
+    story.0.notices.push(Notice { id: "a at 10".into(), kind, time: time(10), batch: None });
+    assert_eq!(story.breaches(), [IdUsedTwice]);
 }

@@ -102,6 +102,12 @@ impl Site {
         Worker::launch(program(name), &self.config_file()).await
     }
 
+    /// Like [`Self::launch`], with the settings of `other`. The worker's files stay in this site's folder.
+    pub async fn launch_as(&self, other: &Self) -> Worker {
+        let config = self.file(&format!("{}.toml", uuid::Uuid::new_v4()), other.config.to_string());
+        Worker::launch(program("vmjobs-worker"), &config).await
+    }
+
     /// Like [`Self::launch`], for a worker that may have only so many files open.
     pub async fn launch_with_open_files(&self, most: u32) -> Worker {
         let mut shell = program("/bin/sh");

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use vmjobs_schemas::{Status, api::Moment};
 use vmjobs_worker::store::Store;
 
-use crate::{faults::Struck, history::Heard};
+use crate::{history::Heard, ledger::Struck};
 
 pub struct Resumption {
     /// From the kill until another worker had the job.
