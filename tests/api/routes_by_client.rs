@@ -18,6 +18,7 @@ const TABLE: &str = "
     GET    /v1/jobs?target=lab       401    401   200    200    403    200    200   200
     GET    /v1/jobs/{key}            401    401   200    200    404    200    200   200
     GET    /v1/jobs/{key}/result     401    401   202    202    404    202    202   202
+    POST   /v1/jobs/{key}/abandon    401    401   403    403    404    200    200   200
     POST   /v1/jobs/{key}/cancel     401    401   403    403    404    200    200   200
     POST   /v1/jobs/{key}/retry      401    401   403    403    404    200    200   200
     POST   /v1/jobs/{key}/resolve    401    401   403    403    404    200    200   200

@@ -111,7 +111,9 @@ async fn a_refusal_points_at_the_field() {
     let api = Api::of(&worker);
     let update = |key, spec| with(scheduled(key), json!({"action": "update", "spec": spec}));
     api.submit(update("k", json!({"memory": "8GiB", "labels": {"app.io/name": "a"}}))).await.expect(202);
-    api.submit(with(scheduled("b"), json!({"batch": {"id": "b", "canary": 1}}))).await.expect(202);
+    let in_an_hour = jiff::Timestamp::now() + std::time::Duration::from_secs(3600);
+    let canary = json!({"batch": {"id": "b", "canary": 1}, "not_before": in_an_hour});
+    api.submit(with(scheduled("b"), canary)).await.expect(202);
 
     let other = update("k", json!({"memory": "4GiB", "labels": {"app.io/name": "b"}}));
     for (job, status, code, pointers) in [

@@ -33,6 +33,9 @@ struct Options {
     /// The sizes that `backlog` compares
     #[arg(long, value_delimiter = ',', default_value = "10000,100000,1000000")]
     backlogs: Vec<u32>,
+    /// The jobs in the batch of `longest-script`
+    #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u32).range(1000..))]
+    batch: u32,
     #[arg(long, hide = true)]
     be_the_bare_loop: bool,
 }
@@ -55,6 +58,8 @@ enum Measure {
     Calls,
     /// Listing jobs, as more are retained
     Listing,
+    /// The longest that one script keeps Redis, when something happens to a whole batch
+    LongestScript,
     /// The cost of a job as the backlog grows, and Redis's memory for a result
     Backlog,
 }
@@ -80,6 +85,7 @@ async fn main() -> anyhow::Result<()> {
                 Measure::Limits => measures::limits::measure(rig, &options).await?,
                 Measure::Calls => measures::calls::measure(rig, &options).await?,
                 Measure::Listing => measures::listing::measure(rig).await?,
+                Measure::LongestScript => measures::longest_script::measure(rig, &options).await?,
                 Measure::Backlog => measures::backlog::measure(rig, &options).await?,
             }
         }

@@ -1,7 +1,10 @@
 //! The commands for whoever is on call.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
-use vmjobs_tests::wait::{until, until_true};
+use vmjobs_sim::{Fault, Rule};
+use vmjobs_tests::wait::{until, until_true, within};
 
 use super::desk::{Desk, act, with};
 
@@ -58,6 +61,81 @@ async fn a_job_in_doubt_names_its_call_and_holds_its_vm_until_it_is_resolved() {
 
     desk.run("resolve it's --as failed").await.exits(0).says("failed reset lab/web-1");
     desk.run("show behind --wait").await.exits(0);
+}
+
+#[tokio::test]
+async fn many_jobs_are_retried_in_the_order_of_their_first_submission() {
+    let desk = Desk::new(1).await;
+    let snapshot = with(act("b", "web-1", "snapshot"), json!({"params": {"snapshot": "cold"}}));
+    let jobs = json!([act("c", "web-1", "stop"), snapshot, act("a", "web-1", "start")]);
+    desk.run("target pause lab").await.exits(0);
+    desk.feed("submit -", jobs).await.exits(0);
+    // The second round would run them backwards if it went by their last submission.
+    desk.run("cancel a b c").await.exits(0);
+    for key in ["a", "b", "c"] {
+        desk.run(&format!("retry {key}")).await.exits(0);
+    }
+    desk.run("cancel a b c").await.exits(0);
+    desk.run("retry --vm web-1").await.exits(0).notes("no job that is failed");
+    let retried = desk.run("retry --vm web-1 --status cancelled --json").await.exits(0).json();
+    assert_eq!(retried.iter().map(|job| &job["key"]).collect::<Vec<_>>(), ["c", "b", "a"]);
+    desk.run("cancel a b c").await.exits(0);
+
+    desk.run("target resume lab").await.exits(0);
+    desk.run("retry a nobody b c a --wait").await.exits(2).notes("nobody: no job has this key");
+    assert_eq!(desk.effects("web-1"), ["shutdown", "snapshot", "start"]);
+    desk.run("retry").await.exits(2).notes("required");
+    desk.run("retry a --vm web-1").await.exits(2).notes("cannot be used with");
+}
+
+#[tokio::test]
+async fn stuck_jobs_are_abandoned_and_resolved_by_a_filter() {
+    let desk = Desk::new(2).await;
+    let mut tasks = Vec::new();
+    for (key, vm) in [("one", "web-1"), ("two", "web-2")] {
+        let task = desk.sim.controls.tasks.hold_next();
+        desk.feed("submit -", act(key, vm, "reset")).await.exits(0);
+        within("the task to start", task.started()).await;
+        tasks.push(task);
+    }
+    desk.run("abandon one two").await.exits(0).says("in question: whether `reset` took effect");
+    let job = desk.job("two").await;
+    assert_eq!((&job["status"], &job["error"]["code"]), (&json!("in_doubt"), &json!("abandoned")));
+    assert_eq!(desk.run("targets --json").await.exits(0).json()[0]["running"], 0);
+
+    drop(tasks);
+    until_true("the tasks to end", async || desk.effects("web-1").len() + desk.effects("web-2").len() == 2)
+        .await;
+    assert_eq!(desk.run("resolve --target lab --as succeeded --json").await.exits(0).json().len(), 2);
+    for (key, vm) in [("one", "web-1"), ("two", "web-2")] {
+        desk.run(&format!("show {key} --wait")).await.exits(0);
+        assert_eq!(desk.effects(vm), ["reset"]);
+    }
+}
+
+#[tokio::test]
+async fn a_vm_that_an_abandoned_job_was_stopping_runs_again_after_a_retry() {
+    let desk = Desk::new(1).await;
+    let task = desk.sim.controls.tasks.hold_next_of("qmshutdown");
+    let resize = json!({"spec": {"cpu": {"cores": 3}}, "disruption": "restart"});
+    desk.feed("submit -", with(act("k", "web-1", "update"), resize)).await.exits(0);
+    within("the task to start", task.started()).await;
+    desk.run("abandon k").await.exits(0).says("has not started it again");
+    task.finish();
+    until_true("the VM to stop", async || desk.run("vms lab").await.exits(0).out.contains("stopped")).await;
+    desk.run("retry k --wait").await.exits(0);
+    desk.run("vms lab").await.exits(0).says("running");
+}
+
+#[tokio::test]
+async fn a_throttle_is_shown_and_lifted() {
+    let desk = Desk::new(1).await;
+    desk.sim.controls.faults.add(Rule::new(Fault::throttled(Duration::from_secs(3600))).writes().times(1));
+    desk.feed("submit -", act("k", "web-1", "reset")).await.exits(0);
+    until_true("the throttle", async || desk.job("k").await["waiting"]["reason"] == "throttled").await;
+    desk.run("targets").await.exits(0).says("lab proxmox throttled").says("no requests until");
+    desk.run("target resume lab").await.exits(0).says("lab proxmox up");
+    desk.run("show k --wait").await.exits(0);
 }
 
 #[tokio::test]

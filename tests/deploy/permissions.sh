@@ -111,7 +111,7 @@ the_acl_has_each_command_in_the_source_and_no_other() {
       grep -rhoP --include='*.lua' --include='*.rs' "(?<=')[A-Z]{3,}(?=',)|(?<=call\(')[A-Z]+|(?<=cmd\(\")[A-Z]+" worker/src/store
       # The client library sends these.
       printf '%s\n' SELECT SUBSCRIBE
-    } | grep -vxE 'BYLEX|LIMIT|WITHSCORES|CONFIG|SENTINEL' | tr '[:upper:]' '[:lower:]' | sort -u
+    } | grep -vxE 'BYLEX|COUNT|LIMIT|WITHSCORES|CONFIG|SENTINEL' | tr '[:upper:]' '[:lower:]' | sort -u
   )
 }
 

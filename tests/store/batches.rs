@@ -83,16 +83,12 @@ async fn a_paused_batch_blocks_no_other_job_for_its_vms() {
     let [failing, retrying] = desk.expect(["0", "1"]).await;
     desk.lock(&retrying.lease_id, "101", 1).await.unwrap();
     desk.retry_in(&retrying, super::desk::LONG).await;
-    desk.add("dependant", "other", json!({"after": ["1"]})).await;
+    desk.add("dependant", "vm1", json!({"after": ["1"]})).await;
     desk.add("customer", "vm1", Value::Null).await;
-    desk.add("another", "other", Value::Null).await;
     desk.expect([]).await;
 
     desk.end(&failing, Status::Failed).await;
-    let mut keys: Vec<_> =
-        desk.claim_for(super::desk::LONG).await.iter().map(|claim| claim.lease_id.key.to_string()).collect();
-    keys.sort();
-    assert_eq!(keys, ["another", "customer"]);
+    desk.expect(["customer"]).await;
     assert!(!desk.redis_keys().await.contains(&"locks:lab".into()), "nor does it keep a VM locked");
 }
 

@@ -72,6 +72,11 @@ impl Desk {
         .await
     }
 
+    /// Ticks until nothing is left that is due.
+    pub async fn catch_up(&self) {
+        while self.tick(LONG).await.unwrap().next == Some(Duration::ZERO) {}
+    }
+
     /// Locks a VM that has an id and no name.
     pub async fn lock(&self, lease_id: &LeaseId, id: &str, revision: u32) -> Result<Option<Lock>, Error> {
         self.store.lock(lease_id, &nameless(id), revision).await
@@ -200,5 +205,6 @@ pub fn in_flight(step: &str) -> Checkpoint {
         steps_done: 0,
         step_in_flight: Some(step.into()),
         seen: None,
+        node: None,
     }
 }

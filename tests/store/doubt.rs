@@ -86,13 +86,13 @@ async fn a_job_that_does_not_succeed_cancels_its_dependants_at_once() {
     }
 }
 
-/// `doubt` is in doubt on `a`. `dependant` comes after it, and was in line on `b` ahead of `unrelated`.
+/// `doubt` is in doubt on `a`. `dependant` comes after it, and is for `b`, where `unrelated` is not held up.
 async fn with_a_dependant() -> Desk {
     let desk = Desk::new("").await;
     desk.add("doubt", "a", Value::Null).await;
     desk.add("dependant", "b", json!({"after": ["doubt"]})).await;
-    desk.add("unrelated", "b", Value::Null).await;
     let [doubt] = desk.expect(["doubt"]).await;
+    desk.add("unrelated", "b", Value::Null).await;
     desk.send(&doubt.lease_id, 1, "reset").await;
     desk.end(&doubt, Status::InDoubt).await;
     desk
@@ -124,10 +124,10 @@ async fn a_dependant_on_the_same_vm_keeps_its_place_and_holds_up_no_read_and_no_
     desk.add("check", "a", json!({"action": "read", "after": ["doubt"]})).await;
     desk.add("look", "a", json!({"action": "read"})).await;
     desk.add("elsewhere", "b", json!({"after": ["second"]})).await;
-    desk.add("unrelated", "b", Value::Null).await;
     let [doubt] = desk.expect(["doubt"]).await;
     desk.send(&doubt.lease_id, 1, "reset").await;
     desk.end(&doubt, Status::InDoubt).await;
+    desk.add("unrelated", "b", Value::Null).await;
     for claim in desk.expect(["look", "unrelated"]).await {
         desk.end(&claim, Status::Succeeded).await;
     }

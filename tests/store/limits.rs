@@ -25,15 +25,24 @@ async fn a_rate_limit_spaces_starts() {
 }
 
 #[tokio::test]
-async fn retry_after_holds_back_the_whole_target() {
+async fn retry_after_holds_back_all_starts_until_an_operator_lifts_it() {
     let desk = Desk::new("").await;
     desk.add("told", "a", Value::Null).await;
-    let [told] = desk.expect(["told"]).await;
-    let retry = Release::Retry { failure: failure(), attempts: 1, delay: LONG, throttle: Some(LONG) };
+    desk.add("owes-a-start", "c", Value::Null).await;
+    let [told, owing] = desk.expect(["told", "owes-a-start"]).await;
+    desk.send(&owing.lease_id, 1, "stop").await;
+    let retry =
+        Release::Retry { failure: failure(), attempts: 1, delay: Duration::ZERO, throttle: Some(LONG) };
     desk.release(&told.lease_id, &retry).await.unwrap();
+    desk.release(&owing.lease_id, &Release::HandOver).await.unwrap();
     desk.add("other", "b", Value::Null).await;
-    desk.expect([]).await;
+    desk.expect(["owes-a-start"]).await;
     assert_eq!(desk.waits_for("other").await, "throttled");
+    assert!(desk.targets().await.unwrap()[0].throttled_until.is_some());
+
+    desk.order(Operation::ResumeTarget { name: "lab" }).await;
+    assert_eq!(desk.targets().await.unwrap()[0].throttled_until, None);
+    desk.expect(["told", "other"]).await;
 }
 
 #[tokio::test]

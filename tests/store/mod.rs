@@ -1,14 +1,18 @@
 //! The protocol, against the real Lua in a real Redis. The tests play the workers.
 
+mod abandoning;
 mod admission;
 mod batches;
 mod bounds;
+mod clients;
+mod crowds;
 mod desk;
 mod doubt;
 mod identity;
 mod leases;
 mod limits;
 pub mod model;
+mod nodes;
 pub mod presence;
 mod reopening;
 mod schedule;

@@ -79,7 +79,7 @@ async fn max_age_counts_from_publication_or_from_the_end_of_a_wait_that_the_job_
 async fn a_dependant_does_not_age_while_it_waits_in_its_line() {
     let desk = Desk::new("").await;
     desk.add("slow", "a", Value::Null).await;
-    desk.add("dependant", "b", json!({"after": ["slow"]})).await;
+    desk.add("dependant", "a", json!({"after": ["slow"]})).await;
     let [slow] = desk.expect(["slow"]).await;
     desk.edit_state("dependant", |state| state["deadline"] = 1.into()).await;
     desk.end(&slow, Status::Succeeded).await;
@@ -87,15 +87,22 @@ async fn a_dependant_does_not_age_while_it_waits_in_its_line() {
 }
 
 #[tokio::test]
-async fn a_dependant_keeps_its_place_in_line_while_another_vms_job_runs() {
+async fn a_dependant_holds_up_no_job_while_another_vms_job_is_stuck() {
     let desk = Desk::new("").await;
     desk.add("first", "a", Value::Null).await;
     desk.add("second", "b", json!({"after": ["first"]})).await;
-    desk.add("third", "b", Value::Null).await;
-    let [first] = desk.expect(["first"]).await;
+    desk.add("then", "b", json!({"after": ["second"]})).await;
+    desk.add("last", "b", json!({"after": ["first"]})).await;
+    desk.add("unrelated", "b", Value::Null).await;
+    let [first, unrelated] = desk.expect(["first", "unrelated"]).await;
     assert_eq!(desk.view("second").await.waiting.unwrap().message, "first has to succeed first");
+    desk.end(&unrelated, Status::Succeeded).await;
+    desk.expect([]).await;
     desk.end(&first, Status::Succeeded).await;
-    desk.expect(["second"]).await;
+    for key in ["second", "then", "last"] {
+        let [claim] = desk.expect([key]).await;
+        desk.end(&claim, Status::Succeeded).await;
+    }
 
     let verdict = desk.offer(incoming("k", "c", json!({"after": ["typo"]}))).await;
     assert!(matches!(verdict, Admission::Refused(failure) if failure.code == Code::UnknownDependency));
@@ -147,8 +154,8 @@ async fn a_closing_window_takes_waiting_jobs_out_of_line_and_never_one_that_has_
     desk.send(&begun.lease_id, 1, "stop").await;
     desk.retry_in(&begun, std::time::Duration::ZERO).await;
     desk.add("waiting", "b", json!({"priority": "bulk"})).await;
-    desk.add("dependant", "c", json!({"after": ["waiting"]})).await;
-    desk.add("customer", "c", Value::Null).await;
+    desk.add("dependant", "b", json!({"after": ["waiting"]})).await;
+    desk.add("customer", "b", Value::Null).await;
 
     let desk = with_window(desk, 3).await;
     let [resumed] = desk.expect(["begun"]).await;

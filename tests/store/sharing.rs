@@ -38,7 +38,10 @@ async fn counts_and_indexes_are_right_after_more_writes_than_one_command_takes()
     let jobs: Vec<_> =
         (0..JOBS).map(|number| incoming(&number.to_string(), &format!("vm-{number}"), Value::Null)).collect();
     desk.admit(&desk.epoch, &jobs.iter().collect::<Vec<_>>()).await.unwrap();
-    let claims = desk.claim("lab", "tester", 150, LONG).await.unwrap().0.claims;
+    let mut claims = Vec::new();
+    for _ in 0..5 {
+        claims.extend(desk.claim("lab", "tester", 30, LONG).await.unwrap().0.claims);
+    }
     let status = |place: usize| [Status::Succeeded, Status::Failed][place % 2];
     join_all(claims[10..].iter().enumerate().map(|(place, claim)| desk.end(claim, status(place)))).await;
 

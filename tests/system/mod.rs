@@ -15,6 +15,7 @@ mod redis_faults;
 mod redis_logins;
 mod sentinels;
 mod simulators;
+mod stuck_node;
 mod target_faults;
 mod telemetry;
 mod three_brokers;

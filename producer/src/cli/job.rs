@@ -1,6 +1,7 @@
-//! `show`, `cancel`, `retry` and `resolve`.
+//! `show`, `cancel`, `abandon`, `retry` and `resolve`.
 
 use indicatif::ProgressBar;
+use serde::Serialize;
 use serde_json::json;
 use vmjobs::{
     Report, Status,
@@ -15,6 +16,7 @@ use crate::{
     api::Api,
     exit::{Exit, Failure},
     output::{self, Format},
+    selection::Selection,
     table,
 };
 
@@ -29,7 +31,7 @@ pub struct Show {
 }
 
 #[derive(clap::Args)]
-pub struct Cancel {
+pub struct Keys {
     #[arg(required = true, value_name = "KEY")]
     keys: Vec<Key>,
     #[command(flatten)]
@@ -37,9 +39,10 @@ pub struct Cancel {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "With filters and no --status, it takes the jobs that have failed.")]
 pub struct Retry {
-    #[arg(required = true, value_name = "KEY")]
-    keys: Vec<Key>,
+    #[command(flatten)]
+    selection: Selection,
     /// Wait for each job's result
     #[arg(long)]
     wait: bool,
@@ -49,7 +52,8 @@ pub struct Retry {
 
 #[derive(clap::Args)]
 pub struct Resolve {
-    key: Key,
+    #[command(flatten)]
+    selection: Selection,
     /// What you found on the platform: succeeded or failed
     #[arg(long = "as", value_name = "STATUS")]
     verdict: Verdict,
@@ -63,14 +67,16 @@ pub async fn show(Show { key, wait, format }: &Show, api: &Api) -> Result<Exit, 
     Ok(if *wait { job.report.status.into() } else { Exit::Success })
 }
 
-pub async fn cancel(Cancel { keys, format }: &Cancel, api: &Api) -> Result<Exit, Failure> {
-    let (jobs, exit) = apply(api, "cancel", keys).await;
+/// `verb` is `cancel` or `abandon`.
+pub async fn end(verb: &str, Keys { keys, format }: &Keys, api: &Api) -> Result<Exit, Failure> {
+    let (jobs, exit) = apply(api, verb, keys, &json!({})).await;
     jobs.iter().try_for_each(|job| format.one(job, standing))?;
     Ok(exit)
 }
 
-pub async fn retry(Retry { keys, wait, format }: &Retry, api: &Api) -> Result<Exit, Failure> {
-    let (jobs, mut exit) = apply(api, "retry", keys).await;
+pub async fn retry(Retry { selection, wait, format }: &Retry, api: &Api) -> Result<Exit, Failure> {
+    let keys = selection.oldest_first(api, Status::Failed).await?;
+    let (jobs, mut exit) = apply(api, "retry", &keys, &json!({})).await;
     for mut job in jobs {
         if *wait {
             job = until_ended(api, &job.report.key, *format).await?;
@@ -81,21 +87,22 @@ pub async fn retry(Retry { keys, wait, format }: &Retry, api: &Api) -> Result<Ex
     Ok(exit)
 }
 
-pub async fn resolve(Resolve { key, verdict, format }: &Resolve, api: &Api) -> Result<Exit, Failure> {
-    let resolved = api.post(&["jobs", key, "resolve"], &Resolution { verdict: *verdict }).await;
-    format.one(&resolved.map_err(|error| Failure::from(error).about(key))?, standing)?;
-    Ok(Exit::Success)
+pub async fn resolve(Resolve { selection, verdict, format }: &Resolve, api: &Api) -> Result<Exit, Failure> {
+    let keys = selection.oldest_first(api, Status::InDoubt).await?;
+    let (jobs, exit) = apply(api, "resolve", &keys, &Resolution { verdict: *verdict }).await;
+    jobs.iter().try_for_each(|job| format.one(job, standing))?;
+    Ok(exit)
 }
 
 /// One job's refusal does not stop the verb for the others. An outage does.
-async fn apply(api: &Api, verb: &str, keys: &[Key]) -> (Vec<JobView>, Exit) {
+async fn apply(api: &Api, verb: &str, keys: &[Key], body: &impl Serialize) -> (Vec<JobView>, Exit) {
     let (mut jobs, mut exit) = (Vec::new(), Exit::Success);
     for key in keys {
         if exit == Exit::Unreachable {
             output::note(format_args!("{key}: not tried"));
             continue;
         }
-        match api.post(&["jobs", key, verb], &json!({})).await {
+        match api.post(&["jobs", key, verb], body).await {
             Ok(job) => jobs.push(job),
             Err(error) => exit = exit.max(Failure::from(error).about(key).report()),
         }

@@ -10,6 +10,7 @@ mod job;
 mod jobs;
 mod output;
 mod schema;
+mod selection;
 mod selector;
 mod service;
 mod submit;
@@ -56,14 +57,16 @@ enum Command {
     /// Show a job, its timeline, and why it is waiting
     Show(job::Show),
     /// Cancel jobs; one that is running ends between two steps
-    Cancel(job::Cancel),
-    /// Run jobs that did not succeed again, from the back of the line
+    Cancel(job::Keys),
+    /// Give jobs up at once and free their slots; one that has begun to write ends in doubt
+    Abandon(job::Keys),
+    /// Run jobs that did not succeed again, in the order of their first submission
     Retry(job::Retry),
-    /// Settle a job that is in doubt, so that its VM's other jobs run
+    /// Settle jobs that are in doubt, so that their VMs' other jobs run
     Resolve(job::Resolve),
     /// List targets, with their health, backlog and slots
     Targets(output::Format),
-    /// Pause or resume a target
+    /// Pause or resume a target, or lift its throttle
     #[command(subcommand)]
     Target(targets::Command),
     /// List the VMs of a target
@@ -101,7 +104,8 @@ async fn run(command: Command, service: &Service) -> Result<Exit, Failure> {
         Command::Events(options) => events::run(&options, service).await,
         Command::Jobs(options) => jobs::run(&options, &service.api()?).await,
         Command::Show(options) => job::show(&options, &service.api()?).await,
-        Command::Cancel(options) => job::cancel(&options, &service.api()?).await,
+        Command::Cancel(options) => job::end("cancel", &options, &service.api()?).await,
+        Command::Abandon(options) => job::end("abandon", &options, &service.api()?).await,
         Command::Retry(options) => job::retry(&options, &service.api()?).await,
         Command::Resolve(options) => job::resolve(&options, &service.api()?).await,
         Command::Targets(format) => targets::list(format, &service.api()?).await,

@@ -17,7 +17,7 @@ use crate::{
 pub enum Command {
     /// Start no more jobs on a target; those that are running finish
     Pause(Options),
-    /// Let a paused target start jobs again
+    /// Let a paused or throttled target start jobs again
     Resume(Options),
 }
 
@@ -56,10 +56,13 @@ fn row(target: &TargetView) -> [String; 8] {
     // Of a target that is down, the reason says enough.
     let workers_out = target.workers_out.iter().filter(|_| target.up);
     let workers_out = workers_out.map(|out| format!("{} is out: {}", out.worker, out.reason));
-    let state = match (target.up, &paused) {
-        (false, _) => "down",
-        (true, Some(_)) => "paused",
-        (true, None) => "up",
+    let throttled = target.throttled_until.map(|until| format!("it asked for no requests until {until:.0}"));
+    let full = target.full_nodes.iter().map(|node| format!("{node} has all the slots that one node may"));
+    let state = match (target.up, &paused, &throttled) {
+        (false, ..) => "down",
+        (true, Some(_), _) => "paused",
+        (true, None, Some(_)) => "throttled",
+        (true, None, None) => "up",
     };
     [
         target.name.clone(),
@@ -72,6 +75,8 @@ fn row(target: &TargetView) -> [String; 8] {
         paused
             .into_iter()
             .chain(target.reason.clone())
+            .chain(throttled)
+            .chain(full)
             .chain(workers_out)
             .chain(loss)
             .collect::<Vec<_>>()

@@ -8,6 +8,7 @@ pub mod durability;
 mod latency;
 pub mod limits;
 pub mod listing;
+pub mod longest_script;
 pub mod rivals;
 pub mod scaling;
 pub mod slow_tasks;

@@ -95,3 +95,13 @@ async fn a_vm_is_found_placed_and_migrated_across_hosts() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn vms_are_located_although_a_host_does_not_answer() {
+    let Some(guest) = Guest::stopped("located").await else { return };
+    let nowhere = format!("qemu+unix:///session?socket={}/no-such-socket", guest.daemon.dir.display());
+    let driver = driver(json!({"nodes": {"a": {"url": guest.daemon.url}, "b": {"url": nowhere}}}));
+    let found = Driver::whereabouts(&driver).await.unwrap();
+    assert_eq!((found.nodes, found.silent.as_deref()), (2, Some("b")));
+    assert!(found.vms.contains(&("located".into(), "a".into())), "{found:?}");
+}

@@ -271,6 +271,10 @@ impl Platform for Saboteur<'_> {
     async fn list(&self) -> Result<Vec<Listed>, Fault> {
         self.inner().list().await
     }
+
+    async fn whereabouts(&self) -> Result<vmjobs_engine::Whereabouts, Fault> {
+        self.inner().whereabouts().await
+    }
 }
 
 #[async_trait]

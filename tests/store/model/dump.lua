@@ -18,7 +18,12 @@ for _, key in ipairs(redis.call('KEYS', prefix .. '*')) do
     job.journal = redis.call('HGET', key, 'journal') or nil
     dump.jobs[name:sub(5)] = job
   elseif name:find('^batch:') then
-    dump.batches[name:sub(7)] = cjson.decode(redis.call('GET', key))
+    local batch = cjson.decode(redis.call('GET', key))
+    batch.canaries = {}
+    for vm, score in pairs(map_of(redis.call('ZRANGE', prefix .. 'canaries:' .. batch.id, 0, -1, 'WITHSCORES'), 2)) do
+      batch.canaries[vm] = score == '0' and 'trying' or tonumber(score) == (batch.since or 0) + 1 and 'proven' or nil
+    end
+    dump.batches[name:sub(7)] = batch
   elseif name == 'outbox' then
     for place, text in ipairs(redis.call('LRANGE', key, 0, -1)) do
       local notice = cjson.decode(text)

@@ -25,6 +25,12 @@ pub struct StoredJob {
     pub subject: String,
     pub batch: Option<String>,
     #[serde(default)]
+    pub client: String,
+    #[serde(default)]
+    pub distant: bool,
+    pub node: Option<String>,
+    pub crowded: Option<String>,
+    #[serde(default)]
     pub reads: bool,
     #[serde(default)]
     pub bulk: bool,
@@ -94,8 +100,10 @@ pub struct StoredNotice {
 impl Dump {
     pub fn assert_no_job_left_anything(&self) {
         let of_workers = ["installations", "profiles", "reach:lab", "workers"];
-        let left: Vec<_> =
-            self.collections.keys().filter(|name| !of_workers.contains(&name.as_str())).collect();
+        // These grow only with the clients and the inventory.
+        let bounded = ["turns:normal:lab", "turns:bulk:lab", "vm-nodes:lab"];
+        let may_stay = |name: &str| of_workers.contains(&name) || bounded.contains(&name);
+        let left: Vec<_> = self.collections.keys().filter(|name| !may_stay(name)).collect();
         assert_eq!(left, ["target:lab", "targets"]);
     }
 

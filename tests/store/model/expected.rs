@@ -231,7 +231,8 @@ impl Model {
     pub fn claimed(&mut self, claim: &Claim) {
         let (key, now) = (claim.lease_id.key.as_str(), self.now);
         let job = &self.jobs[key];
-        assert!(!job.status.is_final() && !self.down && now >= self.throttled_until, "{key} was claimed");
+        assert!(!job.status.is_final() && !self.down, "{key} was claimed");
+        assert!(job.occupying || now >= self.throttled_until, "{key} was started on a throttled target");
         assert!(job.lease.as_ref().is_none_or(|lease| lease.until <= now), "{key} has two workers");
         assert!(now >= job.due.max(job.spec.not_before.unwrap_or(0)), "{key} is early");
         assert_eq!(
@@ -346,6 +347,9 @@ impl Model {
         if matches!(op, Op::Claim(_)) && stored.token.is_none() {
             let lapsed = job.lease.take_if(|lease| lease.until <= now);
             job.waiting.take_if(|_| lapsed.is_some());
+        }
+        if matches!(op, Op::Locate { .. }) && job.lease.is_some() && stored.token.is_none() {
+            job.give_way();
         }
         let left_its_line =
             std::mem::replace(&mut job.place, stored.place).is_some_and(|old| Some(old) != stored.place);

@@ -48,6 +48,14 @@ fn memberships(key: &str, job: &StoredJob) -> Members {
     add(in_line && job.reads, format!("reads:lab:{vm}"), &ticket, place);
     add(in_line, "lined:lab".into(), &ticket, None);
     add(job.has_slot(), "running:lab".into(), &ticket, None);
+    if let Some(node) = &job.node {
+        add(job.has_slot(), format!("node-slots:lab:{node}"), &ticket, Some(u8::from(job.bulk).to_string()));
+    }
+    if let Some(priority) = &job.crowded {
+        let node = job.node.as_ref().expect("it waits for a node");
+        add(true, format!("crowded:lab:{node}"), &format!("{priority}\n{}\n{ticket}", job.client), None);
+        add(true, "crowded:lab".into(), node, None);
+    }
     add(job.holds_its_line(), format!("doubts:lab:{vm}"), key, None);
     add(gate == Some("window"), "window-queue:lab".into(), &ticket, seq.clone());
     if let Some(id) = &job.lock {
@@ -84,7 +92,15 @@ fn collections_follow_from_the_jobs(dump: &Dump) {
         "unsaved",
         "heads",
         "due",
+        "due-of",
         "waiting",
+        "begun",
+        "turns",
+        "client-jobs",
+        "client-bytes",
+        "vm-nodes",
+        "canaries",
+        "reviews",
         "urgent",
         "running-bulk",
         "timers",
@@ -114,7 +130,7 @@ fn collections_follow_from_the_jobs(dump: &Dump) {
 fn each_line_has_the_right_head(dump: &Dump) {
     let vms = dump.jobs.values().map(|job| &job.subject);
     let vms: BTreeSet<_> = vms.chain(dump.members("heads:lab")).chain(dump.members("urgent:lab")).collect();
-    let mut due = BTreeSet::new();
+    let mut due = BTreeMap::new();
     for vm in vms {
         let jobs = || dump.jobs.iter().filter(|(_, job)| job.subject == *vm);
         let mut line: Vec<_> = jobs().filter(|(_, job)| job.is_in_line()).collect();
@@ -136,22 +152,29 @@ fn each_line_has_the_right_head(dump: &Dump) {
         let lenders = dump.jobs.values().filter(|job| job.subject != *vm && follows(job));
         let urgent = line.iter().map(|(_, job)| *job).chain(lenders).filter(|job| !job.bulk).count() as i64;
         assert_eq!(dump.score("urgent:lab", vm), (urgent > 0).then_some(urgent), "urgent jobs on {vm}");
-        if let Some((key, job)) = head.filter(|(_, job)| !job.has_slot() && job.needs.is_empty()) {
-            let set = if urgent > 0 { "due:normal:lab" } else { "due:bulk:lab" };
-            assert!(
-                job.due.is_some() && dump.score(set, &job.ticket(key)) == job.due,
-                "{key} is not in {set}"
-            );
-            due.insert((set, job.ticket(key)));
-            due.extend(job.waiting.as_ref().map(|_| ("waiting:lab", job.ticket(key))));
-            assert!(job.waiting.is_none() || dump.score("waiting:lab", &job.ticket(key)) == job.due);
+        let priority = if urgent > 0 { "normal" } else { "bulk" };
+        let ready = head.filter(|(_, job)| !job.has_slot() && job.needs.is_empty());
+        for (key, job) in jobs().filter(|(_, job)| job.crowded.is_some()) {
+            assert_eq!((ready.map(|(key, _)| *key), job.crowded.as_deref()), (Some(key), Some(priority)));
+        }
+        if let Some((key, job)) = ready.filter(|(_, job)| job.crowded.is_none()) {
+            assert!(job.due.is_some(), "{key} is never due");
+            let queues = [
+                (true, format!("due:{priority}:lab")),
+                (true, format!("due-of:{priority}:lab:{}", job.client)),
+                (job.waiting.is_some(), format!("waiting:{priority}:lab")),
+                (job.waiting.is_some() || job.written, format!("begun:{priority}:lab")),
+            ];
+            let queues = queues.into_iter().filter(|(is_in, _)| *is_in);
+            due.extend(queues.map(|(_, queue)| ((queue, job.ticket(key)), job.due)));
         }
     }
-    let members = |set| dump.members(set).map(move |ticket| (set, ticket.clone()));
-    assert_eq!(
-        due,
-        ["due:normal:lab", "due:bulk:lab", "waiting:lab"].into_iter().flat_map(members).collect()
-    );
+    let is_queue =
+        |name: &&String| ["due:", "due-of:", "waiting:", "begun:"].iter().any(|it| name.starts_with(it));
+    let queued = dump.collections.keys().filter(is_queue).flat_map(|queue| {
+        dump.members(queue).map(move |ticket| ((queue.clone(), ticket.clone()), dump.score(queue, ticket)))
+    });
+    assert_eq!(due, queued.collect(), "the queues");
 }
 
 fn slots_are_within_the_limits(dump: &Dump, limits: Limits) {
@@ -185,6 +208,11 @@ fn no_waiting_job_is_forgotten(dump: &Dump) {
             let other = &dump.jobs[needed];
             let is_ahead = other.place.or(other.held_place).is_some_and(|place| Some(place) < job.place);
             assert!(gate.is_some() || is_ahead, "{key} overtook {needed}");
+            // Release 1 allowed it, and the migration has asked for a review.
+            if dump.get("reviews", &ticket).is_some() {
+                continue;
+            }
+            assert!(gate.is_some() || other.subject == job.subject, "{key} holds up its line for {needed}");
             let is_stalled = other.status == Status::InDoubt || other.behind_doubt;
             let shares_hold = other.subject == job.subject && !job.reads;
             assert_eq!(job.behind_doubt, is_stalled && gate.is_none(), "whether {key} is behind a doubt");
@@ -243,4 +271,14 @@ fn the_target_counts_its_jobs(dump: &Dump) {
         ["backlog", "backlog_bytes", "in_doubt"].map(|name| dump.score("target:lab", name).unwrap_or(0));
     let expected = [unfinished().count(), unfinished().map(|job| job.size).sum(), in_doubt];
     assert_eq!(counts, expected.map(|count| count as i64));
+
+    let load =
+        |jobs: Vec<&StoredJob>| [jobs.len(), jobs.iter().map(|job| job.size).sum()].map(|count| count as i64);
+    let distant = ["distant", "distant_bytes"].map(|name| dump.score("target:lab", name).unwrap_or(0));
+    assert_eq!(distant, load(unfinished().filter(|job| job.distant).collect()));
+    let (sets, clients) = (["client-jobs:lab", "client-bytes:lab"], unfinished().map(|job| &job.client));
+    for client in clients.chain(sets.into_iter().flat_map(|set| dump.members(set))) {
+        let own = load(unfinished().filter(|job| job.client == *client).collect());
+        assert_eq!(sets.map(|set| dump.score(set, client)), own.map(Some), "the load of `{client}`");
+    }
 }

@@ -9,6 +9,7 @@
 mod clock;
 mod dump;
 mod expected;
+mod fairness;
 mod identity;
 mod invariants;
 mod loss;
@@ -138,6 +139,8 @@ impl<'a> Sequence<'a> {
         let before = std::mem::replace(&mut self.dump, Dump::read(self.redis, NAMESPACE));
         invariants::check(&self.dump, self.trial.model.limits);
         identity::assert_no_job_overtook(&op, &before, &self.dump);
+        fairness::assert_no_node_took_too_much(&before, &self.dump, self.trial.model.limits.slots);
+        fairness::assert_clients_took_turns(&op, &before, &self.dump, self.trial.model.now);
         self.trial.model.compare(&op, &self.dump);
         if let Op::Claim(most) = op {
             self.assert_no_job_was_passed_over(most, &before);
@@ -157,12 +160,15 @@ impl<'a> Sequence<'a> {
             // The rate limit holds back all but wake-ups.
             let is_due = |dump: &Dump, ticket| {
                 dump.score("due:normal:lab", ticket).is_some_and(|due| due <= model.now)
-                    && (!model.limits.has_rate_limit || dump.get("waiting:lab", ticket).is_some())
+                    && (!model.limits.has_rate_limit || dump.get("waiting:normal:lab", ticket).is_some())
             };
             let left = before
                 .members("due:normal:lab")
                 .find(|ticket| is_due(before, ticket) && is_due(after, ticket));
             assert_eq!(left, None, "a job was due, and a slot free");
+            if !model.limits.has_rate_limit {
+                fairness::assert_no_node_is_forgotten(after, model.limits.slots);
+            }
         }
     }
 

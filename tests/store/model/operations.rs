@@ -27,6 +27,7 @@ const SIGHTS: [Vm; 6] = [
     Vm { id: "101", name: None, uid: None },
     Vm { id: "102", name: None, uid: None },
 ];
+pub const NODES: [&str; 2] = ["pve1", "pve2"];
 pub const BATCHES: [&str; 3] = ["careful", "wide", "plain"];
 
 /// The target's settings, for one sequence.
@@ -83,6 +84,7 @@ pub enum Op {
     /// These share a script.
     Update(Vec<(LeaseId, Update)>),
     Cancel(&'static str),
+    Abandon(&'static str),
     Retry(&'static str),
     Resolve(&'static str, Status),
     PauseTarget(bool),
@@ -91,6 +93,12 @@ pub enum Op {
     Ping(bool),
     /// Reports on the looks that were taken last, and takes more. `None` is no answer.
     Look(Option<Option<Vm>>),
+    /// A listing of so many nodes has these spellings on the first, and the second did not answer if `is_silent`.
+    Locate {
+        nodes: usize,
+        vms: &'static [&'static str],
+        is_silent: bool,
+    },
     Tick,
     /// Confirms the notices that were taken last, and takes so many more.
     Send(usize),
@@ -102,7 +110,7 @@ pub enum Op {
 #[derive(Clone, Debug)]
 pub enum Update {
     Lock { vm: Vm, revision: u32 },
-    Save { revision: u32, written: bool, occupying: bool, lock: Option<Vm> },
+    Save { revision: u32, written: bool, occupying: bool, lock: Option<Vm>, node: Option<&'static str> },
     Renew,
     Backoff { delay: i64, throttle: Option<i64> },
     Wait { reason: &'static str, delay: i64 },
@@ -169,6 +177,14 @@ impl Spec {
         (self.action == "update" && self.vm != "b").then_some("b")
     }
 
+    pub fn client(&self) -> Option<&'static str> {
+        match self.key {
+            "k0" | "k1" | "k2" | "k3" => Some("portal"),
+            "k4" | "k5" | "k6" => Some("billing"),
+            _ => None,
+        }
+    }
+
     /// How long its message was in the broker, if that has a timestamp. One sender's clock is ahead.
     pub fn age(&self) -> Option<i64> {
         match self.key {
@@ -224,12 +240,18 @@ impl Op {
             }
             6 => Self::AdmitLost(Spec::random(rng, mix, model, key)),
             7..22 => Self::Claim(rng.usize(1..=3)),
-            22..57 => Self::random_updates(rng, mix, model),
+            22..24 => Self::Locate {
+                nodes: pick(rng, &[1, 2, 2, 2]),
+                vms: &VMS[rng.usize(..3)..],
+                is_silent: rng.bool(),
+            },
+            24..57 => Self::random_updates(rng, mix, model),
             57..60 => {
                 Self::Look(pick(rng, &[None, Some(None), Some(Some(SIGHTS[0])), Some(Some(SIGHTS[3]))]))
             }
             60..67 => Self::Pass(pick(rng, &[1, 500, 2000, 5000, 15_000, LEASE])),
-            67..69 => Self::Cancel(key),
+            67 => Self::Abandon(with_status(rng, |status| status == Status::Running)),
+            68 => Self::Cancel(key),
             69..73 => {
                 Self::Retry(with_status(rng, |status| status.is_final() && status != Status::Succeeded))
             }
@@ -272,7 +294,8 @@ impl Update {
             0..14 => {
                 let written = !reads && one_in(rng, mix.written);
                 let lock = (!reads && rng.bool()).then_some(vm);
-                Self::Save { revision, written, occupying: written && rng.bool(), lock }
+                let node = pick(rng, &[Some(NODES[0]), Some(NODES[0]), Some(NODES[1]), None]);
+                Self::Save { revision, written, occupying: written && rng.bool(), lock, node }
             }
             14..16 => Self::Renew,
             16..20 => Self::Backoff { delay, throttle: one_in(rng, 8).then_some(2000) },

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use serde_json::json;
+use vmjobs_engine::Whereabouts;
 use vmjobs_schemas::{Code, Status};
 use vmjobs_worker::{
     config::Config,
@@ -13,7 +14,7 @@ use vmjobs_worker::{
 
 use super::{
     expected::{Model, has_failed},
-    operations::{LEASE, Op, RETENTION, Spec, Vm, duration},
+    operations::{LEASE, NODES, Op, RETENTION, Spec, Vm, duration},
     updates,
 };
 use crate::store::desk::incoming;
@@ -58,7 +59,8 @@ fn job_of(spec: &Spec) -> Incoming {
         "after": spec.after.as_slice(),
         "batch": batch,
     });
-    incoming(spec.key, spec.vm, more)
+    let origin = Origin { client: spec.client().map(String::from), ..Origin::default() };
+    Incoming::new(incoming(spec.key, spec.vm, more).job, origin)
 }
 
 impl<'a> Trial<'a> {
@@ -92,6 +94,7 @@ impl<'a> Trial<'a> {
             }
             Op::Update(ref updates) => updates::perform(self.store, &mut self.model, updates).await,
             Op::Cancel(key) => self.cancel(key).await,
+            Op::Abandon(key) => self.abandon(key).await,
             Op::Retry(key) => self.retry(key).await,
             Op::Resolve(key, verdict) => self.resolve(key, verdict).await,
             Op::PauseTarget(pause) => {
@@ -100,6 +103,9 @@ impl<'a> Trial<'a> {
                     if pause { Operation::PauseTarget { name } } else { Operation::ResumeTarget { name } };
                 self.operate(verb, Some(true)).await;
                 self.model.paused = pause;
+                if !pause {
+                    self.model.throttled_until = 0;
+                }
             }
             Op::ResumeBatch(id) => {
                 let allowed = self.model.batches.get(id).map(|batch| !batch.cancelled);
@@ -120,6 +126,11 @@ impl<'a> Trial<'a> {
                 self.model.down = !answered;
             }
             Op::Look(answer) => self.look(answer).await,
+            Op::Locate { nodes, vms, is_silent } => {
+                let vms = vms.iter().map(|vm| (vm.to_string(), NODES[0].into())).collect();
+                let found = Whereabouts { nodes, vms, silent: is_silent.then(|| NODES[1].into()) };
+                self.store.locate("lab", Some(&found)).await.unwrap();
+            }
             Op::Tick => assert_eq!(self.store.tick(duration(RETENTION)).await.unwrap().epoch, self.epoch),
             Op::Send(most) => self.send_notices(most).await,
             Op::Audit => self.audit().await,
@@ -175,6 +186,20 @@ impl<'a> Trial<'a> {
         if self.operate(Operation::Cancel { key }, allowed).await {
             let job = self.model.job(key);
             (job.cancelled, job.due) = (true, 0);
+        }
+    }
+
+    async fn abandon(&mut self, key: &str) {
+        let status = self.model.jobs.get(key).map(|job| job.status);
+        let allowed = status.map(|it| !it.is_final() || matches!(it, Status::Cancelled | Status::InDoubt));
+        if !self.operate(Operation::Abandon { key }, allowed).await || status.is_some_and(Status::is_final) {
+            return;
+        }
+        let job = self.model.job(key);
+        if job.written {
+            self.model.end(key, Status::InDoubt);
+        } else {
+            (job.cancelled, job.lease) = (true, None);
         }
     }
 

@@ -37,8 +37,9 @@ async fn send(store: &Store, id: &LeaseId, update: &Update) -> Answer {
         Update::Lock { vm, revision } => {
             return store.lock(id, &vm.identity(), revision).await.unwrap().map_or(done(false), Answer::Lock);
         }
-        Update::Save { revision, written, occupying, lock } => {
-            let (checkpoint, vm) = (checkpoint(revision, written, occupying), lock.map(Vm::identity));
+        Update::Save { revision, written, occupying, lock, node } => {
+            let (node, vm) = (node.map(String::from), lock.map(Vm::identity));
+            let checkpoint = Checkpoint { node, ..checkpoint(revision, written, occupying) };
             let saving =
                 store.save_and_copy(id, lease, revision, (&checkpoint, written || occupying), vm.as_ref());
             return match saving.await.unwrap().0 {
@@ -80,6 +81,7 @@ fn expect(model: &mut Model, id: &LeaseId, update: &Update, answer: &Answer) -> 
         }
         _ => None,
     };
+    let gave_way = model.may_be_crowded(key) && *answer == Answer::Lease(LeaseStatus::Lost);
     let Some(job) = model.jobs.get_mut(key) else { return Answer::Lease(LeaseStatus::Lost) };
     let Some(lease) = job.lease.as_mut().filter(|lease| lease.id == *id) else {
         return Answer::Lease(LeaseStatus::Lost);
@@ -115,6 +117,10 @@ fn expect(model: &mut Model, id: &LeaseId, update: &Update, answer: &Answer) -> 
     }
     let delay = match *update {
         Update::Lock { .. } => return Answer::Lock(Lock::Held),
+        Update::Save { occupying: true, node: Some(_), .. } if gave_way => {
+            job.give_way();
+            return Answer::Lease(LeaseStatus::Lost);
+        }
         Update::Save { revision, written, occupying, .. } => {
             job.journal = Some(checkpoint(revision, written, occupying).journal);
             (job.written, job.occupying) = (written, occupying);
@@ -156,7 +162,7 @@ fn expect(model: &mut Model, id: &LeaseId, update: &Update, answer: &Answer) -> 
         Update::Backoff { delay, throttle } => {
             model.throttled_until = model.throttled_until.max(throttle.map_or(0, |time| now + time));
             model.announce(key, Status::Retrying);
-            delay
+            delay.max(throttle.filter(|_| model.jobs[key].occupying).unwrap_or(0))
         }
         Update::TargetDown | Update::Blocked(_) => {
             job.status = if job.written { job.status } else { Status::Queued };

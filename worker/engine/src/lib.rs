@@ -29,10 +29,10 @@ pub use self::{
         BOOT, BootDisk, Call, Completion, Deletion, Driver, Fault, Finding, Installation, Listed, Locator,
         Migration, Needs, NewVm, Observation, Op, Options, Ownership, Pin, Placement, Plan, Planned,
         Platform, PowerOp, Precondition, Prepared, Probe, Progress, Readiness, Request, Sent, Snapshot,
-        Source, Subject, Support, View, lives_on,
+        Source, Subject, Support, View, Whereabouts, lives_on,
     },
     identity::Identity,
     journal::{Interrupted, Journal, Lock, MemoryJournal, Order},
     record::{Record, Reopened, ReopenedBy},
-    run::{Next, Policy, give_up, identify, run},
+    run::{Next, Policy, abandon, give_up, identify, run},
 };

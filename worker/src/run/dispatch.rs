@@ -9,7 +9,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use vmjobs_engine::Platform;
 
-use super::{execute::Executor, journal::RedisJournal, lease::LeaseRenewer};
+use super::{execute::Executor, journal::RedisJournal, lease::LeaseRenewer, locate::locate};
 use crate::{
     config::Config,
     store::{Error, Store},
@@ -87,6 +87,10 @@ impl Dispatcher {
             });
         }
         drop(permits);
+        if found.locate {
+            let locating = locate(target.into(), platform.clone(), self.store.clone());
+            jobs.spawn(self.stopping.clone().run_until_cancelled_owned(locating));
+        }
         Ok(found.next.map_or(LONGEST_SLEEP, |next| now.until(next).min(LONGEST_SLEEP)))
     }
 }

@@ -92,8 +92,9 @@ impl Executor {
                 return;
             }
             Some(Next::Retry { failure, attempts, throttle }) => {
-                let delay = self.config.backoff(attempts).max(throttle.unwrap_or_default());
-                tracing::warn!(attempts, ?delay, error = failure.message, "will retry");
+                // The throttle is the target's, so that lifting it frees this job too.
+                let delay = self.config.backoff(attempts);
+                tracing::warn!(attempts, ?delay, ?throttle, error = failure.message, "will retry");
                 self.metrics.retried(target);
                 Release::Retry { failure, attempts, delay, throttle }
             }

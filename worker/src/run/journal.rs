@@ -109,6 +109,7 @@ impl RedisJournal {
             steps_done: record.steps_done(),
             step_in_flight: record.step_in_flight().map(String::from),
             seen: record.vm(),
+            node: record.node().map(String::from),
         };
         let (store, length, revision) = (&self.store, self.lease.length(), self.next_revision());
         let save = || async {

@@ -4,6 +4,7 @@ mod dispatch;
 mod execute;
 mod journal;
 mod lease;
+mod locate;
 mod pin;
 
 pub use self::{dispatch::Dispatcher, execute::Executor, lease::LeaseRenewer, pin::Pinner};

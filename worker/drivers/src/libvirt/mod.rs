@@ -20,7 +20,7 @@ use async_trait::async_trait;
 use futures::future::{join_all, select_ok};
 use vmjobs_engine::{
     Call, Driver, Fault, Finding, Installation, Listed, Locator, Needs, Plan, Prepared, Probe, Progress,
-    Request, Sent, Subject, Support, View,
+    Request, Sent, Subject, Support, View, Whereabouts,
 };
 use vmjobs_schemas::{Action, Failure, Problem, VmSpec};
 
@@ -161,5 +161,9 @@ impl Driver for Libvirt {
 
     async fn list(&self) -> Result<Vec<Listed>, Fault> {
         read::inventory(&self.0).await
+    }
+
+    async fn whereabouts(&self) -> Result<Whereabouts, Fault> {
+        Ok(read::whereabouts(&self.0).await)
     }
 }

@@ -1,6 +1,6 @@
 //! What a driver reports about a target as a whole.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use vmjobs_schemas::{Code, Resource};
 
@@ -37,4 +37,29 @@ pub struct Listed {
     pub resource: Resource,
     /// Its labels.
     pub labels: BTreeMap<String, String>,
+}
+
+/// Which node each of a target's VMs is on.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Whereabouts {
+    /// How many nodes the target has.
+    pub nodes: usize,
+    /// Each way for a job to spell a VM, with the VM's node.
+    pub vms: Vec<(String, String)>,
+    /// A node whose VMs are missing here, because it did not answer.
+    pub silent: Option<String>,
+}
+
+impl Whereabouts {
+    /// As far as an inventory tells. That does not show a node with no VM.
+    pub fn of(inventory: Vec<Listed>) -> Self {
+        let (mut nodes, mut vms) = (BTreeSet::new(), Vec::new());
+        for Listed { subject, resource: Resource { id, node, .. }, .. } in inventory {
+            let Some(node) = node else { continue };
+            vms.extend((id != subject).then(|| (id, node.clone())));
+            vms.push((subject, node.clone()));
+            nodes.insert(node);
+        }
+        Self { nodes: nodes.len(), vms, silent: None }
+    }
 }

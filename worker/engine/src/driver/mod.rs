@@ -20,7 +20,7 @@ pub use self::{
     call::{Call, Completion, Prepared, Probe, Progress, Sent},
     fault::Fault,
     installation::Installation,
-    inventory::{Finding, Listed},
+    inventory::{Finding, Listed, Whereabouts},
     op::{BOOT, BootDisk, Deletion, Migration, NewVm, Op, Options, Placement, PowerOp, Request, Source},
     plan::{Ownership, Plan, Planned, Precondition},
     platform::{Observation, Platform},
@@ -127,4 +127,10 @@ pub trait Driver: Send + Sync + 'static {
 
     /// Every VM or pool that jobs on this target can name.
     async fn list(&self) -> Result<Vec<Listed>, Fault>;
+
+    /// Which node each VM is on. It is needed most while a node hangs, so a driver whose [`list`](Self::list) would
+    /// then fail or hang has its own.
+    async fn whereabouts(&self) -> Result<Whereabouts, Fault> {
+        self.list().await.map(Whereabouts::of)
+    }
 }

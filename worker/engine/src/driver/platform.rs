@@ -9,7 +9,7 @@ use vmjobs_schemas::{Code, Failure, Spec, VmSpec, spec::WantedPower};
 
 use super::{
     Call, Driver, Fault, Finding, Installation, Listed, Locator, Needs, Plan, Prepared, Probe, Progress,
-    Request, Sent, Support, View,
+    Request, Sent, Support, View, Whereabouts,
 };
 use crate::changes::json;
 
@@ -41,6 +41,7 @@ pub trait Platform: Send + Sync {
     async fn installation(&self) -> Result<Installation, Fault>;
     async fn check(&self) -> Vec<Finding>;
     async fn list(&self) -> Result<Vec<Listed>, Fault>;
+    async fn whereabouts(&self) -> Result<Whereabouts, Fault>;
 }
 
 #[async_trait]
@@ -118,6 +119,10 @@ impl<D: Driver> Platform for D {
 
     async fn list(&self) -> Result<Vec<Listed>, Fault> {
         Driver::list(self).await
+    }
+
+    async fn whereabouts(&self) -> Result<Whereabouts, Fault> {
+        Driver::whereabouts(self).await
     }
 }
 

@@ -41,6 +41,8 @@ pub struct Record {
     pub(crate) made_vm: bool,
     /// The VM as last seen, so that a result names it even if the last read fails.
     pub(crate) resource: Option<Resource>,
+    /// The node on which the job means to make its VM.
+    pub(crate) placed_on: Option<String>,
     /// The VM before the run's first write.
     pub(crate) before: Option<Box<Facts>>,
     /// The name of the snapshot that the job takes.
@@ -195,6 +197,7 @@ impl Record {
             locked: false,
             made_vm: false,
             resource: None,
+            placed_on: None,
             before: None,
             snapshot: None,
             boot_slot: None,
@@ -241,6 +244,11 @@ impl Record {
     /// The VM as last read, also where the result must not name it.
     pub fn vm(&self) -> Option<Identity> {
         self.resource.as_ref().map(Identity::of)
+    }
+
+    /// The node that the VM was last seen on, or is to be made on.
+    pub fn node(&self) -> Option<&str> {
+        self.resource.as_ref().and_then(|resource| resource.node.as_deref()).or(self.placed_on.as_deref())
     }
 
     /// How many steps are complete.
@@ -310,6 +318,22 @@ impl Record {
         self.completed.extend(entry.completes.then_some(entry.op));
         self.waiting_since = None;
         self.done.push(entry);
+    }
+
+    /// The platform began this write, which may have done any part of its work.
+    pub(crate) fn note_unfinished_write(&mut self, entry: &Entry) {
+        self.touched = true;
+        self.owe_restart(entry);
+        // The next plan leaves out what it did store, and no read shows that the guest has yet to get that.
+        self.staged.extend(entry.stages.iter().cloned());
+        self.note_keys_left(entry);
+    }
+
+    /// For a job that was ended with a write in flight, whose fate it will not learn.
+    pub(crate) fn give_up_intent(&mut self) {
+        if let Some(entry) = self.intent.take().and_then(|_| self.todo.pop_front()) {
+            self.note_unfinished_write(&entry);
+        }
     }
 
     /// A guest that the job has only just made never had those keys, unless they came with a clone's disks.

@@ -1,6 +1,6 @@
 //! How a job ends. One that cannot succeed first starts what it stopped, with the old values if need be.
 
-use vmjobs_schemas::{Action, Code, Failure, Job, Status};
+use vmjobs_schemas::{Action, Code, Failure, Job, Outcome, Status};
 
 use super::{Halt, Next, Run};
 use crate::{
@@ -9,6 +9,7 @@ use crate::{
     journal::{Interrupted, Order},
     outcome::{self, After},
     record::{Ending, Entry, Phase, Record, Revert},
+    secrets,
 };
 
 impl Run<'_> {
@@ -177,6 +178,24 @@ pub fn give_up(job: &Job, record: Option<Record>, mut failure: Failure) -> Next 
     let status = if in_doubt { Status::InDoubt } else { Status::Failed };
     record.phase = Phase::Reporting { ending: Ending::new(status, failure) };
     finished(job, &record, After::Unread).without_secrets(job)
+}
+
+/// The outcome of a job that an operator leaves in doubt where it stands. Its stored record stays as it is, for
+/// `resolve` or `retry` to go on from.
+pub fn abandon(job: &Job, mut record: Record, mut failure: Failure) -> Outcome {
+    failure.step = record.step_in_flight().map(String::from);
+    failure.task = record.intent.as_ref().and_then(|intent| intent.task.clone());
+    record.give_up_intent();
+    if record.owes_start() {
+        record.warnings.push("the job may have stopped the VM, and has not started it again".into());
+    }
+    if let Some(resource) = &mut record.resource {
+        resource.power = None;
+    }
+    record.phase = Phase::Reporting { ending: Ending::new(Status::InDoubt, failure) };
+    let mut outcome = outcome::outcome(job, &record, After::Unread);
+    secrets::hide_in_outcome(job, &mut outcome);
+    outcome
 }
 
 fn finished(job: &Job, record: &Record, after: After<'_>) -> Next {

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use vmjobs_schemas::{Code, Failure, Status};
 
-use super::{Next, Run, poll_interval};
+use super::{LONGEST_PAUSE, Next, Run, poll_interval};
 use crate::driver::{Fault, OpKind};
 
 const MOST_CONFLICTS: u32 = 20;
 const SOONEST_PAST_A_PROXY: Duration = Duration::from_millis(500);
+/// How long a VM that the job has stopped stays off for a change that the platform keeps putting off.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(300);
 
 impl Run<'_> {
     pub(super) async fn absorb(&mut self, fault: Fault) -> Result<(), Next> {
@@ -42,6 +44,9 @@ impl Run<'_> {
                 (failure, None)
             }
             Fault::Transient(failure) => (failure, None),
+            Fault::Throttled(failure, length) if length > LONGEST_PAUSE && self.record.owes_start() => {
+                return self.wait_with_vm_off(failure).await;
+            }
             Fault::Throttled(failure, length) => {
                 // A proxy's limit is kept to like the platform's, and does not count against `max_attempts`.
                 self.record.attempts_before += u32::from(failure.code == Code::Intercepted);
@@ -62,6 +67,14 @@ impl Run<'_> {
         self.save().await?;
         let delay = poll_interval(self.since(self.record.started)).max(SOONEST_PAST_A_PROXY);
         Err(Next::Wait { reason: failure.message, delay })
+    }
+
+    /// Asks again sooner than the platform wants, and uses no attempts. The change is given up long before the start is.
+    async fn wait_with_vm_off(&mut self, failure: Failure) -> Result<(), Next> {
+        let is_only_start_left = self.is_starting_again() || self.record.ending().is_some();
+        let limit = self.policy.task_timeout;
+        let limit = if is_only_start_left { limit } else { limit.min(LONGEST_OUTAGE) };
+        self.wait(failure, limit, Some(LONGEST_PAUSE)).await
     }
 
     /// The next read will plan anew. A start that is owed needs no plan.

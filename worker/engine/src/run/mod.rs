@@ -15,7 +15,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use vmjobs_schemas::{Failure, Job, Outcome, Status};
 
-pub use self::{end::give_up, identify::identify};
+pub use self::{
+    end::{abandon, give_up},
+    identify::identify,
+};
 use crate::{
     driver::{Fault, Pin, Platform, View},
     identity::Identity,
@@ -126,6 +129,7 @@ fn open(job: &Job, record: Option<Record>, reopened: Option<Reopened>, now: Time
         (None, _) => Record::new(now),
         (Some(record), Some(ReopenedBy::Resolve)) if record.reopenings < count => record.resolved(),
         (Some(mut record), Some(ReopenedBy::Retry)) if record.reopenings < count => {
+            record.give_up_intent();
             let reported = record.reported.take().map(|reported| *reported);
             let past = reported.unwrap_or_else(|| outcome::past(job, &record, After::Unread));
             record.retried(past, now)
@@ -252,7 +256,10 @@ fn between(earlier: Timestamp, later: Timestamp) -> Duration {
     later.duration_since(earlier).try_into().unwrap_or_default()
 }
 
+/// The longest that a job goes without asking, whatever the platform says, while its VM may be off because of it.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
 /// Short at first, then so long that the end of a wait is noticed within a tenth of its length.
 fn poll_interval(waited: Duration) -> Duration {
-    (waited / 12).clamp(Duration::from_millis(75), Duration::from_secs(30))
+    (waited / 12).clamp(Duration::from_millis(75), LONGEST_PAUSE)
 }

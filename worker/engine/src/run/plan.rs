@@ -126,6 +126,10 @@ impl Run<'_> {
                 Ok(rehearsed) => rehearsed,
                 Err(failure) => return refuse(failure),
             };
+            self.record.placed_on = predicted
+                .as_ref()
+                .filter(|_| seen.view.is_none())
+                .and_then(|view| view.resource.node.clone());
             if job.dry_run {
                 let mut outcome = outcome::outcome(job, &record, After::Seen(predicted.as_ref()));
                 outcome.resource = seen.view.as_ref().map(|view| view.resource.clone());

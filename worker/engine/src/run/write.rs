@@ -5,7 +5,7 @@ use std::time::Duration;
 use uuid::Uuid;
 use vmjobs_schemas::{Code, Failure, Status};
 
-use super::{Halt, Run, between, poll_interval};
+use super::{Halt, LONGEST_PAUSE, Run, between, poll_interval};
 use crate::{
     decide,
     driver::{Call, Completion, Fault, Prepared, Probe, Progress, Sent},
@@ -153,7 +153,7 @@ impl<'a> Run<'a> {
         let mut pause = poll_interval(self.call().elapsed).max(Duration::from_millis(250));
         match fault {
             Fault::Down(_) | Fault::Unanswered(_) => self.confirm_target_is_up().await.map_err(Halt::Next)?,
-            Fault::Throttled(_, length) => pause = pause.max(length),
+            Fault::Throttled(_, length) => pause = pause.max(length.min(LONGEST_PAUSE)),
             _ => {}
         }
         self.keep_waiting(pause, &format!("could not be followed ({fault})")).await
@@ -214,14 +214,9 @@ impl<'a> Run<'a> {
         record.todo.pop_front().expect("a step is under way")
     }
 
-    /// The platform began the write, which may have done any part of its work.
     fn note_unfinished_write(&mut self) -> Entry {
         let entry = self.current().clone();
-        self.record.touched = true;
-        self.record.owe_restart(&entry);
-        // The next plan leaves out what it did store, and no read shows that the guest has yet to get that.
-        self.record.staged.extend(entry.stages.iter().cloned());
-        self.record.note_keys_left(&entry);
+        self.record.note_unfinished_write(&entry);
         entry
     }
 

@@ -81,3 +81,30 @@ async fn wait_for_needs_no_slot_and_has_its_own_timeout() {
     rig.apply(job).await.failure(Code::Timeout);
     assert_eq!(*rig.elapsed.lock(), Duration::from_secs(90));
 }
+
+/// A rig whose resize needs a restart, on a platform that wants an hour's rest instead of the `refused` write.
+fn throttled(refused: fn(&Write) -> bool) -> Rig {
+    let mut rig = Rig::with(Power::Running);
+    let hour = || Fault::Throttled(Failure::new(Code::RateLimited, "later"), Duration::from_secs(3600));
+    rig.trouble(move |write| refused(write).then(|| Trouble::Refused(hour())));
+    rig.submit(json!({"action": "update", "spec": {"cpu": {"cores": 4}}, "disruption": "restart"}));
+    rig
+}
+
+#[tokio::test]
+async fn a_start_that_is_owed_is_tried_twice_a_minute_whatever_retry_after_says() {
+    let rig = throttled(|write| *write == Write::Power(Power::Running));
+    for _ in 0..2 * POLICY.max_attempts {
+        assert_eq!(rig.claim().await, Next::Wait { reason: "later".into(), delay: Duration::from_secs(30) });
+    }
+    rig.trouble(|_| None);
+    let ended = rig.finish().await;
+    assert_eq!((ended.status, ended.attempts, rig.vm().power), (Status::Succeeded, 1, Power::Running));
+}
+
+#[tokio::test]
+async fn a_change_that_is_put_off_for_long_is_given_up_so_that_the_vm_runs_again() {
+    let rig = throttled(|write| matches!(write, Write::Set(..)));
+    rig.finish().await.failure(Code::RateLimited);
+    assert_eq!((*rig.elapsed.lock(), rig.vm().power), (Duration::from_secs(300), Power::Running));
+}

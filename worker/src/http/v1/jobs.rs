@@ -44,6 +44,11 @@ pub fn routes() -> Vec<Route> {
             Need::Operator,
             "Cancel a job; one that is running ends between two steps",
         ),
+        verb(Route::post("/v1/jobs/{key}/abandon", abandon)).is(
+            "abandon_job",
+            Need::Operator,
+            "Give a job up at once and free its slot; one that has begun to write ends in doubt",
+        ),
         verb(Route::post("/v1/jobs/{key}/retry", retry)).is(
             "retry_job",
             Need::Operator,
@@ -85,6 +90,10 @@ async fn result(request: ApiRequest, Named(key): Named) -> Result<FoundJob, Refu
 
 async fn cancel(request: ApiRequest, Named(key): Named) -> Result<Json<JobView>, Refusal> {
     operate(&request, &key, Operation::Cancel { key: &key }).await
+}
+
+async fn abandon(request: ApiRequest, Named(key): Named) -> Result<Json<JobView>, Refusal> {
+    operate(&request, &key, Operation::Abandon { key: &key }).await
 }
 
 async fn retry(request: ApiRequest, Named(key): Named) -> Result<Json<JobView>, Refusal> {

@@ -27,7 +27,7 @@ pub fn routes() -> Vec<Route> {
             .is("pause_target", Need::Operator, "Start no more jobs on a target")
             .gives::<TargetView>("The target afterwards."),
         Route::post("/v1/targets/{name}/resume", resume)
-            .is("resume_target", Need::Operator, "Let a paused target start jobs again")
+            .is("resume_target", Need::Operator, "Let a paused or throttled target start jobs again")
             .gives::<TargetView>("The target afterwards."),
         Route::get("/v1/targets/{name}/vms", vms)
             .is("list_vms", Need::Client, "A target's inventory, read from its platform")

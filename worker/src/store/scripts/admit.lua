@@ -114,10 +114,9 @@ local function refusal(incoming)
   if contradiction then
     return 'batch_conflict', contradiction
   end
-  local backlog = Target.number(target, 'backlog')
-  if backlog >= target.settings.max_backlog
-    or Target.number(target, 'backlog_bytes') + #incoming.body > target.settings.max_backlog_bytes then
-    return 'backlog_full', target.name .. ' already has ' .. backlog .. ' unfinished jobs; submit this one later'
+  local no_room = Backlog.refusal(incoming)
+  if no_room then
+    return 'backlog_full', no_room
   end
   if not Memory.has_room_for(size_of(incoming) - unrecorded) then
     return 'backlog_full', 'Redis is nearly out of memory; submit this job later'
@@ -159,7 +158,7 @@ local function record(incoming)
     subject = incoming.subject, size = #incoming.body, reads = incoming.reads, dry_run = incoming.dry_run,
     risky = incoming.risky, bulk = incoming.bulk, windowed = incoming.windowed, not_before = incoming.not_before,
     expires_at = incoming.expires_at, after = incoming.after, batch = incoming.batch and incoming.batch.id,
-    replies = incoming.reply and { incoming.reply }, weight = incoming.weight,
+    replies = incoming.reply and { incoming.reply }, weight = incoming.weight, client = incoming.client,
   }
   unrecorded = unrecorded - size_of(incoming)
   local starts_over = incoming.batch and join_batch(incoming)

@@ -13,6 +13,9 @@ use crate::store::{
     time::Millis,
 };
 
+/// So much keeps Redis from others for about ten milliseconds.
+const WORK_OF_A_SCRIPT: usize = 256;
+
 /// A valid job, on its way in.
 #[derive(Clone, Debug)]
 pub struct Incoming {
@@ -147,6 +150,11 @@ impl Incoming {
         Failure::new(Code::StateLost, advice)
     }
 
+    /// Each job that it names has to be read, and may have to be saved.
+    fn work(&self) -> usize {
+        4 + self.job.after.len() + self.job.guard.snapshots.len()
+    }
+
     fn candidate(&self, body: &str) -> Candidate<'_> {
         let job = &self.job;
         let bulk = job.priority == Priority::Bulk;
@@ -181,16 +189,35 @@ impl Incoming {
 }
 
 impl Store {
-    /// Admits `jobs` in order, in one round trip, unless Redis is no longer in `epoch`. The broker must
-    /// have the copies before it lets go of the jobs' messages.
+    /// Admits `jobs` in order, unless Redis is no longer in `epoch`. The broker must have the copies before it lets
+    /// go of the jobs' messages. After an error some may have been admitted, as after a lost reply.
     pub async fn admit(
         &self,
         epoch: &str,
         jobs: &[&Incoming],
     ) -> Result<(Vec<Admission>, Vec<HeldCopy>), Error> {
-        if jobs.is_empty() {
-            return Ok(Default::default());
+        let (mut admissions, mut copies, mut rest) = (Vec::new(), Vec::new(), jobs);
+        while !rest.is_empty() {
+            let mut work = 0;
+            let fits = |incoming: &&&Incoming| {
+                let has_room = work < WORK_OF_A_SCRIPT;
+                work += incoming.work();
+                has_room
+            };
+            let (part, others) = rest.split_at(rest.iter().take_while(fits).count());
+            let (answers, held) = self.admit_at_once(epoch, part).await?;
+            admissions.extend(answers);
+            copies.extend(held);
+            rest = others;
         }
+        Ok((admissions, copies))
+    }
+
+    async fn admit_at_once(
+        &self,
+        epoch: &str,
+        jobs: &[&Incoming],
+    ) -> Result<(Vec<Admission>, Vec<HeldCopy>), Error> {
         let texts = jobs.iter().flat_map(|Incoming { head, job, .. }| {
             [encode(head), job.to_json(), job.redacted().map(|job| job.to_json()).unwrap_or_default()]
         });

@@ -4,35 +4,37 @@
 local BULK_TURN = 4
 -- Lets a rate above one job a millisecond be reached by a worker that wakes a little late.
 local RATE_SLACK = 10
-local MOST_LOOKS = 200
+local MOST_PASSED_OVER = 200
+-- How long other workers leave it to this one to list where the VMs are.
+local LOCATING_TURN = 120000
 -- A claim ends once its large jobs weigh this much.
 local MOST_WEIGHT = 2 ^ 19
 -- A job that has written may owe its VM a start, so it can overdraw the worker's room by this much.
 local RESERVE = 4 * 2 ^ 20
 
 local target
-local claims, looks, weight = {}, 0, 0
+local claims, weight, passed_over, has_time = {}, 0, {}, budget(1200)
 
 -- Any room will do, or the largest jobs would never find enough.
 local function fits(job)
   return not job.weight or args.room + (job.written and RESERVE or 0) > weight
 end
 
--- The first job that is due and is `wanted`, passing over any that only a later release can read, or that
--- this worker has no room for.
-local function first_due(set, wanted)
-  for skipped = 0, MOST_LOOKS do
-    local ticket = on('ZRANGEBYSCORE', set .. ':' .. target.name, '-inf', now, 'LIMIT', skipped, 1)[1]
+-- The first job of the set that is due, passing over any that only a later release can read, or that this worker has
+-- no room for.
+local function first_due(set)
+  for skipped = passed_over[set] or 0, MOST_PASSED_OVER do
+    passed_over[set] = skipped
+    local ticket = on('ZRANGEBYSCORE', set, '-inf', now, 'LIMIT', skipped, 1)[1]
     local job = ticket and Job.of(ticket)
-    if not job or job.v <= FORMAT and fits(job) and (not wanted or wanted(job)) then
+    if not job or job.v <= FORMAT and fits(job) then
       return job
     end
   end
 end
 
 local function has_capacity()
-  looks = looks + 1
-  return #claims < args.most and looks <= MOST_LOOKS and weight < MOST_WEIGHT
+  return #claims < args.most and weight < MOST_WEIGHT and has_time()
 end
 
 local function hand_out(job)
@@ -61,10 +63,11 @@ local function hand_out(job)
   })
 end
 
--- Jobs that have a slot and no live lease. They go on even while the target is paused.
+-- Jobs that have a slot and no live lease. They go on even while the target is paused or throttled, since one
+-- may have a VM to start again.
 local function resume()
   while has_capacity() do
-    local job = first_due('running')
+    local job = first_due('running:' .. target.name)
     if not job then
       return
     end
@@ -81,26 +84,31 @@ local function resume()
 end
 
 -- Returns the job, its priority, and whether a bulk job could have had the slot.
-local function choose(any_bulk)
-  local bulk = any_bulk and Target.has_free_bulk_slot(target) and first_due('due:bulk')
-  local normal = not (bulk and Target.number(target, 'streak') >= BULK_TURN) and first_due('due:normal')
+local function choose()
+  local bulk = on('EXISTS', 'due:bulk:' .. target.name) == 1 and Target.has_free_bulk_slot(target)
+    and Queue.next('bulk', target.name, first_due)
+  local is_bulks_turn = bulk and Target.number(target, 'streak') >= BULK_TURN
+  local normal = not is_bulks_turn and Queue.next('normal', target.name, first_due)
   return normal or bulk, normal and 'normal' or 'bulk', bulk
+end
+
+local function first_wake_up(priority)
+  return first_due('waiting:' .. priority .. ':' .. target.name)
 end
 
 -- A wake-up is not a start, so the rate limit lets it pass.
 local function choose_wake_up()
-  local job = first_due('waiting', function(job)
-    return Line.priority(job) == 'normal' or Target.has_free_bulk_slot(target)
-  end)
-  return job, job and Line.priority(job)
+  local normal, bulk = first_wake_up('normal'), Target.has_free_bulk_slot(target) and first_wake_up('bulk')
+  if bulk and not (normal and normal.due <= bulk.due) then
+    return bulk, 'bulk'
+  end
+  return normal, 'normal'
 end
 
 -- A wake-up falls due later than the whole backlog, so after each start one of the same priority may go first.
 -- The next turn is again that of the job that has been due longest, so starts do not starve either.
 local function wake_up_in_turn(priority)
-  return target['wake_up_turn:' .. priority] and first_due('waiting', function(job)
-    return Line.priority(job) == priority
-  end)
+  return target['wake_up_turn:' .. priority] and first_wake_up(priority)
 end
 
 local function pass_turn(job, priority)
@@ -110,34 +118,36 @@ local function pass_turn(job, priority)
   end
 end
 
-local started
-
--- The next job that has started and is due. The queues will not serve, where it may be behind any number of new ones.
+-- The next job that has started and is due. In its queue it may be behind any number of new ones.
 local function choose_started()
-  if not started then
-    started = {}
-    for _, status in ipairs({ 'retrying', 'running' }) do
-      for _, key in ipairs(on('ZREVRANGE', 'index:status:' .. status, 0, -1)) do
-        table.insert(started, key)
-      end
-    end
-  end
-  while #started > 0 do
-    local job = Job.load(table.remove(started))
-    if job and job.v <= FORMAT and fits(job) and job.target == target.name and job.state == 'in_line'
-      and (job.waiting or State.has_started(job)) and Line.head(job) == job and job.due and job.due <= now
-      and (Line.priority(job) == 'normal' or Target.has_free_bulk_slot(target)) then
-      return job, Line.priority(job)
-    end
-  end
+  local normal = first_due('begun:normal:' .. target.name)
+  local bulk = not normal and Target.has_free_bulk_slot(target) and first_due('begun:bulk:' .. target.name)
+  return normal or bulk, normal and 'normal' or 'bulk'
 end
 
--- Gives free slots to the jobs that are due. Returns when the rate limit ends, if that holds one back.
+local function give_slot(job, priority, node, bulk_waits)
+  Line.take_slot(job, priority, node)
+  pass_turn(job, priority)
+  if bulk_waits then
+    Target.set(target, 'streak', priority == 'bulk' and 0 or Target.number(target, 'streak') + 1)
+  end
+  local interval = target.settings.interval
+  if interval and not job.waiting then
+    Target.set(target, 'next_start', math.max(Target.number(target, 'next_start'), now - RATE_SLACK) + interval)
+  end
+  hand_out(job)
+end
+
+-- Gives free slots to the jobs that are due. Returns when to go on, if the rate limit or the budget holds one back.
 local function start()
-  local interval, held_until = target.settings.interval, nil
-  local free, any_bulk = Target.free_slots(target), on('EXISTS', 'due:bulk:' .. target.name) == 1
+  local free, held_until = Target.free_slots(target), nil
+  local crowded, has_time_to_let_in = free > 0 and Node.crowded(target), budget(400)
   while free > 0 and has_capacity() do
-    local job, priority, bulk_waits = (args.only_started and choose_started or choose)(any_bulk)
+    for _, node in ipairs(crowded) do
+      Node.let_in(target, node, has_time_to_let_in)
+    end
+    local chosen, priority, bulk_waits = (args.only_started and choose_started or choose)()
+    local job = chosen
     if job and not job.waiting and Target.is_rate_limited(target) then
       held_until = math.ceil(Target.number(target, 'next_start'))
       job, priority, bulk_waits = choose_wake_up()
@@ -145,42 +155,45 @@ local function start()
       job = wake_up_in_turn(priority) or job
     end
     if not job then
-      break
+      return held_until
     end
+    local node = Node.of(job)
     -- Its deadline, window or batch may have closed while it waited.
     if not Gate.lets_start(job) then
       Lifecycle.review(job)
+    elseif Node.is_full(target, node, priority) then
+      Node.wait(job, node, priority)
     else
       free = free - 1
-      Line.take_slot(job, priority)
-      pass_turn(job, priority)
-      if bulk_waits then
-        Target.set(target, 'streak', priority == 'bulk' and 0 or Target.number(target, 'streak') + 1)
+      if job == chosen then
+        Queue.end_turn(job, priority)
       end
-      if interval and not job.waiting then
-        Target.set(target, 'next_start', math.max(Target.number(target, 'next_start'), now - RATE_SLACK) + interval)
-      end
-      hand_out(job)
+      give_slot(job, priority, node, bulk_waits)
     end
   end
-  return held_until
+  return free > 0 and now or held_until
 end
 
 return Script.run(function()
   target = Target.load(args.target)
-  local quiet_until = math.max(Epoch.marker.paused_until, Target.number(target, 'throttled_until'))
-  if now < quiet_until then
-    return { next = quiet_until }
+  local throttle_end = Target.throttle_end(target)
+  if now < Epoch.marker.paused_until then
+    return { next = Epoch.marker.paused_until }
   end
   if target.down or target['out:' .. args.worker] then
     return {}
   end
 
   resume()
-  local soonest = not target.paused_by and start() or nil
+  local has_more_to_resume = not has_capacity()
+  local may_start = not (target.paused_by or throttle_end)
+  local soonest = earliest(may_start and start() or nil, throttle_end)
   for _, set in ipairs({ 'running:', 'due:normal:', 'due:bulk:' }) do
     soonest = earliest(soonest, next_score(set .. target.name))
   end
-  local more = #claims == args.most or looks > MOST_LOOKS or weight >= MOST_WEIGHT
-  return { claims = unless_empty(claims), next = more and now or soonest }
+  local locate = may_start and Node.wants_locating(target)
+  if locate then
+    Target.set(target, 'locate_at', now + LOCATING_TURN)
+  end
+  return { claims = unless_empty(claims), locate = locate, next = has_more_to_resume and now or soonest }
 end)

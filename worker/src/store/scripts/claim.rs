@@ -39,6 +39,8 @@ impl Request for ClaimRequest<'_> {
 #[serde(default)]
 pub struct Claims {
     pub claims: Vec<Claim>,
+    /// Jobs wait for slots, and it is this worker's turn to list where the target's VMs are.
+    pub locate: bool,
     /// When to ask again, if nothing else happens.
     pub next: Option<Millis>,
 }

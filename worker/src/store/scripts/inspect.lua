@@ -1,10 +1,10 @@
 -- Reads jobs, targets and batches. It changes none, and never scans the keyspace.
 
 -- A page may come back short, with a cursor, rather than hold Redis for long.
-local MOST_EXAMINED = 2000
-local LOSS_SHOWN_FOR = 24 * 3600000
+local PAGE_BUDGET = 1500
 -- Or fill the worker that asked for it.
 local LARGEST_PAGE = 6 * 2 ^ 20
+local LOSS_SHOWN_FOR = 24 * 3600000
 
 local function why_held(job, target)
   if job.gate == 'not_before' then
@@ -28,8 +28,8 @@ local function why_target_waits(target)
     return { reason = 'target_down', detail = target.down }
   elseif target.paused_by then
     return { reason = 'target_paused', detail = target.paused_by }
-  elseif now < Target.number(target, 'throttled_until') then
-    return { reason = 'throttled', ['until'] = Target.number(target, 'throttled_until') }
+  elseif Target.throttle_end(target) then
+    return { reason = 'throttled', ['until'] = Target.throttle_end(target) }
   end
 end
 
@@ -63,6 +63,8 @@ local function why_waiting(job)
   local settings = target.settings
   if job.state == 'in_line' and Target.free_slots(target) <= 0 then
     return { reason = 'no_slot', detail = tostring(settings.max_concurrent) }
+  elseif job.crowded and Node.is_full(target, job.node, job.crowded) then
+    return { reason = 'node_full', detail = job.node }
   elseif job.bulk and not Target.has_free_bulk_slot(target) then
     return { reason = 'no_slot', detail = settings.max_concurrent - settings.reserved_slots .. ' bulk' }
   elseif Target.is_rate_limited(target) then
@@ -107,6 +109,7 @@ local function newest_before(cursor, indexes)
   local keys, seqs, below = {}, {}, cursor and '(' .. cursor or '+inf'
   for _, index in ipairs(indexes) do
     local rows = on('ZREVRANGEBYSCORE', index, below, '-inf', 'WITHSCORES', 'LIMIT', 0, 100)
+    spend(#rows / 10)
     for i = 1, #rows, 2 do
       keys[#keys + 1], seqs[rows[i]] = rows[i], tonumber(rows[i + 1])
     end
@@ -126,9 +129,13 @@ end
 
 function views.jobs()
   local indexes, cursor, found, bytes = indexes_to_search(), args.cursor, {}, 0
-  for _ = 1, MOST_EXAMINED / 100 do
+  local has_time = budget(PAGE_BUDGET)
+  while true do
     local keys = newest_before(cursor, indexes)
     for _, key in ipairs(keys) do
+      if not has_time() then
+        return { jobs = unless_empty(found), cursor = cursor }
+      end
       local job = Job.load(key)
       if matches(job) then
         if #found == args.limit or bytes >= LARGEST_PAGE then
@@ -144,7 +151,15 @@ function views.jobs()
       return { jobs = unless_empty(found) }
     end
   end
-  return { jobs = unless_empty(found), cursor = cursor }
+end
+
+local function full_nodes(target)
+  local full = {}
+  for _, node in ipairs(Node.crowded(target)) do
+    full[#full + 1] = Node.is_full(target, node, 'bulk') and node or nil
+  end
+  table.sort(full)
+  return full
 end
 
 local function recent_loss()
@@ -162,7 +177,8 @@ local function target_view(target)
     reason = target.down,
     workers_out = unless_empty(Target.workers_out(target)),
     paused_by = target.paused_by,
-    throttled = now < Target.number(target, 'throttled_until') and Target.number(target, 'throttled_until') or nil,
+    throttled = Target.throttle_end(target),
+    full_nodes = unless_empty(full_nodes(target)),
     backlog = Target.number(target, 'backlog'),
     in_doubt = Target.number(target, 'in_doubt'),
     running = on('ZCARD', 'running:' .. name),

@@ -25,8 +25,8 @@ local STEPS = {}
 
 -- A canary was a job. Those that have succeeded still count, and those in line make their VMs canaries.
 local function list_in_batch(job, batch)
-  if not batch.canaries then
-    batch.canaries, batch.trying, batch.proven = {}, 0, math.min(batch.succeeded, batch.canary or 0)
+  if not batch.trying then
+    batch.trying, batch.proven = 0, math.min(batch.succeeded, batch.canary or 0)
     Batch.changed(batch)
   end
   job.unjudged = job.gate == 'batch' or nil
@@ -34,6 +34,23 @@ local function list_in_batch(job, batch)
   Canary.list(job)
   if job.place then
     Canary.enlist(job)
+  end
+end
+
+-- Its jobs count as those of no client. A dependant could wait in its line for a job of another, and leaves it at its
+-- review.
+local function list_in_queues(job)
+  if not job.ended then
+    Backlog.count_for_client(job, 1)
+  end
+  for _, priority in ipairs(job.state == 'in_line' and { 'normal', 'bulk' } or {}) do
+    local due = on('ZSCORE', 'due:' .. priority .. ':' .. job.target, Job.ticket(job))
+    if due then
+      Queue.set(job, priority, due)
+    end
+  end
+  if job.state == 'in_line' and job.needs then
+    set_score('reviews', Job.ticket(job), 0)
   end
 end
 
@@ -50,6 +67,7 @@ STEPS[1] = function(job)
   elseif job.state == 'detached' then
     set_score('running:' .. job.target, Job.ticket(job), job.due)
   end
+  list_in_queues(job)
   -- A job in doubt cancelled its dependants and forgot them. One whose review is still due must not wait for it.
   for key in pairs(job.needs or {}) do
     if Job.load(key) and Job.load(key).status == 'in_doubt' then

@@ -3,11 +3,13 @@
 //!
 //! In Lua a JSON null is not nil, and is true. So no request may hold one.
 
+mod abandon;
 pub mod admit;
 pub mod audit;
 pub mod check;
 pub mod claim;
 pub mod inspect;
+mod locate;
 pub mod migrate;
 pub mod operate;
 pub mod outbox;

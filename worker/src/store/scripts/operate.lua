@@ -58,6 +58,7 @@ end
 
 function on_target.resume_target(target)
   Target.set(target, 'paused_by', nil)
+  Target.set(target, 'throttled_until', nil)
   Outbox.hold(Copy.of_target(target))
   Target.wake_workers(target.name)
 end
@@ -67,9 +68,7 @@ function on_batch.resume_batch(batch)
     return 'the batch was cancelled'
   end
   if batch.paused then
-    batch.paused, batch.forgiven = nil, batch.failed
-    Batch.changed(batch)
-    Review.first_of('batch-queue:' .. batch.id)
+    Batch.resume(batch)
   end
 end
 

@@ -14,6 +14,10 @@ pub enum Operation<'a> {
     Cancel {
         key: &'a str,
     },
+    /// Ends a job at once, whatever its worker is doing: in doubt if it has begun to write, or else as cancelled.
+    Abandon {
+        key: &'a str,
+    },
     /// A new run, at the back of the line. A job in doubt is first resolved as failed.
     Retry {
         key: &'a str,
@@ -26,6 +30,7 @@ pub enum Operation<'a> {
     PauseTarget {
         name: &'a str,
     },
+    /// Also lifts a throttle.
     ResumeTarget {
         name: &'a str,
     },
@@ -61,6 +66,9 @@ impl Request for Operate<'_> {
 impl Store {
     /// Carries out `operation` in the name of the operator `by`.
     pub async fn operate(&self, operation: Operation<'_>, by: &str) -> Result<Operated, Error> {
-        self.ask(&Operate { operation, by }).await
+        match operation {
+            Operation::Abandon { key } => self.abandon(key, by).await,
+            _ => self.ask(&Operate { operation, by }).await,
+        }
     }
 }

@@ -15,13 +15,13 @@ local function take(sighting)
 end
 
 local function next_looks(target)
-  local looks = {}
+  local looks, has_time = {}, budget(1000)
   for _, key in ipairs(Pin.due(target.name, args.most)) do
     local job = Job.load(key)
     -- One that is running is about to see for itself.
     if job.state == 'claimed' or job.v > FORMAT then
       Pin.look_at(job, now + SOONEST_AGAIN)
-    else
+    elseif has_time() then
       table.insert(looks, { key = key, arrival = Pin.arrival(job), body = Job.text(job, 'body') })
     end
   end

@@ -10,7 +10,7 @@ local MARGIN = 1000000
 -- A job's fields that tell of other keys, and are set by its moves.
 local DERIVED = {
   state = true, status = true, seq = true, moments = true, gate = true, standing = true, unjudged = true,
-  has_dependants = true, audited = true, meant = true, needs = true,
+  has_dependants = true, audited = true, meant = true, needs = true, distant = true,
 }
 
 local recovery, loss
@@ -196,7 +196,7 @@ local function resume(copy)
   Line.put_first(job)
   Lifecycle.set_status(job, 'running')
   if facts.occupying then
-    Line.take_slot(job, Line.priority(job))
+    Line.take_slot(job, Line.priority(job), facts.node)
     Job.enter(job, 'detached')
     job.occupying = true
   end
@@ -223,9 +223,9 @@ end
 
 local function each_copy(queue, restore)
   return function()
-    local bytes = 0
+    local bytes, has_time = 0, budget(2000)
     for _, id in ipairs(on('ZRANGE', queue, 0, MOST_COPIES - 1)) do
-      local copy = bytes < MOST_BYTES and set_aside(id)
+      local copy = bytes < MOST_BYTES and has_time() and set_aside(id)
       if copy then
         Outbox.mute()
         restore(copy)
@@ -249,13 +249,12 @@ local function each_unfinished(visit)
 end
 
 local function end_leases()
-  for _, name in ipairs(on('SMEMBERS', 'targets')) do
-    for _, ticket in ipairs(on('ZRANGE', 'running:' .. name, 0, -1)) do
-      if Job.of(ticket).state == 'claimed' then
-        Lifecycle.take_back(Job.of(ticket), now)
-      end
+  recovery.cursor = recovery.cursor or Sweep.start()
+  return Sweep.some({ 'running' }, recovery.cursor, function(job)
+    if job.state == 'claimed' then
+      Lifecycle.take_back(job, now)
     end
-  end
+  end)
 end
 
 local function forget_ranks()

@@ -1,10 +1,11 @@
 -- What the passing of time does: timers fire, windows open, looks fall due, and old records are retired or trimmed.
 
-local MOST = 400
+local RETIRING_BUDGET, TRIMMED_AT_ONCE = 800, 50
 
 -- `retained` lists each result that has been published: when, its number, and its job. That may have a later one.
 local function retire()
-  for _ = 1, MOST do
+  local has_time = budget(RETIRING_BUDGET)
+  while has_time() do
     local out, result, key = (on('LINDEX', 'retained', 0) or ''):match('(%d+) (%d+) (.+)')
     if not out or tonumber(out) > now - args.retention then
       return false
@@ -37,9 +38,8 @@ local function copy_some()
 end
 
 return Script.run(function()
-  for _, ticket in ipairs(on('ZRANGEBYSCORE', 'timers', '-inf', now, 'LIMIT', 0, MOST)) do
-    Review.later(ticket)
-  end
+  Review.fire_timers(Lifecycle.review)
+  Review.catch_up()
   for _, name in ipairs(on('SMEMBERS', 'targets')) do
     if on('EXISTS', 'window-queue:' .. name) == 1 and Target.window(Target.load(name)) then
       Review.first_of('window-queue:' .. name)
@@ -49,8 +49,13 @@ return Script.run(function()
     end
   end
   Review.run(Lifecycle.review)
-  local retired, more = Epoch.marker.retired, retire()
-  more = Retention.trim(MOST / 4) or more
+  if not Review.is_behind() then
+    Batch.finish_resuming()
+    Review.run(Lifecycle.review)
+  end
+  -- A review that is still to come may need to know how a job ended.
+  local retired, more = Epoch.marker.retired, Review.is_behind() or retire()
+  more = Retention.trim(TRIMMED_AT_ONCE) or more
   Refusals.expire()
   if Epoch.marker.retired ~= retired then
     Epoch.save()

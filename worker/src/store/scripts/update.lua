@@ -17,7 +17,8 @@ function reasons.retry(job, update, target)
   Lifecycle.set_status(job, 'retrying')
   Job.note(job, 'retrying', update.message)
   Outbox.announce(job)
-  return job.cancelled_by and now or now + update.delay
+  -- The target's throttle does not hold back a job that keeps its slot. The engine lets it have only a short one.
+  return job.cancelled_by and now or now + math.max(update.delay, job.occupying and update.throttle or 0)
 end
 
 -- The job stays `running`, so that neither this nor its wake-up is an event.
@@ -112,6 +113,7 @@ function verbs.renew(job, update)
 end
 
 -- Stores the job's journal, and renews its lease. With `lock`, it stores only what that lock bears out.
+-- Nor does it store a write for a node that is full.
 -- Before a write is sent, the broker gets a copy, whose number is returned.
 function verbs.save(job, update)
   local had_written = job.written
@@ -119,6 +121,8 @@ function verbs.save(job, update)
     local lock = update.lock and take(job, update.lock) or 'held'
     if lock ~= 'held' then
       return lock
+    elseif update.occupying and update.node and not Lifecycle.settle_on(job, update.node) then
+      return 'lost'
     end
     Job.set_text(job, 'journal', update.text)
     -- A read takes no lock, and its result does not name a VM that failed `expect`.

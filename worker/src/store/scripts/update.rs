@@ -28,6 +28,8 @@ pub struct Checkpoint {
     pub step_in_flight: Option<String>,
     /// The VM as last read.
     pub seen: Option<Identity>,
+    /// Where the VM is, or is to be made. If that node is full, a first write is not stored, and the lease ends.
+    pub node: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,6 +99,7 @@ enum Verb<'a> {
         step: Option<&'a str>,
         lock: Option<&'a Identity>,
         seen: Option<&'a Identity>,
+        node: Option<&'a str>,
     },
     Renew {
         lease: u64,
@@ -210,6 +213,7 @@ impl Store {
             step: checkpoint.step_in_flight.as_deref().map(brief),
             lock,
             seen: checkpoint.seen.as_ref().filter(|_| !checkpoint.written),
+            node: checkpoint.node.as_deref(),
         };
         let (updated, notice) = self.ask_about(lease_id, verb, checkpoint.journal.clone()).await?;
         let refusal = updated.lock().filter(|lock| *lock != Lock::Held);

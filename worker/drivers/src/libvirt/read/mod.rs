@@ -8,12 +8,13 @@ mod seeds;
 mod site;
 mod storage;
 mod survey;
+mod whereabouts;
 
 use vmjobs_engine::{Fault, Locator, Needs, lives_on};
 use vmjobs_schemas::{Code, Failure, VmSpec};
 
-pub use self::inventory::inventory;
 use self::site::Wanted;
+pub use self::{inventory::inventory, whereabouts::whereabouts};
 use crate::libvirt::{
     client::{Host, Target},
     model::{Seen, seed},

@@ -13,6 +13,12 @@ const VERBS = {
     effect: "A job that has started stops after its present step. Jobs that come after it are cancelled too.",
     path: ["jobs", "cancel"],
   },
+  abandon: {
+    label: "Abandon",
+    ask: "Give this job up?",
+    effect: "Its slot is freed at once. If it has begun to write, it ends in doubt and its VM may stay off.",
+    path: ["jobs", "abandon"],
+  },
   retry: {
     label: "Retry",
     ask: "Run this job again?",

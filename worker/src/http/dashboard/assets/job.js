@@ -53,6 +53,7 @@ const section = (title, content) => html("section", { "aria-label": title }, htm
 function verbsFor({ key, status, ended_at: endedAt }) {
   if (status === "in_doubt")
     return [action("resolveSucceeded", key), action("resolveFailed", key), action("retry", key)];
+  if (status === "running") return [action("cancel", key), action("abandon", key)];
   if (!endedAt) return [action("cancel", key)];
   return status === "succeeded" ? [] : [action("retry", key, "primary")];
 }

@@ -15,6 +15,8 @@ export function targetCards(targets, me) {
 /** @type {(target: Target, me: Me) => Element} */
 function card(target, me) {
   const { name, running, max_concurrent: slots, paused_by: pausedBy } = target;
+  const isThrottled = Boolean(target.throttled_until);
+  const isHeld = pausedBy !== null || isThrottled;
   const doubts = html(
     "a",
     { class: "doubt", href: linkTo({ target: name, status: "in_doubt" }) },
@@ -29,8 +31,9 @@ function card(target, me) {
       html("h2", {}, html("a", { href: linkTo({ target: name }) }, name)),
       html("span", { class: "muted grow" }, target.driver),
       pausedBy !== null && badge("paused", "warn"),
-      target.up ? pausedBy === null && badge("up", "good") : badge("down", "bad"),
-      me.operator && action(pausedBy === null ? "pauseTarget" : "resumeTarget", name, "small"),
+      isThrottled && badge("throttled", "warn"),
+      target.up ? !isHeld && badge("up", "good") : badge("down", "bad"),
+      me.operator && action(isHeld ? "resumeTarget" : "pauseTarget", name, "small"),
     ),
     html(
       "dl",

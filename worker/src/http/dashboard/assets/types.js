@@ -53,6 +53,7 @@
  * @property {string | null} reason
  * @property {{worker: string, reason: string}[]} workers_out
  * @property {string | null} paused_by
+ * @property {string | null} throttled_until
  * @property {number} backlog
  * @property {number} in_doubt
  * @property {number} running

@@ -7,6 +7,7 @@ local loaded_batches, changed_batches = {}, {}
 local LIMITS = { 'max_parallel', 'max_failures', 'canary' }
 local WHEN_RISKY = { canary = 1, max_failures = 3 }
 local WHEN_OFF = { canary = 0, max_failures = math.huge, max_parallel = math.huge }
+local RESUMED_AT_ONCE = 50
 
 Batch.TALLY = {
   succeeded = 'succeeded', failed = 'failed', in_doubt = 'failed', cancelled = 'skipped', expired = 'skipped',
@@ -26,7 +27,7 @@ end
 function Batch.open(id, target)
   local batch = Batch.load(id) or {
     id = id, succeeded = 0, failed = 0, skipped = 0, forgiven = 0, state = 'running', targets = {},
-    canaries = {}, trying = 0, proven = 0,
+    trying = 0, proven = 0,
   }
   batch.targets[target] = true
   Batch.changed(batch)
@@ -96,7 +97,7 @@ end
 function Batch.has_room_for(job)
   local batch = Batch.load(job.batch)
   local limit = Batch.limit(batch, 'max_parallel')
-  return not batch.paused and (job.place or on('SCARD', 'batch-active:' .. batch.id) < limit)
+  return not (batch.paused or batch.resuming) and (job.place or on('SCARD', 'batch-active:' .. batch.id) < limit)
 end
 
 function Batch.review(batch, set)
@@ -108,6 +109,29 @@ function Batch.pause(batch, reason)
     batch.paused = reason
     Batch.changed(batch)
     Batch.review(batch, 'batch-active')
+  end
+end
+
+-- The jobs that the pause recalled from their lines may not all have left yet. If the gate opened now, those that
+-- have left would come back behind later ones that have not.
+function Batch.resume(batch)
+  batch.paused, batch.forgiven, batch.resuming = nil, batch.failed, Review.is_behind() or nil
+  Batch.changed(batch)
+  if batch.resuming then
+    on('SADD', 'resuming', batch.id)
+  end
+  Review.first_of('batch-queue:' .. batch.id)
+end
+
+-- For when no review is left to do.
+function Batch.finish_resuming()
+  for _, id in ipairs(on('SPOP', 'resuming', RESUMED_AT_ONCE)) do
+    local batch = Batch.load(id)
+    if batch then
+      batch.resuming = nil
+      Batch.changed(batch)
+      Review.first_of('batch-queue:' .. id)
+    end
   end
 end
 
@@ -160,7 +184,7 @@ Batch.activate, Batch.deactivate = membership('SADD', 'batch-active'), membershi
 -- A batch is remembered as long as any of its jobs is.
 function Batch.forget_if_empty(job)
   if job.batch and on('EXISTS', 'index:batch:' .. job.batch) == 0 then
-    on('DEL', 'batch:' .. job.batch)
+    on('UNLINK', 'batch:' .. job.batch, prefix .. 'canaries:' .. job.batch)
     on('ZREM', 'batches', job.batch)
     loaded_batches[job.batch], changed_batches[job.batch] = false, nil
   end

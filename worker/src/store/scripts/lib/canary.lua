@@ -9,8 +9,9 @@
 -- A canary's jobs pass those that wait for other VMs. But in a `mixed` batch, which has both names and ids, any of
 -- those may be for the same VM. There all go in order, and a canary whose next job is behind others gives way.
 --
--- `batch.canaries` says of each whether it is `trying` or `proven`, and the batch counts both. batch-vms:<id> has
--- every job of the batch, in the order of VM, standing and ticket.
+-- Each canary is `trying` or `proven`, and the batch counts both. canaries:<id> scores the first with 0, and the second
+-- with a number that changes when the batch starts over. batch-vms:<id> has every job of the batch, in the order of
+-- VM, standing and ticket.
 
 local Canary = {}
 
@@ -41,15 +42,27 @@ local function are_proven(batch)
   return batch.proven >= Batch.limit(batch, 'canary')
 end
 
+local TRYING = 0
+
+local function proof(batch)
+  return (batch.since or 0) + 1
+end
+
+-- Nothing for a VM that is no canary.
+local function verdict_of(batch, vm)
+  local score = batch.trying + batch.proven > 0 and tonumber(on('ZSCORE', 'canaries:' .. batch.id, vm))
+  return score == TRYING and 'trying' or score == proof(batch) and 'proven' or nil
+end
+
 local function mark(batch, vm, verdict)
-  local old = batch.canaries[vm]
+  local old = verdict_of(batch, vm)
   if old then
     batch[old] = batch[old] - 1
   end
   if verdict then
     batch[verdict] = batch[verdict] + 1
   end
-  batch.canaries[vm] = verdict
+  set_score('canaries:' .. batch.id, vm, verdict and (verdict == 'trying' and TRYING or proof(batch)))
   Batch.changed(batch)
 end
 
@@ -67,7 +80,7 @@ end
 
 local function judge(batch, vm)
   local verdict = verdict_on(batch, vm)
-  if verdict ~= batch.canaries[vm] then
+  if verdict ~= verdict_of(batch, vm) then
     mark(batch, vm, verdict)
     Review.first_of('canary-queue:' .. batch.id)
   end
@@ -105,7 +118,7 @@ function Canary.note(job)
   end
   Canary.list(job)
   local batch, vm = Batch.load(job.batch), vm_of(job)
-  if batch.canaries[vm] then
+  if verdict_of(batch, vm) then
     pause_if_failed(batch, job.standing == 'failed' and Job.ticket(job))
     judge(batch, vm)
   end
@@ -114,7 +127,7 @@ end
 -- Makes the job's VM a canary if a place is free, and says whether it did.
 function Canary.enlist(job)
   local batch, vm = Batch.load(job.batch), vm_of(job)
-  local is_free = not batch.canaries[vm] and batch.proven + batch.trying < Batch.limit(batch, 'canary')
+  local is_free = batch.proven + batch.trying < Batch.limit(batch, 'canary') and not verdict_of(batch, vm)
   if is_free then
     mark(batch, vm, 'trying')
   end
@@ -137,9 +150,11 @@ function Canary.admits(job, has_someone_ahead)
   local batch, vm = Batch.load(job.batch), vm_of(job)
   if job.place or job.gate == 'batch' and not job.unjudged then
     return true
-  elseif batch.canaries[vm] and batch.mixed then
+  end
+  local is_canary = verdict_of(batch, vm)
+  if is_canary and batch.mixed then
     return not has_someone_ahead
-  elseif batch.canaries[vm] then
+  elseif is_canary then
     local waiting = first_with(batch, vm, 'canary')
     return not waiting or waiting >= Job.ticket(job)
   elseif has_someone_ahead then
@@ -160,9 +175,6 @@ function Canary.start_over(job)
   if Batch.limit(batch, 'canary') > 0 and batch.failed > batch.forgiven then
     pause_if_failed(batch, first_with(batch, vm_of(job), 'failed', batch.since))
   end
-  for vm, verdict in pairs(batch.canaries) do
-    batch.canaries[vm] = verdict == 'trying' and verdict or nil
-  end
   batch.proven, batch.since = 0, job.seq
   Batch.changed(batch)
   Review.first_of('canary-queue:' .. batch.id)
@@ -171,11 +183,7 @@ end
 
 -- A VM that the batch is waiting for.
 function Canary.awaited(batch)
-  for vm, verdict in pairs(batch.canaries) do
-    if verdict == 'trying' then
-      return vm
-    end
-  end
+  return on('ZRANGEBYSCORE', 'canaries:' .. batch.id, TRYING, TRYING, 'LIMIT', 0, 1)[1]
 end
 
 return Canary

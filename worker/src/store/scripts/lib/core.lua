@@ -23,12 +23,30 @@ local function call_in_parts(command, name, list)
   end
 end
 
+-- Redis serves nobody while a script runs, and its clock stands still. So a script counts its work, in units of
+-- about one command, and each loop that could be long has a budget.
+local BYTES_IN_A_UNIT = 2048
+local work = 0
+
+local function spend(units)
+  work = work + units
+end
+
+-- Returns a function that says whether less than this has been spent since.
+local function budget(units)
+  local limit = work + units
+  return function()
+    return work < limit
+  end
+end
+
 local unwritten_scores = {}
 
 -- ZADD, or ZREM if there is no score, put off until the set is next used or the script ends.
 local function set_score(sorted_set, member, score)
   unwritten_scores[sorted_set] = unwritten_scores[sorted_set] or {}
   unwritten_scores[sorted_set][member] = score or false
+  spend(0.5)
 end
 
 local function write_scores(sorted_set)
@@ -50,7 +68,9 @@ local function on(command, name, ...)
   if unwritten_scores[name] then
     write_scores(name)
   end
-  return redis.call(command, prefix .. name, ...)
+  local reply = redis.call(command, prefix .. name, ...)
+  spend(type(reply) == 'string' and 1 + #reply / BYTES_IN_A_UNIT or 1)
+  return reply
 end
 
 local function first(sorted_set)

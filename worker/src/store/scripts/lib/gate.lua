@@ -133,13 +133,14 @@ function Gate.note_doubt(job)
   end
 end
 
--- A dependency that waits for an operator has a place only for the jobs that the doubt holds up anyway.
+-- Only a place in the job's own line counts, where the dependency holds up all behind it anyway. Reads pass a doubt,
+-- so one that cannot must not stand in their way.
 local function place_of(dependency, job)
-  local shares_hold = dependency.target == job.target and dependency.subject == job.subject and not job.reads
-  return (shares_hold or not is_stalled(dependency)) and (dependency.place or dependency.held_place)
+  local shares_line = dependency.target == job.target and dependency.subject == job.subject
+  return shares_line and not (job.reads and is_stalled(dependency)) and (dependency.place or dependency.held_place)
 end
 
--- A job joins its line only after those that it depends on, so lines cannot wait on each other in a ring.
+-- A job joins its line once those that it depends on have succeeded, or are ahead of it in that same line.
 function Gate.dependency_out_of_line(job)
   for key in pairs(job.needs or {}) do
     local dependency = Job.load(key)

@@ -5,6 +5,8 @@
 local Job = {}
 
 local TIMELINE_LENGTH = 40
+-- The work of checking and saving one job when the script ends.
+local SAVING = 3
 
 -- By key. In the last two, a field that the hash lacks, or is to lose, is false.
 local loaded_jobs, loaded_texts, unwritten_texts = {}, {}, {}
@@ -21,7 +23,10 @@ function Job.load(key)
 end
 
 function Job.changed(job)
-  unwritten_texts[job.key] = unwritten_texts[job.key] or {}
+  if not unwritten_texts[job.key] then
+    unwritten_texts[job.key] = {}
+    spend(SAVING)
+  end
 end
 
 function Job.text(job, field)

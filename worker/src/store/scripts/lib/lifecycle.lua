@@ -19,7 +19,7 @@ function Lifecycle.set_status(job, status)
 end
 
 local function enqueue(job, detail, by)
-  Target.count(job, 1)
+  Backlog.count(job, 1)
   Batch.add(job)
   Lifecycle.set_status(job, 'queued')
   Job.note(job, 'queued', detail, by)
@@ -31,7 +31,7 @@ function Lifecycle.begin(job, by, seq)
   Retention.forget(job)
   Job.enter(job, 'gated')
   Canary.forget(job)
-  job.seq, job.attempts = seq or next_in_sequence(), 0
+  job.seq, job.attempts, job.distant = seq or next_in_sequence(), 0, Backlog.is_distant(job)
   for _, index in ipairs(indexes(job)) do
     set_score(index, job.key, job.seq)
   end
@@ -44,9 +44,10 @@ end
 local function conclude(job, status, by, failure, held_place)
   -- A job in doubt is ahead of its whole line.
   local replies, place = job.replies, job.state == 'in_doubt' and 0 or job.place
-  Review.dependants_of(job)
   if job.has_dependants and status ~= 'in_doubt' then
-    on('DEL', 'dependants:' .. job.key)
+    Review.all_of_and_drop('dependants:' .. job.key)
+  else
+    Review.dependants_of(job)
   end
   Job.enter(job, status == 'in_doubt' and 'in_doubt' or 'ended')
   job.ended, job.failure, job.left_place = now, failure, job.snapshots and place
@@ -72,7 +73,7 @@ local function leave_line(job)
 end
 
 -- A job in doubt holds its line and keeps its lock, since its last call may yet take effect.
-local function stop(job, status, failure)
+local function stop(job, status, failure, by)
   local holds_line, place = status == 'in_doubt' and not job.reads, job.place
   if holds_line then
     Line.hold(job)
@@ -84,15 +85,15 @@ local function stop(job, status, failure)
   if place then
     leave_line(job)
   end
-  Target.count(job, -1)
+  Backlog.count(job, -1)
   Batch.remove(job)
-  conclude(job, status, status == 'cancelled' and job.cancelled_by or nil, failure, holds_line and place or nil)
+  conclude(job, status, status == 'cancelled' and job.cancelled_by or by, failure, holds_line and place or nil)
 end
 
 -- Ends the job with an outcome that a worker has made.
-function Lifecycle.finish(job, status, outcome)
+function Lifecycle.finish(job, status, outcome, by)
   Job.set_text(job, 'outcome', outcome)
-  stop(job, status)
+  stop(job, status, nil, by)
 end
 
 -- Drops a run that has written nothing. If the journal also tells of an earlier one, a higher count has the engine
@@ -119,6 +120,8 @@ end
 
 -- Puts a job that has not started wherever it now belongs, and sets its timer. It is safe to call at any time.
 function Lifecycle.review(job)
+  Lock.recheck(job)
+  Turn.recheck(job)
   if job.ended or State.has_started(job) then
     return set_score('timers', Job.ticket(job), nil)
   end
@@ -160,6 +163,29 @@ end
 function Lifecycle.put_back(job, due)
   Lifecycle.take_back(job, due)
   Lifecycle.review(job)
+end
+
+-- Takes note of the node that a job with a slot turns out to be for. If that is full and the job has nothing in
+-- flight, it loses its lease and waits for the node. Returns whether it may go on.
+function Lifecycle.settle_on(job, node)
+  if node == job.node then
+    return true
+  end
+  local may_go_on = job.occupying or not Node.is_full(Target.load(job.target), node, Line.priority(job))
+  Node.count_slot(job, node)
+  if may_go_on then
+    return true
+  elseif not job.written then
+    -- The id that it has chosen for a new VM is free for others meanwhile.
+    Lifecycle.start_afresh(job)
+    Lock.release(job)
+    job.attempts = job.failed_attempts or 0
+    Lifecycle.set_status(job, 'queued')
+  end
+  job.waiting = nil
+  Job.note(job, 'waiting', 'for a slot on ' .. node)
+  Lifecycle.put_back(job, job.due)
+  return false
 end
 
 -- Ends a job in doubt as an operator says, and lets its VM's line move again.

@@ -1,8 +1,7 @@
 -- A line is the jobs for one VM, in order. Only one of them, its head, may run.
 --
--- The head is in due:<priority>:<target> while it waits for a slot, and in running:<target> while it has one.
--- Both are scored by when a worker may next claim it, so backoff and lease expiry are just scores. A head that
--- waits for the platform is also in waiting:<target>, where a claim finds it ahead of the backlog.
+-- The head is in a queue (lib/queue.lua) while it waits for a slot, and in running:<target> while it has one.
+-- Both are scored by when a worker may next claim it, so backoff and lease expiry are just scores.
 
 local Line = {}
 
@@ -24,16 +23,12 @@ function Line.count_urgent(job, change)
   return count
 end
 
-local function set_due(job, priority, due)
-  set_score('due:' .. priority .. ':' .. job.target, Job.ticket(job), due)
-  if job.waiting then
-    set_score('waiting:' .. job.target, Job.ticket(job), due)
-  end
-end
-
 local function unschedule(job)
-  set_due(job, 'normal', nil)
-  set_due(job, 'bulk', nil)
+  Node.stop_waiting(job)
+  Queue.set(job, 'normal', nil)
+  if job.bulk then
+    Queue.set(job, 'bulk', nil)
+  end
 end
 
 local function schedule(job)
@@ -45,7 +40,7 @@ local function schedule(job)
     Job.changed(job)
   end
   unschedule(job)
-  set_due(job, Line.priority(job), job.due)
+  Queue.set(job, Line.priority(job), job.due)
   Target.wake_workers_if_free(job.target)
 end
 
@@ -119,8 +114,9 @@ function Line.join(job, old_place)
   end
 end
 
-function Line.take_slot(job, priority)
-  set_due(job, priority, nil)
+function Line.take_slot(job, priority, node)
+  Queue.set(job, priority, nil)
+  Node.count_slot(job, node)
   if priority == 'bulk' then
     on('SADD', 'running-bulk:' .. job.target, Job.ticket(job))
   end
@@ -128,6 +124,7 @@ end
 
 function Line.free_slot(job)
   set_score('running:' .. job.target, Job.ticket(job), nil)
+  Node.free_slot(job)
   if job.bulk then
     on('SREM', 'running-bulk:' .. job.target, Job.ticket(job))
   end

@@ -26,6 +26,14 @@ function Lock.wait_for(job, id)
   on('SADD', 'blocked:' .. job.target .. ':' .. id, Job.ticket(job))
 end
 
+-- Makes the job due, if the lock that it waits for is free.
+function Lock.recheck(job)
+  if job.blocked and not Lock.holder(job.target, job.blocked) then
+    Lock.stop_waiting(job)
+    Line.make_due(job, now)
+  end
+end
+
 local function note_unlock(job, spelling)
   local unlock = cjson.encode({ subject = job.subject, at = now })
   on('SET', 'unlocked:' .. job.target .. ':' .. spelling, unlock, 'PX', UNLOCK_MEMORY)
@@ -54,10 +62,8 @@ function Lock.release(job)
   end
   job.lock = nil
   Job.changed(job)
-  for _, ticket in ipairs(on('SMEMBERS', 'blocked:' .. vm)) do
-    local waiter = Job.of(ticket)
-    Lock.stop_waiting(waiter)
-    Line.make_due(waiter, now)
+  for _, ticket in ipairs(Review.few_of('blocked:' .. vm)) do
+    Lock.recheck(Job.of(ticket))
   end
 end
 

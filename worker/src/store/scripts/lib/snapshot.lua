@@ -9,6 +9,8 @@ local Snapshot = {}
 
 -- How long it is remembered that a snapshot was rejected because another job has its key.
 local CONFLICT_MEMORY = 600000
+-- A job is stopped all the same once this many snapshots of its VM have failed since it came.
+local MOST_FAILURES = 200
 
 local function unsaved(target, spelling)
   return 'unsaved:' .. target .. ':' .. spelling
@@ -36,14 +38,14 @@ function Snapshot.note_result(job, place)
   local failure = cjson.encode({ key = job.key, status = job.status, seq = job.seq, place = place })
   on('ZADD', unsaved(job.target, job.subject), job.result, failure)
   -- One that was submitted earlier, and joined the line behind it, finds out when its turn comes.
-  for _, ticket in ipairs(on('ZRANGEBYSCORE', destroyers(job), job.seq, '+inf')) do
-    Review.later(ticket)
-  end
+  Review.all_from(destroyers(job), job.seq)
 end
 
+-- Also drops the failures of its earlier runs, and any others that are older still.
 function Snapshot.retire(job)
   local set = unsaved(job.target, job.subject)
-  for _, failure in ipairs(job.snapshots and on('ZRANGEBYSCORE', set, '-inf', job.result) or {}) do
+  local failures = job.snapshots and on('ZREVRANGEBYSCORE', set, job.result, '-inf', 'LIMIT', 0, MOST_FAILURES)
+  for _, failure in ipairs(failures or {}) do
     set_score(set, failure, nil)
   end
 end
@@ -83,10 +85,12 @@ function Snapshot.missed_by(job)
     if job.unsaved and job.unsaved[spelling] then
       return job.unsaved[spelling]
     end
-    local rows = on('ZRANGEBYSCORE', unsaved(job.target, spelling), job.seq, '+inf', 'WITHSCORES')
+    local set = unsaved(job.target, spelling)
+    local rows = on('ZRANGEBYSCORE', set, job.seq, '+inf', 'WITHSCORES', 'LIMIT', 0, MOST_FAILURES)
+    spend(#rows / 4)
     for i = 1, #rows, 2 do
       local snapshot = cjson.decode(rows[i])
-      if was_behind(job, snapshot, tonumber(rows[i + 1])) then
+      if was_behind(job, snapshot, tonumber(rows[i + 1])) or i > 2 * (MOST_FAILURES - 1) then
         return snapshot
       end
     end

@@ -23,6 +23,7 @@ local FIELDS = {
   size            = 'x     x       x       x        x        x',
   weight          = '?     ?       ?       ?        ?        ?', -- if it is large, what it takes of a worker's memory
   admitted        = 'x     x       x       x        x        x',
+  client          = '?     ?       ?       ?        ?        ?', -- who submitted it
   reads           = '?     ?       ?       ?        ?        ?', -- it writes nothing
   alias           = '?     ?       ?       ?        ?        ?', -- the id or new name that it gives its VM
   makes           = '?     ?       ?       ?        ?        ?', -- it may make or restore a VM
@@ -37,6 +38,7 @@ local FIELDS = {
   expires_at      = '?     ?       ?       ?        ?        ?',
   after           = '?     ?       ?       ?        ?        ?',
   batch           = '?     ?       ?       ?        ?        ?',
+  distant         = '?     ?       ?       ?        -        -', -- it came for more than a day later
   replies         = '?     ?       ?       ?        -        -', -- who else is to get the result
 
   -- Its history.
@@ -59,6 +61,7 @@ local FIELDS = {
   -- Its VM.
   meant           = '?     ?       ?       ?        ?        ?', -- the uid that it is for, or '' for none
   found           = '?     ?       ?       ?        ?        ?', -- the id, name and uid that it read before writing
+  node            = '-     ?       ?       ?        -        -', -- against which its slot counts, or will
   replaced        = '?     ?       ?       ?        -        -', -- that is not the VM that it is for
   unsaved         = '?     ?       ?       ?        -        -', -- by spelling, snapshots that failed before it came
 
@@ -73,6 +76,7 @@ local FIELDS = {
   due             = '-     ?       x       x        -        -',
   blocked         = '-     ?       -       ?        -        -', -- the native id that another job has locked
   behind          = '-     ?       -       -        -        -', -- the job that is ahead of it in another line
+  crowded         = '-     ?       -       -        -        -', -- its node is full; the priority that it waits with
   has_followers   = '-     ?       ?       ?        ?        -',
   waiting         = '-     ?       ?       ?        -        -', -- what it waits for on the platform
   error           = '?     ?       -       ?        -        -', -- the outcome of the attempt that failed

@@ -12,8 +12,8 @@ end
 
 -- Moves `cursor` on, and returns whether there may be more.
 function Sweep.some(statuses, cursor, visit)
-  local jobs, bytes = MOST_JOBS, MOST_BYTES
-  while statuses[cursor.index] and jobs > 0 and bytes > 0 do
+  local jobs, bytes, has_time = MOST_JOBS, MOST_BYTES, budget(1000)
+  while statuses[cursor.index] and jobs > 0 and bytes > 0 and has_time() do
     local index = 'index:status:' .. statuses[cursor.index]
     local row = on('ZRANGEBYSCORE', index, '(' .. cursor.seq, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
     if row[1] then

@@ -37,12 +37,6 @@ function Target.add(target, field, amount)
   counted_targets[target][field] = true
 end
 
-function Target.count(job, sign)
-  local target = Target.load(job.target)
-  Target.add(target, 'backlog', sign)
-  Target.add(target, 'backlog_bytes', sign * job.size)
-end
-
 function Target.free_slots(target)
   return target.settings.max_concurrent - on('ZCARD', 'running:' .. target.name)
 end
@@ -60,6 +54,12 @@ function Target.throttle(target, length)
   if length then
     Target.set(target, 'throttled_until', math.max(Target.number(target, 'throttled_until'), now + length))
   end
+end
+
+-- When the throttle ends, if there is one.
+function Target.throttle_end(target)
+  local time = Target.number(target, 'throttled_until')
+  return now < time and time or nil
 end
 
 -- Whether a maintenance window is open, and if not, when the next one opens. Workers work out the
@@ -89,7 +89,7 @@ end
 
 local function could_start_a_job(name)
   return Target.free_slots(Target.load(name)) > 0
-    and on('EXISTS', 'due:normal:' .. name, prefix .. 'due:bulk:' .. name) > 0
+    and on('EXISTS', 'due:normal:' .. name, prefix .. 'due:bulk:' .. name, prefix .. 'crowded:' .. name) > 0
 end
 
 function Target.flush()

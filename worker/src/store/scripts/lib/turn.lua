@@ -85,21 +85,33 @@ function Turn.stop_waiting(job)
   lend_priority(job, ahead, -1)
 end
 
+local function wait_anew(job)
+  Turn.stop_waiting(job)
+  if not Turn.wait(job) then
+    Line.make_due(job, now)
+  end
+end
+
 -- For a job that has left its line or been resolved. Those behind it wait for the next one ahead, or are due.
 function Turn.pass_on(job)
   if not job.has_followers then
     return
   end
   job.has_followers = nil
-  for _, ticket in ipairs(on('SMEMBERS', 'followers:' .. job.key)) do
+  for _, ticket in ipairs(Review.few_of('followers:' .. job.key)) do
     local follower = Job.of(ticket)
-    Turn.stop_waiting(follower)
-    if not Turn.wait(follower) then
-      Line.make_due(follower, now)
-    end
+    wait_anew(follower)
     if follower.destroys then
       Review.later(ticket)
     end
+  end
+end
+
+-- Does the same for one of so many followers that they were left to their reviews.
+function Turn.recheck(job)
+  local ahead = job.behind and Job.load(job.behind)
+  if ahead and (not ahead.has_followers or Turn.ahead(job) ~= ahead) then
+    wait_anew(job)
   end
 end
 

@@ -1,0 +1,60 @@
+//! Giving a job up, with a result that still says what it has done.
+
+use serde::{Deserialize, Serialize};
+use vmjobs_engine::Record;
+use vmjobs_schemas::{Code, Failure, Job, Outcome};
+
+use super::operate::Operated;
+use crate::store::{
+    client::Store,
+    error::Error,
+    outcome::stored,
+    script::{Request, Script},
+};
+
+#[derive(Serialize)]
+struct Abandon<'a> {
+    key: &'a str,
+    by: &'a str,
+    /// The texts are a journal, and the outcome that was made of it.
+    has_outcome: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Abandoned {
+    /// The texts are the job's journal and its body.
+    NeedsOutcome,
+    #[serde(untagged)]
+    Operated(Operated),
+}
+
+impl Request for Abandon<'_> {
+    const SCRIPT: Script = Script::Abandon;
+    type Reply = Abandoned;
+}
+
+impl Store {
+    pub(super) async fn abandon(&self, key: &str, by: &str) -> Result<Operated, Error> {
+        let mut texts = Vec::new();
+        // Once more for each time that the job's worker saves its journal in between.
+        loop {
+            let ran = self.run(&Abandon { key, by, has_outcome: !texts.is_empty() }, &texts).await?;
+            texts = match (ran.reply, ran.texts.as_slice()) {
+                (Abandoned::Operated(operated), _) => return Ok(operated),
+                (Abandoned::NeedsOutcome, [journal, body]) => {
+                    vec![journal.clone(), stored(&outcome(body, journal, by)).0]
+                }
+                _ => return Err(Error::Unusable("a job came without its journal".into())),
+            };
+        }
+    }
+}
+
+fn outcome(body: &str, journal: &str, by: &str) -> Outcome {
+    let failure = Failure::new(Code::Abandoned, format_args!("{by} gave the job up before it had finished"));
+    match (Job::from_json(body.as_bytes()), Record::from_json(journal)) {
+        (Ok(job), Ok(record)) => vmjobs_engine::abandon(&job, record, failure),
+        _ => failure.into(),
+    }
+}
