@@ -10,6 +10,8 @@ mod secret;
 
 pub(crate) use self::{
     collector::{Collector, TooLarge},
+    installation::gather_ids,
+    interception::{intercepted, is_html, screen},
     merge_patch::merge_patch,
     secret::ReadSecret,
 };
@@ -17,10 +19,4 @@ pub use self::{
     context::Context,
     http::{Http, Reply, join},
     interception::Kind,
-};
-pub(crate) use self::{
-    installation::gather_ids,
-    interception::{intercepted, is_html, screen},
-    merge_patch::merge_patch,
-    secret::ReadSecret,
 };
