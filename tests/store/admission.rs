@@ -9,7 +9,7 @@ use vmjobs_worker::store::{
     Admission, Audited, Error, Handout, HeldCopy, Incoming, JobFilter, Operation, Registration,
 };
 
-use super::desk::{Desk, LONG, incoming};
+use super::desk::{Desk, LONG, in_flight, incoming};
 use crate::worker_view::WorkerView;
 
 #[track_caller]
@@ -186,6 +186,24 @@ async fn after_a_wipe_nothing_runs_until_the_recovery_and_then_claims_pause() {
     desk.add("early", "c", json!({"target": "not-back-yet"})).await;
     desk.expect([]).await;
     assert_eq!(desk.waits_for("old").await, "recovering");
+}
+
+#[tokio::test]
+async fn a_job_whose_journal_the_broker_would_not_take_is_recovered_into_doubt() {
+    for shortenings in 1..=2 {
+        let desk = Desk::new("").await;
+        let admitted = admit_and_copy(&desk, "k").await;
+        let [claim] = desk.expect(["k"]).await;
+        desk.save_and_copy(&claim.lease_id, LONG, 1, (&in_flight("reset"), true), None).await.unwrap();
+        let mut sending = desk.send_copies().await.remove(0);
+        assert!((0..shortenings).all(|_| sending.shorten()));
+
+        desk.wipe().await;
+        let desk = Desk::on(desk.site, true).await;
+        desk.take_in(&desk.epoch, &[sending, admitted], Some(0)).await.unwrap();
+        desk.restore(&desk.epoch, None, LONG).await.unwrap();
+        assert_eq!(desk.status("k").await, (Status::InDoubt, Some(Code::StateLost)));
+    }
 }
 
 #[tokio::test]

@@ -70,7 +70,7 @@ impl FittingPublisher {
         for message in messages.iter_mut().filter(|message| !fits(message)) {
             if message.properties.headers().as_ref().is_some_and(|headers| headers.contains_key(HELD_HEADER))
             {
-                omit_texts(message);
+                shorten_copy(message, limit);
             } else {
                 shorten(message, limit);
             }
@@ -97,10 +97,9 @@ pub(super) fn shorten(message: &mut Message, limit: usize) -> bool {
     is_shortened
 }
 
-/// What is left of the copy still shows a recovery that the job existed, and how far it had come.
-fn omit_texts(message: &mut Message) {
-    if let Ok(mut copy) = serde_json::from_slice::<HeldCopy>(&message.body) {
-        copy.texts.clear();
+fn shorten_copy(message: &mut Message, limit: usize) {
+    let Ok(mut copy) = serde_json::from_slice::<HeldCopy>(&message.body) else { return };
+    while message.body.len() > limit && copy.shorten() {
         message.body = serde_json::to_vec(&copy).expect("it was read from JSON");
     }
 }

@@ -46,6 +46,8 @@ pub struct Summary {
     pub unsent: bool,
     /// Its body lacks the job's secrets.
     pub stripped: bool,
+    /// The broker would not take all of its texts, so a recovery puts its job in doubt.
+    pub shortened: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,6 +109,7 @@ impl HeldCopy {
             batch: None,
             unsent: false,
             stripped: false,
+            shortened: false,
         };
         Self { summary, texts: texts.into_iter().flatten().map(|(name, text)| (name.into(), text)).collect() }
     }
@@ -114,6 +117,17 @@ impl HeldCopy {
     /// Whether a recovery can restore anything from it.
     pub fn has_state(&self) -> bool {
         self.summary.mark.number > 0
+    }
+
+    /// Leaves out what became of the job, or failing that the job too. False if there was nothing left.
+    pub fn shorten(&mut self) -> bool {
+        let before = self.texts.len();
+        self.texts.retain(|name, _| matches!(name.as_str(), "head" | "body" | "redacted"));
+        if self.texts.len() == before {
+            self.texts.clear();
+        }
+        self.summary.shortened = true;
+        before > 0
     }
 
     /// The job as it was submitted.

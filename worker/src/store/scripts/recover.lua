@@ -23,8 +23,12 @@ local function set_aside(id)
   return cjson.decode(on('HGET', 'recovery:copies', id) or 'false')
 end
 
+local function rank_of(id)
+  return tonumber(on('ZSCORE', 'recovery:ranks', id)) or -1
+end
+
 local function is_latest(id, rank)
-  local is_later = rank > (tonumber(on('ZSCORE', 'recovery:ranks', id)) or -1)
+  local is_later = rank > rank_of(id)
   if is_later then
     set_score('recovery:ranks', id, rank)
   end
@@ -44,6 +48,7 @@ local function take_hold(kind, name, number, text)
   end
 end
 
+-- There is no `text` where the broker took none of the job's.
 local function take_in(copy, text)
   local id, facts, number = id_of(copy.kind, copy.name), copy.facts, copy.mark.number
   recovery.highest = math.max(recovery.highest or 0, number)
@@ -54,12 +59,16 @@ local function take_in(copy, text)
   elseif copy.batch then
     take_hold('batch', facts.batch, number, cjson.encode({ kind = 'batch', name = facts.batch, facts = copy.batch }))
   end
+  if copy.shortened then
+    is_latest(id_of('shortened', copy.name), number)
+  end
   -- A copy which shows that the result was published counts for more than a later one which does not.
-  if not knows_better(Job.load(copy.name), copy) and is_latest(id, copy.unsent and facts.result - 0.5 or number) then
+  local rank, result = copy.unsent and facts.result - 0.5 or number, not copy.shortened and facts.result or nil
+  if text ~= '' and not knows_better(Job.load(copy.name), copy) and is_latest(id, rank) then
     on('HSET', 'recovery:copies', id, text)
     set_score('recovery:arrivals', id, facts.seq)
-    set_score('recovery:results', id, facts.result)
-    set_score('recovery:places', id, not facts.result and facts.seq or nil)
+    set_score('recovery:results', id, result)
+    set_score('recovery:places', id, not result and facts.seq or nil)
   end
 end
 
@@ -180,13 +189,16 @@ end
 -- A job that has written goes on as after its worker's death: its last write is probed.
 local function resume(copy)
   local job, facts = Job.load(copy.name), copy.facts
+  if not job then
+    return
+  end
   local head = Line.head(job)
   take_place(job, facts.place)
   job.deadline = job.place and facts.deadline or nil
   if job.batch and job.place then
     Canary.enlist(job)
   end
-  if not facts.written then
+  if copy.shortened or not facts.written then
     return Lifecycle.start_afresh(job)
   elseif head and head.written or not take_lock(job, facts.lock) then
     Outbox.unmute()
@@ -213,8 +225,9 @@ end
 
 -- The ledger has every result since `ledger_from`. A job that was unfinished then, and has none there, still is.
 local function doubt_unless_accounted_for(job)
-  local last_seen = math.max(recovery.known_until, tonumber(on('ZSCORE', 'recovery:ranks', id_of('job', job.key))) or 0)
-  if not job.reads and last_seen < (recovery.ledger_from or math.huge) then
+  local last_seen = math.max(recovery.known_until, rank_of(id_of('job', job.key)))
+  local is_shortened = rank_of(id_of('shortened', job.key)) >= last_seen
+  if not job.reads and (is_shortened or last_seen < (recovery.ledger_from or math.huge)) then
     doubt(job)
   end
 end

@@ -55,7 +55,12 @@ impl Store {
     ) -> Result<bool, Error> {
         let copies = || copies.iter().filter(|copy| copy.has_state());
         let verb = Verb::TakeIn { copies: copies().map(|copy| &copy.summary).collect(), ledger_from };
-        let texts: Vec<_> = copies().map(encode).collect();
+        let texts: Vec<_> =
+            copies()
+                .map(|copy| {
+                    if copy.texts.is_empty() && copy.summary.shortened { String::new() } else { encode(copy) }
+                })
+                .collect();
         Ok(self.run(&Recover { epoch, verb }, &texts).await?.reply.phase.as_deref() == Some("reading"))
     }
 

@@ -55,7 +55,7 @@ local FIELDS = {
   resolved_by     = '?     ?       ?       ?        -        ?',
   standing        = '?     ?       ?       ?        ?        ?', -- under which its batch lists it
   audited         = '?     ?       ?       ?        ?        ?', -- the serial of its latest copy that has come round
-  stripped        = '?     ?       -       -        -        ?', -- it was recovered without its secrets
+  stripped        = '?     ?       -       -        ?        ?', -- it was recovered without its secrets
   reopened        = '?     ?       ?       ?        ?        ?', -- how often, and how it was last
 
   -- Its VM.
