@@ -8,7 +8,7 @@ use vmjobs_worker::{
     config::Config,
     store::{
         Admission, Audited, Handout, HeldCopy, Incoming, JobFilter, Look, Migration, Operated, Operation,
-        Registration, Store, TargetReport,
+        Origin, Registration, Store, TargetReport,
     },
 };
 
