@@ -19,7 +19,8 @@ fn own(settings: Value) -> Value {
 #[tokio::test]
 async fn a_spec_is_checked_against_the_node_and_against_what_the_vm_or_its_source_has() {
     let other_type = SSH_KEY.replace("ssh-ed25519", "ssh-rsa");
-    let cases: [(&[(&str, &str)], Value, &str); 15] = [
+    type Config = &'static [(&'static str, &'static str)];
+    let cases: [(Config, Value, &str); 15] = [
         (&[], json!({"memory": "4TiB"}), "spec.memory: the VM would have 4TiB"),
         (&[], json!({"cpu": {"model": "Nope"}}), "spec.cpu.model"),
         (&[], json!({"cpu": {"model": "custom-nope"}}), "spec.cpu.model"),
