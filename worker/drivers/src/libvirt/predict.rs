@@ -16,6 +16,12 @@ pub fn predict(step: &Step, seen: &mut Seen) {
             }
         }
         Write::FillSeed { path, seed } => seen.seeds.extend(seed.settings().map(|it| (path.clone(), Ok(it)))),
+        Write::CreateVolume { pool, name, capacity, .. } if seen.vm.is_none() => {
+            seen.unattached.extend(seen.site.volume(pool, name, *capacity));
+        }
+        Write::GrowVolume { path, size } => {
+            seen.unattached.iter_mut().filter(|it| it.path == *path).for_each(|it| it.capacity = *size);
+        }
         Write::DeleteVolume { path } => seen.survey.volumes.retain(|volume| volume.path != *path),
         Write::Undefine { .. } => seen.vm = None,
         Write::PowerOff { .. } => drop(seen.vm.take_if(|vm| !vm.domain.persistent)),
@@ -63,7 +69,8 @@ fn define(step: &Step, mut next: Definition, stamp: &str, seen: &mut Seen) {
         current_snapshot: None,
     };
     // A clone shares its source's read-only disks.
-    let backings = seen.source.as_ref().map(|source| source.backings.clone()).unwrap_or_default();
+    let mut backings = seen.source.as_ref().map(|source| source.backings.clone()).unwrap_or_default();
+    backings.extend(seen.unattached.drain(..).map(|it| (Source::Path(it.path.clone()), it.into())));
     seen.vm = Some(Vm { domain, backings, addresses: Vec::new() });
 }
 
@@ -85,7 +92,10 @@ fn on_domain(write: &Write, domain: &mut Domain) {
             domain.current_snapshot = Some(name.clone());
         }
         Write::DeleteSnapshot { name } => domain.snapshots.retain(|other| other != name),
-        Write::Migrate { to, .. } => (domain.at.node, domain.autostart) = (to.clone(), false),
+        Write::Migrate { to, moved, .. } => {
+            (domain.at.node, domain.autostart) = (to.clone(), false);
+            domain.live.iter_mut().chain([&mut domain.next]).for_each(|it| it.move_files(moved));
+        }
         write => domain.live.iter_mut().for_each(|live| on_guest(write, live, &domain.next)),
     }
 }

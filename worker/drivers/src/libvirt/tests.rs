@@ -5,7 +5,7 @@ use uuid::Uuid;
 use vmjobs_schemas::Failure;
 
 use super::{
-    model::{At, Definition, Seen, Step, Write, gap, network, xml::Paths},
+    model::{At, Bridge, Definition, Network, Pool, Seen, Step, Volume, Write, gap, network, xml::Paths},
     predict::predict,
     translate::configure,
     view,
@@ -142,6 +142,56 @@ fn a_running_nic_that_shows_its_networks_bridge_and_tag_needs_no_restart() {
     assert_eq!(gap::between(&definition(&live), &definition(ON_A_NETWORK)), []);
     let moved = definition(&ON_A_NETWORK.replace("'lan'", "'wan'"));
     assert!(matches!(gap::between(&definition(&live), &moved)[..], [gap::Gap::OtherLink(..)]));
+}
+
+#[test]
+fn a_nic_has_the_port_of_the_switch_that_it_is_on() {
+    let port = |had: &str, network: &str, knows_bridges: bool| {
+        let nic = format!(
+            "<interface type='bridge'><mac address='52:54:00:00:00:01'/><source bridge='old'/>{had}</interface>"
+        );
+        let mut seen = defined(&format!("<domain><devices>{nic}</devices></domain>"));
+        let bridges = [("br0".into(), Bridge::Linux), ("ovs1".into(), Bridge::OpenVSwitch)];
+        seen.site.bridges = knows_bridges.then(|| bridges.into());
+        seen.site.networks.insert("nat".into(), Network::default());
+        configure(&mut seen, &json!({"nics": {"net0": {"network": network}}})).ok()?;
+        Some(
+            seen.vm
+                .unwrap()
+                .domain
+                .next
+                .0
+                .find("devices/interface/virtualport")
+                .map(Paths::to_xml)
+                .unwrap_or_default(),
+        )
+    };
+    let own = "<virtualport type=\"openvswitch\"><parameters interfaceid=\"1\" /></virtualport>";
+    for (had, network, knows_bridges, expected) in [
+        (own, "bridge:br0", true, Some("")),
+        (own, "nat", true, Some("")),
+        (own, "user", true, Some("")),
+        (own, "bridge:ovs1", true, Some(own)),
+        ("", "bridge:ovs1", true, Some("<virtualport type=\"openvswitch\" />")),
+        ("", "bridge:br0", false, Some("")),
+        (own, "bridge:br0", false, None),
+    ] {
+        assert_eq!(port(had, network, knows_bridges).as_deref(), expected, "{had} to {network}");
+    }
+}
+
+#[test]
+fn copies_that_together_would_fill_a_pool_are_refused() {
+    let mut seen = defined(ON_A_NETWORK);
+    seen.site.default_pool = "small".into();
+    seen.site.pools.insert("small".into(), Pool { folder: "/small".into(), free: 3 << 20 });
+    seen.site
+        .images
+        .insert("image".into(), Volume { capacity: 1 << 30, allocation: 2 << 20, ..Volume::default() });
+    let (copy, empty) = (json!({"image": "image"}), json!({"size": "1TiB"}));
+    let refusal = configure(&mut seen, &json!({"disks": {"vdb": copy, "vdc": copy}})).unwrap_err();
+    assert!(refusal.message.ends_with("has 3MiB free, and 4MiB are to be copied to it"), "{refusal}");
+    configure(&mut seen, &json!({"disks": {"vdb": copy, "vdc": empty}})).unwrap();
 }
 
 #[test]

@@ -1,13 +1,13 @@
 //! A domain in portable terms.
 
-use serde_json::json;
+use serde_json::{Map, json};
 use vmjobs_engine::{Snapshot, View};
 use vmjobs_schemas::{Patch, Power, Resource, Size, VmSpec, spec::Cpu};
 
 use super::{
     fields,
     model::{
-        Definition, Vm,
+        Definition, Topology, Vm,
         gap::{self, Gap},
         xml::Paths,
     },
@@ -17,7 +17,18 @@ pub fn of(vm: &Vm) -> View {
     let domain = &vm.domain;
     let mut resource = resource(&domain.at.node, &domain.next, domain.power);
     resource.addresses = vm.addresses.clone();
+    // What a spec cannot say, and a state would otherwise hide.
+    let trunks: Map<_, _> = domain
+        .next
+        .nics()
+        .into_iter()
+        .filter_map(|nic| Some((nic.name.clone(), json!(nic.trunk()?))))
+        .collect();
+    let (cpus, Topology { sockets, cores, threads }) = (domain.next.cpus(), domain.next.topology());
+    let has_dies = sockets.saturating_mul(cores).saturating_mul(threads) != cpus;
     let details = [
+        ("trunks", (!trunks.is_empty()).then(|| trunks.into())),
+        ("cpus", has_dies.then(|| cpus.into())),
         ("machine", domain.next.0.value("os/type/@machine").map(|machine| json!(machine))),
         ("snapshots", Some(json!(domain.snapshots))),
         ("memory_in_use", domain.live.as_ref().map(|live| json!(Size::from_bytes(live.memory())))),

@@ -5,22 +5,26 @@ use std::time::Duration;
 use vmjobs_engine::{Completion, Fault, Prepared, Probe, Progress, Sent};
 use vmjobs_schemas::{Code, Failure, Power};
 
+use super::{migrate, reconsidered};
 use crate::libvirt::{
     client::{Command, Target, busy, field, local},
     model::{
-        Definition, Domain, Source, Step, Write, power_of,
+        At, Definition, Domain, Source, Step, Write, power_of,
         xml::{Element, Paths},
     },
 };
 
 pub async fn prepare(target: &Target, step: &mut Step) -> Result<Prepared, Fault> {
     let domain = domain_of(target, step).await?;
-    if is_done(target, step, domain.as_ref()).await? {
-        return Ok(Prepared::Skip);
+    let host = target.host(&step.node)?;
+    match is_done(target, step, domain.as_ref()).await {
+        Ok(false) if !is_in_use(target, step).await? => {}
+        Ok(_) => return Ok(Prepared::Skip),
+        Err(fault) => return Err(reconsidered(host, step, fault).await),
     }
     let domain = match (domain, &step.write) {
         (Some(domain), _) => domain,
-        (None, write) if is_on_a_volume(write) => return Ok(Prepared::Needed),
+        (None, write) if write.is_on_a_volume() => return Ok(Prepared::Needed),
         (None, Write::Define { replaces: None, .. }) => return Ok(Prepared::Needed),
         (None, _) => return Err(gone(step).into()),
     };
@@ -41,9 +45,25 @@ pub async fn prepare(target: &Target, step: &mut Step) -> Result<Prepared, Fault
         Write::Rollback { name, was_current } => {
             *was_current = domain.current_snapshot.as_ref() == Some(name)
         }
+        Write::Migrate { moved, arrival, .. } if !moved.is_empty() => {
+            *arrival = Some(migrate::arrival(host, domain.at.vm, moved).await?);
+        }
         _ => {}
     }
     Ok(Prepared::Needed)
+}
+
+/// Whether a volume that was to be deleted unless it is needed, is.
+async fn is_in_use(target: &Target, step: &Step) -> Result<bool, Fault> {
+    Ok(match &step.write {
+        Write::Discard { name, .. } => {
+            target.host(&step.node)?.domain(step.vm).await?.is_some_and(|domain| domain.mentions(name))
+        }
+        Write::DeleteMoved { path } => {
+            !migrate::is_left_behind(target, &At { node: step.node.clone(), vm: step.vm }, path).await?
+        }
+        _ => false,
+    })
 }
 
 pub async fn probe(target: &Target, step: &Step) -> Result<Probe, Fault> {
@@ -100,7 +120,7 @@ pub async fn poll(target: &Target, step: &Step, elapsed: Duration) -> Result<Pro
 }
 
 async fn domain_of(target: &Target, step: &Step) -> Result<Option<Domain>, Fault> {
-    if is_on_a_volume(&step.write) { Ok(None) } else { target.host(&step.node)?.domain(step.vm).await }
+    if step.write.is_on_a_volume() { Ok(None) } else { target.host(&step.node)?.domain(step.vm).await }
 }
 
 async fn is_done(target: &Target, step: &Step, domain: Option<&Domain>) -> Result<bool, Fault> {
@@ -112,14 +132,21 @@ async fn is_done(target: &Target, step: &Step, domain: Option<&Domain>) -> Resul
             host.volume(&Source::Volume { pool: pool.clone(), name: name.clone() }).await?.is_some()
         }
         Write::FillSeed { path, seed } => host.download(path).await? == Some(seed.image().map_err(local)?),
+        Write::CopySeed { node, from, path } => {
+            let copy = host.download(path).await?;
+            copy.is_some() && copy == target.host(node)?.download(from).await?
+        }
         Write::GrowVolume { path, size } => at(path).await?.is_some_and(|volume| volume.capacity >= *size),
-        Write::DeleteVolume { path } => at(path).await?.is_none(),
+        Write::DeleteVolume { path } | Write::DeleteMoved { path } => at(path).await?.is_none(),
+        Write::Discard { pool, name } => {
+            host.volume(&Source::Volume { pool: pool.clone(), name: name.clone() }).await?.is_none()
+        }
         // `blockresize` would as readily shrink a disk that somebody else has grown.
         Write::GrowDisk { slot, size } => {
             let info = host.ask(Command::on("domblkinfo", step.vm).with("device", slot)).await?;
             field(&info, "Capacity").and_then(|bytes| bytes.parse().ok()).is_some_and(|has: u64| has >= *size)
         }
-        Write::Migrate { to, live } => match target.host(to)?.domain(step.vm).await? {
+        Write::Migrate { to, live, .. } => match target.host(to)?.domain(step.vm).await? {
             Some(there) if there.busy.is_some() => return Err(still_working()),
             Some(there) => domain.is_none_or(|here| *live && here.live.is_none() && there.live.is_some()),
             None => false,
@@ -158,11 +185,6 @@ fn shows(domain: &Domain, write: &Write) -> bool {
         Write::DeleteSnapshot { name } => !domain.snapshots.contains(name),
         _ => false,
     }
-}
-
-fn is_on_a_volume(write: &Write) -> bool {
-    use Write::{CreateVolume, DeleteVolume, FillSeed, GrowVolume};
-    matches!(write, CreateVolume { .. } | FillSeed { .. } | GrowVolume { .. } | DeleteVolume { .. })
 }
 
 fn still_working() -> Fault {

@@ -4,21 +4,20 @@ use uuid::Uuid;
 use vmjobs_engine::{Completion, Fault, Sent};
 use vmjobs_schemas::{Code, Failure};
 
+use super::{migrate, reconsidered};
 use crate::libvirt::{
-    client::{Command, Host, Target, local},
+    client::{Answer, Command, Host, Target, local},
     model::{
         Definition, Format, LABELS, Step, Write, labels_element,
         xml::{Element, Paths},
     },
 };
 
-pub async fn send(target: &Target, step: &Step) -> Result<Sent, Fault> {
-    let host = target.host(&step.node)?;
+async fn call(target: &Target, host: &Host, step: &Step) -> Answer {
     let on = |name| Command::on(name, step.vm);
     let scope = |live: &bool| if *live { &["config", "live"][..] } else { &["config"] };
     let device =
         |name, xml: &Option<String>| on(name).flags(&["live"]).xml(xml.as_deref().unwrap_or_default());
-    let staged;
     let command = match &step.write {
         Write::Define { xml, .. } => Command::new("define").xml(xml),
         Write::Undefine { keep_nvram } => {
@@ -39,16 +38,18 @@ pub async fn send(target: &Target, step: &Step) -> Result<Sent, Fault> {
         }
         .with("pool", pool)
         .xml(volume(name, *format, *capacity).to_xml()),
-        Write::FillSeed { path, seed } => {
-            // virsh has to seek in it, which a pipe does not allow.
-            staged = tempfile::NamedTempFile::new().map_err(local)?;
-            tokio::fs::write(staged.path(), seed.image().map_err(local)?).await.map_err(local)?;
-            Command::new("vol-upload").with("vol", path).with("file", staged.path().display())
+        Write::FillSeed { path, seed } => return upload(host, path, seed.image().map_err(local)?).await,
+        Write::CopySeed { node, from, path } => {
+            let missing = || Failure::new(Code::NotFound, format_args!("{node} no longer has {from}"));
+            return upload(host, path, target.host(node)?.download(from).await?.ok_or_else(missing)?).await;
         }
         Write::GrowVolume { path, size } => {
             Command::new("vol-resize").with("vol", path).with("capacity", format_args!("{size}B"))
         }
-        Write::DeleteVolume { path } => Command::new("vol-delete").with("vol", path),
+        Write::DeleteVolume { path } | Write::DeleteMoved { path } => {
+            Command::new("vol-delete").with("vol", path)
+        }
+        Write::Discard { pool, name } => Command::new("vol-delete").with("pool", pool).with("vol", name),
 
         Write::GrowDisk { slot, size } => {
             on("blockresize").with("path", slot).with("size", format_args!("{size}B"))
@@ -74,15 +75,27 @@ pub async fn send(target: &Target, step: &Step) -> Result<Sent, Fault> {
             on("snapshot-revert").flags(&["force"]).with("snapshotname", name).lengthy()
         }
         Write::DeleteSnapshot { name } => on("snapshot-delete").with("snapshotname", name).lengthy(),
-        Write::Migrate { to, live } => {
-            let to = target.host(to)?;
-            let how = if *live { "live" } else { "offline" };
-            let migrate =
-                on("migrate").flags(&[how, "persistent", "undefinesource"]).with("desturi", &to.url);
-            to.migrate_uri.iter().fold(migrate.lengthy(), |migrate, uri| migrate.with("migrateuri", uri))
+        Write::Migrate { to, live, arrival, .. } => {
+            return migrate::run(host, step.vm, target.host(to)?, *live, arrival.as_ref()).await;
         }
     };
-    match (host.run(command).await, &step.write) {
+    host.run(command).await
+}
+
+async fn upload(host: &Host, path: &str, image: Vec<u8>) -> Answer {
+    // virsh has to seek in it, which a pipe does not allow.
+    let staged = tempfile::NamedTempFile::new().map_err(local)?;
+    tokio::fs::write(staged.path(), image).await.map_err(local)?;
+    host.run(Command::new("vol-upload").with("vol", path).with("file", staged.path().display())).await
+}
+
+pub async fn send(target: &Target, step: &Step) -> Result<Sent, Fault> {
+    let host = target.host(&step.node)?;
+    let answer = match call(target, host, step).await {
+        Err(fault) => Err(reconsidered(host, step, fault).await),
+        answer => answer,
+    };
+    match (answer, &step.write) {
         (Ok(_), Write::Shutdown { .. }) => Ok(Sent::Task("shutdown".into())),
         (Ok(_), _) => Ok(Sent::DONE),
         (Err(Fault::Permanent(refusal)), write) if is_staged_too(write) => {

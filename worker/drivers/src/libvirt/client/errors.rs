@@ -18,7 +18,7 @@ pub fn busy(reason: impl Display) -> Fault {
 pub fn local(error: std::io::Error) -> Fault {
     Fault::Transient(Failure::new(
         Code::PlatformError,
-        format_args!("cannot stage a cloud-init seed: {error}"),
+        format_args!("cannot write a temporary file: {error}"),
     ))
 }
 
@@ -70,6 +70,17 @@ const KINDS: &[(&[&str], Sort, Code)] = &[
     (&["unsupported configuration", "XML error", "invalid argument"], Fault::Permanent, Code::InvalidSpec),
 ];
 
+/// Why a connection failed, where the host was reached or would have been.
+const LOGIN_FAILURES: &[&str] = &[
+    "authentication",
+    "access denied",
+    "Cannot read CA certificate",
+    "Cannot read certificate",
+    "Cannot read private key",
+];
+const SSH_REFUSALS: [&str; 3] =
+    ["Permission denied", "Host key verification failed", "Too many authentication failures"];
+
 pub(super) fn classify(stderr: &str) -> Fault {
     let errors: Vec<_> = stderr.lines().filter_map(|line| line.strip_prefix("error: ")).collect();
     let lines = stderr.lines().map(|line| line.trim_start_matches("error: ").trim());
@@ -77,8 +88,13 @@ pub(super) fn classify(stderr: &str) -> Fault {
     let says =
         |starts: &[&str]| errors.iter().any(|error| starts.iter().any(|start| error.starts_with(start)));
     match KINDS.iter().find(|(starts, ..)| says(starts)) {
+        // A daemon that does not take a certificate just hangs up.
+        Some((_, _, Code::Unreachable)) if says(&["Unable to read TLS confirmation"]) => {
+            let hint = "the daemon may not trust this client's certificate; its log says why";
+            Fault::Down(Failure::new(Code::Unauthorized, format_args!("{message}: {hint}")))
+        }
         Some((_, _, Code::Unreachable))
-            if says(&["authentication", "access denied"]) || message.contains("Permission denied") =>
+            if says(LOGIN_FAILURES) || SSH_REFUSALS.iter().any(|words| message.contains(words)) =>
         {
             Fault::Down(Failure::new(Code::Unauthorized, message))
         }
@@ -106,6 +122,8 @@ mod tests {
                 "Down",
                 Code::Unauthorized,
             ),
+            ([connecting, "Cannot recv data: Host key verification failed."], "Down", Code::Unauthorized),
+            ([connecting, "Unable to read TLS confirmation: Input/output error"], "Down", Code::Unauthorized),
             ([connecting, "authentication failed: access denied by policy"], "Down", Code::Unauthorized),
             ([starting, "Cannot recv data: Connection reset by peer"], "Unanswered", Code::Unanswered),
             (

@@ -38,6 +38,14 @@ pub struct Target {
     pub pool: String,
 }
 
+/// ssh would otherwise ask on the worker's terminal, and with none try empty passwords, for which hosts ban a client.
+fn without_prompts(url: String, parsed: &Url) -> String {
+    if !parsed.scheme().ends_with("+ssh") || parsed.query_pairs().any(|(name, _)| name == "no_tty") {
+        return url;
+    }
+    format!("{url}{}no_tty=1", if parsed.query().is_some() { '&' } else { '?' })
+}
+
 impl Target {
     pub fn new(settings: Settings, context: Context) -> Result<Self, Problem> {
         let host = |name: Option<String>, Node { url, migrate_uri }| {
@@ -54,6 +62,7 @@ impl Target {
                 ));
             }
             let name = name.unwrap_or_else(|| parsed.host_str().unwrap_or("localhost").into());
+            let url = without_prompts(url, &parsed);
             Ok(Host { name, url, migrate_uri, context: context.clone(), sessions: Sessions::default() })
         };
         let hosts = match (settings.url, settings.nodes.is_empty()) {

@@ -49,7 +49,11 @@ pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
     let is_current = !is_missing
         && !has_other_disk
         && draft.vm().is_some_and(|vm| {
-            let network = |definition| had.as_ref().and_then(|had| network::config(had, definition));
+            // Without a config, cloud-init has written one of its own for the first NIC's.
+            let network = |definition: &Definition| {
+                let first = definition.nics().into_iter().next().map(|nic| nic.mac);
+                (first, had.as_ref().and_then(|had| network::config(had, definition)))
+            };
             network(&vm.domain.next) == network(&draft.definition)
         });
     if wanted == had && (is_current || had.is_none()) {
@@ -68,7 +72,10 @@ pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
     }
     let shown =
         wanted.clone().map(|it| CloudInit { password: Patch::Absent, user_data: Patch::Absent, ..it });
-    draft.definition.note(|notes| notes.cloud_init = shown);
+    let is_clone = draft.is_clone();
+    draft
+        .definition
+        .note(|notes| (notes.cloud_init, notes.dhcp_by_mac) = (shown, notes.dhcp_by_mac || is_clone));
     note_chores(draft, &had.unwrap_or_default(), wanted.as_ref());
     match wanted {
         Some(settings) => make_seed(draft, &settings)?,
@@ -126,6 +133,7 @@ fn note_chores(draft: &mut Draft<'_>, had: &CloudInit, wanted: Option<&CloudInit
         _ => wanted.is_some() && draft.vm().is_some(),
     });
     chores.add(catch_up.filter(|_| draft.vm().is_some()).into_iter().chain(tasks), draft.marker);
+    chores.add(draft.is_clone().then_some(Task::SetMachineId(draft.at.vm)), draft.marker);
     wanted.inspect(|wanted| chores.spare_keys_of(wanted));
 
     // User data can switch vendor data off.
@@ -143,21 +151,12 @@ fn make_seed(draft: &mut Draft<'_>, settings: &CloudInit) -> Result<(), Failure>
     // It is the instance id too: only under a new one does cloud-init configure the network again.
     let instance = format!("{}{}", seed::prefix(draft.at.vm), volume::tag(draft.marker));
     let volume = draft.place("spec.cloud_init", draft.pool, &format!("{instance}.img"), seed::BYTES)?;
-    let create = Write::CreateVolume {
-        pool: volume.pool,
-        name: volume.name,
-        format: Format::Raw,
-        capacity: volume.capacity,
-        from: None,
-    };
+    let create = draft.at.plan_volume(&volume, Format::Raw, None, "create the cloud-init seed".into());
     let fill = Write::FillSeed {
         path: volume.path.clone(),
         seed: Seed::new(settings, &draft.definition, &instance),
     };
-    draft.seed = vec![
-        draft.at.plan(create, "create the cloud-init seed"),
-        draft.at.plan(fill, "fill the cloud-init seed"),
-    ];
+    draft.seed = vec![create, draft.at.plan(fill, "fill the cloud-init seed")];
 
     if draft.definition.seed().is_none() {
         let mut slots = ('b'..='z').rev().map(|letter| format!("vd{letter}"));

@@ -119,11 +119,16 @@ fn apply_model(draft: &mut Draft<'_>) -> Result<(), Failure> {
     Ok(())
 }
 
+/// What a host's capabilities say of this mode, if it is offered.
+pub fn cpu_mode<'a>(capabilities: &'a Element, mode: &str) -> Option<&'a Element> {
+    let mut supported =
+        capabilities.find("cpu")?.children().filter(|it| it.attribute("supported") == Some("yes"));
+    supported.find(|offer| offer.attribute("name") == Some(mode))
+}
+
 /// libvirt would define the domain, and then fail to start it.
 fn check_offered(capabilities: Option<&Element>, mode: &str, model: Option<&str>) -> Result<(), Failure> {
-    let modes = capabilities.and_then(|it| it.find("cpu")).into_iter().flat_map(Element::children);
-    let mut supported = modes.filter(|offer| offer.attribute("supported") == Some("yes"));
-    let Some(offer) = supported.find(|offer| offer.attribute("name") == Some(mode)) else {
+    let Some(offer) = capabilities.and_then(|it| cpu_mode(it, mode)) else {
         return Err(Failure::unsupported("spec.cpu.model", format_args!("this host does not offer {mode}")));
     };
     let Some(model) = model else { return Ok(()) };

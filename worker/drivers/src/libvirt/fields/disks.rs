@@ -4,7 +4,7 @@ use vmjobs_schemas::{Code, Failure, Patch, Size, VmSpec, spec::Disk};
 
 use super::draft::Draft;
 use crate::libvirt::model::{
-    Definition, Drive, Format, Vm, Volume, Write, volume,
+    Definition, Drive, Format, Vm, Volume, Write, point_at, volume,
     xml::{Element, Paths},
 };
 
@@ -94,15 +94,15 @@ pub fn give_new_volume(
     let volume =
         draft.place(&format!("{path}.storage"), asked.storage.as_deref().unwrap_or(pool), &name, capacity)?;
 
+    let bytes = draft.copied.entry(volume.pool.clone()).or_default();
+    *bytes = bytes.saturating_add(from.map_or(0, |volume| volume.allocation));
+    if let Some(why) = draft.seen.site.lack_of_room(&volume.pool, *bytes) {
+        return Err(Failure::invalid(format_args!("{path}.storage"), why));
+    }
+
     let summary = format!("create {slot} as {}/{name}", volume.pool);
-    let create = Write::CreateVolume {
-        pool: volume.pool,
-        name,
-        format: Format::Qcow2,
-        capacity: copied.unwrap_or(capacity),
-        from: from.map(|volume| volume.path.clone()),
-    };
-    draft.volumes.push(draft.at.plan(create, summary));
+    let copy = Volume { capacity: copied.unwrap_or(capacity), ..volume.clone() };
+    draft.volumes.push(draft.at.plan_volume(&copy, Format::Qcow2, from.map(|it| it.path.clone()), summary));
     if copied.is_some_and(|copied| copied < capacity) {
         let grow = Write::GrowVolume { path: volume.path.clone(), size: capacity };
         draft.volumes.push(draft.at.plan(grow, format!("grow {slot}")));
@@ -110,12 +110,13 @@ pub fn give_new_volume(
 
     let devices = draft.definition.0.entry("devices").children_mut();
     for disk in devices.filter(|device| device.name == "disk" && Drive(device).slot() == slot) {
-        ["source", "backingStore", "auth"].into_iter().for_each(|old| disk.unset(old));
-        // By path, not by pool and name, which AppArmor's helper cannot follow.
-        disk.set("@type", "file");
-        disk.set("source/@file", &volume.path);
-        disk.set("driver/@name", "qemu");
-        disk.set("driver/@type", "qcow2");
+        if disk.attribute("device") == Some("lun") {
+            return Err(Failure::unsupported(
+                path,
+                "it is a SCSI device that is passed through, which no file can be",
+            ));
+        }
+        point_at(disk, &volume.path, "qcow2");
     }
     Ok(())
 }

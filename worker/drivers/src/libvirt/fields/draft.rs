@@ -1,5 +1,7 @@
 //! A definition on its way to what a spec asks, with the volumes that it will need.
 
+use std::collections::BTreeMap;
+
 use uuid::Uuid;
 use vmjobs_engine::Planned;
 use vmjobs_schemas::{Change, Code, Failure, VmSpec, spec::libvirt::LibvirtSpec};
@@ -21,6 +23,8 @@ pub struct Draft<'a> {
     pub seed: Vec<Planned<Step>>,
     /// Makes the new disks.
     pub volumes: Vec<Planned<Step>>,
+    /// How many bytes those put in each pool.
+    pub copied: BTreeMap<String, u64>,
     /// Grows disks that exist.
     pub growth: Vec<Planned<Step>>,
     /// What changes without showing in a state.
@@ -42,6 +46,7 @@ impl<'a> Draft<'a> {
             definition,
             seed: Vec::new(),
             volumes: Vec::new(),
+            copied: BTreeMap::new(),
             growth: Vec::new(),
             unseen: Vec::new(),
             keys_left: Vec::new(),
@@ -61,6 +66,10 @@ impl<'a> Draft<'a> {
         self.origin.filter(|origin| origin.domain.at.vm == self.at.vm)
     }
 
+    pub fn is_clone(&self) -> bool {
+        self.origin.is_some() && self.vm().is_none()
+    }
+
     pub fn block(&self) -> LibvirtSpec {
         self.spec.libvirt.clone().unwrap_or_default()
     }
@@ -73,7 +82,10 @@ impl<'a> Draft<'a> {
     /// Where a new volume will be. `path` is the field that a refusal names.
     pub fn place(&self, path: &str, pool: &str, name: &str, capacity: u64) -> Result<Volume, Failure> {
         self.seen.site.volume(pool, name, capacity).ok_or_else(|| {
-            let message = format!("{path}: {} has no pool `{pool}` of type dir, fs or netfs", self.at.node);
+            let message = format!(
+                "{path}: {} has no pool `{pool}` that is active, and of type dir, fs or netfs",
+                self.at.node
+            );
             Failure::new(Code::NotFound, message)
         })
     }

@@ -11,6 +11,13 @@ pub fn show(definition: &Definition, state: &mut VmSpec) {
     state.libvirt.get_or_insert_default().max_memory = Patch::observed(ceiling);
 }
 
+/// Whether `spec` asks for more than `definition` may have, so that the host has to be asked what it has.
+pub fn may_raise_memory(definition: Option<&Definition>, spec: &VmSpec) -> bool {
+    let ceiling = spec.libvirt.as_ref().and_then(|block| block.max_memory.value());
+    let had = definition.map_or(0, Definition::max_memory);
+    spec.memory.value().into_iter().chain(ceiling).any(|size| size.bytes() > had)
+}
+
 pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
     let (had, had_max) = (draft.definition.memory(), draft.definition.max_memory());
     let had_ceiling = draft.definition.has_ceiling().then_some(had_max);
@@ -38,6 +45,17 @@ pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
     if let Some(limit) = limit.filter(|limit| memory > had && memory >= *limit) {
         let why = format!("the host would kill the guest at its <hard_limit> of {}", Size::from_bytes(limit));
         return Err(Failure::invalid("spec.memory", why));
+    }
+    let path = if ceiling.is_some() { "spec.libvirt.max_memory" } else { "spec.memory" };
+    if let Some(why) = draft.seen.site.lack_of_memory(max) {
+        return Err(Failure::invalid(path, why));
+    }
+    let page = draft.definition.0.number::<u64>("memoryBacking/hugepages/page/@size");
+    if let Some(kib) = page.filter(|kib| max != had_max && !(max / 1024).is_multiple_of(*kib)) {
+        return Err(Failure::invalid(
+            path,
+            format_args!("must be a whole number of this domain's huge pages of {kib}KiB"),
+        ));
     }
     let xml = &mut draft.definition.0;
     // libvirt would take the new amount, and work it out again from those.

@@ -11,7 +11,11 @@ pub mod nics;
 
 use vmjobs_schemas::{Failure, VmSpec, spec::libvirt::LibvirtSpec};
 
-pub use self::{cpu::has_cpu, draft::Draft};
+pub use self::{
+    cpu::{cpu_mode, has_cpu},
+    draft::Draft,
+    memory::may_raise_memory,
+};
 use crate::libvirt::model::{Definition, Vm};
 
 /// What `definition` says, which is the one that `vm` runs with or the one that it next starts from.

@@ -6,7 +6,7 @@ use vmjobs_schemas::{Code, Failure, Patch, VmSpec, spec::Nic};
 
 use super::draft::Draft;
 use crate::libvirt::model::{
-    Definition, Interface,
+    Bridge, Definition, Interface,
     xml::{Element, Paths},
 };
 
@@ -115,8 +115,15 @@ fn edited(
         None => {}
     }
 
+    let is_trunk = old.is_some_and(|old| old.trunk().is_some());
+    if is_trunk && !wanted.vlan.is_absent() {
+        return Err(Failure::unsupported(
+            path("vlan"),
+            "this NIC is a trunk, whose tags one number cannot say",
+        ));
+    }
     let vlan = wanted.vlan.over(had_vlan);
-    if vlan.is_some() && (vlan != had_vlan || network.is_some()) && !can_tag(draft, &nic) {
+    if (vlan.is_some() || is_trunk) && (vlan != had_vlan || network.is_some()) && !can_tag(draft, &nic) {
         let why = "libvirt tags only on an Open vSwitch or SR-IOV network";
         return Err(Failure::unsupported(path("vlan"), why));
     }
@@ -128,33 +135,58 @@ fn edited(
 }
 
 fn connect(draft: &Draft<'_>, nic: &mut Element, network: &str, path: &str) -> Result<(), Failure> {
-    let was_bridge = nic.attribute("type") == Some("bridge");
-    nic.unset("source");
+    if let Some(kind) =
+        nic.attribute("type").filter(|it| !["network", "bridge", "user", "direct"].contains(it))
+    {
+        return Err(Failure::unsupported(
+            path,
+            format_args!("a NIC of type {kind} cannot move; remove it, and add another"),
+        ));
+    }
+    let (site, had_port) = (&draft.seen.site, nic.value("virtualport/@type"));
+    let missing = |why: &str| Failure::new(Code::NotFound, format_args!("{path}: {why}"));
     let is_device =
         |name: &str| (1..16).contains(&name.len()) && name.bytes().all(|it| it.is_ascii_graphic());
-    match network.strip_prefix("bridge:") {
-        Some(bridge) if is_device(bridge) => {
+    nic.unset("source");
+    // A `<virtualport>` says what kind of switch the NIC is on, and a guest with the wrong one does not start.
+    let port = match (network.strip_prefix("bridge:"), site.networks.get(network)) {
+        (Some(bridge), _) if is_device(bridge) => {
             nic.set("@type", "bridge");
             nic.set("source/@bridge", bridge);
+            match site.bridges.as_ref().map(|bridges| bridges.get(bridge)) {
+                Some(Some(Bridge::Linux)) => None,
+                Some(Some(Bridge::OpenVSwitch)) => Some("openvswitch".to_owned()),
+                Some(_) => return Err(missing(&format!("{} has no bridge `{bridge}`", site.node))),
+                None if had_port.is_none() => None,
+                None => {
+                    let why =
+                        "the host does not tell what kind of bridge that is; remove the NIC, and add another";
+                    return Err(Failure::unsupported(path, why));
+                }
+            }
         }
-        None if network == "user" => nic.set("@type", "user"),
-        None if draft.seen.site.networks.contains_key(network) => {
+        (None, _) if network == "user" => {
+            nic.set("@type", "user");
+            None
+        }
+        (None, Some(known)) => {
             nic.set("@type", "network");
             nic.set("source/@network", network);
+            // The network gives one to a NIC that has none.
+            known.port.clone().filter(|_| known.port == had_port)
         }
-        _ => {
-            let message = format!("{path}: expected an active libvirt network, `bridge:NAME` or `user`");
-            return Err(Failure::new(Code::NotFound, message));
-        }
-    }
-    // It says what kind of bridge the old one was.
-    if was_bridge && nic.attribute("type") != Some("bridge") {
+        _ => return Err(missing("expected an active libvirt network, `bridge:NAME` or `user`")),
+    };
+    if port.is_none() || port != had_port {
         nic.unset("virtualport");
     }
+    port.inspect(|kind| nic.set("virtualport/@type", kind));
     Ok(())
 }
 
 fn can_tag(draft: &Draft<'_>, nic: &Element) -> bool {
     let network = nic.value("source/@network").and_then(|name| draft.seen.site.networks.get(&name));
-    network == Some(&true) || nic.find("virtualport").is_some() || nic.attribute("type") == Some("hostdev")
+    network.is_some_and(|it| it.tags)
+        || nic.find("virtualport").is_some()
+        || nic.attribute("type") == Some("hostdev")
 }

@@ -39,6 +39,13 @@ adopt() {
   : >"$has_host_keys"
 }
 
+# The journal is kept in a folder of that name, and journald reads it only as it starts.
+set_machine_id() {
+  if [ ! -s "$etc/machine-id" ] || grep -qxF "$1" "$etc/machine-id"; then return 0; fi
+  echo "$1" >"$etc/machine-id" || return
+  if [ -d "$run/systemd/system" ]; then systemctl --no-block try-restart systemd-journald; fi
+}
+
 # The files in which sshd may look for keys, of every account.
 key_files() {
   cat "$etc"/ssh/sshd_config "$etc"/ssh/sshd_config.d/*.conf 2>/dev/null | awk '

@@ -42,13 +42,16 @@ pub enum Task {
     CatchUp(String),
     /// The guest had booted from this disk before its first seed, so its host keys are its own and not an image's.
     Adopt(String),
+    /// The guest's disk is a copy, so its machine id may be its source's. This is the one to take.
+    SetMachineId(Uuid),
 }
 
 impl Chores {
     /// Adds tasks of the run with this marker, each in the place of an earlier one like it.
     pub fn add(&mut self, tasks: impl IntoIterator<Item = Task>, marker: Uuid) {
         for task in tasks {
-            self.0.retain(|chore| chore.task != task);
+            let is_id = |task: &Task| matches!(task, Task::SetMachineId(_));
+            self.0.retain(|chore| chore.task != task && !(is_id(&chore.task) && is_id(&task)));
             self.0.push(Chore {
                 id: Uuid::new_v5(&marker, task.command().as_bytes()),
                 task,
@@ -73,6 +76,17 @@ impl Chores {
         let (count, own) = (self.0.len(), Task::adopt(boot));
         self.0.retain(|chore| !matches!(chore.task, Task::Adopt(_)) || own.as_ref() == Some(&chore.task));
         self.0.len() < count
+    }
+
+    /// An adopted disk is still that disk at the path that it was `moved` to.
+    pub fn follow(&mut self, moved: &BTreeMap<String, String>) {
+        for chore in &mut self.0 {
+            if let Task::Adopt(path) = &mut chore.task
+                && let Some(new) = moved.get(path.as_str())
+            {
+                path.clone_from(new);
+            }
+        }
     }
 
     /// The keys that the guest may not have had the chance to remove.
@@ -128,6 +142,7 @@ impl Task {
             Self::RerunAll => ("rerun_all", ""),
             Self::CatchUp(instance) => ("catch_up", instance.as_str()),
             Self::Adopt(_) => ("adopt", ""),
+            Self::SetMachineId(id) => return format!("set_machine_id {}", id.simple()),
         };
         format!("{function} '{}'", argument.replace('\'', r"'\''"))
     }

@@ -1,45 +1,21 @@
 //! What a domain's XML says, in the terms of a spec.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
-use vmjobs_schemas::{Failure, spec::CloudInit};
+use vmjobs_schemas::Failure;
 
 use super::{
-    chores::Chores,
-    devices::{Device, Drive, Interface},
+    devices::{Device, Drive, Interface, point_at},
     xml::{self, Element, Paths},
 };
 
-pub const LABELS: &str = "urn:vmjobs:labels:1";
-const NOTES: &str = "urn:vmjobs:notes:1";
 /// The processor model that libvirt fills in on x86.
 pub const DEFAULT_CPU: &str = "qemu64";
 
 /// A `<domain>`: as it runs, or as it will next start.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Definition(pub Element);
-
-/// What libvirt has no place for, kept in the domain's metadata. It is a stored format.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Notes {
-    /// Names the write that last defined the domain.
-    pub stamp: String,
-    /// NIC names by MAC address, so that removing one NIC does not rename the others.
-    pub nics: BTreeMap<String, String>,
-    /// The memory ceiling stays, though memory may have reached it.
-    pub has_ceiling: bool,
-    /// What is in the seed, without its secrets.
-    pub cloud_init: Option<CloudInit>,
-    /// `None` until the domain has had a seed with chores. Those of release 1 have none.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub chores: Option<Chores>,
-    /// The paths of the volumes that jobs have detached, so that `delete` can say what it leaves.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub detached: BTreeSet<String>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Topology {
@@ -211,15 +187,6 @@ impl Definition {
         }
     }
 
-    pub fn labels(&self) -> BTreeMap<String, String> {
-        let labels = self.metadata(LABELS).into_iter().flat_map(Element::children);
-        labels.filter_map(|label| Some((label.value("@name")?, label.value("@value")?))).collect()
-    }
-
-    pub fn set_labels(&mut self, labels: &BTreeMap<String, String>) {
-        self.set_metadata(LABELS, labels_element(labels, "vmjobs:"));
-    }
-
     pub fn set_description(&mut self, text: Option<&str>) {
         match text {
             Some(text) => self.0.set("description", text),
@@ -227,35 +194,14 @@ impl Definition {
         }
     }
 
-    pub fn notes(&self) -> Notes {
-        self.metadata(NOTES).and_then(|notes| serde_json::from_str(&notes.text()).ok()).unwrap_or_default()
-    }
-
-    pub fn note(&mut self, edit: impl FnOnce(&mut Notes)) {
-        let mut notes = self.notes();
-        edit(&mut notes);
-        if notes != self.notes() {
-            let mut element = Element::new("vmjobs:notes");
-            element.set_text(serde_json::to_string(&notes).expect("notes have only text for keys"));
-            self.set_metadata(NOTES, element);
+    /// Gives each drive whose path is a key of `moved` the new one. Every disk but a seed is qcow2 there.
+    pub fn move_files(&mut self, moved: &BTreeMap<String, String>) {
+        for drive in self.0.entry("devices").children_mut().filter(|device| device.name == "disk") {
+            if let Some(path) = drive.value("source/@file").and_then(|old| moved.get(&old)) {
+                let format = if Drive(drive).is_seed() { "raw" } else { "qcow2" };
+                point_at(drive, path, format);
+            }
         }
+        self.note(|notes| notes.chores.iter_mut().for_each(|chores| chores.follow(moved)));
     }
-
-    fn metadata(&self, uri: &str) -> Option<&Element> {
-        self.0.find("metadata")?.children().find(|entry| entry.declares(uri))
-    }
-
-    fn set_metadata(&mut self, uri: &str, entry: Element) {
-        let metadata = self.0.entry("metadata");
-        metadata.remove(|old| old.declares(uri));
-        metadata.push(entry.with("@xmlns:vmjobs", uri));
-    }
-}
-
-pub fn labels_element(labels: &BTreeMap<String, String>, prefix: &str) -> Element {
-    let mut element = Element::new(&format!("{prefix}labels"));
-    for (name, value) in labels {
-        element.push(Element::new(&format!("{prefix}label")).with("@name", name).with("@value", value));
-    }
-    element
 }

@@ -59,6 +59,16 @@ impl Source {
     }
 }
 
+/// Points a `<disk>` at a file with nothing below it.
+pub fn point_at(disk: &mut Element, path: &str, format: &str) {
+    ["source", "backingStore", "auth"].into_iter().for_each(|old| disk.unset(old));
+    // By path, not by pool and name, which AppArmor's helper cannot follow.
+    disk.set("@type", "file");
+    disk.set("source/@file", path);
+    disk.set("driver/@name", "qemu");
+    disk.set("driver/@type", format);
+}
+
 impl Drive<'_> {
     pub fn slot(self) -> String {
         self.0.value("target/@dev").unwrap_or_default()
@@ -91,7 +101,12 @@ impl Drive<'_> {
 
     /// Whether it is meant for this VM alone, and so a clone gets a copy.
     pub fn is_private(self) -> bool {
-        self.is_disk() && self.0.find("readonly").is_none() && self.0.find("shareable").is_none()
+        self.is_disk() && self.is_written() && self.0.find("shareable").is_none()
+    }
+
+    /// Whether the guest can change it.
+    pub fn is_written(self) -> bool {
+        self.0.find("readonly").is_none()
     }
 
     pub fn source(self) -> Option<Source> {
@@ -113,16 +128,23 @@ impl Interface<'_> {
         self.element.value("model/@type")
     }
 
+    /// The bridge that it names itself. While it runs, a NIC on a network also shows the bridge behind that.
+    pub fn bridge(&self) -> Option<String> {
+        self.element.value("source/@bridge").filter(|_| self.element.value("source/@network").is_none())
+    }
+
+    /// The VLANs that the guest sees tagged. A spec cannot say this.
+    pub fn trunk(&self) -> Option<Vec<u16>> {
+        let vlan = self.element.find("vlan")?;
+        let tags: Vec<u16> = vlan.children().filter_map(|tag| tag.number("@id")).collect();
+        (vlan.attribute("trunk") == Some("yes") || tags.len() > 1).then_some(tags)
+    }
+
     pub fn link(&self) -> Link {
-        // While it runs, a NIC on a network is shown as the bridge behind it, and still names the network.
-        let network =
-            self.element.value("source/@network").or_else(|| match self.element.attribute("type") {
-                Some("bridge") => {
-                    self.element.value("source/@bridge").map(|bridge| format!("bridge:{bridge}"))
-                }
-                Some("user") => Some("user".into()),
-                _ => None,
-            });
-        Link { network, vlan: self.element.number("vlan/tag/@id") }
+        let is_user = self.element.attribute("type") == Some("user");
+        let network = (self.element.value("source/@network"))
+            .or_else(|| self.bridge().map(|bridge| format!("bridge:{bridge}")))
+            .or_else(|| is_user.then(|| "user".into()));
+        Link { network, vlan: self.element.number("vlan/tag/@id").filter(|_| self.trunk().is_none()) }
     }
 }

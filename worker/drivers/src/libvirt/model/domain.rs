@@ -10,6 +10,7 @@ use super::{
     devices::{Drive, Source},
     step::At,
     volume::{self, Volume},
+    xml::Paths,
 };
 
 /// A domain on one host.
@@ -63,6 +64,24 @@ impl From<Volume> for Backing {
 }
 
 impl Domain {
+    /// The one that runs, if any does, and the next.
+    pub fn definitions(&self) -> impl Iterator<Item = &Definition> {
+        self.live.iter().chain([&self.next])
+    }
+
+    /// Whether a drive holds a file of this name or path, or is noted as having done so.
+    pub fn mentions(&self, file: &str) -> bool {
+        let held = self.definitions().flat_map(Definition::drives).flat_map(Drive::chain).map(|it| it.name());
+        held.chain(self.next.notes().detached).any(|path| path == file || volume::file_name(&path) == file)
+    }
+
+    /// Whether it has UEFI variables in a raw file, which a snapshot cannot hold.
+    pub fn has_raw_variables(&self) -> bool {
+        let xml = &self.live.as_ref().unwrap_or(&self.next).0;
+        xml.value("os/loader/@type").as_deref() == Some("pflash")
+            && xml.value("os/nvram/@format").as_deref() != Some("qcow2")
+    }
+
     /// The refusal of what cannot be done to it as it is.
     pub fn unfit(&self, why: impl Display) -> Failure {
         Failure::new(Code::InvalidState, format_args!("{} {why}", self.next.name()))

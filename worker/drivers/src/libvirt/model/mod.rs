@@ -6,8 +6,10 @@ mod devices;
 mod domain;
 pub mod gap;
 pub mod network;
+mod notes;
 pub mod seed;
 mod seen;
+mod site;
 mod snapshot;
 mod step;
 mod survey;
@@ -15,12 +17,14 @@ pub mod volume;
 pub mod xml;
 
 pub use self::{
-    definition::{DEFAULT_CPU, Definition, LABELS, Topology, labels_element},
-    devices::{Device, Drive, Interface, SEED_SERIAL, Source},
+    definition::{DEFAULT_CPU, Definition, Topology},
+    devices::{Device, Drive, Interface, SEED_SERIAL, Source, point_at},
     domain::{Backing, Domain, Vm, power_of},
-    seen::{Destination, Seen, Site},
+    notes::{LABELS, labels_element},
+    seen::{Seen, Unshared},
+    site::{Bridge, Network, Pool, Site},
     snapshot::Snapshot,
-    step::{At, Format, Step, Write},
+    step::{Arrival, At, Format, Step, Write},
     survey::{Claim, File, Survey},
     volume::Volume,
 };

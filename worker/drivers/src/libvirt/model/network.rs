@@ -10,14 +10,17 @@ use super::definition::Definition;
 /// `None` leaves the guest to its default, which is DHCP on the first NIC and nothing on the others. A config takes
 /// the place of that, so it repeats it for a first NIC that has no address of its own.
 pub fn config(settings: &CloudInit, vm: &Definition) -> Option<Value> {
-    let nics = vm.nics();
+    let (nics, by_mac) = (vm.nics(), vm.notes().dhcp_by_mac);
     let named = nics.iter().filter_map(|nic| {
         let address = settings.addresses.get(&nic.name)?.value()?;
         Some((nic.name.clone(), ethernet(&nic.mac, address, settings)))
     });
     let mut ethernets: Map<_, _> = named.collect();
-    let first = nics.first().filter(|_| !ethernets.is_empty())?;
+    let first = nics.first().filter(|_| by_mac || !ethernets.is_empty())?;
     ethernets.entry(&first.name).or_insert(json!({"match": {"macaddress": first.mac}, "dhcp4": true}));
+    for ethernet in ethernets.values_mut().filter(|it| by_mac && it["dhcp4"] == true) {
+        ethernet["dhcp-identifier"] = "mac".into();
+    }
     Some(json!({"version": 2, "ethernets": ethernets}))
 }
 

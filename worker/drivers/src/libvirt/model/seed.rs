@@ -10,13 +10,15 @@ use vmjobs_schemas::spec::CloudInit;
 use super::{
     definition::Definition,
     network::{self, present},
-    volume::file_name,
+    volume::{file_name, tag},
 };
 
 /// Room for the largest job twice, since the settings are kept beside what is made of them.
 pub const BYTES: u64 = 4 << 20;
 /// Enough of a volume for [`has_seed_label`].
 pub const HEADER_BYTES: u64 = 34 << 10;
+/// How the name of every seed volume begins.
+pub const PREFIX: &str = "cidata-";
 /// From this file a later job learns the secrets that it has to keep. It is a stored format.
 const SETTINGS: &str = "vmjobs.json";
 
@@ -32,12 +34,22 @@ impl std::fmt::Debug for Seed {
 
 /// How the names of a VM's seed volumes begin.
 pub fn prefix(vm: Uuid) -> String {
-    format!("cidata-{vm}-")
+    format!("{PREFIX}{vm}-")
 }
 
 /// The instance id in the seed at `path`, which is named after it.
 pub fn instance(path: &str) -> &str {
-    file_name(path).trim_end_matches(".img")
+    file_name(path).split('.').next().unwrap_or_default()
+}
+
+/// For the copy of the seed at `path` that the run with this marker makes on another host.
+pub fn name_of_copy(path: &str, marker: Uuid) -> String {
+    format!("{}.{}.img", instance(path), tag(marker))
+}
+
+/// As a step's summary names the seed at `path`.
+pub fn in_words(path: &str) -> String {
+    format!("the cloud-init seed {}", path.rsplit('-').next().unwrap_or(path).trim_end_matches(".img"))
 }
 
 /// Whether the volume that begins with `header` has a label by which cloud-init would take it for a seed.

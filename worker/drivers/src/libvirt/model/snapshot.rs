@@ -39,7 +39,7 @@ impl Snapshot {
     /// Whether going back to it leaves nothing of what this guest is in the middle of.
     pub fn replaces_all_of(&self, guest: &Definition) -> bool {
         let Some(saved) = &self.live else { return false };
-        let mut written = guest.disks().filter(|disk| disk.0.find("readonly").is_none());
+        let mut written = guest.disks().filter(|disk| disk.is_written());
         written.all(|disk| disk.is_private() && saved.disks().any(|it| it.source() == disk.source()))
     }
 

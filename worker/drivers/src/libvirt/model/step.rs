@@ -7,7 +7,7 @@ use uuid::Uuid;
 use vmjobs_engine::Planned;
 use vmjobs_schemas::Period;
 
-use super::{devices::Device, seed::Seed};
+use super::{devices::Device, seed::Seed, volume::Volume};
 
 /// Where a domain is, or will be.
 #[derive(Clone, Debug)]
@@ -23,6 +23,19 @@ impl At {
 
     pub fn plan(&self, write: Write, summary: impl Into<String>) -> Planned<Step> {
         Planned::new(self.step(write), summary)
+    }
+
+    /// Makes a volume, which goes again if the job fails before the domain has it. `from` is the path of one to copy.
+    pub fn plan_volume(
+        &self,
+        volume: &Volume,
+        format: Format,
+        from: Option<String>,
+        summary: String,
+    ) -> Planned<Step> {
+        let Volume { pool, name, capacity, .. } = volume.clone();
+        let undo = Some(self.step(Write::Discard { pool: pool.clone(), name: name.clone() }));
+        Planned { undo, ..self.plan(Write::CreateVolume { pool, name, format, capacity, from }, summary) }
     }
 }
 
@@ -79,11 +92,26 @@ pub enum Write {
         path: String,
         seed: Seed,
     },
+    /// From the seed at `from` on `node`.
+    CopySeed {
+        node: String,
+        from: String,
+        path: String,
+    },
     GrowVolume {
         path: String,
         size: u64,
     },
     DeleteVolume {
+        path: String,
+    },
+    /// Deletes a volume that this job made, unless the domain has come to use it.
+    Discard {
+        pool: String,
+        name: String,
+    },
+    /// Deletes a volume that the domain has left behind, unless anything has come to use it.
+    DeleteMoved {
         path: String,
     },
 
@@ -139,7 +167,29 @@ pub enum Write {
     Migrate {
         to: String,
         live: bool,
+        /// The new path of each file that goes along, by its old one.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        moved: BTreeMap<String, String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        arrival: Option<Arrival>,
     },
+}
+
+impl Write {
+    pub fn is_on_a_volume(&self) -> bool {
+        use Write::{CopySeed, CreateVolume, DeleteMoved, DeleteVolume, Discard, FillSeed, GrowVolume};
+        matches!(self, CreateVolume { .. } | FillSeed { .. } | CopySeed { .. } | GrowVolume { .. })
+            || matches!(self, DeleteVolume { .. } | Discard { .. } | DeleteMoved { .. })
+    }
+}
+
+/// A domain as it is to be on the host that some of its files move to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Arrival {
+    /// Those of the disks that are mirrored there.
+    pub slots: Vec<String>,
+    pub live: String,
+    pub next: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use vmjobs_engine::Ownership;
 
-use super::volume::file_name;
+use super::{seed, volume::file_name};
 
 #[derive(Clone, Debug)]
 pub struct File {
@@ -81,6 +81,15 @@ impl Survey {
         match self.claims.iter().find(|claim| claim.file.may_be(&file)) {
             None => Ownership::Sole,
             Some(claim) => Ownership::Unproven(claim.on(path)),
+        }
+    }
+
+    /// Of a disk or a seed.
+    pub fn ownership_of_any(&self, path: &str) -> Ownership {
+        if file_name(path).starts_with(seed::PREFIX) {
+            self.ownership(path)
+        } else {
+            self.ownership_of_disk(path)
         }
     }
 

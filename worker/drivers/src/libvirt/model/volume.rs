@@ -4,12 +4,16 @@ use uuid::Uuid;
 
 const TAG_LENGTH: usize = 12;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Volume {
     pub pool: String,
     pub name: String,
     pub path: String,
     pub capacity: u64,
+    /// The bytes that it takes up.
+    pub allocation: u64,
+    /// When it was last written, in seconds and nanoseconds. `None` unless it is a file.
+    pub modified: Option<(u64, u32)>,
 }
 
 /// It is in the name of every volume that the run with this marker makes, and of no other.

@@ -1,6 +1,6 @@
 //! Reading one domain.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
@@ -83,9 +83,7 @@ impl Host {
             let [pool, volume] = volume_queries(source);
             [pool, volume, Command::on("domblkinfo", domain.at.vm).with("device", slot)]
         });
-        let about_addresses = address_sources(&domain)
-            .map(|source| Command::on("domifaddr", domain.at.vm).with("source", source));
-        let mut answers = self.read(about_disks.chain(about_addresses).collect()).await?.into_iter();
+        let mut answers = self.read(about_disks.collect()).await?.into_iter();
 
         let mut backings = BTreeMap::new();
         for (slot, source) in sources {
@@ -100,9 +98,14 @@ impl Host {
             let capacity = seen.or(volume.as_ref().map(|volume| volume.capacity));
             backings.insert(source, Backing { capacity, volume });
         }
-        // A source that fails, such as an agent that is not up yet, knows no address.
-        let addresses = answers.flatten().map(|table| addresses(&table)).find(|found| !found.is_empty());
-        Ok(Vm { domain, backings, addresses: addresses.unwrap_or_default() })
+        Ok(Vm { addresses: self.addresses(&domain).await?, domain, backings })
+    }
+
+    /// The daemon's, major and minor.
+    pub async fn version(&self) -> Result<Option<(u32, u32)>, Fault> {
+        let versions = self.ask(Command::new("version").flags(&["daemon"])).await?;
+        let mut numbers = field(&versions, "Running against daemon").unwrap_or_default().split('.');
+        Ok(numbers.next().and_then(|it| it.parse().ok()).zip(numbers.next().and_then(|it| it.parse().ok())))
     }
 
     pub async fn snapshot(&self, domain: &Domain, name: &str) -> Result<Option<Snapshot>, Fault> {
@@ -134,26 +137,6 @@ fn activity(state: &str, control: &str, job: &str, live: &Definition) -> Option<
     }
 }
 
-/// Most trusted first.
-fn address_sources(domain: &Domain) -> impl Iterator<Item = &'static str> {
-    let live = domain.live.as_ref().filter(|_| domain.power == Power::Running);
-    let agent = live.and_then(|live| live.agent()?.value("target/@state"));
-    let (has_agent, has_tap) =
-        (agent.as_deref() == Some("connected"), live.is_some_and(Definition::is_seen_by_host));
-    [("agent", has_agent), ("lease", has_tap), ("arp", has_tap)].into_iter().filter(|it| it.1).map(|it| it.0)
-}
-
-/// Those in the table of `domifaddr` at which another machine could reach the guest.
-fn addresses(table: &str) -> Vec<String> {
-    let listed =
-        table.lines().filter_map(|row| row.split_whitespace().last()?.split('/').next()?.parse().ok());
-    let is_useful = |address: &IpAddr| match address {
-        IpAddr::V4(address) => !address.is_loopback() && !address.is_link_local(),
-        IpAddr::V6(address) => !address.is_loopback() && !address.is_unicast_link_local(),
-    };
-    listed.filter(is_useful).map(|address| address.to_string()).collect()
-}
-
 /// Times are in whole seconds, so within one the order of descent decides.
 fn oldest_first(parents_first: &str, table: &str) -> Vec<String> {
     // Each row ends with the date, the time, the zone and the state.
@@ -170,17 +153,6 @@ fn oldest_first(parents_first: &str, table: &str) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_addresses_that_reach_the_guest_are_reported() {
-        let table = " lo     00:00:00:00:00:00    ipv4         127.0.0.1/8
- -      -                    ipv6         ::1/128
- eth0   52:54:00:00:00:01    ipv4         192.0.2.10/24
- -      -                    ipv6         fe80::1/64
- -      -                    ipv6         2001:db8::10/64
- eth1   52:54:00:00:00:02    N/A          N/A";
-        assert_eq!(addresses(table), ["192.0.2.10", "2001:db8::10"]);
-    }
 
     #[test]
     fn snapshots_on_different_branches_are_ordered_by_time() {

@@ -1,25 +1,45 @@
 //! Which host a VM is on, and which it can go to.
 
-use futures::future::join_all;
+use std::time::Duration;
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 use vmjobs_engine::{Fault, Placement};
 use vmjobs_schemas::{Code, Failure};
 
+use super::site::kib;
 use crate::libvirt::{
-    client::{Command, Host, Target, busy, field},
-    model::{Destination, Domain, Source},
+    client::{Command, Host, Target, busy},
+    model::Domain,
 };
+
+/// How long the other hosts have to answer once the VM is found running, so that one that hangs holds up no job.
+/// A stopped domain may be what is left of one that runs elsewhere, so for that they have their whole time.
+const GRACE: Duration = Duration::from_secs(3);
 
 /// By its UUID if the job has settled on one, or else by what the job calls it.
 pub async fn find(target: &Target, called: &str, pinned: Option<Uuid>) -> Result<Option<Domain>, Fault> {
     let (mut matches, mut trouble) = (Vec::new(), None);
-    for found in join_all(target.hosts.iter().map(|host| matching(host, called, pinned))).await {
+    let mut answers: FuturesUnordered<_> =
+        target.hosts.iter().map(|host| matching(host, called, pinned)).collect();
+    let mut deadline = None;
+    loop {
+        let answer = match deadline {
+            Some(deadline) => timeout_at(deadline, answers.next()).await.ok().flatten(),
+            None => answers.next().await,
+        };
+        let Some(found) = answer else { break };
+        if found.as_ref().is_ok_and(|found| found.iter().any(|domain| domain.live.is_some())) {
+            deadline.get_or_insert(Instant::now() + GRACE);
+        }
         match found {
             Ok(found) => matches.extend(found),
             Err(fault @ (Fault::Down(_) | Fault::Unanswered(_))) => trouble = Some(fault),
             Err(fault) => return Err(fault),
         }
     }
+    matches.sort_by(|a: &Domain, b| a.at.node.cmp(&b.at.node));
     // A migration by other hands leaves a definition behind, of which the running one is the VM.
     let running: Vec<_> = matches.iter().filter(|it| it.live.is_some()).map(|it| it.at.vm).collect();
     matches.retain(|domain| domain.live.is_some() || !running.contains(&domain.at.vm));
@@ -75,21 +95,5 @@ pub async fn roomiest<'t>(
 
 /// In KiB. The page cache gives way to a guest.
 fn available(stats: &str) -> u64 {
-    let kib = |name| field(stats, name)?.trim_end_matches("KiB").trim().parse::<u64>().ok();
-    ["free", "buffers", "cached"].into_iter().filter_map(kib).fold(0, u64::saturating_add)
-}
-
-/// What `to` lacks for a domain that is on `from`.
-pub async fn destination(domain: &Domain, from: &Host, to: &Host) -> Result<Destination, Fault> {
-    let drives = domain.next.drives().filter_map(|it| Some((it.slot(), it.source()?)));
-    let (slots, sources): (Vec<_>, Vec<_>) = drives.unzip();
-    let (volumes, mut lacks) = (from.volumes(&sources).await?, Vec::new());
-    for ((slot, source), volume) in slots.into_iter().zip(sources).zip(volumes) {
-        let is_seen = match volume {
-            Some(volume) => to.discover(&volume.pool, &source).await?.is_some(),
-            None => matches!(source, Source::Remote(_)),
-        };
-        lacks.extend((!is_seen).then_some(slot));
-    }
-    Ok(Destination { node: to.name.clone(), lacks })
+    ["free", "buffers", "cached"].into_iter().filter_map(|name| kib(stats, name)).fold(0, u64::saturating_add)
 }

@@ -1,6 +1,8 @@
 //! Finds the VM among the hosts, and reads what the ops to come will need. It changes no domain and no volume,
 //! though it may have libvirt reread a pool.
 
+mod addresses;
+mod destination;
 mod domain;
 mod hosts;
 mod inventory;
@@ -10,14 +12,14 @@ mod storage;
 mod survey;
 mod whereabouts;
 
-use vmjobs_engine::{Fault, Locator, Needs, lives_on};
+use vmjobs_engine::{Fault, Locator, Migration, Needs, lives_on};
 use vmjobs_schemas::{Code, Failure, VmSpec};
 
 use self::site::Wanted;
-pub use self::{inventory::inventory, whereabouts::whereabouts};
+pub use self::{inventory::inventory, survey::survey, whereabouts::whereabouts};
 use crate::libvirt::{
     client::{Host, Target},
-    model::{Seen, seed},
+    model::{Domain, Seen, seed},
 };
 
 pub async fn read(target: &Target, locator: &Locator<'_>, needs: &Needs<'_>) -> Result<Seen, Fault> {
@@ -26,21 +28,23 @@ pub async fn read(target: &Target, locator: &Locator<'_>, needs: &Needs<'_>) -> 
         let host = target.host(&domain.at.node)?;
         // Before the VM's own volumes are looked up, since it has the pools reread.
         if needs.deletion.is_some() || needs.boot_disk.is_some() {
-            seen.survey = survey::survey(target, &domain.at).await?;
+            seen.survey = survey(target, &domain.at).await?;
         }
         if let Some(name) = needs.rollback.filter(|name| domain.snapshots.iter().any(|it| it == name)) {
             seen.snapshot = host.snapshot(&domain, name).await?;
         }
         if let Some(migration) = needs.migration.filter(|it| it.placement.node != Some(&host.name)) {
-            seen.destination =
-                Some(match hosts::roomiest(target, migration.placement, Some(&host.name)).await {
-                    Ok(to) => Ok(hosts::destination(&domain, host, to).await?),
-                    Err(refusal) => Err(refusal),
-                });
+            read_for_migration(target, &migration, &domain, &mut seen).await?;
+        }
+        if needs.snapshots && domain.has_raw_variables() {
+            seen.version = host.version().await?;
         }
         let mut vm = host.complete(domain).await?;
         // A rebuild relies on the survey only once its new disk is in place.
-        if needs.deletion.is_some() || vm.disks_made_by(needs.marker).next().is_some() {
+        if needs.deletion.is_some()
+            || needs.migration.is_some()
+            || vm.disks_made_by(needs.marker).next().is_some()
+        {
             vm.domain.busy = vm.domain.busy.take().or(seen.survey.outdated.clone());
         }
         seen.vm = Some(vm);
@@ -54,6 +58,29 @@ pub async fn read(target: &Target, locator: &Locator<'_>, needs: &Needs<'_>) -> 
         read_for_spec(target, needs, spec.vm(), &mut seen).await?;
     }
     Ok(seen)
+}
+
+async fn read_for_migration(
+    target: &Target,
+    migration: &Migration<'_>,
+    domain: &Domain,
+    seen: &mut Seen,
+) -> Result<(), Fault> {
+    let host = target.host(&domain.at.node)?;
+    let to = match hosts::roomiest(target, migration.placement, Some(&host.name)).await {
+        Ok(to) => to,
+        Err(refusal) => {
+            seen.unshared = Some(Err(refusal));
+            return Ok(());
+        }
+    };
+    let unshared = host.unshared_with(to, domain).await?;
+    seen.site = to.site_for(domain, &unshared, migration.storage.as_slice()).await?;
+    if !unshared.is_empty() && domain.live.is_some() {
+        seen.survey = survey(target, &domain.at).await?;
+    }
+    seen.unshared = Some(Ok(unshared));
+    Ok(())
 }
 
 async fn read_for_spec(
@@ -81,6 +108,7 @@ async fn read_for_spec(
         origin: if new_vm.is_some() { seen.source.as_ref() } else { seen.vm.as_ref() },
         makes_boot_disk: new_vm.is_some() || needs.boot_disk.is_some(),
         storage: source.and_then(|source| source.storage),
+        reverting: needs.reverting,
     };
     seen.site = host.site(&target.pool, &wanted).await?;
     // A clone's seed is made anew, and so is one that goes by a MAC address or a boot disk that changes.

@@ -9,7 +9,7 @@ use crate::libvirt::{
     client::{Answer, Command, Host, busy, found, names},
     model::{
         Source, Volume,
-        xml::{self, Paths},
+        xml::{self, Element, Paths},
     },
 };
 
@@ -44,6 +44,8 @@ impl Host {
             name: volume.value("name").unwrap_or_default(),
             path: volume.value("target/path").unwrap_or_default(),
             capacity: volume.number("capacity").unwrap_or_default(),
+            allocation: volume.number("allocation").unwrap_or_default(),
+            modified: modified(&volume),
         }))
     }
 
@@ -59,10 +61,10 @@ impl Host {
         }
     }
 
-    /// Likewise, for the answer to a command on a pool.
+    /// Likewise, for the answer to a command on a pool. One that has been stopped counts as absent.
     pub async fn found_pool(&self, pool: &str, answer: Answer) -> Result<Option<String>, Fault> {
         match found(answer) {
-            Err(fault) if fault.failure().code == Code::NotFound && !self.is_active(pool).await? => Ok(None),
+            Err(Fault::Permanent(_) | Fault::Transient(_)) if !self.is_active(pool).await? => Ok(None),
             answer => answer,
         }
     }
@@ -114,9 +116,7 @@ impl Host {
     /// it cannot reread for any other reason it stops.
     pub async fn refreshed(&self, pool: &str, answer: Answer) -> Result<(), Fault> {
         match self.found_pool(pool, answer).await {
-            Err(Fault::Permanent(failure))
-                if failure.code == Code::PlatformError && self.is_active(pool).await? =>
-            {
+            Err(Fault::Permanent(failure)) if failure.code == Code::PlatformError => {
                 Err(busy(format_args!("a volume is being copied in pool `{pool}`")))
             }
             other => other.map(drop),
@@ -143,6 +143,14 @@ impl Host {
         // A job that only reads must not fail or wait for this.
         Ok(self.read(refreshes).await?.iter().any(Result::is_ok))
     }
+}
+
+/// Only a file's time follows its content.
+fn modified(volume: &Element) -> Option<(u64, u32)> {
+    let time =
+        volume.value("target/timestamps/mtime").filter(|_| volume.attribute("type") == Some("file"))?;
+    let (seconds, nanoseconds) = time.split_once('.').unwrap_or((&time, "0"));
+    seconds.parse().ok().zip(nanoseconds.parse().ok())
 }
 
 pub fn volume_queries(source: &Source) -> [Command; 2] {

@@ -4,7 +4,7 @@ use uuid::Uuid;
 use vmjobs_engine::{NewVm, Placement, Plan, Request, Source};
 use vmjobs_schemas::{Code, Failure, Patch};
 
-use super::identity::give_own_identity;
+use super::identity::{exclusive_device, give_own_identity};
 use crate::libvirt::{
     fields::{self, Draft, disks, metadata},
     model::{
@@ -13,7 +13,7 @@ use crate::libvirt::{
     },
 };
 
-/// What cloud images expect: ACPI, a serial console, a display adapter, and a channel for their agent.
+/// What cloud images expect: ACPI, a serial console, a display adapter, entropy, and a channel for their agent.
 const BLANK: &str = "<domain>
   <memory>1048576</memory>
   <vcpu>1</vcpu>
@@ -24,6 +24,7 @@ const BLANK: &str = "<domain>
     <channel type='unix'><target type='virtio' name='org.qemu.guest_agent.0'/></channel>
     <video><model type='vga'/></video>
     <memballoon model='virtio'/>
+    <rng model='virtio'><backend model='random'>/dev/urandom</backend></rng>
   </devices>
 </domain>";
 
@@ -56,18 +57,25 @@ pub fn create(request: &Request<'_, Step>, new: &NewVm<'_>, seen: &Seen) -> Resu
         (None, _) => furnish(&mut draft)?,
     }
     fields::apply_hardware(&mut draft)?;
+    if let Some(source) = &seen.source {
+        check_can_start_beside(&draft, source)?;
+    }
     let definition = &mut draft.definition;
     definition.set_labels(&metadata::labels(definition, spec)?);
     definition.set_description(metadata::description(definition, spec)?.as_deref());
 
-    // Disks come after the definition, so that if libvirt refuses it none is left without an owner.
+    // The definition comes last, so that nobody ever sees a VM without its disks.
     let define = draft.define(None).creating(Some(marker.to_string()));
-    Ok(draft.seed.into_iter().chain([define]).chain(draft.volumes).collect())
+    Ok(draft.seed.into_iter().chain(draft.volumes).chain([define]).collect())
 }
 
 fn furnish(draft: &mut Draft<'_>) -> Result<(), Failure> {
     let kind = draft.seen.site.capabilities.as_ref().and_then(|it| it.value("domain"));
     draft.definition.0.set("@type", kind.as_deref().unwrap_or("kvm"));
+    // libvirt's own default lacks instructions that current distributions are built with.
+    if draft.seen.site.capabilities.as_ref().is_some_and(|it| fields::cpu_mode(it, "host-model").is_some()) {
+        draft.definition.0.set("cpu/@mode", "host-model");
+    }
     if let Some(machine) = draft.block().machine {
         draft.definition.0.set("os/type/@machine", machine);
     }
@@ -103,6 +111,19 @@ fn check_can_copy(
         Some(_) => Err(domain.unfit("is not stopped, so a copy of its disks would be damaged")),
         None => Ok(()),
     }
+}
+
+/// By what the clone has kept of its source's devices.
+fn check_can_start_beside(draft: &Draft<'_>, source: &Vm) -> Result<(), Failure> {
+    if let Some(device) = exclusive_device(&draft.definition) {
+        return Err(source.domain.unfit(format_args!("has {device}, which two guests cannot share")));
+    }
+    for nic in draft.definition.nics() {
+        if let Some(why) = draft.seen.site.lack_of_link(&nic) {
+            return Err(Failure::new(Code::NotFound, format_args!("spec.nics.{}.network: {why}", nic.name)));
+        }
+    }
+    Ok(())
 }
 
 fn copy_disks(draft: &mut Draft<'_>, source: &Vm, storage: Option<&str>) -> Result<(), Failure> {

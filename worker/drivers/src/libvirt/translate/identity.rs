@@ -5,14 +5,16 @@ use std::collections::BTreeSet;
 use crate::libvirt::{
     fields::{Draft, nics},
     model::{
-        Definition,
+        Definition, Drive,
         xml::{Element, Paths},
     },
 };
 
-/// libvirt makes these anew.
-const GENERATED: [&str; 9] = [
+/// libvirt makes these anew, or does without.
+const GENERATED: [&str; 11] = [
+    "hwuuid",
     "os/nvram",
+    "devices/disk/wwn",
     "devices/interface/target",
     "devices/interface/virtualport/parameters/@interfaceid",
     "devices/interface/virtualport/parameters/@instanceid",
@@ -39,7 +41,12 @@ pub fn give_own_identity(draft: &mut Draft<'_>, source: &Definition) {
     for device in xml.entry("devices").children_mut() {
         match (device.name.as_str(), device.attribute("type")) {
             ("serial" | "console" | "parallel" | "channel", _) => give_own_ends(device, own_path),
-            ("graphics", Some("vnc" | "spice")) => device.set("@autoport", "yes"),
+            ("graphics", Some("vnc" | "spice")) => {
+                device.set("@autoport", "yes");
+                if device.attribute("websocket").is_some() {
+                    device.set("@websocket", "-1");
+                }
+            }
             ("vsock", _) => device.set("cid/@auto", "yes"),
             // A filter would let the clone use its source's addresses, and no others.
             ("interface", _) => {
@@ -58,6 +65,33 @@ pub fn give_own_identity(draft: &mut Draft<'_>, source: &Definition) {
     draft
         .definition
         .note(|notes| (notes.nics, notes.detached) = (names.into_iter().collect(), BTreeSet::new()));
+}
+
+/// A device that stands for one thing on the host, of which a clone cannot be given another.
+pub fn exclusive_device(definition: &Definition) -> Option<String> {
+    let is_exclusive = |device: &&Element| match (device.name.as_str(), device.attribute("type")) {
+        ("hostdev" | "lease" | "shmem", _)
+        | ("interface", Some("hostdev" | "vhostuser" | "vdpa" | "server" | "udp"))
+        | ("input", Some("evdev" | "passthrough"))
+        | ("disk", Some("vhostuser" | "vhostvdpa" | "nvme")) => true,
+        ("disk", _) => {
+            let drive = Drive(device);
+            drive.is_removable() && drive.is_written() && drive.source().is_some()
+        }
+        ("tpm", _) => {
+            device.value("backend/@type").as_deref() != Some("emulator")
+                || device.find("backend/source").is_some()
+        }
+        ("memory", _) => device.find("source/path").is_some(),
+        ("filesystem", _) => device.value("source/@socket").is_some(),
+        ("redirdev" | "smartcard", Some("tcp" | "unix")) => true,
+        _ => false,
+    };
+    let device = definition.0.find("devices")?.children().find(is_exclusive)?;
+    Some(match device.attribute("type") {
+        Some(kind) => format!("a <{} type='{kind}'>", device.name),
+        None => format!("a <{}>", device.name),
+    })
 }
 
 /// Where the clone's UEFI variables come from. libvirt has a template only for the loaders that it lists.

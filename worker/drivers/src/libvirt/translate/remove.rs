@@ -78,12 +78,20 @@ fn delete_volumes(vm: &Vm, survey: &Survey, plan: &mut Plan<Step>) {
 /// Removes the boot disk and the seeds that `done` has taken out of use.
 pub fn clean_up(vm: &Vm, survey: &Survey, done: &[Step]) -> Plan<Step> {
     let (domain, mut plan) = (&vm.domain, Plan::default());
-    let drives = || domain.live.iter().chain([&domain.next]).flat_map(|definition| definition.drives());
+    let drives = || domain.definitions().flat_map(|definition| definition.drives());
     let is_held = |path: &String| {
         drives().flat_map(Drive::chain).any(|source| source == Source::Path(path.clone()))
             || drives().any(|drive| vm.backing(drive).is_at(path))
     };
     for step in done {
+        // Another tool took the name first, and `ensure` went on with that domain.
+        if let Write::CreateVolume { pool, name, .. } = &step.write
+            && step.vm != domain.at.vm
+        {
+            let discard =
+                Step { write: Write::Discard { pool: pool.clone(), name: name.clone() }, ..step.clone() };
+            plan.push(Planned::new(discard, format!("delete {pool}/{name}")).traceless());
+        }
         let Write::Define { old_disk, old_seed, .. } = &step.write else { continue };
         match old_disk.as_ref().filter(|path| survey.volume(path).is_some()) {
             Some(path) if is_held(path) => plan.spared.push(spared(path, "the VM still uses it")),
@@ -121,6 +129,5 @@ fn delete_disk(domain: &Domain, survey: &Survey, path: &str, summary: String, pl
 }
 
 fn delete_seed(domain: &Domain, path: &str) -> Planned<Step> {
-    let tag = path.rsplit('-').next().unwrap_or(path).trim_end_matches(".img");
-    domain.at.plan(Write::DeleteVolume { path: path.into() }, format!("delete the cloud-init seed {tag}"))
+    domain.at.plan(Write::DeleteVolume { path: path.into() }, format!("delete {}", seed::in_words(path)))
 }

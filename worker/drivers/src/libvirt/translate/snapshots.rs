@@ -6,7 +6,12 @@ use vmjobs_schemas::{Failure, Name, Thing, ThingKind};
 use super::remove::spared;
 use crate::libvirt::model::{Domain, Drive, Snapshot, Step, Vm, Write, xml::Paths};
 
-pub fn take(vm: &Vm, name: &str, with_memory: bool) -> Result<Plan<Step>, Failure> {
+pub fn take(
+    vm: &Vm,
+    name: &str,
+    with_memory: bool,
+    version: Option<(u32, u32)>,
+) -> Result<Plan<Step>, Failure> {
     let domain = &vm.domain;
     domain.require_settled()?;
     // libvirt keeps a snapshot in a file of that name, and QEMU takes a number for a snapshot's id.
@@ -15,7 +20,7 @@ pub fn take(vm: &Vm, name: &str, with_memory: bool) -> Result<Plan<Step>, Failur
         let why = "must be up to 200 bytes of printable text, with no `/`, no `.` in front, and not a number";
         return Err(Failure::invalid("params.snapshot", why));
     }
-    check_can_hold_one(domain)?;
+    check_can_hold_one(domain, version)?;
     if domain.live.is_some() && !with_memory {
         let why = "a snapshot of a running guest includes its memory, and the guest stands still while \
                    that is written; set this to allow it, or stop the VM";
@@ -26,18 +31,22 @@ pub fn take(vm: &Vm, name: &str, with_memory: bool) -> Result<Plan<Step>, Failur
 }
 
 /// libvirt would refuse these itself, but only at the write.
-fn check_can_hold_one(domain: &Domain) -> Result<(), Failure> {
+fn check_can_hold_one(domain: &Domain, version: Option<(u32, u32)>) -> Result<(), Failure> {
     let guest = domain.live.as_ref().unwrap_or(&domain.next);
     let is_included = |disk: &Drive<'_>| {
         disk.is_private() && matches!(disk.0.attribute("snapshot"), None | Some("internal"))
     };
-    let has_raw_variables = guest.0.value("os/loader/@type").as_deref() == Some("pflash")
-        && guest.0.value("os/nvram/@format").as_deref() != Some("qcow2");
+    let has_raw_variables = domain.has_raw_variables();
     let why = match guest.disks().find(|disk| is_included(disk) && disk.is_raw()) {
         Some(disk) => format!("`{}` is raw, and a snapshot is kept inside qcow2 disks", disk.slot()),
-        // Whether it takes one of a stopped guest depends on its version.
         None if has_raw_variables && domain.live.is_some() => {
             "libvirt takes no such snapshot of a running guest whose UEFI variables are in a raw file".into()
+        }
+        None if has_raw_variables && version.is_some_and(|version| version < (10, 9)) => {
+            "before version 10.9, libvirt takes no such snapshot of a guest with UEFI variables".into()
+        }
+        None if !guest.disks().any(|disk| is_included(&disk)) => {
+            "the VM has no disk to keep a snapshot in".into()
         }
         None => return Ok(()),
     };
