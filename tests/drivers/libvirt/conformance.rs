@@ -93,7 +93,7 @@ async fn conforms(name: &str, arrange: &str, mut fields: Value, traceless: &[&st
 }
 
 #[tokio::test]
-#[ignore = "part of the long run"]
+#[ignore = "slow: tests/drivers/libvirt/real/run"]
 async fn create() {
     let spec = json!({
         "image": IMAGE, "memory": "32MiB", "disks": {"vda": {"size": "4MiB"}},
@@ -103,7 +103,7 @@ async fn create() {
 }
 
 #[tokio::test]
-#[ignore = "part of the long run"]
+#[ignore = "slow: tests/drivers/libvirt/real/run"]
 async fn clone() {
     let Some(source) = Guest::stopped("c-template").await else { return };
     let params = json!({"from": source.name, "storage": "c-clone"});
@@ -117,7 +117,7 @@ async fn ensure() {
 }
 
 #[tokio::test]
-#[ignore = "part of the long run"]
+#[ignore = "slow: tests/drivers/libvirt/real/run"]
 async fn update_live() {
     let spec = json!({
         "memory": "48MiB", "libvirt": {"online_cpus": 2}, "disks": {"vda": {"size": "2MiB"}},
@@ -127,20 +127,20 @@ async fn update_live() {
 }
 
 #[tokio::test]
-#[ignore = "part of the long run"]
+#[ignore = "slow: tests/drivers/libvirt/real/run"]
 async fn update_with_a_restart() {
     let fields = json!({"action": "update", "spec": {"cpu": {"cores": 2}}, "disruption": "restart"});
     conforms("c-restart", "IDLE; start VM", fields, &[]).await;
 }
 
 #[tokio::test]
-#[ignore = "part of the long run"]
+#[ignore = "slow: tests/drivers/libvirt/real/run"]
 async fn rebuild() {
     conforms("c-rebuild", "IDLE", json!({"action": "rebuild", "spec": {"image": IMAGE}}), &[]).await;
 }
 
 #[tokio::test]
-#[ignore = "part of the long run"]
+#[ignore = "slow: tests/drivers/libvirt/real/run"]
 async fn delete() {
     let fields = json!({"action": "delete", "params": {"force": true}});
     conforms("c-delete", "IDLE; start VM --paused", fields, &[]).await;
@@ -157,7 +157,7 @@ async fn stop() {
 }
 
 #[tokio::test]
-#[ignore = "part of the long run"]
+#[ignore = "slow: tests/drivers/libvirt/real/run"]
 async fn reboot() {
     conforms("c-reboot", "IDLE; start VM", json!({"action": "reboot"}), &[]).await;
 }
@@ -174,7 +174,7 @@ async fn pause() {
 }
 
 #[tokio::test]
-#[ignore = "part of the long run"]
+#[ignore = "slow: tests/drivers/libvirt/real/run"]
 async fn resume() {
     conforms("c-resume", "IDLE; start VM --paused", json!({"action": "resume"}), &[]).await;
 }
@@ -186,14 +186,14 @@ async fn snapshot() {
 }
 
 #[tokio::test]
-#[ignore = "part of the long run"]
+#[ignore = "slow: tests/drivers/libvirt/real/run"]
 async fn delete_snapshot() {
     let fields = json!({"action": "delete_snapshot", "params": {"snapshot": "snap-1"}});
     conforms("c-unsnap", "IDLE; snapshot-create-as VM snap-1", fields, &[]).await;
 }
 
 #[tokio::test]
-#[ignore = "part of the long run"]
+#[ignore = "slow: tests/drivers/libvirt/real/run"]
 async fn rollback() {
     let fields = json!({"action": "rollback", "params": {"snapshot": "snap-1"}});
     let arrange = "IDLE; snapshot-create-as VM snap-1; snapshot-create-as VM snap-2";

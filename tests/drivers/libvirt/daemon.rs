@@ -28,27 +28,38 @@ pub struct Daemon {
 impl Daemon {
     /// The one that most tests share, each with guests of its own names.
     pub fn shared() -> Option<&'static Self> {
-        static SHARED: OnceLock<Daemon> = OnceLock::new();
-        is_installed().map(|()| SHARED.get_or_init(Self::launch))
+        static SHARED: OnceLock<Option<Daemon>> = OnceLock::new();
+        needs::optional("libvirt", SHARED.get_or_init(|| Self::launch().filter(Self::runs_guests)).as_ref())
     }
 
     pub fn private() -> Option<Self> {
-        is_installed().map(|()| Self::launch())
+        Self::shared().map(|_| Self::launch().expect("a second daemon starts"))
     }
 
-    fn launch() -> Self {
+    /// A container may have the programs, and forbid what QEMU needs.
+    fn runs_guests(&self) -> bool {
+        let tried = virsh(&self.url).arg("start marker --paused; destroy marker").status();
+        tried.is_ok_and(|status| status.success())
+    }
+
+    /// The script says why, if it cannot start one.
+    fn launch() -> Option<Self> {
         // In a process group of its own, so that it survives a signal sent to the whole test run.
         let mut serve = script();
         serve.arg("serve").stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0);
         let mut script = serve.spawn().expect("deploy/libvirt runs");
         let mut lines = BufReader::new(script.stdout.take().expect("piped")).lines().map_while(Result::ok);
-        let [dir, url] = [(); 2].map(|()| lines.next().expect("the daemon starts"));
+        let Some((dir, url)) = lines.next().zip(lines.next()) else {
+            let _ = script.wait();
+            return None;
+        };
 
         let marker =
             "<domain type='qemu'><name>marker</name><memory>1024</memory><os><type>hvm</type></os></domain>";
         std::fs::write(format!("{dir}/marker.xml"), marker).expect("the daemon's folder is writable");
+        virsh(&url).arg(format!("define {dir}/marker.xml")).status().expect("virsh runs");
         let mut listen = virsh(&url);
-        listen.arg(format!("define {dir}/marker.xml; event --all --loop"));
+        listen.arg("event --all --loop");
         let mut listener = listen.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().expect("virsh runs");
         let (printed, events) = (listener.stdout.take().expect("piped"), Arc::<Mutex<Vec<_>>>::default());
         let heard = events.clone();
@@ -58,7 +69,7 @@ impl Daemon {
                 .map_while(Result::ok)
                 .for_each(|it| heard.lock().unwrap().push(it));
         });
-        Self { dir: dir.into(), url, script, listener, events }
+        Some(Self { dir: dir.into(), url, script, listener, events })
     }
 
     /// Kills the daemon and starts it again, under its guests.
@@ -124,11 +135,6 @@ impl Drop for Daemon {
 pub fn driver(settings: Value) -> Libvirt {
     Libvirt::new(read_settings(&settings).expect("valid settings"), Context::default())
         .expect("valid settings")
-}
-
-fn is_installed() -> Option<()> {
-    let found = script().arg("find").output().is_ok_and(|output| output.status.success());
-    needs::optional("libvirt", found.then_some(()))
 }
 
 fn script() -> Command {

@@ -138,12 +138,11 @@ impl<'a> Guest<'a> {
     }
 }
 
-/// Even an idle emulated guest takes processor time from the other tests.
+/// Even an idle emulated guest takes processor time from the other tests, and each `delete` surveys every domain.
 impl Drop for Guest<'_> {
     fn drop(&mut self) {
-        let _ = std::process::Command::new("virsh")
-            .args(["--connect", &self.daemon.url, "destroy", &self.name])
-            .output();
+        let commands = format!("destroy {0}; undefine {0} --snapshots-metadata --keep-nvram", self.name);
+        let _ = std::process::Command::new("virsh").args(["--connect", &self.daemon.url, &commands]).output();
     }
 }
 

@@ -1,36 +1,65 @@
-//! A target of two daemons, which share one folder of images.
+//! A target of two daemons.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use vmjobs_drivers::libvirt::Libvirt;
 use vmjobs_engine::{Driver, Platform};
 use vmjobs_schemas::{Code, Power};
-use vmjobs_tests::conformance::{World, apply, check, job};
+use vmjobs_tests::conformance::{Finished, World, apply, check, job};
 
 use super::{
     daemon::{Daemon, driver},
     guest::{Guest, about},
 };
 
+/// One name and pool on node `a`, and on node `b`.
+#[derive(Clone, Copy)]
 struct Pair<'a> {
-    guest: &'a Guest<'a>,
-    second: &'a Daemon,
+    here: &'a Guest<'a>,
+    there: &'a Guest<'a>,
     events_before: [usize; 2],
 }
 
-impl Pair<'_> {
+impl<'a> Pair<'a> {
+    fn new(here: &'a Guest<'a>, there: &'a Guest<'a>) -> Self {
+        Self { here, there, events_before: [0; 2] }
+    }
+
     fn driver(&self) -> Libvirt {
-        let migrate_uri = format!("unix://{}/run/migration", self.second.dir.display());
-        let nodes = json!({"a": {"url": self.guest.daemon.url}, "b": {"url": self.second.url, "migrate_uri": migrate_uri}});
-        driver(json!({"nodes": nodes}))
+        let node = |guest: &Guest<'_>| json!({"url": guest.daemon.url, "migrate_uri": "tcp://127.0.0.2"});
+        driver(json!({"nodes": {"a": node(self.here), "b": node(self.there)}}))
+    }
+
+    async fn run(&self, fields: Value) -> Finished {
+        apply(&self.driver(), &job(fields)).await
     }
 
     async fn events(&self) -> [Vec<String>; 2] {
         let (here, there) =
-            (self.guest.daemon.events_after("uri").await, self.second.events_after("uri").await);
-        [here, there].map(|(_, events)| about(&self.guest.name, &events))
+            (self.here.daemon.events_after("uri").await, self.there.daemon.events_after("uri").await);
+        [here, there].map(|(_, events)| about(&self.here.name, &events))
+    }
+
+    /// Removes the domain and its volumes from both nodes.
+    async fn clear(&self) {
+        for guest in [self.here, self.there] {
+            let volumes: String =
+                guest.volumes().iter().map(|name| format!("vol-delete {name} VM;")).collect();
+            guest.virsh(&format!("destroy VM; undefine VM; {volumes} uri")).await;
+        }
+    }
+
+    async fn counting_from_now(self) -> Self {
+        Self { events_before: self.events().await.map(|events| events.len()), ..self }
+    }
+
+    /// A running guest on `a`, with a disk and a seed in a pool that `b` does not see.
+    async fn start_with_disks(&self) {
+        self.here.virsh(&self.here.definition("", "")).await;
+        self.here.update(json!({"cloud_init": {"password": "moves along"}})).await;
+        self.here.virsh("start VM").await;
     }
 }
 
@@ -43,55 +72,128 @@ impl World for Pair<'_> {
     async fn effects(&self) -> Vec<String> {
         let since =
             self.events().await.into_iter().zip(self.events_before).map(|(mut all, old)| all.split_off(old));
-        since.flatten().filter(|event| event.starts_with("lifecycle")).collect()
+        let mut effects: Vec<_> = since.flatten().filter(|event| event.starts_with("lifecycle")).collect();
+        // However the job ended, the domain has its files, and a node that it never reached has none.
+        let has_moved = self.there.power().await.is_some();
+        let drives = if has_moved { self.there } else { self.here }.virsh("domblklist VM").await;
+        assert!(
+            drives.split_whitespace().all(|word| !word.starts_with('/') || Path::new(word).exists()),
+            "{drives}"
+        );
+        assert!(has_moved || self.there.volumes().is_empty(), "{:?}", self.there.volumes());
+        effects
+            .extend((has_moved && self.here.volumes().is_empty()).then(|| "nothing is left behind".into()));
+        effects
     }
 
     async fn power(&self) -> Option<Power> {
-        let is_there = self.second.try_virsh("domstate moving").await.is_ok_and(|it| it.trim() == "running");
-        if is_there { Some(Power::Running) } else { self.guest.power().await }
+        self.there.power().await.or(self.here.power().await)
     }
 }
 
 #[tokio::test]
 async fn a_vm_is_found_placed_and_migrated_across_hosts() {
-    let (Some(guest), Some(second)) = (Guest::stopped("moving").await, Daemon::private()) else { return };
-    let pair = Pair { guest: &guest, second: &second, events_before: [0; 2] };
-    let run = async |fields: Value| apply(&pair.driver(), &job(fields)).await;
-    let migrate = json!({"vm": "moving", "action": "migrate"});
+    let (Some(here), Some(second)) = (Guest::stopped("moving").await, Daemon::private()) else { return };
+    let there = Guest::on(&second, "moving").await;
+    let (pair, migrate) = (Pair::new(&here, &there), json!({"vm": "moving", "action": "migrate"}));
 
     // The daemons have one address, and are told apart all the same.
     let installation = async |url: &str| Driver::installation(&driver(json!({"url": url}))).await.unwrap();
-    let (here, there) = (installation(&guest.daemon.url).await, installation(&second.url).await);
-    assert!(here.addresses == there.addresses && here.ids.len() == 1 && here.ids != there.ids, "{here:?}");
-    assert!(Driver::installation(&pair.driver()).await.unwrap().ids.is_superset(&here.ids));
+    let (a, b) = (installation(&here.daemon.url).await, installation(&second.url).await);
+    assert!(a.addresses == b.addresses && a.ids.len() == 1 && a.ids != b.ids, "{a:?}");
+    assert!(Driver::installation(&pair.driver()).await.unwrap().ids.is_superset(&a.ids));
 
-    let unshared = run(migrate.clone()).await.failure();
-    assert_eq!(unshared.message, "moving has `vda` outside the pools that b shares");
-    second.virsh(&format!("pool-create-as moving dir --target {}", guest.folder().display())).await;
-    guest.virsh("autostart VM").await;
-    let moved = run(migrate.clone()).await.success();
+    let unshared = pair.run(migrate.clone()).await.failure();
+    assert!(unshared.message.ends_with("files are copied only while the VM runs"), "{unshared}");
+    second
+        .virsh(&format!(
+            "pool-destroy moving; pool-create-as moving dir --target {}",
+            here.folder().display()
+        ))
+        .await;
+    here.virsh("autostart VM").await;
+    let moved = pair.run(migrate.clone()).await.success();
     assert_eq!(moved.resource.unwrap().node.as_deref(), Some("b"));
-    assert_eq!((guest.power().await, &moved.state.unwrap()["autostart"]), (None, &json!(true)));
-    assert!(
-        !run(json!({"vm": "moving", "action": "migrate", "params": {"node": "b"}})).await.success().changed
-    );
+    assert_eq!((here.power().await, &moved.state.unwrap()["autostart"]), (None, &json!(true)));
+    assert_eq!(here.volumes(), ["boot"]);
+    let stay = json!({"vm": "moving", "action": "migrate", "params": {"node": "b"}});
+    assert!(!pair.run(stay).await.success().changed);
 
-    let placed = run(json!({"vm": "twin", "action": "create", "params": {"exclude_nodes": ["a"]}})).await;
+    let placed =
+        pair.run(json!({"vm": "twin", "action": "create", "params": {"exclude_nodes": ["a"]}})).await;
     assert_eq!(placed.success().resource.unwrap().node.as_deref(), Some("b"));
     let _twin = Guest::stopped("twin").await;
-    assert_eq!(run(json!({"vm": "twin", "action": "start"})).await.failure().code, Code::AmbiguousVm);
+    assert_eq!(pair.run(json!({"vm": "twin", "action": "start"})).await.failure().code, Code::AmbiguousVm);
     let listed = Driver::list(&pair.driver()).await.unwrap();
     let twins: Vec<_> = listed.iter().filter(|vm| vm.resource.name.as_deref() == Some("twin")).collect();
     assert!(twins.len() == 2 && twins.iter().all(|vm| vm.subject == vm.resource.id), "{twins:?}");
 
-    // With no disk, since libvirt moves no running guest whose disks are on a local file system.
-    let diskless = guest.daemon.file(
+    let diskless = here.daemon.file(
         "<domain type='qemu'><name>moving</name><memory unit='MiB'>16</memory><os><type>hvm</type></os></domain>",
     );
     check(&job(migrate), async || {
-        second.virsh("destroy moving; undefine moving; uri").await;
-        guest.virsh(&format!("destroy VM; undefine VM; define {diskless}; start VM")).await;
-        Pair { events_before: pair.events().await.map(|events| events.len()), ..pair }
+        pair.clear().await;
+        here.virsh(&format!("define {diskless}; start VM")).await;
+        pair.counting_from_now().await
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_running_guest_takes_along_the_files_that_its_new_host_does_not_see() {
+    let (Some(first), Some(second)) = (Daemon::private(), Daemon::private()) else { return };
+    let (here, there) = (Guest::on(&first, "packed").await, Guest::on(&second, "packed").await);
+    let pair = Pair::new(&here, &there);
+    let migrate = |params: Value| json!({"vm": "packed", "action": "migrate", "params": params});
+    pair.start_with_disks().await;
+    let (state, files) = (here.state().await, here.volumes());
+
+    let nowhere = pair.run(migrate(json!({"storage": "nowhere"}))).await;
+    assert!(!nowhere.outcome.changed && nowhere.failure().message.starts_with("params.storage"));
+    // libvirt refuses this one only once the volumes have been made.
+    let mut lost = json!({"a": {"url": first.url}, "b": {"url": second.url}});
+    lost["b"]["migrate_uri"] = "unknown://127.0.0.2".into();
+    let failed = apply(&driver(json!({"nodes": lost})), &job(migrate(json!({})))).await.failure();
+    assert_eq!(failed.step.as_deref(), Some("migrate to b"));
+    assert_eq!(
+        (here.power().await, here.volumes(), there.volumes()),
+        (Some(Power::Running), files, Vec::new())
+    );
+
+    let mut forecast = migrate(json!({}));
+    forecast["dry_run"] = true.into();
+    let (foretold, moved) =
+        (pair.run(forecast).await.success(), pair.run(migrate(json!({}))).await.success());
+    assert_eq!((foretold.steps.len(), &foretold.changes), (moved.steps.len(), &moved.changes));
+    assert!(!moved.reboot_required && !moved.disruptive && moved.spared.is_empty(), "{moved:?}");
+    assert_eq!((moved.state.unwrap(), here.volumes(), there.volumes().len()), (state, Vec::new(), 2));
+    assert!(!there.update(json!({"cloud_init": {"password": "moves along"}})).await.changed);
+
+    // It boots from the copy. Another domain has come to need that, so it stays when the VM moves back.
+    there.virsh("destroy VM").await;
+    let boots = here.boots();
+    there.virsh("start VM").await;
+    here.await_boot(boots + 1).await;
+    let disk = there.volumes().into_iter().find(|name| name.contains("-vda-")).unwrap();
+    there.virsh(&format!("attach-disk marker {}/{disk} vda --config", there.folder().display())).await;
+    let back = pair.run(migrate(json!({"storage": "default"}))).await.success();
+    assert!(matches!(&back.spared[..], [it] if it.reason.contains("marker uses")), "{back:?}");
+    assert_eq!(
+        (there.volumes(), &back.state.unwrap()["disks"]["vda"]["storage"]),
+        (vec![disk], &json!("default"))
+    );
+}
+
+#[tokio::test]
+#[ignore = "slow: tests/drivers/libvirt/real/run"]
+async fn a_migration_with_disks_loses_none_whatever_goes_wrong() {
+    let (Some(first), Some(second)) = (Daemon::private(), Daemon::private()) else { return };
+    let (here, there) = (Guest::on(&first, "shaken").await, Guest::on(&second, "shaken").await);
+    let pair = Pair::new(&here, &there);
+    check(&job(json!({"vm": "shaken", "action": "migrate"})), async || {
+        pair.clear().await;
+        pair.start_with_disks().await;
+        pair.counting_from_now().await
     })
     .await;
 }

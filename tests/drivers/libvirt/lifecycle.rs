@@ -150,7 +150,7 @@ async fn a_clone_reaches_nothing_of_its_sources_and_starts_with_its_firmware() {
            <devices>
              <serial type='unix'><source mode='bind' path='{folder}/wired.sock'/><log file='{folder}/theirs.log'/></serial>
              <serial type='tcp'><source mode='bind' host='127.0.0.1' service='1'/></serial>
-             <interface type='bridge'><source bridge='ovs0'/><virtualport type='openvswitch'/>
+             <interface type='bridge'><source bridge='lo'/><virtualport type='openvswitch'/>
                <filterref filter='clean-traffic'><parameter name='IP' value='192.0.2.10'/></filterref></interface>
            </devices></domain>"
     ));
@@ -257,25 +257,28 @@ async fn pruning_goes_by_the_order_in_which_snapshots_were_taken() {
 }
 
 #[tokio::test]
-async fn a_create_whose_copy_failed_is_finished_by_a_retry() {
+async fn a_create_whose_copy_failed_leaves_nothing_and_is_made_by_a_retry() {
     let Some(guest) = Guest::absent("unfinished").await else { return };
-    let spec = json!({"image": IMAGE, "disks": {"vda": {"size": "2MiB"}}, "autostart": true});
+    let Some(full) = Guest::absent("unwritable").await else { return };
+    let disks = json!({"vda": {"size": "2MiB"}, "vdb": {"image": IMAGE, "storage": "unwritable"}});
+    let spec = json!({"image": IMAGE, "disks": disks, "cloud_init": {"user": "ops"}, "autostart": true});
     let job = job(json!({"vm": "unfinished", "action": "create", "spec": spec}));
     let (driver, journal) = (guest.driver(), MemoryJournal::default());
-    let mode = |mode| std::fs::set_permissions(guest.folder(), Permissions::from_mode(mode)).unwrap();
+    let mode = |mode| std::fs::set_permissions(full.folder(), Permissions::from_mode(mode)).unwrap();
     mode(0o555);
     let failed = resume(&driver, &job, &journal).await;
     mode(0o755);
-    assert!(failed.failure().step.unwrap().starts_with("create vda"));
-    assert_eq!((guest.power().await, guest.volumes()), (Some(Power::Stopped), Vec::new()));
-
-    let ensured = guest.run(json!({"action": "ensure", "spec": {"image": IMAGE}})).await.failure();
-    assert!(ensured.message.contains("has no volume for `vda`"), "{ensured}");
+    assert!(failed.failure().step.unwrap().starts_with("create vdb"));
+    assert_eq!((guest.power().await, guest.volumes()), (None, Vec::new()));
 
     journal.reopen(ReopenedBy::Retry);
     let state = resume(&driver, &job, &journal).await.success().state.unwrap();
     assert_eq!((&state["disks"]["vda"]["size"], &state["autostart"]), (&json!("2MiB"), &json!(true)));
-    assert_eq!(guest.volumes().len(), 1);
+    assert_eq!((guest.volumes().len(), full.volumes().len()), (2, 1));
+
+    full.virsh(&format!("vol-delete {} VM", full.volumes()[0])).await;
+    let ensured = guest.run(json!({"action": "ensure", "spec": {"image": IMAGE}})).await.failure();
+    assert!(ensured.message.contains("has no volume for `vdb`"), "{ensured}");
 }
 
 #[tokio::test]

@@ -81,6 +81,19 @@ async fn delete_spares_what_is_detached_shared_or_under_another_volume() {
 }
 
 #[tokio::test]
+async fn what_snapshots_leave_of_a_vms_data_is_deleted_or_named() {
+    let Some(guest) = Guest::stopped("layers").await else { return };
+    guest.virsh("snapshot-create-as VM early").await;
+    guest.update(json!({"disks": {"vdb": {"size": "1MiB"}}})).await;
+    let added = guest.volumes().remove(1);
+    guest.virsh("snapshot-revert VM early; snapshot-create-as VM top --disk-only --no-metadata").await;
+
+    let outcome = guest.run(json!({"action": "delete"})).await.success();
+    assert_eq!(destroyed_disks(&outcome), ["boot.top"]);
+    assert_spared(&outcome, &[("boot", "only layered on it"), (&added, "is not attached")]);
+}
+
+#[tokio::test]
 async fn a_delete_does_not_take_a_renamed_vm_for_one_that_has_gone() {
     let Some(guest) = Guest::stopped("maiden").await else { return };
     let uid = guest.virsh("domuuid VM").await.trim().to_owned();

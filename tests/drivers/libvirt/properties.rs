@@ -10,7 +10,7 @@ use super::guest::Guest;
 fn random_spec(random: &mut Rng, round: u32) -> Value {
     let mut pick = |choices: Value| random.choice(choices.as_array().unwrap()).unwrap().clone();
     let size = json!({"size": format!("{}MiB", round + 2)});
-    let nic = json!([null, {"network": "user"}, {"network": "bridge:br9", "model": "e1000"}]);
+    let nic = json!([null, {"network": "user"}, {"network": "user", "model": "e1000"}]);
     let fields = [
         (
             "cpu",

@@ -167,6 +167,16 @@ async fn a_guest_that_runs_keeps_its_host_keys_at_its_first_seed_but_not_through
     assert!(seed(&guest).await["user-data"].contains("kept"));
 }
 
+/// cloud-init binds its own default to the MAC address, and looks again only under a new instance id.
+#[tokio::test]
+async fn a_new_mac_address_has_the_guest_configure_its_network_again() {
+    let Some(guest) = Guest::stopped("readdressed").await else { return };
+    guest.update(json!({"nics": {"net0": {"network": "user"}}, "cloud_init": {"user": "ops"}})).await;
+    let before = seed(&guest).await;
+    guest.update(json!({"nics": {"net0": {"mac": "52:54:00:00:00:05"}}})).await;
+    assert_ne!(seed(&guest).await["meta-data"], before["meta-data"]);
+}
+
 #[tokio::test]
 async fn a_key_that_no_seed_will_remove_fails_the_job_by_name() {
     let Some(guest) = Guest::stopped("unseeded").await else { return };
@@ -209,10 +219,12 @@ async fn a_clone_has_neither_its_sources_login_nor_its_fixed_address() {
         .await;
     let disk = Disk::new();
     disk.boot(&source).await;
+    disk.write("etc/machine-id", "the first's\n");
 
     let own = json!({"user": "ops", "addresses": {"b": {"ip": "192.0.2.21/24"}}});
     let params = json!({"from": "first-tenant", "storage": "next-tenant"});
     let cloned = clone.run(json!({"action": "clone", "params": params, "spec": {"cloud_init": own}})).await;
+    let uuid = clone.virsh("domuuid VM").await;
     assert!(cloned.outcome.changes.iter().all(|change| change.path != "cloud_init.password"));
     let addresses = json!({"a": {"ip": "dhcp"}, "b": fixed("192.0.2.21/24")});
     assert_eq!(
@@ -221,12 +233,17 @@ async fn a_clone_has_neither_its_sources_login_nor_its_fixed_address() {
     );
     let mut files = seed(&clone).await;
     assert!(!files.remove("vendor-data").unwrap().contains("the first's own"));
+    assert!(
+        files["network-config"].contains(r#""dhcp-identifier":"mac""#),
+        "it would get its source's lease"
+    );
     let files = format!("{files:?}");
     assert!(
         !["first's own", "AAAAalice", "192.0.2.10", "192.0.2.11"].iter().any(|it| files.contains(it)),
         "{files}"
     );
     assert_eq!(disk.boot(&clone).await, [vec!["passwd -l debian"], first_boot()].concat());
+    assert_eq!(disk.read("etc/machine-id").trim(), uuid.trim().replace('-', ""));
     assert_eq!((disk.copies_of(ALICE), disk.copies_of(BOB)), (0, 3));
 }
 

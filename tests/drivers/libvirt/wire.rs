@@ -156,6 +156,15 @@ async fn a_host_that_is_away_hides_no_vm_and_holds_up_no_other() {
     apply(&driver, &job(json!({"vm": "reachable", "action": "read"}))).await.success();
     let unknown = apply(&driver, &job(json!({"vm": "elsewhere", "action": "delete"}))).await;
     assert_eq!(unknown.failure().code, Code::Unreachable);
+
+    // One that hangs would be given two minutes, which is longer than this test waits.
+    let socket = guest.folder().with_extension("hung");
+    let _hung = UnixListener::bind(&socket).unwrap();
+    let hung = format!("qemu+unix:///session?socket={}", socket.display());
+    let driver =
+        super::daemon::driver(json!({"nodes": {"a": {"url": hung}, "b": {"url": guest.daemon.url}}}));
+    guest.virsh("start VM --paused").await;
+    apply(&driver, &job(json!({"vm": "reachable", "action": "read"}))).await.success();
 }
 
 #[tokio::test]
