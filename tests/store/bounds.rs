@@ -184,7 +184,8 @@ async fn large_results_come_a_few_to_a_page_and_to_a_handout_and_none_is_missed(
     assert_eq!((first.jobs.len(), second.jobs.len(), second.next), (6, 2, None));
 
     let mut handout = Handout::default();
-    for results in [4, 4, 0] {
+    // A result's notice also has its copy for the ledger.
+    for results in [2, 2, 2, 2, 0] {
         handout = desk.exchange_notices(&handout, 256, LONG).await.unwrap();
         assert_eq!(handout.notices.iter().filter(|notice| notice.result().is_some()).count(), results);
     }
