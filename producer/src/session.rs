@@ -40,7 +40,7 @@ pub(crate) async fn keep_probing(
         sleep(node.patience()).await;
         let probing = async {
             let mut publisher = Publisher::open(connection).await?;
-            publisher.publish(&[probe::message(namespace)], Duration::MAX).await.remove(0)
+            publisher.publish(&[probe::message(namespace)], Duration::from_secs(3600)).await.remove(0)
         };
         tokio::select! {
             biased;

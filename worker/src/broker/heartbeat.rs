@@ -80,7 +80,7 @@ async fn send(publisher: &mut Publisher, namespace: &Namespace) -> Result<(), Er
         properties: BasicProperties::default(),
         body: Vec::new(),
     };
-    match publisher.publish(&[beat], Duration::MAX).await.remove(0) {
+    match publisher.publish(&[beat], Duration::from_secs(3600)).await.remove(0) {
         // A policy may have the queue refuse messages, and that is an answer too.
         Err(Error::Nacked) => Ok(()),
         sent => sent,
