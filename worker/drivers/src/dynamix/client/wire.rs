@@ -144,11 +144,14 @@ impl Client {
         form: &[(&str, String)],
     ) -> Result<Reply, Refused> {
         let credential = self.login.credential(&self.http).await?;
+        // `check` sends each write with no parameters, and reports whatever refusal it gets.
+        let is_trial = form.is_empty() && call != LIST_POLICIES;
         let mut form: Vec<_> = form.iter().map(|(name, value)| (*name, value.as_str())).collect();
         if let Credential::Session(_) = credential {
             form.push(("authkey", credential.expose()));
         }
-        let is_own = |reply: &Reply| may_be_own(reply, kind, call);
+        let is_own =
+            |reply: &Reply| may_be_own(reply, kind, call) || (is_trial && reply.status.is_client_error());
         let reply = self.http.call(kind, call, is_own, |http, base| {
             let url = join(base, ["restmachine", "cloudapi"].into_iter().chain(call.split('/')));
             let method = if call == LIST_POLICIES { Method::GET } else { Method::POST };
