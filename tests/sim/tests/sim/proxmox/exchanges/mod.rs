@@ -19,7 +19,7 @@ const BACKUPS: [&str; 3] = ["vzdump", "restore", "delete a backup"];
 enum Verdict {
     /// The simulator came to the same reply by itself.
     Agrees,
-    /// The same, but it had been given that VM, or told how that task ends.
+    /// The same, but it had been given that VM or one of its values, or told how that task ends.
     AgreesAsArranged,
     /// It answers 501, or the exchange is about a task of such a call, or about backups.
     NotServed,
@@ -57,7 +57,7 @@ async fn it_answers_as_a_real_9_2_did_wherever_it_serves_the_call() {
         *counts.entry(verdict).or_default() += 1;
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));
-    assert_eq!(Vec::from_iter(counts.into_values()), [441, 8, 96], "the manual gives these numbers");
+    assert_eq!(Vec::from_iter(counts.into_values()), [440, 9, 96], "the manual gives these numbers");
 }
 
 /// Each recorded digest was current, and a guest that will not shut down need not be waited for.

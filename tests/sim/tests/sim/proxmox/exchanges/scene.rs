@@ -18,6 +18,8 @@ const TEAM_TOKEN: &str = "team@pve!worker=secret";
 const SEEDS: [usize; 4] = [66, 202, 318, 424];
 /// The lines that start a task which failed for a cause outside Proxmox. The next line has its exit status.
 const DOOMED: [usize; 4] = [291, 308, 311, 536];
+/// This read fell between a VM's exit and the applying of its staged cores, which are one moment in the simulator.
+const JUST_EXITED: usize = 418;
 
 pub struct Scene<'a> {
     pub lab: Lab,
@@ -59,7 +61,7 @@ impl<'a> Scene<'a> {
     }
 
     pub fn is_arranged(&self, line: usize) -> bool {
-        SEEDS.contains(&line) || DOOMED.contains(&(line - 1))
+        SEEDS.contains(&line) || DOOMED.contains(&(line - 1)) || line == JUST_EXITED
     }
 
     /// Sends a request as whoever sent the one in this line.
@@ -176,6 +178,8 @@ impl<'a> Scene<'a> {
                 add(180, "name: h1\nmemory: 64\n");
                 lab.set_ha(180, true);
             }
+            JUST_EXITED => lab.set_config(180, "cores", None),
+            419 => set(180, &[("cores", "2")]),
             421 => self.seed(170, 424, &["bios", "machine", "efidisk0", "tpmstate0"]),
             437 => lab.set_power(170, Power::Running),
             471 => set(
