@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, RwLock};
 use vmjobs_plumbing::amqp::Brokers;
 use vmjobs_schemas::Namespace;
 use vmjobs_sim::{
@@ -49,7 +49,13 @@ pub struct Servers {
 
 impl Rig {
     pub async fn start(stage: Stage, lease: Duration) -> anyhow::Result<Self> {
+        // No stage begins until all have their servers, which on a few cores would not start in time beside it.
+        static STARTING: RwLock<()> = RwLock::const_new(());
+        let starting = STARTING.read().await;
         let servers = Servers::start(stage).await;
+        drop(starting);
+        drop(STARTING.write().await);
+
         let sim = proxmox::start(proxmox::Options {
             common: CommonOptions { task_time: TASK_TIME, no_request_log: true, ..Default::default() },
             vms: fleet::ALL.len() as u32,
