@@ -178,10 +178,13 @@ async fn large_results_come_a_few_to_a_page_and_to_a_handout_and_none_is_missed(
         assert!(desk.finish(&claim.lease_id, Status::Succeeded, &large_outcome(1 << 10), 1).await.unwrap());
     }
 
-    let first = desk.jobs(&JobFilter::default(), 1000).await.unwrap();
-    let cursor = first.next.map(|next| next.parse().unwrap());
-    let second = desk.jobs(&JobFilter { cursor, ..JobFilter::default() }, 1000).await.unwrap();
-    assert_eq!((first.jobs.len(), second.jobs.len(), second.next), (6, 2, None));
+    let mut filter = JobFilter::default();
+    for jobs in [3, 3, 2] {
+        let page = desk.jobs(&filter, 1000).await.unwrap();
+        assert_eq!(page.jobs.len(), jobs);
+        filter.cursor = page.next.map(|next| next.parse().unwrap());
+    }
+    assert_eq!(filter.cursor, None);
 
     let mut handout = Handout::default();
     // A result's notice also has its copy for the ledger.

@@ -108,6 +108,11 @@ fn collections_follow_from_the_jobs(dump: &Dump) {
         "target",
         "targets",
         "batches",
+        "installations",
+        "profiles",
+        "holds",
+        "reach",
+        "workers",
     ];
     let mut expected = Members::new();
     for (member, value) in dump.jobs.iter().flat_map(|(key, job)| memberships(key, job)) {
