@@ -14,7 +14,7 @@ const ROOT_GIB: &str = "df --block-size 1G --output=size / | tail -n 1";
 const FIXED: &str = "192.0.2.50";
 
 fn waiting() -> Value {
-    json!({"wait_for": "address", "timeout": "20m"})
+    json!({"wait_for": "address", "timeout": "40m"})
 }
 
 #[tokio::test]

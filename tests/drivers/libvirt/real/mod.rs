@@ -21,7 +21,7 @@ use vmjobs_tests::{
 };
 
 /// An emulated boot is all processor time, and may have a small share of that.
-const PATIENCE: Duration = Duration::from_secs(20 * 60);
+const PATIENCE: Duration = Duration::from_secs(45 * 60);
 
 struct Lab(PathBuf);
 
