@@ -100,11 +100,11 @@ async fn slow_uploads_have_a_budget_and_leave_room_for_small_jobs_and_other_clie
 #[tokio::test]
 async fn probes_answer_however_many_connections_are_idle_or_busy() {
     let lab = Lab::new("request_timeout = '5m'").await;
-    // With so few files, the worker allows 100 connections and 50 requests.
+    // With so few files, the worker allows 100 connections and 80 requests.
     let worker = lab.site.launch_with_open_files(200).await;
     worker.ready().await;
     let (api, mut streams, mut idle) = (Api::of(&worker), Vec::new(), Vec::new());
-    for _ in 0..50 {
+    for _ in 0..80 {
         streams.push(api.events("").await);
     }
     for _ in 0..200 {

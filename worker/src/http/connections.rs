@@ -13,7 +13,8 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-const MOST: usize = 4096;
+/// One takes up to 30 KiB.
+const MOST: usize = 2500;
 
 /// Half of the files that the process may open are left for its jobs.
 fn most_connections() -> usize {
@@ -23,7 +24,7 @@ fn most_connections() -> usize {
 
 /// How many requests to the API may be open.
 pub fn most_requests() -> usize {
-    most_connections() / 2
+    most_connections() * 4 / 5
 }
 
 pub struct Connections {
