@@ -87,7 +87,8 @@ async fn no_spec_and_no_reply_panics_the_driver() {
         corrupt(if rng.bool() { &mut spec } else { &mut reply }, &mut rng);
         let fields =
             json!({"key": "k", "target": "lab", "vm": VM, "action": "update", "spec": spec, "dry_run": true});
-        if Job::from_value(fields.clone()).is_ok() {
+        // A reply with no id is taken for a proxy's, and waited out.
+        if reply.get("id").is_some() && Job::from_value(fields.clone()).is_ok() {
             let odd = cloud
                 .sim
                 .controls

@@ -94,7 +94,8 @@ async fn no_spec_and_no_reply_panics_the_driver() {
             .into_iter()
             .for_each(|fields| drop(fields.insert("status".into(), "RUNNING".into())));
         let fields = json!({"key": "k", "target": "lab", "vm": VM, "action": "update", "spec": spec, "dry_run": true, "disruption": "restart"});
-        if Job::from_value(fields.clone()).is_ok() {
+        // So is a reply of no kind, which is taken for a proxy's.
+        if reply["kind"] == instance["kind"] && Job::from_value(fields.clone()).is_ok() {
             let odd = cloud
                 .sim
                 .controls

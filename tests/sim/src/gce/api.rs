@@ -207,7 +207,8 @@ impl Project {
             })),
             "images" => catalog::read_image(&call.path),
             "networks" | "subnetworks" if catalog::NETWORKS.contains(&last_segment(&call.path)) => {
-                Ok(json!({"name": last_segment(&call.path), "selfLink": call.path}))
+                let kind = format!("compute#{}", call.collection.trim_end_matches('s'));
+                Ok(json!({"kind": kind, "name": last_segment(&call.path), "selfLink": call.path}))
             }
             "machineTypes" => {
                 let machine = catalog::machine_type(last_segment(&call.path)).ok_or_else(missing)?;
