@@ -78,7 +78,10 @@ async fn a_field_that_the_platform_cannot_honour_fails_the_job_before_any_call()
     let result =
         plain.run(with(act("k", "web-1", "update"), json!({"spec": {"memory": "8GiB", "gce": {}}}))).await;
     assert_ended(&result, "failed", "unsupported");
-    assert_eq!(lab.sim.controls.requests.total(), 0);
+    let mut calls = lab.sim.controls.requests.all();
+    // A worker makes these by itself, to try its target.
+    calls.retain(|call| !call.path.ends_with("/version") && !call.path.ends_with("/certificates/info"));
+    assert!(calls.is_empty(), "{calls:?}");
 }
 
 #[tokio::test]
