@@ -35,7 +35,9 @@ async fn no_limit_policy_or_reply_queue_stops_the_jobs() {
 
     declare(&plain, "stuck", FieldTable::default()).await;
     let idle = set_policy("idle", r"^vmjobs\.epoch$", &json!({"expires": 86_400_000}), &json!(0));
-    let changes = [shipped_policy_of_intake(), full_queues(), idle, suspend("stuck")];
+    let refusing =
+        set_policy("refusing", r"^vmjobs\.marks$", &json!({"overflow": "reject-publish"}), &json!(0));
+    let changes = [shipped_policy_of_intake(), full_queues(), refusing, idle, suspend("stuck")];
     broker.ctl(&["eval", &changes.join(", ")]).await;
     let (status, report) = worker_command(&lab, &["check"]).await;
     assert!(
@@ -47,6 +49,7 @@ async fn no_limit_policy_or_reply_queue_stops_the_jobs() {
 
     a_reply_queue_that_never_confirms_holds_up_no_other(&plain).await;
     full_queues_stop_nothing_and_repeat_nothing(&worker, &plain).await;
+    assert_eq!(lab.effects("web-3"), ["reset"; 6]);
     assert!(!worker.log().contains("not admitting"), "{}", worker.log());
 
     worker.terminate().await;
@@ -162,7 +165,7 @@ fn shipped_policy_of_intake() -> String {
 /// It would cover the intake queue too, but for the shipped policy.
 fn full_queues() -> String {
     let definition = json!({"max-length": 1, "overflow": "reject-publish"});
-    set_policy("full", r"^vmjobs\.(intake|hold|dead|results|marks|ledger)$", &definition, &json!(0))
+    set_policy("full", r"^vmjobs\.(intake|hold|dead|results|ledger)$", &definition, &json!(0))
 }
 
 fn set_policy(name: &str, pattern: &str, definition: &Value, priority: &Value) -> String {

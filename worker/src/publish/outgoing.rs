@@ -65,7 +65,10 @@ impl<'a> Outgoing<'a> {
 
     /// Tells the broker how far Redis has got. This goes before whatever Redis has written up to there.
     pub fn mark(&mut self, mark: &Mark) {
-        self.messages.push((message_for(&self.config.namespace.marks(), &[], json(mark)), Role::Latest));
+        self.messages.push((
+            message_for(&self.config.namespace.marks(), &[], json(mark)),
+            Role::Latest { refusals: 0 },
+        ));
     }
 
     /// Copies for the hold queue, from which they expire into the audit queue. `mark` is no earlier than any of them.
@@ -90,8 +93,10 @@ impl<'a> Outgoing<'a> {
     pub fn enter(&mut self, copy: &HeldCopy, mark: &Mark) {
         let (format, position) = (HeldCopy::header(), mark.number.to_string());
         let headers = [(HELD_HEADER, format.as_str()), (POSITION_HEADER, position.as_str())];
-        self.messages
-            .push((message_for(&self.config.namespace.ledger(), &headers, json(copy)), Role::Latest));
+        self.messages.push((
+            message_for(&self.config.namespace.ledger(), &headers, json(copy)),
+            Role::Latest { refusals: 0 },
+        ));
     }
 
     /// Sets a message that is no job aside in the dead queue, with the reason.

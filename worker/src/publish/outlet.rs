@@ -19,6 +19,9 @@ use crate::{
     telemetry::Metrics,
 };
 
+/// Whoever else publishes to a full queue may take the room that was made.
+const MOST_REFUSALS: u8 = 20;
+
 /// The channels through which one part of a worker publishes.
 pub struct Outlet<'a> {
     connection: &'a Connection,
@@ -34,9 +37,9 @@ pub(super) enum Role {
     KeptResult,
     HeldCopy,
     /// For the marks or the ledger, which keep their latest messages.
-    Latest,
-    /// The same, once room has been made for it.
-    LatestAgain,
+    Latest {
+        refusals: u8,
+    },
     Dead,
     /// A job on its way back to the intake queue, with the message to send to the dead queue if it is refused.
     Returning(Box<Message>),
@@ -87,7 +90,7 @@ impl<'a> Outlet<'a> {
     async fn make_room(&mut self, pending: &[(Message, Role)]) -> anyhow::Result<()> {
         let mut full = BTreeSet::new();
         for (message, role) in pending {
-            if matches!(role, Role::LatestAgain) && full.insert(message.routing_key.as_str()) {
+            if matches!(role, Role::Latest { .. }) && full.insert(message.routing_key.as_str()) {
                 let queue = message.routing_key.as_str();
                 let deleted = delete_oldest(self.connection, queue, |length| length / 2).await;
                 deleted.with_context(|| format!("cannot make room in {queue}"))?;
@@ -142,9 +145,11 @@ fn second_best(
             let properties = BasicProperties::default().with_delivery_mode(PERSISTENT).with_headers(headers);
             Some((Message { routing_key: audit.into(), properties, ..message }, Role::HeldCopy))
         }
-        Role::Latest => Some((message, Role::LatestAgain)),
+        Role::Latest { refusals } if refusals < MOST_REFUSALS => {
+            Some((message, Role::Latest { refusals: refusals + 1 }))
+        }
         // Without it, a write would be sent that the broker has not witnessed.
-        Role::HeldCopy | Role::LatestAgain => {
+        Role::HeldCopy | Role::Latest { .. } => {
             bail!("{} refuses what a recovery needs; look at its policy", message.routing_key)
         }
         Role::Dead => {

@@ -36,7 +36,9 @@ fn judge(namespace: &Namespace, queue: &QueueReport) -> Vec<Finding> {
     // What each setting does, and whether that can lose a job or what a recovery needs.
     let harm = |setting: &str, value: &Value| match setting {
         "expires" => Some(("deletes the queue when it is idle", has_jobs || is_witness)),
-        "max-length" | "max-length-bytes" if refuses && *name == namespace.audit() => {
+        "max-length" | "max-length-bytes"
+            if refuses && [namespace.audit(), namespace.marks()].contains(name) =>
+        {
             Some(("can stop every job", true))
         }
         "max-length" | "max-length-bytes" if refuses => Some(("makes the queue refuse messages", false)),
