@@ -64,7 +64,7 @@ async fn a_restore_from_a_backup_repeats_nothing_though_every_worker_restarts_wi
     redis.back_up();
 
     task.finish();
-    let clone = with(act("clone", "web-1", "clone"), json!({"params": {"source": "web-2"}}));
+    let clone = with(act("clone", "web-1", "clone"), json!({"params": {"from": "web-2"}}));
     assert_succeeded(&plain.run(clone.clone()).await);
     assert_succeeded(&plain.result("delete").await);
     let effects = lab.effects("web-1");
