@@ -91,9 +91,9 @@ impl Stage {
             Self::Odd => on_top_of_some(vec![(OddMessages, 120)]),
             Self::BadWorker => on_top_of_some(vec![(StaleCredential, 20), (BadRoute, 20), (WrongRedis, 20)]),
             // No queue with jobs is deleted: with a restore, both Redis and the broker would have forgotten.
+            // A restore or a deletion could also take away the one trace of an odd message, so they share a lane.
             Self::Mixed => vec![
-                vec![(RedisRestore, 1), (RedisFull, 1)],
-                vec![(OddMessages, 1), (QueueDeleted, 1)],
+                vec![(RedisRestore, 1), (RedisFull, 1), (OddMessages, 1), (QueueDeleted, 1)],
                 vec![(StaleCredential, 1)],
                 vec![(LostReply, 1), (Duplicates, 1)],
             ],

@@ -35,8 +35,10 @@ pub(super) fn gather<'a>(history: &'a History, verdict: &mut Verdict) -> Vec<Cas
 
 /// A consumer that drops the ids that it has seen must drop nothing but copies.
 pub(super) fn check_ids(history: &History, verdict: &mut Verdict) {
-    let of_jobs = history.events.iter().map(|it| (&it.id, (it.key.as_str(), Some(it.status), it.time)));
-    let of_others = history.notices.iter().map(|it| (&it.id, (it.kind.as_str(), None, it.time)));
+    // Only its time tells one start from another. A result that a recovery sent late is replayed with its true time.
+    let time = |event: &Heard| (!event.status.is_final()).then_some(event.time);
+    let of_jobs = history.events.iter().map(|it| (&it.id, (it.key.as_str(), Some(it.status), time(it))));
+    let of_others = history.notices.iter().map(|it| (&it.id, (it.kind.as_str(), None, Some(it.time))));
     let mut uses = HashMap::new();
     for (id, told) in of_jobs.chain(of_others) {
         let first = *uses.entry(id).or_insert(told);
