@@ -6,7 +6,7 @@ use lapin::{
     options::{BasicPublishOptions, ConfirmSelectOptions},
     types::ShortString,
 };
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use super::Error;
 
@@ -109,13 +109,13 @@ impl Publisher {
             let _ = futures::poll!(&mut publish);
             in_flight.push(publish);
         }
-        let deadline = Instant::now() + deadline;
+        let began = Instant::now();
         let (mut answers, mut is_late) = (Vec::with_capacity(batch.len()), false);
         for mut publish in in_flight {
             if is_late {
                 publish.as_mut().now_or_never();
             } else {
-                is_late = timeout_at(deadline, publish.as_mut()).await.is_err();
+                is_late = timeout(deadline.saturating_sub(began.elapsed()), publish.as_mut()).await.is_err();
             }
             answers.push(publish.as_mut().take_output());
         }
