@@ -31,6 +31,7 @@ async fn granted(real: &Real, lab: &Lab) -> BTreeSet<String> {
 }
 
 async fn assert_exactly_enough(real: &Real, lab: &Lab) {
+    lab.driver.ping().await.unwrap();
     lab.driver.list().await.unwrap();
     let used = lab.controls.requests.all().into_iter().filter_map(|request| {
         let path = request.path.trim_start_matches("/k8s/clusters/local").to_owned();
@@ -142,4 +143,15 @@ async fn check_tries_each_kind_of_call_and_changes_nothing() {
     assert_eq!(patch, "a trial fails (barred) to patch virtualmachines in namespace lab");
     assert!(unpause.contains("(service unavailable) to update virtualmachineinstances/unpause"), "{unpause}");
     assert!(lab.happened().is_empty());
+}
+
+#[tokio::test]
+async fn a_ping_takes_a_right_in_the_namespace_and_no_other() {
+    for (lab, resource) in
+        [(Lab::kubevirt(None).await, "virtualmachines"), (Lab::rancher(None).await, "clusters")]
+    {
+        lab.driver.ping().await.unwrap();
+        lab.deny("list", resource).await.unwrap();
+        assert_eq!(lab.driver.ping().await.unwrap_err().failure().code, Code::PermissionDenied);
+    }
 }

@@ -205,6 +205,14 @@ impl Client {
         self.exchange(Exchange { writes: false, ..exchange }).await?.into_object().map(drop)
     }
 
+    /// Asks for the shortest list of a kind. Unlike the version, that takes a right in the namespace.
+    pub async fn ping(&self, kind: &Kind) -> Result<(), Fault> {
+        self.exchange(Exchange::read("list", self.path(kind, &[]) + "?limit=1"))
+            .await?
+            .into_object()
+            .map(drop)
+    }
+
     /// The cluster's version of Kubernetes. A bad credential is refused here too.
     pub async fn version(&self) -> Result<String, Fault> {
         let version = self.exchange(Exchange::read("version", "/version".into())).await?.into_object()?;

@@ -153,7 +153,7 @@ impl Driver for Kubevirt {
     }
 
     async fn ping(&self) -> Result<(), Fault> {
-        self.client.version().await.map(drop)
+        self.client.ping(&api::VM).await
     }
 
     async fn installation(&self) -> Result<Installation, Fault> {

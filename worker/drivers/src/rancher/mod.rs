@@ -95,7 +95,7 @@ impl Driver for Rancher {
     }
 
     async fn ping(&self) -> Result<(), Fault> {
-        self.client.version().await.map(drop)
+        self.client.ping(&api::CLUSTER).await
     }
 
     async fn installation(&self) -> Result<Installation, Fault> {
