@@ -164,7 +164,10 @@ async fn a_clone_reaches_nothing_of_its_sources_and_starts_with_its_firmware() {
     for theirs in [port, "theirs-1", "/wired.sock", "/theirs.log", "'tcp'", "192.0.2.10"] {
         assert!(old.contains(theirs) && !new.contains(theirs), "{theirs} is in {new}");
     }
-    for own in ["interfaceid", "Shop", "/rewired.sock", "/rewired-theirs.log", "clean-traffic"] {
+    let variables = format!("{folder}/{}_VARS.fd</nvram>", clone.virsh("domuuid VM").await.trim());
+    for own in
+        [variables.as_str(), "interfaceid", "Shop", "/rewired.sock", "/rewired-theirs.log", "clean-traffic"]
+    {
         assert!(new.contains(own), "{own} is not in {new}");
     }
     // The clone has yet to copy them.
@@ -293,4 +296,15 @@ async fn a_guest_that_would_be_lost_or_corrupted_is_left_alone() {
     assert_eq!(guest.refusal(json!({"memory": "48MiB"})).await.code, Code::InvalidState);
     guest.run(json!({"action": "delete", "params": {"force": true}})).await.success();
     assert_eq!((guest.power().await, guest.volumes()), (None, Vec::new()));
+}
+
+#[tokio::test]
+async fn a_new_vm_boots_from_the_disk_that_has_an_image() {
+    for (system, data) in [("vda", "sdb"), ("vdb", "vda")] {
+        let Some(guest) = Guest::absent(&format!("boots-{system}")).await else { return };
+        let spec = json!({"memory": "32MiB", "disks": {system: {"image": IMAGE}, data: {"size": "1MiB"}}});
+        guest.run(json!({"action": "create", "spec": spec})).await.success();
+        let grown = guest.update(json!({"disks": {"boot": {"size": "8MiB"}}})).await.state.unwrap();
+        assert_eq!(grown["disks"][system]["size"], "8MiB", "{}", guest.virsh("dumpxml VM").await);
+    }
 }

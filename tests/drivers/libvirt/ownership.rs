@@ -185,6 +185,58 @@ async fn an_overlay_outside_any_pool_keeps_its_base() {
     assert_spared(&outcome, &[("boot", "overlay, which may be layered on it")]);
 }
 
+/// On a daemon of its own, likewise.
+#[tokio::test]
+async fn a_chain_that_libvirt_cannot_follow_keeps_its_base() {
+    let Some(daemon) = Daemon::private() else { return };
+    let (guest, other) = (Guest::on(&daemon, "base").await, Guest::on(&daemon, "layered").await);
+    let (asleep, middle, top) =
+        (daemon.dir.join("asleep"), daemon.dir.join("middle"), other.folder().join("top"));
+    guest.virsh(&guest.definition("", "")).await;
+    guest.virsh(&format!("pool-define-as asleep dir --target {}; pool-build asleep", asleep.display())).await;
+    make_overlay(&guest.folder().join("boot"), &middle);
+    make_overlay(&middle, &top);
+    make_overlay(&guest.folder().join("boot"), &asleep.join("overlay"));
+
+    let named = format!(
+        "<backingStore type='file'><format type='qcow2'/><source file='{}'/></backingStore>",
+        middle.display()
+    );
+    let by_volume = "<disk type='volume'><driver type='qcow2'/><source pool='asleep' volume='overlay'/><target dev='vdb'/></disk>";
+    let delete = json!({"action": "delete", "dry_run": true});
+    for (drive, words) in [
+        (disk("vdb", &top, "qcow2", ""), "middle, which may be layered on it"),
+        (disk("vdb", &top, "qcow2", &named), "middle, which may be layered on it"),
+        (by_volume.to_owned(), "asleep/overlay, which may be layered on it"),
+        (disk("vdb", &asleep.join("unmounted"), "qcow2", ""), "unmounted, which may be layered on it"),
+    ] {
+        other.virsh(&format!("undefine VM; {}", other.definition("", &drive))).await;
+        assert_spared(&guest.run(delete.clone()).await.success(), &[("boot", words)]);
+    }
+    other
+        .virsh(&format!("undefine VM; {}", other.definition("", &by_volume.replace("asleep", "layered"))))
+        .await;
+    assert_eq!(destroyed_disks(&guest.run(delete).await.success()), ["boot"]);
+}
+
+#[tokio::test]
+async fn a_replaced_seed_stays_while_another_domain_has_it() {
+    let (Some(guest), Some(other)) = (Guest::stopped("seeded").await, Guest::stopped("virt-cloned").await)
+    else {
+        return;
+    };
+    let update = |cloud_init| json!({"action": "update", "spec": {"cloud_init": cloud_init}});
+    let rebuild = json!({"action": "rebuild", "spec": {"image": IMAGE, "cloud_init": {"user": "c"}}});
+    guest.run(update(json!({"user": "a"}))).await.success();
+    for (slot, job) in [("vdx", update(json!({"user": "b"}))), ("vdy", rebuild), ("vdz", update(Value::Null))]
+    {
+        let drives = guest.virsh("domblklist VM").await;
+        let seed = drives.split_whitespace().find(|word| word.contains("/cidata-")).unwrap();
+        other.virsh(&format!("attach-disk VM {seed} {slot} --mode readonly --config")).await;
+        assert_spared(&as_foretold(&guest, job).await, &[(file_name(seed), "virt-cloned uses")]);
+    }
+}
+
 #[tokio::test]
 async fn rebuild_replaces_only_a_disk_that_the_vm_boots_from() {
     let Some(guest) = Guest::absent("booting").await else { return };

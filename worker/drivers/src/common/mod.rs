@@ -6,6 +6,7 @@ mod http;
 mod installation;
 mod interception;
 mod merge_patch;
+pub(crate) mod qemu;
 mod secret;
 
 pub(crate) use self::{

@@ -7,7 +7,7 @@ use vmjobs_schemas::Failure;
 use super::{
     model::{At, Bridge, Definition, Network, Pool, Seen, Step, Volume, Write, gap, network, xml::Paths},
     predict::predict,
-    translate::configure,
+    translate::{configure, identity::exclusive_device},
     view,
 };
 
@@ -253,4 +253,76 @@ fn no_damage_to_a_domain_panics_and_what_is_read_is_written_back() {
         }
     }
     assert!(read > 100);
+}
+
+#[test]
+fn a_device_is_on_two_hosts_only_if_both_know_it_by_an_id_of_its_own() {
+    let path = "/dev/vg/web";
+    let volume =
+        |key: &str| Volume { path: path.into(), key: key.into(), capacity: 1 << 30, ..Volume::default() };
+    for (ours, theirs, expected) in [
+        ("x3Gd1c-uuid", "x3Gd1c-uuid", true),
+        ("x3Gd1c-uuid", "Qq9ZZa-uuid", false),
+        (path, path, false),
+        ("/dev/dm-3", "/dev/dm-3", false),
+        ("", "", false),
+    ] {
+        assert_eq!(volume(ours).is_same_device(&volume(theirs)), expected, "{ours} {theirs}");
+    }
+}
+
+#[test]
+fn a_new_disk_boots_if_it_is_the_system_that_the_vm_lacks_and_not_otherwise() {
+    let disk = |slot: &str, more: &str| {
+        format!(
+            "<disk device='disk'><source file='/{slot}'/><target dev='{slot}' bus='virtio'/>{more}</disk>"
+        )
+    };
+    let (first, second) = ("<boot order='1'/>", "<boot order='2'/>");
+    let (image, empty) = (json!({"image": "image"}), json!({"size": "1MiB"}));
+    let replace = |slot: &str| vec![json!({"vda": null}), json!({slot: image})];
+    let nic = format!("<interface><mac address='52:54:00:00:00:01'/>{second}</interface>");
+    let cases = [
+        (disk("vda", first) + &nic, replace("vda"), Some("vda")),
+        (disk("vda", first) + &disk("vdb", second), replace("vda"), Some("vda")),
+        (disk("vda", "") + &disk("vdb", ""), replace("sda"), Some("sda")),
+        (disk("vda", "") + &disk("vdb", ""), vec![json!({"vda": null, "vdc": image})], Some("vdc")),
+        (String::new(), vec![json!({"sda": empty, "vda": image})], Some("vda")),
+        (disk("vda", first), vec![json!({"sda": image})], Some("vda")),
+        (disk("vdb", ""), vec![json!({"vda": empty})], Some("vdb")),
+        (format!("<hostdev>{first}</hostdev>"), vec![json!({"vda": image})], None),
+    ];
+    for (devices, jobs, expected) in cases {
+        let mut seen = defined(&format!("<domain><devices>{devices}</devices></domain>"));
+        seen.site.default_pool = "pool".into();
+        seen.site.pools.insert("pool".into(), Pool { folder: "/pool".into(), free: u64::MAX });
+        seen.site.images.insert("image".into(), Volume { capacity: 1 << 20, ..Volume::default() });
+        jobs.iter().for_each(|disks| drop(configure(&mut seen, &json!({"disks": disks})).unwrap()));
+        let next = seen.vm.unwrap().domain.next;
+        assert_eq!(next.boot_disk().map(|disk| disk.slot()).as_deref(), expected, "{devices} {jobs:?}");
+        assert!(!next.notes().lacks_boot_disk, "{devices} {jobs:?}");
+    }
+}
+
+#[test]
+fn a_port_or_nic_of_the_host_is_not_shared_with_a_clone() {
+    let device = |xml: &str| format!("<devices>{xml}</devices>");
+    let arguments =
+        "<q:commandline xmlns:q='urn:q'><q:arg value='-gdb'/><q:arg value='tcp::1234'/></q:commandline>";
+    for (xml, expected) in [
+        (device("<interface type='user'><backend type='passt'/></interface>"), false),
+        (
+            device("<interface type='user'><backend type='passt'/><portForward proto='tcp'/></interface>"),
+            true,
+        ),
+        (device("<interface type='direct'><source dev='eth1' mode='bridge'/></interface>"), false),
+        (device("<interface type='direct'><source dev='eth1' mode='passthrough'/></interface>"), true),
+        (arguments.to_owned(), true),
+    ] {
+        assert_eq!(
+            exclusive_device(&definition(&format!("<domain>{xml}</domain>"))).is_some(),
+            expected,
+            "{xml}"
+        );
+    }
 }

@@ -18,6 +18,7 @@ pub fn show(definition: &Definition, vm: &Vm, state: &mut VmSpec) {
 }
 
 pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
+    let before = draft.definition.clone();
     for (slot, wanted) in &draft.spec.disks {
         let path = format!("spec.disks.{slot}");
         let taken = draft.definition.drives().find(|drive| drive.slot() == *slot).map(Drive::is_disk);
@@ -32,7 +33,37 @@ pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
             (_, None) => {}
         }
     }
+    choose_boot_disk(draft, &before);
     Ok(())
+}
+
+/// libvirt goes by the order of disks in the XML, or by numbers that a new disk lacks. So a new system disk has to be
+/// made the boot disk, and an empty one must not become it.
+fn choose_boot_disk(draft: &mut Draft<'_>, before: &Definition) {
+    let (is_made_from_nothing, definition) = (draft.origin.is_none(), &mut draft.definition);
+    let disks = draft.spec.disks.iter().filter(|(slot, _)| before.disk(slot).is_none());
+    let added: Vec<_> =
+        disks.filter_map(|(slot, disk)| Some((slot, disk.value()?.image.is_some()))).collect();
+    let old = before.boot_disk().map(Drive::slot);
+    let loses_it = old.as_ref().is_some_and(|slot| definition.disk(slot).is_none());
+    let lacks_it = loses_it || before.notes().lacks_boot_disk;
+    let boots_from =
+        |definition: &Definition, slot: &str| definition.boot_disk().is_some_and(|it| it.slot() == slot);
+
+    let slot = if lacks_it || before.has_no_system() {
+        let is_system = |(slot, has_image): &&(&String, bool)| {
+            is_made_from_nothing || (*has_image && (loses_it || slot[2..] == *"a"))
+        };
+        let rank = |(slot, has_image): &&(&String, bool)| {
+            (!has_image, slot.len(), slot[2..].to_owned(), !slot.starts_with("vd"))
+        };
+        added.iter().filter(is_system).min_by_key(rank).map(|(slot, _)| (*slot).clone())
+    } else {
+        old.filter(|_| added.iter().any(|(slot, has_image)| !has_image && boots_from(definition, slot)))
+    };
+    slot.inspect(|slot| definition.boot_from(slot));
+    let is_replaced = added.iter().any(|(slot, _)| boots_from(definition, slot));
+    definition.note(|notes| notes.lacks_boot_disk = lacks_it && !is_replaced);
 }
 
 fn detach(draft: &mut Draft<'_>, slot: &str) {
@@ -70,7 +101,14 @@ pub fn add(draft: &mut Draft<'_>, slot: &str, from: Option<&Volume>) -> Result<(
     };
     // With the serial number, the guest finds it under /dev/disk/by-id in whatever order it counts disks.
     let disk = Element::new("disk").with("@device", "disk").with("target/@dev", slot).with("serial", slot);
-    draft.definition.0.entry("devices").push(disk.with("target/@bus", bus));
+    // Where libvirt will put it, since the first disk may be the one that boots.
+    let follows = |other: &Element| {
+        let theirs = Drive(other).slot();
+        other.name == "disk"
+            && other.value("target/@bus").as_deref() == Some(bus)
+            && (theirs.len(), theirs.as_str()) > (slot.len(), slot)
+    };
+    draft.definition.0.entry("devices").insert(disk.with("target/@bus", bus), follows);
     give_new_volume(draft, slot, draft.pool, from, 0)
 }
 

@@ -107,33 +107,6 @@ impl Definition {
         self.disks().find(|disk| disk.slot() == slot)
     }
 
-    /// The disk that the firmware tries first. `None` if the guest may boot from anything else.
-    pub fn boot_disk(&self) -> Option<Drive<'_>> {
-        if self.0.value("os/kernel").is_some() {
-            return None;
-        }
-        let is_empty = |device: &Element| Drive(device).is_removable() && Drive(device).source().is_none();
-        let devices = || self.0.find("devices").into_iter().flat_map(Element::children);
-        let order = |device: &Element| device.number::<u32>("boot/@order");
-        let first = if devices().any(|device| order(device).is_some()) {
-            devices().filter(|it| order(it).is_some() && !is_empty(it)).min_by_key(|it| order(it))
-        } else {
-            // `<os>` lists kinds of device, and libvirt offers the firmware the first of each kind.
-            let kinds = self.0.find("os").into_iter().flat_map(Element::children);
-            let kinds: Vec<_> =
-                kinds.filter(|it| it.name == "boot").filter_map(|it| it.attribute("dev")).collect();
-            let first_of = |kind: &str| match kind {
-                "hd" => self.devices("disk").find(|it| !Drive(it).is_removable()),
-                "network" => self.devices("interface").next(),
-                "fd" => self.devices("disk").find(|it| it.attribute("device") == Some("floppy")),
-                kind => self.devices("disk").find(|it| it.attribute("device") == Some(kind)),
-            };
-            let mut kinds = kinds.iter().copied().chain(kinds.is_empty().then_some("hd"));
-            kinds.find_map(|kind| first_of(kind).filter(|device| !is_empty(device)))
-        };
-        first.filter(|device| device.name == "disk").map(Drive).filter(|drive| drive.is_disk())
-    }
-
     /// The path of the file that holds its UEFI variables.
     pub fn nvram(&self) -> Option<String> {
         let path = self.0.value("os/nvram/source/@file").or_else(|| self.0.value("os/nvram"))?;
@@ -143,6 +116,13 @@ impl Definition {
     /// The path of the file that libvirt copies its UEFI variables from if it has none.
     pub fn nvram_template(&self) -> Option<String> {
         self.0.value("os/nvram/@template")
+    }
+
+    /// What it passes to QEMU itself.
+    pub fn qemu_arguments(&self) -> impl Iterator<Item = &str> {
+        let lists = self.0.children().filter(|it| it.name.ends_with(":commandline"));
+        let arguments = lists.flat_map(Element::children).filter(|it| it.name.ends_with(":arg"));
+        arguments.filter_map(|it| it.attribute("value"))
     }
 
     /// The path of the cloud-init volume.

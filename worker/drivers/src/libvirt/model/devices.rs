@@ -121,6 +121,13 @@ impl Drive<'_> {
         let layers = std::iter::successors(Some(self.0), |layer| layer.find("backingStore"));
         layers.filter_map(|layer| Drive(layer).source())
     }
+
+    /// The last of its chain, if that may be layered on more. An empty `<backingStore/>` says that it is not.
+    pub fn open_end(self) -> Option<Source> {
+        let last = std::iter::successors(Some(self.0), |layer| layer.find("backingStore")).last()?;
+        let format = last.value("driver/@type").or_else(|| last.value("format/@type"))?;
+        Drive(last).source().filter(|_| format != "raw")
+    }
 }
 
 impl Interface<'_> {

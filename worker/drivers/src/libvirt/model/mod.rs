@@ -1,5 +1,6 @@
 //! libvirt's own things, as the driver holds them. Nothing here does I/O.
 
+mod boot;
 pub mod chores;
 mod definition;
 mod devices;

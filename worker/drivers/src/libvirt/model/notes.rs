@@ -32,6 +32,9 @@ pub struct Notes {
     /// The paths of the volumes that jobs have detached, so that `delete` can say what it leaves.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub detached: BTreeSet<String>,
+    /// A job has detached the disk that it booted from, and none has taken its place.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_boot_disk: bool,
     /// Its seeds have the guest ask for a lease by its MAC address, and not by a machine id that may be its source's.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub dhcp_by_mac: bool,

@@ -29,6 +29,8 @@ pub struct Claim {
 /// What the hosts hold besides one VM.
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
+    /// Whether every host has told of its domains. Until then, nothing is the VM's alone.
+    pub is_whole: bool,
     /// Every volume on the VM's host.
     pub volumes: Vec<File>,
     /// The path of the image that each overlay among those is layered on, by the overlay's path.
@@ -79,7 +81,8 @@ impl Survey {
     pub fn ownership(&self, path: &str) -> Ownership {
         let file = self.volume(path).cloned().unwrap_or_else(|| File::at(path));
         match self.claims.iter().find(|claim| claim.file.may_be(&file)) {
-            None => Ownership::Sole,
+            None if self.is_whole => Ownership::Sole,
+            None => Ownership::Unproven("a host did not tell whether one of its domains uses it".into()),
             Some(claim) => Ownership::Unproven(claim.on(path)),
         }
     }

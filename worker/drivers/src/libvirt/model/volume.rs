@@ -9,11 +9,21 @@ pub struct Volume {
     pub pool: String,
     pub name: String,
     pub path: String,
+    /// What its pool knows it by. That is only the path, unless the device has an id of its own.
+    pub key: String,
     pub capacity: u64,
     /// The bytes that it takes up.
     pub allocation: u64,
     /// When it was last written, in seconds and nanoseconds. `None` unless it is a file.
     pub modified: Option<(u64, u32)>,
+}
+
+impl Volume {
+    /// Whether another host's volume is this very device. Each host may have one of its own at the same path.
+    pub fn is_same_device(&self, other: &Self) -> bool {
+        let is_id = !self.key.is_empty() && !self.key.starts_with('/') && self.key != self.path;
+        is_id && (&self.key, self.capacity) == (&other.key, other.capacity)
+    }
 }
 
 /// It is in the name of every volume that the run with this marker makes, and of no other.

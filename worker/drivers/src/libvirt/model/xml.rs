@@ -105,6 +105,8 @@ pub trait Paths: Sized {
     fn unset(&mut self, path: &str);
     fn remove(&mut self, unwanted: impl Fn(&Element) -> bool);
     fn push(&mut self, child: Element);
+    /// Puts `child` before the first element that `follows` it, or else last.
+    fn insert(&mut self, child: Element, follows: impl Fn(&Element) -> bool);
 
     fn number<T: FromStr>(&self, path: &str) -> Option<T> {
         self.value(path)?.trim().parse().ok()
@@ -196,6 +198,11 @@ impl Paths for Element {
 
     fn push(&mut self, child: Element) {
         self.children.push(XMLNode::Element(child));
+    }
+
+    fn insert(&mut self, child: Element, follows: impl Fn(&Element) -> bool) {
+        let position = self.children.iter().position(|node| node.as_element().is_some_and(&follows));
+        self.children.insert(position.unwrap_or(self.children.len()), XMLNode::Element(child));
     }
 }
 

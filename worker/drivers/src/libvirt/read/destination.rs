@@ -36,7 +36,7 @@ impl Host {
     }
 
     /// Two hosts may each have a file at one path. A copy serves for one that the guest only reads. Any other is the
-    /// same file only if `to` sees it as of a moment between two readings here.
+    /// same file only if `to` sees it as of a moment between two readings here. A device has no such time.
     async fn shares(
         &self,
         to: &Host,
@@ -45,7 +45,10 @@ impl Host {
         is_written: bool,
     ) -> Result<bool, Fault> {
         let Some(theirs) = to.discover(&ours.pool, source).await? else { return Ok(false) };
-        if !is_written || ours.modified.is_none() {
+        if ours.modified.is_none() {
+            return Ok(ours.is_same_device(&theirs));
+        }
+        if !is_written {
             return Ok(theirs.capacity == ours.capacity);
         }
         let latest = self.volume(source).await?.and_then(|volume| volume.modified);

@@ -13,13 +13,13 @@ mod survey;
 mod whereabouts;
 
 use vmjobs_engine::{Fault, Locator, Migration, Needs, lives_on};
-use vmjobs_schemas::{Code, Failure, VmSpec};
+use vmjobs_schemas::{Code, Failure, Patch, VmSpec};
 
-use self::site::Wanted;
 pub use self::{inventory::inventory, survey::survey, whereabouts::whereabouts};
+use self::{site::Wanted, survey::survey_names};
 use crate::libvirt::{
     client::{Host, Target},
-    model::{Domain, Seen, seed},
+    model::{Domain, Seen, seed, volume},
 };
 
 pub async fn read(target: &Target, locator: &Locator<'_>, needs: &Needs<'_>) -> Result<Seen, Fault> {
@@ -29,6 +29,8 @@ pub async fn read(target: &Target, locator: &Locator<'_>, needs: &Needs<'_>) -> 
         // Before the VM's own volumes are looked up, since it has the pools reread.
         if needs.deletion.is_some() || needs.boot_disk.is_some() {
             seen.survey = survey(target, &domain.at).await?;
+        } else if may_retire_a_seed(&domain, needs) {
+            seen.survey = survey_names(target, &domain.at).await?;
         }
         if let Some(name) = needs.rollback.filter(|name| domain.snapshots.iter().any(|it| it == name)) {
             seen.snapshot = host.snapshot(&domain, name).await?;
@@ -58,6 +60,20 @@ pub async fn read(target: &Target, locator: &Locator<'_>, needs: &Needs<'_>) -> 
         read_for_spec(target, needs, spec.vm(), &mut seen).await?;
     }
     Ok(seen)
+}
+
+/// Whether the job has replaced or removed the VM's seed, or is a dry run that may say so.
+fn may_retire_a_seed(domain: &Domain, needs: &Needs<'_>) -> bool {
+    let Some(spec) = needs.spec.map(|spec| spec.vm()).filter(|_| domain.at.vm != needs.marker) else {
+        return false;
+    };
+    match domain.next.seed() {
+        Some(_) if needs.dry_run => {
+            !spec.cloud_init.is_absent() || !spec.nics.is_empty() || !spec.disks.is_empty()
+        }
+        Some(path) => seed::instance(&path).ends_with(&volume::tag(needs.marker)),
+        None => needs.is_certain && spec.cloud_init == Patch::Null,
+    }
 }
 
 async fn read_for_migration(

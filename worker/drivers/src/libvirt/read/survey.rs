@@ -1,14 +1,19 @@
 //! Finds out, on every host, which files other domains and volumes need.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    time::Duration,
+};
 
 use futures::future::try_join_all;
+use tokio::time::timeout;
 use uuid::Uuid;
 use vmjobs_engine::Fault;
 use vmjobs_schemas::Code;
 
 use crate::libvirt::{
-    client::{Command, Host, Target, field, found},
+    client::{Command, Host, Target, field, found, names},
     model::{
         At, Claim, Definition, File, Source, Survey,
         volume::file_name,
@@ -16,9 +21,12 @@ use crate::libvirt::{
     },
 };
 
+/// How long a job that only changes a seed waits for another host.
+const PATIENCE: Duration = Duration::from_secs(10);
+
 /// Hosts may share storage, so what any of them needs counts.
 pub async fn survey(target: &Target, at: &At) -> Result<Survey, Fault> {
-    let mut whole = Survey::default();
+    let mut whole = Survey { is_whole: true, ..Survey::default() };
     let surveys = try_join_all(target.hosts.iter().map(|host| survey_host(host, at.vm))).await?;
     for (host, survey) in target.hosts.iter().zip(surveys) {
         if host.name == at.node {
@@ -30,6 +38,20 @@ pub async fn survey(target: &Target, at: &At) -> Result<Survey, Fault> {
         whole.outdated = whole.outdated.or(survey.outdated);
     }
     Ok(whole)
+}
+
+/// Only the files that other domains name. That is enough for a seed, whose name no other file has. It rereads no
+/// pool, and another host that does not answer fails no job.
+pub async fn survey_names(target: &Target, at: &At) -> Result<Survey, Fault> {
+    let ask = async |host: &Host| match host.name == at.node {
+        true => uses_by_others(host, at.vm).await.map(Some),
+        false => Ok(timeout(PATIENCE, uses_by_others(host, at.vm)).await.ok().and_then(Result::ok)),
+    };
+    let answers = try_join_all(target.hosts.iter().map(ask)).await?;
+    let claim =
+        |it: &Use| Claim { file: File::at(&it.source.name()), by: format!("domain {} uses", it.name) };
+    let claims = answers.iter().flatten().flatten().map(claim).collect();
+    Ok(Survey { is_whole: answers.iter().all(Option::is_some), claims, ..Survey::default() })
 }
 
 /// A file that another domain names.
@@ -75,13 +97,31 @@ async fn survey_host(host: &Host, vm: Uuid) -> Result<Survey, Fault> {
     survey.claims.extend(pooled.chain(strays.iter().copied()).map(claim));
     let sized = strays.iter().zip(sizes).filter_map(|(it, size)| Some((size?, claim(it))));
     survey.links.extend(sized);
-    survey.blind_spot = strays.iter().find(|it| it.may_hide_a_base).map(|it| {
-        let (name, path) = (&it.name, it.source.name());
+    let open_ends = uses.iter().filter(|it| it.may_hide_a_base).filter_map(|it| {
+        let path = path_of(&it.source);
+        let exists = dumps.contains_key(&path) || strays.iter().any(|stray| stray.source == it.source);
+        Some((&it.name, unreadable_layer(path, &dumps).filter(|_| exists)?))
+    });
+    survey.blind_spot = open_ends.min().map(|(name, path)| {
         format!(
-            "domain {name} has {path}, which may be layered on it; libvirt can tell once that is in a pool"
+            "domain {name} has {path}, which may be layered on it; libvirt can tell once that is a file in an active pool"
         )
     });
     Ok(survey)
+}
+
+/// Follows the image at `path` down, to a layer of which libvirt cannot tell what is below it.
+fn unreadable_layer(mut path: String, dumps: &BTreeMap<String, Element>) -> Option<String> {
+    // Images can be made to be layered on each other.
+    for _ in 0..=dumps.len() {
+        // A pool of devices does not look into them.
+        let Some(dump) = dumps.get(&path).filter(|it| it.attribute("type") == Some("file")) else {
+            return Some(path);
+        };
+        let is_raw = dump.value("backingStore/format/@type").as_deref() == Some("raw");
+        path = dump.value("backingStore/path").filter(|_| !is_raw)?;
+    }
+    None
 }
 
 /// libvirt does not notice files that others put in a pool's folder. Returns why a pool cannot be reread now.
@@ -123,12 +163,11 @@ async fn uses_by_others(host: &Host, vm: Uuid) -> Result<Vec<Use>, Fault> {
                 }
             };
             for drive in definition.drives() {
-                let is_unexplored =
-                    definition.run().is_none() && !drive.is_raw() && drive.0.find("backingStore").is_none();
+                let open_end = drive.open_end().filter(|_| definition.run().is_none());
                 for source in drive.chain() {
-                    let (is_drive, is_local) =
-                        (drive.source().as_ref() == Some(&source), matches!(source, Source::Path(_)));
-                    add(source, is_drive, is_unexplored && is_local);
+                    let is_drive = drive.source().as_ref() == Some(&source);
+                    let is_open = open_end.as_ref() == Some(&source) && !matches!(source, Source::Remote(_));
+                    add(source, is_drive, is_open);
                 }
             }
             for path in definition.nvram().into_iter().chain(definition.nvram_template()) {
@@ -163,6 +202,8 @@ async fn outside_any_pool<'u>(
 ) -> Result<Vec<(&'u Use, Option<u64>)>, Fault> {
     let (drives, others): (Vec<&Use>, _) =
         unlisted.into_iter().partition(|it| it.is_drive && matches!(it.source, Source::Path(_)));
+    let (mut absent, others): (Vec<&Use>, Vec<_>) =
+        others.into_iter().partition(|it| matches!(it.source, Source::Volume { .. }));
     let mut strays: Vec<_> = others.into_iter().map(|it| (it, None)).collect();
     // Another job may be making or deleting it, so the pools are asked on both sides of the file.
     let questions = drives.iter().flat_map(|it| {
@@ -173,12 +214,35 @@ async fn outside_any_pool<'u>(
     for (drive, answers) in drives.into_iter().zip(answers.chunks(3)) {
         match answers {
             [Ok(dump), ..] | [.., Ok(dump)] => drop(dumps.insert(drive.source.name(), xml::parse(dump)?)),
-            [_, Err(fault), _] if is_gone(fault) => {}
+            [_, Err(fault), _] if is_gone(fault) => absent.push(drive),
             [_, Ok(info), _] => strays.push((drive, field(info, "Physical").and_then(|it| it.parse().ok()))),
             _ => strays.push((drive, None)),
         }
     }
+    absent.retain(|it| it.may_hide_a_base || matches!(it.source, Source::Volume { .. }));
+    strays.extend(only_out_of_sight(host, absent).await?.into_iter().map(|it| (it, None)));
     Ok(strays)
+}
+
+/// Of the files that were not found, those whose pool is not active. Its folder may be one that is not mounted.
+async fn only_out_of_sight<'u>(host: &Host, mut absent: Vec<&'u Use>) -> Result<Vec<&'u Use>, Fault> {
+    if absent.is_empty() {
+        return Ok(absent);
+    }
+    let list = |flags: &[&str]| Command::new("pool-list").flags(flags);
+    let [active, inactive] = host.read_each([list(&["name"]), list(&["name", "inactive"])]).await?;
+    let (active, inactive) = (active?, inactive?);
+    let dumps = names(&inactive).map(|it| Command::new("pool-dumpxml").with("pool", it)).collect();
+    let mut folders = Vec::new();
+    for dump in host.read(dumps).await? {
+        let Some(text) = found(dump)? else { continue };
+        folders.extend(xml::parse(&text)?.value("target/path"));
+    }
+    absent.retain(|it| match &it.source {
+        Source::Volume { pool, .. } => names(&active).all(|name| name != pool),
+        other => folders.iter().any(|folder| Path::new(&other.name()).starts_with(folder)),
+    });
+    Ok(absent)
 }
 
 fn is_gone(fault: &Fault) -> bool {

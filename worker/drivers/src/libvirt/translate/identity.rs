@@ -2,18 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use crate::libvirt::{
-    fields::{Draft, nics},
-    model::{
-        Definition, Drive,
-        xml::{Element, Paths},
+use crate::{
+    common::qemu,
+    libvirt::{
+        fields::{Draft, nics},
+        model::{
+            Definition, Drive,
+            xml::{Element, Paths},
+        },
     },
 };
 
 /// libvirt makes these anew, or does without.
-const GENERATED: [&str; 11] = [
+const GENERATED: [&str; 10] = [
     "hwuuid",
-    "os/nvram",
     "devices/disk/wwn",
     "devices/interface/target",
     "devices/interface/virtualport/parameters/@interfaceid",
@@ -27,11 +29,11 @@ const GENERATED: [&str; 11] = [
 
 /// `draft` is a copy of `source` that has its own name already.
 pub fn give_own_identity(draft: &mut Draft<'_>, source: &Definition) {
-    let (name, template) = (draft.definition.name(), nvram_template(draft, source));
+    give_own_variables(draft, source);
+    let name = draft.definition.name();
     let own_path = |path: &str| renamed(path, &source.name(), &name);
     let xml = &mut draft.definition.0;
     GENERATED.into_iter().for_each(|it| xml.unset(it));
-    template.inspect(|template| xml.set("os/nvram/@template", template));
     if xml.find("genid").is_some() {
         xml.set("genid", "");
     }
@@ -74,6 +76,10 @@ pub fn exclusive_device(definition: &Definition) -> Option<String> {
         | ("interface", Some("hostdev" | "vhostuser" | "vdpa" | "server" | "udp"))
         | ("input", Some("evdev" | "passthrough"))
         | ("disk", Some("vhostuser" | "vhostvdpa" | "nvme")) => true,
+        ("interface", _) => {
+            device.find("portForward").is_some()
+                || device.value("source/@mode").as_deref() == Some("passthrough")
+        }
         ("disk", _) => {
             let drive = Drive(device);
             drive.is_removable() && drive.is_written() && drive.source().is_some()
@@ -87,11 +93,30 @@ pub fn exclusive_device(definition: &Definition) -> Option<String> {
         ("redirdev" | "smartcard", Some("tcp" | "unix")) => true,
         _ => false,
     };
+    if let Some(option) = qemu::exclusive_option(definition.qemu_arguments()) {
+        return Some(format!("what `{option}` names in its <qemu:commandline>"));
+    }
     let device = definition.0.find("devices")?.children().find(is_exclusive)?;
     Some(match device.attribute("type") {
+        _ if device.find("portForward").is_some() => "a <portForward>".into(),
+        Some("direct") => "a NIC of the host in passthrough mode".into(),
         Some(kind) => format!("a <{} type='{kind}'>", device.name),
         None => format!("a <{}>", device.name),
     })
+}
+
+/// libvirt would name the file after the clone, and a domain that was renamed keeps the file of its old name.
+fn give_own_variables(draft: &mut Draft<'_>, source: &Definition) {
+    let (template, xml) = (nvram_template(draft, source), &mut draft.definition.0);
+    xml.unset("os/nvram");
+    template.inspect(|template| xml.set("os/nvram/@template", template));
+    let Some(theirs) = source.nvram() else { return };
+    for format in ["os/nvram/@format", "os/nvram/@templateFormat"] {
+        source.0.value(format).inspect(|value| xml.set(format, value));
+    }
+    let folder = &theirs[..theirs.rfind('/').map_or(0, |slash| slash + 1)];
+    let extension = if theirs.ends_with(".qcow2") { "qcow2" } else { "fd" };
+    xml.set("os/nvram", format_args!("{folder}{}_VARS.{extension}", draft.at.vm));
 }
 
 /// Where the clone's UEFI variables come from. libvirt has a template only for the loaders that it lists.

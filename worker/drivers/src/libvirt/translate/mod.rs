@@ -2,7 +2,7 @@
 
 pub mod configure;
 mod create;
-mod identity;
+pub mod identity;
 mod migrate;
 mod power;
 mod rebuild;

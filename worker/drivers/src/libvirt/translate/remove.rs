@@ -100,7 +100,11 @@ pub fn clean_up(vm: &Vm, survey: &Survey, done: &[Step]) -> Plan<Step> {
         }
         // One that the guest or a snapshot may hold goes with the VM.
         let old_seed = old_seed.as_ref().filter(|path| !is_held(path) && domain.snapshots.is_empty());
-        plan.steps.extend(old_seed.map(|path| delete_seed(domain, path).traceless()));
+        let Some(path) = old_seed else { continue };
+        match survey.ownership(path).reason_to_spare() {
+            None => plan.push(delete_seed(domain, path).traceless()),
+            Some(reason) => plan.spared.push(spared(path, reason)),
+        }
     }
     plan
 }
