@@ -137,3 +137,18 @@ async fn a_read_shows_only_what_the_guest_gets_and_a_job_does_not_trust_the_rest
     assert!(lab.ok(as_ann).await.changed);
     assert_eq!(shown().await, json!({"user": "ann", "addresses": dhcp}));
 }
+
+#[tokio::test]
+async fn a_new_vm_boots_from_the_disk_that_has_an_image() {
+    for slot in ["virtio0", "scsi1"] {
+        let lab = Lab::new().await;
+        let disks = json!({"scsi0": {"size": "1GiB", "storage": "ceph"}, slot: {"image": CLOUD_IMAGE}});
+        lab.ok(json!({"vm": "new", "action": "create", "spec": {"disks": disks}})).await;
+        let vm = lab.sim.vm_named("new").unwrap();
+        assert!(
+            vm.config["boot"] == format!("order={slot}") && vm.config[slot].starts_with("ceph:"),
+            "{}",
+            vm.file
+        );
+    }
+}

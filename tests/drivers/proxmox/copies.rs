@@ -50,11 +50,20 @@ async fn a_source_with_a_device_of_the_host_is_not_copied_and_one_with_a_pooled_
         ("serial0", "/dev/ttyS0"),
         ("parallel0", "/dev/parport0"),
         ("scsi1", "/dev/sdb"),
+        ("ivshmem", "size=32,name=glass"),
+        ("args", "-cpu host -vnc 0.0.0.0:77"),
+        ("args", "-chardev socket,id=a,path=/run/a.sock,server=on"),
     ] {
         lab.sim.add_vm(200, "pve1", &format!("name: special\n{key}: {value}\n"));
         lab.foresees(copy_of("special", json!({})), Code::InvalidState, key).await;
     }
-    for (key, value) in [("hostpci0", "mapping=gpus"), ("usb0", "spice"), ("serial0", "socket")] {
+    for (key, value) in [
+        ("hostpci0", "mapping=gpus"),
+        ("usb0", "spice"),
+        ("serial0", "socket"),
+        ("ivshmem", "size=32"),
+        ("args", "-cpu host"),
+    ] {
         lab.sim.set_config(TEMPLATE_ID, key, Some(value));
     }
     lab.ok(clone_as("new", json!({}))).await;
@@ -140,4 +149,25 @@ async fn a_templates_data_disk_is_no_image() {
     lab.sim.set_config(TEMPLATE_ID, "boot", Some("order=hostpci0"));
     lab.foresees(on_web("rebuild", json!({"spec": {"image": "tpl-debian"}})), Code::NotFound, "no boot disk")
         .await;
+}
+
+#[tokio::test]
+async fn a_copy_has_no_serial_number_unless_a_templates_is_for_cloud_init() {
+    // `shop-1`, and `ds=nocloud`.
+    let (number, hint) = ("serial=c2hvcC0x", "serial=ZHM9bm9jbG91ZA==");
+    for (id, serial, is_kept) in
+        [(WEB, number, false), (TEMPLATE_ID, number, false), (WEB, hint, false), (TEMPLATE_ID, hint, true)]
+    {
+        let lab = Lab::new().await;
+        let uuid = lab.sim.vm(id).unwrap().config["smbios1"].clone();
+        lab.sim.set_config(id, "smbios1", Some(&format!("{uuid},base64=1,product=U2hvcA==,{serial}")));
+        let (forecast, outcome) = lab.dry_and_real(copy_of(&id.to_string(), json!({}))).await;
+        assert_eq!(forecast.steps, outcome.steps);
+        let smbios = lab.sim.vm_named("new").unwrap().config["smbios1"].clone();
+        assert!(
+            smbios.contains(&outcome.resource.unwrap().uid.unwrap()) && smbios.contains("U2hvcA=="),
+            "{smbios}"
+        );
+        assert_eq!(smbios.contains("serial="), is_kept, "{smbios}");
+    }
 }

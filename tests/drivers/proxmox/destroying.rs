@@ -138,6 +138,28 @@ async fn rebuild_replaces_only_a_disk_that_the_vm_boots_from() {
 }
 
 #[tokio::test]
+async fn a_disk_behind_a_live_cd_a_nic_or_a_kernel_is_not_rebuilt() {
+    let lab = Lab::new().await;
+    lab.sim.set_config(WEB, "ide0", Some("local:iso/live.iso,media=cdrom"));
+    lab.sim.set_config(WEB, "bootdisk", Some("scsi0"));
+    for boot in ["order=ide0;scsi0", "order=net0;scsi0", "dc", "nc"] {
+        lab.sim.set_config(WEB, "boot", Some(boot));
+        lab.foresees(rebuild(), Code::InvalidState, "boot order").await;
+    }
+    lab.sim.set_config(WEB, "boot", Some("order=scsi0;ide0;net0"));
+    lab.sim.set_config(WEB, "args", Some("-kernel /srv/vmlinuz"));
+    lab.foresees(rebuild(), Code::InvalidState, "boot order").await;
+
+    lab.sim.set_config(WEB, "args", None);
+    lab.ok(rebuild()).await;
+    lab.sim.set_config(WEB, "ide0", Some("none,media=cdrom"));
+    for boot in ["order=ide0;ide2;scsi0", "dcn"] {
+        lab.sim.set_config(WEB, "boot", Some(boot));
+        lab.ok(rebuild()).await;
+    }
+}
+
+#[tokio::test]
 async fn rebuild_names_an_old_disk_that_it_keeps() {
     let lab = Lab::new().await;
     lab.ok(on_web("snapshot", json!({"params": {"snapshot": "before"}}))).await;
@@ -154,6 +176,8 @@ async fn a_protected_vm_gives_up_a_disk_only_with_its_protection() {
     let lab = Lab::new().await;
     lab.ok(update(json!({"disks": {"scsi1": {"size": "1GiB"}}, "proxmox": {"protection": true}}))).await;
     lab.refuses(update(json!({"disks": {"scsi1": null}})), Code::InvalidState, "spec.disks.scsi1").await;
-    lab.ok(update(json!({"disks": {"scsi1": null}, "proxmox": {"protection": false}}))).await;
+    let detach = update(json!({"disks": {"scsi1": null}, "proxmox": {"protection": false}}));
+    let details = lab.ok(detach).await.resource.unwrap().details;
+    assert_eq!(details["unused"], json!({"unused0": "ceph:vm-101-disk-1"}));
     assert_eq!(["scsi1", "unused0"].map(|key| lab.web().get(key).is_some()), [false, true]);
 }

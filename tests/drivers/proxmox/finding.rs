@@ -1,7 +1,10 @@
 //! Finding the right VM, though the driver remembers and the cluster's listing lags.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use vmjobs_schemas::Code;
+use vmjobs_sim::{Fault, Rule};
 use vmjobs_tests::conformance::{World, apply, job};
 
 use super::lab::{Lab, WEB, clone_as, on_web, update};
@@ -134,6 +137,7 @@ async fn a_delete_succeeds_unchanged_only_where_the_vm_is_shown_to_be_absent() {
 
     let account = "jobs@pve!worker";
     lab.sim.set_privileges(account, "/", &[]);
+    lab.sim.set_privileges(account, "/pool/team", &["VM.Audit"]);
     lab.refuses(delete("web-2".into(), None), Code::PermissionDenied, "VM.Audit").await;
     lab.sim.set_privileges(account, "/vms/103", &["VM.Audit"]);
     lab.refuses(delete("web-2".into(), None), Code::PermissionDenied, "give the id").await;
@@ -162,4 +166,29 @@ async fn a_dead_node_blocks_a_new_name_only_while_it_hides_one() {
     lab.sim.set_node_online("pve3", false);
     lab.ok(clone_as("new", json!({}))).await;
     lab.refuses(clone_as("hidden", json!({})), Code::Unreachable, "").await;
+}
+
+#[tokio::test]
+async fn vms_are_located_without_asking_any_node() {
+    let lab = Lab::new().await;
+    lab.sim.add_typical_vm("pve3", "web-1");
+    let found = lab.driver.whereabouts().await.unwrap();
+    let node_of =
+        |vm: &str| found.vms.iter().find(|(spelling, _)| spelling == vm).map(|(_, node)| node.as_str());
+    assert_eq!(["web-2", "101", "web-1", "dns-1"].map(node_of), [Some("pve2"), Some("pve1"), None, None]);
+    assert_eq!(found.nodes, 3);
+    assert!(lab.sim.controls.requests.all().iter().all(|call| !call.path.contains("/nodes/")));
+}
+
+#[tokio::test]
+async fn a_job_that_comes_during_a_census_does_not_wait_for_a_second_one() {
+    let lab = Lab::new().await;
+    let slow = Rule::new(Fault::latency(Duration::from_millis(500))).path("/nodes/pve2/qemu");
+    let slow = lab.sim.controls.faults.add(slow);
+    let later = async {
+        slow.wait_fired().await;
+        id_of(&lab, "web-1").await
+    };
+    tokio::join!(id_of(&lab, "web-3"), later);
+    assert_eq!(slow.fired(), 1);
 }

@@ -70,7 +70,6 @@ async fn a_new_vm_goes_where_its_local_image_or_snippets_are() {
 
     lab.sim.set_config(TEMPLATE_ID, "cicustom", Some("vendor=local:snippets/all.yaml"));
     assert_eq!(node_of_clone(&lab, "b", json!({})).await, "pve1");
-    assert_eq!(node_of_clone(&lab, "c", json!({"node": "pve2"})).await, "pve2");
 }
 
 #[tokio::test]

@@ -11,6 +11,7 @@ mod fields;
 mod finding;
 mod fleet;
 mod journal;
+mod kept;
 mod lab;
 mod lag;
 mod listings;

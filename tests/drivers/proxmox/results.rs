@@ -53,6 +53,19 @@ async fn a_nic_that_cannot_be_connected_fails_each_job_that_asks_for_it_and_no_o
 }
 
 #[tokio::test]
+async fn a_nic_that_a_failed_move_left_on_no_bridge_is_back_only_after_a_restart() {
+    let on = |network| json!({"nics": {"net0": {"network": network}}});
+    for (job, stays_off_the_bridge) in [(update(on("vmbr0")), true), (restarting(on("vmbr0")), false)] {
+        let lab = Lab::new().await;
+        lab.sim.controls.faults.add(Rule::new(Fault::status(403)).path("/network"));
+        lab.run(update(on("vmbr9"))).await.failure();
+        let (forecast, outcome) = lab.dry_and_real(job).await;
+        let found = [forecast.reboot_required, outcome.reboot_required, lab.sim.is_disconnected(WEB, "net0")];
+        assert_eq!(found, [stays_off_the_bridge; 3], "{outcome:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_vm_that_cannot_start_gets_its_old_values_back() {
     let lab = Lab::new().await;
     lab.sim.set_config(WEB, "hotplug", Some("0"));

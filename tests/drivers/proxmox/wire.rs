@@ -153,3 +153,12 @@ async fn a_write_that_fails_is_retried_once_it_is_safe_or_else_fails_in_proxmoxs
         assert_eq!(finished.failure().message, "storage 'x' does not exist");
     }
 }
+
+#[tokio::test]
+async fn a_ping_takes_the_right_to_see_some_vm() {
+    let lab = Lab::new().await;
+    lab.sim.set_privileges(super::lab::ACCOUNT, "/", &[]);
+    assert_eq!(lab.driver.ping().await.unwrap_err().failure().code, Code::PermissionDenied);
+    lab.sim.set_privileges(super::lab::ACCOUNT, "/pool/team", &["VM.Audit"]);
+    assert_eq!(lab.driver.ping().await, Ok(()));
+}

@@ -160,7 +160,7 @@ async fn of_cluster(it: &Reading<'_>, path: &[&str]) -> Option<()> {
     let on = |storage| json!({"disks": {"scsi0": {"size": "1GiB", "storage": storage}}});
     match (path, exchange["status"].as_u64()?) {
         (["version"], 401) => {
-            stage.play(&[("/version", it.line)]);
+            stage.play(&[("/permissions", it.line)]);
             let ping = stage.server.driver().ping().await;
             it.expect(matches!(ping, Err(Fault::Down(failure)) if failure.code == Code::Unauthorized), true);
         }

@@ -105,6 +105,11 @@ impl Proxmox {
         self.sim.cluster().vms[&id].files.contents.clone()
     }
 
+    /// Whether a failed hot-plug has left a NIC of the running VM on no bridge, which no call shows.
+    pub fn is_disconnected(&self, id: u32, nic: &str) -> bool {
+        self.sim.cluster().vms[&id].process.as_ref().is_some_and(|process| process.disconnected.contains(nic))
+    }
+
     /// How many tasks are running, on all nodes.
     pub fn running_tasks(&self) -> usize {
         self.sim.cluster().nodes.values().map(|node| node.history.running().count()).sum()
@@ -218,7 +223,12 @@ impl Proxmox {
 
     /// Takes a bridge or vnet from one node.
     pub fn remove_bridge(&self, node: &str, bridge: &str) {
-        self.change_node(node, |node| node.bridges.retain(|name| *name != bridge));
+        self.change_node(node, |node| node.bridges.retain(|name, _| *name != bridge));
+    }
+
+    /// Gives one node a bridge with this MTU, in place of the usual 1500.
+    pub fn set_bridge_mtu(&self, node: &str, bridge: &'static str, mtu: u32) {
+        self.change_node(node, |node| node.bridges.extend([(bridge, mtu)]));
     }
 
     /// Calls for an offline node get a 595.

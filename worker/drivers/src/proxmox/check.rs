@@ -18,7 +18,7 @@ const PRIVILEGES: &[Privilege] = &[
     ("VM.Config.CDROM", "/vms", "adding a cloud-init drive"),
     ("VM.Config.Network", "/vms", "nics"),
     ("VM.Config.Cloudinit", "/vms", "cloud_init"),
-    ("VM.Config.HWType", "/vms", "create and proxmox.hotplug"),
+    ("VM.Config.HWType", "/vms", "create, proxmox.hotplug, and a clone of a VM with a serial number"),
     (
         "VM.Config.Options",
         "/vms",

@@ -20,9 +20,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use vmjobs_engine::{
     Call, Driver, Fault, Finding, Installation, Listed, Locator, Needs, Plan, Prepared, Probe, Progress,
-    Request, Sent, Subject, Support, View,
+    Request, Sent, Subject, Support, View, Whereabouts,
 };
-use vmjobs_schemas::{Action, Failure, Problem, VmSpec};
+use vmjobs_schemas::{Action, Code, Failure, Problem, VmSpec};
 
 pub use self::client::Settings;
 use self::{
@@ -130,8 +130,9 @@ impl Driver for Proxmox {
         ],
         only_when_new: &["image", "proxmox.pool"],
         write_only: &["cloud_init.password"],
-        // A read finds these only in the node's task history, which is short. Proxmox lists the other cloud-init keys.
-        staged_unseen: &["cloud_init.password", "cloud_init.addresses"],
+        // A read finds the first two only in the node's task history, which is short, and the last nowhere. Proxmox
+        // lists the other cloud-init keys.
+        staged_unseen: &["cloud_init.password", "cloud_init.addresses", "connections"],
     };
 
     type Seen = Seen;
@@ -168,8 +169,8 @@ impl Driver for Proxmox {
         seen.vm.as_ref().map(|vm| Step::on(vm, Write::Start))
     }
 
-    async fn prepare(&self, step: &mut Step, _call: &Call<'_>) -> Result<Prepared, Fault> {
-        self.writer().prepare(step).await
+    async fn prepare(&self, step: &mut Step, call: &Call<'_>) -> Result<Prepared, Fault> {
+        self.writer().prepare(step, call).await
     }
 
     async fn send(&self, step: &Step, call: &Call<'_>) -> Result<Sent, Fault> {
@@ -184,8 +185,12 @@ impl Driver for Proxmox {
         self.writer().probe(step, call).await
     }
 
+    /// Proxmox answers a credential that may see no VM with empty listings, and not with a refusal.
     async fn ping(&self) -> Result<(), Fault> {
-        self.cluster.client.version().await.map(drop)
+        if self.cluster.client.holds_anywhere(&["VM.Audit"]).await? {
+            return Ok(());
+        }
+        Err(Failure::new(Code::PermissionDenied, "the credential has VM.Audit on no VM and no pool").into())
     }
 
     async fn installation(&self) -> Result<Installation, Fault> {
@@ -198,5 +203,9 @@ impl Driver for Proxmox {
 
     async fn list(&self) -> Result<Vec<Listed>, Fault> {
         Ok(view::inventory(&self.cluster.directory.all(&self.cluster.client).await?))
+    }
+
+    async fn whereabouts(&self) -> Result<Whereabouts, Fault> {
+        self.cluster.directory.whereabouts(&self.cluster.client).await
     }
 }

@@ -72,11 +72,12 @@ fn copy(seen: &Seen, name: &str, storage: Option<&str>) -> Option<Config> {
     let original = &seen.placed().ok()?.original.as_ref()?.config;
     let mut config = original.clone();
     config.0.retain(|key, _| {
-        !(is_unused(key)
-            || OF_SNAPSHOT.contains(&&**key)
-            || matches!(&**key, "template" | "smbios1" | "lock"))
+        !(is_unused(key) || OF_SNAPSHOT.contains(&&**key) || matches!(&**key, "template" | "lock"))
     });
     config.put("name", Some(name.to_owned()));
+    let mut smbios = original.properties("smbios1");
+    smbios.put("uuid", None::<&str>);
+    config.put("smbios1", smbios.text());
     for key in original.0.keys().filter(|key| nic_index(key).is_some()) {
         let mut nic = original.properties(key);
         nic.put("macaddr", None::<&str>);

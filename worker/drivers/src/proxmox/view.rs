@@ -9,7 +9,7 @@ use vmjobs_schemas::{Power, Resource};
 use super::{
     client::Guest,
     fields::{self, cloud_init, general::is_id, labels},
-    model::{Seen, Vm},
+    model::{Drive, Seen, Vm, keys::is_unused},
 };
 
 pub fn view(seen: &Seen) -> Option<View> {
@@ -18,6 +18,10 @@ pub fn view(seen: &Seen) -> Option<View> {
     details.extend(vm.lock().map(|lock| ("lock".into(), lock.into())));
     details.extend(vm.ha.clone().map(|state| ("ha".into(), state.into())));
     details.extend(vm.config.get("cicustom").map(|snippets| ("snippets".into(), snippets.into())));
+    let unused = vm.config.0.iter().filter(|(key, _)| is_unused(key));
+    let unused: Map<_, _> =
+        unused.map(|(key, text)| (key.clone(), Drive::parse(text).volume().into())).collect();
+    details.extend((!unused.is_empty()).then(|| ("unused".into(), unused.into())));
     let resource = Resource {
         id: vm.id.to_string(),
         uid: vm.uid(),

@@ -76,6 +76,7 @@ pub fn create(call: &mut Call, node: &str) -> Result<Value> {
 fn write_config(cluster: &mut Cluster, at: &VmRef, mut values: Section) -> Result {
     let meta =
         (cluster.release >= Release::V7).then(|| format!("creation-qemu=10.1.2,ctime={}", cluster.now()));
+    cluster.check_imports(&at.node, &values)?;
     let mut vm = cluster.edit(at)?;
     for (key, value) in values.iter_mut().filter(|(key, _)| keys::is_drive(key)) {
         *value = vm.realise_drive(key, value)?;

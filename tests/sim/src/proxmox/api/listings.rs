@@ -8,7 +8,7 @@ use crate::proxmox::{
     error::{ApiError, Result, die},
     model::{
         cluster::{Cluster, Node},
-        devices::{BRIDGES, LOCAL_ZONE, bridge_path},
+        devices::{BRIDGES, LOCAL_ZONE, USUAL_MTU, bridge_path},
         formats::{CPU_FLAGS, CPU_MODELS},
         property::{GIB, Kind},
         vm::Vm,
@@ -38,9 +38,14 @@ pub fn bridges(call: &Call, node: &str) -> Result<Value> {
         true => call.caller.may(&bridge_path(name), &["SDN.Audit", "SDN.Use"]),
         false => *zone == LOCAL_ZONE || call.caller.may(&bridge_path(name), &["SDN.Audit"]),
     };
-    let row = |(name, zone)| json!({"iface": name, "type": if zone == LOCAL_ZONE { "bridge" } else { "vnet" }, "active": 1});
     let present = call.sim.cluster().node(node)?.bridges.clone();
-    Ok(BRIDGES.into_iter().filter(|(name, _)| present.contains(name)).filter(is_visible).map(row).collect())
+    let row = |(name, zone): (&str, &str)| {
+        let (mtu, is_own) = (*present.get(name)?, zone == LOCAL_ZONE);
+        let mut row = json!({"iface": name, "type": if is_own { "bridge" } else { "vnet" }, "active": 1});
+        put(&mut row, "mtu", (is_own && mtu != USUAL_MTU).then(|| mtu.to_string()));
+        (is_own || call.params.get("type").is_some()).then_some(row)
+    };
+    Ok(BRIDGES.into_iter().filter(is_visible).filter_map(row).collect())
 }
 
 pub fn next_id(call: &Call) -> Result<Value> {

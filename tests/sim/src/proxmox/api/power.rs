@@ -88,6 +88,9 @@ fn prepare_boot(cluster: &mut Cluster, at: &VmRef) -> Result {
     {
         vm.storages.volume(&at.node, &disk.file)?;
     }
+    for snippet in vm.snippets() {
+        vm.storages.volume(&at.node, &snippet)?;
+    }
     drop(vm);
     check_hardware(&cluster.vm(at)?.config, cluster.node(&at.node)?)
 }
@@ -100,7 +103,10 @@ fn check_hardware(config: &Config, node: &Node) -> Result {
     if config.max_cpus() > node.cpus {
         die!("MAX {} vcpus allowed per VM on this node", node.cpus);
     }
-    for (_, nic) in config.current.iter().filter(|(key, _)| family(key) == "net") {
+    for (key, nic) in config.current.iter().filter(|(key, _)| family(key) == "net") {
+        if let Some((mtu, most)) = Nic::read(nic).excess_mtu(&node.bridges) {
+            die!("netdev {key}: MTU '{mtu}' is bigger than the bridge MTU '{most}'");
+        }
         if let Some(bridge) = Nic::read(nic).missing_bridge(&node.bridges) {
             die!("bridge '{bridge}' does not exist");
         }

@@ -64,8 +64,11 @@ pub fn content(call: &Call, node: &str, name: &str) -> Result<Value> {
         Some(id) => pool.owned_by(id).collect(),
         None => pool.all().collect(),
     };
-    let wanted =
-        |volume: &&Volume| call.params.get("content").is_none_or(|content| content == volume.content());
+    let is_administrator = call.caller.may(&format!("/storage/{name}"), &["Datastore.Allocate"]);
+    let wanted = |volume: &&Volume| {
+        call.params.get("content").is_none_or(|content| content == volume.content())
+            && (is_administrator || volume.content() != "snippets")
+    };
     let row = |volume: &Volume| {
         let mut row = json!({"volid": volume.id, "size": volume.size, "format": volume.format(), "content": volume.content()});
         put(&mut row, "vmid", storage::owner(&volume.id));

@@ -165,6 +165,7 @@ impl Update {
 
     /// Returns the keys that were accepted but could not be put in force.
     fn apply(&self, cluster: &mut Cluster) -> Result<Problems> {
+        cluster.check_imports(&self.at.node, &self.set)?;
         let mut vm = cluster.edit(&self.at)?;
         for key in &self.revert {
             vm.config.deletes.remove(key);

@@ -11,11 +11,12 @@ use tokio::sync::RwLock;
 
 use super::{
     access::Access,
-    devices::BRIDGES,
+    config::{Section, drives},
+    devices::{BRIDGES, USUAL_MTU},
     dice::Dice,
     history::History,
     property::{GIB, MIB},
-    storage::Storages,
+    storage::{self, Storages},
     vm::{Edit, Power, Process, Vm},
 };
 use crate::proxmox::{
@@ -49,8 +50,8 @@ impl VmRef {
 pub struct Node {
     pub online: bool,
     pub cpus: u64,
-    /// Its bridges and SDN vnets.
-    pub bridges: BTreeSet<&'static str>,
+    /// Its bridges and SDN vnets, each with its MTU.
+    pub bridges: BTreeMap<&'static str, u32>,
     pub memory: u64,
     pub own_memory: u64,
     /// What its VMs used when it last sent statistics.
@@ -63,7 +64,7 @@ impl Node {
         Self {
             online: true,
             cpus: 64,
-            bridges: BRIDGES.map(|(name, _)| name).into(),
+            bridges: BRIDGES.map(|(name, _)| (name, USUAL_MTU)).into(),
             memory,
             own_memory: 4 * GIB,
             vm_memory: 0,
@@ -227,6 +228,17 @@ impl Cluster {
             )),
             None => Ok(()),
         }
+    }
+
+    /// A volume of a VM is imported only on that VM's node, whatever storage it is on.
+    pub fn check_imports(&self, node: &str, values: &Section) -> Result {
+        for (_, drive) in drives(values) {
+            let owner = drive.option("import-from").and_then(storage::owner).and_then(|id| self.vms.get(&id));
+            if let Some(owner) = owner.filter(|owner| owner.node != node) {
+                die!("owner VM {} not on local node", owner.id);
+            }
+        }
+        Ok(())
     }
 
     pub fn is_taken(&self, id: u32) -> bool {

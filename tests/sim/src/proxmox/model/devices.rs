@@ -1,6 +1,6 @@
 //! Disks and NICs, as a configuration spells them.
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeMap, fmt};
 
 use super::{
     formats,
@@ -119,6 +119,9 @@ pub const LOCAL_ZONE: &str = "localnetwork";
 /// The bridges and SDN vnets that a node starts with, each with its zone.
 pub const BRIDGES: [(&str, &str); 3] = [("vmbr0", LOCAL_ZONE), ("vmbr1", LOCAL_ZONE), ("vnet0", "zone0")];
 
+/// That of a bridge for which none is set.
+pub const USUAL_MTU: u32 = 1500;
+
 /// Where privileges on a bridge or vnet are granted.
 pub fn bridge_path(bridge: &str) -> String {
     let zone = BRIDGES.iter().find(|(name, _)| *name == bridge).map_or(LOCAL_ZONE, |(_, zone)| zone);
@@ -162,8 +165,14 @@ impl Nic {
     }
 
     /// Its bridge, if there is no such thing. Proxmox stores any name, and notices only when it connects the NIC.
-    pub fn missing_bridge(&self, bridges: &BTreeSet<&str>) -> Option<&str> {
-        self.options.get("bridge").map(String::as_str).filter(|bridge| !bridges.contains(bridge))
+    pub fn missing_bridge(&self, bridges: &BTreeMap<&str, u32>) -> Option<&str> {
+        self.options.get("bridge").map(String::as_str).filter(|bridge| !bridges.contains_key(bridge))
+    }
+
+    /// Its MTU and its bridge's, if that is less. Proxmox compares them only as it makes the device.
+    pub fn excess_mtu(&self, bridges: &BTreeMap<&str, u32>) -> Option<(u32, u32)> {
+        let mtu = self.options.get("mtu").filter(|_| self.model == "virtio")?.parse().ok()?;
+        Some((mtu, *bridges.get(self.options.get("bridge")?.as_str())?)).filter(|(mtu, most)| mtu > most)
     }
 
     /// Whether changing this NIC into `new` means unplugging it.

@@ -11,11 +11,15 @@ use super::{
 use crate::proxmox::error::{Result, die};
 
 pub const CLOUD_INIT_BYTES: u64 = 4 * MIB;
+const SNIPPET_BYTES: u64 = 1024;
 const TPM_BYTES: u64 = 4 * MIB;
 
 impl Edit<'_> {
     /// Makes the volumes that a seeded configuration names exist.
     pub fn adopt_volumes(&mut self) {
+        for snippet in self.snippets() {
+            self.storages.adopt(&self.vm.node, &snippet, SNIPPET_BYTES);
+        }
         let config = &self.vm.config;
         for (_, drive) in
             drives(&config.current).chain(drives(&config.pending)).filter(|(_, drive)| drive.is_cdrom())
@@ -29,6 +33,13 @@ impl Edit<'_> {
                 self.storages.adopt(&self.vm.node, &drive.file, drive.size().unwrap_or(GIB));
             }
         }
+    }
+
+    /// Its hook script and cloud-init snippets, which its node reads at each start.
+    pub fn snippets(&self) -> Vec<String> {
+        let parts = self.config.get("cicustom").into_iter().flat_map(|list| list.split(','));
+        let custom = parts.filter_map(|part| Some(part.split_once('=')?.1));
+        custom.chain(self.config.get("hookscript")).map(String::from).collect()
     }
 
     pub fn allocate(&mut self, storage: &str, purpose: Purpose, bytes: u64) -> Result<String> {

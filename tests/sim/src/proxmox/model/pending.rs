@@ -157,14 +157,19 @@ impl Edit<'_> {
         Ok(true)
     }
 
-    fn plug_nic(&self, slot: &str, old: Option<Nic>, new: Option<Nic>) -> Result<bool> {
+    fn plug_nic(&mut self, slot: &str, old: Option<Nic>, new: Option<Nic>) -> Result<bool> {
         match (&old, &new) {
             (Some(old), Some(new)) if !old.needs_replug(new) => {}
             _ if !self.config.can_hotplug("network") => return Ok(false),
             (Some(_), _) => drop(self.unplug(slot)?),
             (None, _) => {}
         }
-        match new.as_ref().and_then(|nic| nic.missing_bridge(self.bridges)) {
+        let missing = new.as_ref().and_then(|nic| nic.missing_bridge(self.bridges));
+        if let Some(process) = &mut self.vm.process {
+            process.disconnected.remove(slot);
+            process.disconnected.extend(missing.and(old).map(|_| slot.to_owned()));
+        }
+        match missing {
             Some(bridge) => die!("interface {bridge} does not exist"),
             None => Ok(true),
         }

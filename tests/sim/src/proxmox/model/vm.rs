@@ -1,7 +1,7 @@
 //! One VM: its file, its process and its guest.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     net::IpAddr,
     ops::{Deref, DerefMut},
     time::{Duration, Instant},
@@ -39,6 +39,8 @@ pub struct Process {
     pub paused: bool,
     /// Whether it was reset while paused, and has not run since.
     pub prelaunch: bool,
+    /// The NICs that a failed hot-plug has left on no bridge.
+    pub disconnected: BTreeSet<String>,
     started: Instant,
     /// How long it had run before the simulator started.
     head_start: Duration,
@@ -46,7 +48,14 @@ pub struct Process {
 
 impl Process {
     pub fn new(pid: u32, head_start: Duration) -> Self {
-        Self { pid, paused: false, prelaunch: false, started: Instant::now(), head_start }
+        Self {
+            pid,
+            paused: false,
+            prelaunch: false,
+            disconnected: BTreeSet::new(),
+            started: Instant::now(),
+            head_start,
+        }
     }
 
     pub fn uptime(&self) -> Duration {
@@ -118,7 +127,7 @@ impl Vm {
 pub struct Edit<'a> {
     pub vm: &'a mut Vm,
     /// Those of its node.
-    pub bridges: &'a BTreeSet<&'static str>,
+    pub bridges: &'a BTreeMap<&'static str, u32>,
     pub storages: &'a mut Storages,
     pub dice: &'a mut Dice,
     pub(super) before: Config,

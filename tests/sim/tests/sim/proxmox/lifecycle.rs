@@ -155,6 +155,9 @@ async fn a_new_vm_and_its_disks_show_at_once_on_its_node_and_in_its_snapshots() 
     let (copy, vm) = ("ceph:0,import-from=ceph:base-9000-disk-0", "/nodes/pve2/qemu/100");
     let order =
         json!({"vmid": 100, "name": "db", "scsi0": copy, "scsi1": "local-lvm:0.5", "ide2": "ceph:cloudinit"});
+    let refusal = lab.run("/nodes/pve2", "qemu", order.clone()).await;
+    assert_eq!(refusal, "unable to create VM 100 - owner VM 9000 not on local node");
+    lab.sim.move_vm(9000, "pve2");
     assert_eq!(lab.run("/nodes/pve2", "qemu", order).await, "OK");
     assert_eq!(row(&lab.get("/nodes/pve2/qemu").await, "vmid", 100)["name"], "db");
     let storages = lab.get("/cluster/resources?type=storage").await;

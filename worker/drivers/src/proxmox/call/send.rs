@@ -4,22 +4,23 @@ use std::collections::BTreeSet;
 
 use reqwest::Method;
 use vmjobs_engine::{Call, Completion, Fault, Prepared, Sent};
-use vmjobs_schemas::{Code, Failure, Size};
+use vmjobs_schemas::{Code, Failure, Size, VmSpec, spec::WantedPower};
 
 use super::Writer;
 use crate::proxmox::{
     client::{Form, TaskFilter, form, only_stays_staged},
     fields::cloud_init,
     model::{Before, Edit, Step, Vm, Write, snapshot_note},
+    read::restart_refusal,
     translate::refuse_shutdown_under_ha,
 };
 
 impl Writer<'_> {
-    pub async fn prepare(&self, step: &mut Step) -> Result<Prepared, Fault> {
+    pub async fn prepare(&self, step: &mut Step, call: &Call<'_>) -> Result<Prepared, Fault> {
         let user = self.client.user().await?;
         // Without a digest, nothing else keeps the write from a VM that has since taken the id.
         let is_fenced = step.write.makes_vm() || step.write.digest().is_some();
-        if !is_fenced && self.confirm_vm(step).await? == Prepared::Skip {
+        if !is_fenced && self.confirm_vm(step, call.spec.vm()).await? == Prepared::Skip {
             return Ok(Prepared::Skip);
         }
         if !step.write.tasks().is_empty() {
@@ -42,13 +43,26 @@ impl Writer<'_> {
     }
 
     /// Follows the VM to the node that it is on now, and sees whether it still needs the write.
-    async fn confirm_vm(&self, step: &mut Step) -> Result<Prepared, Fault> {
+    async fn confirm_vm(&self, step: &mut Step, spec: &VmSpec) -> Result<Prepared, Fault> {
         let Some(vm) = self.directory.by_id(self.client, step.id).await?.filter(|vm| step.is_for(vm)) else {
             let gone =
                 Failure::new(Code::NotFound, format_args!("VM {} was deleted while the job ran", step.id));
             return if step.write == Write::Destroy { Ok(Prepared::Skip) } else { Err(gone.into()) };
         };
         step.node.clone_from(&vm.node);
+        let owes_start = match step.write {
+            Write::Reboot { .. } => true,
+            Write::Shutdown { .. } | Write::Stop => {
+                *spec != VmSpec::default() && spec.power != Some(WantedPower::Stopped)
+            }
+            _ => false,
+        };
+        if owes_start
+            && vm.is_up()
+            && let Some(refusal) = Box::pin(restart_refusal(self.client, &vm, &vm.config, spec)).await?
+        {
+            return Err(refusal.into());
+        }
         let is_so = match &mut step.write {
             Write::Start => {
                 self.refuse_if_left_locked(&vm).await?;

@@ -14,8 +14,8 @@ use vmjobs_schemas::{Code, Failure, Sensitive, Size};
 use super::{
     Client, Form, data, form,
     rows::{
-        Guest, GuestFile, History, Node, NodeStorage, Scalar, Setting, Snapshot, Status, Storage, Task,
-        Volume,
+        Guest, GuestFile, History, Interface, Node, NodeStorage, Scalar, Setting, Snapshot, Status, Storage,
+        Task, Volume,
     },
 };
 
@@ -76,13 +76,21 @@ impl Client {
 
     /// Whether the listings have every VM, as far as the credential's privileges show.
     pub async fn sees_every_vm(&self) -> Result<bool, Fault> {
-        let granted = self.permissions().await?;
+        self.holds_throughout("/vms", "VM.Audit").await
+    }
+
+    /// Whether a node's listing has all its bridges. Before version 8, nothing shows that.
+    pub async fn sees_every_bridge(&self) -> Result<bool, Fault> {
+        self.holds_throughout("/sdn", "SDN.Use").await
+    }
+
+    async fn holds_throughout(&self, root: &str, privilege: &str) -> Result<bool, Fault> {
+        let (granted, below) = (self.permissions().await?, format!("{root}/"));
         // A privilege's value says whether it reaches the paths below.
-        let reaches_all =
-            granted.get("/vms").and_then(|held| held.get("VM.Audit")).cloned().map(Scalar::from);
-        let mut exceptions = granted.iter().filter(|(path, _)| path.starts_with("/vms/"));
+        let reaches_all = granted.get(root).and_then(|held| held.get(privilege)).cloned().map(Scalar::from);
+        let mut exceptions = granted.iter().filter(|(path, _)| path.starts_with(&below));
         Ok(reaches_all.is_some_and(|flag| flag.is_set())
-            && exceptions.all(|(_, held)| held.contains_key("VM.Audit")))
+            && exceptions.all(|(_, held)| held.contains_key(privilege)))
     }
 
     pub async fn nodes(&self) -> Result<Vec<Node>, Fault> {
@@ -107,6 +115,20 @@ impl Client {
     pub async fn bridges(&self, node: &str) -> Result<Vec<String>, Fault> {
         let query = form([("type", Some("any_bridge".into()))]);
         Ok(column(self.get("bridges", &["nodes", node, "network"], &query).await?, "iface"))
+    }
+
+    /// The MTU of each of the node's own bridges. That of a vnet is its zone's, which no node lists.
+    pub async fn bridge_mtus(&self, node: &str) -> Result<BTreeMap<String, u32>, Fault> {
+        let all: Vec<Interface> = self.get("bridges", &["nodes", node, "network"], NONE).await?;
+        let bridges = all.iter().filter(|it| matches!(it.r#type.as_str(), "bridge" | "OVSBridge"));
+        Ok(bridges.filter_map(|bridge| Some((bridge.iface.clone(), bridge.mtu_among(&all)?))).collect())
+    }
+
+    /// The ids of a storage's volumes of one kind, such as `iso`, as far as we may see them.
+    pub async fn files(&self, node: &str, storage: &str, kind: &str) -> Result<Vec<String>, Fault> {
+        let (path, query) =
+            (["nodes", node, "storage", storage, "content"], form([("content", Some(kind.into()))]));
+        Ok(column(self.get("volumes", &path, &query).await?, "volid"))
     }
 
     /// The storages that take disks on the node. Unlike the cluster's listing, it has all that we may allocate in.

@@ -76,6 +76,56 @@ impl Node {
     }
 }
 
+/// One of a node's network interfaces, as it is configured.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Interface {
+    pub iface: String,
+    pub r#type: String,
+    mtu: Scalar,
+    bridge_ports: Scalar,
+    ovs_ports: Scalar,
+    slaves: Scalar,
+    #[serde(rename = "vlan-raw-device")]
+    parent: Scalar,
+}
+
+impl Interface {
+    const USUAL_MTU: u32 = 1500;
+    /// A bridge on a VLAN on a bond of NICs.
+    const MOST_LAYERS: usize = 4;
+
+    /// The most that its MTU can be: with none of its own, it may take that of what it is built on. `None` if one of
+    /// those is not listed.
+    pub fn mtu_among(&self, all: &[Self]) -> Option<u32> {
+        let (mut layer, mut most) = (vec![self], 0);
+        for _ in 0..Self::MOST_LAYERS {
+            let mut below = Vec::new();
+            for interface in layer {
+                let lists =
+                    [&interface.bridge_ports, &interface.ovs_ports, &interface.slaves, &interface.parent];
+                let mut names: Vec<_> =
+                    lists.into_iter().filter_map(Scalar::text).flat_map(str::split_whitespace).collect();
+                names.extend(interface.iface.rsplit_once('.').map(|(parent, _)| parent));
+                names.retain(|name| *name != "none");
+                match interface.mtu.number() {
+                    Some(mtu) => most = most.max(mtu),
+                    None if names.is_empty() => most = most.max(Self::USUAL_MTU),
+                    None => {
+                        let named = |name: &str| all.iter().find(|it| it.iface == name);
+                        for name in names {
+                            // A port such as `eno1.20` needs no entry of its own.
+                            below.push(named(name).or_else(|| named(name.rsplit_once('.')?.0))?);
+                        }
+                    }
+                }
+            }
+            layer = below;
+        }
+        layer.is_empty().then_some(most)
+    }
+}
+
 /// One storage, as one node has it.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -221,5 +271,31 @@ impl Task {
         let ended = Scalar::from(row["endtime"].clone()).number();
         let end = ended.zip(row["status"].as_str().map(String::from));
         Some(Self { end, ..Self::parse(row["upid"].as_str()?)? })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_bridge_with_no_mtu_may_have_that_of_its_ports() {
+        let all = json!([
+            {"iface": "eno1"}, {"iface": "eno2"}, {"iface": "bond0", "slaves": "eno2", "mtu": "9000"},
+            {"iface": "vlan7", "vlan-raw-device": "bond0"},
+        ]);
+        let all = Vec::<Interface>::deserialize(all).unwrap();
+        for (bridge, expected) in [
+            (json!({"bridge_ports": ""}), Some(1500)),
+            (json!({"bridge_ports": "eno1"}), Some(1500)),
+            (json!({"bridge_ports": "bond0", "mtu": 1400}), Some(1400)),
+            (json!({"bridge_ports": "bond0.20"}), Some(9000)),
+            (json!({"bridge_ports": "vlan7"}), Some(9000)),
+            (json!({"bridge_ports": "elsewhere"}), None),
+        ] {
+            assert_eq!(Interface::deserialize(&bridge).unwrap().mtu_among(&all), expected, "{bridge}");
+        }
     }
 }

@@ -54,6 +54,7 @@ fn new_disk(path: &str, disk: &Disk, spec: &VmSpec, vm: &Vm, seen: &Seen) -> Res
     let storage = (disk.storage.as_deref())
         .or(main_disk.as_ref().and_then(Drive::storage))
         .or(new_boot_disk.and_then(|disk| disk.storage.as_deref()))
+        .or(spec.disks.get(first_slot(spec)).and_then(|disk| disk.value()?.storage.as_deref()))
         .or_else(|| evident_storage(new_boot_disk.unwrap_or(disk), seen));
     let image = disk.image.as_deref().map(|image| seen.image(image)).transpose()?;
     let storage = storage_name(path, storage, vm, seen)?;
@@ -148,8 +149,17 @@ pub fn usable_storage<'a>(path: &str, storage: &'a str, node: &str, seen: &Seen)
     Ok(storage)
 }
 
-/// The slot that a VM made from `spec` boots from: the first slot 0 that it names, or else `scsi0`.
+/// The slot that a VM made from `spec` boots from. A disk that has an image comes before an empty one.
 pub fn new_boot_slot(spec: &VmSpec) -> &str {
+    let has_image =
+        |disk: &Patch<Disk>| spec.image.is_none() && disk.value().is_some_and(|it| it.image.is_some());
+    let disks = spec.disks.iter().filter(|(_, disk)| has_image(disk));
+    let first = disks.filter_map(|(slot, _)| slot_rank(slot).map(|rank| (rank.1 > 0, rank, slot))).min();
+    first.map_or_else(|| first_slot(spec), |(.., slot)| slot)
+}
+
+/// The first slot 0 that `spec` names, or else `scsi0`.
+fn first_slot(spec: &VmSpec) -> &str {
     let disks = spec.disks.iter().filter(|(_, disk)| disk.value().is_some());
     let first = disks.filter_map(|(slot, _)| Some((slot_rank(slot).filter(|(_, n)| *n == 0)?, slot))).min();
     first.map_or("scsi0", |(_, slot)| slot)

@@ -1,5 +1,6 @@
 //! Who may log in: the SSH keys that a spec takes away, and what a clone must not keep of its source.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use vmjobs_engine::NewVm;
 use vmjobs_schemas::{Patch, VmSpec};
 
@@ -60,6 +61,12 @@ pub fn disinherit(new: NewVm<'_>, is_from_template: bool, clone: &Vm) -> Edit {
     {
         put(&key, Some(DHCP.into()));
     }
+    // Guests and inventories know a machine by it. A template's may tell cloud-init where its settings are instead.
+    let mut smbios = config.properties("smbios1");
+    if smbios.get("serial").is_some_and(|serial| !(is_from_template && names_a_data_source(serial))) {
+        smbios.put("serial", None::<&str>);
+        put("smbios1", smbios.text());
+    }
     // A clone of a snapshot gets the snapshot's description.
     let notes = config.notes();
     if !notes.replaced.is_empty() || is_snapshot_note(&notes.text) {
@@ -67,6 +74,10 @@ pub fn disinherit(new: NewVm<'_>, is_from_template: bool, clone: &Vm) -> Edit {
         put("description", Notes { text, ..Notes::default() }.description());
     }
     edit
+}
+
+fn names_a_data_source(serial: &str) -> bool {
+    BASE64_STANDARD.decode(serial).unwrap_or_else(|_| serial.into()).starts_with(b"ds=")
 }
 
 /// What a clone keeps of `cicustom`. A template's snippets are meant for every clone, but its user data is a login.

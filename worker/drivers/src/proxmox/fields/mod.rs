@@ -7,7 +7,7 @@ pub mod general;
 pub mod labels;
 pub mod login;
 mod memory;
-mod nics;
+pub mod nics;
 mod numa;
 mod text;
 mod wanted;
@@ -51,6 +51,7 @@ pub fn edit(spec: &VmSpec, vm: &Vm, seen: &Seen) -> Result<Edit, Failure> {
     cpu::check(&edit, &after, seen)?;
     memory::check(&edit, &after, seen)?;
     numa::check(&edit, &after)?;
+    nics::check(&edit, &after, seen)?;
     disks::check(&edit, vm, &after)?;
     Ok(edit)
 }

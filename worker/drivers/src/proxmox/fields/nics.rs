@@ -8,7 +8,7 @@ use super::{
     text::{shown_text, word},
     wanted::Wanted,
 };
-use crate::proxmox::model::{Config, NIC_MODELS, Properties, Seen, keys::nic_index};
+use crate::proxmox::model::{Config, Edit, NIC_MODELS, Properties, Seen, keys::nic_index};
 
 pub fn shown(config: &Config) -> BTreeMap<String, Patch<Nic>> {
     let nic = |device: Properties| Nic {
@@ -37,6 +37,23 @@ pub fn want(wanted: &mut Wanted<'_>, spec: &VmSpec, seen: &Seen) -> Result<(), F
         }
     }
     Ok(())
+}
+
+/// Proxmox moves a NIC to a bridge of any MTU, and compares the two only at the next start.
+pub fn check(edit: &Edit, after: &Config, seen: &Seen) -> Result<(), Failure> {
+    let mut written = edit.set.keys().filter(|key| nic_index(key).is_some());
+    match written.find_map(|key| Some((key, misfit(&after.properties(key), &seen.bridge_mtus)?))) {
+        Some((key, why)) => {
+            Err(Failure::invalid(format_args!("spec.nics.{key}"), format_args!("it has {why}")))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Why a VM would not start with this NIC, on a node whose bridges have these `mtus`.
+pub fn misfit(nic: &Properties, mtus: &BTreeMap<String, u32>) -> Option<String> {
+    let (mtu, (bridge, most)) = nic.mtu().zip(mtus.get_key_value(nic.get("bridge")?))?;
+    (mtu > *most).then(|| format!("an MTU of {mtu}, and the bridge {bridge} has {most}"))
 }
 
 /// Proxmox makes up a new MAC for a NIC that is written without one, so the old one is sent back.

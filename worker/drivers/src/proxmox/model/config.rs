@@ -14,6 +14,7 @@ use super::{
     notes::Notes,
     properties::Properties,
 };
+use crate::common::qemu;
 
 /// Unset keys are absent.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -130,15 +131,38 @@ impl Config {
         }
     }
 
-    /// The disk that the VM boots from. There is none if a device of the host, which may be a drive, comes first.
+    /// The disk that the VM boots from. There is none if anything that may hold a system is tried before it.
     pub fn boot_disk(&self) -> Option<(&str, Drive)> {
+        let (slot, disk) = self.first_disk_in_order()?;
+        let may_boot = |key: &str| match self.drive(key) {
+            Some(drive) if is_slot(key) => drive.has_medium(),
+            _ => self.get(key).is_some() && nic_index(key).is_some(),
+        };
+        let boot = self.properties("boot");
+        let is_preceded = match boot.get("legacy").filter(|_| boot.get("order").is_none()) {
+            // Each letter stands for all the devices of a kind.
+            Some(letters) => letters.chars().take_while(|letter| *letter != 'c').any(|letter| {
+                let is_meant = |key: &&String| letter == if is_slot(key) { 'd' } else { 'n' };
+                self.0.keys().filter(is_meant).any(|key| may_boot(key))
+            }),
+            None => self.boot_order().iter().take_while(|key| *key != slot).any(|key| may_boot(key)),
+        };
+        (!is_preceded && !qemu::may_choose_boot(self.qemu_arguments())).then_some((slot, disk))
+    }
+
+    /// The first disk in the boot order, unless a device of the host, which may be a drive, comes before it.
+    pub fn first_disk_in_order(&self) -> Option<(&str, Drive)> {
         let mut order = self.boot_order().into_iter().take_while(|key| !is_passed_through(key));
         order.find_map(|key| self.disks().find(|(slot, _)| *slot == key))
     }
 
-    /// The boot disk, or else the only disk. That is a guess, so nothing may be destroyed on it.
+    /// That disk, or else the only one. This is a guess, so nothing may be destroyed on it.
     pub fn main_disk(&self) -> Option<Drive> {
         let only = || self.disks().next().filter(|_| self.disks().count() == 1);
-        self.boot_disk().or_else(only).map(|(_, drive)| drive)
+        self.first_disk_in_order().or_else(only).map(|(_, drive)| drive)
+    }
+
+    pub fn qemu_arguments(&self) -> impl Iterator<Item = &str> {
+        self.get("args").unwrap_or_default().split_whitespace()
     }
 }

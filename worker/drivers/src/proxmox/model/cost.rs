@@ -60,7 +60,7 @@ fn to_write(key: &str, value: Option<&str>) -> &'static [&'static str] {
             &["VM.Config.CPU"]
         }
         "memory" => &["VM.Config.Memory"],
-        "hotplug" => &["VM.Config.HWType"],
+        "hotplug" | "smbios1" => &["VM.Config.HWType"],
         _ if is_slot(key) && value.is_some_and(|text| Drive::parse(text).is_cd()) => &["VM.Config.CDROM"],
         _ if is_slot(key) || is_unused(key) || key == "boot" => &["VM.Config.Disk"],
         _ if nic_index(key).is_some() => &["VM.Config.Network"],

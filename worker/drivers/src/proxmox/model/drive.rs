@@ -117,6 +117,11 @@ impl Drive {
         self.0.get("media") == Some("cdrom") || self.is_cloud_init()
     }
 
+    /// Whether it is a CD drive that may have something to boot from in it.
+    pub fn has_medium(&self) -> bool {
+        self.is_cd() && !self.is_cloud_init() && self.volume() != "none"
+    }
+
     pub fn is_cloud_init(&self) -> bool {
         let name = self.volume().rsplit([':', '-']).next().unwrap_or_default();
         matches!(name, "cloudinit" | "cloudinit.qcow2" | "cloudinit.raw" | "cloudinit.vmdk")

@@ -5,6 +5,7 @@ use super::{
     drive::Drive,
     keys::{index, is_passed_through},
 };
+use crate::common::qemu;
 
 impl Config {
     /// The key of a device that the VM and its copy would both use. Proxmox hands out mapped and mediated PCI devices
@@ -13,10 +14,17 @@ impl Config {
         let is_unshareable = |key: &&str| {
             let has = |name| self.properties(key).get(name).is_some();
             let is_mapped_usb = index(key, "usb").is_some() && has("mapping");
-            is_mapped_usb || (self.is_host_device(key) && !has("mdev"))
+            // Without a name, it is named after the VM's id.
+            let is_named_memory = *key == "ivshmem" && has("name");
+            is_mapped_usb || is_named_memory || (self.is_host_device(key) && !has("mdev"))
         };
         let by_path = || self.disks().find(|(_, disk)| disk.storage().is_none()).map(|(slot, _)| slot);
         self.0.keys().map(String::as_str).find(is_unshareable).or_else(by_path)
+    }
+
+    /// The option in `args` that names something of the host which the VM and its copy would both use.
+    pub fn unshareable_argument(&self) -> Option<&str> {
+        qemu::exclusive_option(self.qemu_arguments())
     }
 
     /// Why Proxmox would neither move the VM nor copy it to another node. `is_local` judges a storage.

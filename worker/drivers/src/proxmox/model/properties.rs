@@ -63,6 +63,11 @@ impl Properties {
         self.values.values().map(String::as_str)
     }
 
+    /// The MTU that a NIC needs of its bridge. 1 stands for the bridge's own, and other models than VirtIO ignore it.
+    pub fn mtu(&self) -> Option<u32> {
+        self.get("mtu")?.parse().ok().filter(|mtu| *mtu > 1 && self.get("model") == Some("virtio"))
+    }
+
     pub fn put(&mut self, name: &str, value: Option<impl ToString>) {
         match value {
             Some(value) => self.values.insert(name.to_owned(), value.to_string()),

@@ -31,6 +31,10 @@ pub struct Seen {
     /// By the name that the spec gives them.
     pub images: BTreeMap<String, Result<Image, Failure>>,
     pub missing: Missing,
+    /// Of the node's bridges, where that is known and matters to the spec.
+    pub bridge_mtus: BTreeMap<String, u32>,
+    /// Why the VM would not start again, if the job is to stop it only for a while.
+    pub restart_refusal: Option<Failure>,
     /// Those that take disks, on the node where the VM is or is going.
     pub storages: BTreeMap<String, DiskStorage>,
     /// What the credential holds on any path. It is read for a job that must not fail halfway.

@@ -11,7 +11,7 @@ use std::{
 
 use futures::future::join_all;
 use parking_lot::Mutex;
-use vmjobs_engine::Fault;
+use vmjobs_engine::{Fault, Whereabouts};
 use vmjobs_schemas::{Code, Failure};
 
 use super::{deferred, hints::Hints, nodes::Nodes, shared::Shared, vm::read_vm};
@@ -155,6 +155,10 @@ impl Directory {
     }
 
     pub async fn by_name(&self, client: &Client, name: &str, began: Instant) -> Result<Option<Vm>, Fault> {
+        // One that is under way will do to find a name, and a second would wait for a hung node all over again.
+        if self.only_holder(name).is_none() {
+            self.census(client, Instant::now().checked_sub(NAMES_HOLD_FOR).unwrap_or(began)).await?;
+        }
         if let Some(id) = self.only_holder(name)
             && let Some(vm) = self.named(client, id, name).await?
         {
@@ -202,6 +206,22 @@ impl Directory {
     /// Every VM, by id.
     pub async fn all(&self, client: &Client) -> Result<Vec<(u32, Guest)>, Fault> {
         Ok(self.census(client, Instant::now()).await?.vms.clone().into_iter().collect())
+    }
+
+    /// From the cluster's own listings, which ask no node. A name in those may be stale, which costs only fairness.
+    pub async fn whereabouts(&self, client: &Client) -> Result<Whereabouts, Fault> {
+        let (listing, nodes) =
+            tokio::try_join!(self.listing(client, Instant::now()), self.nodes.list(client))?;
+        let (hints, mut vms, mut holders) = (self.hints.lock(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for (id, guest) in listing.iter().filter(|(_, guest)| guest.r#type == "qemu") {
+            vms.push((id.to_string(), guest.node.clone()));
+            if let Some(name) = guest.name.text().or_else(|| hints.name(*id)).filter(|name| !is_id(name)) {
+                holders.entry(name).or_default().push(&guest.node);
+            }
+        }
+        let unique = holders.into_iter().filter(|(_, nodes)| nodes.len() == 1);
+        vms.extend(unique.map(|(name, nodes)| (name.to_owned(), nodes[0].clone())));
+        Ok(Whereabouts { nodes: nodes.len(), vms, silent: None })
     }
 
     async fn named(&self, client: &Client, id: u32, name: &str) -> Result<Option<Vm>, Fault> {

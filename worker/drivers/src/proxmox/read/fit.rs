@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use vmjobs_engine::{Fault, Needs, Placement};
 use vmjobs_schemas::{Code, Failure, Size, VmSpec};
 
-use super::{Cluster, deferred, nodes::capacity};
+use super::{Cluster, deferred, kept, nodes::capacity};
 use crate::proxmox::{
     client::{Node, Storage},
     fields::cpu,
@@ -56,10 +56,7 @@ impl Demand<'_> {
 
     /// The bridges of the NICs that the spec leaves where they are.
     fn kept_bridges(&self) -> BTreeSet<String> {
-        let is_kept = |key: &str| {
-            self.spec.nics.get(key).is_none_or(|nic| nic.value().is_some_and(|it| it.network.is_none()))
-        };
-        self.config.bridges().filter(|(key, _)| is_kept(key)).map(|(_, bridge)| bridge).collect()
+        kept::bridges(self.config, self.spec).into_iter().map(|(_, bridge)| bridge).collect()
     }
 }
 

@@ -39,6 +39,18 @@ impl Cluster {
         if is_anywhere { without } else { BTreeSet::new() }
     }
 
+    /// The VM that a volume belongs to, and its node. Proxmox imports such a volume only there, even from shared storage.
+    pub(super) async fn owner_of(
+        &self,
+        volume: &str,
+        began: Instant,
+    ) -> Result<Option<(u32, String)>, Fault> {
+        let Some(id) = Drive::parse(volume).owner().filter(|_| !volume.contains(":import/")) else {
+            return Ok(None);
+        };
+        Ok(self.directory.listing(&self.client, began).await?.get(&id).map(|guest| (id, guest.node.clone())))
+    }
+
     /// What `node` can copy for an image: a volume id, or a template's boot disk.
     pub(super) async fn image(
         &self,
@@ -62,6 +74,11 @@ impl Cluster {
                 let why = format_args!("{image} is filed as `{}`; put it under `import`", volume.content);
                 return Err(Failure::invalid(path, why).into());
             }
+            if let Some((id, home)) = self.owner_of(image, began).await?.filter(|(_, home)| home != node) {
+                return Err(missing(&format!(
+                    "it belongs to VM {id} on {home}, and can be copied only there"
+                )));
+            }
             // The listing has the size of the file, and not that of the disk in it.
             let size = real_size(&self.client, node, &Drive::parse(image)).await?;
             return Ok(Image { size, volume: volume.volid });
@@ -73,8 +90,9 @@ impl Cluster {
             return Err(missing(&format!("the template is on {}, and the VM on {node}", template.node)));
         }
         let config = &template.in_force;
-        let disk =
-            config.main_disk().filter(|_| config.boot_disk().is_some() || !config.may_boot_from_host());
+        let disk = config
+            .main_disk()
+            .filter(|_| config.first_disk_in_order().is_some() || !config.may_boot_from_host());
         let disk = disk.ok_or_else(|| missing("the template has no boot disk"))?;
         Ok(Image { volume: disk.volume().to_owned(), size: disk.size() })
     }

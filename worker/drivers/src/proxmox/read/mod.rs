@@ -8,6 +8,7 @@ mod fit;
 mod guest;
 mod hints;
 mod images;
+mod kept;
 mod missing;
 mod nodes;
 mod password;
@@ -23,10 +24,10 @@ use std::time::Instant;
 
 use futures::future::try_join_all;
 use vmjobs_engine::{Fault, Locator, Migration, Needs};
-use vmjobs_schemas::{Failure, WaitFor};
+use vmjobs_schemas::{Failure, WaitFor, spec::WantedPower};
 
 use self::{claims::Claims, rereads::Rereads, survey::Surveys};
-pub use self::{directory::Directory, password::has_password, sizes::real_size};
+pub use self::{directory::Directory, kept::restart_refusal, password::has_password, sizes::real_size};
 use super::{
     client::Client,
     fields::general::is_id,
@@ -109,6 +110,17 @@ impl Cluster {
         }
         if destroys_disks {
             seen.needed_elsewhere = Box::pin(self.needed_elsewhere(&vm, needs, began)).await?;
+        }
+        // Any other job is asked just before it stops the VM, since few of them do.
+        let is_likely_to_restart = needs.boot_disk.is_some() || needs.rollback.is_some() || needs.dry_run;
+        if let Some(spec) =
+            needs.spec.map(|spec| spec.vm()).filter(|spec| spec.power != Some(WantedPower::Stopped))
+            && is_likely_to_restart
+            && vm.is_up()
+        {
+            let restored = seen.snapshots.iter().find(|it| Some(it.name.as_str()) == needs.rollback);
+            let config = restored.and_then(|it| it.config.as_ref()).unwrap_or(&vm.config);
+            seen.restart_refusal = Box::pin(restart_refusal(&self.client, &vm, config, spec)).await?;
         }
         if let Some(source) = needs.new_vm.filter(|new| new.begun).and_then(|new| new.source) {
             let source =

@@ -12,7 +12,7 @@ use super::{
     Cluster,
     directory::parse_id,
     fit::{Demand, is_local, shared},
-    images, missing,
+    images, kept, missing,
 };
 use crate::proxmox::{
     client::Storage,
@@ -50,6 +50,10 @@ impl Cluster {
                 if new.placement.node.is_none() {
                     lacking.extend(self.nodes_without(image, &storages).await);
                 }
+                if tie.is_none() {
+                    let owner = self.owner_of(image, began).await?;
+                    tie = owner.map(|(id, node)| (node, format!("its image is a volume of VM {id}")));
+                }
             } else if tie.is_none() {
                 let template = self.directory.find(&self.client, &path, image, began).await?;
                 tie = template.map(|template| (template.node, "its image is a template".into()));
@@ -61,12 +65,30 @@ impl Cluster {
             );
         }
         let home = original.as_ref().map(|original| original.node.as_str());
-        let keeps_snippets = original.as_ref().is_some_and(|it| keeps_local_snippets(new, it, &storages));
+        let is_template = original.as_ref().is_some_and(|it| it.is_template);
+        let snippets =
+            kept::local_snippets(&login::inherited_snippets(new, is_template, &config), &config, &storages);
         let only = tie.as_ref().map(|(node, _)| node.as_str());
-        let only = only.or(home.filter(|node| keeps_snippets && new.placement.allows(node)));
-        let is_candidate = |node: &str| only.is_none_or(|only| only == node) && !lacking.contains(node);
+        let equipped = match home.filter(|_| !snippets.is_empty()) {
+            Some(home) if new.placement.allows(home) && only.is_none_or(|only| only == home) => {
+                Some([home.to_owned()].into())
+            }
+            Some(home) => {
+                Some(kept::nodes_with(&self.client, &snippets, home, new.placement, &storages).await?)
+            }
+            None => None,
+        };
+        let is_candidate = |node: &str| {
+            only.is_none_or(|only| only == node)
+                && equipped.as_ref().is_none_or(|nodes| nodes.contains(node))
+                && !lacking.contains(node)
+        };
         let demand = Demand { spec, config: &config, home, storages: needed };
         let node = self.choose_node(new.placement, &demand, &storages, needs, is_candidate).await?;
+        if let Some(why) = kept::obstacle(&self.client, &node, &config, spec).await? {
+            let message = format!("params.from: a copy would not start, since {why}");
+            return Err(Failure::new(Code::InvalidState, message).into());
+        }
         Ok(Placed { id: self.choose_id(subject, new.id, needs, began).await?, node, original })
     }
 
@@ -95,8 +117,23 @@ impl Cluster {
         let spec = needs.new_vm.map_or(&unchanged, |new| new.spec.vm());
         let demand =
             Demand { spec, config, home: Some(&vm.node), storages: copied(config, migration.storage, moves) };
-        let node =
-            self.choose_node(migration.placement, &demand, &storages, needs, |node| node != vm.node).await?;
+        let snippets = match needs.new_vm {
+            Some(new) => login::inherited_snippets(new, seen.is_from_template, &vm.config),
+            None => vm.config.properties("cicustom"),
+        };
+        let snippets = kept::local_snippets(&snippets, &vm.config, &storages);
+        let equipped = match snippets.is_empty() {
+            true => None,
+            false => Some(
+                kept::nodes_with(&self.client, &snippets, &vm.node, migration.placement, &storages).await?,
+            ),
+        };
+        let is_candidate =
+            |node: &str| node != vm.node && equipped.as_ref().is_none_or(|it| it.contains(node));
+        let node = self.choose_node(migration.placement, &demand, &storages, needs, is_candidate).await?;
+        if let Some(why) = kept::narrow_bridge(&self.client, &node, config, spec).await? {
+            return Err(Failure::new(Code::InvalidState, format_args!("params.node: {why}")).into());
+        }
         if migration.storage.is_some() || config.attached_volumes().any(|(_, drive)| moves(&drive)) {
             missing::storages(
                 &self.client,
@@ -187,12 +224,15 @@ impl Cluster {
 }
 
 fn refuse_unless_copyable(config: &Config, is_live: bool) -> Result<(), Failure> {
-    let why = match config.unshareable_device() {
-        Some(key) => format!("its {key} is a device of the host, which a copy must not share"),
-        None if is_live && config.get("tpmstate0").is_some() => {
+    let why = match (config.unshareable_device(), config.unshareable_argument()) {
+        (Some(key), _) => format!("its {key} is a device of the host, which a copy must not share"),
+        (_, Some(option)) => {
+            format!("`{option}` in its args names something of the host, which a copy must not share")
+        }
+        _ if is_live && config.get("tpmstate0").is_some() => {
             "Proxmox cannot copy a TPM while its VM runs; stop it, or clone a snapshot".into()
         }
-        None => return Ok(()),
+        _ => return Ok(()),
     };
     Err(Failure::new(Code::InvalidState, format_args!("params.from: {why}")))
 }
@@ -202,13 +242,6 @@ fn tie_of_copy(original: &Original, storages: &[Storage]) -> Option<String> {
     let linked =
         (!original.full && !original.is_shared).then(|| "it is a linked clone on local storage".into());
     original.config.tie_to_node(|name| is_local(storages, name)).or(linked)
-}
-
-/// Proxmox reads snippets at each start, and lists them only to a storage's administrators.
-fn keeps_local_snippets(new: NewVm<'_>, original: &Original, storages: &[Storage]) -> bool {
-    let snippets = login::inherited_snippets(new, original.is_template, &original.config);
-    let mut volumes = snippets.values().chain(original.config.get("hookscript"));
-    volumes.any(|volume| volume.split_once(':').is_some_and(|(storage, _)| is_local(storages, storage)))
 }
 
 /// The storages that the VM's volumes will be on, each with the bytes that come to it. Those that `is_copied` picks go

@@ -3,7 +3,10 @@
 use std::{collections::BTreeSet, time::Instant};
 
 use vmjobs_engine::{Fault, Needs};
-use vmjobs_schemas::{Patch, Size, VmSpec, spec::Disk};
+use vmjobs_schemas::{
+    Patch, Size, VmSpec,
+    spec::{Disk, Nic},
+};
 
 use super::{Cluster, deferred, guest, has_password, images, missing};
 use crate::proxmox::{
@@ -77,6 +80,12 @@ impl Cluster {
         let in_force = seen.vm.as_ref().map_or(config, |vm| &vm.in_force);
         let used = in_force.storages();
         seen.missing.bridges = missing::bridges(client, node, spec, in_force).await?;
+        let may_misfit = |(key, nic): (&String, &Patch<Nic>)| {
+            nic.value().is_some() && config.properties(key).get("mtu").is_some_and(|mtu| mtu != "1")
+        };
+        if spec.nics.iter().any(may_misfit) {
+            seen.bridge_mtus = deferred(client.bridge_mtus(node).await)?.unwrap_or_default();
+        }
 
         let takes_room = |(slot, disk): (&String, &Patch<Disk>)| {
             disk.value().is_some_and(|disk| config.drive(slot).is_none_or(|held| disk.size > held.size()))

@@ -7,7 +7,7 @@ use crate::proxmox::{
     fields::{self, disks, login},
     model::{
         Edit, Seen, Step, Vm, Write, is_always_live, is_live,
-        keys::{index, is_slot},
+        keys::{index, is_slot, nic_index},
     },
 };
 
@@ -61,7 +61,8 @@ fn revoke(removed: &[String], spec: &VmSpec, vm: &Vm, seen: &Seen) -> Plan<Step>
 fn set(edit: Edit, vm: &Vm) -> Planned<Step> {
     let summary = format!("set {}", edit.keys().collect::<Vec<_>>().join(", "));
     let name = edit.names("name").then(|| change("proxmox.name", vm.name(), edit.value("name", vm)));
-    let unseen: Vec<_> = name.into_iter().chain(password_change(&edit, vm)).collect();
+    let unseen: Vec<_> =
+        name.into_iter().chain(password_change(&edit, vm)).chain(reconnections(&edit, vm)).collect();
     // Sending half-written keys again only nudges Proxmox. If they stay staged, the result says so.
     let is_only_a_nudge = edit.is_stored_in(vm);
     let write = Write::Configure { digest: vm.digest(), in_task: needs_task(&edit, vm), edit };
@@ -73,6 +74,19 @@ fn password_change(edit: &Edit, vm: &Vm) -> Option<Change> {
     let [from, to] = [vm.config.get("cipassword"), edit.value("cipassword", vm)]
         .map(|password| password.map(|_| Sensitive::HIDDEN));
     edit.names("cipassword").then(|| change("cloud_init.password", from, to))
+}
+
+/// A hot-plug that fails leaves the NIC on no bridge. Taking the value back does not connect it; only a start does.
+fn reconnections<'a>(edit: &'a Edit, vm: &'a Vm) -> impl Iterator<Item = Change> + 'a {
+    let reverted = edit.revert.iter().filter(|key| vm.is_up() && nic_index(key).is_some());
+    reverted.filter_map(|key| {
+        let (held, staged) = (vm.in_force.properties(key), vm.config.get(key)?);
+        let was_tried = is_live(key, Some(staged), &vm.in_force);
+        let is_moved =
+            vm.is_half_written(key) || vm.config.properties(key).get("bridge") != held.get("bridge");
+        let bridge = held.get("bridge").filter(|_| was_tried && is_moved)?;
+        Some(change(format!("connections.{key}"), (), bridge))
+    })
 }
 
 /// Storage can be slow, and so can a guest that has to accept or give up a device. Only a task is sure to leave a

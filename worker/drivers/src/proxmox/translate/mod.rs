@@ -39,7 +39,7 @@ fn plan(request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>, Failure>
         Op::Configure(spec) => configure::configure(spec.vm(), vm, seen)?,
         Op::ReplaceBootDisk(disk) => rebuild::replace_boot_disk(disk, request.done, vm, seen)?,
         Op::CleanUp => rebuild::discard_old_disk(request.done, vm, seen),
-        Op::Power(op) => power::switch(op, vm)?,
+        Op::Power(op) => power::switch(op, vm, seen)?,
         Op::Snapshot { name, with_memory } => snapshots::take(name, with_memory, vm, seen)?,
         Op::DeleteSnapshot(name) => snapshots::delete(name, vm),
         Op::Rollback(name) => snapshots::roll_back(name, vm),

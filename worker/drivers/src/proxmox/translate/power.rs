@@ -5,9 +5,12 @@ use std::time::Duration;
 use vmjobs_engine::{Plan, Planned, PowerOp};
 use vmjobs_schemas::{Code, Failure, Power};
 
-use crate::proxmox::model::{Step, Vm, Write};
+use crate::proxmox::model::{Seen, Step, Vm, Write};
 
-pub fn switch(op: PowerOp, vm: &Vm) -> Result<Plan<Step>, Failure> {
+pub fn switch(op: PowerOp, vm: &Vm, seen: &Seen) -> Result<Plan<Step>, Failure> {
+    if let (PowerOp::Shutdown { .. } | PowerOp::PowerOff, Some(refusal)) = (op, &seen.restart_refusal) {
+        return Err(refusal.clone());
+    }
     if let PowerOp::Shutdown { force: false, .. } = op {
         refuse_shutdown_under_ha(vm)?;
     }

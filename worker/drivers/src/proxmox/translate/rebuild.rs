@@ -47,7 +47,8 @@ pub fn replace_boot_disk(
         return Ok(old.size_to_regain(disk, vm).map(|size| grow(vm, old.slot, size)).into_iter().collect());
     }
     refuse_if_protected(vm)?;
-    let unclear = "vm: its boot order does not show that it boots from one of its disks";
+    let unclear = "vm: its boot order does not show that it boots from one of its disks: a NIC, a CD image, a device of \
+                   the host or a kernel in `args` must not come first";
     let (slot, old) = vm.config.boot_disk().ok_or_else(|| Failure::new(Code::InvalidState, unclear))?;
     let path = format!("spec.disks.{slot}");
     let storage = match disk.spec.vm().disks.get(slot) {
