@@ -9,6 +9,7 @@ use crate::driver::{Fault, OpKind};
 
 const MOST_CONFLICTS: u32 = 20;
 const SOONEST_PAST_A_PROXY: Duration = Duration::from_millis(500);
+const SOONEST_WHEN_THROTTLED: Duration = Duration::from_secs(1);
 /// How long a VM that the job has stopped stays off for a change that the platform keeps putting off.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(300);
 
@@ -16,10 +17,7 @@ impl Run<'_> {
     pub(super) async fn absorb(&mut self, fault: Fault) -> Result<(), Next> {
         let (failure, throttle) = match fault {
             Fault::Permanent(failure) => {
-                // A credential that may not even ping is this worker's trouble.
-                if failure.code == Code::PermissionDenied {
-                    self.confirm_target_is_up().await?;
-                }
+                self.rule_out_own_credential(&failure).await?;
                 self.end(Status::Failed, failure);
                 return Ok(());
             }
@@ -44,8 +42,8 @@ impl Run<'_> {
                 (failure, None)
             }
             Fault::Transient(failure) => (failure, None),
-            Fault::Throttled(failure, length) if length > LONGEST_PAUSE && self.record.owes_start() => {
-                return self.wait_with_vm_off(failure).await;
+            Fault::Throttled(failure, length) if self.record.owes_start() => {
+                return self.wait_with_vm_off(failure, length).await;
             }
             Fault::Throttled(failure, length) => {
                 // A proxy's limit is kept to like the platform's, and does not count against `max_attempts`.
@@ -69,18 +67,23 @@ impl Run<'_> {
         Err(Next::Wait { reason: failure.message, delay })
     }
 
-    /// Asks again sooner than the platform wants, and uses no attempts. The change is given up long before the start is.
-    async fn wait_with_vm_off(&mut self, failure: Failure) -> Result<(), Next> {
+    /// Asks again soon, whatever the platform wants, and uses no attempts. The change is given up long before the start.
+    async fn wait_with_vm_off(&mut self, failure: Failure, wanted: Duration) -> Result<(), Next> {
         let is_only_start_left = self.is_starting_again() || self.record.ending().is_some();
         let limit = self.policy.task_timeout;
         let limit = if is_only_start_left { limit } else { limit.min(LONGEST_OUTAGE) };
-        self.wait(failure, limit, Some(LONGEST_PAUSE)).await
+        self.wait(failure, limit, Some(wanted.clamp(SOONEST_WHEN_THROTTLED, LONGEST_PAUSE))).await
     }
 
     /// The next read will plan anew. A start that is owed needs no plan.
     pub(super) fn discard_plan(&mut self) {
         self.record.token = uuid::Uuid::new_v4();
         self.record.todo.retain(|entry| entry.op == OpKind::StartAgain);
+    }
+
+    /// A credential that may not even ping is this worker's trouble, and another worker may finish the job.
+    pub(super) async fn rule_out_own_credential(&mut self, failure: &Failure) -> Result<(), Next> {
+        if failure.code == Code::PermissionDenied { self.confirm_target_is_up().await } else { Ok(()) }
     }
 
     /// One node that fails is the job's trouble. A failed ping is this worker's, or the target's.

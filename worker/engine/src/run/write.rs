@@ -54,7 +54,11 @@ impl<'a> Run<'a> {
                 Ok(())
             }
             Err(refusal) => {
-                self.record.touched |= matches!(refusal, Fault::Permanent(_));
+                if let Fault::Permanent(failure) = &refusal {
+                    self.record.intent = None;
+                    self.rule_out_own_credential(failure).await.map_err(Halt::Next)?;
+                    self.record.touched = true;
+                }
                 self.close(refusal).await
             }
         }
@@ -75,6 +79,7 @@ impl<'a> Run<'a> {
             Ok(Progress::Done(completion)) => self.complete(completion).await,
             Ok(Progress::Running) => self.keep_waiting(poll_interval(call.elapsed), "is still running").await,
             Ok(Progress::Failed(Fault::Unanswered(failure))) | Err(Fault::Permanent(failure)) => {
+                self.rule_out_own_credential(&failure).await.map_err(Halt::Next)?;
                 self.doubt(failure).await
             }
             Ok(Progress::Failed(fault)) => {
@@ -138,7 +143,10 @@ impl<'a> Run<'a> {
             Ok(Probe::CannotTell(advice)) if is_final => {
                 self.doubt(Failure::new(Code::Unanswered, advice)).await
             }
-            Err(Fault::Permanent(failure)) if is_final => self.doubt(failure).await,
+            Err(Fault::Permanent(failure)) if is_final => {
+                self.rule_out_own_credential(&failure).await.map_err(Halt::Next)?;
+                self.doubt(failure).await
+            }
             Ok(Probe::NotSeen | Probe::CannotTell(_)) | Err(Fault::Permanent(_)) => {
                 let left = between(self.journal.now(), settled);
                 let waited = self.policy.settle.saturating_sub(left);

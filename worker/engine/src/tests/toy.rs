@@ -79,7 +79,16 @@ pub struct Toy {
     pub writes: Mutex<Vec<Write>>,
     pub reads: Mutex<usize>,
     is_overtaken: Mutex<bool>,
+    /// After this many writes, the credential has no rights.
+    pub rights_end: Mutex<Option<usize>>,
     pub trouble: Mutex<Option<Saboteur>>,
+}
+
+impl Toy {
+    fn check_rights(&self) -> Result<(), Fault> {
+        let has_none = self.rights_end.lock().is_some_and(|end| self.writes.lock().len() >= end);
+        if has_none { Err(Failure::new(Code::PermissionDenied, "no rights").into()) } else { Ok(()) }
+    }
 }
 
 fn apply(write: &Write, slot: &mut Option<Vm>) {
@@ -275,6 +284,7 @@ impl Driver for Toy {
     }
 
     async fn send(&self, step: &Write, _: &Call<'_>) -> Result<Sent, Fault> {
+        self.check_rights()?;
         let mut vm = self.vm.lock();
         let answer = match self.trouble.lock().as_mut().and_then(|trouble| trouble(step)) {
             None => Ok(Sent::DONE),
@@ -299,10 +309,12 @@ impl Driver for Toy {
     }
 
     async fn poll(&self, _: &Write, _: &str, _: &Call<'_>) -> Result<Progress, Fault> {
+        self.check_rights()?;
         Ok(Progress::Failed(Failure::new(Code::TaskFailed, "the task failed").into()))
     }
 
     async fn probe(&self, _: &Write, _: &Call<'_>) -> Result<Probe, Fault> {
+        self.check_rights()?;
         Ok(if *self.is_overtaken.lock() {
             Probe::Replan
         } else {
@@ -311,7 +323,7 @@ impl Driver for Toy {
     }
 
     async fn ping(&self) -> Result<(), Fault> {
-        Ok(())
+        self.check_rights()
     }
 
     async fn installation(&self) -> Result<crate::Installation, Fault> {

@@ -82,29 +82,52 @@ async fn wait_for_needs_no_slot_and_has_its_own_timeout() {
     assert_eq!(*rig.elapsed.lock(), Duration::from_secs(90));
 }
 
-/// A rig whose resize needs a restart, on a platform that wants an hour's rest instead of the `refused` write.
-fn throttled(refused: fn(&Write) -> bool) -> Rig {
+/// A rig whose resize needs a restart, on a platform that wants a rest instead of the `refused` write.
+fn throttled(seconds: u64, refused: fn(&Write) -> bool) -> Rig {
     let mut rig = Rig::with(Power::Running);
-    let hour = || Fault::Throttled(Failure::new(Code::RateLimited, "later"), Duration::from_secs(3600));
-    rig.trouble(move |write| refused(write).then(|| Trouble::Refused(hour())));
+    let rest =
+        move || Fault::Throttled(Failure::new(Code::RateLimited, "later"), Duration::from_secs(seconds));
+    rig.trouble(move |write| refused(write).then(|| Trouble::Refused(rest())));
     rig.submit(json!({"action": "update", "spec": {"cpu": {"cores": 4}}, "disruption": "restart"}));
     rig
 }
 
 #[tokio::test]
-async fn a_start_that_is_owed_is_tried_twice_a_minute_whatever_retry_after_says() {
-    let rig = throttled(|write| *write == Write::Power(Power::Running));
-    for _ in 0..2 * POLICY.max_attempts {
-        assert_eq!(rig.claim().await, Next::Wait { reason: "later".into(), delay: Duration::from_secs(30) });
+async fn a_start_that_is_owed_is_tried_at_least_twice_a_minute_whatever_retry_after_says() {
+    for (asked, waited) in [(3600, 30), (30, 30), (1, 1)] {
+        let rig = throttled(asked, |write| *write == Write::Power(Power::Running));
+        for _ in 0..2 * POLICY.max_attempts {
+            assert_eq!(
+                rig.claim().await,
+                Next::Wait { reason: "later".into(), delay: Duration::from_secs(waited) }
+            );
+        }
+        rig.trouble(|_| None);
+        let ended = rig.finish().await;
+        assert_eq!((ended.status, ended.attempts, rig.vm().power), (Status::Succeeded, 1, Power::Running));
     }
-    rig.trouble(|_| None);
-    let ended = rig.finish().await;
-    assert_eq!((ended.status, ended.attempts, rig.vm().power), (Status::Succeeded, 1, Power::Running));
 }
 
 #[tokio::test]
 async fn a_change_that_is_put_off_for_long_is_given_up_so_that_the_vm_runs_again() {
-    let rig = throttled(|write| matches!(write, Write::Set(..)));
+    let rig = throttled(3600, |write| matches!(write, Write::Set(..)));
     rig.finish().await.failure(Code::RateLimited);
     assert_eq!((*rig.elapsed.lock(), rig.vm().power), (Duration::from_secs(300), Power::Running));
+}
+
+#[tokio::test]
+async fn a_worker_that_loses_all_its_rights_in_mid_job_leaves_the_job_to_another() {
+    let when_it_sends: (usize, fn() -> Option<Trouble>, _) = (0, || None, Status::Succeeded);
+    let when_it_polls = (1, (|| Some(Trouble::TaskFails)) as _, Status::Failed);
+    let when_it_probes = (1, (|| Some(Trouble::Unanswered)) as _, Status::InDoubt);
+    for (writes, trouble, what_the_other_finds) in [when_it_sends, when_it_polls, when_it_probes] {
+        let mut rig = Rig::with(Power::Running);
+        rig.trouble(move |_| trouble());
+        rig.submit(json!({"action": "pause"}));
+        *rig.toy.rights_end.lock() = Some(writes);
+        assert!(matches!(rig.claim().await, Next::TargetDown(_)));
+
+        *rig.toy.rights_end.lock() = None;
+        assert_eq!((rig.finish().await.status, rig.writes().len()), (what_the_other_finds, 1));
+    }
 }
