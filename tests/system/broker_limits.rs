@@ -32,6 +32,7 @@ async fn no_limit_policy_or_reply_queue_stops_the_jobs() {
 
     a_result_that_is_too_large_comes_shortened(&lab, &worker, &plain).await;
     a_reply_that_is_refused_comes_shortened(&plain).await;
+    a_job_over_http_that_is_too_large_is_told_so(&worker).await;
 
     declare(&plain, "stuck", FieldTable::default()).await;
     let idle = set_policy("idle", r"^vmjobs\.epoch$", &json!({"expires": 86_400_000}), &json!(0));
@@ -86,6 +87,18 @@ async fn a_reply_that_is_refused_comes_shortened(plain: &Plain) {
     let reply = data(&plain.take("small").await.data);
     assert_succeeded(&reply);
     assert!(reply["omitted"].as_array().unwrap().contains(&json!("metadata")), "{reply}");
+}
+
+async fn a_job_over_http_that_is_too_large_is_told_so(worker: &Worker) {
+    let post = async |key, size| {
+        let more = json!({"target": "lab", "expect": {"labels": {"a": "x".repeat(size)}}});
+        worker.post("/v1/jobs", &with(act(key, "web-2", "read"), more)).await
+    };
+    for _before_and_after_the_limit_is_known in 0..2 {
+        let (status, problem) = post("huge", MAX_MESSAGE_SIZE).await;
+        assert!(status == 400 && problem.contains("max_message_size"), "{status}: {problem}");
+    }
+    assert!(post("tiny", 1).await.0 < 300);
 }
 
 async fn a_reply_queue_that_never_confirms_holds_up_no_other(plain: &Plain) {

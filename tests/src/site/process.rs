@@ -70,14 +70,11 @@ impl Worker {
 
     /// The status and the body.
     pub async fn get(&self, path: &str) -> (u16, String) {
-        static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
-            vmjobs_plumbing::tls::install_crypto();
-            // A kept connection would belong to the runtime of whichever test opened it.
-            let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
-            client.build().expect("a plain client builds")
-        });
-        let response = HTTP.get(format!("{}{path}", self.url)).send().await.expect("the worker answers");
-        (response.status().as_u16(), response.text().await.expect("the worker answers"))
+        answer_to(HTTP.get(format!("{}{path}", self.url))).await
+    }
+
+    pub async fn post(&self, path: &str, body: &Value) -> (u16, String) {
+        answer_to(HTTP.post(format!("{}{path}", self.url)).json(body)).await
     }
 
     /// The sum of the series whose text, name and labels, starts with `series`.
@@ -145,4 +142,16 @@ impl Drop for Worker {
             last.iter().rev().for_each(|line| eprintln!("{line}"));
         }
     }
+}
+
+static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
+    vmjobs_plumbing::tls::install_crypto();
+    // A kept connection would belong to the runtime of whichever test opened it.
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
+    client.build().expect("a plain client builds")
+});
+
+async fn answer_to(request: reqwest::RequestBuilder) -> (u16, String) {
+    let response = request.send().await.expect("the worker answers");
+    (response.status().as_u16(), response.text().await.expect("the worker answers"))
 }

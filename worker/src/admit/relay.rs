@@ -11,8 +11,8 @@ use lapin::{
     types::{AMQPValue, FieldTable},
 };
 use tokio::sync::{mpsc, oneshot};
-use vmjobs_plumbing::amqp::{Message, PERSISTENT, Publisher};
-use vmjobs_schemas::{Job, Namespace};
+use vmjobs_plumbing::amqp::{Error, Message, PERSISTENT, Publisher};
+use vmjobs_schemas::{Code, Failure, Job, Namespace};
 
 use super::admission::Receipt;
 use crate::{
@@ -32,6 +32,8 @@ pub struct Relay {
     namespace: Namespace,
     store: Arc<Store>,
     queue: mpsc::Receiver<RelayedJob>,
+    /// The broker's `max_message_size`, once it has named that.
+    size_limit: usize,
 }
 
 struct RelayedJob {
@@ -55,7 +57,7 @@ impl RelayQueue {
 impl Relay {
     pub fn new(broker: Broker, namespace: Namespace, store: Arc<Store>) -> (Self, RelayQueue) {
         let (sender, queue) = mpsc::channel(MOST_AT_ONCE);
-        (Self { broker, namespace, store, queue }, RelayQueue(sender))
+        (Self { broker, namespace, store, queue, size_limit: usize::MAX }, RelayQueue(sender))
     }
 
     /// Runs for as long as its queue exists. When the broker is lost, the jobs in flight get no receipt.
@@ -90,20 +92,37 @@ impl Relay {
         loop {
             if !batch.is_empty() {
                 waiting.retain(|_, caller: &mut oneshot::Sender<Receipt>| !caller.is_closed());
-                let mut messages = Vec::new();
+                let (mut messages, mut callers) = (Vec::new(), Vec::new());
                 // A caller that has given up may have submitted later jobs since. Sending this one now would put it
                 // behind them, so it is dropped.
                 for job in batch.drain(..).filter(|job| !job.receipt.is_closed()) {
+                    if job.body.len() > self.size_limit {
+                        refuse(job.receipt, too_large(self.size_limit));
+                        continue;
+                    }
                     let id = uuid::Uuid::new_v4().to_string();
                     messages.push(self.message(&id, &job));
-                    waiting.insert(id, job.receipt);
+                    callers.push((id, job));
                 }
                 // No receipt is read meanwhile, so none is passed on before its job is confirmed.
-                publisher
-                    .publish(&messages, CONFIRM_DEADLINE)
-                    .await
-                    .into_iter()
-                    .collect::<Result<(), _>>()?;
+                let (confirms, mut lost) = (publisher.publish(&messages, CONFIRM_DEADLINE).await, None);
+                for ((id, job), confirm) in callers.into_iter().zip(confirms) {
+                    match confirm {
+                        Ok(()) => drop(waiting.insert(id, job.receipt)),
+                        Err(Error::Nacked) => {
+                            let full = "RabbitMQ takes no more jobs for now; submit this one later";
+                            refuse(job.receipt, Failure::new(Code::BacklogFull, full));
+                        }
+                        Err(error) => {
+                            self.size_limit = error.size_limit().unwrap_or(self.size_limit);
+                            if job.body.len() > self.size_limit {
+                                refuse(job.receipt, too_large(self.size_limit));
+                            }
+                            lost = Some(error);
+                        }
+                    }
+                }
+                lost.map_or(Ok(()), Err)?;
             }
             tokio::select! {
                 biased;
@@ -141,4 +160,15 @@ impl Relay {
             body: job.body.clone(),
         }
     }
+}
+
+fn refuse(caller: oneshot::Sender<Receipt>, failure: Failure) {
+    let _unless_it_has_left = caller.send(Receipt::Refused { failure, differences: Vec::new() });
+}
+
+fn too_large(limit: usize) -> Failure {
+    Failure::new(
+        Code::InvalidJob,
+        format_args!("the job is over RabbitMQ's max_message_size of {limit} bytes"),
+    )
 }
