@@ -19,7 +19,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Worker {{ $labels.instance }} cannot use RabbitMQ or Redis.
+          summary: Worker {{ $labels.instance }} takes no jobs.
           runbook: docs/monitoring.md#vmjobsworkernotready
 
       - alert: VmjobsRedisLostWrites

@@ -160,7 +160,7 @@ impl Namespace {
         format!("{self}.marks")
     }
 
-    /// The exclusive queue of the worker whose turn it is to compare Redis with the broker.
+    /// The queue whose active consumer has the turn to compare Redis with the broker.
     pub fn checking(&self) -> String {
         format!("{self}.checking")
     }

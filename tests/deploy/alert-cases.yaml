@@ -15,7 +15,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: vmjobs, instance: b}
             exp_annotations:
-              summary: Worker b cannot use RabbitMQ or Redis.
+              summary: Worker b takes no jobs.
               runbook: docs/monitoring.md#vmjobsworkernotready
       - {eval_time: 22m, alertname: VmjobsNoAdmitter}
       - eval_time: 24m

@@ -149,7 +149,7 @@ without_redis_no_worker_is_ready_or_admits() {
 
 delete_queues() {
   local queue
-  for queue in intake hold audit dead results epoch ledger marks heartbeat webhook.portal{,.delay,.again}; do
+  for queue in intake hold audit dead results epoch ledger marks checking heartbeat webhook.portal{,.delay,.again}; do
     amqp-delete-queue --url "$VMJOBS_URL" --queue "$VMJOBS_NAMESPACE.$queue" >/dev/null
   done
 }

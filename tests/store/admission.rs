@@ -1,26 +1,19 @@
-//! Keys, refusals, the outbox, retention, and a Redis that forgets.
+//! Keys, refusals, the outbox, the audit and retention.
 
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use vmjobs_schemas::{Code, Status};
 use vmjobs_tests::{site::Site, wait::until_true};
-use vmjobs_worker::store::{
-    Admission, Audited, Error, Handout, HeldCopy, Incoming, JobFilter, Operation, Registration,
-};
+use vmjobs_worker::store::{Admission, Audited, Handout, Incoming, JobFilter, Operation, Registration};
 
-use super::desk::{Desk, LONG, in_flight, incoming};
+use super::desk::{Desk, LONG, incoming};
 use crate::worker_view::WorkerView;
 
 #[track_caller]
 fn refusal(verdict: Admission) -> Code {
     let Admission::Refused(failure) = verdict else { panic!("{verdict:?}") };
     failure.code
-}
-
-async fn admit_and_copy(desk: &Desk, key: &str) -> HeldCopy {
-    let job = incoming(key, key, Value::Null);
-    desk.admit(&desk.epoch, &[&job]).await.unwrap().1.remove(0)
 }
 
 #[tokio::test]
@@ -106,7 +99,7 @@ async fn a_result_stays_in_the_outbox_until_some_worker_has_sent_it() {
 async fn retention_starts_once_the_result_is_out_and_leaves_nothing_behind() {
     let desk = Desk::new("").await;
     let keys_when_empty = desk.redis_keys().await;
-    let copy = admit_and_copy(&desk, "k").await;
+    let copy = desk.add_and_copy("k", "k", Value::Null).await;
     desk.add(
         "batched",
         "k",
@@ -139,7 +132,7 @@ async fn retention_starts_once_the_result_is_out_and_leaves_nothing_behind() {
 #[tokio::test]
 async fn a_retried_job_is_not_retired_for_its_first_result() {
     let desk = Desk::new("").await;
-    let copy = admit_and_copy(&desk, "k").await;
+    let copy = desk.add_and_copy("k", "k", Value::Null).await;
     desk.end(&desk.next_claim().await, Status::Failed).await;
     desk.add("too-late", "k", json!({"after": ["k"]})).await;
     assert!(!desk.redis_keys().await.contains(&"dependants:k".into()), "nothing would ever remove it");
@@ -157,59 +150,15 @@ async fn a_retried_job_is_not_retired_for_its_first_result() {
 #[tokio::test]
 async fn a_job_whose_key_was_deleted_is_lost() {
     let desk = Desk::new("").await;
-    let copy = admit_and_copy(&desk, "k").await;
+    let copy = desk.add_and_copy("k", "k", Value::Null).await;
     desk.redis::<()>(redis::cmd("DEL").arg(format!("{}:job:k", desk.site.namespace))).await;
     assert_eq!(desk.audit(&[&copy]).await.unwrap().0, [Audited::Lost]);
 }
 
 #[tokio::test]
-async fn after_a_wipe_nothing_runs_until_the_recovery_and_then_claims_pause() {
-    let mut desk = Desk::new("").await;
-    desk.site.set("lease", "10m");
-    let copy = admit_and_copy(&desk, "old").await;
-    desk.wipe().await;
-    assert!(matches!(desk.claim("lab", "tester", 1, LONG).await, Err(Error::NoEpoch)));
-
-    let old_epoch = desk.epoch.clone();
-    let desk = Desk::on(desk.site, true).await;
-    let fresh = incoming("fresh", "b", Value::Null);
-    assert!(matches!(desk.admit(&desk.epoch, &[&fresh]).await, Err(Error::Unchecked)));
-    assert!(matches!(desk.claim("lab", "tester", 1, LONG).await, Err(Error::Unchecked)));
-    desk.take_in(&desk.epoch, &[copy], Some(0)).await.unwrap();
-    assert_eq!(desk.restore(&desk.epoch, None, LONG).await.unwrap().restored, 1);
-    desk.vouch(&desk.epoch, false).await.unwrap();
-
-    assert!(
-        matches!(desk.admit(&old_epoch, &[&fresh]).await, Err(Error::NoEpoch)),
-        "the admitter must start again"
-    );
-    desk.add("early", "c", json!({"target": "not-back-yet"})).await;
-    desk.expect([]).await;
-    assert_eq!(desk.waits_for("old").await, "recovering");
-}
-
-#[tokio::test]
-async fn a_job_whose_journal_the_broker_would_not_take_is_recovered_into_doubt() {
-    for shortenings in 1..=2 {
-        let desk = Desk::new("").await;
-        let admitted = admit_and_copy(&desk, "k").await;
-        let [claim] = desk.expect(["k"]).await;
-        desk.save_and_copy(&claim.lease_id, LONG, 1, (&in_flight("reset"), true), None).await.unwrap();
-        let mut sending = desk.send_copies().await.remove(0);
-        assert!((0..shortenings).all(|_| sending.shorten()));
-
-        desk.wipe().await;
-        let desk = Desk::on(desk.site, true).await;
-        desk.take_in(&desk.epoch, &[sending, admitted], Some(0)).await.unwrap();
-        desk.restore(&desk.epoch, None, LONG).await.unwrap();
-        assert_eq!(desk.status("k").await, (Status::InDoubt, Some(Code::StateLost)));
-    }
-}
-
-#[tokio::test]
 async fn a_duplicate_leaves_a_copy_if_its_admitter_may_have_died_and_the_audit_keeps_one() {
     let desk = Desk::new("").await;
-    let first = admit_and_copy(&desk, "k").await;
+    let first = desk.add_and_copy("k", "k", Value::Null).await;
     let again = incoming("k", "k", Value::Null);
     assert_eq!(desk.admit(&desk.epoch, &[&again]).await.unwrap().1, []);
     let redelivered = Incoming { redelivered: true, ..again };

@@ -48,6 +48,11 @@ impl Desk {
         assert!(matches!(verdict, Admission::Admitted), "{key}: {verdict:?}");
     }
 
+    /// Likewise, and returns the copy for the broker.
+    pub async fn add_and_copy(&self, key: &str, vm: &str, more: Value) -> HeldCopy {
+        self.admit(&self.epoch, &[&incoming(key, vm, more)]).await.unwrap().1.remove(0)
+    }
+
     pub async fn offer(&self, incoming: Incoming) -> Admission {
         self.admit(&self.epoch, &[&incoming]).await.unwrap().0.remove(0)
     }

@@ -14,6 +14,7 @@ mod limits;
 pub mod model;
 mod nodes;
 pub mod presence;
+mod recovering;
 mod reopening;
 mod schedule;
 mod secrets;

@@ -188,7 +188,7 @@ async fn a_failed_job_comes_back_without_its_password_and_is_not_retried_so() {
     let store = lab.site.store();
     assert_eq!(store.job("k").await.unwrap().unwrap().0.report.status, Status::Failed);
     let retried = store.operate(Operation::Retry { key: "k" }, "on-call").await.unwrap();
-    assert!(matches!(retried, Operated::Refused(why) if why.contains("without its secrets")));
+    assert!(matches!(retried, Operated::Refused(why) if why.contains("under a new key")));
     while plain.depth("ledger").await > 0 {
         let entry = plain.take(&format!("{}.ledger", lab.site.namespace)).await;
         assert!(!String::from_utf8_lossy(&entry.data).contains("hunter2"));

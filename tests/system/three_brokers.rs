@@ -147,6 +147,25 @@ async fn a_worker_is_not_ready_while_the_intake_queues_only_copy_is_down() {
 
 #[tokio::test]
 #[ignore = "needs three RabbitMQ nodes"]
+async fn the_turn_to_check_redis_passes_on_when_its_holders_node_dies() {
+    let cluster = cluster().await;
+    let (lab, last) = (lab_on(&cluster).await, &cluster.nodes[2]);
+    lab.site.worker().await.terminate().await;
+    let holder = last.url().parse::<Brokers>().unwrap().connect("holder", PATIENCE).await.unwrap();
+    let (channel, queue) =
+        (holder.create_channel().await.unwrap(), format!("{}.checking", lab.site.namespace));
+    let turn = channel.basic_consume(queue.into(), "".into(), Default::default(), Default::default());
+    let (mut turn, worker) = (turn.await.unwrap(), lab.site.launch().await);
+    within("the worker to ask for the turn", turn.next()).await.unwrap().unwrap();
+    assert!(!worker.is_ready().await);
+
+    last.kill_at_once().await;
+    worker.ready().await;
+    last.restart().await;
+}
+
+#[tokio::test]
+#[ignore = "needs three RabbitMQ nodes"]
 async fn a_worker_takes_up_a_rotated_user_when_the_old_one_is_deleted() {
     let cluster = cluster().await;
     let (mut lab, node) = (lab_on(&cluster).await, &cluster.nodes[0]);

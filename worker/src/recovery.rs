@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use lapin::{Connection, message::Delivery};
 use tokio::time::{Instant, sleep};
-use vmjobs_plumbing::amqp::topology;
+use vmjobs_plumbing::amqp::{Message, topology};
 
 use crate::{
     audit::held_copy,
@@ -137,20 +137,25 @@ impl Recovery {
     ) -> anyhow::Result<()> {
         let store = &self.store;
         let epoch = store.note_loss().await?.epoch;
-        if store.take_in(&epoch, &[], None).await? {
+        let retention = self.clearance.retention().unwrap_or(self.config.retention.0);
+        if store.take_in(&epoch, &[], None, retention).await? {
             let (mut ledger, mut ledger_from) = (witness.ledger().await?, None);
             while let Some(batch) = ledger.next().await? {
                 ledger_from = ledger_from.or(batch.iter().find_map(witness::position));
                 // Without the copies, a job that has no result here may still have written.
-                store.take_in(&epoch, &copies(batch), ledger_from.filter(|_| !lost_copies)).await?;
+                store
+                    .take_in(&epoch, &copies(batch), ledger_from.filter(|_| !lost_copies), retention)
+                    .await?;
             }
             let mut held = witness.held_copies().await?;
             while let Some(batch) = held.next().await? {
-                store.take_in(&epoch, &copies(batch), None).await?;
+                store.take_in(&epoch, &copies(batch), None, retention).await?;
             }
         }
-        let retention = self.clearance.retention().unwrap_or(self.config.retention.0);
-        let loss = store.restore(&epoch, mark, retention).await?;
+        store.finish_reading(&epoch, mark).await?;
+        // Should the workers return to another Redis now, it has to number past all that this one accounts for.
+        witness.publish(&[self.mark_message()?]).await?;
+        let loss = store.restore(&epoch).await?;
         tracing::error!(loss.restored, loss.in_doubt, "Redis had lost writes, and has been recovered");
         Ok(())
     }
@@ -158,12 +163,17 @@ impl Recovery {
     /// Shows the broker this epoch. An empty ledger is also told from when on it has every result.
     async fn leave_mark(&self, witness: &mut Witness<'_>) -> anyhow::Result<()> {
         let (namespace, mark) = (&self.config.namespace, self.store.marks().seen().unwrap_or_default());
-        let mut messages = vec![message_for(&namespace.marks(), &[], serde_json::to_vec(&mark)?)];
+        let mut messages = vec![self.mark_message()?];
         if witness.ledger_is_empty().await? {
             let position = mark.number.to_string();
             messages.push(message_for(&namespace.ledger(), &[(POSITION_HEADER, &position)], Vec::new()));
         }
         witness.publish(&messages).await
+    }
+
+    fn mark_message(&self) -> serde_json::Result<Message> {
+        let mark = self.store.marks().seen().unwrap_or_default();
+        Ok(message_for(&self.config.namespace.marks(), &[], serde_json::to_vec(&mark)?))
     }
 
     fn note_delay(&self, reason: Option<&'static str>) {

@@ -179,7 +179,7 @@ impl BrokerSession {
         // that we hold. So these outlive everything that can fail, until the connection is closed.
         let (mut intake, mut audit) = (None, None);
         let consumed = async {
-            let audit = audit.insert(link.subscribe(namespace.audit(), AUDIT_PREFETCH).await?);
+            let audit = audit.insert(link.subscribe_to_copies(namespace.audit(), AUDIT_PREFETCH).await?);
             // While Redis may evict, new jobs are safer in the broker.
             let admitting = async {
                 self.clearance.until_may_admit_is(true).await;

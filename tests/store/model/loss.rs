@@ -49,9 +49,10 @@ impl Sequence<'_> {
             ledger.iter().map(|(_, copy)| copy).chain(&self.trial.held).cloned().collect();
         rng.shuffle(&mut copies);
         for some in copies.chunks(7).chain([&copies[..]]) {
-            assert!(store.take_in(&found.epoch, some, ledger_from).await.unwrap());
+            assert!(store.take_in(&found.epoch, some, ledger_from, duration(RETENTION)).await.unwrap());
         }
-        store.restore(&found.epoch, mark.as_ref(), duration(RETENTION)).await.unwrap();
+        store.finish_reading(&found.epoch, mark.as_ref()).await.unwrap();
+        store.restore(&found.epoch).await.unwrap();
         assert_eq!(store.vouch(&found.epoch, false).await.unwrap().standing, Standing::Checked);
     }
 
@@ -106,6 +107,7 @@ fn assert_recovered(before: &Dump, after: &Dump, now: i64, is_whole: bool) {
             continue;
         }
         assert_eq!(job.seq, was.seq, "the arrival of {key}");
+        assert!(job.place.zip(was.place).is_none_or(|(now, was)| now == was), "the place of {key}");
         if was.status.is_final() {
             assert_eq!((job.status, job.result), (was.status, was.result), "the result of {key}");
         } else if was.written {

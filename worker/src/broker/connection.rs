@@ -97,9 +97,9 @@ impl Broker {
 }
 
 impl Link {
-    /// Consumes `queue` on a channel of its own.
-    pub async fn subscribe(&self, queue: String, prefetch: u16) -> anyhow::Result<Consumer> {
-        self.subscribe_as("", queue, prefetch).await
+    /// For a queue of copies, which arrive whole. A producer's message that the broker has moved there may be cut.
+    pub async fn subscribe_to_copies(&self, queue: String, prefetch: u16) -> anyhow::Result<Consumer> {
+        self.subscribe_as(wire::CUT_FORWARDED, queue, prefetch).await
     }
 
     /// For a queue that producers write to. A body that is far too large for a job arrives cut.

@@ -35,7 +35,7 @@ impl Layout {
             (namespace.intake(), namespace.results(), namespace.jobs(), namespace.events());
         let mut queues = vec![intake.clone(), results.clone(), namespace.hold(), namespace.audit()];
         queues.extend([namespace.dead(), namespace.epoch(), heartbeat::queue(&namespace)]);
-        queues.extend([namespace.ledger(), namespace.marks()]);
+        queues.extend([namespace.ledger(), namespace.marks(), namespace.checking()]);
         let dropped = topology::dropped(&namespace);
         let mut bindings = vec![
             (intake, jobs.clone(), String::new()),

@@ -5,25 +5,21 @@
 use std::time::Duration;
 
 use lapin::{
-    BasicProperties, Channel, Connection, Consumer, ErrorKind,
+    BasicProperties, Channel, Connection, Consumer,
     message::Delivery,
-    options::{
-        BasicAckOptions, BasicConsumeOptions, BasicGetOptions, BasicQosOptions, QueueDeclareOptions,
-        QueueDeleteOptions,
-    },
+    options::{BasicAckOptions, BasicConsumeOptions, BasicGetOptions, QueueDeclareOptions},
     protocol::constants::REPLY_SUCCESS,
     types::{AMQPValue, FieldTable},
 };
-use tokio::time::sleep;
-use vmjobs_plumbing::amqp::{Message, PERSISTENT, Publisher, topology};
+use tokio::time::timeout;
+use vmjobs_plumbing::amqp::{Error, Message, PERSISTENT, Publisher, topology, wire::CUT_FORWARDED};
 use vmjobs_schemas::Namespace;
 
 use super::{
-    channel::{acknowledge, next_batch, publish_all},
+    channel::{CONFIRM_DEADLINE, acknowledge, consume, next_batch, publish_all},
     headers::{END_HEADER, HELD_HEADER, POSITION_HEADER, copied_properties, header, was_dropped},
 };
 
-const RESOURCE_LOCKED: u16 = 405;
 const PREFETCH: u16 = 128;
 
 /// A persistent message for one queue, which must exist.
@@ -46,38 +42,41 @@ async fn look_at(channel: &Channel, queue: &str) -> lapin::Result<lapin::Queue> 
     channel.queue_declare(queue.into(), passive, FieldTable::default()).await
 }
 
-/// One worker's turn to read. It is an exclusive queue, and so ends with the connection at the latest.
+/// One worker's turn to read, which it has for as long as it is the single active consumer of a queue. An exclusive
+/// queue would not do: RabbitMQ 4.2 keeps one whose node has died.
 pub struct Witness<'a> {
     connection: &'a Connection,
     namespace: &'a Namespace,
     channel: Channel,
     publisher: Publisher,
+    turn: Consumer,
 }
 
 impl<'a> Witness<'a> {
     /// Waits for the turn.
     pub async fn take(connection: &'a Connection, namespace: &'a Namespace) -> anyhow::Result<Self> {
-        let exclusive = QueueDeclareOptions { exclusive: true, ..Default::default() };
+        let (channel, queue) = (connection.create_channel().await?, namespace.checking());
+        let no_ack = BasicConsumeOptions { no_ack: true, ..Default::default() };
+        let turn =
+            channel.basic_consume(queue.as_str().into(), "".into(), no_ack, FieldTable::default()).await?;
+        let publisher = Publisher::open(connection).await?;
+        let mut witness = Self { connection, namespace, channel, publisher, turn };
         let mut pause = Duration::from_millis(20);
+        // A consumer learns that it is the active one only by getting a message.
         loop {
-            let channel = connection.create_channel().await?;
-            match channel.queue_declare(namespace.checking().into(), exclusive, FieldTable::default()).await {
-                Ok(_) => {
-                    let publisher = Publisher::open(connection).await?;
-                    return Ok(Self { connection, namespace, channel, publisher });
-                }
-                Err(error) => match error.kind() {
-                    ErrorKind::ProtocolError(cause) if cause.get_id() == RESOURCE_LOCKED => {}
-                    _ => return Err(error.into()),
-                },
+            let token = [message_for(&queue, &[], Vec::new())];
+            match witness.publisher.publish(&token, CONFIRM_DEADLINE).await.remove(0) {
+                Ok(()) | Err(Error::Nacked) => {}
+                Err(error) => return Err(error.into()),
             }
-            sleep(pause).await;
+            if let Ok(delivered) = timeout(pause, next_batch(&mut witness.turn)).await {
+                return delivered.map(|_| witness);
+            }
             pause = (pause * 2).min(Duration::from_secs(1));
         }
     }
 
     pub async fn release(self) -> lapin::Result<()> {
-        self.channel.queue_delete(self.namespace.checking().into(), QueueDeleteOptions::default()).await?;
         self.publisher.channel().close(REPLY_SUCCESS, "".into()).await?;
         self.channel.close(REPLY_SUCCESS, "".into()).await
     }
@@ -156,11 +155,7 @@ pub struct Pass {
 impl Pass {
     async fn begin(connection: &Connection, from: String, to: String, end: String) -> anyhow::Result<Self> {
         let publisher = Publisher::open(connection).await?;
-        let channel = publisher.channel();
-        channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
-        let consumer = channel
-            .basic_consume(from.into(), "".into(), BasicConsumeOptions::default(), FieldTable::default())
-            .await?;
+        let consumer = consume(publisher.channel(), from, CUT_FORWARDED, PREFETCH).await?;
         Ok(Self { publisher, consumer, to, end, in_hand: Vec::new(), furthest_position: 0 })
     }
 

@@ -190,7 +190,7 @@ impl Journal for RedisJournal {
     }
 
     fn may_send(&self) -> Result<(), Interrupted> {
-        let ours = self.lease.is_valid() && !self.stopping.is_cancelled();
+        let ours = self.lease.is_valid() && !self.stopping.is_cancelled() && !self.store.is_behind();
         if ours && !self.held_back.load(Ordering::Relaxed) { Ok(()) } else { Err(Interrupted) }
     }
 

@@ -1,7 +1,11 @@
 //! Runs a script and reads the envelope that all scripts return, which also says whether the outbox has news, and
 //! on which targets a look is due.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::sync::Notify;
@@ -13,6 +17,8 @@ const LINGER: Duration = Duration::from_millis(25);
 
 pub struct Runner {
     pub connection: Connection,
+    /// The broker has witnessed writes that Redis lacks. Redis itself is not told, so this worker keeps off it.
+    pub is_behind: AtomicBool,
     urgent_notice: Notify,
     routine_notice: Notify,
     looks_due: HashMap<String, Notify>,
@@ -40,7 +46,13 @@ enum Urgency {
 impl Runner {
     pub fn new(connection: Connection, targets: impl Iterator<Item = String>) -> Self {
         let looks_due = targets.map(|target| (target, Notify::new())).collect();
-        Self { connection, urgent_notice: Notify::new(), routine_notice: Notify::new(), looks_due }
+        Self {
+            connection,
+            is_behind: AtomicBool::new(false),
+            urgent_notice: Notify::new(),
+            routine_notice: Notify::new(),
+            looks_due,
+        }
     }
 
     pub async fn look_due(&self, target: &str) {
@@ -56,6 +68,11 @@ impl Runner {
         request: &str,
         texts: &[String],
     ) -> Result<Envelope<T>, Error> {
+        if self.is_behind.load(Ordering::Relaxed)
+            && !matches!(script, Script::Check | Script::Register | Script::Migrate)
+        {
+            return Err(Error::Unchecked);
+        }
         let (json, texts) = self.connection.evaluate(script, request, texts).await?;
         let mut envelope: Envelope<T> = serde_json::from_slice(&json)?;
         envelope.mark.take().into_iter().for_each(|mark| self.connection.marks.see(mark));

@@ -5,7 +5,7 @@
 //!
 //! ```text
 //! jobs (fanout) ─▶ intake ─(by policy)─▶ dropped (fanout) ─▶ audit ◀─(expiry)─ hold
-//! events (topic)      results (fanout) ─▶ results      dead      ledger      marks      epoch
+//! events (topic)      results (fanout) ─▶ results      dead      ledger      marks      checking      epoch
 //! ```
 //!
 //! The results queue has an exchange of its own. So a worker chooses what is kept, learns whether that very queue took
@@ -89,6 +89,8 @@ pub async fn declare_for_worker(
         declare_queue(&channel, namespace.ledger(), ledger).await?;
         declare_queue(&channel, namespace.marks(), [at_most("x-max-length", MARKS_KEPT.into()), drop_head()])
             .await?;
+        let turns = [one_consumer(), at_most("x-max-length", 1), drop_head()];
+        declare_queue(&channel, namespace.checking(), turns).await?;
 
         let length = declare_results(connection, namespace, results_length).await?;
         declare_exchange(&channel, namespace.results(), ExchangeKind::Fanout).await?;
@@ -138,8 +140,7 @@ pub async fn declare_epoch(connection: &Connection, namespace: &Namespace) -> Re
 
 async fn declare_entrance(channel: &Channel, namespace: &Namespace) -> lapin::Result<()> {
     // The queue comes first: an exchange with nothing bound to it confirms a message and drops it.
-    let one_admitter = [("x-single-active-consumer", AMQPValue::Boolean(true))];
-    declare_queue(channel, namespace.intake(), one_admitter).await?;
+    declare_queue(channel, namespace.intake(), [one_consumer()]).await?;
     declare_exchange(channel, namespace.jobs(), ExchangeKind::Fanout).await?;
     bind(channel, namespace.intake(), namespace.jobs(), "").await?;
     declare_exchange(channel, namespace.events(), ExchangeKind::Topic).await
@@ -202,6 +203,10 @@ fn reply(error: &lapin::Error, code: u16) -> Option<&str> {
         ErrorKind::ProtocolError(cause) if cause.get_id() == code => Some(cause.get_message().as_str()),
         _ => None,
     }
+}
+
+fn one_consumer() -> (&'static str, AMQPValue) {
+    ("x-single-active-consumer", AMQPValue::Boolean(true))
 }
 
 fn text(value: &str) -> AMQPValue {

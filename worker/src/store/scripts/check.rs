@@ -1,5 +1,7 @@
 //! Comparing Redis with what the broker has witnessed.
 
+use std::sync::atomic::Ordering;
+
 use serde::{Deserialize, Serialize};
 
 use crate::store::{
@@ -44,16 +46,27 @@ impl Request for Check<'_> {
 impl Store {
     /// `mark` is the furthest that the broker has.
     pub async fn compare(&self, mark: Option<&Mark>) -> Result<Comparison, Error> {
-        self.ask(&Check::Compare { mark }).await
+        self.check(Check::Compare { mark }).await
     }
 
     /// Begins a recovery, unless one is under way.
     pub async fn note_loss(&self) -> Result<Comparison, Error> {
-        self.ask(&Check::NoteLoss).await
+        self.check(Check::NoteLoss).await
     }
 
     /// Lets Redis be used in `epoch`. With `copy_all`, the broker gets a copy of whatever is unfinished or paused.
     pub async fn vouch(&self, epoch: &str, copy_all: bool) -> Result<Comparison, Error> {
-        self.ask(&Check::Vouch { epoch, copy_all }).await
+        self.check(Check::Vouch { epoch, copy_all }).await
+    }
+
+    /// Whether the last comparison found Redis [`Standing::Behind`].
+    pub fn is_behind(&self) -> bool {
+        self.runner.is_behind.load(Ordering::Relaxed)
+    }
+
+    async fn check(&self, check: Check<'_>) -> Result<Comparison, Error> {
+        let found = self.ask(&check).await?;
+        self.runner.is_behind.store(found.standing == Standing::Behind, Ordering::Relaxed);
+        Ok(found)
     }
 }

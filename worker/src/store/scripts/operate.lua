@@ -37,7 +37,7 @@ function on_job.retry(job)
   elseif job.batch and Batch.load(job.batch).cancelled_by then
     return 'its batch was cancelled'
   elseif job.stripped then
-    return 'Redis lost this job, and the broker kept it without its secrets; submit it again under a new key'
+    return 'Redis lost this job, and the broker kept too little to go on from; submit it again under a new key'
   end
   for _, key in ipairs(job.after or {}) do
     local dependency = Job.load(key)

@@ -21,6 +21,8 @@ local function next_looks(target)
     -- One that is running is about to see for itself.
     if job.state == 'claimed' or job.v > FORMAT then
       Pin.look_at(job, now + SOONEST_AGAIN)
+    elseif job.trimmed then
+      Pin.look_at(job, nil)
     elseif has_time() then
       table.insert(looks, { key = key, arrival = Pin.arrival(job), body = Job.text(job, 'body') })
     end

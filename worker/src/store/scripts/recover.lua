@@ -38,7 +38,13 @@ end
 -- What Redis did after an earlier recovery stands, though a copy that came late does not know of it.
 local function knows_better(job, copy)
   return job and (math.max(job.seq, job.result or 0) >= copy.mark.number or job.seq > copy.facts.seq
-    or job.seq == copy.facts.seq and job.ended and (job.state == 'ended' or job.result == copy.facts.result))
+    or job.seq == copy.facts.seq and job.ended and job.result == copy.facts.result)
+end
+
+-- A batch keeps its keys for as long as it lasts, which only a later tick can tell.
+local function is_past_retention(copy)
+  local facts = copy.facts
+  return facts.state == 'ended' and facts.ended <= now - args.retention and not facts.batch and not Job.load(copy.name)
 end
 
 local function take_hold(kind, name, number, text)
@@ -64,7 +70,16 @@ local function take_in(copy, text)
   end
   -- A copy which shows that the result was published counts for more than a later one which does not.
   local rank, result = copy.unsent and facts.result - 0.5 or number, not copy.shortened and facts.result or nil
-  if text ~= '' and not knows_better(Job.load(copy.name), copy) and is_latest(id, rank) then
+  if text == '' or knows_better(Job.load(copy.name), copy) or not is_latest(id, rank) then
+    return
+  elseif is_past_retention(copy) then
+    -- The ledger may hold far more than this Redis was sized for.
+    Epoch.marker.retired = math.max(Epoch.marker.retired, facts.ended)
+    on('HDEL', 'recovery:copies', id)
+    for _, queue in ipairs({ 'recovery:arrivals', 'recovery:results', 'recovery:places' }) do
+      set_score(queue, id, nil)
+    end
+  else
     on('HSET', 'recovery:copies', id, text)
     set_score('recovery:arrivals', id, facts.seq)
     set_score('recovery:results', id, result)
@@ -115,13 +130,10 @@ end
 -- Leaves the job at a gate, with no place, slot or lock, and with all else that the copy says.
 local function arrive(copy)
   local job, facts, texts = Job.load(copy.name), copy.facts, copy.texts
-  if not job and facts.state == 'ended' and facts.ended <= now - args.retention then
-    Epoch.marker.retired = math.max(Epoch.marker.retired, facts.ended)
-    return
-  elseif copy.stripped and job and job.digest == facts.digest and not job.stripped then
+  if copy.stripped and job and job.digest == facts.digest and not job.stripped then
     texts.body, texts.redacted, copy.stripped = Job.text(job, 'body'), Job.text(job, 'redacted'), nil
   end
-  if job and (job.seq ~= facts.seq or job.reads and job.ended) then
+  if job and (job.seq ~= facts.seq or job.state == 'ended' or job.reads and job.ended) then
     forget(job)
     job = nil
   elseif job and job.state == 'in_doubt' then
@@ -133,7 +145,8 @@ local function arrive(copy)
   end
   Gate.wait_at(job, 'recovery')
   take_facts(job, facts)
-  job.needs, job.stripped = facts.needs, job.stripped or copy.stripped
+  -- A retry without the journal would do again what the job has done.
+  job.needs, job.stripped = facts.needs, job.stripped or copy.stripped or facts.state == 'ended' and facts.wrote or nil
   if facts.meant then
     Pin.settle(job, facts.meant)
   end
@@ -168,9 +181,6 @@ end
 
 local function conclude(copy)
   local job, facts = Job.load(copy.name), copy.facts
-  if not job then
-    return
-  end
   take_place(job, facts.held_place or facts.left_place)
   take_lock(job, facts.lock)
   job.idle, job.resolved_by, job.made = facts.idle, facts.resolved_by, facts.made
@@ -180,7 +190,7 @@ local function conclude(copy)
   job.ended, job.failure = facts.ended, facts.failure
   if copy.unsent then
     Outbox.unmute()
-    Outbox.announce_result(job, nil, Copy.of_result(job))
+    Outbox.announce_result(job, nil, Copy.of_job(job))
   else
     on('RPUSH', 'retained', string.format('%d %d %s', now, job.result, job.key))
   end
@@ -189,9 +199,6 @@ end
 -- A job that has written goes on as after its worker's death: its last write is probed.
 local function resume(copy)
   local job, facts = Job.load(copy.name), copy.facts
-  if not job then
-    return
-  end
   local head = Line.head(job)
   take_place(job, facts.place)
   job.deadline = job.place and facts.deadline or nil
@@ -296,16 +303,15 @@ function verbs.take_in()
   end
 end
 
-local function finish_reading()
-  local seen = math.max(args.mark and args.mark.number or 0, worker_mark and worker_mark.number or 0)
-  skip_sequence_to(math.max(seen, recovery.highest or 0, latest_in_sequence()) + MARGIN)
-  Epoch.marker.accounted, recovery.phase = latest_in_sequence(), PHASES[1][1]
+function verbs.finish_reading()
+  if recovery.phase == 'reading' then
+    local seen = math.max(args.mark and args.mark.number or 0, worker_mark and worker_mark.number or 0)
+    skip_sequence_to(math.max(seen, recovery.highest or 0, latest_in_sequence()) + MARGIN)
+    Epoch.marker.accounted, recovery.phase = latest_in_sequence(), PHASES[1][1]
+  end
 end
 
 function verbs.restore()
-  if recovery.phase == 'reading' then
-    return finish_reading()
-  end
   local number = 1
   while PHASES[number][1] ~= recovery.phase do
     number = number + 1

@@ -27,8 +27,9 @@ struct Recover<'a> {
 #[derive(Serialize)]
 #[serde(tag = "verb", rename_all = "snake_case")]
 enum Verb<'a> {
-    TakeIn { copies: Vec<&'a Summary>, ledger_from: Option<u64> },
-    Restore { mark: Option<&'a Mark>, retention: u64, state_lost: &'a str },
+    TakeIn { copies: Vec<&'a Summary>, ledger_from: Option<u64>, retention: u64 },
+    FinishReading { mark: Option<&'a Mark> },
+    Restore { state_lost: &'a str },
 }
 
 #[derive(Deserialize)]
@@ -52,9 +53,14 @@ impl Store {
         epoch: &str,
         copies: &[HeldCopy],
         ledger_from: Option<u64>,
+        retention: Duration,
     ) -> Result<bool, Error> {
         let copies = || copies.iter().filter(|copy| copy.has_state());
-        let verb = Verb::TakeIn { copies: copies().map(|copy| &copy.summary).collect(), ledger_from };
+        let verb = Verb::TakeIn {
+            copies: copies().map(|copy| &copy.summary).collect(),
+            ledger_from,
+            retention: millis(retention),
+        };
         let texts: Vec<_> =
             copies()
                 .map(|copy| {
@@ -64,15 +70,15 @@ impl Store {
         Ok(self.run(&Recover { epoch, verb }, &texts).await?.reply.phase.as_deref() == Some("reading"))
     }
 
-    /// Finishes the recovery, once it has been handed every copy. `mark` is the furthest that the broker has.
-    pub async fn restore(
-        &self,
-        epoch: &str,
-        mark: Option<&Mark>,
-        retention: Duration,
-    ) -> Result<RedisLoss, Error> {
+    /// Says that it has been handed every copy. Redis then numbers on from far past `mark`, the broker's furthest.
+    pub async fn finish_reading(&self, epoch: &str, mark: Option<&Mark>) -> Result<(), Error> {
+        self.ask(&Recover { epoch, verb: Verb::FinishReading { mark } }).await.map(drop)
+    }
+
+    /// Does the rest of the recovery.
+    pub async fn restore(&self, epoch: &str) -> Result<RedisLoss, Error> {
         let state_lost = encode(&Outcome::from(Incoming::state_lost()));
-        let verb = Verb::Restore { mark, retention: millis(retention), state_lost: &state_lost };
+        let verb = Verb::Restore { state_lost: &state_lost };
         let request = Recover { epoch, verb };
         loop {
             if let Progress { phase: None, loss } = self.ask(&request).await? {

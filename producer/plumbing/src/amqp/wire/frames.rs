@@ -9,6 +9,8 @@ use super::content_header::{ContentHeader, short_string};
 /// The consumer tag that asks for bodies to be cut. lapin holds every prefetched message in memory, and RabbitMQ
 /// limits a prefetch only by count.
 pub const CUT_BODIES: &str = "vmjobs.cut-bodies";
+/// Likewise, but not what was sent straight to the queue, as the workers' copies are.
+pub const CUT_FORWARDED: &str = "vmjobs.cut-forwarded";
 /// More than any job has, so a body that was cut is never taken for one.
 pub const MOST_BODY_BYTES: usize = vmjobs_schemas::limits::JOB_BYTES + (128 << 10);
 
@@ -80,7 +82,9 @@ impl Inbound {
         frame.write(out);
         self.room.remove(&frame.channel);
         let Some(envelope) = Envelope::read(frame.payload) else { return };
-        if envelope.consumer_tag == CUT_BODIES.as_bytes() {
+        if envelope.consumer_tag == CUT_BODIES.as_bytes()
+            || envelope.consumer_tag == CUT_FORWARDED.as_bytes() && !envelope.exchange.is_empty()
+        {
             self.room.insert(frame.channel, MOST_BODY_BYTES);
         }
         if str::from_utf8(envelope.routing_key).is_err() {
@@ -103,6 +107,7 @@ pub(super) fn restore_outbound(frame: Frame<'_>, out: &mut Vec<u8>) {
 /// The method that comes before a message.
 struct Envelope<'a> {
     consumer_tag: &'a [u8],
+    exchange: &'a [u8],
     routing_key: &'a [u8],
     /// How much of the payload follows the routing key.
     bytes_after: usize,
@@ -117,8 +122,8 @@ impl<'a> Envelope<'a> {
             _ => return None,
         };
         let _delivery_tag_and_redelivered = rest.split_off(..9)?;
-        let _exchange = short_string(&mut rest)?;
+        let exchange = short_string(&mut rest)?;
         let routing_key = short_string(&mut rest)?;
-        Some(Self { consumer_tag, routing_key, bytes_after: rest.len() })
+        Some(Self { consumer_tag, exchange, routing_key, bytes_after: rest.len() })
     }
 }

@@ -5,7 +5,7 @@
 //!
 //! - A property or header that lapin cannot decode or encode is dropped, and so are the largest headers beyond 16 KiB.
 //! - A binary correlation id crosses lapin in a header, in both directions. See [`correlation_id`].
-//! - A consumer whose tag is [`CUT_BODIES`] gets no more of a body than [`MOST_BODY_BYTES`].
+//! - A consumer whose tag is [`CUT_BODIES`] or [`CUT_FORWARDED`] gets no more of a body than [`MOST_BODY_BYTES`].
 
 mod content_header;
 mod frames;
@@ -26,7 +26,7 @@ use lapin::{
     uri::AMQPUri,
 };
 
-pub use self::frames::{CUT_BODIES, MOST_BODY_BYTES};
+pub use self::frames::{CUT_BODIES, CUT_FORWARDED, MOST_BODY_BYTES};
 use self::{
     content_header::{BINARY_ID_HEADER, as_text},
     stream::CleanStream,

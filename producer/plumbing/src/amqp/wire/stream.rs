@@ -130,7 +130,10 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for CleanStream<S> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{
+        super::{CUT_FORWARDED, MOST_BODY_BYTES},
+        *,
+    };
 
     fn frame(kind: u8, payload: &[u8]) -> Vec<u8> {
         let mut bytes = Vec::new();
@@ -155,6 +158,19 @@ mod tests {
         for size in 1..=sent.len() {
             assert_eq!(cleaned(sent.chunks(size)), delivery(b"?a"), "in reads of {size}");
         }
+    }
+
+    #[test]
+    fn a_consumer_of_copies_has_only_what_came_through_an_exchange_cut() {
+        let arrives_whole = |exchange: &[u8]| {
+            let (tag, size) = (CUT_FORWARDED.as_bytes(), MOST_BODY_BYTES + 1);
+            let lengths = [tag.len() as u8, exchange.len() as u8];
+            let method = [&[0, 60, 0, 60, lengths[0]], tag, &[0; 9], &lengths[1..], exchange, &[0]].concat();
+            let header = [&[0, 60, 0, 0][..], &(size as u64).to_be_bytes(), &[0, 0]].concat();
+            let sent = [frame(1, &method), frame(2, &header), frame(3, &vec![0; size])].concat();
+            cleaned([&sent[..]].into_iter()) == sent
+        };
+        assert!(arrives_whole(b"") && !arrives_whole(b"vmjobs.dropped"));
     }
 
     #[test]

@@ -48,9 +48,10 @@ function Copy.of_job(job)
   }
 end
 
--- A read does no harm if it runs again, and those of a poller would push all other results out of the ledger.
-function Copy.of_result(job)
-  return not job.reads and Copy.of_job(job) or nil
+-- A read does no harm if it runs again, and those of a poller would push all other results out of the ledger. But
+-- the jobs that come after one must learn how it ended.
+function Copy.of_result(job, has_dependants)
+  return (has_dependants or not job.reads) and Copy.of_job(job) or nil
 end
 
 -- For a copy that the caller publishes, and that so does not follow the job's result through the outbox. One that

@@ -44,7 +44,9 @@ end
 local function conclude(job, status, by, failure, held_place)
   -- A job in doubt is ahead of its whole line.
   local replies, place = job.replies, job.state == 'in_doubt' and 0 or job.place
-  if job.has_dependants and status ~= 'in_doubt' then
+  local has_dependants = job.has_dependants
+  job.wrote = job.wrote or job.written
+  if has_dependants and status ~= 'in_doubt' then
     Review.all_of_and_drop('dependants:' .. job.key)
   else
     Review.dependants_of(job)
@@ -57,7 +59,7 @@ local function conclude(job, status, by, failure, held_place)
   end
   Lifecycle.set_status(job, status)
   Job.note(job, status, nil, by)
-  Outbox.announce_result(job, replies, Copy.of_result(job))
+  Outbox.announce_result(job, replies, Copy.of_result(job, has_dependants))
   Retention.note(job)
   Snapshot.note_result(job, place)
   if status == 'succeeded' then
@@ -131,7 +133,7 @@ function Lifecycle.review(job)
     return stop(job, status, failure)
   end
 
-  local gate = Gate.closed(job)
+  local gate, has_waited = Gate.closed(job), job.gate ~= nil
   Gate.wait_at(job, gate)
   if job.state == 'in_line' and gate then
     Lifecycle.return_to_gate(job, gate)
@@ -140,6 +142,10 @@ function Lifecycle.review(job)
   elseif not gate then
     Line.join(job)
     Review.dependants_of(job)
+    -- Its copy has no place yet, so after a loss later jobs would be ahead of it.
+    if has_waited then
+      Outbox.hold(Copy.of_job(job))
+    end
   end
   if gate then
     job.deadline = nil

@@ -55,7 +55,8 @@ local FIELDS = {
   resolved_by     = '?     ?       ?       ?        -        ?',
   standing        = '?     ?       ?       ?        ?        ?', -- under which its batch lists it
   audited         = '?     ?       ?       ?        ?        ?', -- the serial of its latest copy that has come round
-  stripped        = '?     ?       -       -        ?        ?', -- it was recovered without its secrets
+  stripped        = '?     ?       -       -        ?        ?', -- it was recovered without its secrets or its journal
+  wrote           = '?     ?       ?       ?        ?        ?', -- a run that has ended wrote something
   reopened        = '?     ?       ?       ?        ?        ?', -- how often, and how it was last
 
   -- Its VM.
