@@ -1,6 +1,6 @@
 //! A target of two daemons.
 
-use std::{path::Path, sync::Arc};
+use std::{cell::Cell, path::Path, sync::Arc};
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
@@ -206,4 +206,30 @@ async fn vms_are_located_although_a_host_does_not_answer() {
     let found = Driver::whereabouts(&driver).await.unwrap();
     assert_eq!((found.nodes, found.silent.as_deref()), (2, Some("b")));
     assert!(found.vms.contains(&("located".into(), "a".into())), "{found:?}");
+}
+
+#[tokio::test]
+async fn no_job_fails_because_another_domain_is_deleted_meanwhile() {
+    let Some(daemon) = Daemon::private() else { return };
+    let guest = Guest::on(&daemon, "bystander").await;
+    guest.virsh(&guest.definition("", "")).await;
+    let brief = daemon.file(
+        "<domain type='qemu'><name>brief</name><memory>1024</memory><os><type>hvm</type></os></domain>",
+    );
+    let (commands, is_over) = (format!("define {brief}; undefine brief;").repeat(20), Cell::new(false));
+    let churning = async {
+        while !is_over.get() {
+            daemon.virsh(&commands).await;
+        }
+    };
+    let (driver, delete) =
+        (guest.driver(), job(json!({"vm": "bystander", "action": "delete", "dry_run": true})));
+    let reading = async {
+        for _ in 0..30 {
+            apply(&driver, &delete).await.success();
+            Driver::list(&driver).await.unwrap();
+        }
+        is_over.set(true);
+    };
+    tokio::join!(churning, reading);
 }

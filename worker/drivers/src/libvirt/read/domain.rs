@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 use vmjobs_engine::Fault;
-use vmjobs_schemas::Power;
+use vmjobs_schemas::{Code, Power};
 
 use super::storage::volume_queries;
 use crate::libvirt::{
@@ -13,13 +13,29 @@ use crate::libvirt::{
     model::{At, Backing, Definition, Domain, Snapshot, Vm, power_of, xml::Paths},
 };
 
+const MOST_LISTINGS: u32 = 8;
+
 impl Host {
     /// Every domain, with its name.
     pub async fn domains(&self) -> Result<Vec<(Uuid, String)>, Fault> {
-        let listing = self.ask(Command::new("list").flags(&["all", "uuid", "name"])).await?;
+        // virsh asks each domain for its state, and reports an error for one that has just been deleted.
+        let mut tries = 1..MOST_LISTINGS;
+        let listing = loop {
+            match self.ask(Command::new("list").flags(&["all", "uuid", "name"])).await {
+                Err(Fault::Permanent(failure)) if failure.code == Code::PlatformError => {
+                    tries.next().ok_or(Fault::Transient(failure))?;
+                }
+                answer => break answer?,
+            }
+        };
         let entry =
             |line: &str| line.split_once(' ').and_then(|(id, name)| Some((id.parse().ok()?, name.into())));
         Ok(names(&listing).filter_map(entry).collect())
+    }
+
+    /// Whether a domain that could not be read is no longer there. The daemon says that in its own language.
+    pub async fn has_lost(&self, uuid: Uuid) -> Result<bool, Fault> {
+        Ok(self.domains().await?.iter().all(|(other, _)| *other != uuid))
     }
 
     pub async fn domain(&self, uuid: Uuid) -> Result<Option<Domain>, Fault> {
@@ -39,7 +55,7 @@ impl Host {
             ])
             .await?;
         // virsh says the same of a domain that is not there as of a lookup that failed.
-        if next.is_err() && self.domains().await?.iter().all(|(other, _)| *other != uuid) {
+        if next.is_err() && self.has_lost(uuid).await? {
             return Ok(None);
         }
         let (next, info, state) = (next?, info?, state?);

@@ -21,11 +21,12 @@ pub async fn inventory(target: &Target) -> Result<Vec<Listed>, Fault> {
 }
 
 async fn listed(host: &Host) -> Result<Vec<Listed>, Fault> {
-    let commands = host.domains().await?.into_iter().flat_map(|(uuid, _)| {
+    let uuids: Vec<_> = host.domains().await?.into_iter().map(|(uuid, _)| uuid).collect();
+    let commands = uuids.iter().flat_map(|&uuid| {
         [Command::on("dumpxml", uuid).flags(&["inactive"]), Command::on("domstate", uuid).flags(&["reason"])]
     });
     let mut listed = Vec::new();
-    for answers in host.read(commands.collect()).await?.chunks(2) {
+    for (answers, uuid) in host.read(commands.collect()).await?.chunks(2).zip(&uuids) {
         match answers {
             [Ok(xml), Ok(state)] => {
                 let definition = Definition::parse(xml)?;
@@ -33,7 +34,9 @@ async fn listed(host: &Host) -> Result<Vec<Listed>, Fault> {
                 listed.push(Listed { subject: definition.name(), resource, labels: definition.labels() });
             }
             // It was deleted meanwhile.
-            [Err(fault), _] | [_, Err(fault)] if fault.failure().code != Code::NotFound => {
+            [Err(fault), _] | [_, Err(fault)]
+                if fault.failure().code != Code::NotFound && !host.has_lost(*uuid).await? =>
+            {
                 return Err(fault.clone());
             }
             _ => {}

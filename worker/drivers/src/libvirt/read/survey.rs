@@ -154,6 +154,7 @@ async fn uses_by_others(host: &Host, vm: Uuid) -> Result<Vec<Use>, Fault> {
             let definition = match dump {
                 Ok(text) => Definition::parse(text)?,
                 Err(fault) if fault.failure().code == Code::NotFound => continue,
+                Err(_) if host.has_lost(*domain).await? => continue,
                 Err(fault) => return Err(fault.clone()),
             };
             let mut add = |source, is_drive, may_hide_a_base| {
