@@ -30,8 +30,10 @@ async fn a_debian_guest_lives_its_whole_life_through_the_queue() {
     migrate_live(&service, &owner).await;
     assert_eq!(pools()[0], before[0], "the migration left something behind");
     rebuild(&service, &owner).await;
-    // Last, since emulated processors that wait for each other make a boot crawl on a busy host.
-    add_a_processor(&service, &owner).await;
+    // An emulating QEMU 7.2 aborts if a processor is plugged in once its buffer of translated code is full.
+    if lab.read("accel") == "kvm" {
+        add_a_processor(&service, &owner).await;
+    }
 
     let deleted = service.run("web", json!({"action": "delete", "params": {"force": true}})).await;
     assert!(deleted["spared"].is_null(), "{deleted:#}");
