@@ -221,7 +221,7 @@ async fn a_chain_that_libvirt_cannot_follow_keeps_its_base() {
 
 #[tokio::test]
 async fn a_replaced_seed_stays_while_another_domain_has_it() {
-    let (Some(guest), Some(other)) = (Guest::stopped("seeded").await, Guest::stopped("virt-cloned").await)
+    let (Some(guest), Some(other)) = (Guest::stopped("lending").await, Guest::stopped("virt-cloned").await)
     else {
         return;
     };
