@@ -129,6 +129,9 @@ impl<'a> Run<'a> {
             Ok(Probe::NotSeen) if is_final => {
                 tracing::info!(step = self.current().summary, "the request never arrived");
                 (self.record.resending, self.verified) = (true, false);
+                // A guest that is slow to shut down looks like one that was never asked to.
+                let entry = self.current().clone();
+                self.record.owe_restart(&entry);
                 match self.intent().unanswered.take() {
                     Some(failure) if failure.code == Code::Intercepted => {
                         self.close(Fault::Down(failure)).await

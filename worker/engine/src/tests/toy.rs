@@ -65,6 +65,8 @@ pub enum Trouble {
     Refused(Fault),
     /// It takes effect, and nobody can tell.
     Unanswered,
+    /// It takes effect, but only once the probe has seen no sign of it.
+    Slow,
     /// It takes effect, and its task then fails.
     TaskFails,
     /// It is lost, and the VM is then changed so that it can no longer arrive.
@@ -79,6 +81,7 @@ pub struct Toy {
     pub writes: Mutex<Vec<Write>>,
     pub reads: Mutex<usize>,
     is_overtaken: Mutex<bool>,
+    is_slow: Mutex<bool>,
     /// After this many writes, the credential has no rights.
     pub rights_end: Mutex<Option<usize>>,
     pub trouble: Mutex<Option<Saboteur>>,
@@ -291,6 +294,10 @@ impl Driver for Toy {
             Some(Trouble::Ignored) => return Ok(Sent::DONE),
             Some(Trouble::Refused(fault)) => return Err(fault),
             Some(Trouble::Unanswered) => Err(Fault::Unanswered(Failure::new(Code::Unanswered, "no reply"))),
+            Some(Trouble::Slow) => {
+                *self.is_slow.lock() = true;
+                Err(Fault::Unanswered(Failure::new(Code::Unanswered, "no reply")))
+            }
             Some(Trouble::Overtaken(change)) => {
                 change(&mut vm);
                 *self.is_overtaken.lock() = true;
@@ -317,6 +324,8 @@ impl Driver for Toy {
         self.check_rights()?;
         Ok(if *self.is_overtaken.lock() {
             Probe::Replan
+        } else if *self.is_slow.lock() {
+            Probe::NotSeen
         } else {
             Probe::CannotTell("look for yourself".into())
         })
