@@ -76,7 +76,7 @@ impl Platform {
         };
         let routes = Router::new()
             .route("/api2/json/cluster/resources", fixed((0..vms).map(guest).collect()))
-            .route("/api2/json/version", fixed(json!({"version": "9.2.11"})))
+            .route("/api2/json/access/permissions", fixed(json!({"/": {"VM.Audit": 1}})))
             .route("/api2/json/nodes/localhost/certificates/info", fixed(json!([])))
             .route("/api2/json/nodes", fixed(json!([{"node": "pve1", "status": "online"}])))
             .route("/api2/json/nodes/pve1/qemu", fixed((0..vms).map(guest).collect()))

@@ -18,7 +18,8 @@ use vmjobs_tests::{
 use crate::worker_view::WorkerView;
 use crate::{fleet, plan::Stage, workload::TARGET};
 
-pub const AUDIT_INTERVAL: Duration = Duration::from_secs(5);
+/// Often enough that faults strike the audit too, and not so often that it crowds out the jobs.
+pub const LEASES_TO_AN_AUDIT: u32 = 2;
 pub const TASK_TIME: Duration = Duration::from_millis(20);
 pub const MAX_CONCURRENT: usize = 32;
 const WORKERS: usize = 4;
@@ -76,7 +77,7 @@ impl Rig {
         site.set("amqp_url", broker_proxies.iter().map(Proxy::url).collect::<Vec<_>>())
             .set("lease", period(lease))
             .set("settle", period(lease + Duration::from_secs(3)))
-            .set("audit_interval", period(AUDIT_INTERVAL))
+            .set("audit_interval", period(lease * LEASES_TO_AN_AUDIT))
             // So that no storm is reason enough for a job to fail.
             .set("max_attempts", 1000)
             .set(

@@ -28,7 +28,7 @@ use crate::{
     plan::Plan,
     report::Report,
     resumption,
-    rig::{AUDIT_INTERVAL, MAX_CONCURRENT, Rig},
+    rig::{LEASES_TO_AN_AUDIT, MAX_CONCURRENT, Rig},
     workload::{BURST, Workload},
 };
 
@@ -100,7 +100,7 @@ impl Run<'_> {
         );
         self.ledger.until(|so_far| so_far.open.is_empty()).await;
         // A late effect or a second result would come by the time that the last copies are audited.
-        sleep(AUDIT_INTERVAL + Duration::from_secs(1)).await;
+        sleep(self.rig.lease * LEASES_TO_AN_AUDIT + Duration::from_secs(1)).await;
         self.rig.workers.lock().await.iter_mut().for_each(|worker| worker.assert_alive());
     }
 

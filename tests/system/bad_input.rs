@@ -80,7 +80,7 @@ async fn a_field_that_the_platform_cannot_honour_fails_the_job_before_any_call()
     assert_ended(&result, "failed", "unsupported");
     let mut calls = lab.sim.controls.requests.all();
     // A worker makes these by itself, to try its target.
-    calls.retain(|call| !call.path.ends_with("/version") && !call.path.ends_with("/certificates/info"));
+    calls.retain(|call| !call.path.ends_with("/permissions") && !call.path.ends_with("/certificates/info"));
     assert!(calls.is_empty(), "{calls:?}");
 }
 

@@ -83,7 +83,7 @@ async fn round(rig: Rig<'_>) -> anyhow::Result<Round> {
     }
     // A worker takes a target's jobs only once it has had these two answers.
     let routes = Router::new()
-        .route("/{megabytes}/api2/json/version", get(async || r#"{"data":{}}"#))
+        .route("/{megabytes}/api2/json/access/permissions", get(async || r#"{"data":{"/":{"VM.Audit":1}}}"#))
         .route("/{megabytes}/api2/json/nodes/localhost/certificates/info", get(async || r#"{"data":[]}"#))
         .route("/{megabytes}/{*rest}", get(huge_reply));
     let huge = axum::serve(listener, routes);
