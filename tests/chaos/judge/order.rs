@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::{Breach, Case, Micros, Verdict};
-use crate::history::{Batch, History, Submitted};
+use crate::history::{Batch, History, Submitted, Work};
 
 pub(super) fn check_all(cases: &[Case<'_>], history: &History, verdict: &mut Verdict) {
     let worked: Vec<_> = cases.iter().filter(|case| !case.effects.is_empty()).collect();
@@ -74,6 +74,10 @@ fn check_batch(batch: &Batch, members: &[&Case<'_>], verdict: &mut Verdict) {
         let detail = format!("{at_once} jobs of {} at once, over {}", batch.id, batch.max_parallel);
         verdict.blame(members[0].job, Breach::BatchLimit, detail);
     }
+    // Beside jobs that interrupt, one that does not proves nothing, and leaves its place to the next.
+    let interrupts = |case: &&&Case<'_>| case.job.work != Work::Describe;
+    let is_risky = members.iter().any(|case| interrupts(&case));
+    let members: Vec<_> = members.iter().filter(|case| !is_risky || interrupts(case)).collect();
     let mut successes: Vec<_> = members.iter().filter(|it| it.succeeded()).map(|it| it.ended()).collect();
     successes.sort_unstable();
     if let Some(proven) = batch.canary.checked_sub(1).and_then(|last| successes.get(last))

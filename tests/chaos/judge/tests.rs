@@ -345,6 +345,21 @@ fn a_batch_must_keep_to_max_parallel_and_wait_for_its_canary() {
 }
 
 #[test]
+fn a_job_that_interrupts_nothing_is_no_canary_for_those_that_do() {
+    for (last_begins, breaches) in [(20, vec![]), (15, vec![BatchLimit])] {
+        let mut story = Story::new();
+        story.submit("harmless", 1, Work::Describe).batch = batch(2, 1);
+        story.describe(1, "harmless", 0);
+        story.event("harmless", Status::Succeeded, 2);
+        story.reset("canary", 2, 10).batch = batch(2, 1);
+        story.reset("last", 3, last_begins).batch = batch(2, 1);
+        let mut found = story.breaches();
+        found.retain(|breach| *breach == BatchLimit);
+        assert_eq!(found, breaches);
+    }
+}
+
+#[test]
 fn a_history_of_vms_that_come_and_go_passes() {
     let mut story = Story::new();
     story.submit("stale", 1, Work::Delete).not_before = Some(time(50));

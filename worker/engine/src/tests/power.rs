@@ -170,10 +170,10 @@ async fn a_rollback_cuts_the_power_only_with_force() {
 
 #[tokio::test]
 async fn a_guest_that_goes_off_after_its_shutdown_seemed_lost_is_started_again() {
-    let mut rig = Rig::with(Power::Running);
-    rig.trouble(|write| (*write == Write::Power(Power::Stopped)).then_some(Trouble::Slow));
+    let mut rig = Rig::with(Running);
+    rig.trouble(|write| (*write == Write::Power(Stopped)).then_some(Trouble::Slow));
     rig.apply(json!({"action": "update", "spec": {"cpu": {"cores": 4}}, "disruption": "restart"}))
         .await
         .success();
-    assert_eq!(rig.vm().power, Power::Running);
+    assert_eq!(rig.vm().power, Running);
 }
