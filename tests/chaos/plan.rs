@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use clap::ValueEnum;
 use fastrand::Rng;
 
-use crate::kind::Kind;
+use crate::{kind::Kind, workload::BURST};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Stage {
@@ -119,6 +119,12 @@ impl Plan {
             lane
         };
         Self { stage, seed, jobs, time_limit: None, lanes: mix.into_iter().map(lane).collect() }
+    }
+
+    /// The most jobs without a result: enough to keep every slot busy, and lines long. A short stage has fewer, since
+    /// each fault waits for jobs that are behind them all.
+    pub fn backlog(&self) -> usize {
+        (self.jobs / 4).clamp(2 * BURST, 8 * BURST)
     }
 
     pub fn has(&self, kind: Kind) -> bool {

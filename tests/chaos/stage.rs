@@ -32,8 +32,6 @@ use crate::{
     workload::{BURST, Workload},
 };
 
-/// The most jobs without a result. Enough to keep every slot busy, and lines long.
-const BACKLOG: usize = 8 * BURST;
 /// The longest time between bursts while the jobs wait for the faults to catch up.
 const TRICKLE: Duration = Duration::from_secs(4);
 /// With no new result for this long, the jobs that have none are taken to be lost. It is more than a
@@ -130,7 +128,9 @@ impl Run<'_> {
                 so_far.wants_jobs || so_far.jobs.len() < self.allowance() || sent.elapsed() > TRICKLE
             };
             ledger
-                .until(|so_far| is_over(so_far) || so_far.open.len() + BURST <= BACKLOG && is_due(so_far))
+                .until(|so_far| {
+                    is_over(so_far) || so_far.open.len() + BURST <= self.plan.backlog() && is_due(so_far)
+                })
                 .await;
         }
     }

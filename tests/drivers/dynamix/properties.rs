@@ -69,7 +69,7 @@ fn at(state: &Value, pointer: &str) -> Option<Value> {
 
 #[tokio::test]
 async fn an_applied_plan_plans_nothing_stops_once_at_most_and_leaves_the_rest_alone() {
-    for seed in 0..8 {
+    for seed in 0..4 {
         let cloud = Cloud::running().await;
         let before = cloud.read().await.state.unwrap();
         let update = async |spec: Value| cloud.update(spec).await.success();

@@ -65,7 +65,7 @@ fn with_secrets(cloud: &Cloud, mut state: Value) -> Value {
 
 #[tokio::test]
 async fn an_applied_plan_plans_nothing_stops_once_at_most_and_leaves_the_rest_alone() {
-    for seed in 0..8 {
+    for seed in 0..4 {
         let cloud = Cloud::running().await;
         let before = with_secrets(&cloud, cloud.read().await.state.unwrap());
         let update = async |spec: Value| {

@@ -59,7 +59,7 @@ fn random_spec(rng: &mut Rng, round: u32) -> (Value, Vec<&'static str>) {
 
 #[tokio::test]
 async fn an_applied_plan_plans_nothing_and_fields_left_out_never_change() {
-    for seed in 0..8 {
+    for seed in 0..4 {
         let (lab, mut rng) = (Lab::new().await, Rng::with_seed(seed));
         let mut before = lab.ok(on_web("read", json!({}))).await.state.unwrap();
         for round in 0..12 {

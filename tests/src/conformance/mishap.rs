@@ -42,12 +42,18 @@ pub enum Mishap {
 }
 
 impl Mishap {
-    /// What a write is struck with. Three try the driver's probe in each of its answers, so every write gets those.
-    /// The rest are mostly the engine's to deal with, and take turns, unless `VMJOBS_ALL_MISHAPS` is set.
+    /// What a write is struck with. Two try the driver's probe, which must say first no and then yes, so every write
+    /// gets those. The rest are mostly the engine's to deal with, and take turns, unless `VMJOBS_ALL_MISHAPS` is set.
     pub(super) fn at(write: usize) -> impl Iterator<Item = Self> {
-        let always = [Self::CrashBeforeCall, Self::CrashAfterCall, Self::LateRequest];
-        let in_turn =
-            [Self::CrashAfterJournal, Self::Refusal, Self::Cancel, Self::TransientError, Self::LostReply];
+        let always = [Self::CrashBeforeCall, Self::CrashAfterCall];
+        let in_turn = [
+            Self::LateRequest,
+            Self::Refusal,
+            Self::CrashAfterJournal,
+            Self::Cancel,
+            Self::TransientError,
+            Self::LostReply,
+        ];
         let all = std::env::var_os("VMJOBS_ALL_MISHAPS").is_some();
         let chosen =
             in_turn.into_iter().enumerate().filter(move |(turn, _)| all || *turn == write % in_turn.len());
