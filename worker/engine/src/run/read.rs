@@ -38,7 +38,8 @@ impl Run<'_> {
         if record.is_untouched() {
             record.spared.clear();
         }
-        if record.is_untouched() || record.before.is_none() {
+        // A write that seemed lost may yet have made the difference.
+        if record.is_untouched() && !record.resending || record.before.is_none() {
             record.before = Some(Box::new(Facts::of(self.job, ours)));
         }
         if ours.is_none() && seen.view.is_some() {

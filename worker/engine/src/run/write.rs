@@ -21,8 +21,10 @@ impl<'a> Run<'a> {
             return Ok(());
         }
         if prepared? == Prepared::Skip {
+            // A VM that is off when its stop is to be sent again has obeyed the first one.
+            let skipped = !(self.record.resending && self.current().op.stops());
             let entry = self.leave_step();
-            self.record.complete(Entry { skipped: true, ..entry });
+            self.record.complete(Entry { skipped, ..entry });
             self.view = None;
             return Ok(());
         }

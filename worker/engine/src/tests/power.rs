@@ -170,10 +170,21 @@ async fn a_rollback_cuts_the_power_only_with_force() {
 
 #[tokio::test]
 async fn a_guest_that_goes_off_after_its_shutdown_seemed_lost_is_started_again() {
+    let resize = json!({"action": "update", "spec": {"cpu": {"cores": 4}}, "disruption": "restart"});
+    for job in [resize, json!({"action": "reset"})] {
+        let mut rig = Rig::with(Running);
+        rig.trouble(|write| (*write == Write::Power(Stopped)).then_some(Trouble::Slow));
+        let outcome = rig.apply(job).await.success();
+        assert!(outcome.changes.iter().all(|change| change.path != "power"), "{outcome:?}");
+        let vm = rig.vm();
+        assert_eq!((vm.power, vm.boots), (Running, 1));
+    }
+}
+
+#[tokio::test]
+async fn a_stop_that_seemed_lost_still_reports_what_it_did() {
     let mut rig = Rig::with(Running);
-    rig.trouble(|write| (*write == Write::Power(Stopped)).then_some(Trouble::Slow));
-    rig.apply(json!({"action": "update", "spec": {"cpu": {"cores": 4}}, "disruption": "restart"}))
-        .await
-        .success();
-    assert_eq!(rig.vm().power, Running);
+    rig.trouble(|_| Some(Trouble::Slow));
+    let outcome = rig.apply(json!({"action": "stop"})).await.success();
+    assert_eq!(changes_of(&outcome), ["power: running → stopped"]);
 }
