@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Instant};
 use vmjobs_engine::{Fault, Locator, Needs, lives_on};
 use vmjobs_schemas::{Code, Failure};
 
-use super::{Cluster, deferred, fit::is_local};
+use super::{Cluster, deferred, storages::is_local};
 use crate::proxmox::{
     client::Storage,
     fields::general::is_id,

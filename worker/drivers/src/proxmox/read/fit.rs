@@ -151,12 +151,3 @@ impl Cluster {
 fn lacks(node: &str, kind: &str, name: &str) -> Failure {
     Failure::new(Code::NotFound, format_args!("params.node: {node} has no {kind} {name}, which the VM needs"))
 }
-
-pub fn shared(storages: &[Storage]) -> BTreeSet<String> {
-    storages.iter().filter(|row| row.shared.is_set()).map(|row| row.storage.clone()).collect()
-}
-
-/// Whether each node is known to have its own storage of this name.
-pub fn is_local(storages: &[Storage], name: &str) -> bool {
-    storages.iter().any(|row| row.storage == name && !row.shared.is_set())
-}

@@ -7,7 +7,7 @@ use futures::future::join_all;
 use vmjobs_engine::{Fault, Placement};
 use vmjobs_schemas::{Code, Failure, VmSpec};
 
-use super::{deferred, fit::is_local};
+use super::{deferred, storages::is_local};
 use crate::proxmox::{
     client::{Client, Storage},
     fields::nics::misfit,

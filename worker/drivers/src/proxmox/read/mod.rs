@@ -17,6 +17,7 @@ mod rereads;
 mod shared;
 mod sizes;
 mod spec;
+mod storages;
 mod survey;
 mod vm;
 

@@ -11,8 +11,9 @@ use vmjobs_schemas::{Code, Failure, VmSpec};
 use super::{
     Cluster,
     directory::parse_id,
-    fit::{Demand, is_local, shared},
+    fit::Demand,
     images, kept, missing,
+    storages::{is_local, shared},
 };
 use crate::proxmox::{
     client::Storage,
