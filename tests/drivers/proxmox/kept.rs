@@ -41,10 +41,11 @@ async fn a_vm_that_would_not_start_is_neither_copied_nor_restarted() {
         spoil(&lab);
 
         let rebuild = on_web("rebuild", json!({"spec": {"image": CLOUD_IMAGE}}));
-        for job in [copy_on("pve1"), rebuild, on_web("rollback", json!({"params": {"snapshot": "old"}}))] {
+        let rollback = on_web("rollback", json!({"params": {"snapshot": "old"}}));
+        let reboots = [false, true].map(|force| on_web("reboot", json!({"params": {"force": force}})));
+        for job in [copy_on("pve1"), rebuild, rollback].into_iter().chain(reboots) {
             lab.foresees(job, Code::InvalidState, words).await;
         }
-        lab.refuses(on_web("reboot", json!({})), Code::InvalidState, words).await;
         let mut resize = on_web("update", json!({"spec": {"memory": "4GiB"}, "disruption": "restart"}));
         for is_dry in [true, false] {
             resize["dry_run"] = is_dry.into();

@@ -28,6 +28,7 @@ pub(crate) fn needs<'a>(job: &'a Job, record: &Record) -> Needs<'a> {
         snapshots_left: action == Action::DeleteSnapshot,
         deleted_snapshot: job.params.snapshot.as_deref().filter(|_| action == Action::DeleteSnapshot),
         rollback: job.params.snapshot.as_deref().filter(|_| action == Action::Rollback),
+        reboot: action == Action::Reboot && record.is_untouched(),
         migration: (action == Action::Migrate && is_next(OpKind::Migrate)).then(|| migration(job)),
         deletion: (action == Action::Delete).then(|| deletion(job)),
         deleted_uid: job.expect.uid.as_deref().filter(|_| action == Action::Delete && record.is_untouched()),

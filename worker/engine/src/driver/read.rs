@@ -50,6 +50,8 @@ pub struct Needs<'a> {
     pub deleted_snapshot: Option<&'a str>,
     /// The VM goes back to this snapshot. Read what it holds, where the platform tells, to predict that.
     pub rollback: Option<&'a str>,
+    /// The VM is about to be rebooted, which may take a stop and a start.
+    pub reboot: bool,
     /// The VM is moved.
     pub migration: Option<Migration<'a>>,
     /// The VM is deleted.

@@ -50,13 +50,10 @@ impl Writer<'_> {
             return if step.write == Write::Destroy { Ok(Prepared::Skip) } else { Err(gone.into()) };
         };
         step.node.clone_from(&vm.node);
-        let owes_start = match step.write {
-            Write::Reboot { .. } => true,
-            Write::Shutdown { .. } | Write::Stop => {
-                *spec != VmSpec::default() && spec.power != Some(WantedPower::Stopped)
-            }
-            _ => false,
-        };
+        // For an update, which is asked only now so that one with no restart takes no more calls.
+        let owes_start = matches!(step.write, Write::Shutdown { .. } | Write::Stop)
+            && *spec != VmSpec::default()
+            && spec.power != Some(WantedPower::Stopped);
         if owes_start
             && vm.is_up()
             && let Some(refusal) = Box::pin(restart_refusal(self.client, &vm, &vm.config, spec)).await?

@@ -25,7 +25,7 @@ use std::time::Instant;
 
 use futures::future::try_join_all;
 use vmjobs_engine::{Fault, Locator, Migration, Needs};
-use vmjobs_schemas::{Failure, WaitFor, spec::WantedPower};
+use vmjobs_schemas::{Failure, VmSpec, WaitFor, spec::WantedPower};
 
 use self::{claims::Claims, rereads::Rereads, survey::Surveys};
 pub use self::{directory::Directory, kept::restart_refusal, password::has_password, sizes::real_size};
@@ -113,12 +113,13 @@ impl Cluster {
             seen.needed_elsewhere = Box::pin(self.needed_elsewhere(&vm, needs, began)).await?;
         }
         // Any other job is asked just before it stops the VM, since few of them do.
-        let is_likely_to_restart = needs.boot_disk.is_some() || needs.rollback.is_some() || needs.dry_run;
-        if let Some(spec) =
-            needs.spec.map(|spec| spec.vm()).filter(|spec| spec.power != Some(WantedPower::Stopped))
-            && is_likely_to_restart
-            && vm.is_up()
-        {
+        let is_likely_to_restart = needs.reboot
+            || needs.boot_disk.is_some()
+            || needs.rollback.is_some()
+            || (needs.dry_run && needs.spec.is_some());
+        let unchanged = VmSpec::default();
+        let spec = needs.spec.map_or(&unchanged, |spec| spec.vm());
+        if is_likely_to_restart && spec.power != Some(WantedPower::Stopped) && vm.is_up() {
             let restored = seen.snapshots.iter().find(|it| Some(it.name.as_str()) == needs.rollback);
             let config = restored.and_then(|it| it.config.as_ref()).unwrap_or(&vm.config);
             seen.restart_refusal = Box::pin(restart_refusal(&self.client, &vm, config, spec)).await?;

@@ -8,7 +8,9 @@ use vmjobs_schemas::{Code, Failure, Power};
 use crate::proxmox::model::{Seen, Step, Vm, Write};
 
 pub fn switch(op: PowerOp, vm: &Vm, seen: &Seen) -> Result<Plan<Step>, Failure> {
-    if let (PowerOp::Shutdown { .. } | PowerOp::PowerOff, Some(refusal)) = (op, &seen.restart_refusal) {
+    if let Some(refusal) = &seen.restart_refusal
+        && matches!(op, PowerOp::Shutdown { .. } | PowerOp::PowerOff | PowerOp::Reboot { .. })
+    {
         return Err(refusal.clone());
     }
     if let PowerOp::Shutdown { force: false, .. } = op {
