@@ -45,7 +45,8 @@ impl Contender {
     pub fn message(self, job: &Value) -> (Vec<u8>, BasicProperties) {
         let properties = BasicProperties::default()
             .with_delivery_mode(vmjobs_plumbing::amqp::PERSISTENT)
-            .with_content_type("application/json".into());
+            .with_content_type("application/json".into())
+            .with_user_id("guest".into());
         let Self::Celery { .. } = self else { return (job.to_string().into(), properties) };
         let mut headers = FieldTable::default();
         for (name, value) in [("task", "update"), ("id", &uuid::Uuid::new_v4().to_string())] {

@@ -39,7 +39,7 @@ const STAGES: [&str; 4] = [
     "900 small jobs in flight",
     "and 6,000 connections that stall",
     "and eight targets that answer with 30 or 70 MB",
-    "and 200 jobs of 1 MiB or 10,000 values, with lists of them",
+    "and 200 jobs of 1 MiB, some with 9,000 values, and lists of them",
 ];
 
 struct Round {
@@ -155,14 +155,13 @@ async fn load(trial: &Trial<'_>, worker: &Worker) -> anyhow::Result<Vec<f64>> {
     Ok(peaks)
 }
 
+/// Its bulk is in labels that it expects to be absent, since the platform would refuse a spec of that size.
 fn large_job(trial: &Trial<'_>, number: u32) -> Value {
-    let mut job = if number.is_multiple_of(10) { trial.reset(number) } else { trial.update(number) };
-    if job["action"] == "reset" {
-        let absent: Map<_, _> = (0..9000).map(|label| (format!("label-{label}"), Value::Null)).collect();
-        job["expect"] = json!({"labels": absent});
-    } else {
-        job["spec"]["description"] = "x".repeat(1_030_000).into();
-    }
+    let (labels, length) = if number.is_multiple_of(10) { (9000, 100) } else { (1, 1_030_000) };
+    let absent: Map<_, _> =
+        (0..labels).map(|label| (format!("{label}{}", "x".repeat(length)), Value::Null)).collect();
+    let mut job = trial.reset(number);
+    job["expect"] = json!({"labels": absent});
     job["metadata"] = json!({"padding": "x".repeat(16_000)});
     job
 }
