@@ -37,6 +37,8 @@ const TRICKLE: Duration = Duration::from_secs(4);
 /// With no new result for this long, the jobs that have none are taken to be lost. It is more than a
 /// server is given to start.
 const PATIENCE: Duration = Duration::from_secs(300);
+/// With every stage on two cores, the calls to `rabbitmqctl` in one fault take over five minutes.
+const LONGEST_FAULT: Duration = Duration::from_secs(900);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What the parts of a running stage share.
@@ -77,6 +79,8 @@ pub async fn run(plan: Plan, lease: Duration, evidence: &Path) -> anyhow::Result
         shared: fleet::shared_volumes(&rig.sim),
     };
     let mut report = Report::new(plan.stage, lease, took, &history, &faults, judge(&history), troubles);
+    // A fault may have cut the first one's connection since it was last used.
+    let store = rig.site.store();
     if !report.passes() {
         let folder = evidence.join(format!("vmjobs-chaos-{}-{}", plan.stage, rig.namespace));
         evidence::keep(&folder, &rig, &store, &history, &faults, &report).await?;
@@ -171,7 +175,7 @@ impl Run<'_> {
             if self.plan.time_limit.is_some_and(|limit| self.rig.ready.elapsed() > limit) {
                 break;
             }
-            let struck = timeout(PATIENCE, saboteur.strike(*kind)).await;
+            let struck = timeout(LONGEST_FAULT, saboteur.strike(*kind)).await;
             match struck.unwrap_or_else(|_| Err(anyhow::anyhow!("its outcome never came"))) {
                 Ok(struck) => ledger.lock().faults.push(struck),
                 Err(error) => {
