@@ -5,7 +5,7 @@ use std::time::Duration;
 use lapin::{Connection, protocol::constants::REPLY_SUCCESS};
 use tokio::time::{Instant, sleep, timeout};
 use vmjobs_plumbing::{
-    amqp::{self, Brokers, Node, topology},
+    amqp::{self, Brokers, Node, OwnedConnection, topology},
     backoff::Backoff,
 };
 use vmjobs_schemas::Namespace;
@@ -29,10 +29,10 @@ impl Connector {
     pub(crate) async fn open<T, F: Future<Output = Result<T, amqp::Error>>>(
         &self,
         time_left: Duration,
-        prepare: impl Fn(Connection, Node) -> F,
+        prepare: impl Fn(OwnedConnection, Node) -> F,
     ) -> Result<T, amqp::Error> {
         let (allowed, prepare) = (time_for_a_try(time_left), &prepare);
-        let set_up = |connection, node: Node| async move {
+        let set_up = |connection: OwnedConnection, node: Node| async move {
             let act = format!("set up a connection to {node}");
             let limit = if self.has_other_nodes() { allowed.min(node.patience()) } else { allowed };
             let preparing = async {
@@ -59,7 +59,7 @@ impl Connector {
     pub(crate) async fn open_patiently<T, F: Future<Output = Result<T, amqp::Error>>>(
         &self,
         patience: Duration,
-        prepare: impl Fn(Connection, Node) -> F,
+        prepare: impl Fn(OwnedConnection, Node) -> F,
     ) -> Result<T, amqp::Error> {
         let (started, mut outage) = (Instant::now(), Outage::default());
         loop {

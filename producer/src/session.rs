@@ -4,7 +4,7 @@ use std::{convert::Infallible, time::Duration};
 
 use lapin::{Connection, Consumer, options::BasicConsumeOptions, types::FieldTable};
 use tokio::time::sleep;
-use vmjobs_plumbing::amqp::{self, Node, Publisher, probe};
+use vmjobs_plumbing::amqp::{self, Node, OwnedConnection, Publisher, probe};
 use vmjobs_schemas::Namespace;
 
 /// RabbitMQ's direct reply-to, which needs no queue and so no permission to make or read one.
@@ -12,13 +12,13 @@ pub(crate) const REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
 pub(crate) struct Session {
     pub(crate) node: Node,
-    pub(crate) connection: Connection,
+    pub(crate) connection: OwnedConnection,
     pub(crate) publisher: Publisher,
     pub(crate) replies: Consumer,
 }
 
 impl Session {
-    pub(crate) async fn open(connection: Connection, node: Node) -> Result<Self, amqp::Error> {
+    pub(crate) async fn open(connection: OwnedConnection, node: Node) -> Result<Self, amqp::Error> {
         let publisher = Publisher::open(&connection).await?;
         let no_ack = BasicConsumeOptions { no_ack: true, ..Default::default() };
         let replies = publisher

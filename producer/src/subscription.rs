@@ -11,12 +11,12 @@ use futures::{
     stream::{self, BoxStream},
 };
 use lapin::{
-    Channel, Connection, Consumer,
+    Channel, Consumer,
     options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions, QueueBindOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable, ShortString},
 };
 use tokio::time::sleep;
-use vmjobs_plumbing::amqp::{self, Node};
+use vmjobs_plumbing::amqp::{self, Node, OwnedConnection};
 use vmjobs_schemas::{Event, Namespace};
 
 use crate::{Error, connector::Connector};
@@ -79,7 +79,7 @@ struct Inbox {
     node: Node,
     channel: Channel,
     queue: ShortString,
-    _connection: Connection,
+    _connection: OwnedConnection,
 }
 
 impl Listener {
@@ -120,7 +120,7 @@ impl Listener {
 
 impl Inbox {
     async fn open(
-        connection: Connection,
+        connection: OwnedConnection,
         node: Node,
         namespace: &Namespace,
         patterns: &[ShortString],

@@ -11,7 +11,7 @@ use lapin::{
 };
 use serde::{Deserialize, de::IgnoredAny};
 use tokio::time::{sleep, timeout};
-use vmjobs_plumbing::amqp::{Brokers, Message, Node, PERSISTENT, Publisher};
+use vmjobs_plumbing::amqp::{Brokers, Message, Node, OwnedConnection, PERSISTENT, Publisher};
 use vmjobs_schemas::{Failure, Namespace, Resource, Status, Thing};
 
 use crate::{
@@ -23,14 +23,14 @@ use crate::{
 pub const DEADLINE: Duration = Duration::from_secs(10);
 pub const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
-async fn connect(brokers: &Brokers, name: &str) -> anyhow::Result<(Connection, Node)> {
+async fn connect(brokers: &Brokers, name: &str) -> anyhow::Result<(OwnedConnection, Node)> {
     Ok(brokers.open(name, 2 * DEADLINE, |connection, node| ready(Ok((connection, node)))).await?)
 }
 
 pub struct Producer {
     brokers: Brokers,
     exchange: String,
-    link: Option<(Connection, Node, Publisher)>,
+    link: Option<(OwnedConnection, Node, Publisher)>,
 }
 
 impl Producer {

@@ -1,14 +1,14 @@
 //! The topology and the confirmed publishing that producers and workers share.
 
 use lapin::{BasicProperties, Connection, options::BasicGetOptions};
-use vmjobs_plumbing::amqp::{Brokers, Error, Message, Publisher, topology};
+use vmjobs_plumbing::amqp::{Brokers, Error, Message, OwnedConnection, Publisher, topology};
 use vmjobs_schemas::Namespace;
 use vmjobs_tests::{
     servers::{random_namespace, shared},
     wait::{PATIENCE, until_true},
 };
 
-async fn connect() -> (Connection, Namespace) {
+async fn connect() -> (OwnedConnection, Namespace) {
     let brokers: Brokers = shared().amqp_url.parse().unwrap();
     (brokers.connect("test", PATIENCE).await.unwrap(), random_namespace().parse().unwrap())
 }
@@ -39,6 +39,20 @@ async fn workers_agree_with_producers_and_learn_the_length_that_the_results_queu
     assert!(!topology::epoch_exists(&connection, &namespace).await.unwrap());
     topology::declare_epoch(&connection, &namespace).await.unwrap();
     assert!(topology::epoch_exists(&connection, &namespace).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_dropped_connection_gives_its_messages_back_although_a_channel_lives_on() {
+    let ((abandoned, namespace), (connection, _)) = (connect().await, connect().await);
+    topology::declare_for_worker(&connection, &namespace, 100).await.unwrap();
+    let mut publisher = Publisher::open(&connection).await.unwrap();
+    publisher.publish(&[message("", &namespace.results(), "result")], PATIENCE).await.remove(0).unwrap();
+    let channel = abandoned.create_channel().await.unwrap();
+    channel.basic_get(namespace.results().into(), BasicGetOptions::default()).await.unwrap().unwrap();
+
+    drop(abandoned);
+    until_true("it to come back", async || take(&connection, namespace.results()).await.is_some()).await;
+    drop(channel);
 }
 
 #[tokio::test]

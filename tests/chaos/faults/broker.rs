@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use lapin::{Connection, options::QueueDeclareOptions};
+use vmjobs_plumbing::amqp::OwnedConnection;
 use vmjobs_tests::{
     servers::{Broker, Cluster, Proxy},
     wait::{poll, until_true},
@@ -85,7 +86,7 @@ impl Saboteur<'_> {
         Ok(queues.len())
     }
 
-    async fn connect(&self) -> anyhow::Result<Connection> {
+    async fn connect(&self) -> anyhow::Result<OwnedConnection> {
         Ok(self.rig.brokers.connect("chaos administrator", 3 * DEADLINE).await?)
     }
 }

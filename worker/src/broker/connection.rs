@@ -7,7 +7,7 @@ use lapin::{Connection, Consumer, protocol::constants::REPLY_SUCCESS};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::{sync::watch, time::timeout};
 use vmjobs_plumbing::{
-    amqp::{Brokers, Error, Node, wire},
+    amqp::{Brokers, Error, Node, OwnedConnection, wire},
     secret::Secret,
 };
 
@@ -33,8 +33,8 @@ pub struct Broker {
 /// that connection's acks. So all else has a connection of its own.
 pub struct Link {
     pub node: Node,
-    pub publishing: Connection,
-    pub consuming: Connection,
+    pub publishing: OwnedConnection,
+    pub consuming: OwnedConnection,
 }
 
 impl Broker {
@@ -52,7 +52,7 @@ impl Broker {
 
     /// Connects to the session's node and no other, since only the session can tell whether a node serves. `purpose`
     /// ends the connection's name.
-    pub async fn connect(&self, purpose: &str) -> anyhow::Result<Connection> {
+    pub async fn connect(&self, purpose: &str) -> anyhow::Result<OwnedConnection> {
         Ok(self.nodes()?.first().connect(&self.name_for(purpose), CONNECT_DEADLINE).await?)
     }
 

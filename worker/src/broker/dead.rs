@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use lapin::{
-    Channel, Connection,
+    Channel,
     message::Delivery,
     options::{BasicAckOptions, BasicGetOptions},
     types::FieldTable,
@@ -16,7 +16,7 @@ use tokio::{
     sync::{Mutex, MutexGuard},
     time::{Instant, sleep},
 };
-use vmjobs_plumbing::amqp::{Message, Publisher};
+use vmjobs_plumbing::amqp::{Message, OwnedConnection, Publisher};
 use vmjobs_schemas::{
     Namespace,
     api::{DeadList, DeadMessage, Replay},
@@ -105,7 +105,7 @@ fn id(delivery: &Delivery) -> String {
 
 /// One pass over the messages that were there when it began.
 struct Scan {
-    connection: Connection,
+    connection: OwnedConnection,
     channel: Channel,
     queue: String,
     total: u32,

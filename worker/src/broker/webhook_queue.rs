@@ -19,7 +19,7 @@ use lapin::{
     types::{AMQPValue, FieldTable},
 };
 use tokio::sync::Mutex;
-use vmjobs_plumbing::amqp::{Error, Message, PERSISTENT, Publisher};
+use vmjobs_plumbing::amqp::{Error, Message, OwnedConnection, PERSISTENT, Publisher};
 use vmjobs_schemas::Namespace;
 
 use super::{
@@ -89,7 +89,7 @@ pub async fn declare(connection: &Connection, config: &Config) -> lapin::Result<
 
 /// One worker's share of an endpoint's events. Whatever is not removed returns when it is closed.
 pub struct WebhookQueue {
-    connections: [Connection; 2],
+    connections: [OwnedConnection; 2],
     consumers: [Consumer; 2],
     publisher: Mutex<Publisher>,
     delay_queue: String,
@@ -146,7 +146,7 @@ impl WebhookQueue {
     }
 
     pub async fn close(self) {
-        futures::future::join_all(self.connections.iter().map(close)).await;
+        futures::future::join_all(self.connections.iter().map(|connection| close(connection))).await;
     }
 }
 

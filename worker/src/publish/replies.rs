@@ -10,13 +10,12 @@ use std::{
     time::Duration,
 };
 
-use lapin::Connection;
 use prometheus::IntCounter;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
     time::{Instant, sleep},
 };
-use vmjobs_plumbing::amqp::{Error, Message};
+use vmjobs_plumbing::amqp::{Error, Message, OwnedConnection};
 
 use super::fitting::{FittingPublisher, shorten};
 use crate::broker::Broker;
@@ -109,7 +108,7 @@ async fn send_in_background(
 /// A connection that is opened when it is needed, and again after any failure.
 struct Link {
     broker: Broker,
-    open: Option<(Connection, FittingPublisher)>,
+    open: Option<(OwnedConnection, FittingPublisher)>,
 }
 
 impl Link {
@@ -142,7 +141,7 @@ impl Link {
         Ok(unanswered)
     }
 
-    async fn connect(&mut self) -> anyhow::Result<&mut (Connection, FittingPublisher)> {
+    async fn connect(&mut self) -> anyhow::Result<&mut (OwnedConnection, FittingPublisher)> {
         let open = match self.open.take().filter(|(_, publisher)| publisher.is_usable()) {
             Some(open) => open,
             None => {

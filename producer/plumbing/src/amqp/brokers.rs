@@ -13,10 +13,9 @@ use std::{
     time::Duration,
 };
 
-use lapin::Connection;
 use tokio::time::Instant;
 
-use super::{Error, Node};
+use super::{Error, Node, OwnedConnection};
 use crate::tls::ClientTls;
 
 /// The nodes of one RabbitMQ cluster. `Display` and `Debug` show no credentials.
@@ -82,7 +81,7 @@ impl Brokers {
     }
 
     /// The first connection that any node gives within `deadline`. The broker lists it as `name`.
-    pub async fn connect(&self, name: &str, deadline: Duration) -> Result<Connection, Error> {
+    pub async fn connect(&self, name: &str, deadline: Duration) -> Result<OwnedConnection, Error> {
         self.open(name, deadline, |connection, _| std::future::ready(Ok(connection))).await
     }
 
@@ -94,7 +93,7 @@ impl Brokers {
         &self,
         name: &str,
         deadline: Duration,
-        prepare: impl Fn(Connection, Node) -> F,
+        prepare: impl Fn(OwnedConnection, Node) -> F,
     ) -> Result<T, Error> {
         let (first, count) = (self.first.load(Ordering::Relaxed), self.nodes.len());
         let (mut time_left, mut failures) = (deadline, Vec::new());

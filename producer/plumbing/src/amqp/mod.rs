@@ -2,6 +2,7 @@
 //! publish so that nothing is lost.
 
 mod brokers;
+mod connection;
 mod error;
 mod node;
 pub mod probe;
@@ -11,6 +12,7 @@ pub mod wire;
 
 pub use self::{
     brokers::Brokers,
+    connection::OwnedConnection,
     error::Error,
     node::Node,
     publisher::{Message, PERSISTENT, PublishResult, Publisher},

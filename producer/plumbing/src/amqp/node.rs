@@ -3,14 +3,14 @@
 use std::{fmt, time::Duration};
 
 use lapin::{
-    Connection, ConnectionProperties, ConnectionStatus, ErrorKind,
+    ConnectionProperties, ConnectionStatus, ErrorKind,
     tcp::{OwnedIdentity, OwnedTLSConfig},
     uri::{AMQPScheme, AMQPUri},
 };
 use rustls::AlertDescription;
 use tokio::time::{sleep, timeout};
 
-use super::{Error, wire};
+use super::{Error, OwnedConnection, wire};
 use crate::{
     secret::has_unescaped_login,
     tls::{ClientPems, ClientTls, install_crypto},
@@ -82,7 +82,7 @@ impl Node {
     }
 
     /// Logs in. The broker lists the connection as `name`. It does not recover by itself.
-    pub async fn connect(&self, name: &str, deadline: Duration) -> Result<Connection, Error> {
+    pub async fn connect(&self, name: &str, deadline: Duration) -> Result<OwnedConnection, Error> {
         install_crypto();
         let act = format!("connect to {self}");
         // The files were good at first, so this may be the middle of a rotation, and is worth another try.
@@ -95,7 +95,7 @@ impl Node {
         let tls = OwnedTLSConfig { identity, cert_chain: authorities };
         let connecting = wire::connect(self.uri.clone(), properties, tls);
         match timeout(deadline, connecting).await {
-            Ok(Ok(connection)) => Ok(connection),
+            Ok(Ok(connection)) => Ok(OwnedConnection::new(connection)),
             Ok(Err(error)) => Err(match self.mistake(&error) {
                 Some(reason) => Error::Refused { act, reason: reason.into() },
                 None => Error::from_lapin(act, &error),
