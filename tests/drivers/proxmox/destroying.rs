@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 use vmjobs_schemas::{Code, Outcome};
-use vmjobs_sim::proxmox::{CLOUD_IMAGE, TEMPLATE_ID};
+use vmjobs_sim::{
+    Fault, Rule,
+    proxmox::{CLOUD_IMAGE, TEMPLATE_ID},
+};
 
 use super::lab::{Lab, WEB, clone_as, on_web, update};
 
@@ -86,6 +89,20 @@ async fn what_a_rebuild_had_to_keep_goes_with_the_vm_but_a_later_disk_of_its_nam
             assert!(lab.sim.volumes(WEB).is_empty());
         }
     }
+}
+
+#[tokio::test]
+async fn a_node_that_fails_one_call_is_asked_again_and_not_taken_for_offline() {
+    let lab = Lab::new().await;
+    let hiccup = || lab.sim.controls.faults.add(Rule::new(Fault::status(595)).path("/qemu/103/").times(1));
+    let first = hiccup();
+    lab.ok(json!({"vm": "web-2", "action": "delete", "params": {"force": true}})).await;
+
+    // Nor is what was read of it earlier good enough.
+    lab.sim.set_config(103, "scsi1", Some("ceph:vm-101-disk-0,shared=1,size=10G"));
+    let second = hiccup();
+    lab.refuses(delete(true), Code::UnsafeChange, "VM 103 uses it").await;
+    assert_eq!((first.fired(), second.fired()), (1, 1));
 }
 
 #[tokio::test]

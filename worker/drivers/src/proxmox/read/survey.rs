@@ -73,12 +73,18 @@ impl Cluster {
             }
         }
         let answers = join_all(hosts.iter().map(|(host, ids)| self.survey_node(host, ids.clone()))).await;
+        // A call that fails shows no more than that, so only the cluster's word makes a node offline.
+        let nodes = match answers.iter().any(Result::is_err) {
+            true => self.directory.nodes.list(&self.client).await?,
+            false => Vec::new(),
+        };
+        let is_offline = |host: &str| nodes.iter().any(|it| it.node == host && it.status == "offline");
 
         let (mut survey, mut earlier) = (Survey::default(), self.surveys.earlier.lock());
         for ((host, ids), answer) in hosts.iter().zip(answers) {
             match answer {
                 Ok(vms) => survey.vms.extend(vms.into_iter().flatten()),
-                Err(fault) if fault.failure().code == Code::Unreachable => {
+                Err(fault) if fault.failure().code == Code::Unreachable && is_offline(host) => {
                     for id in ids {
                         match earlier.vms.get(id) {
                             Some(holdings) => drop(survey.vms.insert(*id, holdings.clone())),
