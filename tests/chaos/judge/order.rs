@@ -12,7 +12,8 @@ pub(super) fn check_all(cases: &[Case<'_>], history: &History, verdict: &mut Ver
         check_line(on_one_vm, verdict);
     }
     for members in grouped(&worked, |job| job.batch.as_ref().map(|batch| batch.id.clone())) {
-        check_batch(members[0].job.batch.as_ref().expect("they are grouped by it"), &members, verdict);
+        let batch = members[0].job.batch.as_ref().expect("they are grouped by it");
+        check_batch(batch, &members, history, verdict);
     }
     // Not until the result: a job that waits to read its VM back has given up its slot.
     verdict.peak = peak(worked.iter().map(|case| (case.began(), case.last_effect_ended())));
@@ -68,7 +69,7 @@ fn check_line(line: Vec<&Case<'_>>, verdict: &mut Verdict) {
     }
 }
 
-fn check_batch(batch: &Batch, members: &[&Case<'_>], verdict: &mut Verdict) {
+fn check_batch(batch: &Batch, members: &[&Case<'_>], history: &History, verdict: &mut Verdict) {
     let at_once = peak(members.iter().map(|case| (case.began(), case.ended())));
     if at_once > batch.max_parallel {
         let detail = format!("{at_once} jobs of {} at once, over {}", batch.id, batch.max_parallel);
@@ -80,9 +81,12 @@ fn check_batch(batch: &Batch, members: &[&Case<'_>], verdict: &mut Verdict) {
     let members: Vec<_> = members.iter().filter(|case| !is_risky || interrupts(case)).collect();
     let mut successes: Vec<_> = members.iter().filter(|it| it.succeeded()).map(|it| it.ended()).collect();
     successes.sort_unstable();
-    if let Some(proven) = batch.canary.checked_sub(1).and_then(|last| successes.get(last))
-        && members.iter().filter(|case| case.began() < *proven).count() > batch.canary
-    {
+    let Some(&proven) = batch.canary.checked_sub(1).and_then(|last| successes.get(last)) else { return };
+    // After a recovery a batch proves its canaries again, so those that had succeeded leave their places to others.
+    let recoveries = history.notices.iter().filter(|it| it.is_recovery()).map(|it| it.time.as_microsecond());
+    let started_over = recoveries.filter(|at| *at < proven).max();
+    let forgotten = successes.iter().filter(|ended| Some(**ended) < started_over).count();
+    if members.iter().filter(|case| case.began() < proven).count() > batch.canary + forgotten {
         verdict.blame(
             members[0].job,
             Breach::BatchLimit,

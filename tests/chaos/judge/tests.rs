@@ -345,6 +345,21 @@ fn a_batch_must_keep_to_max_parallel_and_wait_for_its_canary() {
 }
 
 #[test]
+fn a_batch_has_all_its_canaries_again_after_a_recovery_and_no_more() {
+    for (recovers, last_begins, breaches) in
+        [(true, 30, vec![]), (true, 25, vec![BatchLimit]), (false, 30, vec![BatchLimit])]
+    {
+        let mut story = Story::new();
+        for (key, vm, at) in [("a", 1, 0), ("b", 2, 20), ("c", 3, 20), ("d", 4, last_begins)] {
+            story.reset(key, vm, at).batch = batch(3, 2);
+        }
+        let (id, kind) = ("recovery".into(), "vmjobs.redis.recovered".into());
+        story.0.notices.extend(recovers.then(|| Notice { id, kind, time: time(15), batch: None }));
+        assert_eq!(story.breaches(), breaches);
+    }
+}
+
+#[test]
 fn a_job_that_interrupts_nothing_is_no_canary_for_those_that_do() {
     for (last_begins, breaches) in [(20, vec![]), (15, vec![BatchLimit])] {
         let mut story = Story::new();
