@@ -62,6 +62,11 @@ impl Node {
         self.status == "online"
     }
 
+    /// Not the opposite of online: a node's status may also be unknown.
+    pub fn is_offline(&self) -> bool {
+        self.status == "offline"
+    }
+
     /// Without `Sys.Audit` the figures are left out, and every node looks full.
     pub fn free_memory(&self) -> u64 {
         self.maxmem.number::<u64>().unwrap_or(0).saturating_sub(self.mem.number().unwrap_or(0))

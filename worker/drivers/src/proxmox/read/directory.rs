@@ -245,7 +245,7 @@ impl Directory {
         vms.retain(|_, guest| guest.r#type == "qemu");
         let hosts: BTreeSet<_> = vms.values().map(|guest| guest.node.clone()).collect();
         let ask = async |host: String| {
-            if nodes.iter().any(|node| node.node == host && node.status == "offline") {
+            if nodes.iter().any(|node| node.node == host && node.is_offline()) {
                 return (host, Err(None));
             }
             let late =

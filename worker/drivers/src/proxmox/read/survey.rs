@@ -78,7 +78,7 @@ impl Cluster {
             true => self.directory.nodes.list(&self.client).await?,
             false => Vec::new(),
         };
-        let is_offline = |host: &str| nodes.iter().any(|it| it.node == host && it.status == "offline");
+        let is_offline = |host: &str| nodes.iter().any(|it| it.node == host && it.is_offline());
 
         let (mut survey, mut earlier) = (Survey::default(), self.surveys.earlier.lock());
         for ((host, ids), answer) in hosts.iter().zip(answers) {
