@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use lapin::{Connection, protocol::constants::REPLY_SUCCESS};
 use tokio::time::{Instant, sleep, timeout};
 use vmjobs_plumbing::{
     amqp::{self, Brokers, Node, OwnedConnection, topology},
@@ -75,11 +74,6 @@ impl Connector {
 
 pub(crate) fn time_for_a_try(time_left: Duration) -> Duration {
     time_left.max(SHORTEST_TRY)
-}
-
-/// Says goodbye, so that the broker logs no lost client. A blocked connection never answers.
-pub(crate) async fn close(connection: &Connection) {
-    let _ = timeout(Duration::from_secs(2), connection.close(REPLY_SUCCESS, "OK".into())).await;
 }
 
 /// Counts the failures since the broker last worked.

@@ -89,7 +89,7 @@ impl Submitter {
             }
         };
         if let Some(session) = &self.session {
-            connector::close(&session.connection).await;
+            session.connection.close().await;
         }
     }
 

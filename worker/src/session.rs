@@ -1,6 +1,6 @@
 //! Keeps admission, the audit and the publishing of events connected to RabbitMQ.
 //!
-//! The three share one session of two connections to one node. Whatever goes wrong, the session is closed and another
+//! The three share one session with one node. Whatever goes wrong, the session is closed and another
 //! is opened, on the next node if this one was at fault. That declares whatever was deleted. The broker then
 //! redelivers in order, and each of the three is safe to repeat.
 
@@ -19,7 +19,7 @@ use vmjobs_plumbing::{
 use crate::{
     admit::Admitter,
     audit::Auditor,
-    broker::{Broker, CONFIRM_DEADLINE, Layout, Link, close, heartbeat, webhook_queue},
+    broker::{Broker, CONFIRM_DEADLINE, Layout, Link, heartbeat, webhook_queue},
     config::Config,
     peers::Clearance,
     publish::{EventPublisher, count_dropped_results},
@@ -87,7 +87,7 @@ impl BrokerSession {
         }
         done.run_until_cancelled(heartbeat::wait_out_alarm(&self.broker, &link, &self.config.namespace))
             .await;
-        tokio::join!(close(&link.consuming), close(&link.publishing));
+        tokio::join!(link.stop_consuming(), link.publishing.close());
         served
     }
 
@@ -174,7 +174,7 @@ impl BrokerSession {
         results_length: u32,
         failed: &CancellationToken,
     ) -> anyhow::Result<()> {
-        let (Link { node, consuming, publishing }, namespace) = (link, &self.config.namespace);
+        let (Link { node, consuming, publishing, .. }, namespace) = (link, &self.config.namespace);
         // Dropping a consumer cancels it, and the next admitter would then get later jobs before the ones
         // that we hold. So these outlive everything that can fail, until the connection is closed.
         let (mut intake, mut audit) = (None, None);
@@ -226,7 +226,7 @@ impl BrokerSession {
         };
         self.metrics.admitting.set(0);
         self.readiness.set_subscribed(false);
-        close(consuming).await;
+        link.stop_consuming().await;
         consumed
     }
 }

@@ -16,7 +16,7 @@ use vmjobs_schemas::{Code, Failure, Job, Namespace};
 
 use super::admission::Receipt;
 use crate::{
-    broker::{Broker, Sender, close, headers::DIRECT_REPLY},
+    broker::{Broker, Sender, headers::DIRECT_REPLY},
     store::Store,
 };
 
@@ -68,7 +68,7 @@ impl Relay {
             let relaying = async {
                 let connection = broker.connect("relaying").await?;
                 let failed = self.relay_on(&connection, &mut batch).await;
-                close(&connection).await;
+                connection.close().await;
                 failed
             };
             let Err(error) = broker.until_left(relaying).await;

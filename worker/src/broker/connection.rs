@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, bail};
-use lapin::{Connection, Consumer, protocol::constants::REPLY_SUCCESS};
+use lapin::{Connection, Consumer};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::{sync::watch, time::timeout};
 use vmjobs_plumbing::{
@@ -15,7 +15,6 @@ use super::channel::consume;
 use crate::config::Config;
 
 pub const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
-const CLOSE_DEADLINE: Duration = Duration::from_secs(2);
 
 /// Opens connections, and holds none itself.
 #[derive(Clone)]
@@ -29,12 +28,13 @@ pub struct Broker {
     name: String,
 }
 
-/// Two connections to one node. A broker that is short of memory blocks every connection that publishes, and with it
-/// that connection's acks. So all else has a connection of its own.
+/// Three connections to one node. A broker that is short of memory blocks every connection that publishes, and with it
+/// that connection's acks. And large jobs are left unread in the intake's, where they hold up nothing else.
 pub struct Link {
     pub node: Node,
     pub publishing: OwnedConnection,
     pub consuming: OwnedConnection,
+    intake: OwnedConnection,
 }
 
 impl Broker {
@@ -59,8 +59,9 @@ impl Broker {
     /// For the session: connects to the first node that takes the login.
     pub async fn link(&self) -> anyhow::Result<Link> {
         let complete = |publishing, node: Node| async move {
-            let consuming = node.connect(&self.name_for("consuming"), CONNECT_DEADLINE).await?;
-            Ok(Link { node, publishing, consuming })
+            let connect = async |purpose| node.connect(&self.name_for(purpose), CONNECT_DEADLINE).await;
+            let (consuming, intake) = tokio::try_join!(connect("consuming"), connect("intake"))?;
+            Ok(Link { node, publishing, consuming, intake })
         };
         Ok(self.nodes()?.open(&self.name_for("publishing"), CONNECT_DEADLINE, complete).await?)
     }
@@ -99,19 +100,29 @@ impl Broker {
 impl Link {
     /// For a queue of copies, which arrive whole. A producer's message that the broker has moved there may be cut.
     pub async fn subscribe_to_copies(&self, queue: String, prefetch: u16) -> anyhow::Result<Consumer> {
-        self.subscribe_as(wire::CUT_FORWARDED, queue, prefetch).await
+        self.subscribe_as(&self.consuming, wire::CUT_FORWARDED, queue, prefetch).await
     }
 
     /// For a queue that producers write to. A body that is far too large for a job arrives cut.
     pub async fn subscribe_to_jobs(&self, queue: String, prefetch: u16) -> anyhow::Result<Consumer> {
-        self.subscribe_as(wire::CUT_BODIES, queue, prefetch).await
+        self.subscribe_as(&self.intake, wire::PACED, queue, prefetch).await
+    }
+
+    /// Has the broker take back, in order, all that was not acknowledged.
+    pub async fn stop_consuming(&self) {
+        tokio::join!(self.intake.close(), self.consuming.close());
     }
 
     /// A node that cannot reach most of the queue's copies may never answer, so this has a limit.
-    async fn subscribe_as(&self, tag: &str, queue: String, prefetch: u16) -> anyhow::Result<Consumer> {
+    async fn subscribe_as(
+        &self,
+        connection: &Connection,
+        tag: &str,
+        queue: String,
+        prefetch: u16,
+    ) -> anyhow::Result<Consumer> {
         let (act, patience) = (format!("consume {queue} on {}", self.node), self.node.patience());
-        let subscribing =
-            async { consume(&self.consuming.create_channel().await?, queue, tag, prefetch).await };
+        let subscribing = async { consume(&connection.create_channel().await?, queue, tag, prefetch).await };
         let subscribed = timeout(patience, subscribing).await;
         subscribed.map_err(|_| Error::timed_out(&act, patience))?.with_context(|| format!("cannot {act}"))
     }
@@ -119,9 +130,4 @@ impl Link {
 
 fn read(urls: &[Secret]) -> anyhow::Result<Vec<SecretString>> {
     urls.iter().map(Secret::read).collect::<Result<_, _>>().context("amqp_url")
-}
-
-/// Closes a connection, or gives up on one that is dead or blocked.
-pub async fn close(connection: &Connection) {
-    let _closed_or_dead = timeout(CLOSE_DEADLINE, connection.close(REPLY_SUCCESS, "".into())).await;
 }

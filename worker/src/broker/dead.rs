@@ -24,7 +24,7 @@ use vmjobs_schemas::{
 
 use super::{
     channel::publish_all,
-    connection::{Broker, close},
+    connection::Broker,
     headers::{ID_HEADER, REASON_HEADER, USER_HEADER, copied_properties, header},
     trim::length,
 };
@@ -175,7 +175,7 @@ impl Scan {
         while length(&channel, &self.queue).await? < self.total - self.removed && Instant::now() < deadline {
             sleep(RETURN_DEADLINE / 50).await;
         }
-        close(&self.connection).await;
+        self.connection.close().await;
         Ok(self.removed)
     }
 }

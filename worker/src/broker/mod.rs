@@ -16,7 +16,7 @@ pub mod witness;
 
 pub use self::{
     channel::{CONFIRM_DEADLINE, acknowledge, next_batch},
-    connection::{Broker, CONNECT_DEADLINE, Link, close},
+    connection::{Broker, CONNECT_DEADLINE, Link},
     dead::DeadQueue,
     feed::{EventFeed, FeedSubscriber, LiveEvent},
     layout::{Layout, require_event_queues},

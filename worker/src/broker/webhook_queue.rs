@@ -24,7 +24,7 @@ use vmjobs_schemas::Namespace;
 
 use super::{
     channel::{publish_all, subscribe},
-    connection::{Broker, close},
+    connection::Broker,
     headers::header,
 };
 use crate::config::{Config, Webhook};
@@ -146,7 +146,7 @@ impl WebhookQueue {
     }
 
     pub async fn close(self) {
-        futures::future::join_all(self.connections.iter().map(|connection| close(connection))).await;
+        futures::future::join_all(self.connections.iter().map(OwnedConnection::close)).await;
     }
 }
 

@@ -1,9 +1,11 @@
 //! A connection that ends with its owner.
 
-use std::{ops::Deref, sync::Arc};
+use std::{ops::Deref, sync::Arc, time::Duration};
 
 use lapin::{Connection, protocol::constants::REPLY_SUCCESS};
-use tokio::runtime::Handle;
+use tokio::{runtime::Handle, time::timeout};
+
+const CLOSE_DEADLINE: Duration = Duration::from_secs(2);
 
 /// Closes when it is dropped, whatever its channels wait for.
 ///
@@ -17,6 +19,12 @@ pub struct OwnedConnection {
 impl OwnedConnection {
     pub(super) fn new(connection: Connection) -> Self {
         Self { connection: connection.into(), runtime: Handle::current() }
+    }
+
+    /// Says goodbye, so that the broker logs no lost client. It gives up on one that is dead or blocked.
+    pub async fn close(&self) {
+        let _closed_or_dead =
+            timeout(CLOSE_DEADLINE, self.connection.close(REPLY_SUCCESS, "OK".into())).await;
     }
 }
 

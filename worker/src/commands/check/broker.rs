@@ -6,7 +6,7 @@ use vmjobs_plumbing::amqp::{Brokers, Error, Node};
 
 use super::policies::judge_policies;
 use crate::{
-    broker::{Broker, CONNECT_DEADLINE, Layout, Management, NodeReport, QueueReport, close, heartbeat},
+    broker::{Broker, CONNECT_DEADLINE, Layout, Management, NodeReport, QueueReport, heartbeat},
     config::Config,
 };
 
@@ -50,7 +50,7 @@ impl<'a> BrokerCheck<'a> {
             Ok(format!("{login}, and it serves quorum queues"))
         };
         let tried = tried.await;
-        close(&connection).await;
+        connection.close().await;
         tried
     }
 

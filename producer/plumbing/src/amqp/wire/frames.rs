@@ -4,13 +4,19 @@ use std::collections::HashMap;
 
 use lapin::protocol::constants::{FRAME_BODY, FRAME_END, FRAME_HEADER, FRAME_HEARTBEAT, FRAME_METHOD};
 
-use super::content_header::{ContentHeader, short_string};
+use super::{
+    content_header::{ContentHeader, short_string},
+    window::Window,
+};
 
 /// The consumer tag that asks for bodies to be cut. lapin holds every prefetched message in memory, and RabbitMQ
 /// limits a prefetch only by count.
 pub const CUT_BODIES: &str = "vmjobs.cut-bodies";
 /// Likewise, but not what was sent straight to the queue, as the workers' copies are.
 pub const CUT_FORWARDED: &str = "vmjobs.cut-forwarded";
+/// Like [`CUT_BODIES`], with a limit on the bytes of all messages that are not acknowledged. Its consumer must be the
+/// only user of its connection, and acknowledge in order.
+pub const PACED: &str = "vmjobs.paced";
 /// More than any job has, so a body that was cut is never taken for one.
 pub const MOST_BODY_BYTES: usize = vmjobs_schemas::limits::JOB_BYTES + (128 << 10);
 
@@ -52,6 +58,7 @@ impl<'a> Frame<'a> {
 pub(super) struct Inbound {
     /// By channel, how much more may pass of the body that is arriving, if it is to be cut.
     room: HashMap<u16, usize>,
+    pub window: Window,
 }
 
 impl Inbound {
@@ -71,7 +78,9 @@ impl Inbound {
                 Some(room) => {
                     let payload = &frame.payload[..frame.payload.len().min(*room)];
                     *room -= payload.len();
-                    Frame { payload, ..frame }.write(out);
+                    let cut = Frame { payload, ..frame };
+                    self.window.note_received(cut);
+                    cut.write(out);
                 }
             },
             _ => frame.write(out),
@@ -82,7 +91,12 @@ impl Inbound {
         frame.write(out);
         self.room.remove(&frame.channel);
         let Some(envelope) = Envelope::read(frame.payload) else { return };
-        if envelope.consumer_tag == CUT_BODIES.as_bytes()
+        let is_paced = envelope.consumer_tag == PACED.as_bytes();
+        if is_paced {
+            self.window.begin_delivery(envelope.delivery_tag);
+        }
+        if is_paced
+            || envelope.consumer_tag == CUT_BODIES.as_bytes()
             || envelope.consumer_tag == CUT_FORWARDED.as_bytes() && !envelope.exchange.is_empty()
         {
             self.room.insert(frame.channel, MOST_BODY_BYTES);
@@ -107,6 +121,7 @@ pub(super) fn restore_outbound(frame: Frame<'_>, out: &mut Vec<u8>) {
 /// The method that comes before a message.
 struct Envelope<'a> {
     consumer_tag: &'a [u8],
+    delivery_tag: u64,
     exchange: &'a [u8],
     routing_key: &'a [u8],
     /// How much of the payload follows the routing key.
@@ -121,9 +136,10 @@ impl<'a> Envelope<'a> {
             GET_OK => &[],
             _ => return None,
         };
-        let _delivery_tag_and_redelivered = rest.split_off(..9)?;
+        let (&[delivery_tag @ .., _redelivered], mut rest) = rest.split_first_chunk::<9>()?;
+        let delivery_tag = u64::from_be_bytes(delivery_tag);
         let exchange = short_string(&mut rest)?;
         let routing_key = short_string(&mut rest)?;
-        Some(Self { consumer_tag, exchange, routing_key, bytes_after: rest.len() })
+        Some(Self { consumer_tag, delivery_tag, exchange, routing_key, bytes_after: rest.len() })
     }
 }

@@ -6,10 +6,12 @@
 //! - A property or header that lapin cannot decode or encode is dropped, and so are the largest headers beyond 16 KiB.
 //! - A binary correlation id crosses lapin in a header, in both directions. See [`correlation_id`].
 //! - A consumer whose tag is [`CUT_BODIES`] or [`CUT_FORWARDED`] gets no more of a body than [`MOST_BODY_BYTES`].
+//! - One whose tag is [`PACED`] likewise, and gets no more messages while it has 16 MiB that it has not acknowledged.
 
 mod content_header;
 mod frames;
 mod stream;
+mod window;
 
 use std::{
     io,
@@ -26,7 +28,7 @@ use lapin::{
     uri::AMQPUri,
 };
 
-pub use self::frames::{CUT_BODIES, CUT_FORWARDED, MOST_BODY_BYTES};
+pub use self::frames::{CUT_BODIES, CUT_FORWARDED, MOST_BODY_BYTES, PACED};
 use self::{
     content_header::{BINARY_ID_HEADER, as_text},
     stream::CleanStream,

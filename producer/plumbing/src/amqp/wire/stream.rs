@@ -93,6 +93,9 @@ impl<S: AsyncRead + Unpin> AsyncRead for CleanStream<S> {
     ) -> Poll<io::Result<usize>> {
         let Self { socket, scratch, inbound, reading, .. } = self.get_mut();
         while reading.waiting().is_empty() {
+            if !inbound.window.is_open(context.waker()) {
+                return Poll::Pending;
+            }
             match ready!(Pin::new(&mut *socket).poll_read(context, scratch))? {
                 0 => return Poll::Ready(Ok(0)),
                 read => reading.push(&scratch[..read], |frame, out| inbound.clean(frame, out)),
@@ -113,7 +116,11 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for CleanStream<S> {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         ready!(self.poll_drain(context))?;
-        self.writing.push(bytes, restore_outbound);
+        let Self { inbound, writing, .. } = &mut *self;
+        writing.push(bytes, |frame, out| {
+            inbound.window.note_sent(frame);
+            restore_outbound(frame, out);
+        });
         Poll::Ready(Ok(bytes.len()))
     }
 
@@ -130,8 +137,10 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for CleanStream<S> {
 
 #[cfg(test)]
 mod tests {
+    use futures::{AsyncReadExt, AsyncWriteExt, FutureExt, io::Cursor};
+
     use super::{
-        super::{CUT_FORWARDED, MOST_BODY_BYTES},
+        super::{CUT_FORWARDED, MOST_BODY_BYTES, PACED},
         *,
     };
 
@@ -171,6 +180,34 @@ mod tests {
             cleaned([&sent[..]].into_iter()) == sent
         };
         assert!(arrives_whole(b"") && !arrives_whole(b"vmjobs.dropped"));
+    }
+
+    #[test]
+    fn a_paced_consumer_gets_more_only_as_it_acknowledges_and_all_the_rest_when_it_closes() {
+        const MIB: usize = 1 << 20;
+        let delivery = |tag: u64| {
+            let method =
+                [&[0, 60, 0, 60, PACED.len() as u8], PACED.as_bytes(), &tag.to_be_bytes(), &[0, 0, 0]]
+                    .concat();
+            let header = [&[0, 60, 0, 0][..], &(MIB as u64).to_be_bytes(), &[0, 0]].concat();
+            [frame(1, &method), frame(2, &header), frame(3, &vec![0; MIB])].concat()
+        };
+        let mut stream = CleanStream::new(Cursor::new((1..=40).flat_map(delivery).collect::<Vec<_>>()));
+        let mut read_after = |sent: &[u8]| {
+            // Nothing is flushed, so the cursor is only read.
+            stream.writing = Buffer::default();
+            stream.write_all(sent).now_or_never().unwrap().unwrap();
+            let mut received = Vec::new();
+            let has_ended = stream.read_to_end(&mut received).now_or_never().is_some();
+            (received.len() / MIB, has_ended)
+        };
+        assert_eq!(read_after(b""), (16, false));
+        assert_eq!(read_after(&frame(8, b"")), (0, false));
+        assert_eq!(
+            read_after(&frame(1, &[&[0, 60, 0, 80][..], &3_u64.to_be_bytes(), &[1]].concat())),
+            (3, false)
+        );
+        assert_eq!(read_after(&frame(1, &[0, 10, 0, 50])), (21, true));
     }
 
     #[test]
