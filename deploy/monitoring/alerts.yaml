@@ -99,13 +99,13 @@ groups:
 
       - alert: VmjobsFailureRate
         expr: |
-          (sum by (job, target) (increase(vmjobs_jobs_finished_total{status=~"failed|expired|in_doubt"}[15m])) >= 5)
-          / sum by (job, target) (increase(vmjobs_jobs_finished_total{status!~"rejected|cancelled"}[15m]))
+          (sum by (job, target) (increase(vmjobs_results_total{fault=~"platform|vmjobs"}[15m])) >= 5)
+          / sum by (job, target) (increase(vmjobs_results_total{fault!="caller", code!~"cancelled|dependency_failed"}[15m]))
           > 0.2
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of the jobs on {{ $labels.target }} did not succeed in the last 15 minutes."
+          summary: "{{ $value | humanizePercentage }} of the jobs on {{ $labels.target }} failed in the last 15 minutes, through no fault of their callers."
           runbook: docs/monitoring.md#vmjobsfailurerate
 
       - alert: VmjobsDeadLetters
@@ -143,3 +143,80 @@ groups:
         annotations:
           summary: Webhook {{ $labels.webhook }} has missed events for good.
           runbook: docs/monitoring.md#vmjobswebhookeventsexpired
+
+  # A burn rate of 1 misses an objective by exactly as much as it allows. The long windows take five misses, so that a
+  # quiet target pages nobody for one job.
+  - name: vmjobs-objectives
+    rules:
+      # Of the jobs that could have succeeded, this share does.
+      - record: vmjobs:objective
+        labels: {objective: success}
+        expr: vector(0.99)
+      # This share ends within 900 seconds, which is the `le` below.
+      - record: vmjobs:objective
+        labels: {objective: speed}
+        expr: vector(0.95)
+
+      - record: vmjobs:burn_rate:5m
+        labels: {objective: success}
+        expr: |
+          sum by (job, target) (increase(vmjobs_results_total{fault=~"platform|vmjobs"}[5m]))
+          / sum by (job, target) (increase(vmjobs_results_total{fault!="caller", code!~"cancelled|dependency_failed"}[5m]))
+          / scalar(1 - vmjobs:objective{objective="success"})
+      - record: vmjobs:burn_rate:30m
+        labels: {objective: success}
+        expr: |
+          sum by (job, target) (increase(vmjobs_results_total{fault=~"platform|vmjobs"}[30m]))
+          / sum by (job, target) (increase(vmjobs_results_total{fault!="caller", code!~"cancelled|dependency_failed"}[30m]))
+          / scalar(1 - vmjobs:objective{objective="success"})
+      - record: vmjobs:burn_rate:1h
+        labels: {objective: success}
+        expr: |
+          (sum by (job, target) (increase(vmjobs_results_total{fault=~"platform|vmjobs"}[1h])) >= 5)
+          / sum by (job, target) (increase(vmjobs_results_total{fault!="caller", code!~"cancelled|dependency_failed"}[1h]))
+          / scalar(1 - vmjobs:objective{objective="success"})
+      - record: vmjobs:burn_rate:6h
+        labels: {objective: success}
+        expr: |
+          (sum by (job, target) (increase(vmjobs_results_total{fault=~"platform|vmjobs"}[6h])) >= 5)
+          / sum by (job, target) (increase(vmjobs_results_total{fault!="caller", code!~"cancelled|dependency_failed"}[6h]))
+          / scalar(1 - vmjobs:objective{objective="success"})
+      - record: vmjobs:burn_rate:30m
+        labels: {objective: speed}
+        expr: |
+          (sum by (job, target) (increase(vmjobs_job_latency_seconds_count[30m]))
+            - sum by (job, target) (increase(vmjobs_job_latency_seconds_bucket{le=~"900(.0)?"}[30m])))
+          / sum by (job, target) (increase(vmjobs_job_latency_seconds_count[30m]))
+          / scalar(1 - vmjobs:objective{objective="speed"})
+      - record: vmjobs:burn_rate:6h
+        labels: {objective: speed}
+        expr: |
+          (sum by (job, target) (increase(vmjobs_job_latency_seconds_count[6h]))
+            - sum by (job, target) (increase(vmjobs_job_latency_seconds_bucket{le=~"900(.0)?"}[6h])) >= 5)
+          / sum by (job, target) (increase(vmjobs_job_latency_seconds_count[6h]))
+          / scalar(1 - vmjobs:objective{objective="speed"})
+
+      - record: vmjobs:job_latency_seconds:p99_1h
+        expr: histogram_quantile(0.99, sum by (job, client, target, le) (rate(vmjobs_job_latency_seconds_bucket[1h])))
+      - record: vmjobs:workers_needed
+        expr: |
+          sum by (job) (max by (job, target) (vmjobs_jobs_running + vmjobs_jobs_runnable))
+          / avg by (job) (vmjobs_worker_capacity)
+
+      - alert: VmjobsBudgetBurnsFast
+        # 2% of thirty days' budget in an hour, and still going on.
+        expr: vmjobs:burn_rate:1h > 14.4 and vmjobs:burn_rate:5m > 14.4
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Jobs on {{ $labels.target }} are missing the objective for {{ $labels.objective }} by far.
+          runbook: docs/monitoring.md#vmjobsbudgetburnsfast
+
+      - alert: VmjobsBudgetBurnsSlowly
+        # 5% of it in six hours.
+        expr: vmjobs:burn_rate:6h > 6 and vmjobs:burn_rate:30m > 6
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Jobs on {{ $labels.target }} keep missing the objective for {{ $labels.objective }}.
+          runbook: docs/monitoring.md#vmjobsbudgetburnsslowly

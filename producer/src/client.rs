@@ -71,8 +71,9 @@ impl Client {
 
     /// Follows the events whose routing key fits any of `patterns`, from when this returns.
     ///
-    /// In a pattern `*` stands for one word and `#` for any number: `#` is everything, `job.*.lab` all
-    /// about one target's jobs, and `job.failed.*` every failure.
+    /// In a pattern `*` stands for one word and `#` for any number: `#` is every event but steps,
+    /// `job.*.lab` all about one target's jobs, and `job.failed.*` every failure. Steps come only to a pattern that
+    /// begins with `job.step.`.
     pub async fn subscribe(
         &self,
         patterns: impl IntoIterator<Item: AsRef<str>>,

@@ -78,7 +78,13 @@ pub fn job(standing: &str, job: &Job) -> String {
 pub fn event(event: &Event) -> String {
     let told = match &event.data {
         EventData::Job(report) if report.status.is_final() => result(report),
-        EventData::Job(report) => headline(report) + &reason(report.outcome.error.as_ref().map(failure)),
+        EventData::Job(report) => {
+            let step = report
+                .step
+                .as_ref()
+                .map(|step| format!("step {} of {}, {}", step.number, step.of, step.summary));
+            headline(report) + &reason(step.or_else(|| report.outcome.error.as_ref().map(failure)))
+        }
         EventData::Target(health) => {
             let standing = if health.up { "up" } else { "down" };
             printable(&format!("target     {} is {standing}", health.target)) + &reason(health.reason.clone())

@@ -143,8 +143,11 @@ impl Inbox {
 
     async fn bind(&self, namespace: &Namespace, patterns: &[ShortString]) -> lapin::Result<()> {
         for pattern in patterns {
-            let (queue, events, options) =
-                (self.queue.clone(), namespace.events().into(), QueueBindOptions::default());
+            let (queue, events, options) = (
+                self.queue.clone(),
+                namespace.exchange_for(pattern.as_str()).into(),
+                QueueBindOptions::default(),
+            );
             self.channel.queue_bind(queue, events, pattern.clone(), options, FieldTable::default()).await?;
         }
         Ok(())

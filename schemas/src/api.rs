@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BatchStatus, RedisLoss, Report, Resource};
+use crate::{BatchStatus, Event, RedisLoss, Report, Resource};
 
 /// A job as it stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -14,7 +14,7 @@ pub struct JobView {
     /// The `data` of its latest event.
     #[serde(flatten)]
     pub report: Report,
-    /// When it was first admitted.
+    /// When it was first submitted. `report` leaves this out, so that the JSON has it once.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub submitted_at: Timestamp,
     /// Its order among all jobs, by first submission. The answer to a submission may lack it.
@@ -52,7 +52,8 @@ pub struct Moment {
     /// When.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub at: Timestamp,
-    /// A status, or `step`, `held`, `waiting`, `cancelling`, `handed_over`, `abandoned` or `resumed`.
+    /// A status, or `step`, `held`, `waiting`, `cancelling`, `handed_over`, `abandoned`, `resumed`, `recovered` or
+    /// `reply_lost`.
     pub what: String,
     /// The worker, the step or the cause.
     pub detail: Option<String>,
@@ -67,6 +68,17 @@ pub struct JobPage {
     pub jobs: Vec<JobView>,
     /// The cursor of the next page.
     pub next: Option<String>,
+}
+
+/// One page of a client's results, oldest first.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ResultPage {
+    /// The result events. One may come twice, and then has the same `id`.
+    pub results: Vec<Event>,
+    /// The cursor to ask with next, also after an empty page.
+    pub next: String,
+    /// Whether rejections that came after the cursor are missing, because the client has had too many to keep.
+    pub lost_rejections: bool,
 }
 
 /// A target's health and load, over all workers.
@@ -97,8 +109,11 @@ pub struct TargetView {
     pub in_doubt: u64,
     /// Slots in use.
     pub running: u64,
-    /// Jobs that could start now, if a worker took them.
+    /// Jobs that lack nothing but a worker.
     pub runnable: u64,
+    /// Jobs with no slot, by what they wait for. A reason that no job has is left out.
+    #[serde(default)]
+    pub waiting: BTreeMap<String, u64>,
     /// Slots in all.
     pub max_concurrent: u64,
     /// When the job that has been in line longest joined it.

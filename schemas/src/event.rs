@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Report, spelling::display_as_serialized};
+use crate::{Report, WorkerMetrics, spelling::display_as_serialized};
 
 /// Something that happened to a job, a target, a batch, a worker or Redis.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -17,7 +17,7 @@ pub struct Event {
     pub id: String,
     /// `/vmjobs/<target>`, `/vmjobs/batches`, `/vmjobs/redis` or `/vmjobs/workers/<id>`.
     pub source: String,
-    /// `vmjobs.job.<status>`, `vmjobs.target.<up or down>`, `vmjobs.batch.<state>`,
+    /// `vmjobs.job.<status>`, `vmjobs.job.step`, `vmjobs.target.<up or down>`, `vmjobs.batch.<state>`,
     /// `vmjobs.redis.recovered` or `vmjobs.worker.metrics`.
     #[serde(rename = "type")]
     pub kind: String,
@@ -123,29 +123,6 @@ pub struct RedisLoss {
     pub in_doubt: u64,
 }
 
-/// One worker's figures. Counts are since it started.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct WorkerMetrics {
-    /// The worker's id.
-    pub worker: String,
-    /// Its release.
-    pub version: String,
-    /// How long it has been up.
-    pub uptime_seconds: u64,
-    /// The targets that it serves.
-    pub targets: Vec<String>,
-    /// Whether it is the one that admits jobs.
-    pub admitting: bool,
-    /// The jobs that it is running now.
-    pub running: u64,
-    /// The results that it has published, by status.
-    pub finished: std::collections::BTreeMap<String, u64>,
-    /// The attempts that ended in a retry.
-    pub retries: u64,
-    /// The submissions that it recognised as duplicates.
-    pub duplicates: u64,
-}
-
 impl Event {
     /// The content type of an event's message.
     pub const CONTENT_TYPE: &str = "application/cloudevents+json";
@@ -204,6 +181,7 @@ impl Event {
 impl EventData {
     fn topic(&self) -> String {
         match self {
+            Self::Job(report) if report.step.is_some() => "job.step".into(),
             Self::Job(report) => format!("job.{}", report.status),
             Self::Target(health) => format!("target.{}", if health.up { "up" } else { "down" }),
             Self::Batch(status) => format!("batch.{}", status.state),

@@ -112,4 +112,34 @@ pub enum Code {
     Other,
 }
 
-crate::spelling::display_as_serialized!(Code);
+/// Who has to act on a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Party {
+    /// Whoever submitted the job: it could not have succeeded as it was.
+    Caller,
+    /// The platform, or the way to it.
+    Platform,
+    /// This installation: its capacity, its credentials, its servers or a bug.
+    Vmjobs,
+}
+
+impl Code {
+    /// Whose fault it is. It is nobody's where somebody called the job off, or another job has the fault.
+    pub fn fault(self) -> Option<Party> {
+        use Code::*;
+        match self {
+            InvalidJob | KeyConflict | UnknownTarget | UnknownDependency | BatchConflict | Forbidden
+            | Unsupported | InvalidSpec | NotFound | AlreadyExists | AmbiguousVm | PreconditionFailed
+            | DisruptionNotAllowed | InvalidState | UnsafeChange => Some(Party::Caller),
+            Busy | RateLimited | Unreachable | Intercepted | PlatformError | TaskFailed | NotApplied
+            | Timeout | Unanswered | Abandoned => Some(Party::Platform),
+            BacklogFull | Unauthorized | PermissionDenied | StateLost | CrashLoop | Expired | Other => {
+                Some(Party::Vmjobs)
+            }
+            Cancelled | DependencyFailed => None,
+        }
+    }
+}
+
+crate::spelling::display_as_serialized!(Code, Party);

@@ -22,6 +22,7 @@ mod file;
 mod job;
 mod json_schema;
 pub mod limits;
+mod metrics;
 mod names;
 mod patch;
 mod problem;
@@ -35,20 +36,21 @@ mod thing;
 mod units;
 
 pub use self::{
-    event::{BatchState, BatchStatus, Event, EventData, RedisLoss, TargetHealth, WorkerMetrics},
-    failure::{Code, Failure},
+    event::{BatchState, BatchStatus, Event, EventData, RedisLoss, TargetHealth},
+    failure::{Code, Failure, Party},
     file::{FileError, decode_lines, decode_text, read_file, read_file_with},
     job::{
         Action, Batch, DataDisks, Disruption, EarlierSnapshot, Expect, Guard, Interruption, Job, Limit,
         Params, Priority, SpecUse, WaitFor,
     },
     json_schema::{event_schema, job_schema},
+    metrics::{Bucket, Latency, TargetMetrics, WorkerMetrics},
     names::{BatchId, Key, Name, Namespace, TargetName},
     patch::Patch,
     problem::{Problem, nearest},
     read::{from_value, read_json},
     remains::Remains,
-    report::{Change, Outcome, Power, Report, Resource, Status},
+    report::{Change, Outcome, Power, Report, Resource, Status, Step},
     spec::{Sensitive, Spec, VmSpec},
     thing::{Spared, Thing, ThingKind},
     units::{Period, Size},

@@ -125,6 +125,21 @@ impl Namespace {
         format!("{self}.events")
     }
 
+    /// The topic exchange that carries `job.step` events, which no subscriber of [`Self::events`] expects.
+    pub fn steps(&self) -> String {
+        format!("{self}.steps")
+    }
+
+    /// The exchange on which to bind a routing pattern: [`Self::steps`] if it begins with `job.step.`.
+    pub fn exchange_for(&self, pattern: &str) -> String {
+        if pattern.starts_with("job.step.") { self.steps() } else { self.events() }
+    }
+
+    /// The topic exchange that carries one client's results. Its queues' names begin with this and a dot.
+    pub fn client(&self, client: &str) -> String {
+        format!("{self}.client.{client}")
+    }
+
     /// The queue that keeps every result.
     pub fn results(&self) -> String {
         format!("{self}.results")

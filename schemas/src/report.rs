@@ -1,5 +1,6 @@
 //! What is said about a job, in its events and over HTTP.
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -78,6 +79,13 @@ pub struct Report {
     /// The client that submitted the job.
     #[serde(default)]
     pub submitted_by: Option<String>,
+    /// When it was first submitted: by its message's `timestamp`, or else when a worker took it in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub submitted_at: Option<Timestamp>,
+    /// In a `job.step` event, the write that is about to be sent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<Step>,
     /// The operator who cancelled the job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cancelled_by: Option<String>,
@@ -113,6 +121,8 @@ impl Report {
             replayed: false,
             attempts: 0,
             submitted_by: None,
+            submitted_at: None,
+            step: None,
             cancelled_by: None,
             retried_by: None,
             resolved_by: None,
@@ -131,6 +141,21 @@ impl Report {
     pub fn subject(&self) -> Option<&str> {
         self.vm.as_deref().or(self.pool.as_deref())
     }
+}
+
+/// One write of a job, and how far that is through it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Step {
+    /// Counted from 1 in each run. A step that is sent again keeps its number.
+    pub number: usize,
+    /// How many the job expects to take, which may change as it goes. It is never less than `number`.
+    pub of: usize,
+    /// For programs, and the same on every platform: `create`, `configure`, `replace_boot_disk`, `start`, `resume`,
+    /// `pause`, `shutdown`, `power_off`, `reboot`, `reset`, `snapshot`, `delete_snapshot`, `rollback`, `migrate`,
+    /// `delete`, `restore`, `clean_up`, `revert` or `undo`. Later releases may add more.
+    pub name: String,
+    /// For people, as in the timeline. Its wording may change.
+    pub summary: String,
 }
 
 /// What a job did. For a dry run, what it would do.

@@ -69,9 +69,9 @@ async fn a_reader_that_has_stopped_holds_up_no_job_and_no_other_reader() {
 async fn listeners_share_one_subscription_and_their_streams_end_when_it_breaks() {
     let broker = Proxy::start(&servers::shared().amqp_url).await;
     let (_lab, worker, api) = Lab::start(&format!("amqp_url = '{}'", broker.url())).await;
-    assert_eq!(broker.accepted(), 2, "an idle worker only admits and publishes");
+    assert_eq!(broker.accepted(), 3, "an idle worker only admits, audits and publishes");
     let streams = [api.events("").await, api.events("").await];
-    assert_eq!(broker.accepted(), 3);
+    assert_eq!(broker.accepted(), 4);
 
     broker.cut();
     for mut stream in streams {

@@ -5,6 +5,8 @@ mod contract;
 mod dead;
 mod events;
 mod examples;
+mod feeds;
+mod filters;
 mod limits;
 mod operate;
 mod reopening;

@@ -22,6 +22,7 @@ const TABLE: &str = "
     POST   /v1/jobs/{key}/cancel     401    401   403    403    404    200    200   200
     POST   /v1/jobs/{key}/retry      401    401   403    403    404    200    200   200
     POST   /v1/jobs/{key}/resolve    401    401   403    403    404    200    200   200
+    GET    /v1/results               401    401   200    200    200    200    200   200
     GET    /v1/targets               401    401   200    200    200    200    200   200
     GET    /v1/targets/{name}/vms    401    401   200    200    403    200    200   200
     POST   /v1/targets/{name}/pause  401    401   403    403    403    200    200   200

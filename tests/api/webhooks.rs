@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 use vmjobs_tests::{site::Site, wait::until_true};
 
-use super::rig::{Api, Lab, Receiver, output_of, reset, tools, with};
+use super::rig::{Api, CLIENTS, Lab, Receiver, output_of, reset, tools, with};
 
 const SECRETS: [&str; 2] =
     ["whsec_dGhlIG9sZCBzZWNyZXQgb2YgdGhpcyB0ZXN0", "whsec_dGhlIG5ldyBzZWNyZXQgb2YgdGhpcyB0ZXN0"];
@@ -146,4 +146,46 @@ async fn an_endpoint_gets_only_its_events_and_none_that_a_producer_addresses_to_
     let expired = r#"vmjobs_webhook_events_total{outcome="expired",webhook="stale""#;
     until_true("the worker to give up", async || worker.metric(expired).await >= 3.0).await;
     drop(stale);
+}
+
+#[tokio::test]
+async fn an_endpoint_can_ask_for_steps_and_for_some_actions_and_clients() {
+    let mut lab = Lab::new(CLIENTS).await;
+    let panel = endpoint(&mut lab.site, "panel", |_, _| Some(200)).await;
+    lab.site.set("webhooks.panel.events", vec!["job.step", "job.succeeded"]);
+    lab.site.set("webhooks.panel.actions", vec!["reset"]).set("webhooks.panel.clients", vec!["portal"]);
+    let (worker, plain) = tokio::join!(lab.site.worker(), lab.site.plain());
+    let api = Api::of(&worker);
+    api.by("admin").run(reset("another client", "web-1")).await;
+    api.by("portal").run(with(reset("another action", "web-1"), json!({"action": "read"}))).await;
+    api.by("portal").run(reset("wanted", "web-1")).await;
+
+    arrival(&panel, "wanted", 2).await;
+    until_true("the queue to empty", async || plain.depth("webhook.panel").await == 0).await;
+    let mut types = events(&panel).iter().map(|event| event["type"].to_string()).collect::<Vec<_>>();
+    types.sort();
+    assert_eq!(types, [r#""vmjobs.job.step""#, r#""vmjobs.job.succeeded""#]);
+}
+
+#[tokio::test]
+#[ignore = "it fills a queue with 100,000 messages"]
+async fn events_that_a_full_queue_pushes_out_are_counted() {
+    let mut lab = Lab::new("").await;
+    let _gone = endpoint(&mut lab.site, "gone", |_, _| Some(410)).await;
+    let (worker, plain) = tokio::join!(lab.site.worker(), lab.site.plain());
+    plain.run(reset("first", "web-1")).await;
+    worker.logged("answered 410").await;
+    let (channel, queue) = (plain.channel().await, format!("{}.webhook.gone", lab.site.namespace));
+    for _ in 0..100_000 {
+        channel
+            .basic_publish("".into(), queue.as_str().into(), Default::default(), b"", Default::default())
+            .await
+            .unwrap();
+    }
+    until_true("it to be full", async || plain.depth("webhook.gone").await >= 100_000).await;
+    until_true("a drop to be counted", async || {
+        Api::of(&worker).run(reset(&uuid::Uuid::new_v4().to_string(), "web-1")).await;
+        worker.metric(r#"vmjobs_webhook_events_total{outcome="dropped""#).await > 0.0
+    })
+    .await;
 }

@@ -68,19 +68,27 @@ async fn a_held_copy_comes_round_to_the_audit_queue() {
 }
 
 #[tokio::test]
-async fn one_returned_message_fails_its_whole_batch_and_no_later_one() {
+async fn a_returned_message_fails_only_those_for_its_own_destination() {
     let (connection, namespace) = connect().await;
     topology::declare_for_worker(&connection, &namespace, 1000).await.unwrap();
     let mut publisher = Publisher::open(&connection).await.unwrap();
 
-    // No queue keeps progress.
-    let mut batch = vec![message(&namespace.results(), "job.in_doubt.lab", "in_doubt"); 50];
-    batch[25] = message(&namespace.events(), "job.running.lab", "running");
-    let fates = publisher.publish(&batch, PATIENCE).await;
-    assert_eq!(fates.iter().filter(|fate| matches!(fate, Err(Error::Returned { .. }))).count(), 50);
+    // No queue keeps progress. lapin attaches some of so many returns to other messages' confirms.
+    let kinds = [
+        message(&namespace.results(), "job.in_doubt.lab", "in_doubt"),
+        message(&namespace.events(), "job.running.lab", "running"),
+        message("", &namespace.dead(), "dead"),
+        message("", &format!("{namespace}.mistyped"), "reply"),
+    ];
+    let mut batch: Vec<_> = kinds.iter().cycle().take(400).cloned().collect();
+    for (place, fate) in publisher.publish(&batch, PATIENCE).await.iter().enumerate() {
+        assert!(
+            matches!((place % 2, fate), (0, Ok(())) | (1, Err(Error::Returned { .. }))),
+            "{place}: {fate:?}"
+        );
+    }
 
-    batch[25].mandatory = false;
-    let fates = publisher.publish(&batch, PATIENCE).await;
-    assert_eq!(fates.iter().filter(|fate| fate.is_ok()).count(), 50);
+    batch.iter_mut().skip(1).step_by(2).for_each(|message| message.mandatory = false);
+    assert!(publisher.publish(&batch, PATIENCE).await.iter().all(Result::is_ok));
     assert_eq!(take(&connection, namespace.results()).await.unwrap(), "in_doubt");
 }

@@ -86,7 +86,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'vmjobs_recovering{job="vmjobs", instance="a"}', values: 0x4 1x1 0x70}
-      - {series: 'vmjobs_redis_loss_timestamp_seconds{job="vmjobs", instance="a", target="lab"}', values: 0x6 300x70}
+      - {series: 'vmjobs_redis_loss_timestamp_seconds{job="vmjobs", instance="a"}', values: 0x6 300x70}
     alert_rule_test:
       - {eval_time: 3m, alertname: VmjobsRedisLostWrites}
       - eval_time: 5m
@@ -181,16 +181,18 @@ tests:
               summary: A job on stuck has been in line for over an hour.
               runbook: docs/monitoring.md#vmjobsbacklogold
 
-  - name: failures add up over workers, and must be both many and a large share
+  - name: failures add up over workers, and must be many, a large share, and not the callers' fault
     interval: 1m
     input_series:
-      - {series: 'vmjobs_jobs_finished_total{job="vmjobs", instance="a", target="lab", status="succeeded"}', values: 0+6x30}
-      - {series: 'vmjobs_jobs_finished_total{job="vmjobs", instance="a", target="lab", status="failed"}', values: 0+1x30}
-      - {series: 'vmjobs_jobs_finished_total{job="vmjobs", instance="b", target="lab", status="expired"}', values: 0+1x30}
-      - {series: 'vmjobs_jobs_finished_total{job="vmjobs", instance="b", target="lab", status="rejected"}', values: 0+99x30}
-      - {series: 'vmjobs_jobs_finished_total{job="vmjobs", instance="a", target="busy", status="succeeded"}', values: 0+90x30}
-      - {series: 'vmjobs_jobs_finished_total{job="vmjobs", instance="a", target="busy", status="failed"}', values: 0+10x30}
-      - {series: 'vmjobs_jobs_finished_total{job="vmjobs", instance="a", target="quiet", status="failed"}', values: 0x10 2x20}
+      - {series: 'vmjobs_results_total{job="vmjobs", instance="a", target="lab", code="ok", fault="none"}', values: 0+6x30}
+      - {series: 'vmjobs_results_total{job="vmjobs", instance="a", target="lab", code="task_failed", fault="platform"}', values: 0+1x30}
+      - {series: 'vmjobs_results_total{job="vmjobs", instance="b", target="lab", code="expired", fault="vmjobs"}', values: 0+1x30}
+      - {series: 'vmjobs_results_total{job="vmjobs", instance="b", target="lab", code="not_found", fault="caller"}', values: 0+99x30}
+      - {series: 'vmjobs_results_total{job="vmjobs", instance="b", target="lab", code="cancelled", fault="none"}', values: 0+99x30}
+      - {series: 'vmjobs_results_total{job="vmjobs", instance="a", target="busy", code="ok", fault="none"}', values: 0+90x30}
+      - {series: 'vmjobs_results_total{job="vmjobs", instance="a", target="busy", code="task_failed", fault="platform"}', values: 0+10x30}
+      - {series: 'vmjobs_results_total{job="vmjobs", instance="a", target="quiet", code="task_failed", fault="platform"}', values: 0x10 2x20}
+      - {series: 'vmjobs_results_total{job="vmjobs", instance="a", target="misspelt", code="not_found", fault="caller"}', values: 0+12x30}
     alert_rule_test:
       - {eval_time: 4m, alertname: VmjobsFailureRate}
       - eval_time: 20m
@@ -198,7 +200,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: vmjobs, target: lab}
             exp_annotations:
-              summary: 25% of the jobs on lab did not succeed in the last 15 minutes.
+              summary: 25% of the jobs on lab failed in the last 15 minutes, through no fault of their callers.
               runbook: docs/monitoring.md#vmjobsfailurerate
 
   - name: one dead letter is enough, and a restart is none
@@ -267,3 +269,71 @@ tests:
             exp_annotations:
               summary: Webhook billing has missed events for good.
               runbook: docs/monitoring.md#vmjobswebhookeventsexpired
+
+  - name: a fifth of the jobs failing pages until it stops, and neither callers' mistakes nor two jobs do
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_results_total{job="vmjobs", instance="a", target="lab", code="ok", fault="none"}', values: 0+8x60}
+      - {series: 'vmjobs_results_total{job="vmjobs", instance="a", target="lab", code="task_failed", fault="platform"}', values: 0+2x30 60x30}
+      - {series: 'vmjobs_results_total{job="vmjobs", instance="a", target="misspelt", code="ok", fault="none"}', values: 0+1x60}
+      - {series: 'vmjobs_results_total{job="vmjobs", instance="a", target="misspelt", code="not_found", fault="caller"}', values: 0+50x60}
+      - {series: 'vmjobs_results_total{job="vmjobs", instance="a", target="quiet", code="task_failed", fault="platform"}', values: 0x18 2x42}
+    promql_expr_test:
+      - expr: round(vmjobs:burn_rate:1h)
+        eval_time: 20m
+        exp_samples: [{labels: '{job="vmjobs", target="lab", objective="success"}', value: 20}]
+    alert_rule_test:
+      - eval_time: 22m
+        alertname: VmjobsBudgetBurnsFast
+        exp_alerts:
+          - exp_labels: {severity: critical, job: vmjobs, target: lab, objective: success}
+            exp_annotations:
+              summary: Jobs on lab are missing the objective for success by far.
+              runbook: docs/monitoring.md#vmjobsbudgetburnsfast
+      - {eval_time: 37m, alertname: VmjobsBudgetBurnsFast}
+
+  - name: steady failures and slow jobs warn, and page nobody
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_results_total{job="vmjobs", instance="a", target="flaky", code="ok", fault="none"}', values: 0+9x60}
+      - {series: 'vmjobs_results_total{job="vmjobs", instance="a", target="flaky", code="timeout", fault="platform"}', values: 0+1x60}
+      - {series: 'vmjobs_results_total{job="vmjobs", instance="a", target="good", code="ok", fault="none"}', values: 0+99x60}
+      - {series: 'vmjobs_results_total{job="vmjobs", instance="a", target="good", code="timeout", fault="platform"}', values: 0+1x60}
+      - {series: 'vmjobs_job_latency_seconds_count{job="vmjobs", client="portal", target="slow"}', values: 0+10x60}
+      - {series: 'vmjobs_job_latency_seconds_bucket{job="vmjobs", client="portal", target="slow", le="900.0"}', values: 0+5x60}
+      - {series: 'vmjobs_job_latency_seconds_count{job="vmjobs", client="portal", target="good"}', values: 0+10x60}
+      - {series: 'vmjobs_job_latency_seconds_bucket{job="vmjobs", client="portal", target="good", le="900"}', values: 0+9x60}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: VmjobsBudgetBurnsSlowly}
+      - {eval_time: 50m, alertname: VmjobsBudgetBurnsFast}
+      - eval_time: 50m
+        alertname: VmjobsBudgetBurnsSlowly
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vmjobs, target: flaky, objective: success}
+            exp_annotations:
+              summary: Jobs on flaky keep missing the objective for success.
+              runbook: docs/monitoring.md#vmjobsbudgetburnsslowly
+          - exp_labels: {severity: warning, job: vmjobs, target: slow, objective: speed}
+            exp_annotations:
+              summary: Jobs on slow keep missing the objective for speed.
+              runbook: docs/monitoring.md#vmjobsbudgetburnsslowly
+
+  - name: the p99 of jobs that take 87.5 s, and the workers needed when each reports the same target
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_job_latency_seconds_bucket{job="vmjobs", client="portal", target="lab", le="75"}', values: 0x10}
+      - {series: 'vmjobs_job_latency_seconds_bucket{job="vmjobs", client="portal", target="lab", le="90"}', values: 0+5x10}
+      - {series: 'vmjobs_job_latency_seconds_bucket{job="vmjobs", client="portal", target="lab", le="+Inf"}', values: 0+5x10}
+      - {series: 'vmjobs_jobs_running{job="vmjobs", instance="a", target="lab"}', values: 16x10}
+      - {series: 'vmjobs_jobs_runnable{job="vmjobs", instance="a", target="lab"}', values: 16x10}
+      - {series: 'vmjobs_worker_capacity{job="vmjobs", instance="a"}', values: 8x10}
+      - {series: 'vmjobs_jobs_running{job="vmjobs", instance="b", target="lab"}', values: 16x10}
+      - {series: 'vmjobs_jobs_runnable{job="vmjobs", instance="b", target="lab"}', values: 16x10}
+      - {series: 'vmjobs_worker_capacity{job="vmjobs", instance="b"}', values: 8x10}
+    promql_expr_test:
+      - expr: round(vmjobs:job_latency_seconds:p99_1h)
+        eval_time: 10m
+        exp_samples: [{labels: '{job="vmjobs", client="portal", target="lab"}', value: 90}]
+      - expr: vmjobs:workers_needed
+        eval_time: 10m
+        exp_samples: [{labels: 'vmjobs:workers_needed{job="vmjobs"}', value: 4}]

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# What the Helm chart renders. kubernetes.sh installs it, and monitoring.sh runs its scaling query.
+# What the Helm chart renders. kubernetes.sh installs it, and scaling.sh runs its scaling query.
 source tests/deploy/harness.sh
 needs helm /usr/bin/yq vmjobs-worker vmjobs-sim
 source tests/deploy/chart.sh

@@ -4,8 +4,8 @@ source tests/deploy/harness.sh
 needs prometheus promtool helm amqp-publish curl jq /usr/bin/yq vmjobs vmjobs-worker vmjobs-sim
 source tests/deploy/chart.sh
 source tests/deploy/programs.sh
+source tests/deploy/prometheus.sh
 
-RULES=deploy/monitoring/alerts.yaml
 DASHBOARD=deploy/monitoring/dashboard.json
 export VMJOBS_NAMESPACE=monitoring-$SRANDOM
 export VMJOBS_URL=${VMJOBS_TEST_AMQP_URL:-amqp://guest:guest@127.0.0.1:$(deploy/servers rabbitmq "$WORK/rabbitmq")/%2f}
@@ -28,29 +28,6 @@ CONFIG
   for name in first second; do await_ready "$name"; done
 }
 
-start_prometheus() {
-  cat >"$WORK/prometheus.yaml" <<CONFIG
-global: {scrape_interval: 1s}
-rule_files: ["$PWD/$RULES"]
-scrape_configs:
-  - job_name: vms/vmjobs
-    static_configs: [{targets: ["$(worker_address first)", "$(worker_address second)"]}]
-CONFIG
-  # The long look back lets a query ask how things would stand in two hours.
-  prometheus --config.file="$WORK/prometheus.yaml" --storage.tsdb.path="$WORK/tsdb" --query.lookback-delta=3h \
-    --web.listen-address=127.0.0.1:0 >"$WORK/prometheus.log" 2>&1 &
-  PROMETHEUS=http://$(logged prometheus 'msg="Listening on" address=\K\S+')
-  eventually value_is 'sum(vmjobs_ready)' 2
-}
-
-# ask QUERY [TIME]: prints the series that have a number.
-ask() {
-  curl -sS --fail-with-body "$PROMETHEUS/api/v1/query" --data-urlencode "query=$1" --data "time=${2:-}" |
-    jq -c 'if .error then error(.error) else .data.result[] | select(.value[1] != "NaN") end'
-}
-has_data() { ask "$@" | grep . >/dev/null || fail "no data: $1"; }
-value_is() { same "$(ask "$1" | jq -r '.value[1]')" "$2"; }
-
 # holds ALERT TARGETS [TIME]: waits until its condition has a series for each line of TARGETS, `null` being none.
 holds() {
   eventually targets_are "$(yq -r ".groups[].rules[] | select(.alert == \"$1\").expr" "$RULES")" "${@:2}"
@@ -58,25 +35,21 @@ holds() {
 targets_are() { same "$(ask "$1" "${3:-}" | jq -r .metric.target)" "$2"; }
 
 reset_every_vm() { for vm in web-{1..8}; do job lab "$vm" reset; done | run_jobs; }
-succeeded() { value_is 'sum(vmjobs_jobs_finished_total{status="succeeded"})' "$1"; }
-scaling_query() {
-  # The chart takes no secret in its configuration.
-  grep -vE '^(token|secret|amqp_url) ' "$1" >"$WORK/chart.toml"
-  render ScaledObject '.spec.triggers[0].metadata.query' --set-file config="$WORK/chart.toml" \
-    --set "serviceMonitor.enabled=true,autoscaling.enabled=true,autoscaling.prometheusUrl=$PROMETHEUS"
+succeeded() { value_is 'sum(vmjobs_jobs_finished_total{action="reset", status="succeeded"})' "$1"; }
+
+increase_sees_a_workers_first_result() {
+  eventually value_is 'round(sum(increase(vmjobs_jobs_finished_total{action="snapshot"}[15m])))' 1
+  eventually has_data 'histogram_quantile(0.95, sum by (le) (rate(vmjobs_job_latency_seconds_bucket[15m])))'
 }
 
 each_result_is_counted_once() {
   reset_every_vm
   eventually succeeded 8
-  # A rate takes a second sample.
-  reset_every_vm
-  eventually succeeded 16
 }
 
 no_alert_holds_while_all_is_well() {
   local queries query
-  queries=$(yq -r '.groups[].rules[].expr | gsub("\n"; " ")' "$RULES")
+  queries=$(yq -r '.groups[].rules[] | select(.alert).expr | gsub("\n"; " ")' "$RULES")
   while read -r query; do eventually value_is "absent($query)" 1; done <<<"$queries"
 }
 
@@ -96,9 +69,15 @@ the_job_behind_it_becomes_an_old_backlog() {
   holds VmjobsBacklogOld slow $((EPOCHSECONDS + 7200))
 }
 
-jobs_for_missing_vms_are_a_failure_rate() {
-  for vm in gone-{1..8}; do job lab "$vm" reset; done | refused not_found run_jobs
+jobs_for_missing_vms_raise_no_alert_and_those_that_the_platform_fails_do() {
+  for vm in gone-{1..12}; do job lab "$vm" start; done | refused not_found run_jobs
+  eventually has_data 'sum(increase(vmjobs_results_total{fault="caller"}[15m])) > 11'
+  holds VmjobsFailureRate ''
+
+  curl -fsS "$(simulator_url lab)/_sim/faults" --json '{"fault": {"kind": "error", "status": 500, "message": "the disk has failed"}, "writes": true, "times": 8}'
+  refused platform_error reset_every_vm
   holds VmjobsFailureRate lab
+  holds VmjobsBudgetBurnsFast lab
 }
 
 a_message_that_is_no_job_is_a_dead_letter() {
@@ -111,10 +90,21 @@ a_deleted_queue_is_noticed() {
   holds VmjobsQueueDeleted null
 }
 
+# A counter appears with its first count.
+bring_about_the_rest() {
+  curl -fsS "$(simulator_url lab)/_sim/faults" --json '{"fault": {"kind": "error", "status": 500, "message": "no quorum?"}, "writes": true, "times": 1}'
+  for _ in first again; do job lab web-1 reset '"key": "retried"' | run_jobs; done
+  job lab web-1 reset '"dry_run": true' | run_jobs
+  curl -fsS "http://$(worker_address first)/v1/targets"
+  amqp-publish --url "$VMJOBS_URL" --exchange "$VMJOBS_NAMESPACE.jobs" --reply-to amq.gen-gone --body "$(job lab web-1 read '"key": "unheard"')"
+  eventually has_data vmjobs_unpublished_messages_total
+}
+
 every_dashboard_query_has_data() {
   local queries query
-  queries=$(jq -r '.panels[].targets[].expr, (.templating.list[].query | capture("^label_values\\((?<series>.*), ").series)
-    | gsub("\\$job"; "vms/vmjobs") | gsub("\\$target"; ".*") | gsub("\\$__(rate_interval|range)"; "15m")' "$DASHBOARD")
+  bring_about_the_rest
+  queries=$(jq -r '.panels[].targets[]?.expr, (.templating.list[].query | capture("^label_values\\((?<series>.*), ").series)
+    | gsub("\\$job"; "vms/vmjobs") | gsub("\\$(target|client)"; ".*") | gsub("\\$__(rate_interval|range)"; "15m")' "$DASHBOARD")
   while read -r query; do eventually has_data "$query"; done <<<"$queries"
 }
 
@@ -128,7 +118,7 @@ the_metrics_are_well_named_and_are_those_in_the_manual() {
 
 a_dead_or_paused_target_scales_nothing_up() {
   local query api
-  query=$(scaling_query "$WORK/worker.toml")
+  query=$(scaling_query "$WORK/worker.toml" vms/vmjobs --set autoscaling.jobsPerWorker=1)
   api=http://$(worker_address first)
   curl -fsS -X POST "$api/v1/targets/lab/pause"
   for vm in web-{1..3}; do job lab "$vm" reset; done | vmjobs submit --connect-timeout 1m -
@@ -147,27 +137,22 @@ without_redis_no_worker_is_ready_or_admits() {
   holds VmjobsWorkerNotReady $'null\nnull'
 }
 
-delete_queues() {
-  local queue
-  for queue in intake hold audit dead results epoch ledger marks checking heartbeat webhook.portal{,.delay,.again}; do
-    amqp-delete-queue --url "$VMJOBS_URL" --queue "$VMJOBS_NAMESPACE.$queue" >/dev/null
-  done
-}
-
 start_workers
-start_prometheus
+# Before Prometheus has ever seen these workers.
+job lab web-1 snapshot '"params": {"snapshot": "first"}' | run_jobs >/dev/null 2>&1
+start_prometheus vms/vmjobs=first,second
+check increase_sees_a_workers_first_result
 check each_result_is_counted_once
 check no_alert_holds_while_all_is_well
 check a_refused_credential_is_a_target_down
 check a_task_that_never_ends_is_a_job_in_doubt
 check the_job_behind_it_becomes_an_old_backlog
-check jobs_for_missing_vms_are_a_failure_rate
+check jobs_for_missing_vms_raise_no_alert_and_those_that_the_platform_fails_do
 check a_message_that_is_no_job_is_a_dead_letter
 check every_dashboard_query_has_data
 check the_metrics_are_well_named_and_are_those_in_the_manual
 check a_dead_or_paused_target_scales_nothing_up
 check a_deleted_queue_is_noticed
 check without_redis_no_worker_is_ready_or_admits
-# Or the workers would declare the queues again.
 stop_programs
-delete_queues
+delete_queues "$VMJOBS_NAMESPACE" webhook.portal{,.delay,.again}

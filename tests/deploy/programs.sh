@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
 # Starts vmjobs's own programs for a suite. Each logs to $WORK/NAME.log.
 
+# start_simulator NAME [OPTION...]
 start_simulator() {
-  vmjobs-sim proxmox --vms 8 >"$WORK/$1.log" 2>&1 &
+  [ $# -gt 1 ] || set -- "$1" --vms 8
+  vmjobs-sim proxmox "${@:2}" >"$WORK/$1.log" 2>&1 &
   logged "$1" '^token' >/dev/null
 }
 

@@ -37,7 +37,7 @@ async fn length(desk: &Desk, list: &str) -> usize {
 
 #[tokio::test]
 async fn jobs_are_refused_short_of_maxmemory_unless_they_are_known_or_were_lost() {
-    let redis = redis_with("maxmemory 10mb").await;
+    let redis = redis_with("maxmemory 20mb").await;
     let desk = Desk::on(site_on(&redis), false).await;
     let job = |number: usize| incoming(&format!("k{number}"), "vm", large(100));
     let mut admitted = 0;
@@ -50,7 +50,7 @@ async fn jobs_are_refused_short_of_maxmemory_unless_they_are_known_or_were_lost(
 
     assert!(matches!(refusal, Admission::Refused(Failure { code: Code::BacklogFull, .. })), "{refusal:?}");
     let usage = desk.usage().await.unwrap();
-    assert!((7 << 20..9 << 20).contains(&usage.used), "{usage:?} after {admitted} jobs");
+    assert!((15 << 20..17 << 20).contains(&usage.used), "{usage:?} after {admitted} jobs");
     assert!(matches!(desk.offer(job(0)).await, Admission::Duplicate));
     assert!(matches!(desk.offer(Incoming { lost: true, ..job(1000) }).await, Admission::Lost));
 }
@@ -109,16 +109,18 @@ async fn large_records_are_trimmed_those_that_succeeded_first_and_their_keys_sta
 
 #[tokio::test]
 async fn a_job_that_was_trimmed_before_it_was_pinned_keeps_no_other_from_being_pinned() {
-    let redis = redis_with("maxmemory 20mb").await;
+    let redis = redis_with("maxmemory 28mb").await;
     let desk = Desk::on(site_on(&redis), false).await;
     desk.order(Operation::PauseTarget { name: "lab" }).await;
     for key in ["trimmed", "kept", "latest"] {
-        desk.add(key, key, large(700)).await;
+        desk.add(key, key, large(1000)).await;
         desk.order(Operation::Cancel { key }).await;
     }
     desk.add("waiting", "vm", json!({})).await;
     desk.catch_up().await;
-    let looks = desk.pin("lab", "tester", &[], 8, LONG).await.unwrap();
+    // One call hands out only so many bytes.
+    let mut looks = desk.pin("lab", "tester", &[], 8, LONG).await.unwrap();
+    looks.extend(desk.pin("lab", "tester", &[], 8, LONG).await.unwrap());
     assert_eq!(looks.iter().map(|look| look.key.as_str()).collect::<Vec<_>>(), ["kept", "latest", "waiting"]);
 }
 

@@ -4,7 +4,7 @@ use std::{ops::Deref, time::Duration};
 
 use serde_json::{Value, json};
 use vmjobs_engine::{Identity, Lock};
-use vmjobs_schemas::{Code, Event, Failure, Outcome, Status, api::JobView};
+use vmjobs_schemas::{Code, Event, Failure, Outcome, Status, Step, api::JobView};
 use vmjobs_tests::{conformance, site::Site, wait::until};
 use vmjobs_worker::store::{
     Admission, Checkpoint, Claim, Error, Handout, HeldCopy, Incoming, LeaseId, Notice, Operated, Operation,
@@ -208,7 +208,7 @@ pub fn in_flight(step: &str) -> Checkpoint {
         written: true,
         occupying: true,
         steps_done: 0,
-        step_in_flight: Some(step.into()),
+        step_in_flight: Some(Step { number: 1, of: 1, name: "reset".into(), summary: step.into() }),
         seen: None,
         node: None,
     }

@@ -87,7 +87,7 @@ async fn a_restore_from_a_backup_repeats_nothing_though_every_worker_restarts_wi
     }
     assert_no_id_is_used_twice(&plain);
     assert!(store.targets().await.unwrap()[0].redis_loss.as_ref().unwrap().recovered_at.is_some());
-    assert!(worker.metric("vmjobs_redis_loss_timestamp_seconds{target=\"lab\"}").await > 0.0);
+    assert!(worker.metric("vmjobs_redis_loss_timestamp_seconds").await > 0.0);
 }
 
 #[tokio::test]

@@ -85,7 +85,7 @@ async fn reads_and_dry_runs_push_out_no_result_and_a_result_that_does_is_counted
         worker.metric("vmjobs_results_dropped_total").await > 0.0
     })
     .await;
-    worker.logged("the results queue is full").await;
+    worker.logged("the queue is full").await;
 }
 
 #[tokio::test]

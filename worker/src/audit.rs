@@ -38,7 +38,7 @@ impl Auditor {
         connection: &Connection,
         epoch: &str,
     ) -> anyhow::Result<()> {
-        let mut outlet = Outlet::open(connection, &self.broker).await?;
+        let mut outlet = Outlet::open(connection, &self.broker, &self.store).await?;
         loop {
             let batch = next_batch(consumer).await?;
             let mut outgoing = Outgoing::new(&self.config, &self.metrics);

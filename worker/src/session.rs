@@ -22,7 +22,7 @@ use crate::{
     broker::{Broker, CONFIRM_DEADLINE, Layout, Link, heartbeat, webhook_queue},
     config::Config,
     peers::Clearance,
-    publish::{EventPublisher, count_dropped_results},
+    publish::{EventPublisher, count_dropped},
     recovery::Recovery,
     store::Store,
     telemetry::{Metrics, Readiness},
@@ -132,6 +132,7 @@ impl BrokerSession {
         timeout(CONFIRM_DEADLINE, webhook_queue::declare(connection, config))
             .await?
             .context("cannot declare the queues of webhooks")?;
+        declare_feeds(connection, config).await?;
         self.store.accept().await?;
         self.stand_by_until_migrated(connection).await?;
         topology::unbind_release_1(connection, namespace).await?;
@@ -194,7 +195,7 @@ impl BrokerSession {
                     failed = self.admitter.admit(intake, publishing, epoch) => failed,
                 }
             };
-            let counting = count_dropped_results(consuming, namespace, results_length, &self.metrics);
+            let counting = count_dropped(consuming, &self.config, results_length, &self.metrics);
             let layout = Layout::of(&self.config);
             let watching = layout.watch(link, || self.readiness.is_subscribed());
             let beating = heartbeat::keep(link, beats, namespace).err_into();
@@ -229,6 +230,15 @@ impl BrokerSession {
         link.stop_consuming().await;
         consumed
     }
+}
+
+/// So that a client can bind its queue before its first result.
+async fn declare_feeds(connection: &Connection, config: &Config) -> anyhow::Result<()> {
+    let channel = connection.create_channel().await?;
+    for client in config.clients.keys() {
+        topology::declare_for_client(&channel, &config.namespace, client).await?;
+    }
+    Ok(())
 }
 
 /// Whether another node may do better. It would not where Redis has failed, or the broker has refused something.

@@ -33,8 +33,8 @@ autoscaling:
   # At least 1: with no worker, nothing admits jobs or reports them.
   minReplicas: 2
   maxReplicas: 8
-  # Jobs running or able to run, for each replica.
-  jobsPerWorker: 100
+  # For more replicas than `max_jobs` calls for, so that one's death stalls fewer jobs. 0 leaves it to `max_jobs`.
+  jobsPerWorker: 0
 
 # These two need the Prometheus Operator. `labels` are those that your Prometheus selects by.
 serviceMonitor:

@@ -7,7 +7,7 @@ const job = { key: "order-1236-resize", target: "lab", vm: "web-1", action: "upd
 
 const connection = await amqp.connect(url);
 const channel = await connection.createConfirmChannel();
-const { queue } = await channel.assertQueue("", { exclusive: true });
+const queue = "amq.rabbitmq.reply-to"; // needs no queue, and lasts as long as the channel
 
 const reply = await new Promise((resolve, reject) => {
   channel.consume(queue, resolve, { noAck: true }).catch(reject);

@@ -4,7 +4,6 @@ import json
 import os
 import sys
 import time
-import uuid
 from urllib.parse import unquote, urlsplit
 
 import pika
@@ -18,11 +17,16 @@ job = {
     "action": "update",
     "spec": {"memory": "6GiB"},
 }
+bodies: list[bytes] = []
 
 with pika.BlockingConnection(pika.URLParameters(url)) as connection:
     channel = connection.channel()
-    replies = f"{namespace}.replies.{uuid.uuid4()}"
-    channel.queue_declare(replies, exclusive=True)
+    replies = (
+        "amq.rabbitmq.reply-to"  # needs no queue, and lasts as long as the channel
+    )
+    channel.basic_consume(
+        replies, lambda *reply: bodies.append(reply[3]), auto_ack=True
+    )
     properties = pika.BasicProperties(
         delivery_mode=2,  # persistent
         timestamp=int(time.time()),  # max_age counts from here
@@ -34,8 +38,9 @@ with pika.BlockingConnection(pika.URLParameters(url)) as connection:
     channel.basic_publish(
         f"{namespace}.jobs", "", json.dumps(job), properties, mandatory=True
     )
-    body = next(channel.consume(replies, auto_ack=True))[2]
+    while not bodies:
+        connection.process_data_events(time_limit=60)
 
-result = json.loads(body or "")
+result = json.loads(bodies[0])
 print(json.dumps(result, indent=2))
 sys.exit(result["data"]["status"] != "succeeded")

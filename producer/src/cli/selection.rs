@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use clap::ArgGroup;
+use jiff::Timestamp;
 use vmjobs::Status;
 use vmjobs_schemas::{
-    BatchId, Key, Name, TargetName,
+    BatchId, Key, Name, Period, TargetName,
     api::{JobPage, JobView},
 };
 
@@ -16,7 +17,7 @@ use crate::{
 };
 
 const LARGEST_PAGE: usize = 200;
-const FILTERS: [&str; 4] = ["target", "vm", "status", "batch"];
+const FILTERS: [&str; 6] = ["target", "vm", "status", "batch", "client", "since"];
 
 #[derive(Clone, clap::Args)]
 pub struct Filter {
@@ -32,6 +33,17 @@ pub struct Filter {
     /// Only jobs of this batch
     #[arg(long, value_name = "ID")]
     batch: Option<BatchId>,
+    /// Only jobs that this client submitted
+    #[arg(long, value_name = "NAME")]
+    client: Option<Name>,
+    /// Only jobs that were first submitted since this time, or this long ago: 2026-03-01T12:00:00Z or 2h
+    #[arg(long, value_name = "TIME", value_parser = time_or_age)]
+    since: Option<Timestamp>,
+}
+
+fn time_or_age(text: &str) -> Result<Timestamp, &'static str> {
+    let ago = || Timestamp::now().checked_sub(text.parse::<Period>().ok()?.0).ok();
+    text.parse().ok().or_else(ago).ok_or("expected a time such as 2026-03-01T12:00:00Z, or an age such as 2h")
 }
 
 #[derive(clap::Args)]
@@ -53,6 +65,8 @@ impl Filter {
                 ("vm", self.vm.as_deref().map(String::from)),
                 ("status", self.status.map(|status| status.to_string())),
                 ("batch", self.batch.as_deref().map(String::from)),
+                ("client", self.client.as_deref().map(String::from)),
+                ("since", self.since.map(|time| time.to_string())),
                 ("limit", Some(LARGEST_PAGE.min(wanted - jobs.len()).to_string())),
                 ("cursor", cursor),
             ];

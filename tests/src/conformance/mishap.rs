@@ -168,7 +168,7 @@ impl<'a> Saboteur<'a> {
         state.writes += 1;
         let record = self.journal.record().expect("a write is journaled before it is sent");
         let (mishap, _) = self.plan.filter(|(_, write)| write + 1 == state.writes)?;
-        state.struck = Some(record.step_in_flight().expect("its intent is journaled").to_owned());
+        state.struck = Some(record.step_in_flight().expect("its intent is journaled").summary);
         Some(mishap)
     }
 

@@ -58,6 +58,7 @@ pub struct StoredJob {
     pub deadline: Option<i64>,
     pub due: Option<i64>,
     pub token: Option<String>,
+    pub worker: Option<String>,
     #[serde(default)]
     pub written: bool,
     #[serde(default)]
@@ -99,9 +100,9 @@ pub struct StoredNotice {
 
 impl Dump {
     pub fn assert_no_job_left_anything(&self) {
-        let of_workers = ["installations", "profiles", "reach:lab", "workers"];
+        let of_workers = ["capacities", "installations", "profiles", "reach:lab", "workers"];
         // These grow only with the clients and the inventory.
-        let bounded = ["turns:normal:lab", "turns:bulk:lab", "vm-nodes:lab"];
+        let bounded = ["turns:normal:lab", "turns:bulk:lab", "vm-nodes:lab", "feeds"];
         let may_stay = |name: &str| of_workers.contains(&name) || bounded.contains(&name);
         let left: Vec<_> = self.collections.keys().filter(|name| !may_stay(name)).collect();
         assert_eq!(left, ["target:lab", "targets"]);

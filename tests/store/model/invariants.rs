@@ -16,6 +16,8 @@ pub fn check(dump: &Dump, limits: Limits) {
     no_waiting_job_is_forgotten(dump);
     only_canaries_go_first(dump);
     the_target_counts_its_jobs(dump);
+    the_tallies_count_the_jobs(dump);
+    each_feed_has_the_results_that_are_not_retired(dump);
     let places = dump.outbox.values().map(|notice| notice.place);
     assert!(places.eq(1..=dump.outbox.len()), "the outbox is in the order of its numbers");
 }
@@ -26,6 +28,8 @@ pub fn check_after_a_loss(dump: &Dump) {
     each_line_has_the_right_head(dump);
     no_waiting_job_is_forgotten(dump);
     the_target_counts_its_jobs(dump);
+    the_tallies_count_the_jobs(dump);
+    each_feed_has_the_results_that_are_not_retired(dump);
 }
 
 /// From each collection and member to its score or value, where that follows from the job.
@@ -44,6 +48,7 @@ fn memberships(key: &str, job: &StoredJob) -> Members {
     for index in ["target:lab".into(), format!("vm:{vm}"), format!("status:{}", job.status)] {
         add(true, format!("index:{index}"), key, seq.clone());
     }
+    add(!job.client.is_empty(), format!("index:client:{}", job.client), key, seq.clone());
     add(in_line, format!("line:lab:{vm}"), &ticket, place.clone());
     add(in_line && job.reads, format!("reads:lab:{vm}"), &ticket, place);
     add(in_line, "lined:lab".into(), &ticket, None);
@@ -113,6 +118,11 @@ fn collections_follow_from_the_jobs(dump: &Dump) {
         "holds",
         "reach",
         "workers",
+        "capacities",
+        "loads",
+        "held",
+        "feed",
+        "feeds",
     ];
     let mut expected = Members::new();
     for (member, value) in dump.jobs.iter().flat_map(|(key, job)| memberships(key, job)) {
@@ -285,5 +295,36 @@ fn the_target_counts_its_jobs(dump: &Dump) {
     for client in clients.chain(sets.into_iter().flat_map(|set| dump.members(set))) {
         let own = load(unfinished().filter(|job| job.client == *client).collect());
         assert_eq!(sets.map(|set| dump.score(set, client)), own.map(Some), "the load of `{client}`");
+    }
+}
+
+fn the_tallies_count_the_jobs(dump: &Dump) {
+    let mut expected = BTreeMap::new();
+    for job in dump.jobs.values().filter(|job| !job.status.is_final()) {
+        let waits_for_its_vm = job.state == "in_line" && (job.blocked.is_some() || job.behind.is_some());
+        let tally = match (&job.worker, &job.gate) {
+            (Some(worker), _) => ("loads", worker.as_str()),
+            (_, Some(gate)) => ("held:lab", gate.as_str()),
+            _ if !job.needs.is_empty() => ("held:lab", "after"),
+            _ if waits_for_its_vm => ("held:lab", "vm"),
+            _ => continue,
+        };
+        *expected.entry(tally).or_insert(0) += 1;
+    }
+    let counts_in = |hash| {
+        dump.members(hash).map(move |field| ((hash, field.as_str()), dump.score(hash, field).unwrap()))
+    };
+    assert_eq!(counts_in("loads").chain(counts_in("held:lab")).collect::<BTreeMap<_, _>>(), expected);
+}
+
+fn each_feed_has_the_results_that_are_not_retired(dump: &Dump) {
+    for (key, job) in dump.jobs.iter().filter(|(_, job)| !job.client.is_empty()) {
+        let retired = dump.score("feeds", &format!("retired:{}", job.client)).unwrap_or(0);
+        let (result, fed) =
+            (job.result.map(|number| number as i64), dump.score(&format!("feed:{}", job.client), key));
+        assert!(fed == result || fed.is_none() && result <= Some(retired), "{key} is fed as {fed:?}");
+    }
+    for feed in dump.collections.keys().filter(|name| name.starts_with("feed:")) {
+        assert!(dump.members(feed).all(|member| member.starts_with('\n') || dump.jobs.contains_key(member)));
     }
 }

@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use vmjobs_schemas::{Code, EventData, Failure, Job, Status};
 
 use crate::{
-    publish::{Outgoing, as_replay},
+    publish::{Outgoing, Turn, as_replay},
     store::{Admission, Head, Incoming, Origin},
-    telemetry::Metrics,
+    telemetry::{Ending, Metrics},
 };
 
 /// What the admitting worker tells the worker that relayed a job. The two may be of different releases, so this
@@ -46,8 +46,9 @@ pub fn answer(metrics: &Metrics, incoming: Incoming, admission: Admission, outgo
     let (status, failure) = match admission {
         Admission::Admitted | Admission::Duplicate | Admission::Lost => return,
         Admission::Replay(notice) => {
-            let result = notice.event().map(as_replay);
-            return result.into_iter().for_each(|result| outgoing.event(&result, origin.reply.as_slice()));
+            let Some(result) = notice.event().map(as_replay) else { return };
+            outgoing.event(&result);
+            return origin.reply.iter().for_each(|reply| outgoing.reply(&result, reply, Turn::Now));
         }
         // Its key has gone to another job since Redis forgot it, and that job's record stays.
         Admission::Conflict(_) if lost => (Status::InDoubt, Incoming::state_lost()),
@@ -97,11 +98,20 @@ pub fn end_unrecorded(
     outgoing: &mut Outgoing<'_>,
 ) {
     tracing::warn!(key = %head.key, %status, code = %failure.code, error = failure.message, "not admitted");
-    metrics.refused(&head.target, &head.action, head.dry_run, status);
+    metrics.ended(&Ending {
+        target: metrics.known_target(&head.target),
+        action: &head.action,
+        client: head.client.as_deref(),
+        dry_run: head.dry_run,
+        status,
+        code: Some(failure.code),
+        fault: failure.code.fault(),
+        times: None,
+    });
     let mut result = head.unrecorded_result(status, failure.into(), 0);
-    origin.reply.iter().for_each(|reply| outgoing.reply(&result, reply));
+    origin.reply.iter().for_each(|reply| outgoing.unrecorded_reply(&result, reply));
     if lacks_rights && let EventData::Job(report) = &mut result.data {
         report.metadata.clear();
     }
-    outgoing.event(&result, &[]);
+    outgoing.unrecorded_result(result);
 }

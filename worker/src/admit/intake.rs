@@ -39,7 +39,7 @@ impl Admitter {
         connection: &Connection,
         epoch: &str,
     ) -> anyhow::Result<()> {
-        let mut outlet = Outlet::open(connection, &self.broker).await?;
+        let mut outlet = Outlet::open(connection, &self.broker, &self.store).await?;
         loop {
             let batch = next_batch(consumer).await?;
             self.metrics.admitting.set(1);
@@ -102,7 +102,7 @@ impl Admitter {
                         let mut result = head.unrecorded_result(Status::Rejected, failure.into(), 0);
                         // With no key, nothing else tells the answers to two such messages apart.
                         result.id = uuid::Uuid::new_v4().to_string();
-                        outgoing.reply(&result, reply);
+                        outgoing.unrecorded_reply(&result, reply);
                     }
                     return None;
                 }

@@ -58,8 +58,11 @@ pub fn origin(delivery: &Delivery, namespace: &Namespace, client: Option<String>
         Namespace::ledger,
         Namespace::marks,
     ];
+    // Nor to another client's feed.
+    let owner = |queue: &str| Some(queue.strip_prefix(&namespace.client(""))?.split('.').next()?.to_owned());
     let is_theirs = |queue: &String| {
         !queue.is_empty()
+            && owner(queue).is_none_or(|owner| Some(owner) == client)
             && queue != DIRECT_REPLY
             && !queue.starts_with(&webhook_queue::prefix(namespace))
             && !ours.iter().any(|name| name(namespace) == *queue)

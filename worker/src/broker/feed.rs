@@ -13,7 +13,7 @@ use hyper::body::Bytes;
 use tokio::sync::{Mutex, watch};
 use tokio_util::task::AbortOnDropHandle;
 use vmjobs::Notice;
-use vmjobs_schemas::{Event, EventData, Namespace, Status};
+use vmjobs_schemas::{Event, EventData, Key, Namespace, Report, Status};
 
 use super::connection::Broker;
 
@@ -46,9 +46,18 @@ pub struct LiveEvent {
     /// As a server-sent event.
     pub message: Bytes,
     pub target: Option<String>,
-    pub status: Option<Status>,
+    pub job: Option<LiveJob>,
     /// For an event about a batch itself.
     pub batch: Option<String>,
+}
+
+pub struct LiveJob {
+    pub key: Key,
+    /// The VM or pool.
+    pub vm: Option<String>,
+    pub client: Option<String>,
+    pub status: Status,
+    pub is_step: bool,
 }
 
 pub struct FeedSubscriber {
@@ -71,7 +80,7 @@ impl EventFeed {
         }
         let client =
             self.broker.client("listening")?.namespace(self.namespace.clone()).patience(PATIENCE).build()?;
-        let mut notices = client.subscribe(["#"]).await?;
+        let mut notices = client.subscribe(["#", "job.step.#"]).await?;
         let (sender, recent) = watch::channel(Recent::default());
         let forwarding = tokio::spawn(async move {
             while let Some(Ok(Notice::Event(event))) = notices.next().await {
@@ -105,13 +114,20 @@ impl Recent {
 impl LiveEvent {
     fn of(event: Event) -> Self {
         let json = serde_json::to_string(&event).expect("an event has only text for keys");
-        let (target, status, batch) = match event.data {
-            EventData::Job(report) => (Some(report.target), Some(report.status), None),
+        let (target, job, batch) = match event.data {
+            EventData::Job(report) => {
+                let Report { key, target, vm, pool, submitted_by: client, status, step, .. } = *report;
+                (
+                    Some(target),
+                    Some(LiveJob { key, vm: vm.or(pool), client, status, is_step: step.is_some() }),
+                    None,
+                )
+            }
             EventData::Target(health) => (Some(health.target), None, None),
             EventData::Batch(status) => (None, None, Some(status.batch)),
             _ => (None, None, None),
         };
-        Self { message: ["data: ", &json, "\n\n"].concat().into(), target, status, batch }
+        Self { message: ["data: ", &json, "\n\n"].concat().into(), target, job, batch }
     }
 }
 
@@ -136,7 +152,7 @@ mod tests {
         for (length, count, kept) in [(10, 5000, BACKLOG), (1 << 20, 20, 16)] {
             let message = Bytes::from(vec![0; length]);
             for _ in 0..count {
-                recent.push(LiveEvent { message: message.clone(), target: None, status: None, batch: None });
+                recent.push(LiveEvent { message: message.clone(), target: None, job: None, batch: None });
             }
             assert_eq!((recent.events.len(), recent.bytes), (kept, kept * length));
         }

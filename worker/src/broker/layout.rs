@@ -45,11 +45,14 @@ impl Layout {
         for (name, webhook) in &config.webhooks {
             let [new, delay, again] = webhook_queue::queues(&namespace, name);
             bindings.extend(
-                webhook_queue::patterns(webhook).map(|pattern| (new.clone(), events.clone(), pattern)),
+                webhook_queue::patterns(webhook)
+                    .map(|pattern| (new.clone(), namespace.exchange_for(&pattern), pattern)),
             );
             queues.extend([new, delay, again]);
         }
-        Self { namespace, queues, exchanges: vec![jobs, events, results, dropped], bindings }
+        let mut exchanges = vec![jobs, events, namespace.steps(), results, dropped];
+        exchanges.extend(config.clients.keys().map(|client| namespace.client(client)));
+        Self { namespace, queues, exchanges, bindings }
     }
 
     /// What does not exist: each queue by its name, and each exchange as `exchange NAME`.

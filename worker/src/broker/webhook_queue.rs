@@ -30,7 +30,7 @@ use super::{
 use crate::config::{Config, Webhook};
 
 /// Of each queue. The first drops its oldest event beyond this, so that it cannot make the broker refuse events.
-const LENGTH: i64 = 100_000;
+pub const LENGTH: u32 = 100_000;
 const MOST_NEW_AT_ONCE: u16 = 16;
 const MOST_RETRIES_AT_ONCE: u16 = 8;
 const FAILURES_HEADER: &str = "vmjobs-failures";
@@ -41,11 +41,11 @@ pub fn prefix(namespace: &Namespace) -> String {
 }
 
 /// For new events, for retries that are not due yet, and for those that are.
-pub(super) fn queues(namespace: &Namespace, endpoint: &str) -> [String; 3] {
+pub fn queues(namespace: &Namespace, endpoint: &str) -> [String; 3] {
     ["", ".delay", ".again"].map(|suffix| format!("{}{endpoint}{suffix}", prefix(namespace)))
 }
 
-/// By which the first of those is bound to the events exchange.
+/// By which the first of those is bound.
 pub(super) fn patterns(webhook: &Webhook) -> impl Iterator<Item = String> {
     webhook.events.0.iter().map(|topic| format!("{}.#", topic.0))
 }
@@ -69,7 +69,7 @@ pub async fn declare(connection: &Connection, config: &Config) -> lapin::Result<
             let common = [
                 ("x-queue-type", text("quorum")),
                 ("x-delivery-limit", AMQPValue::LongLongInt(1_000_000_000)),
-                ("x-max-length", AMQPValue::LongLongInt(LENGTH)),
+                ("x-max-length", AMQPValue::LongLongInt(LENGTH.into())),
             ];
             let mut arguments = FieldTable::default();
             for (name, value) in common.into_iter().chain(particular.clone()) {
@@ -78,7 +78,7 @@ pub async fn declare(connection: &Connection, config: &Config) -> lapin::Result<
             channel.queue_declare(queue.as_str().into(), QueueDeclareOptions::durable(), arguments).await?;
         }
         for pattern in patterns(webhook) {
-            let (queue, events) = (new.as_str(), config.namespace.events());
+            let (queue, events) = (new.as_str(), config.namespace.exchange_for(&pattern));
             let (options, none) = (QueueBindOptions::default(), FieldTable::default());
             channel.queue_bind(queue.into(), events.into(), pattern.into(), options, none).await?;
         }

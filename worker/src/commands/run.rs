@@ -20,7 +20,7 @@ use crate::{
     config::Config,
     http::{self, Api, Inventories, Probes},
     peers::{Announcer, Clearance, Lookout},
-    publish::EventPublisher,
+    publish::{EventPublisher, LateReplier},
     recovery::Recovery,
     run::{Dispatcher, Executor, LeaseRenewer, Pinner},
     session::BrokerSession,
@@ -42,7 +42,7 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
     let stop_signal = stop_signal()?;
 
     let (worker_id, config, stopping) = (new_worker_id(), Arc::new(config), CancellationToken::new());
-    let metrics = Arc::new(Metrics::new(config.targets.keys()));
+    let metrics = Arc::new(Metrics::new(&config));
     let readiness = Arc::new(Readiness::new(stopping.clone()));
     let access = Arc::new(Access::new(&config));
     let clearance = Arc::new(Clearance::new(&config));
@@ -86,6 +86,7 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
             config: config.clone(),
             store: store.clone(),
             metrics: metrics.clone(),
+            unconfirmed_metrics: Default::default(),
         },
         recovery: Recovery {
             clearance: clearance.clone(),
@@ -155,6 +156,12 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
             store: store.clone(),
             readiness: readiness.clone(),
         },
+        late_replier: LateReplier {
+            config: config.clone(),
+            broker: broker.clone(),
+            store: store.clone(),
+            metrics: metrics.clone(),
+        },
         webhooks: endpoints.into_iter().map(webhook).collect(),
     };
 
@@ -201,6 +208,7 @@ struct Pipeline {
     pinners: Vec<Pinner>,
     platforms: BTreeMap<TargetName, Arc<dyn Platform>>,
     ticker: Ticker,
+    late_replier: LateReplier,
     webhooks: Vec<WebhookSender>,
 }
 
@@ -208,7 +216,8 @@ impl Pipeline {
     /// Runs until `stopping` is cancelled. It then hands its jobs over first, so that their events are among the
     /// last that it publishes.
     async fn run(self, stopping: &CancellationToken, metrics: &Metrics) {
-        let Self { announcer, session, dispatcher, pinners, platforms, ticker, webhooks } = self;
+        let Self { announcer, session, dispatcher, pinners, platforms, ticker, late_replier, webhooks } =
+            self;
         let (tasks, jobs_are_over) = (TaskTracker::new(), CancellationToken::new());
         for (target, platform) in platforms {
             let lookout = Lookout {
@@ -241,6 +250,7 @@ impl Pipeline {
             () = hand_over => {}
             () = ticker.run() => {}
             () = announcer.run() => {}
+            () = late_replier.run() => {}
             () = dispatcher.renewer.run() => {}
             // It is better to exit and be restarted than to look healthy and admit nothing.
             panicked = &mut session => std::panic::resume_unwind(panicked.expect_err("it runs until told").into_panic()),

@@ -70,6 +70,7 @@ pub struct Config {
     pub retry_delay: Period,
     pub max_retry_delay: Period,
     pub task_timeout: Period,
+    pub reply_timeout: Period,
     pub max_jobs: NonZeroU32,
     pub audit_interval: Period,
     pub results_length: NonZeroU32,
@@ -109,6 +110,7 @@ impl Default for Config {
             retry_delay: Period::from_secs(1),
             max_retry_delay: Period::from_secs(300),
             task_timeout: Period::from_secs(6 * 3600),
+            reply_timeout: Period::from_secs(3600),
             max_jobs: count(1000),
             audit_interval: Period::from_secs(60),
             results_length: count(100_000),
@@ -178,7 +180,7 @@ impl Config {
             ));
         }
         for (name, webhook) in &self.webhooks {
-            webhook.validate().map_err(|problem| problem.within(name).within("webhooks"))?;
+            webhook.validate(&self.clients).map_err(|problem| problem.within(name).within("webhooks"))?;
         }
         client::validate(&self.clients)
     }

@@ -1,6 +1,6 @@
 //! A `[webhooks.<name>]` table: where events are sent, and which.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::Context as _;
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -9,9 +9,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 use vmjobs_plumbing::{secret::Secret, settings::OneOrMany};
-use vmjobs_schemas::{Event, EventData, Period, Problem, Status, TargetName};
+use vmjobs_schemas::{Action, Event, EventData, Period, Problem, Status, TargetName};
 
-use super::{profile::unordered, values::Scope};
+use super::{
+    client::Client,
+    profile::unordered,
+    values::{Scope, TableName},
+};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -24,6 +28,11 @@ pub struct Webhook {
     pub events: OneOrMany<Topic>,
     #[serde(default = "Scope::every")]
     pub targets: Scope<TargetName>,
+    #[serde(default = "Scope::every")]
+    pub actions: Scope<Action>,
+    /// Where no clients are configured, these are RabbitMQ's users.
+    #[serde(default = "Scope::every")]
+    pub clients: Scope<String>,
     /// A dry run's `succeeded` is easily taken for a change, so an endpoint has to ask for those.
     #[serde(default)]
     pub dry_runs: bool,
@@ -42,12 +51,12 @@ impl TryFrom<String> for Topic {
     fn try_from(text: String) -> Result<Self, String> {
         let text = text.strip_prefix("vmjobs.").unwrap_or(&text);
         let known = match text.split_once('.') {
+            Some(("target", "up" | "down") | ("redis", "recovered") | ("job", "step")) => Ok(()),
             Some(("job", status)) => status.parse::<Status>().map(drop),
             Some(("batch", state)) => state.parse::<vmjobs_schemas::BatchState>().map(drop),
-            Some(("target", "up" | "down") | ("redis", "recovered")) => Ok(()),
             _ => {
                 return Err(
-                    "expected job.<status>, batch.<state>, target.up, target.down or redis.recovered".into(),
+                    "expected job.<status>, job.step, batch.<state>, target.up, target.down or redis.recovered".into(),
                 );
             }
         };
@@ -64,7 +73,12 @@ const fn three_days() -> Period {
 }
 
 impl Webhook {
-    pub(super) fn validate(&self) -> Result<(), Problem> {
+    pub(super) fn validate(&self, clients: &BTreeMap<TableName, Client>) -> Result<(), Problem> {
+        let is_unknown =
+            |name: &String| !clients.is_empty() && !clients.keys().any(|known| known.as_str() == name);
+        if let Some(name) = self.clients.names().into_iter().flatten().find(is_unknown) {
+            return Err(Problem::at("clients", format_args!("there is no client `{name}`")));
+        }
         self.signing_keys().map(drop).map_err(|error| Problem::at("secret", error))
     }
 
@@ -74,6 +88,8 @@ impl Webhook {
             "url": self.url.origin().ascii_serialization(),
             "events": unordered(Some(self.events.0.iter().map(|topic| topic.0.clone()).collect())),
             "targets": unordered(self.targets.names()),
+            "actions": unordered(self.actions.names()),
+            "clients": unordered(self.clients.names()),
             "dry_runs": self.dry_runs,
             "max_age": self.max_age.to_string(),
         })
@@ -94,12 +110,21 @@ impl Webhook {
     /// Whether to send this event. The queue's bindings are not enough to decide, because the broker also
     /// keeps those of earlier configurations.
     pub fn wants(&self, event: &Event) -> bool {
-        let on_target = match &event.data {
+        let is_in_scope = match &event.data {
             EventData::Job(report) if report.dry_run && !self.dry_runs => return false,
-            EventData::Job(report) => self.targets.includes(&report.target),
+            EventData::Job(report) => {
+                self.targets.includes(&report.target)
+                    && self.actions.includes(&report.action)
+                    && self.clients.includes(report.submitted_by.as_deref().unwrap_or_default())
+            }
             EventData::Target(health) => self.targets.includes(&health.target),
             _ => self.targets == Scope::Every,
         };
-        on_target && self.events.0.iter().any(|topic| event.kind.strip_prefix("vmjobs.") == Some(&topic.0))
+        is_in_scope && self.takes_type(&event.kind)
+    }
+
+    /// Whether events of this `type` go to its queue.
+    pub fn takes_type(&self, kind: &str) -> bool {
+        self.events.0.iter().any(|topic| kind.strip_prefix("vmjobs.") == Some(&topic.0))
     }
 }

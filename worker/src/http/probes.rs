@@ -3,18 +3,22 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::{
-    Router,
+    Extension, Router,
     extract::State,
-    http::{StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
     middleware::from_fn_with_state,
     response::IntoResponse,
     routing::get,
 };
 
-use super::capacity::{Capacity, within_capacity};
+use super::{
+    capacity::{Capacity, within_capacity},
+    input::header_text,
+    peer::Peer,
+};
 use crate::{
     store::Store,
-    telemetry::{Metrics, Readiness, RedisUsage, Scrape},
+    telemetry::{Metrics, Readiness, RedisUsage, Scrape, Scraper},
 };
 
 #[derive(Clone)]
@@ -43,7 +47,16 @@ async fn ready(State(probes): State<Probes>) -> impl IntoResponse {
     }
 }
 
-async fn metrics(State(probes): State<Probes>) -> impl IntoResponse {
+async fn metrics(
+    State(probes): State<Probes>,
+    Extension(peer): Extension<Peer>,
+    headers: HeaderMap,
+) -> impl IntoResponse {
+    // Prometheus sends this header, and so do the agents that scrape as it does.
+    let scraper = headers.contains_key("x-prometheus-scrape-timeout-seconds").then(|| Scraper {
+        address: peer.address.ip(),
+        agent: header_text(&headers, "user-agent").unwrap_or_default().into(),
+    });
     // A scrape does not fail with Redis, since that is when the worker's own figures matter most.
     let asking = async { tokio::try_join!(probes.store.targets(), probes.store.usage()) };
     let answers = tokio::time::timeout(Duration::from_secs(2), asking).await;
@@ -57,5 +70,5 @@ async fn metrics(State(probes): State<Probes>) -> impl IntoResponse {
             unsent_events: usage.unsent_events,
         }),
     };
-    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], probes.metrics.render(&scrape))
+    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], probes.metrics.render(&scrape, scraper))
 }

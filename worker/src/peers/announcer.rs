@@ -77,6 +77,7 @@ impl Announcer {
         let presence = Presence {
             worker: &self.worker_id,
             lease: millis(lease),
+            capacity: self.config.max_jobs.get(),
             is_settled,
             profile: &text,
             holds: past.holds.clone(),

@@ -7,16 +7,19 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use lapin::Connection;
-use tokio::time::{Instant, MissedTickBehavior, interval_at};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, MissedTickBehavior, interval_at},
+};
 use tokio_util::sync::CancellationToken;
-use vmjobs_schemas::{Event, EventData, Status};
+use vmjobs_schemas::{Code, Event, EventData, Party, Status};
 
-use super::{outgoing::Outgoing, outlet::Outlet};
+use super::{answer::Turn, outgoing::Outgoing, outlet::Outlet};
 use crate::{
     broker::Broker,
     config::Config,
-    store::{About, Handout, Mark, Notice, Store},
-    telemetry::Metrics,
+    store::{Handout, Mark, Notice, Store},
+    telemetry::{Ending, Metrics, Times},
 };
 
 const MOST_AT_ONCE: usize = 256;
@@ -29,12 +32,13 @@ pub struct EventPublisher {
     pub broker: Broker,
     pub store: Arc<Store>,
     pub metrics: Arc<Metrics>,
+    pub unconfirmed_metrics: Mutex<Option<Event>>,
 }
 
 impl EventPublisher {
     /// Publishes until `done` is cancelled and the outbox is empty. The worker's metrics event goes out here too.
     pub async fn publish(&self, connection: &Connection, done: &CancellationToken) -> anyhow::Result<()> {
-        let mut outlet = Outlet::open(connection, &self.broker).await?;
+        let mut outlet = Outlet::open(connection, &self.broker, &self.store).await?;
         let period = self.config.metrics_interval.0;
         let mut metrics_due = interval_at(Instant::now() + period, period);
         metrics_due.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -47,37 +51,60 @@ impl EventPublisher {
             add(&handout, &self.store.marks().seen().unwrap_or_default(), &mut outgoing);
             let is_idle = handout.notices.is_empty();
             if is_idle && is_last_round {
-                return Ok(());
+                return self.publish_metrics(&mut outlet).await;
             }
-            tokio::select! {
+            let are_metrics_due = tokio::select! {
                 biased;
-                _ = metrics_due.tick() => outgoing.event(&self.metrics_event(), &[]),
-                () = async {}, if !is_idle => {}
-                () = self.store.outbox_filled() => {}
-                () = done.cancelled() => {}
-            }
+                _ = metrics_due.tick() => true,
+                () = async {}, if !is_idle => false,
+                () = self.store.outbox_filled() => false,
+                () = done.cancelled() => false,
+            };
             outgoing.publish(&mut outlet).await?;
-            handout.notices.iter().for_each(|notice| self.count(notice));
+            handout.notices.iter().filter_map(ending).for_each(|ending| self.metrics.ended(&ending));
+            if are_metrics_due {
+                self.publish_metrics(&mut outlet).await?;
+            }
         }
     }
 
-    fn count(&self, published: &Notice) {
-        let Some(job) = published.result() else { return };
-        let (target, action) = (&job.head.target, &job.head.action);
-        if job.head.dry_run {
-            return self.metrics.dry_run(target, job.status);
-        }
-        self.metrics.finished(target, action, job.status);
-        // The times of a job that was retried or resolved include how long the operator took.
-        if let Some(started) = job.started.filter(|_| job.resolved_by.is_none() && job.retried_by.is_none()) {
-            self.metrics.timed(target, action, job.admitted.until(started), started.until(published.at));
-        }
+    /// An event that the broker did not confirm is sent again by the next session, so no interval's counts are lost.
+    async fn publish_metrics(&self, outlet: &mut Outlet<'_>) -> anyhow::Result<()> {
+        let mut unconfirmed = self.unconfirmed_metrics.lock().await;
+        let event = match unconfirmed.take() {
+            Some(event) => event,
+            None => {
+                let data = self.metrics.end_interval(&self.worker_id, &self.store.targets().await?);
+                Event::new(uuid::Uuid::new_v4().to_string(), Timestamp::now(), EventData::Worker(data))
+            }
+        };
+        let mut outgoing = Outgoing::new(&self.config, &self.metrics);
+        outgoing.event(unconfirmed.insert(event));
+        outgoing.publish(outlet).await?;
+        *unconfirmed = None;
+        Ok(())
     }
+}
 
-    fn metrics_event(&self) -> Event {
-        let data = EventData::Worker(self.metrics.summary(&self.worker_id));
-        Event::new(uuid::Uuid::new_v4().to_string(), Timestamp::now(), data)
-    }
+fn ending(published: &Notice) -> Option<Ending<'_>> {
+    let job = published.result()?;
+    // The times of the others tell how long an operator took, or nothing.
+    let is_timed = !job.was_reopened() && job.status != Status::Cancelled && !job.had_no_time();
+    let (since, started) = (job.wanted_since(), job.started.unwrap_or(published.at));
+    let times = Times {
+        waited: since.until(started),
+        ran: job.started.map(|_| since.max(started).until(published.at)),
+    };
+    Some(Ending {
+        target: &job.head.target,
+        action: &job.head.action,
+        client: job.head.client.as_deref(),
+        dry_run: job.head.dry_run,
+        status: job.status,
+        code: job.error_code(),
+        fault: if job.had_no_time() { Some(Party::Caller) } else { job.error_code().and_then(Code::fault) },
+        times: is_timed.then_some(times),
+    })
 }
 
 fn add(handout: &Handout, mark: &Mark, outgoing: &mut Outgoing<'_>) {
@@ -85,8 +112,13 @@ fn add(handout: &Handout, mark: &Mark, outgoing: &mut Outgoing<'_>) {
         outgoing.mark(mark);
     }
     for (notice, copy) in handout.notices.iter().zip(&handout.copies) {
-        let replies = if let About::Job(job) = &notice.about { job.replies.as_slice() } else { &[] };
-        notice.event().inspect(|event| outgoing.event(event, replies));
+        if let Some(event) = notice.event() {
+            outgoing.event(&event);
+            if let Some(job) = notice.result() {
+                let turn = if job.was_reopened() { Turn::AfterLateOnes } else { Turn::Now };
+                job.replies.iter().for_each(|reply| outgoing.reply(&event, reply, turn));
+            }
+        }
         // A doubt must outlast any number of later results.
         match (copy, notice.result()) {
             (Some(copy), Some(result)) if result.status != Status::InDoubt => outgoing.enter(copy, mark),

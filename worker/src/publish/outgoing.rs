@@ -10,10 +10,13 @@ use lapin::{
 };
 use secrecy::SecretString;
 use serde::Serialize;
-use vmjobs_plumbing::amqp::{Message, PERSISTENT, wire};
+use vmjobs_plumbing::amqp::Message;
 use vmjobs_schemas::{Event, EventData, Report};
 
-use super::outlet::{Outlet, Role};
+use super::{
+    answer::{Answer, Label, Turn},
+    outlet::{Outlet, Role},
+};
 use crate::{
     broker::{
         Sender,
@@ -23,7 +26,7 @@ use crate::{
         },
         witness::message_for,
     },
-    config::Config,
+    config::{Config, TableName},
     store::{HeldCopy, Mark, Reply},
     telemetry::Metrics,
 };
@@ -36,31 +39,51 @@ pub struct Outgoing<'a> {
     config: &'a Config,
     metrics: &'a Metrics,
     messages: Vec<(Message, Role)>,
-    replies: Vec<Message>,
+    answers: Vec<(Answer, Turn)>,
+    /// Results that Redis knows nothing of, for its feeds.
+    unrecorded: Vec<Event>,
 }
 
 impl<'a> Outgoing<'a> {
     pub fn new(config: &'a Config, metrics: &'a Metrics) -> Self {
-        Self { config, metrics, messages: Vec::new(), replies: Vec::new() }
+        Self { config, metrics, messages: Vec::new(), answers: Vec::new(), unrecorded: Vec::new() }
     }
 
-    /// An event, and an answer to each of `replies`.
-    pub fn event(&mut self, event: &Event, replies: &[Reply]) {
-        let namespace = &self.config.namespace;
-        let message =
-            optional(&namespace.events(), &event.routing_key(), event_properties(event), json(event));
+    /// An event for subscribers. A result also goes to the results queue, and to its client's exchange.
+    pub fn event(&mut self, event: &Event) {
+        let (namespace, routing_key) = (&self.config.namespace, event.routing_key());
+        let message = optional(
+            &namespace.exchange_for(&routing_key),
+            &routing_key,
+            Label::of(event).properties(),
+            json(event),
+        );
         if event.result().is_some_and(is_kept) {
             let kept = Message { exchange: namespace.results().into(), mandatory: true, ..message.clone() };
             self.messages.push((kept, Role::KeptResult));
         }
+        if let Some(client) = event.result().and_then(client_to_feed) {
+            let fed = Message { exchange: namespace.client(&client).into(), ..message.clone() };
+            self.messages.push((fed, Role::FedResult(client)));
+        }
         self.messages.push((message, Role::Event));
-        replies.iter().for_each(|reply| self.reply(event, reply));
     }
 
-    /// An event for one producer alone.
-    pub fn reply(&mut self, event: &Event, reply: &Reply) {
-        let body = if reply.duplicate { json(&as_replay(event.clone())) } else { json(event) };
-        self.answer(reply, event_properties(event), body);
+    /// Like [`Self::event`], for a job that Redis has no record of.
+    pub fn unrecorded_result(&mut self, result: Event) {
+        self.event(&result);
+        self.unrecorded.push(result);
+    }
+
+    /// A result for one producer alone.
+    pub fn reply(&mut self, result: &Event, reply: &Reply, turn: Turn) {
+        let about = result.report().map(|report| report.key.clone());
+        self.answers.push((Answer { about, ..answer_with(result, reply) }, turn));
+    }
+
+    /// Likewise, where any job that Redis has under its key is another.
+    pub fn unrecorded_reply(&mut self, result: &Event, reply: &Reply) {
+        self.answers.push((answer_with(result, reply), Turn::Now));
     }
 
     /// Tells the broker how far Redis has got. This goes before whatever Redis has written up to there.
@@ -142,18 +165,25 @@ impl<'a> Outgoing<'a> {
 
     /// Tells the worker that relayed a job what became of it.
     pub fn receipt(&mut self, receipt: &impl Serialize, to: &Reply) {
-        self.answer(to, BasicProperties::default(), json(receipt));
-    }
-
-    fn answer(&mut self, reply: &Reply, properties: BasicProperties, body: Vec<u8>) {
-        let id = reply.correlation_bytes();
-        let properties = id.as_deref().into_iter().fold(properties, wire::with_correlation_id);
-        self.replies.push(optional("", &reply.to, properties, body));
+        self.answers.push((answer(receipt, to), Turn::Now));
     }
 
     pub async fn publish(self, outlet: &mut Outlet<'_>) -> anyhow::Result<()> {
-        outlet.send(self.messages, self.replies, self.config, self.metrics).await
+        outlet.send(self.messages, self.config, self.metrics).await?;
+        // These go last, so that nobody is told of what the broker does not have yet.
+        outlet.store.add_to_feeds(&self.unrecorded).await?;
+        outlet.answer(self.answers, self.metrics).await
     }
+}
+
+fn answer(body: &impl Serialize, reply: &Reply) -> Answer {
+    Answer { reply: reply.clone(), about: None, label: None, body: text(body), made: jiff::Timestamp::now() }
+}
+
+fn answer_with(result: &Event, reply: &Reply) -> Answer {
+    let unlabelled =
+        if reply.duplicate { answer(&as_replay(result.clone()), reply) } else { answer(result, reply) };
+    Answer { label: Some(Label::of(result)), ..unlabelled }
 }
 
 /// A message that no queue need take.
@@ -190,19 +220,16 @@ fn is_kept(result: &Report) -> bool {
     !result.only_reads()
 }
 
-fn event_properties(event: &Event) -> BasicProperties {
-    let mut headers = FieldTable::default();
-    if let Some(traceparent) = &event.traceparent {
-        headers.insert("traceparent".into(), AMQPValue::LongString(traceparent.as_str().into()));
-    }
-    BasicProperties::default()
-        .with_delivery_mode(PERSISTENT)
-        .with_content_type(Event::CONTENT_TYPE.into())
-        .with_message_id(event.id.as_str().into())
-        .with_type(event.kind.as_str().into())
-        .with_headers(headers)
+/// A replay is no news to the job's client. Where no clients are configured, a RabbitMQ user counts as one, if its name
+/// is fit for an exchange's.
+fn client_to_feed(result: &Report) -> Option<TableName> {
+    result.submitted_by.as_ref().filter(|_| !result.replayed)?.parse().ok()
+}
+
+fn text(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("events and copies have only text for keys")
 }
 
 fn json(value: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(value).expect("events and copies have only text for keys")
+    text(value).into()
 }

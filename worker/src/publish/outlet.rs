@@ -3,19 +3,21 @@
 //! A batch that failed on a refusal would be refused again, and hold up every job. So the message goes elsewhere, or
 //! shortened, or after room has been made. If that fails too it is given up and counted, unless a recovery needs it.
 
-use std::{collections::BTreeSet, sync::atomic::Ordering};
+use std::collections::BTreeSet;
 
 use anyhow::{Context as _, bail};
 use lapin::{BasicProperties, Connection};
-use vmjobs_plumbing::amqp::{Error, Message, PERSISTENT};
+use vmjobs_plumbing::amqp::{Error, Message, PERSISTENT, topology};
 
 use super::{
+    answer::{Answer, Turn},
     fitting::{FittingPublisher, shorten},
     replies::Replies,
 };
 use crate::{
-    broker::{Broker, CONFIRM_DEADLINE, delete_oldest, require_event_queues},
-    config::Config,
+    broker::{Broker, CONFIRM_DEADLINE, delete_oldest, require_event_queues, webhook_queue},
+    config::{Config, TableName},
+    store::Store,
     telemetry::Metrics,
 };
 
@@ -27,6 +29,9 @@ pub struct Outlet<'a> {
     connection: &'a Connection,
     publisher: FittingPublisher,
     replies: Replies,
+    pub(super) store: &'a Store,
+    /// The clients whose exchanges it has declared. This worker may not be configured for all that others are.
+    fed: BTreeSet<TableName>,
 }
 
 /// What a message is for.
@@ -35,6 +40,8 @@ pub(super) enum Role {
     Event,
     /// For the results queue.
     KeptResult,
+    /// For the queues that this client has bound.
+    FedResult(TableName),
     HeldCopy,
     /// For the marks or the ledger, which keep their latest messages.
     Latest {
@@ -46,21 +53,26 @@ pub(super) enum Role {
 }
 
 impl<'a> Outlet<'a> {
-    pub async fn open(connection: &'a Connection, broker: &Broker) -> Result<Self, Error> {
+    pub async fn open(connection: &'a Connection, broker: &Broker, store: &'a Store) -> Result<Self, Error> {
         let publisher = FittingPublisher::open(connection).await?;
-        Ok(Self { connection, publisher, replies: Replies::new(broker.clone()) })
+        Ok(Self { connection, publisher, replies: Replies::new(broker.clone()), store, fed: BTreeSet::new() })
     }
 
-    /// The replies go last, so that nobody is told of what the broker does not have yet.
     pub(super) async fn send(
         &mut self,
         mut pending: Vec<(Message, Role)>,
-        replies: Vec<Message>,
         config: &Config,
         metrics: &Metrics,
     ) -> anyhow::Result<()> {
         if pending.iter().any(|(_, role)| matches!(role, Role::Event)) {
             require_event_queues(self.publisher.channel(), config).await?;
+        }
+        for (_, role) in &pending {
+            if let Role::FedResult(client) = role
+                && self.fed.insert(client.clone())
+            {
+                topology::declare_for_client(self.publisher.channel(), &config.namespace, client).await?;
+            }
         }
         let mut dead_queue_grew = false;
         while !pending.is_empty() {
@@ -68,7 +80,8 @@ impl<'a> Outlet<'a> {
             let results = self.publisher.publish(self.connection, &mut messages, CONFIRM_DEADLINE).await?;
             for ((message, role), result) in messages.into_iter().zip(roles).zip(results) {
                 match (result, role) {
-                    (Ok(()), Role::KeptResult) => _ = metrics.results_kept.fetch_add(1, Ordering::Relaxed),
+                    (Ok(()), Role::KeptResult) => metrics.inflow.add(config.namespace.results()),
+                    (Ok(()), Role::Event) => count_for_webhooks(&message, config, metrics),
                     (Ok(()), Role::Dead) => dead_queue_grew = true,
                     (Ok(()), _) => {}
                     (Err(Error::Nacked), role) => {
@@ -79,10 +92,21 @@ impl<'a> Outlet<'a> {
             }
             self.make_room(&pending).await?;
         }
-        self.replies.send(replies, &metrics.unpublished("reply")).await?;
         if dead_queue_grew {
             self.trim_dead_queue(config).await;
         }
+        Ok(())
+    }
+
+    /// Once this succeeds, each answer is in its queue, or waits in Redis.
+    pub(super) async fn answer(
+        &mut self,
+        answers: Vec<(Answer, Turn)>,
+        metrics: &Metrics,
+    ) -> anyhow::Result<()> {
+        let late = self.replies.send(answers).await?;
+        let entries = late.iter().map(|answer| (answer.queue(), answer.about.as_ref(), answer));
+        metrics.unpublished("reply").inc_by(self.store.postpone_replies(entries).await?);
         Ok(())
     }
 
@@ -119,6 +143,14 @@ impl<'a> Outlet<'a> {
     }
 }
 
+fn count_for_webhooks(event: &Message, config: &Config, metrics: &Metrics) {
+    let kind = event.properties.kind().as_ref().map_or("", |kind| kind.as_str());
+    for (name, _) in config.webhooks.iter().filter(|(_, webhook)| webhook.takes_type(kind)) {
+        let [new, ..] = webhook_queue::queues(&config.namespace, name);
+        metrics.inflow.add(new);
+    }
+}
+
 /// What to send in place of a message that was refused.
 fn second_best(
     mut message: Message,
@@ -130,6 +162,12 @@ fn second_best(
     Ok(match role {
         Role::Event => {
             metrics.unpublished("event").inc();
+            None
+        }
+        // The client's other queues have it, and would get it twice.
+        Role::FedResult(client) => {
+            tracing::warn!(%client, "a client's queue refused a result");
+            metrics.unpublished("feed").inc();
             None
         }
         Role::KeptResult if shorten(&mut message, 0) => Some((message, Role::KeptResult)),

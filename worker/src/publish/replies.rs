@@ -1,144 +1,100 @@
 //! Answers to a `reply_to`, which names a queue that we know nothing about.
 //!
-//! That queue may be full, or confirm nothing because its node is away, and the broker then stops reading the
-//! connection. RabbitMQ 3.10 even closes it on a malformed direct reply. So replies have a connection of their own,
-//! and those for a queue that has failed to answer are sent in the background, where no job waits for them.
+//! That queue may be missing or full, or confirm nothing because its node is away, and the broker then stops reading
+//! the connection. RabbitMQ 3.10 even closes it on a malformed direct reply. So replies have a connection of their own,
+//! and get one quick try. What is not taken then is [late](super::late_replies), and no job waits for it.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, time::Duration};
 
-use prometheus::IntCounter;
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
-    time::{Instant, sleep},
-};
+use tokio::time::Instant;
 use vmjobs_plumbing::amqp::{Error, Message, OwnedConnection};
 
-use super::fitting::{FittingPublisher, shorten};
+use super::{
+    answer::{Answer, Turn},
+    fitting::FittingPublisher,
+};
 use crate::broker::Broker;
 
 /// The longest that a reply holds up other jobs.
 const DEADLINE: Duration = Duration::from_secs(3);
-const BACKGROUND_DEADLINE: Duration = Duration::from_secs(30);
-/// How long a queue counts as slow.
+/// How long a queue that did not answer gets no quick try.
 const QUARANTINE: Duration = Duration::from_secs(300);
-/// The most that may wait in the background.
-const BACKGROUND_BYTES: usize = 16 << 20;
 
 pub(super) struct Replies {
-    link: Link,
+    link: ReplyLink,
     /// Until when each queue counts as slow.
     slow: HashMap<String, Instant>,
-    background: Option<mpsc::UnboundedSender<Deferred>>,
-    room: Arc<Semaphore>,
 }
 
-type Deferred = (Message, OwnedSemaphorePermit);
+/// Why a queue does not have a reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Undelivered {
+    NoQueue,
+    Refused,
+    Unanswered,
+}
 
 impl Replies {
-    /// It connects when the first reply comes.
     pub fn new(broker: Broker) -> Self {
-        let room = Arc::new(Semaphore::new(BACKGROUND_BYTES));
-        Self { link: Link { broker, open: None }, slow: HashMap::new(), background: None, room }
+        Self { link: ReplyLink::new(broker), slow: HashMap::new() }
     }
 
-    /// Fails only if the broker is at fault. `given_up` counts the replies that were never confirmed.
-    pub async fn send(&mut self, replies: Vec<Message>, given_up: &IntCounter) -> anyhow::Result<()> {
+    /// Returns those that are late, in their order. Fails only if the broker is at fault.
+    pub async fn send(&mut self, answers: Vec<(Answer, Turn)>) -> anyhow::Result<Vec<Answer>> {
         let now = Instant::now();
         self.slow.retain(|_, until| *until > now);
-        let (deferred, prompt): (Vec<_>, Vec<_>) =
-            replies.into_iter().partition(|reply| self.slow.contains_key(reply.routing_key.as_str()));
-        let unanswered = self.link.deliver(prompt, DEADLINE, given_up).await?;
-        for reply in &unanswered {
-            if self.slow.insert(reply.routing_key.to_string(), now + QUARANTINE).is_none() {
-                tracing::warn!(
-                    queue = reply.routing_key.as_str(),
-                    "a reply queue does not confirm its replies"
-                );
-            }
-        }
-        unanswered.into_iter().chain(deferred).for_each(|reply| self.defer(reply, given_up));
-        Ok(())
-    }
+        let is_tried =
+            |(answer, turn): &(Answer, Turn)| *turn == Turn::Now && !self.slow.contains_key(answer.queue());
+        let (tried, deferred): (Vec<_>, Vec<_>) = answers.into_iter().partition(is_tried);
+        let messages = tried.iter().map(|(answer, _)| answer.message()).collect();
 
-    fn defer(&mut self, reply: Message, given_up: &IntCounter) {
-        let size = u32::try_from(reply.body.len()).unwrap_or(u32::MAX);
-        let Ok(room) = self.room.clone().try_acquire_many_owned(size) else { return given_up.inc() };
-        let background = self.background.get_or_insert_with(|| {
-            let (sender, receiver) = mpsc::unbounded_channel();
-            let link = Link { broker: self.link.broker.clone(), open: None };
-            tokio::spawn(send_in_background(link, receiver, given_up.clone()));
-            sender
-        });
-        background.send((reply, room)).unwrap_or_else(|_| given_up.inc());
-    }
-}
-
-/// It outlives the session by as long as it has replies to send.
-async fn send_in_background(
-    mut link: Link,
-    mut deferred: mpsc::UnboundedReceiver<Deferred>,
-    given_up: IntCounter,
-) {
-    const MOST_ATTEMPTS: u32 = 10;
-    let mut taken = Vec::new();
-    while deferred.recv_many(&mut taken, BACKGROUND_BYTES).await > 0 {
-        let (replies, _room): (Vec<_>, Vec<_>) = taken.drain(..).unzip();
-        // One queue at a time, since some are here only because they shared a batch with a bad one.
-        let mut by_queue = BTreeMap::<_, Vec<_>>::new();
-        for reply in replies {
-            by_queue.entry(reply.routing_key.to_string()).or_default().push(reply);
-        }
-        for mut replies in by_queue.into_values() {
-            for _ in 0..MOST_ATTEMPTS {
-                if let Ok(unanswered) = link.deliver(replies.clone(), BACKGROUND_DEADLINE, &given_up).await {
-                    replies = unanswered;
-                    break;
-                }
-                sleep(DEADLINE).await;
+        let mut late = Vec::new();
+        for (fate, (answer, _)) in self.link.deliver(messages, DEADLINE).await?.into_iter().zip(tried) {
+            if fate == Err(Undelivered::Unanswered)
+                && self.slow.insert(answer.queue().into(), now + QUARANTINE).is_none()
+            {
+                tracing::warn!(queue = answer.queue(), "a reply queue does not confirm its replies");
             }
-            given_up.inc_by(replies.len() as u64);
+            late.extend(fate.is_err().then_some(answer));
         }
+        late.extend(deferred.into_iter().map(|(answer, _)| answer));
+        Ok(late)
     }
 }
 
 /// A connection that is opened when it is needed, and again after any failure.
-struct Link {
+pub(super) struct ReplyLink {
     broker: Broker,
     open: Option<(OwnedConnection, FittingPublisher)>,
 }
 
-impl Link {
-    /// Returns the replies that got no answer. One that is refused goes once more, as short as it can be.
-    async fn deliver(
+impl ReplyLink {
+    pub fn new(broker: Broker) -> Self {
+        Self { broker, open: None }
+    }
+
+    /// What became of each reply. Fails only if the broker is at fault.
+    pub async fn deliver(
         &mut self,
-        mut pending: Vec<Message>,
+        mut replies: Vec<Message>,
         deadline: Duration,
-        given_up: &IntCounter,
-    ) -> anyhow::Result<Vec<Message>> {
-        let mut unanswered = Vec::new();
-        while !pending.is_empty() {
-            let (connection, publisher) = self.connect().await?;
-            let results = publisher.publish(connection, &mut pending, deadline).await?;
-            // The connection may be lost through no fault of these replies, or because one made the broker fail.
-            let is_their_fault = connection.status().connected()
-                || results.iter().any(|result| result.as_ref().is_err_and(Error::is_internal));
-            for (mut reply, result) in std::mem::take(&mut pending).into_iter().zip(results) {
-                match result {
-                    Ok(()) => {}
-                    Err(Error::Nacked) if shorten(&mut reply, 0) => pending.push(reply),
-                    Err(Error::Nacked) => given_up.inc(),
-                    Err(error) if matches!(error, Error::Blocked) || !is_their_fault => {
-                        return Err(error.into());
-                    }
-                    Err(_) => unanswered.push(reply),
-                }
-            }
+    ) -> anyhow::Result<Vec<Result<(), Undelivered>>> {
+        if replies.is_empty() {
+            return Ok(Vec::new());
         }
-        Ok(unanswered)
+        let (connection, publisher) = self.connect().await?;
+        let results = publisher.publish(connection, &mut replies, deadline).await?;
+        // The connection may be lost through no fault of these replies, or because one made the broker fail.
+        let is_their_fault = connection.status().connected()
+            || results.iter().any(|result| result.as_ref().is_err_and(Error::is_internal));
+        let fate = |result| match result {
+            Ok(()) => Ok(Ok(())),
+            Err(Error::Returned { .. }) => Ok(Err(Undelivered::NoQueue)),
+            Err(Error::Nacked) => Ok(Err(Undelivered::Refused)),
+            Err(error) if matches!(error, Error::Blocked) || !is_their_fault => Err(error.into()),
+            Err(_) => Ok(Err(Undelivered::Unanswered)),
+        };
+        results.into_iter().map(fate).collect()
     }
 
     async fn connect(&mut self) -> anyhow::Result<&mut (OwnedConnection, FittingPublisher)> {

@@ -107,7 +107,7 @@ impl RedisJournal {
             written: record.has_written(),
             occupying: record.occupies_platform(),
             steps_done: record.steps_done(),
-            step_in_flight: record.step_in_flight().map(String::from),
+            step_in_flight: record.step_in_flight(),
             seen: record.vm(),
             node: record.node().map(String::from),
         };

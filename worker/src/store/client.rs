@@ -35,6 +35,7 @@ pub struct Store {
     pub(super) standing_by: AtomicBool,
     superseded: CancellationToken,
     pub(super) unreachable: Notify,
+    pub(super) replies_due: Notify,
     pub(super) durability: RedisDurability,
     /// Whether Redis was durable enough when this worker first reached it.
     pub(super) accepted: OnceCell<bool>,
@@ -60,6 +61,7 @@ impl Store {
             standing_by: AtomicBool::new(false),
             superseded: CancellationToken::new(),
             unreachable: Notify::new(),
+            replies_due: Notify::new(),
             durability: config.redis_durability,
             accepted: OnceCell::new(),
             refused: CancellationToken::new(),

@@ -58,10 +58,11 @@ impl Drop for Carried {
 pub struct Inspections {
     pub jobs: Semaphore,
     pub pages: Semaphore,
+    pub feeds: Semaphore,
 }
 
 impl Default for Inspections {
     fn default() -> Self {
-        Self { jobs: Semaphore::new(16), pages: Semaphore::new(1) }
+        Self { jobs: Semaphore::new(16), pages: Semaphore::new(1), feeds: Semaphore::new(2) }
     }
 }

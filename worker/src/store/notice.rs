@@ -6,8 +6,8 @@ use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 use uuid::Uuid;
 use vmjobs_schemas::{
-    BatchStatus, Event, EventData, Failure, Job, Key, Outcome, RedisLoss, Remains, Report, Status,
-    TargetHealth, api::JobView,
+    BatchStatus, Code, Event, EventData, Failure, Job, Key, Outcome, RedisLoss, Remains, Report, Status,
+    Step, TargetHealth, api::JobView,
 };
 
 use super::time::Millis;
@@ -113,7 +113,14 @@ pub struct Snapshot {
     failure: Option<Failure>,
     pub status: Status,
     pub attempts: u32,
-    pub admitted: Millis,
+    admitted: Millis,
+    /// When its message was published, if that was earlier.
+    submitted: Option<Millis>,
+    /// When the last wait that it asked for ended.
+    released: Option<Millis>,
+    expires_at: Option<Millis>,
+    /// The write that it is about to send.
+    step: Option<Step>,
     pub started: Option<Millis>,
     pub cancelled_by: Option<String>,
     pub retried_by: Option<String>,
@@ -208,15 +215,47 @@ impl Head {
     pub fn unrecorded_result(self, status: Status, outcome: Outcome, attempts: u32) -> Event {
         let id = format!("{}:{status}:{}", self.digest, serde_json::json!(outcome));
         let traceparent = self.traceparent.clone();
-        let data = EventData::Job(Box::new(self.report(status, outcome, attempts)));
-        let mut event = Event::new(event_id(&id), Timestamp::now(), data);
+        let (mut report, now) = (self.report(status, outcome, attempts), Timestamp::now());
+        report.submitted_at = Some(now);
+        let mut event = Event::new(event_id(&id), now, EventData::Job(Box::new(report)));
         event.traceparent = traceparent;
         event
     }
 }
 
 impl Snapshot {
+    pub fn submitted(&self) -> Millis {
+        self.submitted.unwrap_or(self.admitted)
+    }
+
+    /// From when on any wait was not the job's own wish.
+    pub fn wanted_since(&self) -> Millis {
+        self.submitted().max(self.released.unwrap_or_default())
+    }
+
+    /// Whether it asked to expire before it asked to run.
+    pub fn had_no_time(&self) -> bool {
+        self.status == Status::Expired && self.expires_at.is_some_and(|time| time <= self.wanted_since())
+    }
+
+    /// Whether an operator has brought this about, after an earlier result.
+    pub fn was_reopened(&self) -> bool {
+        self.retried_by.is_some() || self.resolved_by.is_some()
+    }
+
+    pub fn error_code(&self) -> Option<Code> {
+        let failure = self.failure.as_ref().or(self.outcome.error.as_ref());
+        failure.filter(|_| self.status != Status::Succeeded).map(|failure| failure.code)
+    }
+
     pub fn report(&self) -> Report {
+        let mut report = self.report_for_a_view();
+        (report.submitted_at, report.step) = (Some(self.submitted().timestamp()), self.step.clone());
+        report
+    }
+
+    /// A [`JobView`] has the time of submission itself.
+    pub(super) fn report_for_a_view(&self) -> Report {
         let mut outcome = self.outcome.clone();
         if let Some(failure) = &self.failure {
             // What the earlier run did still holds. How it left the VM may not.
@@ -248,6 +287,11 @@ impl Notice {
         let mut event = Event::new(event_id(&self.id), self.at.timestamp(), data);
         event.traceparent = traceparent;
         Some(event)
+    }
+
+    /// Whether a job may be waiting until the broker has this, to send a write.
+    pub fn may_precede_a_write(&self) -> bool {
+        matches!(&self.about, About::Copy {}) || matches!(&self.about, About::Job(job) if job.step.is_some())
     }
 
     /// The job, if the notice is its result.

@@ -22,7 +22,7 @@ use super::endpoint::{Answer, Endpoint};
 use crate::{
     broker::{
         Broker,
-        webhook_queue::{QueuedEvent, WebhookQueue},
+        webhook_queue::{self, QueuedEvent, WebhookQueue},
     },
     config::Config,
     telemetry::{Metrics, Readiness},
@@ -47,9 +47,6 @@ pub struct WebhookSender {
 impl WebhookSender {
     /// Runs until the worker is stopping, or the endpoint says that it is gone.
     pub async fn run(self) {
-        for outcome in ["delivered", "failed", "expired", "dropped"] {
-            self.metrics.webhook(&self.endpoint.name, outcome).reset();
-        }
         let mut failures: u32 = 0;
         while !self.stopping.is_cancelled() {
             // Until the broker session is up the queues may not exist, and the session itself logs why.
@@ -110,6 +107,10 @@ impl WebhookSender {
         if !queue.postpone(&queued, delay.saturating_sub(pause)).await? {
             tracing::error!(webhook = %self.endpoint.name, "gave up on an event, since there is no room for its retry");
             self.metrics.webhook(&self.endpoint.name, "dropped").inc();
+        } else if !queued.is_retry() {
+            // A retry only goes back to where it has made room.
+            let [.., again] = webhook_queue::queues(&self.config.namespace, &self.endpoint.name);
+            self.metrics.inflow.add(again);
         }
         queued.remove().await
     }

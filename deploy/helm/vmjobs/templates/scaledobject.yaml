@@ -5,7 +5,12 @@
 {{- end -}}
 {{- /* Workers also report targets that only other workers serve. */ -}}
 {{- $targets := (fromToml .Values.config).targets | default dict | keys | sortAlpha | join "|" -}}
-{{- $ours := printf "{job=%q, target=~%q}" ($scaling.prometheusJob | default (include "vmjobs.prometheusJob" .)) $targets -}}
+{{- $job := $scaling.prometheusJob | default (include "vmjobs.prometheusJob" .) -}}
+{{- $ours := printf "{job=%q, target=~%q}" $job $targets -}}
+{{- $capacity := printf "avg(vmjobs_worker_capacity{job=%q} and on (instance) vmjobs_worker_serves%s)" $job $ours -}}
+{{- with $scaling.jobsPerWorker -}}
+{{- $capacity = printf "clamp_max(%s, %d)" $capacity (int .) -}}
+{{- end -}}
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
@@ -19,9 +24,9 @@ spec:
     - type: prometheus
       metadata:
         serverAddress: {{ required "autoscaling.prometheusUrl is required" $scaling.prometheusUrl | quote }}
-        # Not the backlog: a job is not runnable while its target is paused, down or out of slots.
-        query: sum(max by (target) (vmjobs_jobs_running{{ $ours }} + vmjobs_jobs_runnable{{ $ours }}))
-        threshold: {{ $scaling.jobsPerWorker | int | quote }}
+        # How many workers it takes to run what runs, and what lacks nothing but a worker.
+        query: sum(max by (target) (vmjobs_jobs_running{{ $ours }} + vmjobs_jobs_runnable{{ $ours }})) / {{ $capacity }}
+        threshold: "1"
         # Workers report no targets while Redis is away, which is no reason to scale down.
         ignoreNullValues: "false"
       {{- with $scaling.authenticationName }}

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use futures::{FutureExt, future::maybe_done};
 use lapin::{
@@ -6,7 +6,7 @@ use lapin::{
     options::{BasicPublishOptions, ConfirmSelectOptions},
     types::ShortString,
 };
-use tokio::time::{Instant, timeout};
+use tokio::{task::unconstrained, time::timeout};
 
 use super::Error;
 
@@ -20,8 +20,8 @@ pub struct Message {
     pub exchange: ShortString,
     /// The routing key.
     pub routing_key: ShortString,
-    /// Whether it is a failure that no queue takes the message. Never set it on a reply to a
-    /// `reply_to`: RabbitMQ 3.10 returns direct replies even when it has delivered them.
+    /// Whether it is a failure that no queue takes the message. Never set it on a direct reply:
+    /// RabbitMQ 3.10 returns those even when it has delivered them.
     pub mandatory: bool,
     /// Sent as they are; see [`PERSISTENT`].
     pub properties: BasicProperties,
@@ -64,8 +64,8 @@ impl Publisher {
 
     /// Sends `batch` in order without waiting in between, and gives each message's result within `deadline`.
     ///
-    /// If the broker returns any mandatory message, the whole batch fails, because lapin may attach a
-    /// return to the wrong confirm.
+    /// lapin may attach a return to the wrong confirm. So a return fails every mandatory message of the batch for
+    /// the same exchange or, on the default exchange, for the same queue.
     pub async fn publish(&mut self, batch: &[Message], deadline: Duration) -> Vec<PublishResult> {
         if !self.is_usable() {
             let closed = Error::Unreachable { act: "publish".into(), reason: "the channel is closed".into() };
@@ -75,28 +75,28 @@ impl Publisher {
         let answers = self.send(batch, deadline).await;
         self.unsettled = answers.iter().any(Option::is_none);
 
-        let complete = !self.unsettled && self.channel.status().connected();
-        let silence = || {
-            Err(if self.connection.blocked() {
-                Error::Blocked
-            } else {
-                Error::timed_out("publish", deadline)
-            })
+        let is_complete = self.is_usable();
+        let returned: HashSet<_> = answers.iter().flatten().flatten().filter_map(returned_from).collect();
+        let silence = || match self.connection.blocked() {
+            true => Error::Blocked,
+            false => Error::timed_out("publish", deadline),
         };
-        let results: Vec<_> =
-            answers.into_iter().map(|answer| answer.map_or_else(silence, result_of)).collect();
-
-        // A return comes before its message's confirm and goes to whichever confirm completes next. When
-        // the batch was cut short, that confirm may be one that we never saw.
-        let mut failures = results.iter().filter_map(|result| result.as_ref().err());
-        let batch_error = match failures.clone().find(|error| matches!(error, Error::Returned { .. })) {
-            None if !complete && batch.iter().any(|message| message.mandatory) => failures.next(),
-            returned => returned,
+        let result = |(message, answer): (&Message, &Option<_>)| match answer {
+            _ if message.mandatory
+                && returned.contains(&destination(&message.exchange, &message.routing_key)) =>
+            {
+                let (exchange, routing_key) = (message.exchange.to_string(), message.routing_key.to_string());
+                Err(Error::Returned { exchange, routing_key })
+            }
+            Some(Err(error)) => Err(Error::from_lapin("publish", error)),
+            // A return comes before its message's confirm, and the oldest goes to whichever confirm completes
+            // next. So where one has been seen, others may have gone to confirms that never came.
+            Some(_) if message.mandatory && !is_complete && !returned.is_empty() => Err(silence()),
+            Some(Ok(Confirmation::Ack(_))) => Ok(()),
+            Some(Ok(Confirmation::Nack(_) | Confirmation::NotRequested)) => Err(Error::Nacked),
+            None => Err(silence()),
         };
-        match batch_error {
-            Some(error) => vec![Err(error.clone()); batch.len()],
-            None => results,
-        }
+        batch.iter().zip(&answers).map(result).collect()
     }
 
     /// `None` for each message that got no answer in time. Those behind it may have theirs.
@@ -109,17 +109,19 @@ impl Publisher {
             let _ = futures::poll!(&mut publish);
             in_flight.push(publish);
         }
-        let began = Instant::now();
-        let (mut answers, mut is_late) = (Vec::with_capacity(batch.len()), false);
-        for mut publish in in_flight {
-            if is_late {
-                publish.as_mut().now_or_never();
-            } else {
-                is_late = timeout(deadline.saturating_sub(began.elapsed()), publish.as_mut()).await.is_err();
+        let in_turn = async {
+            for publish in &mut in_flight {
+                publish.as_mut().await;
             }
-            answers.push(publish.as_mut().take_output());
+        };
+        if timeout(deadline, in_turn).await.is_err() {
+            // Until a pass finds no more, so that no confirm is seen without those that completed before it.
+            let mut count_answered =
+                || in_flight.iter_mut().filter_map(|publish| unconstrained(publish).now_or_never()).count();
+            let mut answered = count_answered();
+            while std::mem::replace(&mut answered, count_answered()) != answered {}
         }
-        answers
+        in_flight.iter_mut().map(|publish| publish.as_mut().take_output()).collect()
     }
 
     async fn send_one(&self, message: &Message) -> lapin::Result<Confirmation> {
@@ -132,13 +134,14 @@ impl Publisher {
     }
 }
 
-fn result_of(answer: lapin::Result<Confirmation>) -> PublishResult {
-    match answer.map_err(|error| Error::from_lapin("publish", &error))? {
-        Confirmation::Ack(None) => Ok(()),
-        Confirmation::Ack(Some(returned)) | Confirmation::Nack(Some(returned)) => Err(Error::Returned {
-            exchange: returned.delivery.exchange.to_string(),
-            routing_key: returned.delivery.routing_key.to_string(),
-        }),
-        Confirmation::Nack(None) | Confirmation::NotRequested => Err(Error::Nacked),
-    }
+/// The exchange, or the queue of a message that goes straight to one.
+fn destination<'a>(exchange: &'a ShortString, routing_key: &'a ShortString) -> (&'a str, &'a str) {
+    (exchange.as_str(), if exchange.as_str().is_empty() { routing_key.as_str() } else { "" })
+}
+
+fn returned_from(confirmation: &Confirmation) -> Option<(&str, &str)> {
+    let (Confirmation::Ack(Some(returned)) | Confirmation::Nack(Some(returned))) = confirmation else {
+        return None;
+    };
+    Some(destination(&returned.delivery.exchange, &returned.delivery.routing_key))
 }

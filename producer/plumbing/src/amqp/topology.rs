@@ -6,6 +6,7 @@
 //! ```text
 //! jobs (fanout) ─▶ intake ─(by policy)─▶ dropped (fanout) ─▶ audit ◀─(expiry)─ hold
 //! events (topic)      results (fanout) ─▶ results      dead      ledger      marks      checking      epoch
+//! steps (topic)       client.<name> (topic), for each client
 //! ```
 //!
 //! The results queue has an exchange of its own. So a worker chooses what is kept, learns whether that very queue took
@@ -100,6 +101,11 @@ pub async fn declare_for_worker(
     .await
 }
 
+/// Declares the exchange that carries a client's results.
+pub async fn declare_for_client(channel: &Channel, namespace: &Namespace, client: &str) -> Result<(), Error> {
+    attempt(namespace, declare_exchange(channel, namespace.client(client), ExchangeKind::Topic)).await
+}
+
 /// Removes the bindings by which release 1 kept every result. Its workers need them for as long as they run.
 pub async fn unbind_release_1(connection: &Connection, namespace: &Namespace) -> Result<(), Error> {
     attempt(namespace, async {
@@ -143,7 +149,8 @@ async fn declare_entrance(channel: &Channel, namespace: &Namespace) -> lapin::Re
     declare_queue(channel, namespace.intake(), [one_consumer()]).await?;
     declare_exchange(channel, namespace.jobs(), ExchangeKind::Fanout).await?;
     bind(channel, namespace.intake(), namespace.jobs(), "").await?;
-    declare_exchange(channel, namespace.events(), ExchangeKind::Topic).await
+    declare_exchange(channel, namespace.events(), ExchangeKind::Topic).await?;
+    declare_exchange(channel, namespace.steps(), ExchangeKind::Topic).await
 }
 
 async fn declare_results(connection: &Connection, namespace: &Namespace, length: u32) -> lapin::Result<u32> {

@@ -111,7 +111,7 @@ async fn rehearse(mut world: impl Restorable, origin: &Origin, subject: &Value, 
             writes[last].journals.push(json!(record));
         }
         // Only the last intent that is saved before a write is sent is that write's.
-        if let Some(summary) = record.step_in_flight().map(String::from) {
+        if let Some(summary) = record.step_in_flight().map(|step| step.summary) {
             writes.truncate(sent);
             let (job, scene) = (fields.clone(), scene.clone());
             writes.push(Write { job, scene, number: sent, summary, journals: Vec::new() });

@@ -243,6 +243,31 @@ impl Op<'_> {
 }
 
 impl OpKind {
+    /// As `job.step` events give it, so none may change.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Configure => "configure",
+            Self::ReplaceBootDisk => "replace_boot_disk",
+            Self::Start | Self::StartAgain => "start",
+            Self::Resume => "resume",
+            Self::Pause => "pause",
+            Self::Shutdown => "shutdown",
+            Self::PowerOff => "power_off",
+            Self::Reboot => "reboot",
+            Self::Reset => "reset",
+            Self::Snapshot => "snapshot",
+            Self::DeleteSnapshot => "delete_snapshot",
+            Self::Rollback => "rollback",
+            Self::Migrate => "migrate",
+            Self::Delete => "delete",
+            Self::Undelete => "restore",
+            Self::CleanUp => "clean_up",
+            Self::Revert => "revert",
+            Self::Undo => "undo",
+        }
+    }
+
     pub fn stops(self) -> bool {
         matches!(self, Self::Shutdown | Self::PowerOff)
     }

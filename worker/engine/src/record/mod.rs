@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::Error as _};
 use serde_json::Value;
 use uuid::Uuid;
-use vmjobs_schemas::{Change, Failure, Resource, Spared, Status, Thing};
+use vmjobs_schemas::{Change, Failure, Resource, Spared, Status, Step, Thing};
 
 pub(crate) use self::entry::Entry;
 pub use self::reopen::{Reopened, ReopenedBy};
@@ -52,6 +52,8 @@ pub struct Record {
 
     pub(crate) done: Vec<Entry>,
     pub(crate) todo: VecDeque<Entry>,
+    /// How long `done` was at the end of the run's rehearsal.
+    pub(crate) planned: Option<usize>,
     /// The ops that are done only once, and have been.
     pub(crate) completed: BTreeSet<OpKind>,
     /// [`Call::token`](crate::Call::token) of the first step in `todo`.
@@ -203,6 +205,7 @@ impl Record {
             boot_slot: None,
             done: Vec::new(),
             todo: VecDeque::new(),
+            planned: None,
             completed: BTreeSet::new(),
             token: Uuid::new_v4(),
             intent: None,
@@ -261,9 +264,18 @@ impl Record {
         self.failed_attempts + 1
     }
 
-    /// The step that is in flight, in words.
-    pub fn step_in_flight(&self) -> Option<&str> {
-        self.intent.as_ref().and(self.todo.front()).map(|entry| entry.summary.as_str())
+    /// The step that is in flight.
+    pub fn step_in_flight(&self) -> Option<Step> {
+        let (entry, sent) = (self.intent.as_ref().and(self.todo.front())?, self.steps_done());
+        let has_start = self.todo.iter().any(|entry| entry.op == OpKind::StartAgain);
+        let known = self.todo.len() + usize::from(self.owes_start() && !has_start);
+        let planned = self.planned.filter(|_| self.phase == Phase::Applying).unwrap_or(0);
+        Some(Step {
+            number: sent + 1,
+            of: sent + known.max(planned.saturating_sub(self.done.len())),
+            name: entry.op.name().into(),
+            summary: entry.summary.clone(),
+        })
     }
 
     /// Whether the VM is still as this run found it, given that no write is in flight.

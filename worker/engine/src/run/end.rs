@@ -171,7 +171,7 @@ impl Run<'_> {
 /// Ends a job from its record alone, for when even asking the platform kills the worker.
 pub fn give_up(job: &Job, record: Option<Record>, mut failure: Failure) -> Next {
     let mut record = record.unwrap_or_else(|| Record::new(jiff::Timestamp::now()));
-    failure.step = record.step_in_flight().map(String::from);
+    failure.step = record.step_in_flight().map(|step| step.summary);
     failure.task = record.intent.as_ref().and_then(|intent| intent.task.clone());
     let in_doubt =
         record.occupies_platform() || record.ending().is_some_and(|it| it.status == Status::InDoubt);
@@ -183,7 +183,7 @@ pub fn give_up(job: &Job, record: Option<Record>, mut failure: Failure) -> Next 
 /// The outcome of a job that an operator leaves in doubt where it stands. Its stored record stays as it is, for
 /// `resolve` or `retry` to go on from.
 pub fn abandon(job: &Job, mut record: Record, mut failure: Failure) -> Outcome {
-    failure.step = record.step_in_flight().map(String::from);
+    failure.step = record.step_in_flight().map(|step| step.summary);
     failure.task = record.intent.as_ref().and_then(|intent| intent.task.clone());
     record.give_up_intent();
     if record.owes_start() {

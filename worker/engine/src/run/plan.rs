@@ -126,6 +126,7 @@ impl Run<'_> {
                 Ok(rehearsed) => rehearsed,
                 Err(failure) => return refuse(failure),
             };
+            self.record.planned = Some(record.done.len());
             self.record.placed_on = predicted
                 .as_ref()
                 .filter(|_| seen.view.is_none())

@@ -55,7 +55,7 @@ fn channels(namespace: &Namespace) -> Value {
         },
         "replies": {
             "address": null,
-            "description": "The queue in a job's `reply_to`. It gets the result, with the job's `correlation_id`.",
+            "description": "The queue in a job's `reply_to`. It gets each result, with the job's `correlation_id`.",
             "messages": carrying("event"),
         },
         "events": {
@@ -64,6 +64,19 @@ fn channels(namespace: &Namespace) -> Value {
                             `batch.<state>` and `worker.metrics.<id>`.",
             "messages": carrying("event"),
             "bindings": exchange(namespace.events(), "topic"),
+        },
+        "steps": {
+            "address": namespace.steps(),
+            "description": "Each write that a job is about to send. The routing key is `job.step.<target>`.",
+            "messages": carrying("event"),
+            "bindings": exchange(namespace.steps(), "topic"),
+        },
+        "feed": {
+            "address": namespace.client("{client}"),
+            "parameters": {"client": {"description": "The client's name."}},
+            "description": "The results of one client's jobs, under the same routing keys as among the events.",
+            "messages": carrying("event"),
+            "bindings": exchange(namespace.client("{client}"), "topic"),
         },
         "results": queue(namespace.results(), "event", "Every result, except those of reads and dry runs. The oldest are dropped past `results_length`."),
         "dead": queue(namespace.dead(), "dead", "Messages that could not be read as jobs."),
@@ -80,6 +93,8 @@ fn operations() -> Value {
     json!({
         "receiveJob": receive,
         "sendEvent": on("events", "send"),
+        "sendStep": on("steps", "send"),
+        "feedResult": on("feed", "send"),
         "keepResult": on("results", "send"),
         "setAside": on("dead", "send"),
     })

@@ -1,6 +1,6 @@
 //! Server-sent events. A stream ends rather than skip an event, so its reader always knows of a gap.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, ops::Deref, sync::Arc, time::Duration};
 
 use axum::{
     Extension,
@@ -14,13 +14,14 @@ use axum::{
 use futures::{StreamExt, stream};
 use serde_json::json;
 use tokio::time::timeout;
-use vmjobs_schemas::{Status, TargetName};
+use vmjobs_schemas::{Key, Name, Status, TargetName};
 
 use super::request::ApiRequest;
 use crate::{
     broker::{FeedSubscriber, LiveEvent},
     http::{
         guard::{Need, OpenRequest},
+        input::Query,
         problem::Refusal,
         route::Route,
     },
@@ -30,13 +31,21 @@ use crate::{
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 pub fn routes() -> Vec<Route> {
-    let targets = json!({"type": "array", "items": {"type": "string"}});
+    let texts = || json!({"type": "array", "items": {"type": "string"}});
     let statuses = json!({"type": "array", "items": {"$ref": "#/components/schemas/Status"}});
     vec![
         Route::get("/v1/events", follow)
             .is("follow_events", Need::Client, "Live events about the client's targets")
-            .query("target", targets, "Only these targets and their jobs.")
+            .query("target", texts(), "Only these targets and their jobs.")
             .query("status", statuses, "Only events of jobs, with any of these statuses.")
+            .query("vm", texts(), "Only events of jobs that spell their VM or pool like one of these.")
+            .query("key", texts(), "Only events of the jobs with these keys.")
+            .query("client", texts(), "Only events of jobs that these clients submitted.")
+            .query(
+                "steps",
+                json!({"type": "boolean", "default": false}),
+                "Also `job.step` events, whatever `status` says.",
+            )
             .answers::<String>(
                 StatusCode::OK,
                 "text/event-stream",
@@ -47,22 +56,31 @@ pub fn routes() -> Vec<Route> {
 
 struct Follower {
     request: ApiRequest,
-    targets: Vec<TargetName>,
-    statuses: Vec<Status>,
+    filter: Filter,
     subscriber: FeedSubscriber,
     _open: OpenRequest,
+}
+
+/// An empty list lets everything pass.
+struct Filter {
+    targets: Vec<TargetName>,
+    statuses: Vec<Status>,
+    vms: Vec<Name>,
+    keys: Vec<Key>,
+    clients: Vec<Name>,
+    steps: bool,
 }
 
 async fn follow(
     request: ApiRequest,
     Extension(open): Extension<OpenRequest>,
 ) -> Result<impl IntoResponse, Refusal> {
-    let (targets, statuses) = (request.query.all::<TargetName>("target")?, request.query.all("status")?);
-    targets.iter().try_for_each(|target| request.caller.may_use(target))?;
+    let filter = Filter::of(&request.query)?;
+    filter.targets.iter().try_for_each(|target| request.caller.may_use(target))?;
     let subscriber = request.on_broker(request.api.feed.subscribe()).await?;
     let stopping = request.api.stopping.clone().cancelled_owned();
     let revoked = request.credential.clone().revoked();
-    let follower = Follower { request, targets, statuses, subscriber, _open: open };
+    let follower = Follower { request, filter, subscriber, _open: open };
 
     let events = stream::unfold(follower, async |mut follower| Some((follower.next().await?, follower)));
     let messages = events.map(|event| event.message.clone()).take_until(stopping).take_until(revoked).boxed();
@@ -80,16 +98,39 @@ impl Follower {
     async fn next(&mut self) -> Option<Arc<LiveEvent>> {
         loop {
             let event = self.subscriber.next().await?;
-            if self.asked_for(&event) && may_see(&self.request, &event).await {
+            if self.filter.passes(&event) && may_see(&self.request, &event).await {
                 return (!self.request.credential.is_revoked()).then_some(event);
             }
         }
     }
+}
 
-    fn asked_for(&self, event: &LiveEvent) -> bool {
-        let has_status = event.status.is_some_and(|status| self.statuses.contains(&status));
-        let has_target = self.targets.iter().any(|target| Some(target.as_str()) == event.target.as_deref());
-        (has_status || self.statuses.is_empty()) && (has_target || self.targets.is_empty())
+impl Filter {
+    fn of(query: &Query) -> Result<Self, Refusal> {
+        Ok(Self {
+            targets: query.all("target")?,
+            statuses: query.all("status")?,
+            vms: query.all("vm")?,
+            keys: query.all("key")?,
+            clients: query.all("client")?,
+            steps: query.one("steps")?.unwrap_or(false),
+        })
+    }
+
+    fn passes(&self, event: &LiveEvent) -> bool {
+        fn fits(wanted: &[impl Deref<Target = str>], value: Option<&str>) -> bool {
+            wanted.is_empty() || wanted.iter().any(|wanted| Some(&**wanted) == value)
+        }
+        let job = event.job.as_ref();
+        let is_of_wanted_kind = match job {
+            Some(job) if job.is_step => self.steps,
+            _ => self.statuses.is_empty() || job.is_some_and(|job| self.statuses.contains(&job.status)),
+        };
+        is_of_wanted_kind
+            && fits(&self.targets, event.target.as_deref())
+            && fits(&self.vms, job.and_then(|job| job.vm.as_deref()))
+            && fits(&self.keys, job.map(|job| job.key.as_str()))
+            && fits(&self.clients, job.and_then(|job| job.client.as_deref()))
     }
 }
 

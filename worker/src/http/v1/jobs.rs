@@ -1,9 +1,10 @@
 //! Showing and listing jobs, and what an operator can do to one.
 
 use axum::Json;
+use jiff::Timestamp;
 use serde_json::json;
 use vmjobs_schemas::{
-    BatchId, Name, TargetName,
+    BatchId, Key, Name, TargetName,
     api::{JobPage, JobView, Resolution, Verdict},
 };
 
@@ -28,6 +29,13 @@ pub fn routes() -> Vec<Route> {
             .query("vm", text(), "Only jobs that spell their VM or pool like this.")
             .query("status", json!({"$ref": "#/components/schemas/Status"}), "Only jobs with this status.")
             .query("batch", text(), "Only jobs of this batch.")
+            .query("key", text(), "Only the job with this key.")
+            .query("client", text(), "Only jobs that this client submitted.")
+            .query(
+                "since",
+                json!({"type": "string", "format": "date-time"}),
+                "Only jobs that were first submitted at this time or later.",
+            )
             .query("cursor", text(), "The `next` of the page before.")
             .limit()
             .gives::<JobPage>("One page."),
@@ -75,6 +83,9 @@ async fn list(ApiRequest { api, caller, query, .. }: ApiRequest) -> Result<Json<
         vm: query.one::<Name>("vm")?.map(|vm| vm.to_string()),
         status: query.one("status")?,
         batch: query.one::<BatchId>("batch")?.map(|batch| batch.to_string()),
+        key: query.one::<Key>("key")?.map(|key| key.to_string()),
+        client: query.one::<Name>("client")?.map(|client| client.to_string()),
+        since: query.one::<Timestamp>("since")?.map(Into::into),
         cursor: cursor.transpose()?,
     };
     Ok(Json(api.store.jobs(&filter, query.limit()?).await?))

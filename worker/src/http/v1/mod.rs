@@ -5,6 +5,7 @@ mod dead;
 mod events;
 mod jobs;
 mod request;
+mod results;
 mod submit;
 mod targets;
 mod wait;
@@ -22,6 +23,7 @@ pub fn routes() -> impl Iterator<Item = Route> {
     [
         submit::routes(),
         jobs::routes(),
+        results::routes(),
         targets::routes(),
         batches::routes(),
         dead::routes(),

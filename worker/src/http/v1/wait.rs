@@ -1,4 +1,4 @@
-//! Looking a job up, and waiting for it to end.
+//! Long polls, and looking a job up with one.
 
 use std::time::Duration;
 
@@ -32,8 +32,11 @@ pub struct FoundJob {
 
 impl Route {
     pub(super) fn waits(self) -> Self {
-        let schema = json!({"type": "string", "examples": ["30s"]});
-        self.query("wait", schema, "How long to wait for the job to end: at most `5m`.")
+        self.waits_for("How long to wait for the job to end: at most `5m`.")
+    }
+
+    pub(super) fn waits_for(self, description: &'static str) -> Self {
+        self.query("wait", json!({"type": "string", "examples": ["30s"]}), description)
     }
 
     pub(super) fn gives_job_or_result(self) -> Self {
@@ -64,25 +67,46 @@ impl ApiRequest {
         }
     }
 
-    /// Waits up to `wait` for the job to end. It polls Redis, which is cheaper than subscribing to every worker's
-    /// results. Each pause is an eighth of the time waited so far, up to a second.
+    /// Waits up to `wait` for the job to end.
     pub(super) async fn job_after(&self, key: &str, wait: Duration) -> Result<FoundJob, Refusal> {
-        let started = Instant::now();
+        let waiter = Waiter::new(self, wait);
         loop {
             let mut found = self.job(key).await?;
-            let left = wait.saturating_sub(started.elapsed());
-            if found.result.is_some() || left.is_zero() || self.api.stopping.is_cancelled() {
+            if found.result.is_some() || waiter.is_over() {
                 return Ok(found);
             }
             // Thousands may wait at once, so each keeps only what is small.
             let JobView { report, timeline, .. } = &mut found.view;
             (report.metadata, report.outcome, *timeline) = Default::default();
-            let pause = (started.elapsed() / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).min(left);
-            self.api.stopping.run_until_cancelled(sleep(pause)).await;
-            if self.credential.is_revoked() {
+            if !waiter.pause().await {
                 return Ok(found);
             }
         }
+    }
+}
+
+/// Paces a request that polls Redis, which is cheaper than subscribing to every worker's results.
+pub(super) struct Waiter<'a> {
+    request: &'a ApiRequest,
+    started: Instant,
+    wait: Duration,
+}
+
+impl<'a> Waiter<'a> {
+    pub fn new(request: &'a ApiRequest, wait: Duration) -> Self {
+        Self { request, started: Instant::now(), wait }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.started.elapsed() >= self.wait || self.request.api.stopping.is_cancelled()
+    }
+
+    /// Sleeps for an eighth of the time waited so far, up to a second. False if the caller may no longer look.
+    pub async fn pause(&self) -> bool {
+        let waited = self.started.elapsed();
+        let pause = (waited / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).min(self.wait.saturating_sub(waited));
+        self.request.api.stopping.run_until_cancelled(sleep(pause)).await;
+        !self.request.credential.is_revoked()
     }
 }
 

@@ -3,14 +3,14 @@ std = 'lua51'
 read_globals = { 'redis', 'cjson', 'ARGV' }
 
 local modules = {
-  'Epoch', 'State', 'Job', 'Memory', 'Retention', 'Refusals',
+  'Epoch', 'State', 'Job', 'Memory', 'Retention', 'Refusals', 'Feed',
   'Outbox', 'Review', 'Target', 'Backlog', 'Batch', 'Copy', 'Sweep', 'Canary',
-  'Queue', 'Node', 'Line', 'Lock', 'Turn', 'Pin', 'Snapshot', 'Gate', 'Lifecycle', 'Script',
+  'Queue', 'Node', 'Demand', 'Spread', 'Line', 'Lock', 'Turn', 'Pin', 'Snapshot', 'Gate', 'Lifecycle', 'Script',
 }
 local core = {
   'prefix', 'FORMAT', 'args', 'now', 'given_text', 'call_in_parts', 'set_score', 'on', 'first', 'unless_empty',
   'earliest', 'next_score', 'next_in_sequence', 'flush_deferred_writes',
-  'worker_mark', 'latest_in_sequence', 'skip_sequence_to', 'spend', 'budget',
+  'worker_mark', 'latest_in_sequence', 'skip_sequence_to', 'spend', 'budget', 'hash_at',
 }
 
 files['lib/core.lua'] = { ignore = { '21[12]' } }

@@ -56,16 +56,17 @@ local function duplicate(job, incoming)
   end
   if job.digest ~= incoming.digest then
     return { conflict = may_return(job, 'body') and Job.text(job, 'body') or '' }
-  elseif job.ended and not incoming.lost then
-    return { replay = replay(job) }
   end
   -- A message comes again if its admitter died, perhaps before the broker had the copy.
   local needs_copy = incoming.redelivered or incoming.lost
-  if incoming.reply and not job.ended then
+  -- Any other result may be followed by another.
+  if incoming.reply and job.status ~= 'succeeded' then
     incoming.reply.duplicate = true
     needs_copy = add_reply(job, incoming.reply) or needs_copy
   end
-  if needs_copy then
+  if job.ended and not incoming.lost then
+    return { replay = replay(job) }
+  elseif needs_copy then
     hold(job)
   end
   return 'duplicate'

@@ -2,8 +2,6 @@
 
 -- With this many normal jobs started in a row, a waiting bulk job gets a turn.
 local BULK_TURN = 4
--- Lets a rate above one job a millisecond be reached by a worker that wakes a little late.
-local RATE_SLACK = 10
 local MOST_PASSED_OVER = 200
 -- How long other workers leave it to this one to list where the VMs are.
 local LOCATING_TURN = 120000
@@ -131,14 +129,23 @@ local function give_slot(job, priority, node, bulk_waits)
   if bulk_waits then
     Target.set(target, 'streak', priority == 'bulk' and 0 or Target.number(target, 'streak') + 1)
   end
-  local interval = target.settings.interval
-  if interval and not job.waiting then
-    Target.set(target, 'next_start', math.max(Target.number(target, 'next_start'), now - RATE_SLACK) + interval)
+  if not job.waiting then
+    Target.count_start(target, job.due)
   end
   hand_out(job)
 end
 
--- Gives free slots to the jobs that are due. Returns when to go on, if the rate limit or the budget holds one back.
+local part, other_workers
+
+local function has_its_part()
+  if not part then
+    part, other_workers = Spread.part_of(target, args.worker)
+  end
+  return #claims >= part
+end
+
+-- Gives free slots to the jobs that are due. Returns when to go on, if the rate limit or the budget holds one back, or
+-- it is left to another worker.
 local function start()
   local free, held_until = Target.free_slots(target), nil
   local crowded, has_time_to_let_in = free > 0 and Node.crowded(target), budget(400)
@@ -163,6 +170,8 @@ local function start()
       Lifecycle.review(job)
     elseif Node.is_full(target, node, priority) then
       Node.wait(job, node, priority)
+    elseif has_its_part() then
+      return Spread.leave_to(target, other_workers)
     else
       free = free - 1
       if job == chosen then
@@ -184,6 +193,10 @@ return Script.run(function()
     return {}
   end
 
+  -- Others must not wait for a worker that passes over some jobs.
+  if args.room > 0 and not args.only_started then
+    Spread.stop_awaiting(target, args.worker)
+  end
   resume()
   local has_more_to_resume = not has_capacity()
   local may_start = not (target.paused_by or throttle_end)

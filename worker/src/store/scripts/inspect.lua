@@ -19,34 +19,20 @@ local function why_held(job, target)
   return { reason = batch.paused and 'batch_paused' or 'batch_full', detail = batch.paused or Canary.awaited(batch) }
 end
 
-local function why_target_waits(target)
-  if Epoch.marker.unchecked then
-    return { reason = 'recovering' }
-  elseif now < Epoch.marker.paused_until then
-    return { reason = 'recovering', ['until'] = Epoch.marker.paused_until }
-  elseif target.down then
-    return { reason = 'target_down', detail = target.down }
-  elseif target.paused_by then
-    return { reason = 'target_paused', detail = target.paused_by }
-  elseif Target.throttle_end(target) then
-    return { reason = 'throttled', ['until'] = Target.throttle_end(target) }
-  end
-end
-
 local function why_waiting(job)
   local target = Target.load(job.target)
   if job.ended or job.state == 'claimed' then
     return nil
   elseif Epoch.marker.unchecked then
-    return why_target_waits(target)
+    return Demand.obstacle(target)
   elseif job.state == 'gated' then
     return why_held(job, target)
   end
   local head, doubt = Line.head(job), Line.doubt(job)
   if head ~= job and doubt and not job.reads then
     return { reason = 'job_in_doubt', job = doubt }
-  elseif why_target_waits(target) then
-    return why_target_waits(target)
+  elseif Demand.obstacle(target) then
+    return Demand.obstacle(target)
   elseif head ~= job then
     return { reason = 'job_ahead', job = head and head.key }
   elseif job.needs then
@@ -96,7 +82,8 @@ local function indexes_to_search()
     best[i] = 'index:status:' .. status
   end
   local only_target = args.targets and not args.targets[2] and args.targets[1] or nil
-  for kind, name in pairs({ target = only_target, vm = args.vm, status = args.status, batch = args.batch }) do
+  local wanted = { target = only_target, vm = args.vm, status = args.status, batch = args.batch, client = args.client }
+  for kind, name in pairs(wanted) do
     local index = 'index:' .. kind .. ':' .. name
     if on('ZCARD', index) < size then
       best, size = { index }, on('ZCARD', index)
@@ -124,10 +111,24 @@ local function matches(job)
     on_target = on_target or name == job.target
   end
   return on_target and job.subject == (args.vm or job.subject) and job.status == (args.status or job.status)
-    and job.batch == (args.batch or job.batch)
+    and job.batch == (args.batch or job.batch) and job.client == (args.client or job.client)
+    and (job.submitted or job.admitted) >= (args.since or 0)
+end
+
+-- The indexes are in the order of admission, apart from jobs that were retried.
+local function is_before_all_that_match(job)
+  return args.since and job.admitted < args.since and not job.retried_by
+end
+
+local function job_with_key()
+  local job = Job.load(args.key)
+  return { jobs = job and job.seq < (args.cursor or math.huge) and matches(job) and { job_view(job) } or nil }
 end
 
 function views.jobs()
+  if args.key then
+    return job_with_key()
+  end
   local indexes, cursor, found, bytes = indexes_to_search(), args.cursor, {}, 0
   local has_time = budget(PAGE_BUDGET)
   while true do
@@ -137,7 +138,9 @@ function views.jobs()
         return { jobs = unless_empty(found), cursor = cursor }
       end
       local job = Job.load(key)
-      if matches(job) then
+      if is_before_all_that_match(job) then
+        return { jobs = unless_empty(found) }
+      elseif matches(job) then
         if #found == args.limit or bytes >= LARGEST_PAGE then
           return { jobs = found, cursor = cursor }
         end
@@ -168,8 +171,7 @@ local function recent_loss()
 end
 
 local function target_view(target)
-  local name = target.name
-  local due = on('ZCOUNT', 'due:normal:' .. name, '-inf', now) + on('ZCOUNT', 'due:bulk:' .. name, '-inf', now)
+  local name, waiting = target.name, Demand.waiting(target)
   return {
     name = name,
     driver = target.settings.driver,
@@ -182,7 +184,8 @@ local function target_view(target)
     backlog = Target.number(target, 'backlog'),
     in_doubt = Target.number(target, 'in_doubt'),
     running = on('ZCARD', 'running:' .. name),
-    runnable = why_target_waits(target) and 0 or math.min(due, math.max(Target.free_slots(target), 0)),
+    runnable = waiting.no_worker or 0,
+    waiting = waiting,
     max_concurrent = target.settings.max_concurrent,
     loss = recent_loss(),
     oldest = tonumber(on('ZRANGE', 'lined:' .. name, 0, 0, 'WITHSCORES')[2]),

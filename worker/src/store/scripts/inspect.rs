@@ -22,6 +22,10 @@ pub struct JobFilter {
     pub vm: Option<String>,
     pub status: Option<Status>,
     pub batch: Option<String>,
+    pub key: Option<String>,
+    pub client: Option<String>,
+    /// Jobs that were first submitted at this time or later.
+    pub since: Option<Millis>,
     /// The `next` of the page before.
     pub cursor: Option<u64>,
 }
@@ -146,8 +150,8 @@ impl Store {
 impl From<StoredJob> for JobView {
     fn from(job: StoredJob) -> Self {
         Self {
-            report: job.snapshot.report(),
-            submitted_at: job.snapshot.admitted.timestamp(),
+            report: job.snapshot.report_for_a_view(),
+            submitted_at: job.snapshot.submitted().timestamp(),
             sequence: Some(job.arrival),
             ended_at: job.ended.map(Millis::timestamp),
             waiting: job.waiting.map(|wait| wait.explained(&job.snapshot)),

@@ -37,8 +37,19 @@ local function list_in_batch(job, batch)
   end
 end
 
--- Its jobs count as those of no client. A dependant could wait in its line for a job of another, and leaves it at its
--- review.
+-- Only the head named a job's client, last but for a trace. A name with an escape is no configured client's.
+local function list_for_client(job)
+  local head = (Job.text(job, 'head') or ''):gsub(',"traceparent":"[^"]*"}$', '}')
+  job.client = head:match(',"client":"([^"\\]+)"}$')
+  if job.client then
+    set_score('index:client:' .. job.client, job.key, job.seq)
+  end
+  if job.ended then
+    Feed.add(job)
+  end
+end
+
+-- A dependant could wait in its line for a job of another, and leaves it at its review.
 local function list_in_queues(job)
   if not job.ended then
     Backlog.count_for_client(job, 1)
@@ -67,6 +78,7 @@ STEPS[1] = function(job)
   elseif job.state == 'detached' then
     set_score('running:' .. job.target, Job.ticket(job), job.due)
   end
+  list_for_client(job)
   list_in_queues(job)
   -- A job in doubt cancelled its dependants and forgot them. One whose review is still due must not wait for it.
   for key in pairs(job.needs or {}) do

@@ -96,7 +96,7 @@ impl Store {
             first: sent.notices.first().map(|notice| notice.id.as_str()),
             sent: sent.notices.len(),
             results: results.collect(),
-            is_awaited: sent.notices.iter().any(|notice| matches!(notice.about, About::Copy {})),
+            is_awaited: sent.notices.iter().any(Notice::may_precede_a_write),
             next_token: &token,
             most,
             turn: millis(turn),

@@ -48,10 +48,12 @@ local function forget(workers)
   for _, worker in ipairs(workers) do
     on('ZREM', 'workers', worker)
     on('HDEL', 'profiles', worker)
+    on('HDEL', 'capacities', worker)
   end
   for _, name in ipairs(workers[1] and on('SMEMBERS', 'targets') or {}) do
     for _, worker in ipairs(workers) do
       set_reach(Target.load(name), worker, nil, nil)
+      Spread.stop_awaiting(Target.load(name), worker)
     end
     judge(Target.load(name))
   end
@@ -156,6 +158,7 @@ return Script.run(function()
   on('ZADD', 'workers', now + args.lease, args.worker)
   if on('HGET', 'profiles', args.worker) ~= args.profile then
     on('HSET', 'profiles', args.worker, args.profile)
+    on('HSET', 'capacities', args.worker, args.capacity)
   end
   -- When Redis has been away, every worker looks dead to the first that is back.
   forget(on('ZRANGEBYSCORE', 'workers', '-inf', args.is_settled and now or now - LONGEST_ABSENCE))

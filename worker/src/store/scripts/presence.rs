@@ -16,6 +16,8 @@ pub struct Presence<'a> {
     pub worker: &'a str,
     /// How long it counts as live.
     pub lease: u64,
+    /// How many jobs it can run at once.
+    pub capacity: u32,
     /// Whether Redis has heard it for a whole lease, in which time it must have heard every other live worker.
     pub is_settled: bool,
     /// Its shared settings. The store only compares this text.

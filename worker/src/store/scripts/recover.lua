@@ -101,6 +101,7 @@ local function forget(job)
   elseif not job.ended then
     Lifecycle.finish(job, 'failed', '{}')
   end
+  Feed.remove(job)
   Lifecycle.retire(job)
 end
 
@@ -187,10 +188,10 @@ local function conclude(copy)
   Pin.note_made(job)
   Outbox.mute(facts)
   Lifecycle.finish(job, facts.status, copy.texts.outcome)
-  job.ended, job.failure = facts.ended, facts.failure
+  job.ended, job.failure, job.released = facts.ended, facts.failure, facts.released
   if copy.unsent then
     Outbox.unmute()
-    Outbox.announce_result(job, nil, Copy.of_job(job))
+    Outbox.announce_result(job, Copy.of_job(job))
   else
     on('RPUSH', 'retained', string.format('%d %d %s', now, job.result, job.key))
   end

@@ -3,7 +3,8 @@
 local RETIRING_BUDGET, TRIMMED_AT_ONCE = 800, 50
 
 -- `retained` lists each result that has been published: when, its number, and its job. That may have a later one.
-local function retire()
+-- Notes the last number for each client in `retired`.
+local function retire_jobs(retired)
   local has_time = budget(RETIRING_BUDGET)
   while has_time() do
     local out, result, key = (on('LINDEX', 'retained', 0) or ''):match('(%d+) (%d+) (.+)')
@@ -12,6 +13,9 @@ local function retire()
     end
     on('LTRIM', 'retained', 1, -1)
     local job = Job.load(key)
+    if job and job.client then
+      retired[job.client] = math.max(retired[job.client] or 0, tonumber(result))
+    end
     local is_current = job and job.state == 'ended' and job.result == tonumber(result)
     if is_current and job.batch and Batch.is_unfinished(job.batch) then
       -- A rollout that is submitted again must find its keys, however long it has been paused.
@@ -22,6 +26,16 @@ local function retire()
     end
   end
   return true
+end
+
+-- Returns whether there may be more.
+local function retire()
+  local retired = {}
+  local has_more = retire_jobs(retired)
+  for client, number in pairs(retired) do
+    Feed.retire(client, number)
+  end
+  return has_more or Feed.retire_rejections(now - args.retention)
 end
 
 -- Gives the broker copies of all that is unfinished, when it has none. They hold up no event or write for long.
@@ -63,5 +77,8 @@ return Script.run(function()
   local next_copies = copy_some()
   Outbox.filled = Outbox.filled or on('EXISTS', 'outbox') == 1 and 'urgent' or nil
   local next_timer = more and now or tonumber(on('ZRANGE', 'timers', 0, 0, 'WITHSCORES')[2])
-  return { epoch = Epoch.marker.id, next = earliest(next_timer, next_copies), confirmed = Outbox.confirmed() }
+  return {
+    epoch = Epoch.marker.id, next = earliest(next_timer, next_copies), confirmed = Outbox.confirmed(),
+    replies_are_due = on('ZCOUNT', 'late-queues', '-inf', now) > 0,
+  }
 end)

@@ -21,6 +21,7 @@ struct Ticked {
     epoch: String,
     next: Option<Millis>,
     confirmed: u64,
+    replies_are_due: bool,
 }
 
 impl Request for TickRequest {
@@ -40,8 +41,13 @@ impl Store {
         let ran = self.run(&TickRequest { retention: millis(retention) }, &[]).await;
         self.standing_by.store(false, Ordering::Relaxed);
         match &ran {
-            // In case that the broadcast was missed.
-            Ok(ran) => self.marks().confirm(ran.reply.confirmed),
+            Ok(ran) => {
+                // In case that the broadcast was missed.
+                self.marks().confirm(ran.reply.confirmed);
+                if ran.reply.replies_are_due {
+                    self.replies_due.notify_one();
+                }
+            }
             Err(Error::Redis(_) | Error::Unusable(_)) => self.unreachable.notify_waiters(),
             Err(_) => {}
         }

@@ -116,7 +116,7 @@ end
 -- Nor does it store a write for a node that is full.
 -- Before a write is sent, the broker gets a copy, whose number is returned.
 function verbs.save(job, update)
-  local had_written = job.written
+  local had_written, is_new_step = job.written, false
   if is_latest(job, update) then
     local lock = update.lock and take(job, update.lock) or 'held'
     if lock ~= 'held' then
@@ -131,9 +131,9 @@ function verbs.save(job, update)
     if update.steps > (job.steps or 0) then
       job.steps, job.step, job.crashes = update.steps, nil, nil
     end
-    if update.step and update.step ~= job.step then
-      job.step = update.step
-      Job.note(job, 'step', update.step)
+    if update.step and update.step.summary ~= job.step then
+      job.step, is_new_step = update.step.summary, true
+      Job.note(job, 'step', job.step)
     end
   end
   if had_written and not job.written then
@@ -141,7 +141,11 @@ function verbs.save(job, update)
     Outbox.hold(Copy.of_job(job))
   end
   local lease = verbs.renew(job, update)
-  return update.sending and { sending = { lease, Outbox.hold(Copy.of_job(job)) } } or lease
+  if not update.sending then
+    return lease
+  end
+  local copy = Copy.of_job(job)
+  return { sending = { lease, is_new_step and Outbox.announce_step(job, update.step, copy) or Outbox.hold(copy) } }
 end
 
 -- The job keeps its place in line, and its lock.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use vmjobs_engine::{Identity, Lock};
-use vmjobs_schemas::{Code, Failure, Outcome, Status};
+use vmjobs_schemas::{Code, Failure, Outcome, Status, Step};
 
 use super::claim::LeaseId;
 use crate::store::{
@@ -24,8 +24,8 @@ pub struct Checkpoint {
     /// A write may be in flight, or the VM is owed a start. The job then keeps its slot without a worker.
     pub occupying: bool,
     pub steps_done: usize,
-    /// In words, for the timeline.
-    pub step_in_flight: Option<String>,
+    /// For the timeline, and for its event.
+    pub step_in_flight: Option<Step>,
     /// The VM as last read.
     pub seen: Option<Identity>,
     /// Where the VM is, or is to be made. If that node is full, a first write is not stored, and the lease ends.
@@ -96,7 +96,7 @@ enum Verb<'a> {
         occupying: bool,
         sending: bool,
         steps: usize,
-        step: Option<&'a str>,
+        step: Option<Step>,
         lock: Option<&'a Identity>,
         seen: Option<&'a Identity>,
         node: Option<&'a str>,
@@ -210,7 +210,10 @@ impl Store {
             written: checkpoint.written,
             occupying: checkpoint.occupying,
             steps: checkpoint.steps_done,
-            step: checkpoint.step_in_flight.as_deref().map(brief),
+            step: checkpoint
+                .step_in_flight
+                .clone()
+                .map(|step| Step { summary: brief(&step.summary).into(), ..step }),
             lock,
             seen: checkpoint.seen.as_ref().filter(|_| !checkpoint.written),
             node: checkpoint.node.as_deref(),

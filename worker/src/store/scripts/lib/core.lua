@@ -73,6 +73,14 @@ local function on(command, name, ...)
   return reply
 end
 
+local function hash_at(name)
+  local hash, fields = {}, on('HGETALL', name)
+  for i = 1, #fields, 2 do
+    hash[fields[i]] = fields[i + 1]
+  end
+  return hash
+end
+
 local function first(sorted_set)
   return on('ZRANGE', sorted_set, 0, 0)[1]
 end

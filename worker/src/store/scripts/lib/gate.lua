@@ -14,10 +14,17 @@ local function has_someone_ahead(job, gate)
   return ticket and ticket < Job.ticket(job)
 end
 
+-- Notes when a wait that the job asked for has ended. Its latency counts from the last of them.
+function Gate.note_release(job, time)
+  job.released = math.max(job.released or 0, math.min(time, now))
+end
+
 -- Moves the job to this gate, or to none.
 function Gate.wait_at(job, gate)
   if job.gate == gate then
     return
+  elseif job.gate and job.gate ~= 'recovery' then
+    Gate.note_release(job, job.gate == 'not_before' and job.not_before or now)
   end
   local old_queue, new_queue = queue_of(job, job.gate), queue_of(job, gate)
   if old_queue then
@@ -56,6 +63,7 @@ local function failed_dependency(job)
       return key, 'did not succeed'
     elseif dependency.status == 'succeeded' then
       job.needs[key] = nil
+      Gate.note_release(job, dependency.ended)
       Job.changed(job)
     elseif dependency.state == 'ended' then
       return key, 'ended ' .. dependency.status
@@ -70,7 +78,7 @@ local function max_age(job)
   return Target.load(job.target).settings.max_age
 end
 
--- Gives a new job the deadline that follows from its time in the broker, unless it has a wait ahead of it.
+-- Gives a new job the deadline and the latency that follow from its time in the broker, unless it has a wait ahead.
 -- Its batch counts as no such wait here, or each job of a stale rollout would be the next one's excuse.
 function Gate.count_age_from(job, published)
   local since = math.max(math.min(published, now), job.not_before or 0)
@@ -82,6 +90,10 @@ function Gate.count_age_from(job, published)
     since = math.max(since, is_open and (opened or 0) or now)
   end
   job.deadline = since < now and since + max_age(job) or nil
+  job.submitted = published < now and published or nil
+  if since > published then
+    Gate.note_release(job, since)
+  end
 end
 
 -- The status and the failure with which a job that has not started must end, if it must.

@@ -11,11 +11,36 @@ local SAVING = 3
 -- By key. In the last two, a field that the hash lacks, or is to lose, is false.
 local loaded_jobs, loaded_texts, unwritten_texts = {}, {}, {}
 
+-- By key, where each job counted when it was loaded; and by tally, how that has changed.
+local tallied, tally_changes = {}, {}
+
+local function retally(key, tally)
+  local before = tallied[key]
+  if before ~= tally then
+    if before then
+      tally_changes[before] = (tally_changes[before] or 0) - 1
+    end
+    if tally then
+      tally_changes[tally] = (tally_changes[tally] or 0) + 1
+    end
+    tallied[key] = tally
+  end
+end
+
+local function write_tallies()
+  for tally, change in pairs(tally_changes) do
+    local hash, field = tally:match('(.*)\n(.*)')
+    if change ~= 0 and on('HINCRBY', hash, field, change) <= 0 then
+      on('HDEL', hash, field)
+    end
+  end
+end
+
 function Job.load(key)
   if loaded_jobs[key] == nil then
     local job = cjson.decode(on('HGET', 'job:' .. key, 'state') or 'false')
     if job then
-      job.key, loaded_texts[key] = key, {}
+      job.key, loaded_texts[key], tallied[key] = key, {}, State.tally(job)
     end
     loaded_jobs[key] = job
   end
@@ -77,6 +102,7 @@ end
 
 function Job.erase(job)
   on('DEL', 'job:' .. job.key)
+  retally(job.key, nil)
   loaded_jobs[job.key], unwritten_texts[job.key] = false, nil
 end
 
@@ -93,9 +119,11 @@ function Job.flush()
       end
     end
     violation = violation or State.violation(job)
+    retally(key, State.tally(job))
     job.key = nil
     on('HSET', 'job:' .. key, 'state', cjson.encode(job), unpack(fields))
   end
+  write_tallies()
   return violation
 end
 

@@ -3,7 +3,10 @@
 local Lifecycle = {}
 
 local function indexes(job)
-  return { 'index:target:' .. job.target, 'index:vm:' .. job.subject, job.batch and 'index:batch:' .. job.batch }
+  local names = { 'index:target:' .. job.target, 'index:vm:' .. job.subject }
+  names[#names + 1] = job.batch and 'index:batch:' .. job.batch
+  names[#names + 1] = job.client and 'index:client:' .. job.client
+  return names
 end
 
 function Lifecycle.set_status(job, status)
@@ -43,8 +46,7 @@ end
 -- Puts the job's result in the outbox. Retention starts once that is published.
 local function conclude(job, status, by, failure, held_place)
   -- A job in doubt is ahead of its whole line.
-  local replies, place = job.replies, job.state == 'in_doubt' and 0 or job.place
-  local has_dependants = job.has_dependants
+  local place, has_dependants = job.state == 'in_doubt' and 0 or job.place, job.has_dependants
   job.wrote = job.wrote or job.written
   if has_dependants and status ~= 'in_doubt' then
     Review.all_of_and_drop('dependants:' .. job.key)
@@ -59,7 +61,7 @@ local function conclude(job, status, by, failure, held_place)
   end
   Lifecycle.set_status(job, status)
   Job.note(job, status, nil, by)
-  Outbox.announce_result(job, replies, Copy.of_result(job, has_dependants))
+  Outbox.announce_result(job, Copy.of_result(job, has_dependants))
   Retention.note(job)
   Snapshot.note_result(job, place)
   if status == 'succeeded' then
@@ -196,6 +198,7 @@ end
 
 -- Ends a job in doubt as an operator says, and lets its VM's line move again.
 function Lifecycle.resolve(job, status, by)
+  Feed.keep(job, Outbox.replay(job))
   Lock.release(job)
   Line.release(job)
   Turn.pass_on(job)
@@ -207,6 +210,7 @@ function Lifecycle.resolve(job, status, by)
 end
 
 local function reopen(job, how)
+  Feed.keep(job, Outbox.replay(job))
   job.reopened = { count = (job.reopened and job.reopened.count or 0) + 1, by = how }
   if job.expires_at and job.expires_at <= now then
     job.expires_at = nil

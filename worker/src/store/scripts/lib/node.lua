@@ -93,6 +93,14 @@ function Node.crowded(target)
   return on('SMEMBERS', 'crowded:' .. target.name)
 end
 
+function Node.count_waiting(target)
+  local jobs = 0
+  for _, node in ipairs(Node.crowded(target)) do
+    jobs = jobs + on('ZCARD', crowd_of(target.name, node))
+  end
+  return jobs
+end
+
 -- If the node has room, returns the first job of each client and priority to its queue. The usual turns then
 -- decide which of them starts.
 function Node.let_in(target, node, has_time)

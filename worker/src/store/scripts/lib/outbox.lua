@@ -77,6 +77,9 @@ function Outbox.snapshot(job)
     status = job.status,
     attempts = job.attempts,
     admitted = job.admitted,
+    submitted = job.submitted,
+    released = job.released,
+    expires_at = job.expires_at,
     started = job.started,
     cancelled_by = job.cancelled_by,
     retried_by = job.retried_by,
@@ -89,12 +92,20 @@ function Outbox.announce(job)
   Outbox.push({ job = Outbox.snapshot(job) }, true)
 end
 
--- Numbers the job's result, and tells of it. It also goes to `replies`.
-function Outbox.announce_result(job, replies, copy)
+-- Tells of the write that a job is about to send, and has the broker hold its copy. Returns the notice's number.
+function Outbox.announce_step(job, step, copy)
+  local snapshot = Outbox.snapshot(job)
+  snapshot.step = step
+  return Outbox.push({ job = snapshot }, false, copy)
+end
+
+-- Numbers the job's result, and tells of it.
+function Outbox.announce_result(job, copy)
   local earlier, snapshot = Outbox.earlier, Outbox.snapshot(job)
   job.result = earlier and earlier.result or next_in_sequence()
   job.result_epoch = earlier and earlier.result_epoch or Epoch.marker.id
-  snapshot.replies = replies
+  snapshot.replies = job.replies
+  Feed.add(job)
   write(job.result, { job = snapshot }, false, copy)
 end
 

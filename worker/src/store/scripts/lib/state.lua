@@ -23,6 +23,7 @@ local FIELDS = {
   size            = 'x     x       x       x        x        x',
   weight          = '?     ?       ?       ?        ?        ?', -- if it is large, what it takes of a worker's memory
   admitted        = 'x     x       x       x        x        x',
+  submitted       = '?     ?       ?       ?        ?        ?', -- by its message, if that was earlier
   client          = '?     ?       ?       ?        ?        ?', -- who submitted it
   reads           = '?     ?       ?       ?        ?        ?', -- it writes nothing
   alias           = '?     ?       ?       ?        ?        ?', -- the id or new name that it gives its VM
@@ -39,7 +40,7 @@ local FIELDS = {
   after           = '?     ?       ?       ?        ?        ?',
   batch           = '?     ?       ?       ?        ?        ?',
   distant         = '?     ?       ?       ?        -        -', -- it came for more than a day later
-  replies         = '?     ?       ?       ?        -        -', -- who else is to get the result
+  replies         = '?     ?       ?       ?        ?        ?', -- who else is to get each result
 
   -- Its history.
   state           = 'x     x       x       x        x        x',
@@ -49,6 +50,7 @@ local FIELDS = {
   moments         = 'x     x       x       x        x        x', -- the length of the timeline
   attempts        = 'x     x       x       x        x        x',
   failed_attempts = '?     ?       ?       ?        ?        ?',
+  released        = '?     ?       ?       ?        ?        ?', -- when the last wait that it asked for ended
   started         = '?     ?       x       x        ?        ?',
   cancelled_by    = '?     ?       ?       ?        ?        ?',
   retried_by      = '?     ?       ?       ?        ?        ?',
@@ -165,6 +167,18 @@ function State.violation(job)
       end
     end
   end
+end
+
+-- The hash in which the job counts, and the field, with a line break between them. `loads` has each worker's jobs, and
+-- `held:<target>` those whose wait no queue shows.
+function State.tally(job)
+  if job.v ~= FORMAT or job.ended then
+    return nil
+  elseif job.state == 'claimed' then
+    return job.worker and 'loads\n' .. job.worker
+  end
+  local wait = job.gate or job.needs and 'after' or job.state == 'in_line' and (job.blocked or job.behind) and 'vm'
+  return wait and 'held:' .. job.target .. '\n' .. wait or nil
 end
 
 -- A job that has started stays the head of its line, and no gate or deadline applies to it.

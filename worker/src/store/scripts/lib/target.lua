@@ -2,15 +2,16 @@
 
 local Target = {}
 
+-- Lets a rate above one job a millisecond be reached by a worker that wakes a little late.
+local RATE_SLACK = 10
+local MOST_LATENESS = 10
+
 local loaded_targets, counted_targets, targets_to_wake = {}, {}, {}
 
 function Target.load(name)
   if not loaded_targets[name] then
-    local target, fields = { name = name }, on('HGETALL', 'target:' .. name)
-    for i = 1, #fields, 2 do
-      target[fields[i]] = fields[i + 1]
-    end
-    target.registered = target.settings ~= nil
+    local target = hash_at('target:' .. name)
+    target.name, target.registered = name, target.settings ~= nil
     -- After Redis has lost its data, jobs may arrive before their target's workers are back.
     target.settings = target.settings and cjson.decode(target.settings) or Epoch.marker.defaults
     loaded_targets[name] = target
@@ -41,12 +42,29 @@ function Target.free_slots(target)
   return target.settings.max_concurrent - on('ZCARD', 'running:' .. target.name)
 end
 
+function Target.free_bulk_slots(target)
+  return target.settings.max_concurrent - target.settings.reserved_slots - on('SCARD', 'running-bulk:' .. target.name)
+end
+
 function Target.has_free_bulk_slot(target)
-  return on('SCARD', 'running-bulk:' .. target.name) < target.settings.max_concurrent - target.settings.reserved_slots
+  return Target.free_bulk_slots(target) > 0
 end
 
 function Target.is_rate_limited(target)
   return target.settings.interval ~= nil and Target.number(target, 'next_start') > now
+end
+
+-- Takes one start from the rate limit, for a job that has been due since `due`.
+--
+-- `lateness` is by how many intervals the latest starts came later than they might have, on average. Each counts for
+-- only so much, since it may have waited for a slot or a pause.
+function Target.count_start(target, due)
+  local interval, allowed = target.settings.interval, Target.number(target, 'next_start')
+  if interval then
+    local late = math.min(math.max(now - RATE_SLACK - math.max(allowed, due), 0) / interval, MOST_LATENESS)
+    Target.set(target, 'lateness', (15 * Target.number(target, 'lateness') + late) / 16)
+    Target.set(target, 'next_start', math.max(allowed, now - RATE_SLACK) + interval)
+  end
 end
 
 -- Leaves the platform alone for `length`, if it has asked for that.

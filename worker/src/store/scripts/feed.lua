@@ -1,0 +1,56 @@
+-- Reads a page of a client's feed, or adds rejections to feeds. The texts are the page's entries, or those events.
+
+local MOST_ENTRIES, LARGEST_PAGE = 200, 2 ^ 20
+
+local verbs = {}
+
+function verbs.reject()
+  for i, client in ipairs(args.clients) do
+    Feed.add_rejection(client, given_text(i))
+  end
+  return true
+end
+
+-- A recovery does not bring back every result, so no cursor outlasts one.
+local function generation()
+  local marker = Epoch.marker
+  return marker.loss and marker.loss.noticed or marker.born or 0
+end
+
+local function why_expired(cursor)
+  if cursor.generation ~= generation() or cursor.number > latest_in_sequence() then
+    return 'lost'
+  end
+  return cursor.number < Feed.number('retired', args.client) and 'retired'
+end
+
+local function result_text(member)
+  return member:sub(1, 1) == '\n' and member:sub(2) or cjson.encode(Outbox.replay(Job.load(member)))
+end
+
+function verbs.read()
+  local expired = args.cursor and why_expired(args.cursor)
+  if expired then
+    return { expired = expired }
+  end
+  local after, most = args.cursor and args.cursor.number or 0, math.min(args.limit, MOST_ENTRIES)
+  local function next_of(set)
+    return on('ZRANGEBYSCORE', set .. args.client, '(' .. after, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
+  end
+  local has_lost = args.cursor ~= nil and Feed.number('dropped', args.client) > after
+  local result, rejection, entries, bytes = next_of('feed:'), next_of('rejections:'), {}, 0
+  while (result[1] or rejection[1]) and #entries < most and bytes < LARGEST_PAGE do
+    local entry
+    after = earliest(tonumber(result[2]), tonumber(rejection[2]))
+    if after == tonumber(result[2]) then
+      entry, result = '{"notice":' .. result_text(result[1]) .. '}', next_of('feed:')
+    else
+      entry, rejection = '{"event":' .. rejection[1]:match('^%d+ (.*)') .. '}', next_of('rejections:')
+    end
+    entries[#entries + 1], bytes = entry, bytes + Memory.footprint(entry)
+  end
+  local cursor = { generation = generation(), number = (result[1] or rejection[1]) and after or latest_in_sequence() }
+  return { page = { next = cursor, lost_rejections = has_lost } }, entries
+end
+
+return Script.run(verbs[args.verb])

@@ -1,0 +1,125 @@
+//! Each client's feed of its own results.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+use vmjobs_schemas::{Event, api::ResultPage};
+
+use crate::store::{
+    client::Store,
+    error::Error,
+    notice::Notice,
+    script::{Request, Script, encode},
+};
+
+/// A place in a feed. Clients keep its text, so that is a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    /// It changes when Redis loses writes.
+    generation: u64,
+    /// The client has had every result up to this one.
+    number: u64,
+}
+
+/// Why results after a cursor may be missing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Expired {
+    /// They are older than `retention`.
+    Retired,
+    /// Redis has lost writes since.
+    Lost,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Serialize)]
+#[serde(tag = "verb", rename = "read")]
+struct Read<'a> {
+    client: &'a str,
+    cursor: Option<Cursor>,
+    limit: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Found {
+    Expired(Expired),
+    Page { next: Cursor, lost_rejections: bool },
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Entry {
+    Notice(Notice),
+    Event(Event),
+}
+
+impl Request for Read<'_> {
+    const SCRIPT: Script = Script::Feed;
+    type Reply = Found;
+}
+
+#[derive(Serialize)]
+#[serde(tag = "verb", rename = "reject")]
+struct Reject<'a> {
+    clients: Vec<&'a str>,
+}
+
+impl Request for Reject<'_> {
+    const SCRIPT: Script = Script::Feed;
+    type Reply = IgnoredAny;
+}
+
+impl Store {
+    /// Up to `limit` of the client's results after `cursor`, or from the oldest that is kept.
+    pub async fn feed(
+        &self,
+        client: &str,
+        cursor: Option<Cursor>,
+        limit: u32,
+    ) -> Result<Result<ResultPage, Expired>, Error> {
+        let _turn = self.inspections.feeds.acquire().await;
+        let ran = self.run(&Read { client, cursor, limit }, &[]).await?;
+        let (next, lost_rejections) = match ran.reply {
+            Found::Expired(expired) => return Ok(Err(expired)),
+            Found::Page { next, lost_rejections } => (next.to_string(), lost_rejections),
+        };
+        let mut results = Vec::new();
+        for text in ran.texts {
+            results.extend(match serde_json::from_str(&text)? {
+                Entry::Notice(notice) => notice.event(),
+                Entry::Event(event) => Some(event),
+            });
+        }
+        Ok(Ok(ResultPage { results, next, lost_rejections }))
+    }
+
+    /// Adds results of jobs that have no record to the feeds of their clients.
+    pub async fn add_to_feeds(&self, results: &[Event]) -> Result<(), Error> {
+        let entry = |result| Some((Event::result(result)?.submitted_by.as_deref()?, encode(result)));
+        let (clients, texts): (Vec<_>, Vec<_>) = results.iter().filter_map(entry).unzip();
+        if !clients.is_empty() {
+            self.run(&Reject { clients }, &texts).await?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.generation, self.number)
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // Redis passes numbers on with 14 digits.
+        let number = |text: &str| text.parse().ok().filter(|number| *number < 10_u64.pow(14));
+        let parts = text.split_once('-').and_then(|(first, second)| number(first).zip(number(second)));
+        parts
+            .map(|(generation, number)| Self { generation, number })
+            .ok_or("must be the `next` of an earlier page")
+    }
+}
