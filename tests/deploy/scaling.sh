@@ -59,8 +59,9 @@ with_those_no_job_lacks_a_worker() {
   value_is "$(scaling_query "$WORK/jobs.toml" jobs)" 4
 }
 
-start_case rate '' 'max_concurrent = 300' 'rate_limit = "1/s"'
-start_case slots '' 'max_concurrent = 300'
+# A signal that took in jobs which only wait for the limit would ask for a second worker.
+start_case rate 'max_jobs = 290' 'max_concurrent = 300' 'rate_limit = "1/s"'
+start_case slots 'max_jobs = 300' 'max_concurrent = 300'
 start_case jobs 'max_jobs = 8' 'max_concurrent = 32'
 start_prometheus rate=rate slots=slots jobs=jobs
 check a_full_worker_asks_for_as_many_as_fill_the_slots

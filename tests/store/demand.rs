@@ -65,3 +65,31 @@ async fn starts_that_the_rate_limit_allowed_and_no_worker_made_do_need_one() {
     desk.claim("lab", "tester", 1, Duration::from_secs(600)).await.unwrap();
     until_true("them to add up", async || waiting(&desk).await == json!({"no_worker": 19})).await;
 }
+
+#[tokio::test]
+async fn starts_that_keep_coming_late_need_a_worker_and_one_after_a_pause_does_not() {
+    let desk = Desk::new("max_concurrent = 100\nrate_limit = '1/m'").await;
+    add_many(&desk, 100, json!({})).await;
+    // As if the next start had been allowed, and its job due, this many intervals ago.
+    let start = async |number: usize, late: i64| {
+        let since = jiff::Timestamp::now().as_millisecond() - late * 60_000;
+        desk.edit_state(&format!("job-{number}"), |state| state["due"] = since.into()).await;
+        desk.redis::<()>(
+            redis::cmd("HSET")
+                .arg(format!("{}:target:lab", desk.site.namespace))
+                .arg("next_start")
+                .arg(since),
+        )
+        .await;
+        desk.expect([&format!("job-{number}")]).await;
+    };
+    for number in 0..20 {
+        start(number, if number == 19 { 60 } else { 0 }).await;
+    }
+    assert_eq!(waiting(&desk).await, json!({"rate_limit": 80}));
+    // At half the rate that is allowed, about as many again could run.
+    for number in 20..50 {
+        start(number, 1).await;
+    }
+    assert!((40..=50).contains(&waiting(&desk).await["no_worker"].as_u64().unwrap()));
+}

@@ -14,7 +14,7 @@ fn from_portal(key: &str, more: serde_json::Value) -> Incoming {
 
 fn rejection(key: &str) -> Event {
     let head = from_portal(key, json!({"metadata": {"padding": "x".repeat(16_000)}})).head;
-    head.unrecorded_result(Status::Rejected, failure().into(), 0)
+    head.unrecorded_result(Status::Rejected, failure().into(), 0, None)
 }
 
 async fn run(desk: &Desk, key: &str) {
@@ -24,7 +24,7 @@ async fn run(desk: &Desk, key: &str) {
 }
 
 async fn page(desk: &Desk, after: &ResultPage) -> Result<ResultPage, Expired> {
-    desk.feed("portal", Some(after.next.parse::<Cursor>().unwrap()), 1).await.unwrap()
+    desk.feed("portal", Some(&after.next.parse::<Cursor>().unwrap()), 1).await.unwrap()
 }
 
 async fn first_page(desk: &Desk) -> ResultPage {
@@ -105,4 +105,29 @@ async fn the_reply_queue_with_the_most_makes_room_and_nothing_is_left_in_the_end
     assert_eq!(taken.remove(0), "first");
     assert_eq!(taken, (2..33).map(|number| number.to_string()).collect::<Vec<_>>());
     assert!(!desk.redis_keys().await.iter().any(|key| key.starts_with("late")));
+}
+
+#[tokio::test]
+async fn a_cursor_from_writes_that_only_its_client_witnessed_is_not_skipped_past() {
+    let desk = Desk::new("").await;
+    run(&desk, "forgotten").await;
+    let read = first_page(&desk).await;
+    desk.wipe().await;
+    let desk = Desk::on(desk.site, false).await;
+    for key in ["first", "second"] {
+        run(&desk, key).await;
+    }
+    assert_eq!(page(&desk, &read).await, Err(Expired::Lost));
+}
+
+#[test]
+fn a_job_that_is_sent_again_and_rejected_again_gets_another_id() {
+    let id = |second| {
+        let published = jiff::Timestamp::from_second(second).unwrap().into();
+        from_portal("k", json!({}))
+            .head
+            .unrecorded_result(Status::Rejected, failure().into(), 0, Some(published))
+            .id
+    };
+    assert!(id(1) == id(1) && id(1) != id(2));
 }

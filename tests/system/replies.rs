@@ -78,6 +78,11 @@ async fn the_results_after_retry_and_resolve_reach_every_sender() {
     task.finish();
     assert_eq!(worker.post("/v1/jobs/slow/resolve", &json!({"as": "succeeded"})).await.0, 200);
     assert_eq!(next(&plain, &first).await, "slow succeeded");
+    until("all to be counted", async || {
+        (worker.metric("vmjobs_jobs_finished_total").await == 4.0).then_some(())
+    })
+    .await;
+    assert_eq!(worker.metric("vmjobs_results_total").await, 3.0, "a verdict is no new success or fault");
 }
 
 #[tokio::test]

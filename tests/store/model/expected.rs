@@ -44,7 +44,7 @@ pub struct Job {
     pub occupying: bool,
     pub lock: Option<&'static str>,
     pub cancelled: bool,
-    pub admitted: i64,
+    pub submitted: i64,
     /// What it waits for on the platform.
     pub waiting: Option<&'static str>,
     /// The operation under way must add nothing to its timeline.
@@ -172,7 +172,7 @@ impl Model {
             occupying: false,
             lock: None,
             cancelled: false,
-            admitted: earlier.map_or(self.now, |job| job.admitted),
+            submitted: earlier.map_or(self.now - spec.age().unwrap_or(0).max(0), |job| job.submitted),
             waiting: None,
             is_quiet: false,
             reopened: earlier.map(|job| job.reopened_by(ReopenedBy::Retry)),

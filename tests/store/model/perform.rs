@@ -300,7 +300,7 @@ impl<'a> Trial<'a> {
             let is_waiting = !job.status.is_final() && job.lease.is_none();
             assert_eq!(
                 (view.report.status, view.waiting.is_some(), view.submitted_at),
-                (job.status, is_waiting, timestamp(job.admitted))
+                (job.status, is_waiting, timestamp(job.submitted))
             );
         }
         let target = self.store.targets().await.unwrap().remove(0);

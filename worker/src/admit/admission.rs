@@ -1,11 +1,11 @@
 //! What to publish once Redis has ruled on a job: an earlier result, or a rejection.
 
 use serde::{Deserialize, Serialize};
-use vmjobs_schemas::{Code, EventData, Failure, Job, Status};
+use vmjobs_schemas::{Code, EventData, Failure, Job, Party, Status};
 
 use crate::{
     publish::{Outgoing, Turn, as_replay},
-    store::{Admission, Head, Incoming, Origin},
+    store::{Admission, Head, Incoming, Millis, Origin},
     telemetry::{Ending, Metrics},
 };
 
@@ -39,16 +39,16 @@ pub fn receipt(job: &Job, admission: &Admission) -> Receipt {
 
 /// Adds to `outgoing` whatever, beside the held copies, must be confirmed before the job's message is acknowledged.
 pub fn answer(metrics: &Metrics, incoming: Incoming, admission: Admission, outgoing: &mut Outgoing<'_>) {
-    let Incoming { job, head, origin, lost, .. } = incoming;
+    let Incoming { job, head, origin, published, lost, .. } = incoming;
     if !lost && matches!(admission, Admission::Duplicate | Admission::Replay(_)) {
         metrics.duplicate(&head.target);
     }
     let (status, failure) = match admission {
         Admission::Admitted | Admission::Duplicate | Admission::Lost => return,
         Admission::Replay(notice) => {
-            let Some(result) = notice.event().map(as_replay) else { return };
+            let Some((result, job)) = notice.event().map(as_replay).zip(notice.result()) else { return };
             outgoing.event(&result);
-            return origin.reply.iter().for_each(|reply| outgoing.reply(&result, reply, Turn::Now));
+            return origin.reply.iter().for_each(|reply| outgoing.reply(&result, reply, Turn::of(job)));
         }
         // Its key has gone to another job since Redis forgot it, and that job's record stays.
         Admission::Conflict(_) if lost => (Status::InDoubt, Incoming::state_lost()),
@@ -56,7 +56,7 @@ pub fn answer(metrics: &Metrics, incoming: Incoming, admission: Admission, outgo
         Admission::Refused(failure) => (Status::Rejected, failure),
     };
     let lacks_rights = failure.code == Code::Forbidden;
-    end_unrecorded(metrics, head, &origin, (status, failure), lacks_rights, outgoing);
+    end_unrecorded(metrics, head, (&origin, published), (status, failure), lacks_rights, outgoing);
 }
 
 fn differences(job: &Job, first: &str) -> Vec<String> {
@@ -85,6 +85,14 @@ fn key_conflict(differences: &[String]) -> Failure {
     Failure::new(Code::KeyConflict, format_args!("the key belongs to another job, which differs in: {named}"))
 }
 
+/// A backlog fills because its clients send more than it may hold. Redis fills because it is too small.
+fn fault(failure: &Failure) -> Option<Party> {
+    match failure.code {
+        Code::BacklogFull if *failure != Incoming::redis_full() => Some(Party::Caller),
+        code => code.fault(),
+    }
+}
+
 /// Gives a result to a job that has no record in Redis, and so will get none through the outbox.
 ///
 /// Subscribers act on `metadata`, as billing does on an order's number. So that of a sender who lacks the rights
@@ -92,7 +100,7 @@ fn key_conflict(differences: &[String]) -> Failure {
 pub fn end_unrecorded(
     metrics: &Metrics,
     head: Head,
-    origin: &Origin,
+    (origin, published): (&Origin, Option<Millis>),
     (status, failure): (Status, Failure),
     lacks_rights: bool,
     outgoing: &mut Outgoing<'_>,
@@ -105,10 +113,11 @@ pub fn end_unrecorded(
         dry_run: head.dry_run,
         status,
         code: Some(failure.code),
-        fault: failure.code.fault(),
+        fault: fault(&failure),
+        is_verdict: false,
         times: None,
     });
-    let mut result = head.unrecorded_result(status, failure.into(), 0);
+    let mut result = head.unrecorded_result(status, failure.into(), 0, published);
     origin.reply.iter().for_each(|reply| outgoing.unrecorded_reply(&result, reply));
     if lacks_rights && let EventData::Job(report) = &mut result.data {
         report.metadata.clear();

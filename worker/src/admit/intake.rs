@@ -72,7 +72,7 @@ impl Admitter {
             Some(_) => sender.as_ref().map(|sender| sender.name().to_owned()),
             None => caller.as_ref().ok().map(|caller| caller.name.clone()),
         };
-        let mut origin = origin(delivery, &self.config.namespace, name);
+        let mut origin = origin(delivery, &self.config, name);
         let relay = origin.reply.take_if(|_| matches!(sender, Some(Sender::Http(_))));
 
         let (head, failure, lacks_rights) = match Job::from_json(&delivery.data) {
@@ -99,7 +99,8 @@ impl Admitter {
                     outgoing.dead_from(delivery, sender.as_ref(), &seal_key, &problem.to_string());
                     if let Some(reply) = &origin.reply {
                         let head = Head::of_invalid(remains, &origin);
-                        let mut result = head.unrecorded_result(Status::Rejected, failure.into(), 0);
+                        let mut result =
+                            head.unrecorded_result(Status::Rejected, failure.into(), 0, published(delivery));
                         // With no key, nothing else tells the answers to two such messages apart.
                         result.id = uuid::Uuid::new_v4().to_string();
                         outgoing.unrecorded_reply(&result, reply);
@@ -118,7 +119,14 @@ impl Admitter {
         if let Some(relay) = relay {
             outgoing.receipt(&Receipt::Refused { failure: failure.clone(), differences: Vec::new() }, &relay);
         }
-        end_unrecorded(&self.metrics, head, &origin, (Status::Rejected, failure), lacks_rights, outgoing);
+        end_unrecorded(
+            &self.metrics,
+            head,
+            (&origin, published(delivery)),
+            (Status::Rejected, failure),
+            lacks_rights,
+            outgoing,
+        );
         None
     }
 }

@@ -14,6 +14,7 @@ use crate::{
         headers::{DIRECT_REPLY, header},
         webhook_queue,
     },
+    config::Config,
     store::{Millis, Origin, Reply},
     telemetry::is_traceparent,
 };
@@ -45,8 +46,8 @@ pub fn published(delivery: &Delivery) -> Option<Millis> {
     Timestamp::from_millisecond(milliseconds).ok().filter(|_| stamp >= EARLIEST).map(Millis::from)
 }
 
-pub fn origin(delivery: &Delivery, namespace: &Namespace, client: Option<String>) -> Origin {
-    let properties = &delivery.properties;
+pub fn origin(delivery: &Delivery, config: &Config, client: Option<String>) -> Origin {
+    let (properties, namespace) = (&delivery.properties, &config.namespace);
     // A producer must not be able to make a worker write to the worker's own queues.
     let ours = [
         Namespace::intake,
@@ -61,13 +62,16 @@ pub fn origin(delivery: &Delivery, namespace: &Namespace, client: Option<String>
     // Nor to another client's feed.
     let owner = |queue: &str| Some(queue.strip_prefix(&namespace.client(""))?.split('.').next()?.to_owned());
     let is_theirs = |queue: &String| {
-        !queue.is_empty()
-            && owner(queue).is_none_or(|owner| Some(owner) == client)
+        owner(queue).is_none_or(|owner| config.clients.is_empty() || Some(owner) == client)
             && queue != DIRECT_REPLY
             && !queue.starts_with(&webhook_queue::prefix(namespace))
             && !ours.iter().any(|name| name(namespace) == *queue)
     };
-    let reply_to = properties.reply_to().as_ref().map(ToString::to_string).filter(is_theirs);
+    let mut reply_to =
+        properties.reply_to().as_ref().map(ToString::to_string).filter(|queue| !queue.is_empty());
+    if let Some(queue) = reply_to.take_if(|queue| !is_theirs(queue)) {
+        tracing::warn!(queue, client, "ignored a reply_to that is not the sender's own");
+    }
     let reply = reply_to.map(|to| Reply::new(to, wire::correlation_id(properties)));
     Origin {
         client,

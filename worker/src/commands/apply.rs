@@ -55,7 +55,7 @@ pub async fn apply(config: Config, files: &[PathBuf], dry_run: bool, json: bool)
             Some(_) => Exit::Failure,
         });
         sequence.ended(job, status, &outcome, &journal);
-        let event = Head::of(job, &Origin::default()).unrecorded_result(status, outcome, attempts);
+        let event = Head::of(job, &Origin::default()).unrecorded_result(status, outcome, attempts, None);
         let shown = match event.report() {
             Some(report) if !json => vmjobs::render::result(report),
             _ => serde_json::to_string(&event)?,

@@ -9,7 +9,10 @@ use serde::{Deserialize, Serialize};
 use vmjobs_plumbing::amqp::{Message, PERSISTENT, wire};
 use vmjobs_schemas::{Event, Key};
 
-use crate::{broker::headers::DIRECT_REPLY, store::Reply};
+use crate::{
+    broker::headers::DIRECT_REPLY,
+    store::{Reply, Snapshot},
+};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Answer {
@@ -28,6 +31,12 @@ pub enum Turn {
     Now,
     /// Its job has had an earlier result, which its queue may have yet to take.
     AfterLateOnes,
+}
+
+impl Turn {
+    pub fn of(result: &Snapshot) -> Self {
+        if result.was_reopened() { Self::AfterLateOnes } else { Self::Now }
+    }
 }
 
 /// What a message's properties repeat of its event.

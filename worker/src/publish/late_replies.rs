@@ -44,9 +44,9 @@ impl LateReplier {
     }
 
     async fn serve(&self) {
+        let mut link = ReplyLink::new(self.broker.clone());
         loop {
             self.store.until_replies_are_due().await;
-            let mut link = ReplyLink::new(self.broker.clone());
             let trying = async {
                 while let Some(late) = self.store.take_replies(TURN).await? {
                     self.try_again(&mut link, late).await?;

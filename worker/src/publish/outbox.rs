@@ -96,13 +96,14 @@ fn ending(published: &Notice) -> Option<Ending<'_>> {
         ran: job.started.map(|_| since.max(started).until(published.at)),
     };
     Some(Ending {
-        target: &job.head.target,
+        target: if job.has_unknown_target { "" } else { &job.head.target },
         action: &job.head.action,
         client: job.head.client.as_deref(),
         dry_run: job.head.dry_run,
         status: job.status,
         code: job.error_code(),
         fault: if job.had_no_time() { Some(Party::Caller) } else { job.error_code().and_then(Code::fault) },
+        is_verdict: job.resolved_by.is_some(),
         times: is_timed.then_some(times),
     })
 }
@@ -115,8 +116,7 @@ fn add(handout: &Handout, mark: &Mark, outgoing: &mut Outgoing<'_>) {
         if let Some(event) = notice.event() {
             outgoing.event(&event);
             if let Some(job) = notice.result() {
-                let turn = if job.was_reopened() { Turn::AfterLateOnes } else { Turn::Now };
-                job.replies.iter().for_each(|reply| outgoing.reply(&event, reply, turn));
+                job.replies.iter().for_each(|reply| outgoing.reply(&event, reply, Turn::of(job)));
             }
         }
         // A doubt must outlast any number of later results.

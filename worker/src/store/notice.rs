@@ -116,9 +116,13 @@ pub struct Snapshot {
     admitted: Millis,
     /// When its message was published, if that was earlier.
     submitted: Option<Millis>,
-    /// When the last wait that it asked for ended.
+    /// When the last other wait that it asked for ended.
     released: Option<Millis>,
+    not_before: Option<Millis>,
     expires_at: Option<Millis>,
+    /// It was admitted while Redis had forgotten the targets, and no worker has registered its own since.
+    #[serde(default)]
+    pub has_unknown_target: bool,
     /// The write that it is about to send.
     step: Option<Step>,
     pub started: Option<Millis>,
@@ -210,13 +214,19 @@ impl Head {
         }
     }
 
-    /// A result for a job that Redis keeps no record of. Its id follows from what it says, so that
-    /// a message that is delivered twice gets one result twice.
-    pub fn unrecorded_result(self, status: Status, outcome: Outcome, attempts: u32) -> Event {
-        let id = format!("{}:{status}:{}", self.digest, serde_json::json!(outcome));
+    /// A result for a job that Redis keeps no record of. Its id follows from what it says and from when its message
+    /// was `published`, so that one which is delivered twice gets one result twice, and one sent again gets another.
+    pub fn unrecorded_result(
+        self,
+        status: Status,
+        outcome: Outcome,
+        attempts: u32,
+        published: Option<Millis>,
+    ) -> Event {
+        let id = format!("{}:{status}:{}", self.digest, serde_json::json!((&outcome, published)));
         let traceparent = self.traceparent.clone();
         let (mut report, now) = (self.report(status, outcome, attempts), Timestamp::now());
-        report.submitted_at = Some(now);
+        report.submitted_at = Some(published.map_or(now, |time| time.timestamp().min(now)));
         let mut event = Event::new(event_id(&id), now, EventData::Job(Box::new(report)));
         event.traceparent = traceparent;
         event
@@ -230,7 +240,7 @@ impl Snapshot {
 
     /// From when on any wait was not the job's own wish.
     pub fn wanted_since(&self) -> Millis {
-        self.submitted().max(self.released.unwrap_or_default())
+        self.submitted().max(self.released.max(self.not_before).unwrap_or_default())
     }
 
     /// Whether it asked to expire before it asked to run.

@@ -25,29 +25,37 @@ pub struct Scraper {
     pub agent: String,
 }
 
-#[derive(Default)]
 pub(super) struct FirstSights {
-    /// By the hash of its name and labels, when each series was first shown to any scraper.
-    series: HashMap<u64, Instant>,
+    /// By the hash of its name and labels, when each series was first shown to any scraper, if it was new then.
+    series: HashMap<u64, Option<Instant>>,
+    /// When the worker was last scraped, or else started.
+    last_look: Instant,
     /// When each last scraped.
     scrapers: HashMap<Scraper, Instant>,
 }
 
 impl FirstSights {
+    pub fn new(now: Instant) -> Self {
+        Self { series: HashMap::new(), last_look: now, scrapers: HashMap::new() }
+    }
+
     pub fn zero_new_series(&mut self, families: &mut [MetricFamily], scraper: Scraper, now: Instant) {
         self.scrapers.retain(|_, scraped| now - *scraped < NEW_FOR);
         // One that is not remembered would get nothing but zeros.
         if self.scrapers.len() >= MOST_SCRAPERS && !self.scrapers.contains_key(&scraper) {
             return;
         }
+        // What was counted during a gap in scraping would look as if it had all happened just now.
+        let born = (now - std::mem::replace(&mut self.last_look, now) < NEW_FOR).then_some(now);
         let last_scrape = self.scrapers.insert(scraper, now);
         for family in families.iter_mut().filter(|family| family.get_field_type() != MetricType::GAUGE) {
             let (name, kind) = (family.name().to_owned(), family.get_field_type());
             for series in family.mut_metric() {
                 let labels: Vec<_> = series.get_label().iter().map(|label| label.value()).collect();
                 let id = self.series.hasher().hash_one((&name, labels));
-                let first_shown = *self.series.entry(id).or_insert(now);
-                if now - first_shown < NEW_FOR && last_scrape.is_none_or(|scraped| scraped < first_shown) {
+                let first_shown =
+                    self.series.entry(id).or_insert(born).filter(|shown| now - *shown < NEW_FOR);
+                if first_shown.is_some() && last_scrape < first_shown {
                     zero(series, kind);
                 }
             }
@@ -76,7 +84,8 @@ mod tests {
     #[test]
     fn each_scraper_sees_a_new_series_at_zero_once_and_never_an_old_one() {
         let counters = IntCounterVec::new(Opts::new("total", "A count."), &["name"]).unwrap();
-        let (mut sights, start) = (FirstSights::default(), Instant::now());
+        let start = Instant::now();
+        let mut sights = FirstSights::new(start);
         let mut scrape = |host: u8, second: u64| {
             let (mut families, address) = (counters.collect(), [10, 0, 0, host].into());
             let scraper = Scraper { address, agent: String::new() };
@@ -88,5 +97,7 @@ mod tests {
         counters.with_label_values(&["second"]).inc_by(10);
         assert_eq!([scrape(2, 20), scrape(1, 30), scrape(2, 35), scrape(1, 45)], [1.0, 1.0, 11.0, 11.0]);
         assert_eq!([scrape(3, 200), scrape(1, 900)], [11.0, 11.0]);
+        counters.with_label_values(&["in a gap"]).inc_by(100);
+        assert_eq!(scrape(1, 2000), 111.0);
     }
 }

@@ -71,7 +71,7 @@ impl Metrics {
         let gauge = |name, help| registered(&registry, IntGauge::new(name, help));
         let metrics = Self {
             started: Instant::now(),
-            first_sights: Mutex::default(),
+            first_sights: FirstSights::new(Instant::now()).into(),
             targets: config.targets.keys().map(ToString::to_string).collect(),
             clients: config.clients.keys().map(ToString::to_string).chain([LOCAL.into()]).collect(),
             results: Results::new(&registry),

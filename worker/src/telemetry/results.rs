@@ -35,6 +35,8 @@ pub struct Ending<'a> {
     pub status: Status,
     pub code: Option<Code>,
     pub fault: Option<Party>,
+    /// An operator has settled a doubt, whose fault was counted when it arose.
+    pub is_verdict: bool,
     pub times: Option<Times>,
 }
 
@@ -72,7 +74,7 @@ impl Results {
             ),
             by_code: counter(
                 "vmjobs_results_total",
-                "The same results, by error code and by whose fault that is.",
+                "Results by error code, and by whose fault that is.",
                 &["client", "target", "code", "fault"],
             ),
             dry_runs: counter("vmjobs_dry_runs_total", "Results of dry runs.", &["target", "status"]),
@@ -105,16 +107,18 @@ impl Results {
         if ending.dry_run {
             return self.dry_runs.with_label_values(&[target, &status]).inc();
         }
-        let (code, fault) = (ending.code.map(|it| it.to_string()), ending.fault.map(|it| it.to_string()));
         self.finished.with_label_values(&[target, action, &status]).inc();
-        let labels = [client, target, code.as_deref().unwrap_or("ok"), fault.as_deref().unwrap_or("none")];
-        self.by_code.with_label_values(&labels).inc();
-
         let mut interval = self.interval.lock();
         let counts = interval.1.entry(target.into()).or_default();
-        for (tally, name) in
-            [(&mut counts.finished, Some(status)), (&mut counts.errors, code), (&mut counts.faults, fault)]
-        {
+        *counts.finished.entry(status).or_default() += 1;
+        if ending.is_verdict {
+            return;
+        }
+
+        let (code, fault) = (ending.code.map(|it| it.to_string()), ending.fault.map(|it| it.to_string()));
+        let labels = [client, target, code.as_deref().unwrap_or("ok"), fault.as_deref().unwrap_or("none")];
+        self.by_code.with_label_values(&labels).inc();
+        for (tally, name) in [(&mut counts.errors, code), (&mut counts.faults, fault)] {
             name.into_iter().for_each(|name| *tally.entry(name).or_default() += 1);
         }
         if let Some(Times { waited, ran }) = ending.times {

@@ -81,17 +81,20 @@ impl Publisher {
             true => Error::Blocked,
             false => Error::timed_out("publish", deadline),
         };
-        let result = |(message, answer): (&Message, &Option<_>)| match answer {
-            _ if message.mandatory
-                && returned.contains(&destination(&message.exchange, &message.routing_key)) =>
-            {
+        // A return comes before its message's confirm, and the oldest goes to whichever confirm completes next. So
+        // where one has been seen, others may have gone to confirms that never came.
+        let may_lack_returns = !is_complete && !returned.is_empty();
+        let is_returned = |message: &Message, is_answered: bool| {
+            message.mandatory
+                && (may_lack_returns && is_answered
+                    || returned.contains(&destination(&message.exchange, &message.routing_key)))
+        };
+        let result = |(message, answer): (&Message, &Option<lapin::Result<_>>)| match answer {
+            _ if is_returned(message, matches!(answer, Some(Ok(_)))) => {
                 let (exchange, routing_key) = (message.exchange.to_string(), message.routing_key.to_string());
                 Err(Error::Returned { exchange, routing_key })
             }
             Some(Err(error)) => Err(Error::from_lapin("publish", error)),
-            // A return comes before its message's confirm, and the oldest goes to whichever confirm completes
-            // next. So where one has been seen, others may have gone to confirms that never came.
-            Some(_) if message.mandatory && !is_complete && !returned.is_empty() => Err(silence()),
             Some(Ok(Confirmation::Ack(_))) => Ok(()),
             Some(Ok(Confirmation::Nack(_) | Confirmation::NotRequested)) => Err(Error::Nacked),
             None => Err(silence()),

@@ -34,7 +34,8 @@ async fn read(request: ApiRequest) -> Result<Json<ResultPage>, Refusal> {
     let (cursor, limit) = (request.query.one::<Cursor>("cursor")?, request.query.limit()?);
     let waiter = Waiter::new(&request, request.wait()?);
     loop {
-        let page = request.api.store.feed(&request.caller.name, cursor, limit).await?.map_err(refusal)?;
+        let page =
+            request.api.store.feed(&request.caller.name, cursor.as_ref(), limit).await?.map_err(refusal)?;
         if !page.results.is_empty() || page.lost_rejections || waiter.is_over() || !waiter.pause().await {
             return Ok(Json(page));
         }

@@ -120,7 +120,7 @@ local function refusal(incoming)
     return 'backlog_full', no_room
   end
   if not Memory.has_room_for(size_of(incoming) - unrecorded) then
-    return 'backlog_full', 'Redis is nearly out of memory; submit this job later'
+    return 'backlog_full', args.redis_full
   end
 end
 

@@ -59,6 +59,8 @@ struct Admit<'a> {
     jobs: Vec<Candidate<'a>>,
     /// The outcome for a job that Redis has forgotten.
     state_lost: String,
+    /// The message of that refusal.
+    redis_full: String,
 }
 
 impl Request for Admit<'_> {
@@ -150,6 +152,10 @@ impl Incoming {
         Failure::new(Code::StateLost, advice)
     }
 
+    pub fn redis_full() -> Failure {
+        Failure::new(Code::BacklogFull, "Redis is nearly out of memory; submit this job later")
+    }
+
     /// Each job that it names has to be read, and may have to be saved.
     fn work(&self) -> usize {
         4 + self.job.after.len() + self.job.guard.snapshots.len()
@@ -226,6 +232,7 @@ impl Store {
             epoch,
             jobs: jobs.iter().zip(texts.chunks(3)).map(|(job, texts)| job.candidate(&texts[1])).collect(),
             state_lost: encode(&Outcome::from(Incoming::state_lost())),
+            redis_full: Incoming::redis_full().message,
         };
         let ran = self.run(&request, &texts).await?;
         Ok((ran.reply, copy::parse_all(&ran.texts)?))

@@ -13,12 +13,12 @@ end
 
 -- A recovery does not bring back every result, so no cursor outlasts one.
 local function generation()
-  local marker = Epoch.marker
-  return marker.loss and marker.loss.noticed or marker.born or 0
+  return Epoch.marker.loss and Epoch.marker.loss.noticed or 0
 end
 
+-- A cursor is also a mark, since its client may be the only witness of what it has read.
 local function why_expired(cursor)
-  if cursor.generation ~= generation() or cursor.number > latest_in_sequence() then
+  if cursor.generation ~= generation() or not Epoch.has(cursor) then
     return 'lost'
   end
   return cursor.number < Feed.number('retired', args.client) and 'retired'
@@ -49,7 +49,8 @@ function verbs.read()
     end
     entries[#entries + 1], bytes = entry, bytes + Memory.footprint(entry)
   end
-  local cursor = { generation = generation(), number = (result[1] or rejection[1]) and after or latest_in_sequence() }
+  local cursor = Epoch.mark((result[1] or rejection[1]) and after or nil)
+  cursor.generation = generation()
   return { page = { next = cursor, lost_rejections = has_lost } }, entries
 end
 

@@ -13,10 +13,11 @@ use crate::store::{
 };
 
 /// A place in a feed. Clients keep its text, so that is a stored format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
-    /// It changes when Redis loses writes.
+    /// It changes with each recovery.
     generation: u64,
+    epoch: String,
     /// The client has had every result up to this one.
     number: u64,
 }
@@ -36,7 +37,7 @@ pub enum Expired {
 #[serde(tag = "verb", rename = "read")]
 struct Read<'a> {
     client: &'a str,
-    cursor: Option<Cursor>,
+    cursor: Option<&'a Cursor>,
     limit: u32,
 }
 
@@ -75,7 +76,7 @@ impl Store {
     pub async fn feed(
         &self,
         client: &str,
-        cursor: Option<Cursor>,
+        cursor: Option<&Cursor>,
         limit: u32,
     ) -> Result<Result<ResultPage, Expired>, Error> {
         let _turn = self.inspections.feeds.acquire().await;
@@ -107,7 +108,7 @@ impl Store {
 
 impl fmt::Display for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.generation, self.number)
+        write!(f, "{}-{}-{}", self.generation, self.number, self.epoch)
     }
 }
 
@@ -117,9 +118,14 @@ impl FromStr for Cursor {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         // Redis passes numbers on with 14 digits.
         let number = |text: &str| text.parse().ok().filter(|number| *number < 10_u64.pow(14));
-        let parts = text.split_once('-').and_then(|(first, second)| number(first).zip(number(second)));
-        parts
-            .map(|(generation, number)| Self { generation, number })
-            .ok_or("must be the `next` of an earlier page")
+        let mut parts = text.splitn(3, '-');
+        let mut read = || {
+            Some(Self {
+                generation: number(parts.next()?)?,
+                number: number(parts.next()?)?,
+                epoch: parts.next()?.into(),
+            })
+        };
+        read().ok_or("must be the `next` of an earlier page")
     }
 }

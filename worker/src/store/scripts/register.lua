@@ -5,7 +5,7 @@ local function operation()
   if not Epoch.marker then
     -- Workers that Redis has forgotten may still hold leases, and their requests may still land.
     Epoch.marker = {
-      id = args.new_epoch, defaults = args.defaults, retired = 0, born = now, server = Epoch.server(),
+      id = args.new_epoch, defaults = args.defaults, retired = 0, server = Epoch.server(),
       paused_until = is_first_start and 0 or now + args.pause,
     }
     Epoch.save()

@@ -59,12 +59,15 @@ pub(super) struct Inbound {
     /// By channel, how much more may pass of the body that is arriving, if it is to be cut.
     room: HashMap<u16, usize>,
     pub window: Window,
+    /// The message that is arriving is for a paced consumer that has gone.
+    is_discarding: bool,
 }
 
 impl Inbound {
     pub fn clean(&mut self, frame: Frame<'_>, out: &mut Vec<u8>) {
         match frame.kind {
             FRAME_METHOD => self.clean_method(frame, out),
+            FRAME_HEADER | FRAME_BODY if self.is_discarding => {}
             FRAME_HEADER => {
                 let Some(mut header) = ContentHeader::read(frame.payload) else { return frame.write(out) };
                 if let Some(room) = self.room.get(&frame.channel) {
@@ -88,10 +91,15 @@ impl Inbound {
     }
 
     fn clean_method(&mut self, frame: Frame<'_>, out: &mut Vec<u8>) {
+        let envelope = Envelope::read(frame.payload);
+        let is_paced = envelope.as_ref().is_some_and(|envelope| envelope.consumer_tag == PACED.as_bytes());
+        self.is_discarding = is_paced && self.window.is_closing;
+        if self.is_discarding {
+            return;
+        }
         frame.write(out);
         self.room.remove(&frame.channel);
-        let Some(envelope) = Envelope::read(frame.payload) else { return };
-        let is_paced = envelope.consumer_tag == PACED.as_bytes();
+        let Some(envelope) = envelope else { return };
         if is_paced {
             self.window.begin_delivery(envelope.delivery_tag);
         }

@@ -183,7 +183,7 @@ mod tests {
     }
 
     #[test]
-    fn a_paced_consumer_gets_more_only_as_it_acknowledges_and_all_the_rest_when_it_closes() {
+    fn a_paced_consumer_gets_more_only_as_it_acknowledges_and_none_once_it_closes() {
         const MIB: usize = 1 << 20;
         let delivery = |tag: u64| {
             let method =
@@ -207,7 +207,7 @@ mod tests {
             read_after(&frame(1, &[&[0, 60, 0, 80][..], &3_u64.to_be_bytes(), &[1]].concat())),
             (3, false)
         );
-        assert_eq!(read_after(&frame(1, &[0, 10, 0, 50])), (21, true));
+        assert_eq!(read_after(&frame(1, &[0, 10, 0, 50])), (0, true));
     }
 
     #[test]

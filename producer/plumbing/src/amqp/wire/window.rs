@@ -22,8 +22,8 @@ pub(super) struct Window {
     /// The tag and size of each delivery that is not acknowledged, oldest first.
     deliveries: VecDeque<(u64, usize)>,
     bytes: usize,
-    /// The answer to a close comes behind all that was prefetched.
-    is_closing: bool,
+    /// The answer to a close comes behind all that was prefetched, which the broker then takes back.
+    pub is_closing: bool,
     reader: Option<Waker>,
 }
 
@@ -48,9 +48,7 @@ impl Window {
                 let settled = self.deliveries.partition_point(|(tag, _)| *tag <= last);
                 self.bytes -= self.deliveries.drain(..settled).map(|(_, size)| size).sum::<usize>();
             }
-            Some((&(CLOSE_CHANNEL | CLOSE_CONNECTION), _)) if !self.deliveries.is_empty() => {
-                self.is_closing = true;
-            }
+            Some((&(CLOSE_CHANNEL | CLOSE_CONNECTION), _)) => self.is_closing = true,
             _ => return,
         }
         self.reader.take().into_iter().for_each(Waker::wake);

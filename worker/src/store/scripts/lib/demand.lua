@@ -26,9 +26,9 @@ function Demand.obstacle(target)
   end
 end
 
--- The jobs that are due, and for which there is a slot.
-function Demand.with_a_slot(target)
-  local normal = on('ZCOUNT', 'due:normal:' .. target.name, '-inf', now)
+-- Of the jobs that are due, and `more` that are in no queue, those for which there is a slot.
+function Demand.with_a_slot(target, more)
+  local normal = on('ZCOUNT', 'due:normal:' .. target.name, '-inf', now) + more
   local bulk = on('ZCOUNT', 'due:bulk:' .. target.name, '-inf', now)
   bulk = bulk > 0 and math.min(bulk, math.max(Target.free_bulk_slots(target), 0)) or 0
   return normal + bulk > 0 and math.min(normal + bulk, math.max(Target.free_slots(target), 0)) or 0
@@ -37,7 +37,7 @@ end
 -- How many more jobs would be running if none had come later than the rate limit lets it: the wake-ups, the starts
 -- that were missed since the last, and a share for each that came late.
 local function within_the_rate(target)
-  local due_since
+  local due_since = now
   for _, queue in ipairs({ 'due:normal:', 'due:bulk:' }) do
     due_since = earliest(due_since, tonumber(on('ZRANGE', queue .. target.name, 0, 0, 'WITHSCORES')[2]))
   end
@@ -60,11 +60,12 @@ function Demand.waiting(target)
     return waiting
   end
 
-  local due, obstacle = count('due', target, '-inf', now), Demand.obstacle(target)
+  local crowded, with_room = Node.count_waiting(target)
+  local due, obstacle = count('due', target, '-inf', now) + with_room, Demand.obstacle(target)
   if obstacle then
     add(obstacle.reason, due)
   else
-    local with_a_slot = Demand.with_a_slot(target)
+    local with_a_slot = Demand.with_a_slot(target, with_room)
     local allowed = with_a_slot > 0 and target.settings.interval and within_the_rate(target) or with_a_slot
     add('no_worker', math.min(allowed, with_a_slot))
     add(allowed < with_a_slot and 'rate_limit' or 'no_slot', due - math.min(allowed, with_a_slot))
@@ -72,7 +73,7 @@ function Demand.waiting(target)
   for wait, jobs in pairs(hash_at('held:' .. target.name)) do
     add(WAITS[wait] or wait, tonumber(jobs))
   end
-  add('node_full', Node.count_waiting(target))
+  add('node_full', crowded - with_room)
   local platform = count('waiting', target, '(' .. now, '+inf')
   add('platform', platform)
   -- Those that wait for their VM fall due later too.

@@ -14,7 +14,7 @@ local function has_someone_ahead(job, gate)
   return ticket and ticket < Job.ticket(job)
 end
 
--- Notes when a wait that the job asked for has ended. Its latency counts from the last of them.
+-- Notes when a wait that the job asked for has ended. Its latency counts from the last, or from `not_before`.
 function Gate.note_release(job, time)
   job.released = math.max(job.released or 0, math.min(time, now))
 end
@@ -23,8 +23,8 @@ end
 function Gate.wait_at(job, gate)
   if job.gate == gate then
     return
-  elseif job.gate and job.gate ~= 'recovery' then
-    Gate.note_release(job, job.gate == 'not_before' and job.not_before or now)
+  elseif job.gate and job.gate ~= 'recovery' and job.gate ~= 'not_before' then
+    Gate.note_release(job, now)
   end
   local old_queue, new_queue = queue_of(job, job.gate), queue_of(job, gate)
   if old_queue then

@@ -84,6 +84,9 @@ local function stop(job, status, failure, by)
   else
     Lock.release(job)
   end
+  if job.needs then
+    Gate.note_release(job, now)
+  end
   Gate.wait_at(job, nil)
   set_score('timers', Job.ticket(job), nil)
   if place then

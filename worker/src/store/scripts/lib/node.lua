@@ -93,12 +93,17 @@ function Node.crowded(target)
   return on('SMEMBERS', 'crowded:' .. target.name)
 end
 
+-- How many jobs have been passed over for their nodes, and for how many of them those now have room.
 function Node.count_waiting(target)
-  local jobs = 0
+  local jobs, with_room = 0, 0
   for _, node in ipairs(Node.crowded(target)) do
-    jobs = jobs + on('ZCARD', crowd_of(target.name, node))
+    local crowd, room = on('ZCARD', crowd_of(target.name, node)), 0
+    if not Node.is_full(target, node, 'bulk') then
+      room = share(target.settings.max_concurrent) - on('ZCARD', slots_of(target.name, node))
+    end
+    jobs, with_room = jobs + crowd, with_room + math.min(crowd, math.max(room, 0))
   end
-  return jobs
+  return jobs, with_room
 end
 
 -- If the node has room, returns the first job of each client and priority to its queue. The usual turns then

@@ -79,6 +79,7 @@ function Outbox.snapshot(job)
     admitted = job.admitted,
     submitted = job.submitted,
     released = job.released,
+    not_before = job.not_before,
     expires_at = job.expires_at,
     started = job.started,
     cancelled_by = job.cancelled_by,
@@ -105,6 +106,7 @@ function Outbox.announce_result(job, copy)
   job.result = earlier and earlier.result or next_in_sequence()
   job.result_epoch = earlier and earlier.result_epoch or Epoch.marker.id
   snapshot.replies = job.replies
+  snapshot.has_unknown_target = not job.started and on('HEXISTS', 'target:' .. job.target, 'settings') == 0 or nil
   Feed.add(job)
   write(job.result, { job = snapshot }, false, copy)
 end

@@ -41,7 +41,7 @@ function Spread.part_of(target, claimant)
   if not workers[claimant] then
     return math.huge, others
   end
-  local jobs, capacity = target.settings.interval and 1 or Demand.with_a_slot(target), 0
+  local jobs, capacity = target.settings.interval and 1 or Demand.with_a_slot(target, 0), 0
   for _, worker in pairs(workers) do
     jobs, capacity = jobs + worker.load, capacity + worker.capacity
   end

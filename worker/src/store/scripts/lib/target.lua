@@ -56,13 +56,15 @@ end
 
 -- Takes one start from the rate limit, for a job that has been due since `due`.
 --
--- `lateness` is by how many intervals the latest starts came later than they might have, on average. Each counts for
--- only so much, since it may have waited for a slot or a pause.
+-- `lateness` is by how many intervals the latest starts came later than they might have, on average. One that follows a
+-- start on time counts for little, since it may have waited for a slot or a pause, and not for a worker.
 function Target.count_start(target, due)
   local interval, allowed = target.settings.interval, Target.number(target, 'next_start')
   if interval then
     local late = math.min(math.max(now - RATE_SLACK - math.max(allowed, due), 0) / interval, MOST_LATENESS)
-    Target.set(target, 'lateness', (15 * Target.number(target, 'lateness') + late) / 16)
+    local counted = math.min(late, 4 * Target.number(target, 'last_late'))
+    Target.set(target, 'lateness', (15 * Target.number(target, 'lateness') + counted) / 16)
+    Target.set(target, 'last_late', late)
     Target.set(target, 'next_start', math.max(allowed, now - RATE_SLACK) + interval)
   end
 end
