@@ -109,18 +109,16 @@ async fn large_records_are_trimmed_those_that_succeeded_first_and_their_keys_sta
 
 #[tokio::test]
 async fn a_job_that_was_trimmed_before_it_was_pinned_keeps_no_other_from_being_pinned() {
-    let redis = redis_with("maxmemory 28mb").await;
+    let redis = redis_with("maxmemory 26mb").await;
     let desk = Desk::on(site_on(&redis), false).await;
     desk.order(Operation::PauseTarget { name: "lab" }).await;
     for key in ["trimmed", "kept", "latest"] {
-        desk.add(key, key, large(1000)).await;
+        desk.add(key, key, large(900)).await;
         desk.order(Operation::Cancel { key }).await;
     }
     desk.add("waiting", "vm", json!({})).await;
     desk.catch_up().await;
-    // One call hands out only so many bytes.
-    let mut looks = desk.pin("lab", "tester", &[], 8, LONG).await.unwrap();
-    looks.extend(desk.pin("lab", "tester", &[], 8, LONG).await.unwrap());
+    let looks = desk.pin("lab", "tester", &[], 8, LONG).await.unwrap();
     assert_eq!(looks.iter().map(|look| look.key.as_str()).collect::<Vec<_>>(), ["kept", "latest", "waiting"]);
 }
 

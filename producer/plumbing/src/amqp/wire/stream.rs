@@ -207,7 +207,7 @@ mod tests {
             read_after(&frame(1, &[&[0, 60, 0, 80][..], &3_u64.to_be_bytes(), &[1]].concat())),
             (3, false)
         );
-        assert_eq!(read_after(&frame(1, &[0, 10, 0, 50])), (0, true));
+        assert_eq!(read_after(&frame(1, &[0, 10, 0, 50])), (1, true), "only the one that had begun");
     }
 
     #[test]
