@@ -131,6 +131,8 @@ fn headline(report: &Report) -> String {
     let Outcome { changed, changes, destroys, .. } = &report.outcome;
     let idle = report.status == Status::Succeeded && !changed && changes.is_empty() && destroys.is_empty();
     let notes: Vec<String> = [
+        report.owner.as_ref().map(|owner| format!("owner {owner}")),
+        report.actor.as_ref().map(|actor| format!("asked by {actor}")),
         report.dry_run.then(|| "dry run".into()),
         (idle && !only_looks).then(|| "unchanged".into()),
         (idle && report.dry_run && report.outcome.steps.is_empty()).then(|| "nothing to change".into()),

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BatchStatus, Event, RedisLoss, Report, Resource};
+use crate::{BatchStatus, Event, Owner, RedisLoss, Report, Resource};
 
 /// A job as it stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -39,8 +39,11 @@ pub struct Waiting {
     pub reason: String,
     /// The same in one line, for people.
     pub message: String,
-    /// The key of the job that it waits for.
+    /// The key of the job that it waits for. An owner's job is told only of that owner's.
     pub job: Option<String>,
+    /// The owner of that job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job_owner: Option<Owner>,
     /// When the wait ends, where that is known.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub until: Option<Timestamp>,
@@ -156,16 +159,22 @@ pub struct BatchList {
     pub batches: Vec<BatchView>,
 }
 
-/// A target's inventory.
+/// The inventory of one target, or of several.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct VmList {
-    /// Its VMs or pools, by name.
+    /// The VMs or pools, by target and name.
     pub vms: Vec<VmView>,
+    /// The targets that are missing from a list of several, and why.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unlisted: BTreeMap<String, String>,
 }
 
 /// One VM or pool of an inventory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct VmView {
+    /// Its target.
+    #[serde(default)]
+    pub target: String,
     /// How a job should name the VM: by its name, or by its id where the name is missing or shared.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub vm: Option<String>,
@@ -176,6 +185,9 @@ pub struct VmView {
     pub resource: Resource,
     /// Its labels.
     pub labels: BTreeMap<String, String>,
+    /// Its state, as in a result. Lists leave it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<serde_json::Value>,
 }
 
 /// How an operator settles a job in doubt.
@@ -250,7 +262,7 @@ pub struct Deleted {
     pub deleted: u64,
 }
 
-/// A client and its rights. In either list, `*` is every one.
+/// A client and its rights. In each list, `*` is every one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Me {
     /// Its name, as in events. It is `local` where no clients are configured.
@@ -259,6 +271,12 @@ pub struct Me {
     pub targets: Vec<String>,
     /// The actions that it may submit.
     pub actions: Vec<String>,
+    /// The owners of whom it must name one. A client that need name none has no such list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owners: Option<Vec<String>>,
+    /// The fields of a spec that it may set.
+    #[serde(default)]
+    pub fields: Vec<String>,
     /// Whether it may cancel, abandon, retry, resolve, pause and resume.
     pub operator: bool,
 }

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Report, WorkerMetrics, spelling::display_as_serialized};
+use crate::{Owner, Report, WorkerMetrics, spelling::display_as_serialized};
 
 /// Something that happened to a job, a target, a batch, a worker or Redis.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -72,6 +72,9 @@ pub struct TargetHealth {
 pub struct BatchStatus {
     /// The batch's id.
     pub batch: String,
+    /// The owner of its jobs, whose id that is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
     /// Whether it is letting jobs run.
     pub state: BatchState,
     /// How many jobs it has admitted.
@@ -155,6 +158,15 @@ impl Event {
     pub fn report(&self) -> Option<&Report> {
         match &self.data {
             EventData::Job(report) => Some(report),
+            _ => None,
+        }
+    }
+
+    /// The owner of the job or batch that the event is about.
+    pub fn owner(&self) -> Option<&Owner> {
+        match &self.data {
+            EventData::Job(report) => report.owner.as_ref(),
+            EventData::Batch(status) => status.owner.as_ref(),
             _ => None,
         }
     }

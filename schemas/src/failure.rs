@@ -55,6 +55,8 @@ pub enum Code {
     BacklogFull,
     /// The client may not submit this job.
     Forbidden,
+    /// The VM is suspended, so its owner may only read it.
+    Suspended,
     /// The platform cannot honour an action, field or parameter.
     Unsupported,
     /// A value does not suit the platform or this VM.
@@ -130,8 +132,8 @@ impl Code {
         use Code::*;
         match self {
             InvalidJob | KeyConflict | UnknownTarget | UnknownDependency | BatchConflict | Forbidden
-            | Unsupported | InvalidSpec | NotFound | AlreadyExists | AmbiguousVm | PreconditionFailed
-            | DisruptionNotAllowed | InvalidState | UnsafeChange => Some(Party::Caller),
+            | Suspended | Unsupported | InvalidSpec | NotFound | AlreadyExists | AmbiguousVm
+            | PreconditionFailed | DisruptionNotAllowed | InvalidState | UnsafeChange => Some(Party::Caller),
             Busy | RateLimited | Unreachable | Intercepted | PlatformError | TaskFailed | NotApplied
             | Timeout | Unanswered | Abandoned => Some(Party::Platform),
             BacklogFull | Unauthorized | PermissionDenied | StateLost | CrashLoop | Expired | Other => {

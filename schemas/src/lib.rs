@@ -45,7 +45,7 @@ pub use self::{
     },
     json_schema::{event_schema, job_schema},
     metrics::{Bucket, Latency, TargetMetrics, WorkerMetrics},
-    names::{BatchId, Key, Name, Namespace, TargetName},
+    names::{BatchId, FieldPath, Key, Name, Namespace, Owner, TargetName},
     patch::Patch,
     problem::{Problem, nearest},
     read::{from_value, read_json},

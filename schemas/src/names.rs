@@ -67,6 +67,15 @@ name! {
     BatchId, printable
 }
 name! {
+    /// Whose a VM is, as the value of its target's `owner_label`: up to 255 bytes of printable text.
+    #[schemars(extend("type" = ["string", "integer"]))]
+    Owner, printable
+}
+name! {
+    /// A field of a spec, with all below it, such as `cloud_init.password`. `*` stands for any one name.
+    FieldPath, crate::spec::paths::check
+}
+name! {
     /// A target in the workers' configuration: up to 64 letters, digits, `-` or `_`.
     TargetName, word
 }

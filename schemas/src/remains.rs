@@ -6,7 +6,7 @@ use serde::{
 };
 use serde_json::{Map, Value, value::RawValue};
 
-use crate::{Action, Key, Name, TargetName, job::digest::digest_of, limits, read};
+use crate::{Action, Key, Name, Owner, TargetName, job::digest::digest_of, limits, read};
 
 /// What can still be read from a message that is not a valid job: enough to address a refusal.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -14,6 +14,9 @@ use crate::{Action, Key, Name, TargetName, job::digest::digest_of, limits, read}
 pub struct Remains {
     /// The key, if there is one and it is well formed.
     pub key: Option<Key>,
+    /// The owner, if it is well formed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
     /// The target, if it is well formed.
     pub target: Option<TargetName>,
     /// The VM, if it is well formed.
@@ -43,6 +46,7 @@ impl Remains {
         let metadata = fields.get::<Value>("metadata").filter(is_shallow);
         Self {
             key: fields.get("key"),
+            owner: fields.get("owner"),
             target: fields.get("target"),
             vm: fields.get("vm"),
             pool: fields.get("pool"),
@@ -58,7 +62,7 @@ impl Remains {
     }
 }
 
-const WANTED: [&str; 7] = ["key", "target", "vm", "pool", "action", "dry_run", "metadata"];
+const WANTED: [&str; 8] = ["key", "owner", "target", "vm", "pool", "action", "dry_run", "metadata"];
 
 /// The wanted fields, unparsed, so that a huge or deep message costs no memory. A doubled one is `None`.
 #[derive(Default)]

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Action, Failure, Key, Spared, Thing, spelling::display_as_serialized};
+use crate::{Action, Failure, Key, Owner, Spared, Thing, spelling::display_as_serialized};
 
 display_as_serialized!(Status, Power);
 
@@ -53,6 +53,12 @@ impl Status {
 pub struct Report {
     /// The job's idempotency key.
     pub key: Key,
+    /// The owner for whom the job runs, and whose key that is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
+    /// The person who asked for it, as submitted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub actor: Option<String>,
     /// Tells this job from another that was sent under the same key, unless they differ only in secrets.
     pub digest: String,
     /// The target. It is empty, like `action`, where a rejected job had none that could be read.
@@ -111,6 +117,8 @@ impl Report {
     pub fn new(key: Key, digest: String, target: String, action: String, status: Status) -> Self {
         Self {
             key,
+            owner: None,
+            actor: None,
             digest,
             target,
             vm: None,

@@ -144,7 +144,7 @@ async fn a_token_file_can_be_replaced_while_the_worker_runs() {
     lab.site.set("clients.portal.token_file", file.to_str().unwrap());
     let worker = lab.site.worker().await;
     let api = Api::of(&worker);
-    let me = json!({"name": "portal", "targets": ["lab"], "actions": [], "operator": false});
+    let me = json!({"name": "portal", "targets": ["lab"], "actions": [], "fields": ["*"], "operator": false});
     assert_eq!(api.by("old").get("/v1/me").await.expect(200), me);
 
     lab.site.file("token", "test-token-of-new\n");

@@ -9,6 +9,7 @@ mod feeds;
 mod filters;
 mod limits;
 mod operate;
+mod owners;
 mod reopening;
 pub mod rig;
 mod routes_by_client;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 use vmjobs_tests::needs;
 
-use super::rig::{CLIENTS, Lab, output_of, scheduled, send, with};
+use super::rig::{Api, CLIENTS, Lab, output_of, scheduled, send, with};
 
 /// Each request is about a job or a batch on `lab`, or `lab` itself. `nobody` sends no token, `wrong` one
 /// that is no client's, and `local` calls a worker that has no clients. The others are in [`CLIENTS`].
@@ -25,6 +25,8 @@ const TABLE: &str = "
     GET    /v1/results               401    401   200    200    200    200    200   200
     GET    /v1/targets               401    401   200    200    200    200    200   200
     GET    /v1/targets/{name}/vms    401    401   200    200    403    200    200   200
+    GET    /v1/targets/{name}/vms/{vm} 401  401   200    200    403    200    200   200
+    GET    /v1/vms                   401    401   200    200    200    200    200   200
     POST   /v1/targets/{name}/pause  401    401   403    403    403    200    200   200
     POST   /v1/targets/{name}/resume 401    401   403    403    403    200    200   200
     GET    /v1/batches               401    401   200    200    200    200    200   200
@@ -74,7 +76,11 @@ async fn every_route_answers_every_kind_of_client_as_its_rights_say() {
         for row in &rows {
             let (method, route) = (row[0], row[1]);
             let key = if route.ends_with("resolve") { &doubt } else { *client };
-            let path = route.replace("{key}", key).replace("{id}", client).replace("{name}", "lab");
+            let path = route
+                .replace("{key}", key)
+                .replace("{id}", client)
+                .replace("{name}", "lab")
+                .replace("{vm}", "web-1");
             let request = caller.request(method.parse().unwrap(), &path);
             let reply =
                 send(if method == "POST" { request.json(&body(route, client)) } else { request }).await;
@@ -88,7 +94,12 @@ async fn every_route_answers_every_kind_of_client_as_its_rights_say() {
     };
     futures::future::join_all(clients.iter().enumerate().skip(2).map(column)).await;
 
-    let document = without.2.get("/openapi.json").await.expect(200);
+    assert_has_every_route(&without.2, &rows).await;
+}
+
+/// Each row begins with a method and a route.
+pub async fn assert_has_every_route(api: &Api, rows: &[Vec<&str>]) {
+    let document = api.get("/openapi.json").await.expect(200);
     let mut untried = BTreeSet::new();
     for (path, methods) in document["paths"].as_object().unwrap() {
         untried.extend(

@@ -75,6 +75,11 @@ pub trait Adapter: Sized {
         unreachable!("only a pool has no snapshots");
     }
 
+    /// What a job would give as an `image` to copy the VM's boot disk, where a job can.
+    async fn boot_disk_as_image(&self) -> Option<String> {
+        None
+    }
+
     /// Values that the VM can take in any combination, spelled as in [`Raw::facts`]. The suite adds labels,
     /// and for a VM its description, power and disks.
     fn wishes(rng: &mut Rng) -> Vec<Wish>;

@@ -12,6 +12,7 @@ mod adapter;
 mod findings;
 pub mod generated;
 mod judge;
+pub mod owners;
 mod raw;
 pub mod sabotage;
 mod trial;
@@ -27,6 +28,7 @@ macro_rules! suite {
         $crate::portable::suite! { $adapter:
             generated::generated_jobs_keep_the_promises,
             actions::common_jobs_give_the_same_paths_and_codes,
+            owners::an_owner_has_only_its_own_and_only_reads_while_suspended,
             sabotage::no_action_succeeds_where_writes_have_no_effect,
             sabotage::a_refused_write_fails_the_job_and_leaves_the_power_as_it_was
         }
@@ -36,6 +38,8 @@ macro_rules! suite {
         $crate::portable::suite! { $adapter:
             actions::each_action_ends_as_the_table_of_power_states_says,
             actions::keep_prunes_only_what_jobs_named_with_that_prefix,
+            owners::an_owner_copies_only_what_is_its_own_or_open,
+            owners::a_rollback_keeps_what_it_is_told_to,
             sabotage::a_vm_that_cannot_start_gets_its_old_values_back
         }
     };

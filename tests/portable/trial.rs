@@ -110,6 +110,19 @@ impl<'a, A: Adapter> Trial<'a, A> {
         run.succeeded()
     }
 
+    /// Runs a job that must fail with `code` before it writes. Its result may tell less than a `read` would.
+    pub async fn refused(&self, job: Value, code: Code) -> Run<'a> {
+        let (job, before) = self.complete(job).await;
+        let run = self.observed(job, before).await;
+        run.require(run.code() == Some(code), "the same job ends the same way on every driver", run.ending());
+        run.require(
+            run.writes == 0 && run.before == run.after,
+            "a refusal comes before any write",
+            run.ending(),
+        );
+        run
+    }
+
     /// Checks that a job with a spec has left nothing to do, for itself or for the state that it returned.
     pub async fn check_settled(&self, run: &Run<'_>) {
         let again = self.observed(run.job.clone(), run.after.clone()).await;

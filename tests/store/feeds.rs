@@ -24,11 +24,11 @@ async fn run(desk: &Desk, key: &str) {
 }
 
 async fn page(desk: &Desk, after: &ResultPage) -> Result<ResultPage, Expired> {
-    desk.feed("portal", Some(&after.next.parse::<Cursor>().unwrap()), 1).await.unwrap()
+    desk.feed(("portal", None), Some(&after.next.parse::<Cursor>().unwrap()), 1).await.unwrap()
 }
 
 async fn first_page(desk: &Desk) -> ResultPage {
-    desk.feed("portal", None, 1000).await.unwrap().unwrap()
+    desk.feed(("portal", None), None, 1000).await.unwrap().unwrap()
 }
 
 fn keys(page: &ResultPage) -> Vec<&str> {
@@ -85,8 +85,10 @@ async fn the_reply_queue_with_the_most_makes_room_and_nothing_is_left_in_the_end
     assert_eq!(desk.postpone_replies([("good", None, &"first".to_owned())].into_iter()).await.unwrap(), 0);
     let mut given_up = 0;
     for number in 0..33 {
-        given_up +=
-            desk.postpone_replies([("mistyped", Some(&key), &large(number))].into_iter()).await.unwrap();
+        given_up += desk
+            .postpone_replies([("mistyped", Some(key.as_str()), &large(number))].into_iter())
+            .await
+            .unwrap();
     }
     assert_eq!(given_up, 2);
     assert_eq!(

@@ -6,7 +6,7 @@ use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
-use vmjobs_schemas::{Code, Failure, Job, api::Me};
+use vmjobs_schemas::{Action, Code, Failure, Job, Owner, api::Me, spec::paths::Selection};
 
 use crate::config::{Client, Config, LOCAL, Scope};
 
@@ -87,12 +87,34 @@ impl Caller {
         if self.sees(target) { Ok(()) } else { Err(self.may_not(format_args!("use target `{target}`"))) }
     }
 
-    pub fn may_submit(&self, job: &Job) -> Result<(), Failure> {
-        self.may_use(&job.target)?;
-        if self.rights.actions.includes(&job.action.to_string()) {
-            return Ok(());
+    /// The owner for whom it acts, given the one that it has `named`. A client with only one need not name that.
+    pub fn owner(&self, named: Option<Owner>) -> Result<Option<Owner>, Failure> {
+        match (&self.rights.owners, named) {
+            (Some(owners), Some(named)) if !owners.includes(&named) => {
+                Err(self.may_not(format_args!("act for owner `{named}`")))
+            }
+            (Some(Scope::Only(owners)), None) if owners.len() == 1 => Ok(Some(owners[0].clone())),
+            (Some(_), None) => Err(self.may_not("act without naming an `owner`")),
+            (_, named) => Ok(named),
         }
-        Err(self.may_not(format_args!("submit action `{}`", job.action)))
+    }
+
+    /// Checks that it may submit the job, and fills in what follows from its rights. After a refusal the job has no
+    /// owner for whom it may not act, since that owner would see the rejection.
+    pub fn sign(&self, job: &mut Job) -> Result<(), Failure> {
+        job.owner = self.owner(job.owner.take())?;
+        self.may_use(&job.target)?;
+        if !self.rights.actions.includes(&job.action.to_string()) {
+            return Err(self.may_not(format_args!("submit action `{}`", job.action)));
+        }
+        let Scope::Only(fields) = &self.rights.fields else { return Ok(()) };
+        if let Some(path) = Selection::of(fields).first_outside(&job.spec_or_empty().to_value()) {
+            return Err(self.may_not(format_args!("set `spec.{path}`")));
+        }
+        if job.owner.is_some() && job.action == Action::Rollback {
+            job.guard.fields = Some(fields.clone());
+        }
+        Ok(())
     }
 
     pub fn may_not(&self, act: impl std::fmt::Display) -> Failure {
@@ -105,6 +127,8 @@ impl Caller {
             name: self.name.clone(),
             targets: listed(self.rights.targets.names()),
             actions: listed(self.rights.actions.names()),
+            owners: self.rights.owners.as_ref().map(|owners| listed(owners.names())),
+            fields: listed(self.rights.fields.names()),
             operator: self.rights.operator,
         }
     }

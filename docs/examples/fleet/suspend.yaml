@@ -1,4 +1,4 @@
-# The label comes first: from then on the portal cannot start the VM.
+# The label comes first: from then on its owner can only read the VM.
 key: invoice-77-suspend
 target: lab
 vm: cust-1234

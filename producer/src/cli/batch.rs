@@ -100,7 +100,7 @@ pub fn is_halted(status: &BatchStatus) -> bool {
 
 pub fn describe(status: &BatchStatus) -> String {
     let mut lines = vec![format!("batch {} is {}: {}", status.batch, status.state, counts(status))];
-    let id = output::shell_word(&status.batch);
+    let id = as_arguments(status);
     let is_paused = status.state == BatchState::Paused;
     lines.extend(status.reason.iter().filter(|_| is_paused).map(|reason| format!("  {reason}")));
     if status.failed > 0 {
@@ -110,6 +110,15 @@ pub fn describe(status: &BatchStatus) -> String {
         lines.push(format!("  to go on:   vmjobs batch resume {id}"));
     }
     lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
+}
+
+/// The batch, as a command would name it.
+fn as_arguments(status: &BatchStatus) -> String {
+    let id = output::shell_word(&status.batch);
+    status
+        .owner
+        .as_ref()
+        .map_or(id.to_string(), |owner| format!("{id} --owner {}", output::shell_word(owner)))
 }
 
 fn counts(status: &BatchStatus) -> String {
@@ -125,7 +134,15 @@ fn counts(status: &BatchStatus) -> String {
 async fn list(api: &Api, format: Format) -> Result<Exit, Failure> {
     let BatchList { batches } = api.get(&["batches"], &[]).await?;
     let row = |BatchView { status, targets }: &BatchView| {
-        [status.batch.clone(), status.state.to_string(), targets.join(","), counts(status)]
+        [
+            status
+                .owner
+                .as_ref()
+                .map_or(status.batch.clone(), |owner| format!("{} (owner {owner})", status.batch)),
+            status.state.to_string(),
+            targets.join(","),
+            counts(status),
+        ]
     };
     format.list("batches", &batches, ["BATCH", "STATE", "TARGETS", "PROGRESS"], row)?;
     Ok(Exit::Success)

@@ -46,6 +46,11 @@ pub async fn run(options: &Options, service: &Service) -> Result<Exit, Failure> 
         && let Some(notice) = notices.try_next().await?
     {
         match notice {
+            // The broker's routing keys name no owner.
+            Notice::Event(event)
+                if !service.is_http()
+                    && service.owner.is_some()
+                    && event.owner() != service.owner.as_ref() => {}
             Notice::Event(event) => {
                 output::answer(if options.json { output::json(&event) } else { render::event(&event) })?;
                 printed += 1;

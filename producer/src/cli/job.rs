@@ -16,7 +16,7 @@ use crate::{
     api::Api,
     exit::{Exit, Failure},
     output::{self, Format},
-    selection::Selection,
+    selection::{Named, Selection, named},
     table,
 };
 
@@ -69,7 +69,7 @@ pub async fn show(Show { key, wait, format }: &Show, api: &Api) -> Result<Exit, 
 
 /// `verb` is `cancel` or `abandon`.
 pub async fn end(verb: &str, Keys { keys, format }: &Keys, api: &Api) -> Result<Exit, Failure> {
-    let (jobs, exit) = apply(api, verb, keys, &json!({})).await;
+    let (jobs, exit) = apply(api, verb, &named(keys), &json!({})).await;
     jobs.iter().try_for_each(|job| format.one(job, standing))?;
     Ok(exit)
 }
@@ -79,7 +79,7 @@ pub async fn retry(Retry { selection, wait, format }: &Retry, api: &Api) -> Resu
     let (jobs, mut exit) = apply(api, "retry", &keys, &json!({})).await;
     for mut job in jobs {
         if *wait {
-            job = until_ended(api, &job.report.key, *format).await?;
+            job = until_ended(&api.of(&job.report.owner), &job.report.key, *format).await?;
             exit = exit.max(job.report.status.into());
         }
         format.one(&job, standing)?;
@@ -95,14 +95,14 @@ pub async fn resolve(Resolve { selection, verdict, format }: &Resolve, api: &Api
 }
 
 /// One job's refusal does not stop the verb for the others. An outage does.
-async fn apply(api: &Api, verb: &str, keys: &[Key], body: &impl Serialize) -> (Vec<JobView>, Exit) {
+async fn apply(api: &Api, verb: &str, keys: &[Named], body: &impl Serialize) -> (Vec<JobView>, Exit) {
     let (mut jobs, mut exit) = (Vec::new(), Exit::Success);
-    for key in keys {
+    for (owner, key) in keys {
         if exit == Exit::Unreachable {
             output::note(format_args!("{key}: not tried"));
             continue;
         }
-        match api.post(&["jobs", key, verb], body).await {
+        match api.of(owner).post(&["jobs", key, verb], body).await {
             Ok(job) => jobs.push(job),
             Err(error) => exit = exit.max(Failure::from(error).about(key).report()),
         }
@@ -144,10 +144,15 @@ fn how_to_resolve(report: &Report) -> [String; 3] {
     let task = error
         .and_then(|error| error.task.as_ref())
         .map_or("its task log".into(), |task| format!("task {task}"));
+    let owner = report
+        .owner
+        .as_ref()
+        .map(|owner| format!(" --owner {}", output::shell_word(owner)))
+        .unwrap_or_default();
     [
         format!("in question: whether {call} took effect"),
         format!("look at: {} on {}, and {task}", report.subject().unwrap_or_default(), report.target),
-        format!("then: vmjobs resolve {} --as succeeded (or failed)", output::shell_word(&report.key)),
+        format!("then: vmjobs resolve {}{owner} --as succeeded (or failed)", output::shell_word(&report.key)),
     ]
 }
 

@@ -37,6 +37,8 @@ pub async fn run(options: &Options, api: &Api) -> Result<Exit, Failure> {
 
 fn row(JobView { report, submitted_at, waiting, .. }: &JobView) -> [String; 7] {
     let details = waiting.as_ref().map_or_else(|| render::gist(report), |why| why.message.clone());
+    let owner = report.owner.as_ref().map(|owner| format!("(owner {owner}) ")).unwrap_or_default();
+    let dry_run = if report.dry_run { "(dry run) " } else { "" };
     [
         report.key.to_string(),
         report.status.to_string(),
@@ -44,6 +46,6 @@ fn row(JobView { report, submitted_at, waiting, .. }: &JobView) -> [String; 7] {
         report.target.clone(),
         report.subject().unwrap_or_default().into(),
         table::age(*submitted_at),
-        table::shortened(&if report.dry_run { format!("(dry run) {details}") } else { details }),
+        table::shortened(&format!("{owner}{dry_run}{details}")),
     ]
 }

@@ -6,7 +6,7 @@ use clap::ArgGroup;
 use jiff::Timestamp;
 use vmjobs::Status;
 use vmjobs_schemas::{
-    BatchId, Key, Name, Period, TargetName,
+    BatchId, Key, Name, Owner, Period, TargetName,
     api::{JobPage, JobView},
 };
 
@@ -55,6 +55,13 @@ pub struct Selection {
     filter: Filter,
 }
 
+/// A job's key, and its owner if that may be another than the command's.
+pub type Named = (Option<Owner>, Key);
+
+pub fn named(keys: &[Key]) -> Vec<Named> {
+    keys.iter().map(|key| (None, key.clone())).collect()
+}
+
 impl Filter {
     /// The newest jobs that pass, and whether there may be more.
     pub async fn newest(&self, api: &Api, wanted: usize) -> Result<(Vec<JobView>, bool), Failure> {
@@ -81,11 +88,11 @@ impl Filter {
 }
 
 impl Selection {
-    /// The keys in the order of their first submission, which is the one in which a VM's jobs were meant to run.
+    /// The owners and keys in the order of their first submission, which is the one in which a VM's jobs were meant to run.
     /// Filters that name no status take the `usual` one.
-    pub async fn oldest_first(&self, api: &Api, usual: Status) -> Result<Vec<Key>, Failure> {
+    pub async fn oldest_first(&self, api: &Api, usual: Status) -> Result<Vec<Named>, Failure> {
         if self.keys.len() == 1 {
-            return Ok(self.keys.clone());
+            return Ok(named(&self.keys));
         }
         let (mut jobs, unknown) = if self.keys.is_empty() {
             (self.filtered(api, usual).await?, Vec::new())
@@ -94,7 +101,7 @@ impl Selection {
         };
         jobs.sort_by_key(|job| (job.sequence, job.submitted_at));
         // The verb says of each that there is no such job.
-        Ok(jobs.into_iter().map(|job| job.report.key).chain(unknown).collect())
+        Ok(jobs.into_iter().map(|job| (job.report.owner, job.report.key)).chain(named(&unknown)).collect())
     }
 
     async fn filtered(&self, api: &Api, usual: Status) -> Result<Vec<JobView>, Failure> {

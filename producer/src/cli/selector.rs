@@ -62,7 +62,7 @@ impl Selector {
         let labels = self.labels.iter().map(|label| ("label", Some(label.clone())));
         let query: Vec<_> = labels.chain([("node", self.node.clone())]).collect();
         let listed = api.get(&["targets", &self.target, "vms"], &query).await;
-        let VmList { vms } = listed.map_err(|error| Failure::from(error).about(&self.target))?;
+        let VmList { vms, .. } = listed.map_err(|error| Failure::from(error).about(&self.target))?;
 
         let is_template = |vm: &VmView| vm.resource.details.get("template").is_some_and(|flag| flag == true);
         let (found, others): (Vec<_>, Vec<_>) = vms

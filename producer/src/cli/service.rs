@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use secrecy::ExposeSecret;
-use vmjobs::{Client, Namespace};
+use vmjobs::{Client, Namespace, Owner};
 use vmjobs_plumbing::secret;
 use vmjobs_schemas::Period;
 
@@ -24,6 +24,9 @@ pub struct Service {
     /// A file that holds the token, in place of --token
     #[arg(long, global = true, value_name = "FILE")]
     token_file: Option<PathBuf>,
+    /// The owner whose jobs, batches and VMs are meant, and for whom jobs are submitted
+    #[arg(long, global = true, env = "VMJOBS_OWNER", value_name = "NAME")]
+    pub owner: Option<Owner>,
     /// The workers' namespace, for AMQP
     #[arg(long, global = true, env = "VMJOBS_NAMESPACE", default_value_t)]
     namespace: Namespace,
@@ -61,6 +64,7 @@ impl Service {
         let settings = Settings {
             urls,
             token: token.map(str::trim).filter(|token| !token.is_empty()),
+            owner: self.owner.as_ref(),
             ca_file: self.ca_file.as_deref(),
             connect_timeout: self.connect_timeout.0,
             patience: self.patience.0,

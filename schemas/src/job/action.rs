@@ -58,7 +58,7 @@ pub enum Action {
     Resume,
     /// Take a snapshot. With `prefix` its name ends in the time, and with `keep` only that many stay.
     Snapshot,
-    /// Go back to a snapshot. The labels stay as they are today.
+    /// Go back to a snapshot. The labels, and the fields in `preserve`, stay as they are today.
     Rollback,
     /// Remove one snapshot, or all but the newest `keep` with `prefix`.
     DeleteSnapshot,
@@ -174,7 +174,7 @@ impl Action {
                 ..PLAIN
             },
             Self::Rollback => Row {
-                params: &[&["snapshot"], SHUTDOWN, WAIT],
+                params: &[&["snapshot", "preserve"], SHUTDOWN, WAIT],
                 needs_one_of: &["snapshot"],
                 interruption: Yes,
                 may_destroy: &[Disk, Snapshot],

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Job;
-use crate::{Key, Name, limits};
+use crate::{FieldPath, Key, Name, limits};
 
 /// Reasons not to run the job, which `vmjobs submit` fills in. Jobs that differ only in this are the same job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -22,6 +22,9 @@ pub struct Guard {
     /// success, a job that destroys is cancelled.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub snapshots: Vec<EarlierSnapshot>,
+    /// The only fields that a rollback may change. Workers fill this in for an owner's job, from its client's `fields`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fields: Option<Vec<FieldPath>>,
 }
 
 /// A snapshot job on the same target.
@@ -40,7 +43,9 @@ impl Guard {
     pub fn note_snapshots(jobs: &mut [Job]) {
         let (mut by_spelling, mut by_kind) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
         for job in jobs {
-            let (Some(vm), target, is_id) = (job.vm.clone(), job.target.clone(), job.spells_an_id()) else {
+            // A job can name only its own owner's keys.
+            let target = (job.target.clone(), job.owner.clone());
+            let (Some(vm), is_id) = (job.vm.clone(), job.spells_an_id()) else {
                 continue;
             };
             if job.takes_snapshot() {

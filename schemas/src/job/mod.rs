@@ -22,7 +22,8 @@ pub use self::{
     params::{DataDisks, Params, WaitFor},
 };
 use crate::{
-    Key, Name, Spec, TargetName, ThingKind, VmSpec, spec::pool::PoolSpec, spelling::display_as_serialized,
+    Key, Name, Owner, Spec, TargetName, ThingKind, VmSpec, spec::pool::PoolSpec,
+    spelling::display_as_serialized,
 };
 
 /// One change to one VM or machine pool.
@@ -41,6 +42,11 @@ pub struct Job {
     pub version: Option<u32>,
     /// The idempotency key. The same job under the same key runs once.
     pub key: Key,
+    /// The customer for whom the job runs. It can then touch only that owner's VMs, and its `key`, `after` and
+    /// `batch.id` are that owner's own.
+    pub owner: Option<Owner>,
+    /// Which person asked for the job. It stands in its events.
+    pub actor: Option<Name>,
     /// A target in the workers' configuration.
     pub target: TargetName,
     /// The VM, by name or native id.
@@ -129,6 +135,8 @@ impl Job {
         Self {
             version: None,
             key,
+            owner: None,
+            actor: None,
             target,
             vm: Some(vm),
             pool: None,

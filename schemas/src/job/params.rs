@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Name, Period, spelling::display_as_serialized};
+use crate::{FieldPath, Name, Period, spelling::display_as_serialized};
 
 /// An action's own arguments. One that the action or the platform has no use for is refused.
 #[serde_with::apply(
@@ -33,6 +33,8 @@ pub struct Params {
     pub keep: Option<u32>,
     /// Whether a snapshot includes the memory of a running VM.
     pub with_memory: bool,
+    /// The fields that keep today's values through a rollback, as labels do.
+    pub preserve: Vec<FieldPath>,
     /// How long the guest gets to shut down, and how long `wait_for` waits.
     pub timeout: Option<Period>,
     /// Cut the power if the guest has not shut down by `timeout`; delete a VM though it runs.

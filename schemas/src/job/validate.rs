@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::{Action, Job, Limit, SpecUse};
-use crate::{Problem, Spec, limits, read};
+use crate::{FieldPath, Problem, Spec, limits, read};
 
 impl Job {
     /// Reads and validates a job as it travels on the wire.
@@ -93,6 +93,13 @@ impl Job {
             "an empty prefix would match every snapshot",
         )?;
         require(params.keep.is_none() || params.prefix.is_some(), "keep", "needs `prefix`")?;
+        require(params.preserve.len() <= limits::DEPENDENCIES, "preserve", "names too many fields")?;
+        let is_unreadable = |path: &&FieldPath| {
+            ["image", "power", "cloud_init.password", "cloud_init.user_data"].contains(&path.as_str())
+        };
+        if let Some(path) = params.preserve.iter().find(is_unreadable) {
+            return Err(Problem::at("preserve", format_args!("`{path}` cannot be kept through a rollback")));
+        }
         let excluded = params.node.as_ref().is_some_and(|node| params.exclude_nodes.contains(node));
         require(!excluded, "node", "this node is also in `exclude_nodes`")?;
         match self.action {

@@ -9,6 +9,7 @@ pub mod dynamix;
 pub mod gce;
 pub mod kubevirt;
 pub mod libvirt;
+pub mod paths;
 pub mod pool;
 pub mod proxmox;
 mod sensitive;
@@ -171,6 +172,14 @@ impl Spec {
         if let Self::Pool(spec) = self { spec } else { Self::empty(true).pool() }
     }
 
+    /// The labels of the VM or pool. `None` where a pool's are absent or null.
+    pub fn labels(&self) -> Option<&BTreeMap<String, Patch<String>>> {
+        match self {
+            Self::Vm(spec) => Some(&spec.labels),
+            Self::Pool(spec) => spec.labels.value(),
+        }
+    }
+
     pub(crate) fn empty(for_pool: bool) -> &'static Self {
         static VM: LazyLock<Spec> = LazyLock::new(|| VmSpec::default().into());
         static POOL: LazyLock<Spec> = LazyLock::new(|| pool::PoolSpec::default().into());
@@ -205,6 +214,15 @@ impl VmSpec {
             Patch::Absent | Patch::Null => None,
         });
         self.image.as_mut().map(|image| (None, image)).into_iter().chain(of_disks)
+    }
+
+    /// Each disk that exists already and that the spec attaches, after its path.
+    pub fn attached_disks(&self) -> Vec<(String, String)> {
+        let on_gce = self.gce.iter().flat_map(|block| &block.disks);
+        let on_gce = on_gce
+            .filter_map(|(slot, disk)| Some((format!("gce.disks.{slot}.source"), disk.source.clone()?)));
+        let on_dynamix = self.dynamix.iter().filter_map(|block| block.extra_disks.value()).flatten();
+        on_gce.chain(on_dynamix.map(|id| ("dynamix.extra_disks".into(), id.to_string()))).collect()
     }
 
     pub(crate) fn validate(&self) -> Result<(), Problem> {

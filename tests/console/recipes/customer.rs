@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use vmjobs_sim::proxmox::{Guest, Power};
 
 use super::file;
-use crate::console::desk::Desk;
+use crate::console::desk::{Desk, act};
 
 const GIB: u64 = 1 << 30;
 const ORDER: &str = "submit order.yaml --wait --json";
@@ -60,20 +60,27 @@ async fn fifty_orders_at_once_on_two_workers_get_fifty_different_vms() {
 
 #[tokio::test]
 async fn a_suspension_sticks_even_to_a_guest_that_ignores_it() {
-    let desk = Desk::new(0).await;
+    let desk = Desk::with(0, "[targets.lab]\nowner_label = 'customer'\nsuspend_labels = ['suspended']").await;
     let (id, _) = order(&desk, &[]).await;
     desk.sim.set_guest(id, Guest { ignores_shutdown: true, ..Guest::default() });
 
     desk.follow_with("submit suspend.yaml --wait", &[("60s", "1s")]).await.exits(0);
     let last = desk.sim.controls.effects.on("cust-1234").pop().unwrap();
     assert_eq!((last.kind.as_str(), &last.detail["forced"]), ("shutdown", &json!(true)));
-    desk.follow("submit portal-start.yaml --wait").await.exits(1).says("precondition_failed");
+    desk.follow("submit portal-start.yaml --wait").await.exits(1).says("suspended").says("owner acme");
     let vm = desk.sim.vm(id).unwrap();
     assert_eq!((vm.power, vm.get("onboot").unwrap_or("0")), (Power::Stopped, "0"));
 
     desk.follow("submit unsuspend.yaml --wait").await.exits(0);
     assert_eq!(desk.sim.vm(id).unwrap().power, Power::Running);
     desk.follow("submit portal-start.yaml --wait").await.exits(0);
+    assert_eq!(desk.follow("vms lab --owner acme").await.exits(0).first_column(), ["cust-1234"]);
+    desk.feed("submit - --wait --owner other", act("k", "cust-1234", "stop"))
+        .await
+        .exits(1)
+        .says("not_found");
+    desk.run("show k --owner other").await.exits(0).says("not_found");
+    desk.run("show k --owner acme").await.exits(2);
 }
 
 #[tokio::test]

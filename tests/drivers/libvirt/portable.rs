@@ -173,6 +173,10 @@ impl Adapter for Domain {
         self.virsh(&format!("snapshot-create-as NAME {name}")).await;
     }
 
+    async fn boot_disk_as_image(&self) -> Option<String> {
+        Some(format!("{}/boot", self.name))
+    }
+
     fn wishes(rng: &mut Rng) -> Vec<Wish> {
         vec![
             wish(rng, "cpu.cores", json!([1, 2, 4])),

@@ -99,6 +99,12 @@ impl Adapter for Lab {
         self.sim.set_power(WEB, vm.power);
     }
 
+    async fn boot_disk_as_image(&self) -> Option<String> {
+        let volume =
+            &self.raw(&self.name()).await.facts[&format!("disks.{}.raw.volume", Self::PROFILE.boot_disk)];
+        Some(text(volume).into())
+    }
+
     fn wishes(rng: &mut Rng) -> Vec<Wish> {
         vec![
             wish(rng, "cpu.cores", json!([2, 4, 6])),

@@ -12,8 +12,8 @@ use tokio::sync::Notify;
 use uuid::Uuid;
 use vmjobs_engine::{
     Call, Fault, Finding, Identity, Installation, Interrupted, Journal, Listed, Locator, Lock, MemoryJournal,
-    Needs, Observation, Order, Plan, Platform, Prepared, Probe, Progress, Record, Reopened, Request, Sent,
-    Support, View,
+    Needs, Observation, Order, Plan, Platform, Prepared, Probe, Progress, Provenance, Record, Reopened,
+    Request, Sent, Support, View,
 };
 use vmjobs_schemas::{Code, Failure, Job, Spec, VmSpec, spec::WantedPower};
 
@@ -260,6 +260,10 @@ impl Platform for Saboteur<'_> {
 
     async fn poll(&self, step: &Value, task: &str, call: &Call<'_>) -> Result<Progress, Fault> {
         self.inner().poll(step, task, call).await
+    }
+
+    async fn provenance(&self, image: &str) -> Result<Provenance, Fault> {
+        self.inner().provenance(image).await
     }
 
     async fn ping(&self) -> Result<(), Fault> {

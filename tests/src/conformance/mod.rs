@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use vmjobs_engine::{MemoryJournal, Next, Platform, Policy, Subject};
+use vmjobs_engine::{MemoryJournal, Next, Platform, Policy, Subject, Tenancy};
 use vmjobs_schemas::{Job, Key, Outcome, Power, Status};
 
 pub use self::mishap::Mishap;
@@ -65,16 +65,20 @@ pub fn job(mut fields: Value) -> Job {
     Job::from_value(fields).unwrap_or_else(|problem| panic!("the test's job is invalid: {problem}"))
 }
 
-/// Runs a job to its end, retrying at once.
+/// Runs a job to its end, retrying at once. The label `customer` gives a VM its owner, and `suspended` suspends it.
 pub async fn apply(platform: &dyn Platform, job: &Job) -> Finished {
     resume(platform, job, &MemoryJournal::default()).await
 }
 
 /// The same, from where `journal` has it.
 pub async fn resume(platform: &dyn Platform, job: &Job, journal: &MemoryJournal) -> Finished {
+    let tenancy = Tenancy { owner_label: Some("customer".into()), suspend_labels: vec!["suspended".into()] };
+    let job = &tenancy.labelled(job.clone());
     let running = async {
         loop {
-            let next = vmjobs_engine::run(platform, job, journal.record(), journal, POLICY).await;
+            let next =
+                vmjobs_engine::run_for_owners(&tenancy, platform, job, journal.record(), journal, POLICY)
+                    .await;
             if let Some(finished) = finished(next).await {
                 return finished;
             }

@@ -305,6 +305,6 @@ impl<'a> Trial<'a> {
         }
         let target = self.store.targets().await.unwrap().remove(0);
         assert_eq!((target.up, target.paused_by.is_some()), (!self.model.down, self.model.paused));
-        assert_eq!(self.store.batches(10).await.unwrap().len(), self.model.batches.len());
+        assert_eq!(self.store.batches(None, 10).await.unwrap().len(), self.model.batches.len());
     }
 }

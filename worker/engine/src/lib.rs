@@ -20,6 +20,7 @@ mod outcome;
 mod record;
 mod run;
 mod secrets;
+mod tenancy;
 #[cfg(test)]
 mod tests;
 
@@ -28,11 +29,12 @@ pub use self::{
     driver::{
         BOOT, BootDisk, Call, Completion, Deletion, Driver, Fault, Finding, Installation, Listed, Locator,
         Migration, Needs, NewVm, Observation, Op, Options, Ownership, Pin, Placement, Plan, Planned,
-        Platform, PowerOp, Precondition, Prepared, Probe, Progress, Readiness, Request, Sent, Snapshot,
-        Source, Subject, Support, View, Whereabouts, lives_on,
+        Platform, PowerOp, Precondition, Prepared, Probe, Progress, Provenance, Readiness, Request, Sent,
+        Snapshot, Source, Subject, Support, View, Whereabouts, lives_on,
     },
     identity::Identity,
     journal::{Interrupted, Journal, Lock, MemoryJournal, Order},
     record::{Record, Reopened, ReopenedBy},
-    run::{Next, Policy, abandon, give_up, identify, run},
+    run::{Next, Policy, abandon, give_up, identify, look, run, run_for_owners},
+    tenancy::Tenancy,
 };

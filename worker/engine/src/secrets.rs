@@ -4,7 +4,7 @@
 //! ordinary text could hold by chance is never masked in place.
 
 use serde_json::Value;
-use vmjobs_schemas::{Change, Code, Failure, Job, Outcome, Sensitive, Spec, VmSpec};
+use vmjobs_schemas::{Change, Code, Failure, Job, Outcome, Resource, Sensitive, Spec, VmSpec};
 
 use crate::changes::is_within;
 
@@ -69,15 +69,22 @@ pub(crate) fn hide_in_outcome(job: &Job, outcome: &mut Outcome) {
     outcome.warnings.iter_mut().for_each(|warning| hide_in_answer(job, warning));
     let reasons = outcome.spared.iter_mut().map(|spared| &mut spared.reason);
     outcome.steps.iter_mut().chain(reasons).for_each(|text| hide_in_message(job, text));
-    for detail in outcome.resource.iter_mut().flat_map(|resource| resource.details.values_mut()) {
+    hide_in_vm(outcome.resource.as_mut(), outcome.state.as_mut());
+    let is_image = |change: &&mut Change| IMAGE_FIELDS.iter().any(|field| is_within(&change.path, field));
+    for value in
+        outcome.changes.iter_mut().filter(is_image).flat_map(|change| [&mut change.from, &mut change.to])
+    {
+        replace_texts(value, Sensitive::hidden_in_url);
+    }
+}
+
+pub(crate) fn hide_in_vm(resource: Option<&mut Resource>, state: Option<&mut Value>) {
+    for detail in resource.into_iter().flat_map(|resource| resource.details.values_mut()) {
         replace_texts(detail, hidden_in_urls);
     }
-    for field in IMAGE_FIELDS {
-        let changes = outcome.changes.iter_mut().filter(|change| is_within(&change.path, field));
-        let values = changes.flat_map(|change| [&mut change.from, &mut change.to]);
-        for value in values.chain(outcome.state.as_mut().and_then(|state| state.get_mut(field))) {
-            replace_texts(value, Sensitive::hidden_in_url);
-        }
+    let fields = state.and_then(Value::as_object_mut).into_iter().flatten();
+    for (_, value) in fields.filter(|(field, _)| IMAGE_FIELDS.contains(&field.as_str())) {
+        replace_texts(value, Sensitive::hidden_in_url);
     }
 }
 

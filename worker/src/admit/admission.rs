@@ -121,6 +121,7 @@ pub fn end_unrecorded(
     origin.reply.iter().for_each(|reply| outgoing.unrecorded_reply(&result, reply));
     if lacks_rights && let EventData::Job(report) = &mut result.data {
         report.metadata.clear();
+        report.actor = None;
     }
     outgoing.unrecorded_result(result);
 }

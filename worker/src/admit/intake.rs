@@ -76,7 +76,10 @@ impl Admitter {
         let relay = origin.reply.take_if(|_| matches!(sender, Some(Sender::Http(_))));
 
         let (head, failure, lacks_rights) = match Job::from_json(&delivery.data) {
-            Ok(job) => match caller.and_then(|caller| caller.may_submit(&job).map(|()| caller)) {
+            Ok(mut job) => match caller
+                .inspect_err(|_| job.owner = None)
+                .and_then(|caller| caller.sign(&mut job).map(|()| caller))
+            {
                 Ok(caller) => {
                     let incoming = Incoming {
                         published: published(delivery),
@@ -91,8 +94,10 @@ impl Admitter {
                 Err(forbidden) => (Head::of(&job, &origin), forbidden, true),
             },
             Err(problem) => {
-                let (remains, failure) =
+                let (mut remains, failure) =
                     (Remains::of(&delivery.data), Failure::new(Code::InvalidJob, &problem));
+                let owner = caller.as_ref().ok().and_then(|caller| caller.owner(remains.owner.take()).ok());
+                remains.owner = owner.clone().flatten();
                 if remains.key.is_none() {
                     tracing::warn!(%problem, "a message is no job, and goes to the dead queue");
                     self.metrics.dead_letters.inc();
@@ -107,12 +112,13 @@ impl Admitter {
                     }
                     return None;
                 }
-                let has_rights = caller.is_ok_and(|caller| {
-                    remains.target.as_ref().is_none_or(|target| caller.sees(target))
-                        && remains
-                            .action
-                            .is_none_or(|action| caller.rights.actions.includes(&action.to_string()))
-                });
+                let has_rights = owner.is_some()
+                    && caller.is_ok_and(|caller| {
+                        remains.target.as_ref().is_none_or(|target| caller.sees(target))
+                            && remains
+                                .action
+                                .is_none_or(|action| caller.rights.actions.includes(&action.to_string()))
+                    });
                 (Head::of_invalid(remains, &origin), failure, !has_rights)
             }
         };

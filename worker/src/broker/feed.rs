@@ -13,7 +13,7 @@ use hyper::body::Bytes;
 use tokio::sync::{Mutex, watch};
 use tokio_util::task::AbortOnDropHandle;
 use vmjobs::Notice;
-use vmjobs_schemas::{Event, EventData, Key, Namespace, Report, Status};
+use vmjobs_schemas::{Event, EventData, Key, Namespace, Owner, Report, Status};
 
 use super::connection::Broker;
 
@@ -46,6 +46,7 @@ pub struct LiveEvent {
     /// As a server-sent event.
     pub message: Bytes,
     pub target: Option<String>,
+    pub owner: Option<Owner>,
     pub job: Option<LiveJob>,
     /// For an event about a batch itself.
     pub batch: Option<String>,
@@ -114,6 +115,7 @@ impl Recent {
 impl LiveEvent {
     fn of(event: Event) -> Self {
         let json = serde_json::to_string(&event).expect("an event has only text for keys");
+        let owner = event.owner().cloned();
         let (target, job, batch) = match event.data {
             EventData::Job(report) => {
                 let Report { key, target, vm, pool, submitted_by: client, status, step, .. } = *report;
@@ -127,7 +129,7 @@ impl LiveEvent {
             EventData::Batch(status) => (None, None, Some(status.batch)),
             _ => (None, None, None),
         };
-        Self { message: ["data: ", &json, "\n\n"].concat().into(), target, job, batch }
+        Self { message: ["data: ", &json, "\n\n"].concat().into(), target, owner, job, batch }
     }
 }
 
@@ -152,7 +154,13 @@ mod tests {
         for (length, count, kept) in [(10, 5000, BACKLOG), (1 << 20, 20, 16)] {
             let message = Bytes::from(vec![0; length]);
             for _ in 0..count {
-                recent.push(LiveEvent { message: message.clone(), target: None, job: None, batch: None });
+                recent.push(LiveEvent {
+                    message: message.clone(),
+                    target: None,
+                    owner: None,
+                    job: None,
+                    batch: None,
+                });
             }
             assert_eq!((recent.events.len(), recent.bytes), (kept, kept * length));
         }

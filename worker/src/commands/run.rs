@@ -55,7 +55,7 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
         relay: relay_queue,
         feed: EventFeed::new(broker.clone(), config.namespace.clone()),
         dead_queue: DeadQueue::new(broker.clone(), &config),
-        inventories: Inventories::new(&platforms, clearance.clone()),
+        inventories: Inventories::new(&config, &platforms, clearance.clone()),
         uploads: http::Uploads::default(),
         request_timeout: config.request_timeout,
         access: access.clone(),

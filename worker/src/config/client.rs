@@ -6,7 +6,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use vmjobs_plumbing::{secret::Secret, settings::OneOrMany};
-use vmjobs_schemas::{Action, Problem, TargetName};
+use vmjobs_schemas::{Action, FieldPath, Owner, Problem, TargetName};
 
 use super::{
     profile::unordered,
@@ -27,6 +27,10 @@ pub struct Client {
     pub targets: Scope<TargetName>,
     #[serde(default = "Scope::nothing")]
     pub actions: Scope<Action>,
+    /// With these, each of its jobs and requests is for one owner.
+    pub owners: Option<Scope<Owner>>,
+    #[serde(default = "Scope::every")]
+    pub fields: Scope<FieldPath>,
     #[serde(default)]
     pub operator: bool,
     #[serde(default = "default_max_requests")]
@@ -44,6 +48,8 @@ impl Client {
             amqp_user: None,
             targets: Scope::Every,
             actions: Scope::Every,
+            owners: None,
+            fields: Scope::Every,
             operator: true,
             max_requests: default_max_requests(),
         }
@@ -56,6 +62,8 @@ impl Client {
             "amqp_user": self.amqp_user,
             "targets": unordered(self.targets.names()),
             "actions": unordered(self.actions.names()),
+            "owners": self.owners.as_ref().map(|owners| unordered(owners.names())),
+            "fields": unordered(self.fields.names()),
             "operator": self.operator,
         })
     }

@@ -24,7 +24,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 use url::Url;
 use vmjobs_drivers::CallMetrics;
-use vmjobs_engine::{Platform, Policy};
+use vmjobs_engine::{Platform, Policy, Tenancy};
 use vmjobs_plumbing::{
     backoff::Backoff,
     secret::Secret,
@@ -204,6 +204,12 @@ impl Config {
             max_attempts: self.max_attempts.get(),
             task_timeout: self.task_timeout.0,
         }
+    }
+
+    /// For one of this worker's targets.
+    pub fn tenancy(&self, target: &str) -> &Tenancy {
+        let found = self.targets.iter().find(|(name, _)| name.as_str() == target);
+        &found.expect("a worker runs only its own targets' jobs").1.tenancy
     }
 
     /// What this worker compares with the others.

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use vmjobs_drivers::{CallMetrics, DriverName};
-use vmjobs_engine::Platform;
-use vmjobs_schemas::{Problem, Size, TargetName};
+use vmjobs_engine::{Platform, Tenancy};
+use vmjobs_schemas::{Name, Problem, Size, TargetName};
 
 use super::{
     fields,
@@ -31,6 +31,12 @@ pub struct Target {
     pub max_backlog_size: Size,
     #[serde(default)]
     windows: Vec<Window>,
+    owner_label: Option<Name>,
+    #[serde(default)]
+    suspend_labels: Vec<Name>,
+    /// Of those two.
+    #[serde(skip)]
+    pub tenancy: Tenancy,
     /// The name of the installation that the target is to be moved away from.
     pub replaces: Option<String>,
     /// The rest of the table, secrets included.
@@ -54,13 +60,24 @@ impl Target {
     fn read(table: Map<String, Value>) -> Result<Self, Problem> {
         let is_ours = |(name, _): &(String, Value)| fields::of::<Self>().contains(&name.as_str());
         let (ours, driver_settings): (Map<_, _>, _) = table.into_iter().partition(is_ours);
-        let target = Self { driver_settings, ..vmjobs_schemas::from_value(&ours.into())? };
+        let mut target = Self { driver_settings, ..vmjobs_schemas::from_value(&ours.into())? };
         if target.reserved_slots >= target.max_concurrent.get() {
             return Err(Problem::at(
                 "reserved_slots",
                 "must be less than `max_concurrent`, or no bulk job could run",
             ));
         }
+        if target
+            .owner_label
+            .as_ref()
+            .map_or(!target.suspend_labels.is_empty(), |label| target.suspend_labels.contains(label))
+        {
+            return Err(Problem::at("suspend_labels", "needs an `owner_label`, which is not among them"));
+        }
+        target.tenancy = Tenancy {
+            owner_label: target.owner_label.as_ref().map(ToString::to_string),
+            suspend_labels: target.suspend_labels.iter().map(ToString::to_string).collect(),
+        };
         Ok(target)
     }
 
@@ -90,6 +107,8 @@ impl Target {
             "rate_limit": self.rate_limit.map(|rate| format!("one in {:?}", rate.interval)),
             "max_backlog": self.max_backlog,
             "max_backlog_size": self.max_backlog_size.bytes(),
+            "owner_label": self.owner_label,
+            "suspend_labels": self.suspend_labels,
             "windows": self.windows.iter().map(Window::describe).collect::<Vec<_>>(),
         }));
         shared.extend(vmjobs_drivers::shared_settings(&self.driver_settings));

@@ -32,8 +32,13 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {
         let path = Path::from_request_parts(parts, state).await;
-        path.map(|Path(name)| Self(name))
-            .map_err(|_| Refusal::new(Kind::InvalidRequest, "the path is not UTF-8"))
+        let Path::<String>(name) =
+            path.map_err(|_| Refusal::new(Kind::InvalidRequest, "the path is not UTF-8"))?;
+        // With a tab it would spell an owner's key.
+        match name.chars().any(char::is_control) {
+            true => Err(Refusal::new(Kind::NotFound, "no name holds a control character")),
+            false => Ok(Self(name)),
+        }
     }
 }
 

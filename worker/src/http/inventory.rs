@@ -6,7 +6,7 @@ use tokio::{sync::Mutex, time::Instant};
 use vmjobs_engine::{Fault, Listed, Platform};
 use vmjobs_schemas::TargetName;
 
-use crate::peers::Clearance;
+use crate::{config::Config, peers::Clearance};
 
 /// The inventories of this worker's targets.
 pub struct Inventories {
@@ -16,16 +16,22 @@ pub struct Inventories {
 
 pub(super) struct Inventory {
     pub(super) platform: Arc<dyn Platform>,
+    pub(super) owner_label: Option<String>,
     /// When the latest listing began, and what it found.
     latest: Mutex<Option<(Instant, Arc<[Listed]>)>>,
 }
 
 impl Inventories {
-    pub fn new(platforms: &BTreeMap<TargetName, Arc<dyn Platform>>, clearance: Arc<Clearance>) -> Self {
-        let inventory =
-            |platform: &Arc<dyn Platform>| Inventory { platform: platform.clone(), latest: None.into() };
-        let by_target =
-            platforms.iter().map(|(name, platform)| (name.to_string(), inventory(platform))).collect();
+    pub fn new(
+        config: &Config,
+        platforms: &BTreeMap<TargetName, Arc<dyn Platform>>,
+        clearance: Arc<Clearance>,
+    ) -> Self {
+        let inventory = |(name, platform): (&TargetName, &Arc<dyn Platform>)| {
+            let owner_label = config.tenancy(name).owner_label.clone();
+            (name.to_string(), Inventory { platform: platform.clone(), owner_label, latest: None.into() })
+        };
+        let by_target = platforms.iter().map(inventory).collect();
         Self { by_target, clearance }
     }
 

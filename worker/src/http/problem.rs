@@ -96,6 +96,10 @@ impl Refusal {
         Self { kind, detail: detail.to_string(), errors: Vec::new() }
     }
 
+    pub fn into_detail(self) -> String {
+        self.detail
+    }
+
     /// A problem in the body.
     pub fn of_body(kind: Kind, problem: &Problem) -> Self {
         Self::new(kind, problem).at(problem)

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::{
+    Extension,
     extract::Request,
     handler::Handler,
     http::{Method, StatusCode},
@@ -11,6 +12,7 @@ use axum::{
 };
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::Value;
+use vmjobs_schemas::Owner;
 
 use super::{
     guard::Need,
@@ -18,6 +20,7 @@ use super::{
     problem::{Kind, Refusal},
     state::Api,
 };
+use crate::access::Caller;
 
 pub type SchemaOf = fn(&mut SchemaGenerator) -> Schema;
 
@@ -28,6 +31,7 @@ pub struct Route {
     pub id: &'static str,
     pub summary: &'static str,
     pub need: Need,
+    owners: Owners,
     pub parameters: Vec<Parameter>,
     pub body: Option<SchemaOf>,
     pub answers: Vec<Answer>,
@@ -35,6 +39,20 @@ pub struct Route {
     pub problems: Vec<Kind>,
     pub handler: MethodRouter<Arc<Api>>,
 }
+
+/// What a route is to a client that has `owners`.
+#[derive(Clone, Copy)]
+pub enum Owners {
+    Barred,
+    /// It shows and changes one owner's things, and the client must say whose.
+    One,
+    /// The client need name no owner in the query.
+    Optional,
+}
+
+/// The owner for whom a request is made. With none, lists have everybody's things, and a name is one with no owner.
+#[derive(Clone)]
+pub struct ForOwner(pub Option<Owner>);
 
 pub struct Parameter {
     pub name: &'static str,
@@ -68,6 +86,7 @@ impl Route {
             id: "",
             summary: "",
             need: Need::OperatorOfEveryTarget,
+            owners: Owners::Barred,
             parameters: Vec::new(),
             body: None,
             answers: Vec::new(),
@@ -89,6 +108,12 @@ impl Route {
         let schema = serde_json::json!({"type": "string"});
         self.parameters.push(Parameter { name, place: "header", description, schema });
         self
+    }
+
+    pub fn for_owners(self, owners: Owners) -> Self {
+        let description =
+            "The owner for whom the request is made. A client with several `owners` must give it.";
+        Self { owners, ..self }.query("owner", serde_json::json!({"type": "string"}), description)
     }
 
     pub fn limit(self) -> Self {
@@ -126,14 +151,24 @@ impl Route {
         self
     }
 
-    /// Gives the handler a [`Query`] that holds only parameters which the route has declared.
+    /// Gives the handler its [`ForOwner`], and a [`Query`] that holds only parameters which the route has declared.
     pub fn checked(self) -> Self {
         let in_query = self.parameters.iter().filter(|parameter| parameter.place == "query");
-        let known: Arc<[&str]> = in_query.map(|parameter| parameter.name).collect();
-        let check = move |mut request: Request, next: Next| {
+        let (known, owners): (Arc<[&str]>, _) =
+            (in_query.map(|parameter| parameter.name).collect(), self.owners);
+        let check = move |Extension(caller): Extension<Arc<Caller>>, mut request: Request, next: Next| {
             let query = Query::parse(request.uri().query().unwrap_or_default(), &known);
             async move {
-                request.extensions_mut().insert(query?);
+                if matches!(owners, Owners::Barred) && caller.rights.owners.is_some() {
+                    return Err(caller.may_not("do this: it concerns every owner").into());
+                }
+                let query = query?;
+                let owner = match (owners, query.one("owner")?) {
+                    (Owners::Optional, None) => None,
+                    (_, named) => caller.owner(named)?,
+                };
+                request.extensions_mut().insert(ForOwner(owner));
+                request.extensions_mut().insert(query);
                 Ok::<_, Refusal>(next.run(request).await)
             }
         };

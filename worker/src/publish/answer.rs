@@ -7,7 +7,7 @@ use lapin::{
 };
 use serde::{Deserialize, Serialize};
 use vmjobs_plumbing::amqp::{Message, PERSISTENT, wire};
-use vmjobs_schemas::{Event, Key};
+use vmjobs_schemas::Event;
 
 use crate::{
     broker::headers::DIRECT_REPLY,
@@ -17,8 +17,8 @@ use crate::{
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Answer {
     pub reply: Reply,
-    /// The job in whose timeline its loss would show.
-    pub about: Option<Key>,
+    /// The job in whose timeline its loss would show, by its key as Redis has it.
+    pub about: Option<String>,
     /// If it is an event.
     pub label: Option<Label>,
     pub body: String,

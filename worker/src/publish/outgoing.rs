@@ -27,7 +27,7 @@ use crate::{
         witness::message_for,
     },
     config::{Config, TableName},
-    store::{HeldCopy, Mark, Reply},
+    store::{HeldCopy, Mark, Reply, scoped},
     telemetry::Metrics,
 };
 
@@ -77,7 +77,7 @@ impl<'a> Outgoing<'a> {
 
     /// A result for one producer alone.
     pub fn reply(&mut self, result: &Event, reply: &Reply, turn: Turn) {
-        let about = result.report().map(|report| report.key.clone());
+        let about = result.report().map(|report| scoped(report.owner.as_ref(), &report.key));
         self.answers.push((Answer { about, ..answer_with(result, reply) }, turn));
     }
 

@@ -105,7 +105,7 @@ impl<'a> Outlet<'a> {
         metrics: &Metrics,
     ) -> anyhow::Result<()> {
         let late = self.replies.send(answers).await?;
-        let entries = late.iter().map(|answer| (answer.queue(), answer.about.as_ref(), answer));
+        let entries = late.iter().map(|answer| (answer.queue(), answer.about.as_deref(), answer));
         metrics.unpublished("reply").inc_by(self.store.postpone_replies(entries).await?);
         Ok(())
     }

@@ -33,7 +33,7 @@ impl Executor {
     pub(super) async fn execute(&self, journal: &RedisJournal, platform: &dyn Platform, claim: Claim) {
         let head = &claim.head;
         let vm = head.vm.as_ref().or(head.pool.as_ref());
-        let span = tracing::info_span!("job", key = %head.key, target = head.target, vm, action = head.action, otel.kind = "consumer", otel.status_code = tracing::field::Empty);
+        let span = tracing::info_span!("job", key = %head.key, owner = head.owner.as_deref(), target = head.target, vm, action = head.action, otel.kind = "consumer", otel.status_code = tracing::field::Empty);
         continue_trace(&span, head.traceparent.as_deref());
         self.run_and_report(journal, platform, &claim).instrument(span).await;
     }
@@ -52,7 +52,8 @@ impl Executor {
     }
 
     async fn run(&self, journal: &RedisJournal, platform: &dyn Platform, claim: &Claim) -> Next {
-        let job = Job::from_json(claim.body.as_bytes());
+        let tenancy = self.config.tenancy(&claim.head.target);
+        let job = Job::from_json(claim.body.as_bytes()).map(|job| tenancy.labelled(job));
         let record = claim.journal.as_deref().map(Record::from_json).transpose();
         match (&job, record) {
             (Ok(job), Ok(record)) if claim.crashes >= MOST_CRASHES + LAST_CHANCES => {
@@ -61,7 +62,7 @@ impl Executor {
             (Ok(job), Ok(record)) => {
                 let mut policy = self.config.policy();
                 policy.settle = self.clearance.settle().unwrap_or(policy.settle);
-                vmjobs_engine::run(platform, job, record, journal, policy).await
+                vmjobs_engine::run_for_owners(tenancy, platform, job, record, journal, policy).await
             }
             // It was in doubt because it cannot be read, and an operator has now vouched for it.
             _ if claim.reopened.is_some_and(|reopened| reopened.by == ReopenedBy::Resolve) => {

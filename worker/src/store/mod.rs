@@ -16,6 +16,7 @@ mod mark;
 mod notice;
 mod outcome;
 mod runner;
+mod scope;
 mod script;
 mod scripts;
 mod sentinel;
@@ -29,6 +30,7 @@ pub use self::{
     format::FORMAT,
     mark::{Mark, Marks},
     notice::{About, Head, Notice, Origin, Reply, Snapshot},
+    scope::scoped,
     scripts::{
         admit::{Admission, Incoming},
         audit::Audited,

@@ -6,16 +6,20 @@ use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 use uuid::Uuid;
 use vmjobs_schemas::{
-    BatchStatus, Code, Event, EventData, Failure, Job, Key, Outcome, RedisLoss, Remains, Report, Status,
-    Step, TargetHealth, api::JobView,
+    BatchStatus, Code, Event, EventData, Failure, Job, Key, Outcome, Owner, RedisLoss, Remains, Report,
+    Status, Step, TargetHealth, api::JobView,
 };
 
-use super::time::Millis;
+use super::{scope::scoped, time::Millis};
 
 /// The part of a job that its events repeat. It holds no secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Head {
     pub key: Key,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub actor: Option<String>,
     pub digest: String,
     pub target: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -158,6 +162,8 @@ impl Head {
     pub fn of(job: &Job, origin: &Origin) -> Self {
         Self {
             key: job.key.clone(),
+            owner: job.owner.clone(),
+            actor: job.actor.as_ref().map(ToString::to_string),
             digest: job.digest(),
             target: job.target.to_string(),
             vm: job.vm.as_ref().map(ToString::to_string),
@@ -175,6 +181,8 @@ impl Head {
         Self {
             digest: remains.digest(),
             key: remains.key.unwrap_or_else(|| "(none)".parse().expect("it is printable")),
+            owner: remains.owner,
+            actor: None,
             target: remains.target.map(|target| target.to_string()).unwrap_or_default(),
             vm: remains.vm.map(|vm| vm.to_string()),
             pool: remains.pool.map(|pool| pool.to_string()),
@@ -187,9 +195,30 @@ impl Head {
         }
     }
 
+    /// The job's key, as Redis has it.
+    pub fn id(&self) -> String {
+        scoped(self.owner.as_ref(), &self.key)
+    }
+
     fn report(self, status: Status, outcome: Outcome, attempts: u32) -> Report {
-        let Self { key, digest, target, vm, pool, action, dry_run, batch, metadata, client, .. } = self;
+        let Self {
+            key,
+            owner,
+            actor,
+            digest,
+            target,
+            vm,
+            pool,
+            action,
+            dry_run,
+            batch,
+            metadata,
+            client,
+            ..
+        } = self;
         let mut report = Report::new(key, digest, target, action, status);
+        report.owner = owner;
+        report.actor = actor;
         report.vm = vm;
         report.pool = pool;
         report.dry_run = dry_run;

@@ -82,6 +82,7 @@ scripts! {
     Claim = "claim.lua",
     Update = "update.lua",
     Pin = "pin.lua",
+    Glance = "glance.lua",
     Locate = "locate.lua",
     Presence = "presence.lua",
     Outbox = "outbox.lua",

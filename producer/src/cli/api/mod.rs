@@ -11,7 +11,7 @@ use reqwest::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep};
-use vmjobs::{Event, Job, JobResult};
+use vmjobs::{Event, Job, JobResult, Owner};
 use vmjobs_plumbing::{
     backoff::Backoff,
     tls::{CaFile, install_crypto},
@@ -25,6 +25,7 @@ pub struct Settings<'a> {
     /// With commas between.
     pub urls: &'a str,
     pub token: Option<&'a str>,
+    pub owner: Option<&'a Owner>,
     pub ca_file: Option<&'a Path>,
     pub connect_timeout: Duration,
     pub patience: Duration,
@@ -43,9 +44,11 @@ pub enum Error {
 /// The parameters of a request. Those that are `None` are left out.
 pub type Query<'a> = [(&'a str, Option<String>)];
 
+#[derive(Clone)]
 pub struct Api {
     http: reqwest::Client,
     workers: Vec<Url>,
+    owner: Option<Owner>,
     /// The worker to ask next.
     turn: Cell<usize>,
     /// How long failures may go on. It is short until a worker has answered, so that a wrong URL shows.
@@ -83,10 +86,16 @@ impl Api {
         Ok(Self {
             http: builder.build().map_err(|error| format!("cannot set up TLS: {}", root_cause(&error)))?,
             workers,
+            owner: settings.owner.cloned(),
             turn: Cell::new(0),
             allowance: Cell::new(settings.connect_timeout),
             patience: settings.patience,
         })
+    }
+
+    /// For the things of this owner, if there is one.
+    pub fn of(&self, owner: &Option<Owner>) -> Self {
+        Self { owner: owner.clone().or_else(|| self.owner.clone()), ..self.clone() }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &Query<'_>) -> Result<T, Error> {
@@ -126,6 +135,9 @@ impl Api {
             let turn = self.turn.get();
             let mut url = self.workers[turn].clone();
             url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().push("v1").extend(path);
+            if let Some(owner) = &self.owner {
+                url.query_pairs_mut().append_pair("owner", owner);
+            }
             let failed = match complete(self.http.request(method.clone(), url)).send().await {
                 Ok(response) if response.status().is_success() => {
                     self.allowance.set(self.patience);

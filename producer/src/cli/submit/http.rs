@@ -9,7 +9,7 @@ use std::{
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tokio::sync::SetOnce;
-use vmjobs::{Error, Event, Job, JobResult, Notice, Status};
+use vmjobs::{Error, Event, Job, JobResult, Notice, Owner, Status};
 use vmjobs_schemas::{Code, EventData, Limit, api::ProblemDetails};
 
 use super::{Options, Tally};
@@ -106,7 +106,7 @@ async fn submit(api: &Api, job: &Job, options: &Options) -> Result<Option<JobRes
 /// The result that the job would have had over AMQP.
 fn rejection(job: &Job, problem: &ProblemDetails) -> Option<JobResult> {
     let report = json!({
-        "key": job.key, "digest": job.digest(), "target": job.target, "vm": job.vm, "pool": job.pool,
+        "key": job.key, "owner": job.owner, "actor": job.actor, "digest": job.digest(), "target": job.target, "vm": job.vm, "pool": job.pool,
         "action": job.action, "status": Status::Rejected, "dry_run": job.dry_run, "metadata": job.metadata,
         "batch": job.batch.as_ref().map(|batch| &batch.id),
         "error": {"code": problem.code.parse().unwrap_or(Code::Other), "message": problem.detail},
@@ -115,42 +115,47 @@ fn rejection(job: &Job, problem: &ProblemDetails) -> Option<JobResult> {
     JobResult::from_event(Event::new(uuid::Uuid::new_v4().to_string(), jiff::Timestamp::now(), data))
 }
 
-/// One stream of events serves any number of jobs.
+/// One stream of events serves any number of one owner's jobs.
 pub async fn await_results(api: &Api, tally: &mut Tally<'_>) {
-    if !tally.is_complete()
-        && let Err(error) = follow(api, tally).await
-    {
-        let error = Error::ResultUnknown(error.to_string());
-        tally.open().into_iter().for_each(|(place, _)| tally.lost(place, &error));
+    while let Some((_, job)) = tally.open().first() {
+        if let Err(error) = follow(api, &job.owner, tally).await {
+            let error = Error::ResultUnknown(error.to_string());
+            tally.open().into_iter().for_each(|(place, _)| tally.lost(place, &error));
+        }
     }
 }
 
-async fn follow(api: &Api, tally: &mut Tally<'_>) -> Result<(), api::Error> {
-    let open = tally.open();
+async fn follow(api: &Api, owner: &Option<Owner>, tally: &mut Tally<'_>) -> Result<(), api::Error> {
+    let (mut open, owners_api) = (tally.open(), api.of(owner));
+    open.retain(|(_, job)| job.owner == *owner);
     let mut places = HashMap::<_, Vec<_>>::new();
     open.iter().for_each(|(place, job)| places.entry(&job.key).or_default().push(*place));
     let targets: BTreeSet<_> = open.iter().map(|(_, job)| &job.target).collect();
 
     // Subscribed first, so that a result is either there to collect or still to be heard.
-    let mut notices = pin!(api.subscribe(targets, &RESULTS).await?);
+    let mut notices = pin!(owners_api.subscribe(targets, &RESULTS).await?);
     collect(api, tally).await?;
-    while !tally.is_complete()
+    while open.iter().rev().any(|(place, _)| tally.is_open(*place))
         && let Some(notice) = notices.try_next().await?
     {
         let Notice::Event(event) = notice else {
             collect(api, tally).await?;
             continue;
         };
-        if let Some(result) = JobResult::from_event(*event) {
-            places.get(&result.key).into_iter().flatten().for_each(|place| tally.ended(*place, &result));
-        }
+        let Some(heard) = JobResult::from_event(*event) else { continue };
+        let Some(places) = places.get(&heard.key) else { continue };
+        // It may be another job with the same key, or ours under the only owner that our token has.
+        let result = if heard.owner == *owner { Some(heard) } else { owners_api.result(&heard.key).await? };
+        result.iter().for_each(|result| places.iter().for_each(|place| tally.ended(*place, result)));
     }
     Ok(())
 }
 
 /// Asks after each open job.
 pub async fn collect(api: &Api, tally: &mut Tally<'_>) -> Result<(), api::Error> {
-    let ask = async |(place, job): (usize, &Job)| api.result(&job.key).await.map(|result| (place, result));
+    let ask = async |(place, job): (usize, &Job)| {
+        api.of(&job.owner).result(&job.key).await.map(|result| (place, result))
+    };
     let mut answers = pin!(stream::iter(tally.open()).map(ask).buffered(REQUESTS_AT_ONCE));
     while let Some((place, result)) = answers.try_next().await? {
         result.iter().for_each(|result| tally.ended(place, result));

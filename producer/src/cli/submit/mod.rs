@@ -30,6 +30,7 @@ pub async fn run(options: &Options, service: &Service) -> Result<Exit, Failure> 
 
 async fn submit_files(options: &Options, service: &Service) -> Result<Exit, Failure> {
     let job_files::Jobs { all: mut jobs, made_up_keys } = job_files::read(&options.files).map_err(refuse)?;
+    give_owner(&mut jobs, service)?;
     if options.dry_run {
         plan::rehearse(&mut jobs);
     }
@@ -52,6 +53,8 @@ async fn submit_files(options: &Options, service: &Service) -> Result<Exit, Fail
 async fn submit_fleet(selector: &Selector, options: &Options, service: &Service) -> Result<Exit, Failure> {
     let api = service.api()?;
     let mut jobs = fleet::jobs(selector, &selector.find(&api).await?, options).map_err(refuse)?;
+    give_owner(&mut jobs, service)?;
+    let api = jobs.first().map_or(api.clone(), |job| api.of(&job.owner));
     // A file that says `dry_run` must not use up the keys of the run that follows it either.
     let options =
         &Options { dry_run: options.dry_run || jobs.iter().any(|job| job.dry_run), ..options.clone() };
@@ -93,6 +96,16 @@ async fn submit_fleet(selector: &Selector, options: &Options, service: &Service)
             });
     }
     Ok(exit)
+}
+
+fn give_owner(jobs: &mut [vmjobs::Job], service: &Service) -> Result<(), Failure> {
+    let Some(owner) = &service.owner else { return Ok(()) };
+    for job in jobs {
+        if job.owner.get_or_insert_with(|| owner.clone()) != owner {
+            return Err(refuse(vec![format!("job {}: owner: differs from --owner", job.key)]));
+        }
+    }
+    Ok(())
 }
 
 fn refuse(mut problems: Vec<String>) -> Failure {

@@ -56,8 +56,8 @@ impl<'a> Tally<'a> {
         self.open.iter().map(|place| (*place, &self.jobs[*place])).collect()
     }
 
-    pub fn is_complete(&self) -> bool {
-        self.open.is_empty()
+    pub fn is_open(&self, place: usize) -> bool {
+        self.open.contains(&place)
     }
 
     pub fn submitted(&mut self, place: usize) {

@@ -20,7 +20,7 @@ mod view;
 use async_trait::async_trait;
 use vmjobs_engine::{
     Call, Driver, Fault, Finding, Installation, Listed, Locator, Needs, Plan, Prepared, Probe, Progress,
-    Request, Sent, Subject, Support, View,
+    Provenance, Request, Sent, Subject, Support, View,
 };
 use vmjobs_schemas::{Action, Failure, Problem, Spec, spec::WantedPower};
 
@@ -152,6 +152,11 @@ impl Driver for Dynamix {
 
     async fn ping(&self) -> Result<(), Fault> {
         inventory::ping(&self.client).await
+    }
+
+    /// An image is one of the catalogue, so no disk can be given as one.
+    async fn provenance(&self, _image: &str) -> Result<Provenance, Fault> {
+        Ok(Provenance::Image(Default::default()))
     }
 
     async fn installation(&self) -> Result<Installation, Fault> {

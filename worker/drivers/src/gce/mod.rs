@@ -22,7 +22,7 @@ mod view;
 use async_trait::async_trait;
 use vmjobs_engine::{
     Call, Driver, Fault, Finding, Installation, Listed, Locator, Needs, Plan, Prepared, Probe, Progress,
-    Request, Sent, Subject, Support, View,
+    Provenance, Request, Sent, Subject, Support, View,
 };
 use vmjobs_schemas::{Action, Failure, Problem};
 
@@ -144,6 +144,10 @@ impl Driver for Gce {
 
     async fn ping(&self) -> Result<(), Fault> {
         self.client.first(Version::V1, &self.client.place.zonal("instances")).await.map(drop)
+    }
+
+    async fn provenance(&self, image: &str) -> Result<Provenance, Fault> {
+        read::provenance(&self.client, image).await
     }
 
     async fn installation(&self) -> Result<Installation, Fault> {

@@ -21,7 +21,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use vmjobs_engine::{
     Call, Driver, Fault, Finding, Installation, Listed, Locator, Needs, Plan, Prepared, Probe, Progress,
-    Request, Sent, Subject, Support, View,
+    Provenance, Request, Sent, Subject, Support, View,
 };
 use vmjobs_schemas::{Action, Failure, Problem, Spec, VmSpec, spec::WantedPower};
 
@@ -154,6 +154,11 @@ impl Driver for Kubevirt {
 
     async fn ping(&self) -> Result<(), Fault> {
         self.client.ping(&api::VM).await
+    }
+
+    /// An image is a URL, so no disk can be given as one.
+    async fn provenance(&self, _image: &str) -> Result<Provenance, Fault> {
+        Ok(Provenance::Image(Default::default()))
     }
 
     async fn installation(&self) -> Result<Installation, Fault> {

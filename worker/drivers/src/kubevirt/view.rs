@@ -41,7 +41,8 @@ pub fn view(seen: &Seen) -> Option<View> {
 }
 
 pub fn resource(vm: &Vm) -> Resource {
-    let status = given(&vm.object.status.summary);
+    let status = given(&vm.object.status.summary).map(|status| ("status".to_owned(), status.into()));
+    let template = vm.is_template().then(|| ("template".to_owned(), true.into()));
     Resource {
         id: vm.name().to_owned(),
         uid: Some(vm.uid().to_owned()),
@@ -49,7 +50,7 @@ pub fn resource(vm: &Vm) -> Resource {
         node: vm.node(),
         power: Some(vm.power()),
         addresses: addresses(vm),
-        details: status.into_iter().map(|status| ("status".to_owned(), status.into())).collect(),
+        details: status.into_iter().chain(template).collect(),
     }
 }
 

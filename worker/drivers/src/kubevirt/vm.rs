@@ -29,6 +29,10 @@ impl Vm {
         &self.object.metadata.name
     }
 
+    pub fn is_template(&self) -> bool {
+        self.object.metadata.labels.get(super::api::TEMPLATE_LABEL).is_some_and(|value| value == "true")
+    }
+
     pub fn uid(&self) -> &str {
         &self.object.metadata.uid
     }

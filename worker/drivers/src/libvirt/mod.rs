@@ -20,7 +20,7 @@ use async_trait::async_trait;
 use futures::future::{join_all, select_ok};
 use vmjobs_engine::{
     Call, Driver, Fault, Finding, Installation, Listed, Locator, Needs, Plan, Prepared, Probe, Progress,
-    Request, Sent, Subject, Support, View, Whereabouts,
+    Provenance, Request, Sent, Subject, Support, View, Whereabouts,
 };
 use vmjobs_schemas::{Action, Failure, Problem, VmSpec};
 
@@ -149,6 +149,10 @@ impl Driver for Libvirt {
     /// The target is up while any of its hosts is.
     async fn ping(&self) -> Result<(), Fault> {
         select_ok(self.0.hosts.iter().map(|host| Box::pin(host.run(Command::new("uri"))))).await.map(drop)
+    }
+
+    async fn provenance(&self, image: &str) -> Result<Provenance, Fault> {
+        read::provenance(&self.0, image).await
     }
 
     async fn installation(&self) -> Result<Installation, Fault> {

@@ -20,7 +20,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use vmjobs_engine::{
     Call, Driver, Fault, Finding, Installation, Listed, Locator, Needs, Plan, Prepared, Probe, Progress,
-    Request, Sent, Subject, Support, View, Whereabouts,
+    Provenance, Request, Sent, Subject, Support, View, Whereabouts,
 };
 use vmjobs_schemas::{Action, Code, Failure, Problem, VmSpec};
 
@@ -191,6 +191,10 @@ impl Driver for Proxmox {
             return Ok(());
         }
         Err(Failure::new(Code::PermissionDenied, "the credential has VM.Audit on no VM and no pool").into())
+    }
+
+    async fn provenance(&self, image: &str) -> Result<Provenance, Fault> {
+        self.cluster.provenance(image).await
     }
 
     async fn installation(&self) -> Result<Installation, Fault> {

@@ -8,14 +8,14 @@ use crate::{
     driver::{BootDisk, Call, Deletion, Migration, Needs, NewVm, OpKind, Options, Placement, Source},
     facts::lists_snapshots,
     record::{Phase, Record},
+    tenancy::may_make_vm,
 };
 
 /// What a read has to cover for the rest of the job.
 pub(crate) fn needs<'a>(job: &'a Job, record: &Record) -> Needs<'a> {
     let action = job.action;
     let is_next = |op| record.phase == Phase::Applying && !record.completed.contains(&op);
-    let may_create = matches!(action, Action::Create | Action::Clone | Action::Ensure)
-        && (record.pin.is_none() || record.made_vm);
+    let may_create = may_make_vm(job) && (record.pin.is_none() || record.made_vm);
     Needs {
         marker: record.marker,
         // A rollback may configure the labels.
@@ -31,7 +31,11 @@ pub(crate) fn needs<'a>(job: &'a Job, record: &Record) -> Needs<'a> {
         reboot: action == Action::Reboot && record.is_untouched(),
         migration: (action == Action::Migrate && is_next(OpKind::Migrate)).then(|| migration(job)),
         deletion: (action == Action::Delete).then(|| deletion(job)),
-        deleted_uid: job.expect.uid.as_deref().filter(|_| action == Action::Delete && record.is_untouched()),
+        deleted_uid: job
+            .expect
+            .uid
+            .as_deref()
+            .filter(|_| action == Action::Delete && record.is_untouched() && job.owner.is_none()),
         undelete: action == Action::Restore,
         is_certain: job.expect.uid.is_some() || record.has_written(),
         wait_for: job.params.wait_for,

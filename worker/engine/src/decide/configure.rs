@@ -3,7 +3,7 @@
 use serde_json::Value;
 use vmjobs_schemas::{Action, Code, Disruption, Failure, Patch, Power, Spec, VmSpec, spec::WantedPower};
 
-use super::{Decider, Flow};
+use super::{Decider, Flow, preserves_fields};
 use crate::{
     changes::{is_within, json},
     driver::{BOOT, Op, OpKind},
@@ -27,8 +27,13 @@ impl Decider<'_> {
     /// A job may restart a guest for what it names or has staged itself, and not for another's change.
     pub(super) fn stop_for_what_is_staged(&mut self) -> Flow {
         let (job, record, view) = (self.job, &*self.record, self.vm()?);
-        let may_restart =
-            record.vm_is_new() || job.disruption == Disruption::Restart || job.action == Action::Rebuild;
+        let may_restart = match job.action {
+            // A guest that has come back with its memory still has the snapshot's values.
+            Action::Rollback => preserves_fields(job),
+            action => {
+                record.vm_is_new() || job.disruption == Disruption::Restart || action == Action::Rebuild
+            }
+        };
         let has_restarted = record.has_done(|op| matches!(op, OpKind::StartAgain | OpKind::Reboot));
         let stays_off = self.wanted_power == Some(WantedPower::Stopped) || self.power()? == Power::Stopped;
         if !may_restart || has_restarted || stays_off {
@@ -38,7 +43,9 @@ impl Decider<'_> {
         let is_new = |path: &String| {
             record.has_written() && record.before.as_ref().is_some_and(|it| !it.staged.contains(path))
         };
-        let is_ours = |path: &String| is_new(path) || names(&job.spec_or_empty().to_value(), path);
+        let is_ours = |path: &String| {
+            preserves_fields(job) || is_new(path) || names(&job.spec_or_empty().to_value(), path)
+        };
         if is_stopping || !record.staged.is_empty() || view.staged.iter().any(is_ours) {
             self.stop()
         } else {

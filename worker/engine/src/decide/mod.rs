@@ -9,6 +9,7 @@ mod configure;
 mod guard;
 mod ops;
 mod power;
+mod preserve;
 mod recipes;
 mod rehearse;
 mod revert;
@@ -19,6 +20,7 @@ use vmjobs_schemas::{Code, Failure, Job, Power, spec::WantedPower};
 pub(crate) use self::{
     arguments::{call, deletion, needs},
     guard::check_expectations,
+    preserve::preserves_fields,
     rehearse::rehearse,
     revert::old_values,
 };

@@ -61,7 +61,9 @@ impl Decider<'_> {
         if power == Power::Stopped {
             return Ok(());
         }
-        let force = params.force || params.force_stop || self.job.action == Action::Reset;
+        // After a rollback the guest has nothing to lose, and must not keep old values by ignoring the request.
+        let has_rolled_back = self.record.completed.contains(&OpKind::Rollback);
+        let force = params.force || params.force_stop || self.job.action == Action::Reset || has_rolled_back;
         if !force || (power == Power::Running && !timeout.is_zero()) {
             self.attempt(Op::Power(PowerOp::Shutdown { timeout, force }))?;
         }

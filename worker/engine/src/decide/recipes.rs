@@ -33,6 +33,8 @@ impl Decider<'_> {
             Action::Rollback => {
                 self.roll_back()?;
                 self.keep_labels()?;
+                self.keep_fields()?;
+                self.stop_for_what_is_staged()?;
                 self.start_again()?;
             }
             Action::DeleteSnapshot => self.delete_snapshots()?,

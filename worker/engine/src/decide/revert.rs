@@ -6,9 +6,12 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use vmjobs_schemas::{Action, Patch, Power, Spec, VmSpec};
+use vmjobs_schemas::{Action, Job, Patch, Power, Spec, VmSpec};
 
-use super::{Break, Decider, Flow};
+use super::{
+    Break, Decider, Flow,
+    preserve::{preserves_fields, todays_state},
+};
 use crate::{
     driver::{Op, OpKind, PowerOp},
     facts::Facts,
@@ -55,9 +58,13 @@ impl Decider<'_> {
     }
 }
 
-/// All that a revert may configure, for the driver to read what that needs.
-pub(crate) fn old_values(record: &Record) -> Option<Spec> {
-    let old = ran_with(record).filter(|_| matches!(record.phase, Phase::Reverting { .. }))?;
+/// All that a revert or a rollback may configure, for the driver to read what that needs.
+pub(crate) fn old_values(job: &Job, record: &Record) -> Option<Spec> {
+    let old = match record.phase {
+        Phase::Reverting { .. } => ran_with(record)?.clone(),
+        Phase::Applying if preserves_fields(job) => todays_state(record)?,
+        _ => return None,
+    };
     VmSpec::deserialize(old).ok().map(Spec::from)
 }
 
@@ -68,7 +75,7 @@ fn ran_with(record: &Record) -> Option<&Value> {
 
 /// The spec that takes a VM from `now` to `old`. If it `detaches`, that includes disks added since.
 fn way_back(old: &Value, now: &Value, detaches: bool) -> VmSpec {
-    let mut fields = patch(&[], old, now);
+    let mut fields = patch(&[], old, now, false);
     fields.remove("image");
     let added =
         now["disks"].as_object().into_iter().flat_map(Map::keys).filter(|slot| old["disks"][slot].is_null());
@@ -79,19 +86,21 @@ fn way_back(old: &Value, now: &Value, detaches: bool) -> VmSpec {
 }
 
 /// A merge patch for the group at `path`, without disks and without the nulls that a spec cannot hold.
-fn patch(path: &[&str], old: &Value, now: &Value) -> Map<String, Value> {
+pub(super) fn patch(path: &[&str], old: &Value, now: &Value, adds_nics: bool) -> Map<String, Value> {
     let names = [old, now].into_iter().filter_map(Value::as_object).flat_map(Map::keys);
     let differing = names.filter(|name| old[name] != now[name] && (*name != "disks" || path == ["labels"]));
     let field = |name: &String| {
         let (path, old, now) = ([path, &[name.as_str()]].concat(), &old[name], &now[name]);
         let value = match (old, now) {
-            (Value::Object(_), Value::Null) if matches!(path[..], [.., "nics"] | [.., "nics", _]) => {
+            (Value::Object(_), Value::Null)
+                if !adds_nics && matches!(path[..], [.., "nics"] | [.., "nics", _]) =>
+            {
                 return None;
             }
             // A null group would take with it the user data and the password, which no state shows.
             (Value::Null, _) if takes_null(&path) && path != ["cloud_init"] => Value::Null,
             (Value::Null | Value::Object(_), Value::Object(_)) if !REPLACED_WHOLE.contains(&&path[..]) => {
-                Some(patch(&path, old, now)).filter(|fields| !fields.is_empty())?.into()
+                Some(patch(&path, old, now, adds_nics)).filter(|fields| !fields.is_empty())?.into()
             }
             (Value::Null, _) => return None,
             _ => old.clone(),

@@ -1,11 +1,10 @@
 //! Naming, taking, pruning and going back to snapshots.
 
 use jiff::civil::DateTime;
-use vmjobs_schemas::{Change, Code, Failure, Params, Patch, VmSpec};
+use vmjobs_schemas::{Code, Failure, Params};
 
 use super::{Break, Decider, Flow, guard};
 use crate::{
-    changes::changes,
     driver::{Op, OpKind, Snapshot},
     record::Record,
 };
@@ -63,25 +62,6 @@ impl Decider<'_> {
             Some(_) => {}
         }
         self.once(Op::Rollback(name))
-    }
-
-    /// Labels say what is so today, such as that a customer has paid, so those of a snapshot do not come back.
-    pub(super) fn keep_labels(&mut self) -> Flow {
-        let Some(before) = self.record.before.as_ref().filter(|it| it.state.is_object()) else {
-            return Ok(());
-        };
-        let mut wanted = before.state["labels"].clone();
-        // An earlier run may have ended between the rollback and this.
-        for change in self.record.past.iter().flat_map(|past| &past.changes) {
-            if let Some(name) = change.path.strip_prefix("labels.").filter(|name| wanted[name] == change.to) {
-                wanted[name] = change.from.clone();
-            }
-        }
-        let patch =
-            |label: Change| (label.path, label.to.as_str().map_or(Patch::Null, |it| it.to_owned().into()));
-        let labels = changes(&self.vm()?.state.vm().labels, wanted).into_iter().map(patch).collect();
-        let spec = VmSpec { labels, ..VmSpec::default() };
-        if spec.labels.is_empty() { Ok(()) } else { self.converge(Op::Configure(&spec.into())) }
     }
 }
 

@@ -63,3 +63,14 @@ impl Whereabouts {
         Self { nodes: nodes.len(), vms, silent: None }
     }
 }
+
+/// Whose data an image holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Provenance {
+    /// It is made to be copied, and has these labels.
+    Image(BTreeMap<String, String>),
+    /// It is a disk of this VM or template, as a job would spell that.
+    Vm(String),
+    /// It does not exist, or may be anybody's.
+    Unknown,
+}

@@ -20,7 +20,7 @@ pub use self::{
     call::{Call, Completion, Prepared, Probe, Progress, Sent},
     fault::Fault,
     installation::Installation,
-    inventory::{Finding, Listed, Whereabouts},
+    inventory::{Finding, Listed, Provenance, Whereabouts},
     op::{BOOT, BootDisk, Deletion, Migration, NewVm, Op, Options, Placement, PowerOp, Request, Source},
     plan::{Ownership, Plan, Planned, Precondition},
     platform::{Observation, Platform},
@@ -115,6 +115,11 @@ pub trait Driver: Send + Sync + 'static {
 
     /// Finds out what became of a write that got no answer, or whose worker died. Writes nothing.
     async fn probe(&self, step: &Self::Step, call: &Call<'_>) -> Result<Probe, Fault>;
+
+    /// Whose data an `image` in a spec would copy. It is asked only for an owner's job.
+    async fn provenance(&self, _image: &str) -> Result<Provenance, Fault> {
+        Ok(Provenance::Unknown)
+    }
 
     /// The cheapest call that shows that the platform is up and takes the credential.
     async fn ping(&self) -> Result<(), Fault>;

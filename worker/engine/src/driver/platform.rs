@@ -9,7 +9,7 @@ use vmjobs_schemas::{Code, Failure, Spec, VmSpec, spec::WantedPower};
 
 use super::{
     Call, Driver, Fault, Finding, Installation, Listed, Locator, Needs, Plan, Prepared, Probe, Progress,
-    Request, Sent, Support, View, Whereabouts,
+    Provenance, Request, Sent, Support, View, Whereabouts,
 };
 use crate::changes::json;
 
@@ -37,6 +37,7 @@ pub trait Platform: Send + Sync {
     async fn send(&self, step: &Value, call: &Call<'_>) -> Result<Sent, Fault>;
     async fn poll(&self, step: &Value, task: &str, call: &Call<'_>) -> Result<Progress, Fault>;
     async fn probe(&self, step: &Value, call: &Call<'_>) -> Result<Probe, Fault>;
+    async fn provenance(&self, image: &str) -> Result<Provenance, Fault>;
     async fn ping(&self) -> Result<(), Fault>;
     async fn installation(&self) -> Result<Installation, Fault>;
     async fn check(&self) -> Vec<Finding>;
@@ -103,6 +104,10 @@ impl<D: Driver> Platform for D {
 
     async fn probe(&self, step: &Value, call: &Call<'_>) -> Result<Probe, Fault> {
         Driver::probe(self, &typed::<D>(step)?, call).await
+    }
+
+    async fn provenance(&self, image: &str) -> Result<Provenance, Fault> {
+        Driver::provenance(self, image).await
     }
 
     async fn ping(&self) -> Result<(), Fault> {

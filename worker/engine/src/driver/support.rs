@@ -14,7 +14,7 @@ pub struct Support {
     pub actions: &'static [Action],
     /// Dotted paths in the spec. Each covers all below it, and `*` stands for any one name.
     pub fields: &'static [&'static str],
-    /// Names in `params`, apart from `timeout` and `wait_for`, which every driver has.
+    /// Names in `params`, apart from `timeout`, `wait_for` and `preserve`, which every driver has.
     pub params: &'static [&'static str],
     /// Paths of fields that only a new VM can be given, and that a state does not show. They are refused in an
     /// `update`, and never reach [`Op::Configure`](crate::Op::Configure).
@@ -50,7 +50,8 @@ impl Support {
         if !self.actions.contains(&job.action) {
             return refuse(&format!("action `{}`", job.action));
         }
-        let known = |name: &str| matches!(name, "timeout" | "wait_for") || self.params.contains(&name);
+        let known =
+            |name: &str| matches!(name, "timeout" | "wait_for" | "preserve") || self.params.contains(&name);
         if let Some(name) = job.params.given().iter().find(|name| !known(name)) {
             return refuse(&format!("params.{name}"));
         }

@@ -17,6 +17,7 @@ impl Run<'_> {
     pub(super) fn obey(&mut self) -> bool {
         let (status, failure) = match self.journal.order() {
             _ if self.record.ending().is_some() || self.is_starting_again() => return false,
+            Some(Order::Cancel) if self.owes_todays_values() => return false,
             Some(Order::Cancel) => {
                 (Status::Cancelled, Failure::new(Code::Cancelled, "cancelled by an operator"))
             }
@@ -28,6 +29,14 @@ impl Run<'_> {
         };
         self.end(status, failure);
         true
+    }
+
+    /// Whether to end now would leave the VM with a snapshot's owner or plan.
+    fn owes_todays_values(&self) -> bool {
+        let keeps_them = self.job.owner.is_some() || decide::preserves_fields(self.job);
+        keeps_them
+            && self.record.phase == Phase::Applying
+            && self.record.has_done(|op| op == OpKind::Rollback)
     }
 
     /// Drops the rest of the plan.

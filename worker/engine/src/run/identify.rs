@@ -1,11 +1,13 @@
-//! Finding a job's VM without running the job.
+//! Finding a VM without running a job.
 
-use vmjobs_schemas::{Action, Job};
+use serde_json::Value;
+use vmjobs_schemas::{Action, Job, Resource};
 
 use crate::{
     decide,
     driver::{Fault, Locator, Needs, Platform},
     identity::Identity,
+    secrets::{hide_in_vm, without_secrets},
 };
 
 /// The VM that `job` would find if it ran now, by the cheapest read that tells.
@@ -17,4 +19,13 @@ pub async fn identify(platform: &dyn Platform, job: &Job) -> Result<Option<Ident
     let seen = platform.read(&Locator { name: job.subject(), pin: None }, &needs).await?;
     let deleted = platform.view_deleted(&seen);
     Ok(seen.view.or(deleted).map(|view| Identity::of(&view.resource)))
+}
+
+/// A VM as a `read` would give it now: its `resource` and its `state`.
+pub async fn look(platform: &dyn Platform, name: &str) -> Result<Option<(Resource, Value)>, Fault> {
+    let needs = Needs { details: true, dry_run: true, ..Needs::default() };
+    let Some(view) = platform.read(&Locator { name, pin: None }, &needs).await?.view else { return Ok(None) };
+    let (mut resource, mut state) = (view.resource, without_secrets(&view.state));
+    hide_in_vm(Some(&mut resource), Some(&mut state));
+    Ok(Some((resource, state)))
 }

@@ -5,6 +5,7 @@ mod end;
 mod faults;
 mod identify;
 mod lock;
+mod owner;
 mod plan;
 mod read;
 mod wait;
@@ -17,7 +18,7 @@ use vmjobs_schemas::{Failure, Job, Outcome, Status};
 
 pub use self::{
     end::{abandon, give_up},
-    identify::identify,
+    identify::{identify, look},
 };
 use crate::{
     driver::{Fault, Pin, Platform, View},
@@ -26,6 +27,7 @@ use crate::{
     outcome::{self, After},
     record::{Phase, Record, Reopened, ReopenedBy},
     secrets,
+    tenancy::{NO_TENANCY, Tenancy, hide_others},
 };
 
 /// How patient the engine is.
@@ -80,7 +82,10 @@ impl Next {
     /// Everything that the engine tells its host passes through here.
     fn without_secrets(mut self, job: &Job) -> Self {
         match &mut self {
-            Self::Finish { outcome, .. } => secrets::hide_in_outcome(job, outcome),
+            Self::Finish { outcome, .. } => {
+                secrets::hide_in_outcome(job, outcome);
+                job.owner.iter().for_each(|_| hide_others(outcome));
+            }
             Self::Retry { failure, .. } | Self::TargetDown(failure) => secrets::hide_in_failure(job, failure),
             Self::Wait { reason, .. } => secrets::hide_in_message(job, reason),
             Self::Blocked(_) | Self::Interrupted => {}
@@ -99,8 +104,21 @@ pub fn run<'a>(
     journal: &'a dyn Journal,
     policy: Policy,
 ) -> impl Future<Output = Next> + Send + 'a {
+    run_for_owners(&NO_TENANCY, platform, job, record, journal, policy)
+}
+
+/// Like [`run`], on a target whose VMs may have owners. `job` has been [labelled](Tenancy::labelled).
+pub fn run_for_owners<'a>(
+    tenancy: &'a Tenancy,
+    platform: &'a dyn Platform,
+    job: &'a Job,
+    record: Option<Record>,
+    journal: &'a dyn Journal,
+    policy: Policy,
+) -> impl Future<Output = Next> + Send + 'a {
     // Made outside the future, which would otherwise have room for the record twice.
     let mut run = Run {
+        tenancy,
         platform,
         job,
         journal,
@@ -147,6 +165,7 @@ fn open(job: &Job, record: Option<Record>, reopened: Option<Reopened>, now: Time
 }
 
 struct Run<'a> {
+    tenancy: &'a Tenancy,
     platform: &'a dyn Platform,
     job: &'a Job,
     journal: &'a dyn Journal,

@@ -11,6 +11,7 @@ use crate::{
     outcome::{self, After},
     record::{Entry, Phase},
     secrets,
+    tenancy::may_make_vm,
 };
 
 /// How many ids in a row a new VM may find taken by other jobs before it waits for one of them.
@@ -28,6 +29,7 @@ enum Verdict {
 impl Run<'_> {
     pub(super) async fn plan(&mut self) -> Result<(), Halt> {
         self.platform.support().admits(self.job)?;
+        self.tenancy.admits(self.job)?;
         // A job that has written is cancelled only once a read shows that there is more to do.
         let may_be_over = self.record.has_written() && self.journal.order() == Some(Order::Cancel);
         if !may_be_over && self.obey() {
@@ -35,10 +37,14 @@ impl Run<'_> {
         }
         let mut taken = Vec::new();
         let verdict = loop {
-            let (record, makes_vm) =
-                (&self.record, matches!(self.job.action, Action::Create | Action::Clone | Action::Ensure));
+            let (record, makes_vm) = (&self.record, may_make_vm(self.job));
+            // Only once it is known what a rollback has to keep can the driver read what that needs.
+            let is_first_look = record.before.is_none() && decide::preserves_fields(self.job);
             let is_inherited =
                 makes_vm && record.reopenings > 0 && record.pin.is_some() && record.is_untouched();
+            if let Some(owner) = self.job.owner.as_ref().filter(|_| !self.has_begun()) {
+                Box::pin(self.check_what_is_named(owner)).await?;
+            }
             let seen = self.read(&taken).await;
             if is_inherited && matches!(self.view, Some(None)) {
                 self.record.forget_vm();
@@ -46,6 +52,9 @@ impl Run<'_> {
                 continue;
             }
             let seen = seen?;
+            if is_first_look {
+                continue;
+            }
             self.resolve_boot_slot(&seen)?;
             if self.must_name_boot_slot() {
                 return Ok(());

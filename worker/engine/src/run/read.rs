@@ -13,6 +13,7 @@ impl Run<'_> {
     /// Fails if another VM has taken the place of the job's.
     pub(super) async fn read(&mut self, taken_ids: &[String]) -> Result<Observation, Halt> {
         let mut seen = self.read_beside_save(taken_ids).await?;
+        self.check_owner(&seen)?;
         // A VM that takes the place of one that the job has deleted is no concern of the job's.
         let has_deleted = self.job.action == Action::Delete && !self.record.is_untouched();
         seen.view.take_if(|view| has_deleted && !self.is_pinned_vm(view));
@@ -77,7 +78,7 @@ impl Run<'_> {
     }
 
     async fn read_beside_save(&mut self, taken_ids: &[String]) -> Result<Observation, Halt> {
-        let (record, old_values) = (&self.record, decide::old_values(&self.record));
+        let (record, old_values) = (&self.record, decide::old_values(self.job, &self.record));
         let needs = decide::needs(self.job, record);
         let needs = Needs { taken_ids, spec: old_values.as_ref().or(needs.spec), ..needs };
         let locator = Locator { name: self.job.subject(), pin: record.pin.as_ref() };
@@ -95,7 +96,7 @@ impl Run<'_> {
         }
     }
 
-    fn is_pinned_vm(&self, view: &View) -> bool {
+    pub(super) fn is_pinned_vm(&self, view: &View) -> bool {
         let (resource, name) = (&view.resource, self.job.subject());
         match self.record.pin.as_ref().map(|pin| &pin.uid) {
             Some(uid @ Some(_)) => *uid == resource.uid,

@@ -31,8 +31,8 @@ pub fn openapi() -> Value {
 }
 
 fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
-    let variable = route.path.split(['{', '}']).nth(1);
-    let in_path = variable.map(|name| {
+    let variables = route.path.split(['{', '}']).skip(1).step_by(2);
+    let in_path = variables.map(|name| {
         json!({"name": name, "in": "path", "required": true, "schema": {"type": "string", "minLength": 1}})
     });
     let others = route.parameters.iter().map(|parameter| {
@@ -47,7 +47,7 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
             Need::Operator => "For an operator, on its own targets.",
             Need::OperatorOfEveryTarget => "For an operator that has every target.",
         },
-        "parameters": in_path.into_iter().chain(others).collect::<Vec<_>>(),
+        "parameters": in_path.chain(others).collect::<Vec<_>>(),
         "responses": responses(route, generator),
     });
     if let Some(schema) = route.body {

@@ -9,13 +9,13 @@ use crate::{
         guard::Need,
         input::{Named, Query},
         problem::{Kind, Refusal},
-        route::Route,
+        route::{Owners, Route},
     },
     store::Operation,
 };
 
 pub fn routes() -> Vec<Route> {
-    vec![
+    let routes = [
         Route::get("/v1/batches", list)
             .is("list_batches", Need::Client, "The batches that changed last")
             .limit()
@@ -30,26 +30,33 @@ pub fn routes() -> Vec<Route> {
         Route::post("/v1/batches/{id}/cancel", cancel)
             .is("cancel_batch", Need::Operator, "Cancel the jobs of a batch that have not started")
             .gives::<BatchView>("The batch afterwards."),
-    ]
+    ];
+    routes.map(|route| route.for_owners(Owners::One)).into()
 }
 
-async fn list(ApiRequest { api, caller, query, .. }: ApiRequest) -> Result<Json<BatchList>, Refusal> {
+async fn list(ApiRequest { api, caller, query, owner, .. }: ApiRequest) -> Result<Json<BatchList>, Refusal> {
     let limit = query.limit()?;
     let examined = if caller.sees_everything() { limit } else { Query::HIGHEST_LIMIT };
-    let visible =
-        api.store.batches(examined).await?.into_iter().filter(|batch| caller.sees_all(&batch.targets));
+    let visible = api
+        .store
+        .batches(owner.as_ref(), examined)
+        .await?
+        .into_iter()
+        .filter(|batch| caller.sees_all(&batch.targets));
     Ok(Json(BatchList { batches: visible.take(limit as usize).collect() }))
 }
 
 async fn show(request: ApiRequest, Named(id): Named) -> Result<Json<BatchView>, Refusal> {
-    request.batch(&id).await.map(Json)
+    request.batch(&request.id(&id)).await.map(Json)
 }
 
 async fn resume(request: ApiRequest, Named(id): Named) -> Result<Json<BatchView>, Refusal> {
+    let id = request.id(&id);
     operate(&request, &id, Operation::ResumeBatch { id: &id }).await
 }
 
 async fn cancel(request: ApiRequest, Named(id): Named) -> Result<Json<BatchView>, Refusal> {
+    let id = request.id(&id);
     operate(&request, &id, Operation::CancelBatch { id: &id }).await
 }
 

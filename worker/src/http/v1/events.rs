@@ -23,8 +23,9 @@ use crate::{
         guard::{Need, OpenRequest},
         input::Query,
         problem::Refusal,
-        route::Route,
+        route::{Owners, Route},
     },
+    store::scoped,
 };
 
 /// A stream with nothing to say sends a comment this often, so that no proxy takes it for dead.
@@ -46,6 +47,7 @@ pub fn routes() -> Vec<Route> {
                 json!({"type": "boolean", "default": false}),
                 "Also `job.step` events, whatever `status` says.",
             )
+            .for_owners(Owners::One)
             .answers::<String>(
                 StatusCode::OK,
                 "text/event-stream",
@@ -136,8 +138,9 @@ impl Filter {
 
 async fn may_see(request: &ApiRequest, event: &LiveEvent) -> bool {
     match &event.batch {
+        _ if request.owner.is_some() && event.owner != request.owner => false,
         _ if request.caller.sees_everything() => true,
-        Some(batch) => request.batch(batch).await.is_ok(),
+        Some(batch) => request.batch(&scoped(event.owner.as_ref(), batch)).await.is_ok(),
         None => event.target.as_ref().is_some_and(|target| request.caller.sees(target)),
     }
 }

@@ -14,15 +14,15 @@ use crate::{
         guard::Need,
         input::{Body, Named, invalid},
         problem::{Kind, Refusal},
-        route::Route,
+        route::{Owners, Route},
     },
-    store::{JobFilter, Operation},
+    store::{JobFilter, Operation, scoped},
 };
 
 pub fn routes() -> Vec<Route> {
     let text = || json!({"type": "string"});
     let verb = |route: Route| route.gives::<JobView>("The job afterwards.").may_refuse(&[Kind::InvalidState]);
-    vec![
+    let routes = [
         Route::get("/v1/jobs", list)
             .is("list_jobs", Need::Client, "List jobs, newest first")
             .query("target", text(), "Only jobs on this target.")
@@ -49,8 +49,8 @@ pub fn routes() -> Vec<Route> {
             .gives_job_or_result(),
         verb(Route::post("/v1/jobs/{key}/cancel", cancel)).is(
             "cancel_job",
-            Need::Operator,
-            "Cancel a job; one that is running ends between two steps",
+            Need::Client,
+            "Cancel a job; one that is running ends between two steps. Any client may cancel its own before they start",
         ),
         verb(Route::post("/v1/jobs/{key}/abandon", abandon)).is(
             "abandon_job",
@@ -65,10 +65,11 @@ pub fn routes() -> Vec<Route> {
         verb(Route::post("/v1/jobs/{key}/resolve", resolve))
             .is("resolve_job", Need::Operator, "Settle a job that is in doubt")
             .takes::<Resolution>(),
-    ]
+    ];
+    routes.map(|route| route.for_owners(Owners::One)).into()
 }
 
-async fn list(ApiRequest { api, caller, query, .. }: ApiRequest) -> Result<Json<JobPage>, Refusal> {
+async fn list(ApiRequest { api, caller, query, owner, .. }: ApiRequest) -> Result<Json<JobPage>, Refusal> {
     let targets = match query.one::<TargetName>("target")? {
         Some(target) => caller.may_use(&target).map(|()| Some(vec![target.to_string()]))?,
         None => caller.rights.targets.names(),
@@ -82,11 +83,12 @@ async fn list(ApiRequest { api, caller, query, .. }: ApiRequest) -> Result<Json<
         targets,
         vm: query.one::<Name>("vm")?.map(|vm| vm.to_string()),
         status: query.one("status")?,
-        batch: query.one::<BatchId>("batch")?.map(|batch| batch.to_string()),
-        key: query.one::<Key>("key")?.map(|key| key.to_string()),
+        batch: query.one::<BatchId>("batch")?.map(|batch| scoped(owner.as_ref(), &batch)),
+        key: query.one::<Key>("key")?.map(|key| scoped(owner.as_ref(), &key)),
         client: query.one::<Name>("client")?.map(|client| client.to_string()),
         since: query.one::<Timestamp>("since")?.map(Into::into),
         cursor: cursor.transpose()?,
+        owner,
     };
     Ok(Json(api.store.jobs(&filter, query.limit()?).await?))
 }
@@ -100,20 +102,29 @@ async fn result(request: ApiRequest, Named(key): Named) -> Result<FoundJob, Refu
 }
 
 async fn cancel(request: ApiRequest, Named(key): Named) -> Result<Json<JobView>, Refusal> {
-    operate(&request, &key, Operation::Cancel { key: &key }).await
+    let (caller, id) = (&request.caller, request.id(&key));
+    let is_own = request.job(&key).await?.view.report.submitted_by.as_ref() == Some(&caller.name);
+    let operation = match (caller.rights.operator, is_own) {
+        (true, _) => Operation::Cancel { key: &id },
+        (false, true) => Operation::Withdraw { key: &id },
+        (false, false) => {
+            return Err(caller.may_not("cancel another client's job: it takes `operator = true`").into());
+        }
+    };
+    operate(&request, &key, operation).await
 }
 
 async fn abandon(request: ApiRequest, Named(key): Named) -> Result<Json<JobView>, Refusal> {
-    operate(&request, &key, Operation::Abandon { key: &key }).await
+    operate(&request, &key, Operation::Abandon { key: &request.id(&key) }).await
 }
 
 async fn retry(request: ApiRequest, Named(key): Named) -> Result<Json<JobView>, Refusal> {
-    operate(&request, &key, Operation::Retry { key: &key }).await
+    operate(&request, &key, Operation::Retry { key: &request.id(&key) }).await
 }
 
 async fn resolve(request: ApiRequest, Named(key): Named, body: Body) -> Result<Json<JobView>, Refusal> {
     let succeeded = body.read::<Resolution>()?.verdict == Verdict::Succeeded;
-    operate(&request, &key, Operation::Resolve { key: &key, succeeded }).await
+    operate(&request, &key, Operation::Resolve { key: &request.id(&key), succeeded }).await
 }
 
 async fn operate(

@@ -8,23 +8,29 @@ mod request;
 mod results;
 mod submit;
 mod targets;
+mod vms;
 mod wait;
 
 use axum::Json;
 use vmjobs_schemas::api::Me;
 
 use self::request::ApiRequest;
-use super::{guard::Need, route::Route};
+use super::{
+    guard::Need,
+    route::{Owners, Route},
+};
 
 pub fn routes() -> impl Iterator<Item = Route> {
     let me = Route::get("/v1/me", async |request: ApiRequest| Json(request.caller.me()))
         .is("show_me", Need::Client, "The calling client and its rights")
+        .for_owners(Owners::Optional)
         .gives::<Me>("The client.");
     [
         submit::routes(),
         jobs::routes(),
         results::routes(),
         targets::routes(),
+        vms::routes(),
         batches::routes(),
         dead::routes(),
         events::routes(),

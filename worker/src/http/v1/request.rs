@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{Extension, extract::FromRequestParts, http::request::Parts};
 use tokio::time::timeout;
-use vmjobs_schemas::api::BatchView;
+use vmjobs_schemas::{Owner, api::BatchView};
 
 use crate::{
     access::Caller,
@@ -12,9 +12,10 @@ use crate::{
         guard::Credential,
         input::Query,
         problem::{Kind, Refusal},
+        route::ForOwner,
         state::Api,
     },
-    store::{Operated, Operation},
+    store::{Operated, Operation, scoped},
 };
 
 /// A request that has passed the guard.
@@ -23,6 +24,7 @@ pub struct ApiRequest {
     pub caller: Arc<Caller>,
     pub credential: Credential,
     pub query: Query,
+    pub owner: Option<Owner>,
 }
 
 impl FromRequestParts<Arc<Api>> for ApiRequest {
@@ -31,12 +33,18 @@ impl FromRequestParts<Arc<Api>> for ApiRequest {
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Self::Rejection> {
         let Extension(credential) = Extension::<Credential>::from_request_parts(parts, api).await?;
         let Extension(query) = Extension::from_request_parts(parts, api).await?;
-        Ok(Self { api: api.clone(), caller: credential.caller.clone(), credential, query })
+        let Extension(ForOwner(owner)) = Extension::from_request_parts(parts, api).await?;
+        Ok(Self { api: api.clone(), caller: credential.caller.clone(), credential, query, owner })
     }
 }
 
 impl ApiRequest {
-    /// A batch with a target that the caller does not have is like one that does not exist.
+    /// A key or a batch's id in this request, as the store has it.
+    pub fn id(&self, name: &str) -> String {
+        scoped(self.owner.as_ref(), name)
+    }
+
+    /// A batch with a target that the caller does not have is like one that does not exist. `id` is the store's.
     pub async fn batch(&self, id: &str) -> Result<BatchView, Refusal> {
         let visible = self.api.store.batch(id).await?.filter(|batch| self.caller.sees_all(&batch.targets));
         visible.ok_or_else(|| Refusal::new(Kind::NotFound, "no batch has this id"))

@@ -9,7 +9,7 @@ use crate::{
     http::{
         guard::Need,
         problem::{Kind, Refusal},
-        route::Route,
+        route::{Owners, Route},
     },
     store::{Cursor, Expired},
 };
@@ -25,6 +25,7 @@ pub fn routes() -> Vec<Route> {
             )
             .waits_for("How long to wait for a result, if there is none yet: at most `5m`.")
             .limit()
+            .for_owners(Owners::One)
             .gives::<ResultPage>("One page, which may be empty.")
             .may_refuse(&[Kind::CursorExpired]),
     ]
@@ -32,10 +33,10 @@ pub fn routes() -> Vec<Route> {
 
 async fn read(request: ApiRequest) -> Result<Json<ResultPage>, Refusal> {
     let (cursor, limit) = (request.query.one::<Cursor>("cursor")?, request.query.limit()?);
+    let feed = (request.caller.name.as_str(), request.owner.as_ref());
     let waiter = Waiter::new(&request, request.wait()?);
     loop {
-        let page =
-            request.api.store.feed(&request.caller.name, cursor.as_ref(), limit).await?.map_err(refusal)?;
+        let page = request.api.store.feed(feed, cursor.as_ref(), limit).await?.map_err(refusal)?;
         if !page.results.is_empty() || page.lost_rejections || waiter.is_over() || !waiter.pause().await {
             return Ok(Json(page));
         }

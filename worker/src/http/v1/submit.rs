@@ -4,7 +4,7 @@ use axum::http::HeaderMap;
 use serde_json::Value;
 use tokio::time::timeout;
 use tracing::Instrument;
-use vmjobs_schemas::{Job, Problem};
+use vmjobs_schemas::{Job, Owner, Problem};
 
 use super::{request::ApiRequest, wait::FoundJob};
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
         guard::Need,
         input::{Body, header_text},
         problem::{Kind, Refusal},
-        route::Route,
+        route::{Owners, Route},
         schemas::SubmittedJob,
     },
     publish::as_replay,
@@ -25,6 +25,7 @@ pub fn routes() -> Vec<Route> {
     vec![
         Route::post("/v1/jobs", submit)
             .is("submit_job", Need::Client, "Submit a job; the same job again gets the first one's result")
+            .for_owners(Owners::Optional)
             .waits()
             .header("Idempotency-Key", "The job's key, quoted or bare, where the body has none.")
             .header("traceparent", "The W3C trace that the job's events and spans belong to.")
@@ -35,11 +36,13 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-async fn submit(request: ApiRequest, headers: HeaderMap, body: Body) -> Result<FoundJob, Refusal> {
+async fn submit(mut request: ApiRequest, headers: HeaderMap, body: Body) -> Result<FoundJob, Refusal> {
     let wait = request.wait()?;
-    let job = read(&body, &headers).map_err(|problem| Refusal::of_body(Kind::InvalidJob, &problem))?;
+    let mut job = read(&body, &headers, request.owner.as_ref())
+        .map_err(|problem| Refusal::of_body(Kind::InvalidJob, &problem))?;
     let upload = body.into_upload();
-    request.caller.may_submit(&job)?;
+    request.caller.sign(&mut job)?;
+    request.owner.clone_from(&job.owner);
 
     let traceparent = header_text(&headers, "traceparent").filter(|text| is_traceparent(text));
     let span =
@@ -58,14 +61,20 @@ async fn submit(request: ApiRequest, headers: HeaderMap, body: Body) -> Result<F
     Ok(if was_known { FoundJob { result: found.result.map(as_replay), ..found } } else { found })
 }
 
-fn read(body: &Body, headers: &HeaderMap) -> Result<Job, Problem> {
+fn read(body: &Body, headers: &HeaderMap, owner: Option<&Owner>) -> Result<Job, Problem> {
     let mut job = body.json()?;
     if let (Some(key), Some(fields)) = (key_in(headers)?, job.as_object_mut())
         && *fields.entry("key").or_insert(key.as_str().into()) != key
     {
         return Err(Problem::at("key", "differs from the Idempotency-Key header"));
     }
-    Job::from_value(job)
+    let mut job = Job::from_value(job)?;
+    if let Some(owner) = owner
+        && job.owner.get_or_insert_with(|| owner.clone()) != owner
+    {
+        return Err(Problem::at("owner", "differs from the one in the query"));
+    }
+    Ok(job)
 }
 
 /// The standard quotes it, with the same two escapes as JSON. Most clients send it bare.
@@ -85,7 +94,7 @@ async fn admit(request: &ApiRequest, job: &Job, traceparent: Option<&str>) -> Re
     if let Some(reason) = api.readiness.why_not_ready() {
         return Err(Refusal::new(
             Kind::Unavailable,
-            format_args!("the job was not sent: this worker is {reason}"),
+            format_args!("the job was not sent, since this worker is not ready: {reason}"),
         ));
     }
     let relaying = api.relay.submit(job, &request.caller.name, traceparent.map(String::from));

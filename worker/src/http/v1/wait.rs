@@ -61,7 +61,7 @@ impl ApiRequest {
 
     /// A job on somebody else's target is like one that does not exist.
     pub(super) async fn job(&self, key: &str) -> Result<FoundJob, Refusal> {
-        match self.api.store.job(key).await? {
+        match self.api.store.job(&self.id(key)).await? {
             Some((view, result)) if self.caller.sees(&view.report.target) => Ok(FoundJob { view, result }),
             _ => Err(Refusal::new(Kind::NotFound, "no job has this key")),
         }
@@ -112,7 +112,10 @@ impl<'a> Waiter<'a> {
 
 impl IntoResponse for FoundJob {
     fn into_response(self) -> Response {
-        let path = format!("/v1/jobs/{}", utf8_percent_encode(&self.view.report.key, NOT_IN_A_SEGMENT));
+        let (report, encoded) = (&self.view.report, |text| utf8_percent_encode(text, NOT_IN_A_SEGMENT));
+        let query =
+            report.owner.as_deref().map(|owner| format!("?owner={}", encoded(owner))).unwrap_or_default();
+        let path = format!("/v1/jobs/{}{query}", encoded(&report.key));
         match self.result {
             Some(result) => ([(header::CONTENT_TYPE, Event::CONTENT_TYPE)], Json(result)).into_response(),
             None => (StatusCode::ACCEPTED, [(header::LOCATION, path)], Json(self.view)).into_response(),

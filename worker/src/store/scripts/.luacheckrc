@@ -11,6 +11,7 @@ local core = {
   'prefix', 'FORMAT', 'args', 'now', 'given_text', 'call_in_parts', 'set_score', 'on', 'first', 'unless_empty',
   'earliest', 'next_score', 'next_in_sequence', 'flush_deferred_writes',
   'worker_mark', 'latest_in_sequence', 'skip_sequence_to', 'spend', 'budget', 'hash_at',
+  'scoped', 'owner_of', 'name_of',
 }
 
 files['lib/core.lua'] = { ignore = { '21[12]' } }

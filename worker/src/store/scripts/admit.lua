@@ -96,7 +96,7 @@ local function refusal(incoming)
   end
   for _, key in ipairs(incoming.after or {}) do
     if not Job.load(key) or not allows(incoming.visible, Job.load(key).target) then
-      return 'unknown_dependency', 'after: no job has the key `' .. key .. '`; submit that one first'
+      return 'unknown_dependency', 'after: no job has the key `' .. name_of(key) .. '`; submit that one first'
     end
   end
   local batch = incoming.batch and Batch.load(incoming.batch.id)

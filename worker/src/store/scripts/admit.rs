@@ -1,7 +1,8 @@
 //! Taking jobs in, in the order in which they came.
 
 use serde::{Deserialize, Serialize};
-use vmjobs_schemas::{Action, Batch, Code, EarlierSnapshot, Failure, Job, Key, Outcome, Priority};
+use serde_json::{Value, json};
+use vmjobs_schemas::{Action, Batch, Code, EarlierSnapshot, Failure, Job, Outcome, Priority};
 
 use crate::store::{
     client::Store,
@@ -9,6 +10,7 @@ use crate::store::{
     error::Error,
     load,
     notice::{Head, Notice, Origin, Reply},
+    scope::scoped,
     script::{Request, Script, encode},
     time::Millis,
 };
@@ -75,7 +77,7 @@ impl Request for Admit<'_> {
 )]
 #[derive(Serialize)]
 struct Candidate<'a> {
-    key: &'a Key,
+    key: String,
     /// The fingerprint, under the name that it has had in Redis since release 1.
     digest: &'a str,
     target: &'a str,
@@ -85,7 +87,7 @@ struct Candidate<'a> {
     #[serde(flatten)]
     traits: Traits,
     reads: bool,
-    earlier_snapshots: Option<&'a [EarlierSnapshot]>,
+    earlier_snapshots: Option<Vec<Value>>,
     dry_run: bool,
     bulk: bool,
     windowed: bool,
@@ -93,8 +95,8 @@ struct Candidate<'a> {
     published: Option<Millis>,
     not_before: Option<Millis>,
     expires_at: Option<Millis>,
-    after: Option<&'a [Key]>,
-    batch: Option<&'a Batch>,
+    after: Option<Vec<String>>,
+    batch: Option<Value>,
     client: Option<&'a str>,
     reply: Option<&'a Reply>,
     redelivered: bool,
@@ -164,8 +166,15 @@ impl Incoming {
     fn candidate(&self, body: &str) -> Candidate<'_> {
         let job = &self.job;
         let bulk = job.priority == Priority::Bulk;
+        let id = |name: &str| scoped(job.owner.as_ref(), name);
+        let snapshot = |earlier: &EarlierSnapshot| json!({"key": id(&earlier.key), "vm": earlier.vm});
+        let batch = |batch: &Batch| {
+            let mut settings = json!(batch);
+            settings["id"] = id(&batch.id).into();
+            settings
+        };
         Candidate {
-            key: &job.key,
+            key: self.head.id(),
             digest: &self.fingerprint,
             target: &self.head.target,
             subject: job.subject(),
@@ -173,7 +182,8 @@ impl Incoming {
             weight: load::weight(body),
             traits: Traits::of(job),
             reads: job.only_reads(),
-            earlier_snapshots: (!job.guard.snapshots.is_empty()).then_some(&job.guard.snapshots),
+            earlier_snapshots: (!job.guard.snapshots.is_empty())
+                .then(|| job.guard.snapshots.iter().map(snapshot).collect()),
             dry_run: job.dry_run,
             bulk,
             windowed: bulk && job.permits_interruption() && !job.only_reads(),
@@ -181,8 +191,8 @@ impl Incoming {
             published: self.published,
             not_before: job.not_before.map(Millis::from),
             expires_at: job.expires_at.map(Millis::from),
-            after: (!job.after.is_empty()).then_some(&job.after),
-            batch: job.batch.as_ref(),
+            after: (!job.after.is_empty()).then(|| job.after.iter().map(|key| id(key)).collect()),
+            batch: job.batch.as_ref().map(batch),
             client: self.origin.client.as_deref(),
             reply: self.origin.reply.as_ref(),
             redelivered: self.redelivered,

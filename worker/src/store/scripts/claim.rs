@@ -5,7 +5,6 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::{Uuid, fmt::Simple};
 use vmjobs_engine::Reopened;
-use vmjobs_schemas::Key;
 
 use crate::store::{
     client::Store,
@@ -72,7 +71,8 @@ pub struct Claim {
 /// Names one lease on one job. Every write to the job must show it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct LeaseId {
-    pub key: Key,
+    /// As Redis has it.
+    pub key: String,
     pub token: String,
 }
 

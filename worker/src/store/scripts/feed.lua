@@ -5,8 +5,8 @@ local MOST_ENTRIES, LARGEST_PAGE = 200, 2 ^ 20
 local verbs = {}
 
 function verbs.reject()
-  for i, client in ipairs(args.clients) do
-    Feed.add_rejection(client, given_text(i))
+  for i, sender in ipairs(args.senders) do
+    Feed.add_rejection(sender.client, sender.owner, given_text(i))
   end
   return true
 end
@@ -35,7 +35,8 @@ function verbs.read()
   end
   local after, most = args.cursor and args.cursor.number or 0, math.min(args.limit, MOST_ENTRIES)
   local function next_of(set)
-    return on('ZRANGEBYSCORE', set .. args.client, '(' .. after, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
+    local feed = set .. scoped(args.owner, args.client)
+    return on('ZRANGEBYSCORE', feed, '(' .. after, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
   end
   local has_lost = args.cursor ~= nil and Feed.number('dropped', args.client) > after
   local result, rejection, entries, bytes = next_of('feed:'), next_of('rejections:'), {}, 0
@@ -45,7 +46,7 @@ function verbs.read()
     if after == tonumber(result[2]) then
       entry, result = '{"notice":' .. result_text(result[1]) .. '}', next_of('feed:')
     else
-      entry, rejection = '{"event":' .. rejection[1]:match('^%d+ (.*)') .. '}', next_of('rejections:')
+      entry, rejection = '{"event":' .. rejection[1]:match('\n(.*)') .. '}', next_of('rejections:')
     end
     entries[#entries + 1], bytes = entry, bytes + Memory.footprint(entry)
   end

@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize, de::IgnoredAny};
-use vmjobs_schemas::{Event, api::ResultPage};
+use vmjobs_schemas::{Event, Owner, api::ResultPage};
 
 use crate::store::{
     client::Store,
@@ -37,6 +37,7 @@ pub enum Expired {
 #[serde(tag = "verb", rename = "read")]
 struct Read<'a> {
     client: &'a str,
+    owner: Option<&'a Owner>,
     cursor: Option<&'a Cursor>,
     limit: u32,
 }
@@ -63,7 +64,14 @@ impl Request for Read<'_> {
 #[derive(Serialize)]
 #[serde(tag = "verb", rename = "reject")]
 struct Reject<'a> {
-    clients: Vec<&'a str>,
+    senders: Vec<Sender<'a>>,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Serialize)]
+struct Sender<'a> {
+    client: &'a str,
+    owner: Option<&'a Owner>,
 }
 
 impl Request for Reject<'_> {
@@ -72,15 +80,16 @@ impl Request for Reject<'_> {
 }
 
 impl Store {
-    /// Up to `limit` of the client's results after `cursor`, or from the oldest that is kept.
+    /// Up to `limit` of the client's results after `cursor`, or from the oldest that is kept. With an owner, only those
+    /// of that owner's jobs.
     pub async fn feed(
         &self,
-        client: &str,
+        (client, owner): (&str, Option<&Owner>),
         cursor: Option<&Cursor>,
         limit: u32,
     ) -> Result<Result<ResultPage, Expired>, Error> {
         let _turn = self.inspections.feeds.acquire().await;
-        let ran = self.run(&Read { client, cursor, limit }, &[]).await?;
+        let ran = self.run(&Read { client, owner, cursor, limit }, &[]).await?;
         let (next, lost_rejections) = match ran.reply {
             Found::Expired(expired) => return Ok(Err(expired)),
             Found::Page { next, lost_rejections } => (next.to_string(), lost_rejections),
@@ -97,10 +106,16 @@ impl Store {
 
     /// Adds results of jobs that have no record to the feeds of their clients.
     pub async fn add_to_feeds(&self, results: &[Event]) -> Result<(), Error> {
-        let entry = |result| Some((Event::result(result)?.submitted_by.as_deref()?, encode(result)));
-        let (clients, texts): (Vec<_>, Vec<_>) = results.iter().filter_map(entry).unzip();
-        if !clients.is_empty() {
-            self.run(&Reject { clients }, &texts).await?;
+        let entry = |result| {
+            let report = Event::result(result)?;
+            Some((
+                Sender { client: report.submitted_by.as_deref()?, owner: report.owner.as_ref() },
+                encode(result),
+            ))
+        };
+        let (senders, texts): (Vec<_>, Vec<_>) = results.iter().filter_map(entry).unzip();
+        if !senders.is_empty() {
+            self.run(&Reject { senders }, &texts).await?;
         }
         Ok(())
     }

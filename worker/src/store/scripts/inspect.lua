@@ -82,7 +82,10 @@ local function indexes_to_search()
     best[i] = 'index:status:' .. status
   end
   local only_target = args.targets and not args.targets[2] and args.targets[1] or nil
-  local wanted = { target = only_target, vm = args.vm, status = args.status, batch = args.batch, client = args.client }
+  local wanted = {
+    target = only_target, vm = args.vm, status = args.status, batch = args.batch, client = args.client,
+    owner = args.owner,
+  }
   for kind, name in pairs(wanted) do
     local index = 'index:' .. kind .. ':' .. name
     if on('ZCARD', index) < size then
@@ -112,7 +115,7 @@ local function matches(job)
   end
   return on_target and job.subject == (args.vm or job.subject) and job.status == (args.status or job.status)
     and job.batch == (args.batch or job.batch) and job.client == (args.client or job.client)
-    and (job.submitted or job.admitted) >= (args.since or 0)
+    and (job.submitted or job.admitted) >= (args.since or 0) and (not args.owner or owner_of(job.key) == args.owner)
 end
 
 -- The indexes are in the order of admission, apart from jobs that were retried.
@@ -220,7 +223,7 @@ end
 
 function views.batches()
   local found = {}
-  for _, id in ipairs(on('ZREVRANGE', 'batches', 0, args.limit - 1)) do
+  for _, id in ipairs(on('ZREVRANGE', args.owner and 'batches:' .. args.owner or 'batches', 0, args.limit - 1)) do
     found[#found + 1] = batch_view(id)
   end
   return { batches = unless_empty(found) }

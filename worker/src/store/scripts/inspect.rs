@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 use vmjobs_schemas::{
-    Event, Status,
+    Event, Owner, Status,
     api::{BatchView, JobPage, JobView, Moment, TargetView, Waiting},
 };
 
@@ -10,6 +10,7 @@ use crate::store::{
     client::Store,
     error::Error,
     notice::{Loss, Notice, Snapshot},
+    scope::unscoped,
     script::{Request, Script},
     time::Millis,
 };
@@ -21,6 +22,8 @@ pub struct JobFilter {
     pub targets: Option<Vec<String>>,
     pub vm: Option<String>,
     pub status: Option<Status>,
+    pub owner: Option<Owner>,
+    /// This and `key` are [as Redis has them](crate::store::scoped).
     pub batch: Option<String>,
     pub key: Option<String>,
     pub client: Option<String>,
@@ -48,6 +51,8 @@ enum Inspect<'a> {
         id: &'a str,
     },
     Batches {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        owner: Option<&'a Owner>,
         limit: u32,
     },
 }
@@ -141,9 +146,9 @@ impl Store {
         Ok(self.ask(&Inspect::Batch { id }).await?.batches.pop())
     }
 
-    /// The batches that changed last. `limit` must be at least 1.
-    pub async fn batches(&self, limit: u32) -> Result<Vec<BatchView>, Error> {
-        Ok(self.ask(&Inspect::Batches { limit }).await?.batches)
+    /// The batches that changed last, of one owner or of all. `limit` must be at least 1.
+    pub async fn batches(&self, owner: Option<&Owner>, limit: u32) -> Result<Vec<BatchView>, Error> {
+        Ok(self.ask(&Inspect::Batches { owner, limit }).await?.batches)
     }
 }
 
@@ -164,7 +169,15 @@ impl Wait {
     fn explained(self, snapshot: &Snapshot) -> Waiting {
         let until = self.until.map(Millis::timestamp);
         let time = until.map_or("further notice".into(), |until| format!("{until:.0}"));
-        let (job, detail) = (self.job.as_deref().unwrap_or("another job"), &self.detail);
+        let owner = &snapshot.head.owner;
+        let awaited =
+            self.job.as_deref().map(unscoped).filter(|(theirs, _)| owner.is_none() || theirs == owner);
+        let job = match &awaited {
+            Some((Some(theirs), key)) if owner.is_none() => format!("{key} of owner {theirs}"),
+            Some((_, key)) => (*key).into(),
+            None => "another job".into(),
+        };
+        let detail = &self.detail;
         let (target, batch) = (&snapshot.head.target, snapshot.head.batch.as_deref().unwrap_or_default());
         let message = match self.reason.as_str() {
             "not_before" => format!("it is scheduled for {time}"),
@@ -191,6 +204,7 @@ impl Wait {
             "rate_limit" => format!("{target} is starting jobs as fast as its rate_limit allows"),
             _ => format!("it is ready, and no worker for {target} has taken it yet"),
         };
-        Waiting { reason: self.reason, message, job: self.job, until }
+        let (job_owner, job) = awaited.map_or((None, None), |(owner, key)| (owner, Some(key.into())));
+        Waiting { reason: self.reason, message, job, job_owner, until }
     }
 }

@@ -9,6 +9,7 @@ pub mod audit;
 pub mod check;
 pub mod claim;
 pub mod feed;
+mod glance;
 pub mod inspect;
 mod locate;
 pub mod migrate;

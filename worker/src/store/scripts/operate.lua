@@ -19,6 +19,13 @@ function on_job.cancel(job)
   end
 end
 
+function on_job.withdraw(job)
+  if not job.ended and State.has_started(job) then
+    return 'the job has started, so only an operator can cancel it'
+  end
+  return on_job.cancel(job)
+end
+
 function on_job.resolve(job)
   if job.state ~= 'in_doubt' then
     return 'only a job in doubt can be resolved, and this one is ' .. job.status
@@ -42,7 +49,7 @@ function on_job.retry(job)
   for _, key in ipairs(job.after or {}) do
     local dependency = Job.load(key)
     if dependency and dependency.state == 'ended' and dependency.status ~= 'succeeded' then
-      return 'it comes after `' .. key .. '`, which is ' .. dependency.status .. '; retry that first'
+      return 'it comes after `' .. name_of(key) .. '`, which is ' .. dependency.status .. '; retry that first'
     end
   end
   if job.state == 'in_doubt' then

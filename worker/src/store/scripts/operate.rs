@@ -8,10 +8,15 @@ use crate::store::{
     script::{Request, Script},
 };
 
+/// Keys and ids are [as Redis has them](crate::store::scoped).
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(tag = "verb", rename_all = "snake_case")]
 pub enum Operation<'a> {
     Cancel {
+        key: &'a str,
+    },
+    /// Cancels it only if it has not started.
+    Withdraw {
         key: &'a str,
     },
     /// Ends a job at once, whatever its worker is doing: in doubt if it has begun to write, or else as cancelled.

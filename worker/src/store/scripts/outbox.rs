@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use uuid::Uuid;
-use vmjobs_schemas::Key;
 
 use crate::store::{
     client::Store,
@@ -34,7 +33,7 @@ struct Exchange<'a> {
 
 #[derive(Serialize)]
 struct SentResult<'a> {
-    key: &'a Key,
+    key: String,
     id: &'a str,
 }
 
@@ -90,7 +89,7 @@ impl Store {
         let results = sent
             .notices
             .iter()
-            .filter_map(|notice| Some(SentResult { key: &notice.result()?.head.key, id: &notice.id }));
+            .filter_map(|notice| Some(SentResult { key: notice.result()?.head.id(), id: &notice.id }));
         let request = Exchange {
             token: sent.token.as_deref(),
             first: sent.notices.first().map(|notice| notice.id.as_str()),

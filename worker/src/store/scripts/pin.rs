@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use vmjobs_engine::{Fault, Identity};
-use vmjobs_schemas::Key;
 
 use crate::store::{
     client::Store,
@@ -16,7 +15,7 @@ use crate::store::{
 /// A job whose VM is to be looked for.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Look {
-    pub key: Key,
+    pub key: String,
     /// Tells the job from a later one with its key.
     arrival: u64,
     pub body: String,
@@ -26,7 +25,7 @@ pub struct Look {
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Serialize)]
 pub struct Sighting {
-    key: Key,
+    key: String,
     arrival: u64,
     answered: bool,
     uid: Option<String>,

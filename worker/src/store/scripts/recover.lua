@@ -101,7 +101,7 @@ local function forget(job)
   elseif not job.ended then
     Lifecycle.finish(job, 'failed', '{}')
   end
-  Feed.remove(job)
+  Feed.replace(job, nil)
   Lifecycle.retire(job)
 end
 

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use vmjobs_schemas::Key;
 
 use crate::store::{
     client::Store,
@@ -58,9 +57,9 @@ impl Store {
     /// were given up to make room.
     pub async fn postpone_replies<'a, T: Serialize + 'a>(
         &self,
-        replies: impl Iterator<Item = (&'a str, Option<&'a Key>, &'a T)>,
+        replies: impl Iterator<Item = (&'a str, Option<&'a str>, &'a T)>,
     ) -> Result<u64, Error> {
-        let text = |key: Option<&Key>, reply| format!("{}\n{}", key.map_or("", Key::as_str), encode(reply));
+        let text = |key: Option<&str>, reply| format!("{}\n{}", key.unwrap_or_default(), encode(reply));
         let (queues, texts): (Vec<_>, Vec<_>) =
             replies.map(|(queue, key, reply)| (queue, text(key, reply))).unzip();
         if queues.is_empty() {

@@ -3,7 +3,7 @@
 local RETIRING_BUDGET, TRIMMED_AT_ONCE = 800, 50
 
 -- `retained` lists each result that has been published: when, its number, and its job. That may have a later one.
--- Notes the last number for each client in `retired`.
+-- Notes the last number for each feed in `retired`.
 local function retire_jobs(retired)
   local has_time = budget(RETIRING_BUDGET)
   while has_time() do
@@ -13,8 +13,8 @@ local function retire_jobs(retired)
     end
     on('LTRIM', 'retained', 1, -1)
     local job = Job.load(key)
-    if job and job.client then
-      retired[job.client] = math.max(retired[job.client] or 0, tonumber(result))
+    for _, feed in ipairs(job and Feed.of(job) or {}) do
+      retired[feed] = math.max(retired[feed] or 0, tonumber(result))
     end
     local is_current = job and job.state == 'ended' and job.result == tonumber(result)
     if is_current and job.batch and Batch.is_unfinished(job.batch) then
@@ -32,8 +32,8 @@ end
 local function retire()
   local retired = {}
   local has_more = retire_jobs(retired)
-  for client, number in pairs(retired) do
-    Feed.retire(client, number)
+  for feed, number in pairs(retired) do
+    Feed.retire(feed, number)
   end
   return has_more or Feed.retire_rejections(now - args.retention)
 end

@@ -1,5 +1,7 @@
 //! What instances are made from.
 
+use std::collections::BTreeMap;
+
 use super::{instance::Metadata, record::records, scalars::Long};
 
 records! {
@@ -13,6 +15,7 @@ records! {
 
     pub struct Image {
         pub disk_size_gb: Long,
+        pub labels: BTreeMap<String, String>,
     }
 
     pub struct Project {

@@ -5,7 +5,7 @@ mod snapshots;
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use vmjobs_engine::{BOOT, Fault, Locator, Needs, lives_on};
+use vmjobs_engine::{BOOT, Fault, Locator, Needs, Provenance, lives_on};
 use vmjobs_schemas::{
     Code, Failure, VmSpec,
     spec::gce::{NAME_RULE, is_resource_name},
@@ -16,13 +16,20 @@ use super::{
     client::{Client, unless_refused},
     fields::{account, disks, login, machine, nics},
     model::{
-        Address, Disk, Instance, JOB_LABEL, Link, Project, REPLACES_LABEL, Resource, Snapshot, SnapshotSet,
-        parse,
+        Address, Disk, Image, Instance, JOB_LABEL, Link, Project, REPLACES_LABEL, Resource, Snapshot,
+        SnapshotSet, parse,
     },
     place::{is_image, is_network, is_number},
     seen::{Related, Seen},
     version::{self, Version},
 };
+
+/// An image that cannot be read may have any labels.
+pub async fn provenance(client: &Client, image: &str) -> Result<Provenance, Fault> {
+    let Some(link) = Some(client.place.image(image)).filter(is_image) else { return Ok(Provenance::Unknown) };
+    let found: Option<Image> = unless_refused(client.get(Version::V1, &link).await)?.flatten();
+    Ok(found.map_or(Provenance::Unknown, |image| Provenance::Image(image.labels)))
+}
 
 pub async fn read(
     client: &Client,

@@ -48,7 +48,7 @@ pub fn clone(
     };
     let unread = "params.snapshot: its VirtualMachineSnapshotContent cannot be read";
     let original = seen.original().ok_or_else(|| Failure::new(Code::PermissionDenied, unread))?;
-    let is_template = vm.object.metadata.labels.get(TEMPLATE_LABEL).is_some_and(|value| value == "true");
+    let is_template = vm.is_template();
     let stored = match &seen.source_snapshot {
         Some(snapshot) => settings::noted(snapshot),
         None => vm.instance.as_ref().map(|_| vm.template().clone()),

@@ -41,8 +41,17 @@ pub fn is_made_by(path: &str, marker: Uuid) -> bool {
 
 /// Whether [`disk_name`] could have given `name` to a disk of a VM called `vm`.
 pub fn is_named_after(name: &str, vm: &str) -> bool {
-    let parts = name.strip_suffix(".qcow2").map(|stem| stem.rsplitn(3, '-').collect::<Vec<_>>());
-    matches!(parts.as_deref(), Some([tag, _slot, owner]) if tag.len() == TAG_LENGTH && *owner == plain(vm))
+    vm_in(name).is_some_and(|found| found == plain(vm))
+}
+
+/// The VM in a name that [`disk_name`] could have given.
+pub fn vm_in(name: &str) -> Option<&str> {
+    match name.strip_suffix(".qcow2")?.rsplitn(3, '-').collect::<Vec<_>>()[..] {
+        [tag, _slot, vm] if tag.len() == TAG_LENGTH && tag.bytes().all(|digit| digit.is_ascii_hexdigit()) => {
+            Some(vm)
+        }
+        _ => None,
+    }
 }
 
 pub fn file_name(path: &str) -> &str {

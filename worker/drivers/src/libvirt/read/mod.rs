@@ -15,7 +15,11 @@ mod whereabouts;
 use vmjobs_engine::{Fault, Locator, Migration, Needs, lives_on};
 use vmjobs_schemas::{Code, Failure, Patch, VmSpec};
 
-pub use self::{inventory::inventory, survey::survey, whereabouts::whereabouts};
+pub use self::{
+    inventory::inventory,
+    survey::{provenance, survey},
+    whereabouts::whereabouts,
+};
 use self::{site::Wanted, survey::survey_names};
 use crate::libvirt::{
     client::{Host, Target},

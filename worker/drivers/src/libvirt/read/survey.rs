@@ -9,14 +9,14 @@ use std::{
 use futures::future::try_join_all;
 use tokio::time::timeout;
 use uuid::Uuid;
-use vmjobs_engine::Fault;
+use vmjobs_engine::{Fault, Provenance};
 use vmjobs_schemas::Code;
 
 use crate::libvirt::{
     client::{Command, Host, Target, field, found, names},
     model::{
-        At, Claim, Definition, File, Source, Survey,
-        volume::file_name,
+        At, Claim, Definition, File, Source, Survey, seed,
+        volume::{file_name, vm_in},
         xml::{self, Element, Paths},
     },
 };
@@ -52,6 +52,18 @@ pub async fn survey_names(target: &Target, at: &At) -> Result<Survey, Fault> {
         |it: &Use| Claim { file: File::at(&it.source.name()), by: format!("domain {} uses", it.name) };
     let claims = answers.iter().flatten().flatten().map(claim).collect();
     Ok(Survey { is_whole: answers.iter().all(Option::is_some), claims, ..Survey::default() })
+}
+
+/// A volume is the domain's that has one of its name, on any host. One that vmjobs made for a VM is never an image.
+pub async fn provenance(target: &Target, image: &str) -> Result<Provenance, Fault> {
+    let name = file_name(image);
+    let uses = try_join_all(target.hosts.iter().map(|host| uses_by_others(host, Uuid::nil()))).await?;
+    let users = uses.iter().flatten().filter(|it| file_name(&it.source.name()) == name);
+    Ok(match Vec::from_iter(users.map(|it| it.domain).collect::<BTreeSet<_>>())[..] {
+        [] if vm_in(name).is_none() && !name.starts_with(seed::PREFIX) => Provenance::Image(BTreeMap::new()),
+        [domain] => Provenance::Vm(domain.to_string()),
+        _ => Provenance::Unknown,
+    })
 }
 
 /// A file that another domain names.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Instant};
 
 use futures::future::join_all;
-use vmjobs_engine::Fault;
+use vmjobs_engine::{Fault, Provenance};
 use vmjobs_schemas::{Code, Failure, VmSpec};
 
 use super::{Cluster, real_size};
@@ -49,6 +49,20 @@ impl Cluster {
             return Ok(None);
         };
         Ok(self.directory.listing(&self.client, began).await?.get(&id).map(|guest| (id, guest.node.clone())))
+    }
+
+    /// Ids are used again, so a volume with a VM's id in its name is that VM's only while its configuration has it.
+    pub async fn provenance(&self, image: &str) -> Result<Provenance, Fault> {
+        let Some((_, name)) = image.split_once(':') else { return Ok(Provenance::Vm(image.into())) };
+        if name.starts_with("import/") {
+            return Ok(Provenance::Image(Default::default()));
+        }
+        let Some(id) = Drive::parse(image).owner().map(|id| id.to_string()) else {
+            return Ok(Provenance::Unknown);
+        };
+        let vm = self.directory.find(&self.client, "image", &id, Instant::now()).await?;
+        let has_it = vm.is_some_and(|vm| vm.in_force.volumes().any(|drive| drive.volume() == image));
+        Ok(if has_it { Provenance::Vm(id) } else { Provenance::Unknown })
     }
 
     /// What `node` can copy for an image: a volume id, or a template's boot disk.

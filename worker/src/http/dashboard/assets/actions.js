@@ -65,11 +65,11 @@ const VERBS = {
   },
 };
 
-/** @type {(verb: keyof typeof VERBS, subject: string, style?: string) => Element} */
-export const action = (verb, subject, style) =>
+/** @type {(verb: keyof typeof VERBS, subject: string, more?: {style?: string, owner?: string}) => Element} */
+export const action = (verb, subject, { style, owner } = {}) =>
   html(
     "button",
-    { type: "button", class: style, "data-verb": verb, "data-subject": subject },
+    { type: "button", class: style, "data-verb": verb, "data-subject": subject, "data-owner": owner },
     VERBS[verb].label,
   );
 
@@ -77,7 +77,7 @@ export const action = (verb, subject, style) =>
  * Asks about the verb of a button that `action` made, and carries it out.
  * @type {(button: HTMLElement, done: () => void) => void}
  */
-export function confirmAction({ dataset: { verb: name = "", subject = "" } }, done) {
+export function confirmAction({ dataset: { verb: name = "", subject = "", owner } }, done) {
   /** @type {Verb} */
   const verb = VERBS[/** @type {keyof typeof VERBS} */ (name)];
   const dialog = find("#question", HTMLDialogElement);
@@ -89,7 +89,7 @@ export function confirmAction({ dataset: { verb: name = "", subject = "" } }, do
   proceed.addEventListener("click", async () => {
     proceed.toggleAttribute("disabled", true);
     try {
-      await post([verb.path[0], subject, verb.path[1]], verb.body);
+      await post([verb.path[0], subject, verb.path[1]], owner, verb.body);
       dialog.close();
     } catch (error) {
       problem.replaceChildren(html("p", { class: "note bad" }, explain(error)));
@@ -99,7 +99,7 @@ export function confirmAction({ dataset: { verb: name = "", subject = "" } }, do
   });
   dialog.replaceChildren(
     html("h2", {}, verb.ask),
-    html("code", {}, subject),
+    html("code", {}, owner ? `${subject} of ${owner}` : subject),
     html("p", { class: "muted" }, verb.effect),
     problem,
     html("div", { class: "buttons" }, back, proceed),

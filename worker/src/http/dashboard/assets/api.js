@@ -65,19 +65,19 @@ export async function get(path, query = {}) {
   return (await request(path, query, { signal: AbortSignal.timeout(TIMEOUT_MS) })).json();
 }
 
-/** @type {(path: string[], body?: object) => Promise<void>} */
-export async function post(path, body = {}) {
+/** @type {(path: string[], owner?: string, body?: object) => Promise<void>} */
+export async function post(path, owner, body = {}) {
   const headers = { "Content-Type": "application/json" };
   const signal = AbortSignal.timeout(TIMEOUT_MS);
-  await request(path, {}, { method: "POST", headers, body: JSON.stringify(body), signal });
+  await request(path, { owner }, { method: "POST", headers, body: JSON.stringify(body), signal });
 }
 
 /**
  * Subscribes, and gives the events from then on. `EventSource` cannot send a token.
- * @type {() => Promise<AsyncIterable<CloudEvent>>}
+ * @type {(owner?: string) => Promise<AsyncIterable<CloudEvent>>}
  */
-export async function subscribe() {
-  const { body } = await request(["events"], {}, {});
+export async function subscribe(owner) {
+  const { body } = await request(["events"], { owner }, {});
   return eventsIn(body ?? new ReadableStream());
 }
 

@@ -59,13 +59,13 @@ async function refresh() {
 async function load() {
   /** @type {Me} */
   const client = me ?? (await get(["me"]));
-  const { target, status, vm, batch, cursor, job: key } = here();
+  const { owner, target, status, vm, batch, cursor, job: key, of } = here();
   /** @type {[{targets: Target[]}, {batches: Batch[]}, JobPage, import("./dom.js").Child[]]} */
   const [{ targets }, { batches }, page, details] = await Promise.all([
     get(["targets"]),
-    get(["batches"]),
-    get(["jobs"], { target, status, vm, batch, cursor, limit: PAGE_SIZE }).catch(noJobsIfRefused),
-    key ? loadJob(key, client) : [],
+    get(["batches"], { owner }).catch(noBatchesIfRefused),
+    get(["jobs"], { owner, target, status, vm, batch, cursor, limit: PAGE_SIZE }).catch(noJobsIfRefused),
+    key ? loadJob(key, of, client) : [],
   ]);
   return () => {
     me = client;
@@ -89,16 +89,25 @@ async function load() {
  * @type {(error: unknown) => JobPage}
  */
 function noJobsIfRefused(error) {
-  if ([400, 403, 404].some((status) => hasStatus(error, status))) return { jobs: [], next: null };
+  if (isRefusal(error)) return { jobs: [], next: null };
   throw error;
 }
 
-/** @type {(key: string, client: Me) => Promise<import("./dom.js").Child[]>} */
-async function loadJob(key, client) {
+/** @type {(error: unknown) => {batches: Batch[]}} */
+function noBatchesIfRefused(error) {
+  if (isRefusal(error)) return { batches: [] };
+  throw error;
+}
+
+/** @type {(error: unknown) => boolean} */
+const isRefusal = (error) => [400, 403, 404].some((status) => hasStatus(error, status));
+
+/** @type {(key: string, owner: string | undefined, client: Me) => Promise<import("./dom.js").Child[]>} */
+async function loadJob(key, owner, client) {
   try {
-    return jobDetails(/** @type {Job} */ (await get(["jobs", key])), client);
+    return jobDetails(/** @type {Job} */ (await get(["jobs", key], { owner })), client);
   } catch (error) {
-    if (hasStatus(error, 400) || hasStatus(error, 404)) return missingJob(key, explain(error));
+    if (isRefusal(error)) return missingJob(key, explain(error));
     throw error;
   }
 }
@@ -134,7 +143,7 @@ function askForToken() {
 async function followEvents() {
   for (;;) {
     try {
-      const events = await subscribe();
+      const events = await subscribe(me?.owners && here().owner);
       await throughput.recall();
       isLive = true;
       showLiveParts();
@@ -179,7 +188,7 @@ document.addEventListener("click", ({ target }) => {
 });
 document.addEventListener("keydown", ({ key }) => {
   const isAsking = find("#question", HTMLDialogElement).open;
-  if (key === "Escape" && !drawer.hidden && !isAsking) location.hash = linkWith({ job: "" });
+  if (key === "Escape" && !drawer.hidden && !isAsking) location.hash = linkWith({ job: "", of: "" });
 });
 signInForm.addEventListener("submit", (event) => {
   event.preventDefault();

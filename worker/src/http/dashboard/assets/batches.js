@@ -36,7 +36,7 @@ export function batchList(batches, me) {
 
 /** @type {(batch: Batch, me: Me) => Element} */
 function entry(batch, me) {
-  const { batch: id, state, total, succeeded, failed, skipped, active } = batch;
+  const { batch: id, owner, state, total, succeeded, failed, skipped, active } = batch;
   const counts = Object.entries({ failed, skipped, active }).filter(([, count]) => count > 0);
   const progress = `${number(succeeded)} of ${number(total)} succeeded`;
   const summary = [progress, ...counts.map(([name, count]) => `${number(count)} ${name}`)].join(" · ");
@@ -47,10 +47,11 @@ function entry(batch, me) {
     html(
       "div",
       { class: "row" },
-      html("a", { class: "grow name", href: linkTo({ batch: id }), title: id }, id),
+      html("a", { class: "grow name", href: linkTo({ batch: id, owner }), title: id }, id),
+      owner && html("span", { class: "muted" }, owner),
       badge(state, state === "drained" && succeeded === total ? "good" : TONES[state]),
-      me.operator && state === "paused" && action("resumeBatch", id, "small"),
-      me.operator && isOpen && action("cancelBatch", id, "small"),
+      me.operator && state === "paused" && action("resumeBatch", id, { style: "small", owner }),
+      me.operator && isOpen && action("cancelBatch", id, { style: "small", owner }),
     ),
     bar(progress, total, { good: succeeded, bad: failed, idle: skipped, busy: active }),
     html("p", { class: "muted" }, summary),

@@ -43,25 +43,27 @@ const heading = (title, status) =>
     {},
     html("h2", { class: "grow" }, title),
     status,
-    html("a", { class: "close", href: linkWith({ job: "" }), "aria-label": "Close" }, "×"),
+    html("a", { class: "close", href: linkWith({ job: "", of: "" }), "aria-label": "Close" }, "×"),
   );
 
 /** @type {(title: string, content: Element) => Element} */
 const section = (title, content) => html("section", { "aria-label": title }, html("h3", {}, title), content);
 
 /** @type {(job: Job) => Element[]} */
-function verbsFor({ key, status, ended_at: endedAt }) {
-  if (status === "in_doubt")
-    return [action("resolveSucceeded", key), action("resolveFailed", key), action("retry", key)];
-  if (status === "running") return [action("cancel", key), action("abandon", key)];
-  if (!endedAt) return [action("cancel", key)];
-  return status === "succeeded" ? [] : [action("retry", key, "primary")];
+function verbsFor({ key, owner, status, ended_at: endedAt }) {
+  /** @type {(verb: Parameters<typeof action>[0]) => Element} */
+  const button = (verb) => action(verb, key, { owner });
+  if (status === "in_doubt") return [button("resolveSucceeded"), button("resolveFailed"), button("retry")];
+  if (status === "running") return [button("cancel"), button("abandon")];
+  if (!endedAt) return [button("cancel")];
+  return status === "succeeded" ? [] : [action("retry", key, { style: "primary", owner })];
 }
 
 /** @type {(job: Job) => Child} */
 function waiting({ waiting }) {
   if (!waiting) return null;
-  const other = waiting.job && html("a", { href: linkWith({ job: waiting.job }) }, "Open that job");
+  const { job, job_owner: of } = waiting;
+  const other = job && html("a", { href: linkWith({ job, of }) }, "Open that job");
   return html("p", { class: "note busy" }, html("strong", {}, "Waiting"), waiting.message, other);
 }
 
@@ -81,13 +83,14 @@ function failure(job, error) {
 
 /** @type {(job: Job) => Element} */
 function facts(job) {
-  const { resource, error, first_error: firstError, batch } = job;
+  const { resource, error, first_error: firstError, batch, owner } = job;
   const found = resource && [`id ${resource.id}`, resource.node, resource.power, ...resource.addresses];
   /** @type {[string, Child][]} */
   const rows = [
     ["Key", html("code", {}, job.key)],
+    ["Owner", owner && html("a", { href: linkTo({ owner }) }, owner)],
     ["Target", job.target],
-    ["Batch", batch && html("a", { href: linkTo({ batch }) }, batch)],
+    ["Batch", batch && html("a", { href: linkTo({ batch, owner }) }, batch)],
     [job.pool ? "Pool" : "VM", found?.filter(Boolean).join(" · ")],
     ["Step", error?.step],
     ["Task", error?.task && html("code", {}, error.task)],
@@ -97,6 +100,7 @@ function facts(job) {
       `${new Date(job.submitted_at).toLocaleDateString(undefined, { dateStyle: "medium" })}, ${clock(job.submitted_at)}`,
     ],
     ["Client", job.submitted_by],
+    ["Asked by", job.actor],
     ["Took", job.ended_at && elapsed(job.submitted_at, job.ended_at)],
     ["Attempts", job.attempts > 1 && String(job.attempts)],
     ["Metadata", job.metadata && html("code", {}, JSON.stringify(job.metadata))],

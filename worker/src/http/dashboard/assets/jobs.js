@@ -6,7 +6,7 @@ import { age, badge, elapsed, moment, STATUS_TONES, value, words } from "./forma
 import { here, linkTo, linkWith } from "./place.js";
 
 const COLUMNS = ["Status", "Key", "Action", "VM", "Target", "Details", "Took", "Submitted"];
-const FILTERS = /** @type {const} */ (["target", "status", "vm", "batch"]);
+const FILTERS = /** @type {const} */ (["owner", "target", "status", "vm", "batch"]);
 
 /** @type {(page: JobPage) => (Element | false)[]} */
 export function jobTable({ jobs, next }) {
@@ -25,7 +25,7 @@ export function jobTable({ jobs, next }) {
           "table",
           {},
           html("thead", {}, html("tr", {}, ...COLUMNS.map((name) => html("th", { scope: "col" }, name)))),
-          html("tbody", {}, ...jobs.map((job) => row(job, job.key === place.job))),
+          html("tbody", {}, ...jobs.map((job) => row(job, job.key === place.job && job.owner === place.of))),
         ),
     links.some(Boolean) && html("nav", { "aria-label": "Pages" }, ...links),
   ];
@@ -34,13 +34,14 @@ export function jobTable({ jobs, next }) {
 /** @type {(job: Job, isOpen: boolean) => Element} */
 function row(job, isOpen) {
   const subject = job.vm ?? job.pool ?? "";
+  const href = linkWith({ job: job.key, of: job.owner });
   return html(
     "tr",
     { "aria-current": isOpen && "true" },
     html("td", {}, badge(job.status)),
-    html("td", {}, html("a", { class: "key", href: linkWith({ job: job.key }), title: job.key }, job.key)),
+    html("td", {}, html("a", { class: "key", href, title: job.key }, job.key)),
     html("td", {}, words(job.action), job.dry_run && html("span", { class: "muted" }, " (dry run)")),
-    html("td", {}, subject),
+    html("td", {}, subject, job.owner && html("span", { class: "muted" }, ` of ${job.owner}`)),
     html("td", {}, job.target),
     html("td", { class: "muted", title: gist(job) }, gist(job)),
     html("td", { class: "muted" }, job.ended_at && elapsed(job.submitted_at, job.ended_at)),

@@ -1,6 +1,10 @@
 // What the page shows is in the address's fragment, so that a view can be reloaded and shared.
 
-/** @typedef {Partial<Record<"target" | "status" | "vm" | "batch" | "cursor" | "job", string>>} Place */
+/** @typedef {"owner" | "target" | "status" | "vm" | "batch"} Filter */
+/**
+ * `job` is the key of the job that is open, and `of` its owner.
+ * @typedef {Partial<Record<Filter | "cursor" | "job" | "of", string>>} Place
+ */
 
 /** @type {() => Place} */
 export function here() {

@@ -33,7 +33,7 @@ function card(target, me) {
       pausedBy !== null && badge("paused", "warn"),
       isThrottled && badge("throttled", "warn"),
       target.up ? !isHeld && badge("up", "good") : badge("down", "bad"),
-      me.operator && action(isHeld ? "resumeTarget" : "pauseTarget", name, "small"),
+      me.operator && action(isHeld ? "resumeTarget" : "pauseTarget", name, { style: "small" }),
     ),
     html(
       "dl",

@@ -3,6 +3,8 @@
 /**
  * @typedef {object} Report
  * @property {string} key
+ * @property {string} [owner]
+ * @property {string} [actor]
  * @property {string} target
  * @property {string} [vm]
  * @property {string} [pool]
@@ -32,7 +34,7 @@
  * @typedef {object} Standing
  * @property {string} submitted_at
  * @property {string | null} ended_at
- * @property {{reason: string, message: string, job: string | null} | null} waiting
+ * @property {{reason: string, message: string, job: string | null, job_owner?: string} | null} waiting
  * @property {Moment[]} [timeline]
  */
 
@@ -42,7 +44,7 @@
 /** @typedef {{code: string, message: string, step: string | null, task: string | null}} Failure */
 /** @typedef {{id: string, node: string | null, power: string | null, addresses: string[]}} Resource */
 /** @typedef {{kind: string, name: string}} Thing */
-/** @typedef {{name: string, operator: boolean}} Me */
+/** @typedef {{name: string, operator: boolean, owners?: string[]}} Me */
 /** @typedef {{type: string, time: string, data: unknown}} CloudEvent */
 
 /**
@@ -64,6 +66,7 @@
 /**
  * @typedef {object} Batch
  * @property {string} batch
+ * @property {string} [owner]
  * @property {string} state
  * @property {number} total
  * @property {number} unfinished

@@ -69,7 +69,8 @@ end
 function Batch.status(batch)
   local unfinished = on('SCARD', 'batch-unfinished:' .. batch.id)
   return {
-    batch = batch.id,
+    batch = name_of(batch.id),
+    owner = owner_of(batch.id),
     state = batch.cancelled_by and 'cancelled' or unfinished == 0 and 'drained' or batch.paused and 'paused'
       or 'running',
     total = unfinished + batch.succeeded + batch.failed + batch.skipped,
@@ -91,6 +92,9 @@ function Batch.flush(copy_of)
     end
     on('SET', 'batch:' .. id, cjson.encode(batch))
     on('ZADD', 'batches', now, id)
+    if owner_of(id) then
+      on('ZADD', 'batches:' .. owner_of(id), now, id)
+    end
   end
 end
 
@@ -186,6 +190,9 @@ function Batch.forget_if_empty(job)
   if job.batch and on('EXISTS', 'index:batch:' .. job.batch) == 0 then
     on('UNLINK', 'batch:' .. job.batch, prefix .. 'canaries:' .. job.batch)
     on('ZREM', 'batches', job.batch)
+    if owner_of(job.batch) then
+      on('ZREM', 'batches:' .. owner_of(job.batch), job.batch)
+    end
     loaded_batches[job.batch], changed_batches[job.batch] = false, nil
   end
 end

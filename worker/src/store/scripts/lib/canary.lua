@@ -92,7 +92,7 @@ end
 
 local function pause_if_failed(batch, ticket)
   if ticket then
-    Batch.pause(batch, 'the canary `' .. Job.of(ticket).key .. '` did not succeed')
+    Batch.pause(batch, 'the canary `' .. name_of(Job.of(ticket).key) .. '` did not succeed')
   end
 end
 

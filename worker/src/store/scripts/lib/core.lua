@@ -73,6 +73,19 @@ local function on(command, name, ...)
   return reply
 end
 
+-- An owner's keys and batch ids are stored behind the owner and a tab, which no name can hold.
+local function scoped(owner, name)
+  return owner and owner .. '\t' .. name or name
+end
+
+local function owner_of(id)
+  return (id:match('^(.*)\t'))
+end
+
+local function name_of(id)
+  return (id:match('[^\t]*$'))
+end
+
 local function hash_at(name)
   local hash, fields = {}, on('HGETALL', name)
   for i = 1, #fields, 2 do

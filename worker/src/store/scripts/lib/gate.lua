@@ -112,10 +112,12 @@ function Gate.ending(job)
   if job.cancelled_by then
     return 'cancelled', { code = 'cancelled', message = 'cancelled by an operator' }
   elseif dependency then
-    return 'cancelled', { code = 'dependency_failed', message = 'after: job `' .. dependency .. '` ' .. how }
+    return 'cancelled', { code = 'dependency_failed', message = 'after: job `' .. name_of(dependency) .. '` ' .. how }
   elseif snapshot then
-    local message = 'the snapshot `%s` before it ended %s; retry this job to run it all the same'
-    return 'cancelled', { code = 'dependency_failed', message = message:format(snapshot.key, snapshot.status) }
+    local may_name = not owner_of(job.key) or owner_of(job.key) == owner_of(snapshot.key)
+    local which = may_name and 'the snapshot `' .. name_of(snapshot.key) .. '`' or 'a snapshot'
+    local message = which .. ' before it ended ' .. snapshot.status .. '; retry this job to run it all the same'
+    return 'cancelled', { code = 'dependency_failed', message = message }
   elseif job.replaced then
     local message = job.subject .. ' is a later VM than the one that this job was submitted for'
     return 'failed', { code = 'precondition_failed', message = message }

@@ -6,6 +6,7 @@ local function indexes(job)
   local names = { 'index:target:' .. job.target, 'index:vm:' .. job.subject }
   names[#names + 1] = job.batch and 'index:batch:' .. job.batch
   names[#names + 1] = job.client and 'index:client:' .. job.client
+  names[#names + 1] = owner_of(job.key) and 'index:owner:' .. owner_of(job.key)
   return names
 end
 
@@ -201,7 +202,7 @@ end
 
 -- Ends a job in doubt as an operator says, and lets its VM's line move again.
 function Lifecycle.resolve(job, status, by)
-  Feed.keep(job, Outbox.replay(job))
+  Feed.replace(job, Outbox.replay(job))
   Lock.release(job)
   Line.release(job)
   Turn.pass_on(job)
@@ -213,7 +214,7 @@ function Lifecycle.resolve(job, status, by)
 end
 
 local function reopen(job, how)
-  Feed.keep(job, Outbox.replay(job))
+  Feed.replace(job, Outbox.replay(job))
   job.reopened = { count = (job.reopened and job.reopened.count or 0) + 1, by = how }
   if job.expires_at and job.expires_at <= now then
     job.expires_at = nil

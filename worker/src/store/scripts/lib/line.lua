@@ -87,10 +87,15 @@ function Line.put_first(job)
   on('HSET', 'heads:' .. job.target, job.subject, Job.ticket(job))
 end
 
+-- An owner can give any alias, and must not hold up others' jobs with it.
+local function aliased(job)
+  return 'aliased:' .. job.target .. ':' .. scoped(owner_of(job.key), job.alias)
+end
+
 -- Lets jobs that give the id or name which this one will give its VM find it.
 function Line.list_alias(job)
   if job.alias and job.place then
-    on('ZADD', 'aliased:' .. job.target .. ':' .. job.alias, job.place, Job.ticket(job))
+    on('ZADD', aliased(job), job.place, Job.ticket(job))
   end
 end
 
@@ -140,7 +145,7 @@ function Line.leave(job)
     on('ZREM', 'reads:' .. line_of(job), ticket)
   end
   if job.alias then
-    on('ZREM', 'aliased:' .. job.target .. ':' .. job.alias, ticket)
+    on('ZREM', aliased(job), ticket)
   end
   if not job.bulk then
     Line.count_urgent(job, -1)

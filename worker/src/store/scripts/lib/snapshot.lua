@@ -4,6 +4,8 @@
 -- looks there under every spelling that it knows, so one that spells the VM otherwise finds out when it has read it.
 -- Results, places and `seq` come from one sequence, so they tell what came first. A retry arrives after the
 -- failure, and is not stopped by it.
+--
+-- An owner can name any VM. So a snapshot of theirs that never found it is noted under that owner, and stops no other.
 
 local Snapshot = {}
 
@@ -18,6 +20,15 @@ end
 
 local function destroyers(job)
   return 'destroyers:' .. job.target .. ':' .. job.subject
+end
+
+local function also_scoped(job, spellings)
+  local owner, all = owner_of(job.key), {}
+  for _, spelling in ipairs(spellings) do
+    all[#all + 1] = spelling
+    all[#all + 1] = owner and scoped(owner, spelling)
+  end
+  return all
 end
 
 -- For a job that begins a run.
@@ -36,17 +47,19 @@ function Snapshot.note_result(job, place)
     return
   end
   local failure = cjson.encode({ key = job.key, status = job.status, seq = job.seq, place = place })
-  on('ZADD', unsaved(job.target, job.subject), job.result, failure)
+  local spelling = job.found and job.subject or scoped(owner_of(job.key), job.subject)
+  on('ZADD', unsaved(job.target, spelling), job.result, failure)
   -- One that was submitted earlier, and joined the line behind it, finds out when its turn comes.
   Review.all_from(destroyers(job), job.seq)
 end
 
 -- Also drops the failures of its earlier runs, and any others that are older still.
 function Snapshot.retire(job)
-  local set = unsaved(job.target, job.subject)
-  local failures = job.snapshots and on('ZREVRANGEBYSCORE', set, job.result, '-inf', 'LIMIT', 0, MOST_FAILURES)
-  for _, failure in ipairs(failures or {}) do
-    set_score(set, failure, nil)
+  for _, spelling in ipairs(job.snapshots and also_scoped(job, { job.subject }) or {}) do
+    local set = unsaved(job.target, spelling)
+    for _, failure in ipairs(on('ZREVRANGEBYSCORE', set, job.result, '-inf', 'LIMIT', 0, MOST_FAILURES)) do
+      set_score(set, failure, nil)
+    end
   end
 end
 
@@ -81,7 +94,7 @@ end
 
 -- The key and status of a snapshot that stops this job.
 function Snapshot.missed_by(job)
-  for _, spelling in ipairs(job.destroys and Turn.spellings(job) or {}) do
+  for _, spelling in ipairs(job.destroys and also_scoped(job, Turn.spellings(job)) or {}) do
     if job.unsaved and job.unsaved[spelling] then
       return job.unsaved[spelling]
     end

@@ -37,11 +37,18 @@ function Turn.ahead(job)
     -- A read passes a doubt, and so whatever that holds up.
     return not job.reads and doubt or nil, held
   end
-  local sets, keys = {}, {}
+  local sets, keys, owner = {}, {}, owner_of(job.key)
+  local function look_in(kind, name, spelling)
+    table.insert(sets, { name = kind .. job.target .. ':' .. name, spelling = spelling })
+    table.insert(keys, prefix .. sets[#sets].name)
+  end
   for _, spelling in ipairs(spellings) do
-    for _, kind in ipairs(spelling == job.subject and { 'aliased:' } or { 'aliased:', 'line:' }) do
-      table.insert(sets, { name = kind .. job.target .. ':' .. spelling, spelling = spelling })
-      table.insert(keys, prefix .. sets[#sets].name)
+    look_in('aliased:', spelling, spelling)
+    if owner then
+      look_in('aliased:', scoped(owner, spelling), spelling)
+    end
+    if spelling ~= job.subject then
+      look_in('line:', spelling, spelling)
     end
   end
   for _, set in ipairs(redis.call('EXISTS', unpack(keys)) > 0 and sets or {}) do

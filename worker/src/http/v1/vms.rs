@@ -1,0 +1,199 @@
+//! What is on the targets, as read from their platforms when it is asked for.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use axum::{
+    Json,
+    extract::{Path, rejection::PathRejection},
+};
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+use vmjobs_engine::{Fault, Listed, Subject};
+use vmjobs_schemas::{
+    Code, Name,
+    api::{VmList, VmView},
+};
+
+use super::{request::ApiRequest, targets::target, wait::Waiter};
+use crate::http::{
+    guard::Need,
+    input::{Named, invalid},
+    inventory::Inventory,
+    problem::{Kind, Refusal},
+    route::{Owners, Route},
+};
+
+const LISTINGS_AT_ONCE: usize = 8;
+/// How long a read waits for its target's limits.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub fn routes() -> Vec<Route> {
+    let listing = |route: Route| {
+        let labels = json!({"type": "array", "items": {"type": "string"}});
+        route
+            .query("node", json!({"type": "string"}), "Only those on this host or in this zone.")
+            .query("label", labels, "Only those with each of these: `name=value`, or `name` for any value.")
+            .gives::<VmList>("The VMs or pools.")
+    };
+    let routes = [
+        listing(Route::get("/v1/vms", list_all)).is(
+            "list_all_vms",
+            Need::Client,
+            "The inventories of the client's targets",
+        ),
+        listing(Route::get("/v1/targets/{name}/vms", list))
+            .is("list_vms", Need::Client, "A target's inventory, read from its platform")
+            .may_refuse(&[Kind::NotServedHere, Kind::PlatformError]),
+        Route::get("/v1/targets/{name}/vms/{vm}", show)
+            .is("show_vm", Need::Client, "One VM or pool, read at once: it waits for no job, and makes none")
+            .gives::<VmView>("The VM or pool, with its state.")
+            .may_refuse(&[Kind::NotServedHere, Kind::PlatformError, Kind::InvalidState]),
+    ];
+    routes.map(|route| route.for_owners(Owners::One)).into()
+}
+
+async fn list(request: ApiRequest, Named(name): Named) -> Result<Json<VmList>, Refusal> {
+    let vms = listed(&request, &name, &Filter::of(&request)?).await?;
+    Ok(Json(VmList { vms, unlisted: BTreeMap::new() }))
+}
+
+/// One target that cannot be listed takes nothing from the others.
+async fn list_all(request: ApiRequest) -> Result<Json<VmList>, Refusal> {
+    let (request, filter) = (&request, &Filter::of(&request)?);
+    let mut targets = request.api.store.targets().await?;
+    targets.retain(|target| request.caller.sees(&target.name));
+    let listings = targets
+        .into_iter()
+        .map(|target| async move { (listed(request, &target.name, filter).await, target.name) });
+    let mut listings = stream::iter(listings).buffered(LISTINGS_AT_ONCE);
+    let mut all = VmList { vms: Vec::new(), unlisted: BTreeMap::new() };
+    while let Some((listing, name)) = listings.next().await {
+        match listing {
+            Ok(vms) => all.vms.extend(vms),
+            Err(refusal) => drop(all.unlisted.insert(name, refusal.into_detail())),
+        }
+    }
+    Ok(Json(all))
+}
+
+async fn listed(request: &ApiRequest, name: &str, filter: &Filter) -> Result<Vec<VmView>, Refusal> {
+    let inventory = inventory(request, name).await?;
+    if request.owner.is_some() && inventory.owner_label.is_none() {
+        return Ok(Vec::new());
+    }
+    let listed = timeout(request.api.request_timeout.0, inventory.read()).await;
+    let listed = listed
+        .map_err(|_| failed(request, name, None))?
+        .map_err(|fault| failed(request, name, Some(fault)))?;
+    let wanted = listed.iter().filter(|vm| filter.passes(vm) && may_see(request, inventory, &vm.labels));
+    Ok(wanted.map(|vm| view(inventory, name, vm.clone(), None)).collect())
+}
+
+async fn show(
+    request: ApiRequest,
+    path: Result<Path<(String, String)>, PathRejection>,
+) -> Result<Json<VmView>, Refusal> {
+    let Path((name, vm)) = path.map_err(|_| Refusal::new(Kind::InvalidRequest, "the path is not UTF-8"))?;
+    let (inventory, vm) =
+        (inventory(&request, &name).await?, vm.parse::<Name>().map_err(|problem| invalid("vm", problem))?);
+    let (store, deadline, waiter) =
+        (&request.api.store, request.api.request_timeout.0, Waiter::new(&request, PATIENCE));
+    let place = loop {
+        match store.begin_glance(&name, deadline).await? {
+            Some(place) => break place,
+            None if waiter.is_over() || !waiter.pause().await => {
+                return Err(Refusal::new(
+                    Kind::TooManyRequests,
+                    format_args!("the limits of {name} allow no more reads just now"),
+                ));
+            }
+            None => {}
+        }
+    };
+    let seen = timeout(deadline, vmjobs_engine::look(&*inventory.platform, &vm)).await.ok();
+    let throttle = if let Some(Err(Fault::Throttled(_, length))) = &seen { Some(*length) } else { None };
+    store.end_glance(&name, place, throttle).await?;
+
+    let found = match seen {
+        Some(Ok(found)) => found,
+        Some(Err(Fault::Permanent(failure)))
+            if matches!(failure.code, Code::NotFound | Code::InvalidSpec) =>
+        {
+            None
+        }
+        Some(Err(fault)) if fault.failure().code == Code::AmbiguousVm => {
+            return Err(Refusal::new(Kind::InvalidState, "the name fits more than one VM; give the id"));
+        }
+        failure => return Err(failed(&request, &name, failure.and_then(Result::err))),
+    };
+    let shown = found.and_then(|(resource, state)| {
+        let labels = serde_json::from_value(state["labels"].clone()).unwrap_or_default();
+        may_see(&request, inventory, &labels).then(|| {
+            view(inventory, &name, Listed { subject: vm.to_string(), resource, labels }, Some(state))
+        })
+    });
+    shown.map(Json).ok_or_else(|| Refusal::new(Kind::NotFound, format_args!("{vm} does not exist on {name}")))
+}
+
+async fn inventory<'a>(request: &'a ApiRequest, name: &str) -> Result<&'a Inventory, Refusal> {
+    request.caller.may_use(name)?;
+    let Some(inventory) = request.api.inventories.of(name) else {
+        target(request, name).await?;
+        let advice = format!("this worker does not serve `{name}`; ask one that has it in its configuration");
+        return Err(Refusal::new(Kind::NotServedHere, advice));
+    };
+    match request.api.inventories.clearance.why_elsewhere(name) {
+        Some(reason) => {
+            Err(Refusal::new(Kind::NotServedHere, format_args!("ask another worker for `{name}`: {reason}")))
+        }
+        None => Ok(inventory),
+    }
+}
+
+/// With no `fault`, the platform was too slow. Its words may name other owners' VMs.
+fn failed(request: &ApiRequest, name: &str, fault: Option<Fault>) -> Refusal {
+    let cause = match fault {
+        None => "no answer in time".into(),
+        Some(fault) if request.owner.is_some() => fault.failure().code.to_string(),
+        Some(fault) => fault.to_string(),
+    };
+    Refusal::new(Kind::PlatformError, format_args!("cannot read {name}: {cause}"))
+}
+
+fn may_see(request: &ApiRequest, inventory: &Inventory, labels: &BTreeMap<String, String>) -> bool {
+    let found = inventory.owner_label.as_ref().and_then(|label| labels.get(label));
+    request.owner.as_deref().is_none_or(|owner| found.is_some_and(|found| found == owner))
+}
+
+fn view(
+    inventory: &Inventory,
+    target: &str,
+    Listed { subject, resource, labels }: Listed,
+    state: Option<Value>,
+) -> VmView {
+    let (vm, pool) = match inventory.platform.support().subject {
+        Subject::Vm => (Some(subject), None),
+        Subject::Pool => (None, Some(subject)),
+    };
+    VmView { target: target.into(), vm, pool, resource, labels, state }
+}
+
+struct Filter {
+    node: Option<String>,
+    labels: Vec<String>,
+}
+
+impl Filter {
+    fn of(request: &ApiRequest) -> Result<Self, Refusal> {
+        Ok(Self { node: request.query.one("node")?, labels: request.query.all("label")? })
+    }
+
+    fn passes(&self, vm: &Listed) -> bool {
+        let has = |label: &String| match label.split_once('=') {
+            Some((name, value)) => vm.labels.get(name).is_some_and(|found| found == value),
+            None => vm.labels.contains_key(label),
+        };
+        (self.node.is_none() || vm.resource.node == self.node) && self.labels.iter().all(has)
+    }
+}
