@@ -53,6 +53,8 @@ macro_rules! name {
     };
 }
 
+pub(crate) use name;
+
 name! {
     /// An idempotency key: up to 255 bytes of printable text.
     Key, printable
@@ -70,10 +72,6 @@ name! {
     /// Whose a VM is, as the value of its target's `owner_label`: up to 255 bytes of printable text.
     #[schemars(extend("type" = ["string", "integer"]))]
     Owner, printable
-}
-name! {
-    /// A field of a spec, with all below it, such as `cloud_init.password`. `*` stands for any one name.
-    FieldPath, crate::spec::paths::check
 }
 name! {
     /// A target in the workers' configuration: up to 64 letters, digits, `-` or `_`.

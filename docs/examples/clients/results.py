@@ -24,4 +24,4 @@ with pika.BlockingConnection(pika.URLParameters(url)) as connection:
         result = json.loads(body or "")["data"]
         print(result["key"], result["status"], flush=True)
         # Only once it has been acted on. A result may then come twice, with the same `id`.
-        channel.basic_ack(method.delivery_tag if method else 0)
+        channel.basic_ack((method and method.delivery_tag) or 0)

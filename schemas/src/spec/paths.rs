@@ -1,11 +1,18 @@
 //! Dotted paths in a spec. A name in a map, such as a label's, may itself hold dots.
 
-use std::sync::LazyLock;
+use std::{fmt, ops::Deref, str::FromStr, sync::LazyLock};
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Spec;
-use crate::{FieldPath, Problem};
+use crate::{Problem, names::name};
+
+name! {
+    /// A field of a spec, with all below it, such as `cloud_init.password`. `*` stands for any one name.
+    FieldPath, check
+}
 
 /// Some fields of a group, each with all that is below it.
 #[derive(Clone, Debug)]
@@ -75,7 +82,7 @@ fn follow<'p>(root: &Value, schema: &Value, path: &'p str) -> Option<Vec<&'p str
     }
 }
 
-pub(crate) fn check(path: &str) -> Result<(), Problem> {
+fn check(path: &str) -> Result<(), Problem> {
     let is_known = path.len() <= 255 && names_along(path).is_some();
     if is_known {
         Ok(())

@@ -20,7 +20,7 @@ use vmjobs_schemas::{Code, Failure, Job, Power, spec::WantedPower};
 pub(crate) use self::{
     arguments::{call, deletion, needs},
     guard::check_expectations,
-    preserve::preserves_fields,
+    preserve::{preserved_values, preserves_fields},
     rehearse::rehearse,
     revert::old_values,
 };

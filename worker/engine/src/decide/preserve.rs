@@ -3,20 +3,32 @@
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use vmjobs_schemas::{
-    Action, Change, Failure, Job, Patch, Size, VmSpec,
+    Action, Change, Failure, Job, Patch, Size, Spec, VmSpec,
     spec::paths::{Selection, names_along},
 };
 
 use super::{Decider, Flow, revert::patch};
-use crate::{changes::changes, driver::Op, facts::Facts, record::Record};
+use crate::{
+    changes::changes,
+    driver::Op,
+    facts::Facts,
+    record::{Phase, Record},
+};
 
 /// Whether the job is a rollback that keeps more than the labels.
 pub(crate) fn preserves_fields(job: &Job) -> bool {
     job.action == Action::Rollback && (!job.params.preserve.is_empty() || job.guard.fields.is_some())
 }
 
+/// All that a rollback may configure, for the driver to read what that needs.
+pub(crate) fn preserved_values(job: &Job, record: &Record) -> Option<Spec> {
+    let today =
+        (preserves_fields(job) && record.phase == Phase::Applying).then(|| todays_state(record))??;
+    VmSpec::deserialize(today).ok().map(Spec::from)
+}
+
 /// The VM's state before the job. An earlier run may have ended between its rollback and this.
-pub(super) fn todays_state(record: &Record) -> Option<Value> {
+fn todays_state(record: &Record) -> Option<Value> {
     let mut state = record.before.as_ref().map(|before| before.state.clone()).filter(Value::is_object)?;
     for change in record.past.iter().flat_map(|past| &past.changes).filter(|change| change.path != "power") {
         let Some(names) = names_along(&change.path) else { continue };

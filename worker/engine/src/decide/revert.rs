@@ -6,12 +6,9 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use vmjobs_schemas::{Action, Job, Patch, Power, Spec, VmSpec};
+use vmjobs_schemas::{Action, Patch, Power, Spec, VmSpec};
 
-use super::{
-    Break, Decider, Flow,
-    preserve::{preserves_fields, todays_state},
-};
+use super::{Break, Decider, Flow};
 use crate::{
     driver::{Op, OpKind, PowerOp},
     facts::Facts,
@@ -58,13 +55,9 @@ impl Decider<'_> {
     }
 }
 
-/// All that a revert or a rollback may configure, for the driver to read what that needs.
-pub(crate) fn old_values(job: &Job, record: &Record) -> Option<Spec> {
-    let old = match record.phase {
-        Phase::Reverting { .. } => ran_with(record)?.clone(),
-        Phase::Applying if preserves_fields(job) => todays_state(record)?,
-        _ => return None,
-    };
+/// All that a revert may configure, for the driver to read what that needs.
+pub(crate) fn old_values(record: &Record) -> Option<Spec> {
+    let old = ran_with(record).filter(|_| matches!(record.phase, Phase::Reverting { .. }))?;
     VmSpec::deserialize(old).ok().map(Spec::from)
 }
 

@@ -78,7 +78,8 @@ impl Run<'_> {
     }
 
     async fn read_beside_save(&mut self, taken_ids: &[String]) -> Result<Observation, Halt> {
-        let (record, old_values) = (&self.record, decide::old_values(self.job, &self.record));
+        let record = &self.record;
+        let old_values = decide::old_values(record).or_else(|| decide::preserved_values(self.job, record));
         let needs = decide::needs(self.job, record);
         let needs = Needs { taken_ids, spec: old_values.as_ref().or(needs.spec), ..needs };
         let locator = Locator { name: self.job.subject(), pin: record.pin.as_ref() };

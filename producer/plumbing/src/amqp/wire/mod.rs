@@ -9,7 +9,8 @@
 //! - One whose tag is [`PACED`] likewise, and gets no more messages while it has 16 MiB that it has not acknowledged.
 
 mod content_header;
-mod frames;
+mod filters;
+mod frame;
 mod stream;
 mod window;
 
@@ -28,7 +29,7 @@ use lapin::{
     uri::AMQPUri,
 };
 
-pub use self::frames::{CUT_BODIES, CUT_FORWARDED, MOST_BODY_BYTES, PACED};
+pub use self::filters::{CUT_BODIES, CUT_FORWARDED, MOST_BODY_BYTES, PACED};
 use self::{
     content_header::{BINARY_ID_HEADER, as_text},
     stream::CleanStream,

@@ -1,4 +1,4 @@
-//! A socket that passes each whole frame through [`frames`](super::frames), in both directions.
+//! A socket that passes each whole frame through [`filters`](super::filters), in both directions.
 
 use std::{
     io,
@@ -8,7 +8,10 @@ use std::{
 
 use futures::{AsyncRead, AsyncWrite};
 
-use super::frames::{Frame, Inbound, restore_outbound};
+use super::{
+    filters::{Inbound, restore_outbound},
+    frame::Frame,
+};
 
 const READ_BYTES: usize = 64 << 10;
 

@@ -7,7 +7,7 @@ use std::{collections::VecDeque, task::Waker};
 
 use lapin::protocol::constants::{FRAME_BODY, FRAME_METHOD};
 
-use super::frames::Frame;
+use super::frame::Frame;
 
 /// Many times the largest body, so the consumer always has a whole message to go on with.
 const MOST_BYTES: usize = 16 << 20;
