@@ -116,7 +116,7 @@ async fn an_owner_cannot_hold_up_anothers_vm_by_asking_for_its_id() {
 
 #[tokio::test]
 async fn a_rollback_that_is_cancelled_or_retried_still_ends_with_todays_owner_and_plan() {
-    let host = Host::with_client("owners = ['*']\nfields = []").await;
+    let host = Host::with_client("owners = ['*']\nfields = ['nics.*.model']").await;
     let (sim, snapshot) = (&host.lab.sim, json!({"params": {"snapshot": "old"}}));
     let save = json!({"key": "save", "target": "lab", "vm": "web-3", "action": "snapshot", "params": {"snapshot": "old", "with_memory": true}});
     host.update("web-3", json!({"memory": "8GiB", "nics": {"net1": {"network": "vmbr0"}}})).await;
@@ -155,6 +155,21 @@ async fn a_rollback_that_is_cancelled_or_retried_still_ends_with_todays_owner_an
     assert_eq!(result_of("retried").await["status"], "failed");
     host.admin.act("/v1/jobs/retried/retry?owner=bob").await.expect(200);
     assert_is_as_today(result_of("retried").await);
+}
+
+#[tokio::test]
+async fn a_copy_of_an_old_snapshot_has_todays_owner_and_no_old_suspension() {
+    let host = Host::with_client(PANEL).await;
+    host.update("web-1", json!({"labels": {"suspended": "unpaid"}})).await;
+    let save = json!({"key": "save", "target": "lab", "vm": "web-1", "action": "snapshot", "params": {"snapshot": "old"}});
+    assert_eq!(ending(&host.admin.run(save).await), "succeeded");
+    host.update("web-1", json!({"labels": {"customer": "bob", "suspended": null}})).await;
+
+    let source = json!({"params": {"from": "web-1", "snapshot": "old"}});
+    let result = host.client.run(with(job("bob", "k", "copy", "clone"), source)).await;
+    assert_eq!(ending(&result), "succeeded", "{result:#}");
+    let labels = &result["state"]["labels"];
+    assert_eq!([&labels["customer"], &labels["suspended"]], [&json!("bob"), &Value::Null]);
 }
 
 #[tokio::test]

@@ -25,6 +25,11 @@ impl Tenancy {
             let mut spec = job.spec_or_empty().clone();
             let mut labels = spec.labels().cloned().unwrap_or_default();
             labels.entry(label.clone()).or_insert(Patch::Value(owner.to_string()));
+            if copies_a_snapshot(&job) {
+                for name in &self.suspend_labels {
+                    labels.entry(name.clone()).or_insert(Patch::Null);
+                }
+            }
             match &mut spec {
                 Spec::Vm(spec) => spec.labels = labels,
                 Spec::Pool(spec) if spec.labels != Patch::Null => spec.labels = labels.into(),
@@ -49,7 +54,8 @@ impl Tenancy {
             Some(given) => given.value().is_some_and(|it| it == owner.as_str()),
             None => !may_make_vm(job) && spec.pool().labels != Patch::Null,
         };
-        let suspends = self.suspend_labels.iter().find(|name| label_in(spec, name).is_some());
+        let is_barred = |given: &Patch<String>| *given != Patch::Null || !copies_a_snapshot(job);
+        let suspends = self.suspend_labels.iter().find(|name| label_in(spec, name).is_some_and(is_barred));
         match suspends.or((!keeps_owner).then_some(label)) {
             Some(name) => Err(Failure::new(
                 Code::Forbidden,
@@ -81,6 +87,11 @@ fn label_in<'s>(spec: &'s Spec, name: &str) -> Option<&'s Patch<String>> {
 
 pub(crate) fn may_make_vm(job: &Job) -> bool {
     matches!(job.action, Action::Create | Action::Clone | Action::Ensure)
+}
+
+/// The copy has the labels of that time, which may be of another owner or of a suspension that is over.
+pub(crate) fn copies_a_snapshot(job: &Job) -> bool {
+    job.action == Action::Clone && job.params.snapshot.is_some()
 }
 
 /// These errors name the VMs that are in the way, which may be another owner's.

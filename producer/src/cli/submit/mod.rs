@@ -53,8 +53,12 @@ async fn submit_files(options: &Options, service: &Service) -> Result<Exit, Fail
 async fn submit_fleet(selector: &Selector, options: &Options, service: &Service) -> Result<Exit, Failure> {
     let api = service.api()?;
     let mut jobs = fleet::jobs(selector, &selector.find(&api).await?, options).map_err(refuse)?;
+    if service.owner.is_none() && jobs.iter().any(|job| job.owner.is_some()) {
+        return Err(refuse(vec![
+            "owner: give it as --owner, so that --each finds only that owner's VMs".into(),
+        ]));
+    }
     give_owner(&mut jobs, service)?;
-    let api = jobs.first().map_or(api.clone(), |job| api.of(&job.owner));
     // A file that says `dry_run` must not use up the keys of the run that follows it either.
     let options =
         &Options { dry_run: options.dry_run || jobs.iter().any(|job| job.dry_run), ..options.clone() };

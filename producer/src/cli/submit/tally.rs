@@ -170,10 +170,13 @@ impl<'a> Tally<'a> {
 /// shape of theirs.
 fn receipt(job: &Job) -> Event {
     let subject = if job.pool.is_some() { "pool" } else { "vm" };
-    let data = json!({
+    let mut data = json!({
         "key": job.key, "digest": job.digest(), "target": job.target, subject: job.subject(),
         "action": job.action, "status": "submitted",
     });
+    if let Some(owner) = &job.owner {
+        data["owner"] = owner.as_str().into();
+    }
     let mut event =
         Event::new(uuid::Uuid::new_v4().to_string(), jiff::Timestamp::now(), EventData::Other(data));
     event.source = format!("/vmjobs/{}", job.target);

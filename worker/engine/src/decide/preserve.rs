@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use vmjobs_schemas::{
-    Action, Change, Failure, Job, Patch, Size, Spec, VmSpec,
+    Action, Change, Failure, FieldPath, Job, Patch, Size, Spec, VmSpec,
     spec::paths::{Selection, names_along},
 };
 
@@ -69,12 +69,8 @@ impl Decider<'_> {
             return Ok(());
         };
         let now = Facts::of(self.job, Some(self.vm()?)).state;
-        let allowed = self
-            .job
-            .guard
-            .fields
-            .as_deref()
-            .map_or(now.clone(), |fields| Selection::of(fields).overlay(&today, &now));
+        let allowed =
+            self.job.guard.fields.as_deref().map_or(now.clone(), |fields| allowed(fields, &today, &now));
         let wanted = Selection::of(&self.job.params.preserve).overlay(&allowed, &today);
 
         let mut fields = patch(&[], &wanted, &now, true);
@@ -84,6 +80,19 @@ impl Decider<'_> {
             .map_err(|why| Failure::invalid("params.preserve", why))?;
         if spec == VmSpec::default() { Ok(()) } else { self.converge(Op::Configure(&spec.into())) }
     }
+}
+
+/// Today's state, with these fields as they are now. To set a part of a device is not to have one that has gone.
+fn allowed(fields: &[FieldPath], today: &Value, now: &Value) -> Value {
+    let fields = Selection::of(fields);
+    let mut state = fields.overlay(today, now);
+    for group in ["nics", "disks"] {
+        let may_add = |name: &str| fields.first_outside(&json!({group: {name: null}})).is_none();
+        if let Some(Value::Object(devices)) = state.get_mut(group) {
+            devices.retain(|name, _| !today[group][name].is_null() || may_add(name));
+        }
+    }
+    state
 }
 
 /// A disk grows again, and one that has come back is detached again. One that the rollback detached stays so, since

@@ -5,9 +5,9 @@ use vmjobs_schemas::{Action, Change, Code, Failure, Job, Owner};
 use super::{Halt, Run};
 use crate::{
     decide,
-    driver::{Locator, Needs, Observation, Provenance, View},
+    driver::{Locator, Needs, Observation, OpKind, Provenance, View},
     facts::Facts,
-    tenancy::may_make_vm,
+    tenancy::{copies_a_snapshot, may_make_vm},
 };
 
 impl Run<'_> {
@@ -64,12 +64,15 @@ impl Run<'_> {
     }
 
     fn is_owners(&self, view: &View, owner: &Owner) -> bool {
-        // A rollback brings old labels back for a moment, and some platforms make a VM with none.
+        // A snapshot brings old labels back for a moment, and some platforms make a VM with none.
         let was_owners =
             self.has_begun() && self.record.before.as_ref().is_some_and(|before| before.state.is_object());
         match self.tenancy.owner_of(&view.state) {
             Some(found) if found == owner.as_str() => true,
             None if self.record.made_vm => self.is_pinned_vm(view),
+            Some(_) if self.record.made_vm && copies_a_snapshot(self.job) && self.has_begun() => {
+                self.is_pinned_vm(view)
+            }
             found if self.took_label_from(owner, found) && self.is_pinned_vm(view) => true,
             // The VM that has taken a deleted one's place is not looked at.
             _ => was_owners && (self.is_pinned_vm(view) || self.job.action == Action::Delete),
@@ -90,13 +93,17 @@ impl Run<'_> {
     /// Fails unless the owner may have all that the job would copy or attach.
     async fn check_sources(&self, owner: &Owner, view: Option<&View>) -> Result<(), Halt> {
         let (job, state) = (self.job, view.map(|view| view.state.vm()));
-        if let Some(from) = job.params.from.as_deref().filter(|_| view.is_none() || self.record.made_vm) {
+        // A retry does not copy again what an earlier run has.
+        let is_ahead = |op| !self.record.completed.contains(&op);
+        let makes_vm = view.is_none() || self.record.made_vm && is_ahead(OpKind::Create);
+        let makes_boot_disk = makes_vm || job.action == Action::Rebuild && is_ahead(OpKind::ReplaceBootDisk);
+        if let Some(from) = job.params.from.as_deref().filter(|_| makes_vm) {
             self.check_source("params.from", from, Provenance::Vm(from.into()), owner).await?;
         }
         let mut spec = job.vm_spec().clone();
         for (slot, image) in spec.images_mut() {
             let is_new = |slot| state.is_none_or(|state| !state.disks.contains_key(slot));
-            if job.action == Action::Rebuild || self.record.made_vm || slot.map_or(view.is_none(), is_new) {
+            if makes_boot_disk || slot.is_some_and(is_new) {
                 let path = slot.map_or("spec.image".into(), |slot| format!("spec.disks.{slot}.image"));
                 self.check_source(&path, image, self.platform.provenance(image).await?, owner).await?;
             }

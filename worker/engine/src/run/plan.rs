@@ -42,10 +42,14 @@ impl Run<'_> {
             let is_first_look = record.before.is_none() && decide::preserves_fields(self.job);
             let is_inherited =
                 makes_vm && record.reopenings > 0 && record.pin.is_some() && record.is_untouched();
-            if let Some(owner) = self.job.owner.as_ref().filter(|_| !self.has_begun()) {
-                Box::pin(self.check_what_is_named(owner)).await?;
-            }
-            let seen = self.read(&taken).await;
+            let checked = match self.job.owner.as_ref().filter(|_| !self.has_begun()) {
+                Some(owner) => Box::pin(self.check_what_is_named(owner)).await,
+                None => Ok(()),
+            };
+            let seen = match checked {
+                Ok(()) => self.read(&taken).await,
+                Err(halt) => Err(halt),
+            };
             if is_inherited && matches!(self.view, Some(None)) {
                 self.record.forget_vm();
                 self.view = None;

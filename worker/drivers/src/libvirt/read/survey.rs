@@ -54,13 +54,23 @@ pub async fn survey_names(target: &Target, at: &At) -> Result<Survey, Fault> {
     Ok(Survey { is_whole: answers.iter().all(Option::is_some), claims, ..Survey::default() })
 }
 
-/// A volume is the domain's that has one of its name, on any host. One that vmjobs made for a VM is never an image.
+/// A volume is the domain's that has one of its name, on any host. It is no image if vmjobs made it for a VM, or if
+/// anything may be layered on it.
 pub async fn provenance(target: &Target, image: &str) -> Result<Provenance, Fault> {
-    let name = file_name(image);
-    let uses = try_join_all(target.hosts.iter().map(|host| uses_by_others(host, Uuid::nil()))).await?;
-    let users = uses.iter().flatten().filter(|it| file_name(&it.source.name()) == name);
-    Ok(match Vec::from_iter(users.map(|it| it.domain).collect::<BTreeSet<_>>())[..] {
-        [] if vm_in(name).is_none() && !name.starts_with(seed::PREFIX) => Provenance::Image(BTreeMap::new()),
+    let (pool, name) = image.split_once('/').unwrap_or((&target.pool, image));
+    let volume = Source::Volume { pool: pool.into(), name: name.into() };
+    let (mut users, mut is_needed) = (BTreeSet::new(), false);
+    for host in &target.hosts {
+        let survey = survey_host(host, Uuid::nil()).await?;
+        let path = host.list_volumes().await?.remove(&volume);
+        let is_it = |other: &str| file_name(other) == file_name(name) || path.as_deref() == Some(other);
+        let uses = uses_by_others(host, Uuid::nil()).await?;
+        users.extend(uses.iter().filter(|it| is_it(&it.source.name())).map(|it| it.domain));
+        is_needed |= survey.blind_spot.is_some() || survey.claims.iter().any(|claim| is_it(&claim.file.path));
+    }
+    let is_ours = vm_in(name).is_some() || name.starts_with(seed::PREFIX);
+    Ok(match Vec::from_iter(users)[..] {
+        [] if !is_ours && !is_needed => Provenance::Image(BTreeMap::new()),
         [domain] => Provenance::Vm(domain.to_string()),
         _ => Provenance::Unknown,
     })

@@ -141,10 +141,15 @@ function askForToken() {
 
 /** @type {() => Promise<never>} */
 async function followEvents() {
+  // Such a client can follow only one owner at a time.
+  const owner = me?.owners && here().owner;
+  addEventListener("hashchange", () => {
+    if (me?.owners && here().owner !== owner) location.reload();
+  });
   for (;;) {
     try {
-      const events = await subscribe(me?.owners && here().owner);
-      await throughput.recall();
+      const events = await subscribe(owner);
+      await throughput.recall(owner);
       isLive = true;
       showLiveParts();
       for await (const event of events) {

@@ -25,12 +25,13 @@ export class Throughput {
 
   /**
    * Starts afresh from the lists. Subscribe first, so that nothing falls in between.
+   * @param {string} [owner]
    * @returns {Promise<void>}
    */
-  async recall() {
+  async recall(owner) {
     /** @type {JobPage[]} */
     const pages = await Promise.all(
-      Object.keys(COUNTED).map((status) => get(["jobs"], { status, limit: HISTORY })),
+      Object.keys(COUNTED).map((status) => get(["jobs"], { owner, status, limit: HISTORY })),
     );
     this.#buckets.clear();
     this.#listed.clear();
