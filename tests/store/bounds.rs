@@ -70,10 +70,10 @@ async fn a_full_redis_still_waits_for_its_replica() {
 
 #[tokio::test]
 async fn large_records_are_trimmed_those_that_succeeded_first_and_their_keys_stay_taken() {
-    let redis = redis_with("maxmemory 20mb").await;
+    let redis = redis_with("maxmemory 28mb").await;
     let desk = Desk::on(site_on(&redis), false).await;
     let run = async |key: &str, status| {
-        desk.add(key, key, large(600)).await;
+        desk.add(key, key, large(900)).await;
         let [claim] = desk.expect([key]).await;
         assert!(desk.finish(&claim.lease_id, status, &large_outcome(200), 1).await.unwrap());
         desk.send_notices().await;
@@ -90,7 +90,7 @@ async fn large_records_are_trimmed_those_that_succeeded_first_and_their_keys_sta
     run("newest", Status::Failed).await;
     assert!(!is_whole("old").await && is_whole("newer").await);
 
-    let Admission::Replay(notice) = desk.offer(incoming("done", "done", large(600))).await else { panic!() };
+    let Admission::Replay(notice) = desk.offer(incoming("done", "done", large(900))).await else { panic!() };
     let result = notice.result().unwrap().report();
     assert!(result.status == Status::Succeeded && result.outcome.changed);
     assert!(result.outcome.warnings[0].contains("too large to keep whole"));

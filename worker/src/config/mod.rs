@@ -225,6 +225,7 @@ impl Config {
             "retry_delay": self.retry_delay.to_string(),
             "max_retry_delay": self.max_retry_delay.to_string(),
             "task_timeout": self.task_timeout.to_string(),
+            "reply_timeout": self.reply_timeout.to_string(),
             "audit_interval": self.audit_interval.to_string(),
             "results_length": self.results_length,
             "dead_length": self.dead_length,
