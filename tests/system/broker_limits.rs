@@ -2,7 +2,6 @@
 
 use lapin::{
     BasicProperties,
-    options::QueueDeclareOptions,
     types::{AMQPValue, FieldTable},
 };
 use serde_json::{Value, json};
@@ -13,7 +12,7 @@ use vmjobs_tests::{
     wait::until_true,
 };
 
-use super::lab::{Lab, act, assert_ended, assert_succeeded, with, worker_command};
+use super::lab::{Lab, act, assert_ended, assert_succeeded, declare, with, worker_command};
 
 const MAX_MESSAGE_SIZE: usize = 20_000;
 
@@ -146,15 +145,6 @@ async fn a_job_that_expires_while_no_worker_runs_is_rejected(lab: &Lab, broker: 
         assert!(result["error"]["message"].as_str().unwrap().contains("(expired)"), "{result}");
     }
     assert!(lab.effects("web-4").is_empty());
-}
-
-async fn declare(plain: &Plain, queue: &str, arguments: FieldTable) {
-    plain
-        .channel()
-        .await
-        .queue_declare(queue.into(), QueueDeclareOptions::durable(), arguments)
-        .await
-        .unwrap();
 }
 
 async fn submit(plain: &Plain, job: Value, reply_to: &str) {

@@ -1,5 +1,6 @@
 //! A site whose target `lab` is a simulated Proxmox VE, with `web-1` (101) to `web-8` running.
 
+use lapin::{options::QueueDeclareOptions, types::FieldTable};
 use serde_json::{Value, json};
 use vmjobs_sim::proxmox::{self, Options, Proxmox};
 use vmjobs_tests::site::{Plain, Site, Worker, program};
@@ -71,4 +72,14 @@ pub fn assert_succeeded(result: &Value) {
 #[track_caller]
 pub fn assert_ended(result: &Value, status: &str, code: &str) {
     assert_eq!((&result["status"], &result["error"]["code"]), (&json!(status), &json!(code)), "{result:#}");
+}
+
+/// A durable queue of a producer's own.
+pub async fn declare(plain: &Plain, queue: &str, arguments: FieldTable) {
+    plain
+        .channel()
+        .await
+        .queue_declare(queue.into(), QueueDeclareOptions::durable(), arguments)
+        .await
+        .unwrap();
 }

@@ -2,7 +2,6 @@
 
 use lapin::{
     BasicProperties,
-    options::QueueDeclareOptions,
     types::{AMQPValue, FieldTable},
 };
 use serde_json::{Value, json};
@@ -12,20 +11,15 @@ use vmjobs_tests::{
     wait::until,
 };
 
-use super::lab::{Lab, act, with};
+use super::lab::{Lab, act, declare, with};
 
 const GIVEN_UP: &str = r#"vmjobs_unpublished_messages_total{kind="reply"}"#;
 
-async fn declare(plain: &Plain, queue: &str, length: i32) {
+async fn declare_bounded(plain: &Plain, queue: &str, length: i32) {
     let mut arguments = FieldTable::default();
     arguments.insert("x-max-length".into(), AMQPValue::LongInt(length));
     arguments.insert("x-overflow".into(), AMQPValue::LongString("reject-publish".into()));
-    plain
-        .channel()
-        .await
-        .queue_declare(queue.into(), QueueDeclareOptions::durable(), arguments)
-        .await
-        .unwrap();
+    declare(plain, queue, arguments).await;
 }
 
 async fn submit(plain: &Plain, key: &str, vm: &str, reply_to: &str) {
@@ -89,7 +83,7 @@ async fn the_results_after_retry_and_resolve_reach_every_sender() {
 async fn a_full_queue_gets_every_reply_as_it_has_room_also_from_another_worker() {
     let lab = Lab::new().await;
     let ((worker, plain), queue) = (lab.start().await, format!("{}.full", lab.site.namespace));
-    declare(&plain, &queue, 2).await;
+    declare_bounded(&plain, &queue, 2).await;
     let expected: Vec<_> = (1..=6).map(|number| format!("{number} succeeded")).collect();
     for number in 1..=6 {
         submit(&plain, &number.to_string(), &format!("web-{number}"), &queue).await;
@@ -116,7 +110,7 @@ async fn a_queue_that_comes_late_gets_a_jobs_results_in_their_order() {
     worker.post("/v1/jobs/order/retry", &json!({})).await;
     plain.result_where("order", |result| result["status"] == "succeeded").await;
 
-    declare(&plain, &queue, 1).await;
+    declare_bounded(&plain, &queue, 1).await;
     assert_eq!([next(&plain, &queue).await, next(&plain, &queue).await], ["order failed", "order succeeded"]);
 }
 
@@ -129,7 +123,7 @@ async fn a_reply_that_no_queue_takes_in_time_shows_in_the_timeline_and_a_metric(
         ["full", "mistyped"].map(|name| format!("{}.{name}", lab.site.namespace)),
         plain.reply_queue().await,
     );
-    declare(&plain, &full, 0).await;
+    declare_bounded(&plain, &full, 0).await;
     for (key, vm, queue) in
         [("refused", "web-1", &full), ("unrouted", "web-2", &mistyped), ("heard", "web-3", &good)]
     {

@@ -60,9 +60,10 @@ pub fn origin(delivery: &Delivery, config: &Config, client: Option<String>) -> O
         Namespace::marks,
     ];
     // Nor to another client's feed.
-    let owner = |queue: &str| Some(queue.strip_prefix(&namespace.client(""))?.split('.').next()?.to_owned());
+    let client_of =
+        |queue: &str| Some(queue.strip_prefix(&namespace.client(""))?.split('.').next()?.to_owned());
     let is_theirs = |queue: &String| {
-        owner(queue).is_none_or(|owner| config.clients.is_empty() || Some(owner) == client)
+        client_of(queue).is_none_or(|named| config.clients.is_empty() || Some(named) == client)
             && queue != DIRECT_REPLY
             && !queue.starts_with(&webhook_queue::prefix(namespace))
             && !ours.iter().any(|name| name(namespace) == *queue)

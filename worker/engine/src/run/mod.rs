@@ -84,7 +84,9 @@ impl Next {
         match &mut self {
             Self::Finish { outcome, .. } => {
                 secrets::hide_in_outcome(job, outcome);
-                job.owner.iter().for_each(|_| hide_others(outcome));
+                if job.owner.is_some() {
+                    hide_others(outcome);
+                }
             }
             Self::Retry { failure, .. } | Self::TargetDown(failure) => secrets::hide_in_failure(job, failure),
             Self::Wait { reason, .. } => secrets::hide_in_message(job, reason),

@@ -103,15 +103,13 @@ async fn result(request: ApiRequest, Named(key): Named) -> Result<FoundJob, Refu
 
 async fn cancel(request: ApiRequest, Named(key): Named) -> Result<Json<JobView>, Refusal> {
     let (caller, id) = (&request.caller, request.id(&key));
-    let is_own = request.job(&key).await?.view.report.submitted_by.as_ref() == Some(&caller.name);
-    let operation = match (caller.rights.operator, is_own) {
-        (true, _) => Operation::Cancel { key: &id },
-        (false, true) => Operation::Withdraw { key: &id },
-        (false, false) => {
-            return Err(caller.may_not("cancel another client's job: it takes `operator = true`").into());
-        }
-    };
-    operate(&request, &key, operation).await
+    if caller.rights.operator {
+        return operate(&request, &key, Operation::Cancel { key: &id }).await;
+    }
+    if request.job(&key).await?.view.report.submitted_by.as_ref() != Some(&caller.name) {
+        return Err(caller.may_not("cancel another client's job: it takes `operator = true`").into());
+    }
+    operate(&request, &key, Operation::Withdraw { key: &id }).await
 }
 
 async fn abandon(request: ApiRequest, Named(key): Named) -> Result<Json<JobView>, Refusal> {

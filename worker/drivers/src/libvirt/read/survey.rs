@@ -28,7 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub async fn survey(target: &Target, at: &At) -> Result<Survey, Fault> {
     let mut whole = Survey { is_whole: true, ..Survey::default() };
     let surveys = try_join_all(target.hosts.iter().map(|host| survey_host(host, at.vm))).await?;
-    for (host, survey) in target.hosts.iter().zip(surveys) {
+    for (host, Surveyed { survey, .. }) in target.hosts.iter().zip(surveys) {
         if host.name == at.node {
             (whole.volumes, whole.bases) = (survey.volumes, survey.bases);
         }
@@ -60,11 +60,10 @@ pub async fn provenance(target: &Target, image: &str) -> Result<Provenance, Faul
     let (pool, name) = image.split_once('/').unwrap_or((&target.pool, image));
     let volume = Source::Volume { pool: pool.into(), name: name.into() };
     let (mut users, mut is_needed) = (BTreeSet::new(), false);
-    for host in &target.hosts {
-        let survey = survey_host(host, Uuid::nil()).await?;
-        let path = host.list_volumes().await?.remove(&volume);
-        let is_it = |other: &str| file_name(other) == file_name(name) || path.as_deref() == Some(other);
-        let uses = uses_by_others(host, Uuid::nil()).await?;
+    let surveys = try_join_all(target.hosts.iter().map(|host| survey_host(host, Uuid::nil()))).await?;
+    for Surveyed { survey, uses, listed } in surveys {
+        let path = listed.get(&volume).map(String::as_str);
+        let is_it = |other: &str| file_name(other) == file_name(name) || path == Some(other);
         users.extend(uses.iter().filter(|it| is_it(&it.source.name())).map(|it| it.domain));
         is_needed |= survey.blind_spot.is_some() || survey.claims.iter().any(|claim| is_it(&claim.file.path));
     }
@@ -87,7 +86,15 @@ struct Use {
     may_hide_a_base: bool,
 }
 
-async fn survey_host(host: &Host, vm: Uuid) -> Result<Survey, Fault> {
+/// One host's survey, with the readings that it rests on.
+struct Surveyed {
+    survey: Survey,
+    uses: Vec<Use>,
+    /// The path of each volume.
+    listed: BTreeMap<Source, String>,
+}
+
+async fn survey_host(host: &Host, vm: Uuid) -> Result<Surveyed, Fault> {
     let mut survey = Survey { outdated: refresh_pools(host).await?, ..Survey::default() };
     let (uses, listed) = (uses_by_others(host, vm).await?, host.list_volumes().await?);
     let path_of = |source: &Source| listed.get(source).cloned().unwrap_or_else(|| source.name());
@@ -129,7 +136,7 @@ async fn survey_host(host: &Host, vm: Uuid) -> Result<Survey, Fault> {
             "domain {name} has {path}, which may be layered on it; libvirt can tell once that is a file in an active pool"
         )
     });
-    Ok(survey)
+    Ok(Surveyed { survey, uses, listed })
 }
 
 /// Follows the image at `path` down, to a layer of which libvirt cannot tell what is below it.
