@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use futures::StreamExt;
 use regex::bytes::{Captures, Regex};
 use serde_json::json;
 use tokio::{
@@ -203,5 +204,52 @@ fn settings_that_cannot_work_are_refused_with_their_path() {
         let made = read_settings(&table).and_then(|settings| Libvirt::new(settings, Context::default()));
         let problem = made.err().expect("it is refused").to_string();
         assert!(problem.starts_with(expected) && !problem.contains("secret"), "{problem}");
+    }
+}
+
+/// `REMOTE_PROC_DOMAIN_GET_BLOCK_INFO`.
+const BLOCK_INFO: [u8; 4] = 194u32.to_be_bytes();
+
+/// Passes every connection on to `daemon`, and runs `commands` there just before the first call about a drive.
+async fn meddle(listener: UnixListener, daemon: &Daemon, commands: &str) {
+    let once = tokio::sync::OnceCell::new();
+    let clients = futures::stream::repeat(()).then(|()| listener.accept());
+    let pass_on = async |client: std::io::Result<(UnixStream, _)>| {
+        let (_, socket) = daemon.url.split_once("socket=").unwrap();
+        let (mut calls, mut to_client) = client.unwrap().0.into_split();
+        let (mut replies, mut to_daemon) = UnixStream::connect(socket).await.unwrap().into_split();
+        let calling = async {
+            let mut call = [0; 4096];
+            while let Ok(length @ 1..) = calls.read(&mut call).await {
+                if call[12..16] == BLOCK_INFO {
+                    once.get_or_init(|| daemon.virsh(commands)).await;
+                }
+                to_daemon.write_all(&call[..length]).await.unwrap();
+            }
+        };
+        tokio::select! { () = calling => {}, _ = tokio::io::copy(&mut replies, &mut to_client) => {} }
+    };
+    clients.for_each_concurrent(None, pass_on).await;
+}
+
+#[tokio::test]
+async fn a_domain_that_changes_while_it_is_surveyed_keeps_no_other_vms_disk() {
+    let Some(daemon) = Daemon::private() else { return };
+    let guest = Guest::on(&daemon, "doomed").await;
+    guest.virsh(&guest.definition("", "")).await;
+    for (name, change) in [("deleted", "undefine deleted"), ("rebuilt", "detach-disk rebuilt vda --config")] {
+        let other = Guest::on(&daemon, name).await;
+        other.virsh(&format!("{}; vol-delete boot --pool VM", other.definition("", ""))).await;
+        let socket = daemon.dir.join(format!("to-{name}"));
+        let listener = UnixListener::bind(&socket).unwrap();
+        let driver = driver(json!({"url": format!("qemu+unix:///session?socket={}", socket.display())}));
+        let delete = job(json!({"vm": "doomed", "action": "delete", "dry_run": true}));
+        let outcome = tokio::select! {
+            () = meddle(listener, &daemon, change) => unreachable!("it never ends"),
+            finished = apply(&driver, &delete) => finished.success(),
+        };
+        let drives = daemon.try_virsh(&format!("domblklist {name}")).await.unwrap_or_default();
+        assert!(!drives.contains("vda"), "the survey never asked about the drive");
+        assert_eq!((outcome.destroys.len(), outcome.spared), (2, vec![]), "{name}");
     }
 }

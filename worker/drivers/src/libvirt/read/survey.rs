@@ -100,8 +100,13 @@ async fn survey_host(host: &Host, vm: Uuid) -> Result<Surveyed, Fault> {
     let path_of = |source: &Source| listed.get(source).cloned().unwrap_or_else(|| source.name());
     let mut dumps = dump_volumes(host, listed.values().cloned().collect()).await?;
     let unlisted = uses.iter().filter(|it| !dumps.contains_key(&path_of(&it.source))).collect();
-    let (strays, sizes): (Vec<_>, Vec<_>) =
-        outside_any_pool(host, unlisted, &mut dumps).await?.into_iter().unzip();
+    let mut strays = outside_any_pool(host, unlisted, &mut dumps).await?;
+    // libvirt tells nothing of a drive that has left its domain since that was read, as in a delete or a rebuild.
+    if strays.iter().any(|(it, size)| it.is_drive && size.is_none()) {
+        let now = uses_by_others(host, vm).await?;
+        strays.retain(|(it, size)| size.is_some() || now.iter().any(|other| other.source == it.source));
+    }
+    let (strays, sizes): (Vec<_>, Vec<_>) = strays.into_iter().unzip();
 
     // A file that is written between the reads of its two paths would pass for two files.
     let mut namesakes = BTreeMap::<_, Vec<_>>::new();
