@@ -4,6 +4,7 @@ mod api;
 mod client;
 mod console;
 mod formats;
+mod libraries;
 mod store;
 mod system;
 mod upgrade;

@@ -6,7 +6,7 @@ use vmjobs_plumbing::{
     secret::Secret,
     tls::{ClientTls, Identity},
 };
-use vmjobs_schemas::{Job, Namespace};
+use vmjobs_schemas::{Job, Namespace, api::Standing};
 
 use crate::{
     Error, JobResult, Pending, Subscription,
@@ -113,6 +113,7 @@ impl Client {
                 fingerprint: job.fingerprint(),
                 json: job.to_json(),
                 traceparent: self.traceparent.clone(),
+                asks_standing: self.connector.standings.is_some() && call.len() < Standing::MOST_ASKED,
                 awaits: awaits(sender),
             });
             pending.push(Pending { answer, _keeps_sending: self.submitter.clone() });
@@ -131,6 +132,7 @@ pub struct Builder {
     tls: Option<ClientTls>,
     name: String,
     patience: Duration,
+    standings: Option<mpsc::UnboundedSender<Standing>>,
 }
 
 impl Builder {
@@ -138,13 +140,19 @@ impl Builder {
 
     fn new(brokers: Result<Brokers, amqp::Error>) -> Self {
         let (namespace, name) = (Namespace::default(), "vmjobs client".into());
-        Self { brokers, namespace, tls: None, name, patience: Self::PATIENCE }
+        Self { brokers, namespace, tls: None, name, patience: Self::PATIENCE, standings: None }
     }
 
     /// For the worker, whose clients share its certificates and its choice of node. Not a public interface.
     #[doc(hidden)]
     pub fn on(brokers: Brokers) -> Self {
         Self::new(Ok(brokers))
+    }
+
+    /// For the command, which says why a job waits. Not a public interface.
+    #[doc(hidden)]
+    pub fn standings(self, sender: mpsc::UnboundedSender<Standing>) -> Self {
+        Self { standings: Some(sender), ..self }
     }
 
     /// The workers' `namespace`. By default `vmjobs`.
@@ -197,7 +205,7 @@ impl Builder {
     }
 
     fn into_connector(self) -> Result<Connector, Error> {
-        let Self { brokers, namespace, tls, name, patience } = self;
+        let Self { brokers, namespace, tls, name, patience, standings } = self;
         let brokers = match tls {
             Some(tls) => brokers.and_then(|brokers| brokers.with_tls(&tls)),
             None => brokers,
@@ -207,6 +215,7 @@ impl Builder {
             namespace,
             name,
             patience,
+            standings,
         })
     }
 

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep, timeout},
+};
 use vmjobs_plumbing::{
     amqp::{self, Brokers, Node, OwnedConnection, topology},
     backoff::Backoff,
 };
-use vmjobs_schemas::Namespace;
+use vmjobs_schemas::{Namespace, api::Standing};
 
 /// What one try gets even when patience has nearly run out, so that a slow broker is not taken for none.
 const SHORTEST_TRY: Duration = Duration::from_secs(5);
@@ -21,6 +24,8 @@ pub(crate) struct Connector {
     pub(crate) namespace: Namespace,
     pub(crate) name: String,
     pub(crate) patience: Duration,
+    /// Gets the standings of the first jobs of each call that awaits results.
+    pub(crate) standings: Option<mpsc::UnboundedSender<Standing>>,
 }
 
 impl Connector {

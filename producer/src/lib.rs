@@ -20,11 +20,14 @@
 //! makes that safe, and it makes it safe for you too: after any [`Error`], submit the same job again.
 //!
 //! The library runs on Tokio. Turn off the default `cli` feature to leave out the command's dependencies.
+//! The `http` feature adds a client that goes through a worker, and so can also look jobs and VMs up.
 #![warn(missing_docs)]
 
 mod client;
 mod connector;
 mod error;
+#[cfg(feature = "http")]
+pub mod http;
 mod outstanding;
 mod pending;
 mod session;

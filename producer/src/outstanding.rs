@@ -18,6 +18,7 @@ pub(crate) struct Submission {
     pub(crate) fingerprint: String,
     pub(crate) json: String,
     pub(crate) traceparent: Option<String>,
+    pub(crate) asks_standing: bool,
     pub(crate) awaits: Awaited,
 }
 
@@ -183,12 +184,13 @@ mod tests {
         let mut submission = || {
             let (caller, answer) = oneshot::channel();
             answers.push(answer);
-            let (fingerprint, json, traceparent) = Default::default();
+            let (fingerprint, json, traceparent, asks_standing) = Default::default();
             Submission {
                 key: Key::random(),
                 fingerprint,
                 json,
                 traceparent,
+                asks_standing,
                 awaits: Awaited::Confirm(caller),
             }
         };

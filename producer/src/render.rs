@@ -4,7 +4,7 @@
 
 use serde_json::Value;
 use vmjobs_schemas::{
-    Change, Event, EventData, Failure, Job, Outcome, Report, Resource, Spared, Status, Thing,
+    Change, Event, EventData, Failure, Job, Outcome, Power, Report, Resource, Spared, Status, Thing,
 };
 
 /// A result, with its before and after.
@@ -37,6 +37,7 @@ pub fn result(report: &Report) -> String {
             .map(|Spared { thing, reason }| printable(&format!("{} {thing}: {reason}", spared_verb(report)))),
     );
     lines.extend(resource.as_ref().map(whereabouts));
+    lines.extend(restart(report).map(String::from));
     lines.extend(consequence(report).map(String::from));
     lines.extend(warnings.iter().map(|warning| format!("warning: {warning}")));
     lines.extend(error.as_ref().map(failure));
@@ -159,6 +160,20 @@ fn spared_verb(report: &Report) -> &'static str {
 fn listed<'a>(verb: &str, things: impl Iterator<Item = &'a Thing>) -> String {
     let names: Vec<_> = things.map(Thing::to_string).collect();
     if names.is_empty() { String::new() } else { format!("{verb} {}", names.join(", ")) }
+}
+
+/// A restart leaves `power` as it was, so no change shows it.
+fn restart(report: &Report) -> Option<&'static str> {
+    let Outcome { disruptive, resource, reverted, error, .. } = &report.outcome;
+    let runs = resource.as_ref().is_some_and(|resource| resource.power == Some(Power::Running));
+    match report.pool {
+        _ if report.dry_run || !disruptive || report.action == "delete" => None,
+        Some(_) => Some("running machines are replaced or removed"),
+        None if !runs => None,
+        // Its guest may have ignored the request to shut down.
+        None if error.is_some() && !reverted => Some("the VM may have been restarted"),
+        None => Some("the VM was restarted"),
+    }
 }
 
 fn consequence(report: &Report) -> Option<&'static str> {

@@ -1,7 +1,7 @@
 //! The task behind a [`Client`](crate::Client). It owns the connection, so that all callers' jobs go out
 //! in one order and share their round trips.
 
-use std::{future::pending, pin::pin, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, future::pending, pin::pin, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt};
 use lapin::{
@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 use vmjobs_plumbing::amqp::{self, Message, PERSISTENT};
-use vmjobs_schemas::Namespace;
+use vmjobs_schemas::{Namespace, api::Standing};
 
 use crate::{
     Error, JobResult,
@@ -142,7 +142,7 @@ impl Submitter {
                 },
                 // A broker that blocks publishers still delivers results.
                 reply = replies.next(), if listening => match reply {
-                    Some(Ok(reply)) => deliver_result(&mut self.outstanding, &reply),
+                    Some(Ok(reply)) => deliver(&mut self.outstanding, &self.connector, &reply),
                     _ => listening = false,
                 },
             }
@@ -180,7 +180,7 @@ impl Submitter {
             }
         };
         match reply {
-            Some(Ok(reply)) => deliver_result(&mut self.outstanding, &reply),
+            Some(Ok(reply)) => deliver(&mut self.outstanding, &self.connector, &reply),
             _ => self.lose_session(),
         }
     }
@@ -192,7 +192,12 @@ impl Submitter {
     }
 }
 
-fn deliver_result(outstanding: &mut Outstanding, reply: &Delivery) {
+fn deliver(outstanding: &mut Outstanding, connector: &Connector, reply: &Delivery) {
+    if let Some(standings) = &connector.standings
+        && let Ok(standing) = serde_json::from_slice(&reply.data)
+    {
+        return drop(standings.send(standing));
+    }
     let Some(result) = serde_json::from_slice(&reply.data).ok().and_then(JobResult::from_event) else {
         return tracing::debug!("ignored a reply that is no result");
     };
@@ -218,10 +223,15 @@ fn message(namespace: &Namespace, user: &str, submission: &Submission) -> Messag
             .with_reply_to(REPLY_TO.into())
             .with_correlation_id(submission.fingerprint.as_str().into());
     }
-    if let Some(traceparent) = &submission.traceparent {
-        let mut headers = FieldTable::default();
-        headers.insert("traceparent".into(), AMQPValue::LongString(traceparent.as_str().into()));
-        properties = properties.with_headers(headers);
+    let headers = [
+        submission.traceparent.as_deref().map(|traceparent| ("traceparent", traceparent)),
+        submission.asks_standing.then_some((Standing::HEADER, "")),
+    ];
+    let headers =
+        headers.into_iter().flatten().map(|(name, text)| (name.into(), AMQPValue::LongString(text.into())));
+    let headers: BTreeMap<_, _> = headers.collect();
+    if !headers.is_empty() {
+        properties = properties.with_headers(FieldTable::from(headers));
     }
     Message {
         exchange: namespace.jobs().into(),

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BatchStatus, Event, Owner, RedisLoss, Report, Resource};
+use crate::{BatchStatus, Event, Key, Owner, RedisLoss, Report, Resource};
 
 /// A job as it stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -47,6 +47,22 @@ pub struct Waiting {
     /// When the wait ends, where that is known.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub until: Option<Timestamp>,
+}
+
+/// Where a job stood when it was admitted. It goes to the `reply_to` of a message that has [`Self::HEADER`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standing {
+    /// The job's key.
+    pub key: Key,
+    /// Why it was not running.
+    pub waiting: Option<Waiting>,
+}
+
+impl Standing {
+    /// Asks for one, whatever text it holds.
+    pub const HEADER: &str = "vmjobs-standing";
+    /// How many messages in a row may ask. Each costs admission a visit to Redis.
+    pub const MOST_ASKED: usize = 16;
 }
 
 /// One entry of a job's timeline.

@@ -38,12 +38,12 @@ mod units;
 pub use self::{
     event::{BatchState, BatchStatus, Event, EventData, RedisLoss, TargetHealth},
     failure::{Code, Failure, Party},
-    file::{FileError, decode_lines, decode_text, read_file, read_file_with},
+    file::{FileError, decode_lines, decode_text, read_assignments, read_file, read_file_with},
     job::{
         Action, Batch, DataDisks, Disruption, EarlierSnapshot, Expect, Guard, Interruption, Job, Limit,
         Params, Priority, SpecUse, WaitFor,
     },
-    json_schema::{event_schema, job_schema},
+    json_schema::{event_schema, forbid_null, job_schema},
     metrics::{Bucket, Latency, TargetMetrics, WorkerMetrics},
     names::{BatchId, Key, Name, Namespace, Owner, TargetName},
     patch::Patch,

@@ -251,9 +251,7 @@ impl Receiver {
 
 /// The folder that `tests/api/install` fills.
 pub fn tools() -> Option<PathBuf> {
-    let home = || std::env::home_dir().unwrap_or_default().join(".cache");
-    let folder = std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("vmjobs/api");
-    needs::optional("api_tools", Some(folder).filter(|folder| folder.join("installed").exists()))
+    needs::tools("api", "api_tools")
 }
 
 /// What a program printed. It must succeed.

@@ -5,5 +5,6 @@ mod dashboard;
 mod desk;
 mod each;
 mod intent;
+mod one_vm;
 mod operating;
 mod recipes;

@@ -5,21 +5,7 @@ use std::fmt::Write;
 use vmjobs_drivers::DriverName;
 use vmjobs_engine::{Subject, Support};
 use vmjobs_schemas::{Action, Interruption, SpecUse};
-use vmjobs_tests::needs::repository;
-
-fn assert_current(path: &str, made: impl FnOnce(&str) -> String) {
-    let file = repository().join(path);
-    let committed = std::fs::read_to_string(&file).unwrap_or_default();
-    let made = made(&committed);
-    if std::env::var_os("VMJOBS_BLESS").is_some() {
-        std::fs::write(file, made).unwrap();
-    } else {
-        assert!(
-            committed == made,
-            "{path} has drifted from the code: run VMJOBS_BLESS=1 tests/run --test service formats::"
-        );
-    }
-}
+use vmjobs_tests::{made::assert_current, needs::repository};
 
 #[test]
 fn the_json_schemas_match_the_types() {

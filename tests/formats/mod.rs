@@ -6,3 +6,4 @@ mod files;
 mod generated;
 mod jobs;
 mod results;
+mod schema;

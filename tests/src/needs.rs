@@ -35,6 +35,14 @@ pub fn spec(path: &str) -> Option<PathBuf> {
     optional("specs", Some(specs().join(path)).filter(|path| path.exists()))
 }
 
+/// The folder that `tests/<suite>/install` fills. `component` is what its absence goes by.
+pub fn tools(suite: &str, component: &str) -> Option<PathBuf> {
+    let home = || std::env::home_dir().unwrap_or_default().join(".cache");
+    let folder =
+        std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("vmjobs").join(suite);
+    optional(component, Some(folder).filter(|folder| folder.join("installed").exists()))
+}
+
 /// A program on the `PATH`.
 pub fn program(name: &str) -> Option<PathBuf> {
     let folders = std::env::var_os("PATH").unwrap_or_default();

@@ -2,14 +2,13 @@ use std::time::Duration;
 
 use indicatif::ProgressBar;
 use serde_json::json;
-use vmjobs::render::printable;
+use vmjobs::{http::Client, render::printable};
 use vmjobs_schemas::{
     BatchId, BatchState, BatchStatus,
     api::{BatchList, BatchView},
 };
 
 use crate::{
-    api::Api,
     exit::{Exit, Failure},
     output::{self, Format},
 };
@@ -45,7 +44,7 @@ pub enum Command {
     },
 }
 
-pub async fn run(command: &Command, api: &Api) -> Result<Exit, Failure> {
+pub async fn run(command: &Command, api: &Client) -> Result<Exit, Failure> {
     let (mut batch, wait, format) = match command {
         Command::Status { id: None, format, .. } => return list(api, *format).await,
         Command::Status { id: Some(id), wait, format } => (look_up(api, id).await?, *wait, format),
@@ -71,16 +70,16 @@ pub async fn run(command: &Command, api: &Api) -> Result<Exit, Failure> {
     })
 }
 
-pub async fn look_up(api: &Api, id: &str) -> Result<BatchView, Failure> {
-    api.get(&["batches", id], &[]).await.map_err(|error| Failure::from(error).about(id))
+pub async fn look_up(api: &Client, id: &str) -> Result<BatchView, Failure> {
+    api.get(&["batches", id], &()).await.map_err(|error| Failure::from(error).about(id))
 }
 
-async fn apply(api: &Api, id: &str, verb: &str) -> Result<BatchView, Failure> {
+async fn apply(api: &Client, id: &str, verb: &str) -> Result<BatchView, Failure> {
     api.post(&["batches", id, verb], &json!({})).await.map_err(|error| Failure::from(error).about(id))
 }
 
 pub async fn follow(
-    api: &Api,
+    api: &Client,
     id: &str,
     is_over: impl Fn(&BatchStatus) -> bool,
 ) -> Result<BatchView, Failure> {
@@ -131,8 +130,8 @@ fn counts(status: &BatchStatus) -> String {
         })
 }
 
-async fn list(api: &Api, format: Format) -> Result<Exit, Failure> {
-    let BatchList { batches } = api.get(&["batches"], &[]).await?;
+async fn list(api: &Client, format: Format) -> Result<Exit, Failure> {
+    let BatchList { batches } = api.get(&["batches"], &()).await?;
     let row = |BatchView { status, targets }: &BatchView| {
         [
             status

@@ -1,10 +1,10 @@
 use std::num::NonZeroU32;
 
 use serde::{Serialize, de::DeserializeOwned};
+use vmjobs::http::Client;
 use vmjobs_schemas::api::{DeadList, DeadMessage, Deleted, Replay, Replayed};
 
 use crate::{
-    api::Api,
     exit::{Exit, Failure},
     output::{self, Format},
     table,
@@ -38,7 +38,7 @@ pub struct Selection {
     format: Format,
 }
 
-pub async fn run(command: Command, api: &Api) -> Result<Exit, Failure> {
+pub async fn run(command: Command, api: &Client) -> Result<Exit, Failure> {
     match command {
         Command::List { limit, format } => {
             let DeadList { messages, total } =
@@ -61,7 +61,7 @@ pub async fn run(command: Command, api: &Api) -> Result<Exit, Failure> {
 impl Selection {
     async fn send<T: Serialize + DeserializeOwned>(
         self,
-        api: &Api,
+        api: &Client,
         route: &str,
         past_tense: &str,
         count: fn(&T) -> u64,

@@ -27,13 +27,14 @@ pub struct Options {
 }
 
 pub async fn run(options: &Options, service: &Service) -> Result<Exit, Failure> {
-    let api;
     let mut notices = if service.is_http() {
-        api = service.api()?;
         let statuses = if options.results { Status::FINAL } else { &[] };
-        api.subscribe(&options.target, statuses).await?.map_err(Failure::from).boxed_local()
+        let statuses = statuses.iter().map(|status| ("status", status.to_string()));
+        let target = options.target.iter().map(|target| ("target", target.to_string()));
+        let filters: Vec<_> = statuses.chain(target).collect();
+        service.api()?.subscribe(&filters).await?.map_err(Failure::from).boxed_local()
     } else {
-        let client = service.connect().await?;
+        let client = service.connect(|builder| builder).await?;
         let notices = client.subscribe(options.patterns()).await?;
         // The subscription has a connection of its own.
         client.close().await;

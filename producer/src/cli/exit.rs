@@ -2,9 +2,9 @@
 
 use std::{fmt::Display, io, process::ExitCode};
 
-use vmjobs::{Error, Status, render};
+use vmjobs::{Error, Status, http, render};
 
-use crate::{api, output};
+use crate::output;
 
 /// Ordered so that the greatest of several is the one to exit with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,17 +68,28 @@ impl From<Error> for Failure {
     }
 }
 
-impl From<api::Error> for Failure {
-    fn from(error: api::Error) -> Self {
+impl From<http::Error> for Failure {
+    fn from(error: http::Error) -> Self {
         let exit = match &error {
-            api::Error::Refused(problem) => match problem.status {
+            http::Error::Refused(problem) => match problem.status {
                 409 => Exit::JobDidNotSucceed,
                 400 | 404 | 413 | 422 => Exit::BadInput,
                 _ => Exit::Unreachable,
             },
-            api::Error::Unreachable(_) => Exit::Unreachable,
+            http::Error::Settings(_) => Exit::BadInput,
+            _ => Exit::Unreachable,
         };
-        Self { exit, reasons: vec![error.to_string()] }
+        Self { exit, reasons: vec![with_advice(&error)] }
+    }
+}
+
+/// The error, and where it helps the option to look at.
+pub fn with_advice(error: &http::Error) -> String {
+    match error {
+        http::Error::Refused(problem) if problem.status == 401 => {
+            format!("{error} (see --token-file and VMJOBS_TOKEN)")
+        }
+        _ => error.to_string(),
     }
 }
 

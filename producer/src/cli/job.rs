@@ -1,22 +1,25 @@
 //! `show`, `cancel`, `abandon`, `retry` and `resolve`.
 
+use std::collections::HashSet;
+
 use indicatif::ProgressBar;
 use serde::Serialize;
 use serde_json::json;
 use vmjobs::{
     Report, Status,
+    http::Client,
     render::{self, printable},
 };
 use vmjobs_schemas::{
-    Key,
+    Key, Period,
     api::{JobView, Moment, Resolution, Verdict},
 };
 
 use crate::{
-    api::Api,
     exit::{Exit, Failure},
     output::{self, Format},
     selection::{Named, Selection, named},
+    submit::LULL,
     table,
 };
 
@@ -61,25 +64,25 @@ pub struct Resolve {
     format: Format,
 }
 
-pub async fn show(Show { key, wait, format }: &Show, api: &Api) -> Result<Exit, Failure> {
+pub async fn show(Show { key, wait, format }: &Show, api: &Client) -> Result<Exit, Failure> {
     let job = if *wait { until_ended(api, key, *format).await } else { look_up(api, key, None).await }?;
     format.one(&job, |job| format!("{}\n\n{}", standing(job), timeline(&job.timeline)))?;
     Ok(if *wait { job.report.status.into() } else { Exit::Success })
 }
 
 /// `verb` is `cancel` or `abandon`.
-pub async fn end(verb: &str, Keys { keys, format }: &Keys, api: &Api) -> Result<Exit, Failure> {
+pub async fn end(verb: &str, Keys { keys, format }: &Keys, api: &Client) -> Result<Exit, Failure> {
     let (jobs, exit) = apply(api, verb, &named(keys), &json!({})).await;
     jobs.iter().try_for_each(|job| format.one(job, standing))?;
     Ok(exit)
 }
 
-pub async fn retry(Retry { selection, wait, format }: &Retry, api: &Api) -> Result<Exit, Failure> {
+pub async fn retry(Retry { selection, wait, format }: &Retry, api: &Client) -> Result<Exit, Failure> {
     let keys = selection.oldest_first(api, Status::Failed).await?;
     let (jobs, mut exit) = apply(api, "retry", &keys, &json!({})).await;
     for mut job in jobs {
         if *wait {
-            job = until_ended(&api.of(&job.report.owner), &job.report.key, *format).await?;
+            job = until_ended(&api.for_owner(job.report.owner.clone()), &job.report.key, *format).await?;
             exit = exit.max(job.report.status.into());
         }
         format.one(&job, standing)?;
@@ -87,7 +90,10 @@ pub async fn retry(Retry { selection, wait, format }: &Retry, api: &Api) -> Resu
     Ok(exit)
 }
 
-pub async fn resolve(Resolve { selection, verdict, format }: &Resolve, api: &Api) -> Result<Exit, Failure> {
+pub async fn resolve(
+    Resolve { selection, verdict, format }: &Resolve,
+    api: &Client,
+) -> Result<Exit, Failure> {
     let keys = selection.oldest_first(api, Status::InDoubt).await?;
     let (jobs, exit) = apply(api, "resolve", &keys, &Resolution { verdict: *verdict }).await;
     jobs.iter().try_for_each(|job| format.one(job, standing))?;
@@ -95,14 +101,14 @@ pub async fn resolve(Resolve { selection, verdict, format }: &Resolve, api: &Api
 }
 
 /// One job's refusal does not stop the verb for the others. An outage does.
-async fn apply(api: &Api, verb: &str, keys: &[Named], body: &impl Serialize) -> (Vec<JobView>, Exit) {
+async fn apply(api: &Client, verb: &str, keys: &[Named], body: &impl Serialize) -> (Vec<JobView>, Exit) {
     let (mut jobs, mut exit) = (Vec::new(), Exit::Success);
     for (owner, key) in keys {
         if exit == Exit::Unreachable {
             output::note(format_args!("{key}: not tried"));
             continue;
         }
-        match api.of(owner).post(&["jobs", key, verb], body).await {
+        match api.for_owner(owner.clone()).post(&["jobs", key, verb], body).await {
             Ok(job) => jobs.push(job),
             Err(error) => exit = exit.max(Failure::from(error).about(key).report()),
         }
@@ -110,17 +116,21 @@ async fn apply(api: &Api, verb: &str, keys: &[Named], body: &impl Serialize) -> 
     (jobs, exit)
 }
 
-async fn look_up(api: &Api, key: &str, wait: Option<&str>) -> Result<JobView, Failure> {
-    let job = api.get(&["jobs", key], &[("wait", wait.map(String::from))]).await;
+async fn look_up(api: &Client, key: &str, wait: Option<Period>) -> Result<JobView, Failure> {
+    let job = api.get(&["jobs", key], &[("wait", wait)]).await;
     job.map_err(|error| Failure::from(error).about(key))
 }
 
-async fn until_ended(api: &Api, key: &str, format: Format) -> Result<JobView, Failure> {
-    let _spinner = if format.json { ProgressBar::hidden() } else { output::progress(1) };
+async fn until_ended(api: &Client, key: &str, format: Format) -> Result<JobView, Failure> {
+    let spinner = if format.json { ProgressBar::hidden() } else { output::progress(1) };
+    let mut said = HashSet::new();
     loop {
-        let job = look_up(api, key, Some("30s")).await?;
+        let job = look_up(api, key, Some(Period(LULL))).await?;
         if job.report.status.is_final() {
             return Ok(job);
+        }
+        if let Some(waiting) = job.waiting.filter(|waiting| said.insert(waiting.reason.clone())) {
+            spinner.suspend(|| output::note(printable(&format!("{key} is waiting: {}", waiting.message))));
         }
     }
 }

@@ -1,10 +1,9 @@
 use std::num::NonZeroUsize;
 
-use vmjobs::render;
+use vmjobs::{http::Client, render};
 use vmjobs_schemas::api::JobView;
 
 use crate::{
-    api::Api,
     exit::{Exit, Failure},
     output::{self, Format},
     selection::Filter,
@@ -25,7 +24,7 @@ pub struct Options {
     format: Format,
 }
 
-pub async fn run(options: &Options, api: &Api) -> Result<Exit, Failure> {
+pub async fn run(options: &Options, api: &Client) -> Result<Exit, Failure> {
     let wanted = if options.all { usize::MAX } else { options.limit.get() };
     let (jobs, has_more) = options.filter.newest(api, wanted).await?;
     options.format.list("jobs", &jobs, ["KEY", "STATUS", "ACTION", "TARGET", "VM", "AGE", "DETAILS"], row)?;

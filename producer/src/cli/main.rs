@@ -1,6 +1,5 @@
 //! The `vmjobs` command. Each subcommand has a file.
 
-mod api;
 mod batch;
 mod completions;
 mod dead;
@@ -17,6 +16,7 @@ mod submit;
 mod table;
 mod targets;
 mod validate;
+mod vm;
 mod vms;
 
 use std::process::ExitCode;
@@ -24,6 +24,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+use vmjobs_schemas::Action;
 
 use crate::{
     exit::{Exit, Failure},
@@ -48,6 +49,18 @@ struct Arguments {
 enum Command {
     /// Submit the jobs in some files, in order
     Submit(submit::Options),
+    /// Power a VM on
+    Start(vm::Options),
+    /// Shut a VM down
+    Stop(vm::ShutdownOptions),
+    /// Shut a VM down, and start it again
+    Reboot(vm::ShutdownOptions),
+    /// Restart a VM without asking its guest
+    Reset(vm::Options),
+    /// Print a VM's state
+    Read(vm::Options),
+    /// Change some fields of a VM
+    Set(vm::Set),
     /// Check job files, without a broker
     Validate(validate::Options),
     /// Print events as they happen
@@ -100,6 +113,12 @@ async fn main() -> ExitCode {
 async fn run(command: Command, service: &Service) -> Result<Exit, Failure> {
     match command {
         Command::Submit(options) => submit::run(&options, service).await,
+        Command::Start(options) => vm::act(Action::Start, &options, service).await,
+        Command::Stop(options) => vm::shut_down(Action::Stop, &options, service).await,
+        Command::Reboot(options) => vm::shut_down(Action::Reboot, &options, service).await,
+        Command::Reset(options) => vm::act(Action::Reset, &options, service).await,
+        Command::Read(options) => vm::act(Action::Read, &options, service).await,
+        Command::Set(options) => vm::set(&options, service).await,
         Command::Validate(options) => validate::run(&options),
         Command::Events(options) => events::run(&options, service).await,
         Command::Jobs(options) => jobs::run(&options, &service.api()?).await,

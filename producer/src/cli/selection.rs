@@ -4,17 +4,16 @@ use std::collections::HashSet;
 
 use clap::ArgGroup;
 use jiff::Timestamp;
-use vmjobs::Status;
+use vmjobs::{
+    Status,
+    http::{self, Client},
+};
 use vmjobs_schemas::{
     BatchId, Key, Name, Owner, Period, TargetName,
     api::{JobPage, JobView},
 };
 
-use crate::{
-    api::{self, Api},
-    exit::Failure,
-    output,
-};
+use crate::{exit::Failure, output};
 
 const LARGEST_PAGE: usize = 200;
 const FILTERS: [&str; 6] = ["target", "vm", "status", "batch", "client", "since"];
@@ -64,7 +63,7 @@ pub fn named(keys: &[Key]) -> Vec<Named> {
 
 impl Filter {
     /// The newest jobs that pass, and whether there may be more.
-    pub async fn newest(&self, api: &Api, wanted: usize) -> Result<(Vec<JobView>, bool), Failure> {
+    pub async fn newest(&self, api: &Client, wanted: usize) -> Result<(Vec<JobView>, bool), Failure> {
         let (mut jobs, mut cursor) = (Vec::new(), None);
         loop {
             let query = [
@@ -90,7 +89,7 @@ impl Filter {
 impl Selection {
     /// The owners and keys in the order of their first submission, which is the one in which a VM's jobs were meant to run.
     /// Filters that name no status take the `usual` one.
-    pub async fn oldest_first(&self, api: &Api, usual: Status) -> Result<Vec<Named>, Failure> {
+    pub async fn oldest_first(&self, api: &Client, usual: Status) -> Result<Vec<Named>, Failure> {
         if self.keys.len() == 1 {
             return Ok(named(&self.keys));
         }
@@ -104,7 +103,7 @@ impl Selection {
         Ok(jobs.into_iter().map(|job| (job.report.owner, job.report.key)).chain(named(&unknown)).collect())
     }
 
-    async fn filtered(&self, api: &Api, usual: Status) -> Result<Vec<JobView>, Failure> {
+    async fn filtered(&self, api: &Client, usual: Status) -> Result<Vec<JobView>, Failure> {
         let status = self.filter.status.unwrap_or(usual);
         let (jobs, _) =
             Filter { status: Some(status), ..self.filter.clone() }.newest(api, usize::MAX).await?;
@@ -115,12 +114,12 @@ impl Selection {
     }
 
     /// The jobs, and the keys that no job has.
-    async fn named(&self, api: &Api) -> Result<(Vec<JobView>, Vec<Key>), Failure> {
+    async fn named(&self, api: &Client) -> Result<(Vec<JobView>, Vec<Key>), Failure> {
         let (mut jobs, mut unknown, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         for key in self.keys.iter().filter(|key| seen.insert(*key)) {
-            match api.get(&["jobs", key], &[]).await {
+            match api.job(key).await {
                 Ok(job) => jobs.push(job),
-                Err(api::Error::Refused(problem)) if problem.status == 404 => unknown.push(key.clone()),
+                Err(http::Error::Refused(problem)) if problem.status == 404 => unknown.push(key.clone()),
                 Err(error) => return Err(Failure::from(error).about(key)),
             }
         }

@@ -2,12 +2,13 @@
 
 use std::str::FromStr;
 
+use vmjobs::http::Client;
 use vmjobs_schemas::{
     Power, TargetName,
     api::{VmList, VmView},
 };
 
-use crate::{api::Api, exit::Failure, output};
+use crate::{exit::Failure, output};
 
 pub const HELP: &str = "TARGET, then any of node=NAME, label=NAME, label=NAME=VALUE, power=running|stopped|paused \
                         and template=true, with commas between";
@@ -58,7 +59,7 @@ impl Selector {
             .map(|term| term.split_once('=').map_or((&**term, None), |(name, it)| (name, Some(it))))
     }
 
-    pub async fn find(&self, api: &Api) -> Result<Vec<VmView>, Failure> {
+    pub async fn find(&self, api: &Client) -> Result<Vec<VmView>, Failure> {
         let labels = self.labels.iter().map(|label| ("label", Some(label.clone())));
         let query: Vec<_> = labels.chain([("node", self.node.clone())]).collect();
         let listed = api.get(&["targets", &self.target, "vms"], &query).await;

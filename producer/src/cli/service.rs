@@ -3,14 +3,11 @@
 use std::path::PathBuf;
 
 use secrecy::ExposeSecret;
-use vmjobs::{Client, Namespace, Owner};
+use vmjobs::{Builder, Client, Namespace, Owner, http};
 use vmjobs_plumbing::secret;
 use vmjobs_schemas::Period;
 
-use crate::{
-    api::{Api, Settings},
-    exit::Failure,
-};
+use crate::exit::Failure;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -52,7 +49,7 @@ impl Service {
         self.url.as_ref().is_some_and(|url| url.trim_start().to_lowercase().starts_with("http"))
     }
 
-    pub fn api(&self) -> Result<Api, Failure> {
+    pub fn api(&self) -> Result<http::Client, Failure> {
         let Some(urls) = self.url.as_ref().filter(|_| self.is_http()) else {
             let advice =
                 "this needs a worker's HTTP API: set --url or VMJOBS_URL to http://host:9464, or https://…";
@@ -61,18 +58,18 @@ impl Service {
         let from_file = self.token_file.as_deref().map(secret::read_file).transpose();
         let from_file = from_file.map_err(|error| Failure::bad_input([error]))?;
         let token = from_file.as_ref().map(ExposeSecret::expose_secret).or(self.token.as_deref());
-        let settings = Settings {
-            urls,
-            token: token.map(str::trim).filter(|token| !token.is_empty()),
-            owner: self.owner.as_ref(),
-            ca_file: self.ca_file.as_deref(),
-            connect_timeout: self.connect_timeout.0,
-            patience: self.patience.0,
-        };
-        Api::new(&settings).map_err(|reason| Failure::bad_input([reason]))
+        let mut builder =
+            http::Client::builder([urls]).first_patience(self.connect_timeout.0).patience(self.patience.0);
+        if let Some(token) = token.filter(|token| !token.trim().is_empty()) {
+            builder = builder.token(token);
+        }
+        if let Some(path) = &self.ca_file {
+            builder = builder.ca_file(path);
+        }
+        Ok(builder.build()?.for_owner(self.owner.clone()))
     }
 
-    pub async fn connect(&self) -> Result<Client, Failure> {
+    pub async fn connect(&self, adjust: impl FnOnce(Builder) -> Builder) -> Result<Client, Failure> {
         let Some(url) = &self.url else {
             return Err(Failure::bad_input([
                 "say where a worker or the broker is, with --url or VMJOBS_URL",
@@ -90,6 +87,6 @@ impl Service {
             (None, None) => {}
             _ => return Err(Failure::bad_input(["give both --cert-file and --key-file"])),
         }
-        Ok(builder.connect(self.connect_timeout.0).await?)
+        Ok(adjust(builder).connect(self.connect_timeout.0).await?)
     }
 }

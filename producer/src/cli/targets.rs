@@ -1,13 +1,13 @@
 //! `targets`, `target pause` and `target resume`.
 
 use serde_json::json;
+use vmjobs::http::Client;
 use vmjobs_schemas::{
     TargetName,
     api::{TargetList, TargetView},
 };
 
 use crate::{
-    api::Api,
     exit::{Exit, Failure},
     output::Format,
     table,
@@ -28,11 +28,11 @@ pub struct Options {
     format: Format,
 }
 
-pub async fn list(format: Format, api: &Api) -> Result<Exit, Failure> {
-    print(format, &api.get::<TargetList>(&["targets"], &[]).await?.targets)
+pub async fn list(format: Format, api: &Client) -> Result<Exit, Failure> {
+    print(format, &api.get::<TargetList>(&["targets"], &()).await?.targets)
 }
 
-pub async fn run(command: &Command, api: &Api) -> Result<Exit, Failure> {
+pub async fn run(command: &Command, api: &Client) -> Result<Exit, Failure> {
     let (verb, Options { name, format }) = match command {
         Command::Pause(options) => ("pause", options),
         Command::Resume(options) => ("resume", options),

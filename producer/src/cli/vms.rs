@@ -1,7 +1,7 @@
+use vmjobs::http::Client;
 use vmjobs_schemas::api::VmView;
 
 use crate::{
-    api::Api,
     exit::{Exit, Failure},
     output::Format,
     selector::{self, Selector},
@@ -15,7 +15,7 @@ pub struct Options {
     format: Format,
 }
 
-pub async fn run(options: &Options, api: &Api) -> Result<Exit, Failure> {
+pub async fn run(options: &Options, api: &Client) -> Result<Exit, Failure> {
     let found = options.selector.find(api).await?;
     options.format.list("VMs", &found, ["NAME", "ID", "NODE", "POWER", "LABELS"], row)?;
     Ok(Exit::Success)

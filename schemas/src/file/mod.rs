@@ -4,6 +4,7 @@
 //! document marker comes next. Every other file is YAML.
 
 mod as_typed;
+mod assignments;
 mod error;
 mod json;
 mod outline;
@@ -18,7 +19,7 @@ use std::{
 
 use serde_json::{Map, Value};
 
-pub use self::error::FileError;
+pub use self::{assignments::read_assignments, error::FileError};
 use self::{
     json::{Found, NotJson},
     outline::Outline,

@@ -57,11 +57,13 @@ pub struct Job {
     pub action: Action,
     /// The action's own arguments.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "null_as_default")]
+    #[schemars(with = "Option<Params>")]
     pub params: Params,
     /// The state to bring about. A field left out stays as it is; `null` restores its default.
     pub spec: Option<Spec>,
     /// What must be true of the VM, or the job fails before any write.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "null_as_default")]
+    #[schemars(with = "Option<Expect>")]
     pub expect: Expect,
     /// Whether a change of spec may stop or restart a running VM.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -71,6 +73,7 @@ pub struct Job {
     pub dry_run: bool,
     /// The caller's own data, echoed in every event of the job.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "null_as_default")]
+    #[schemars(with = "Option<Map<String, Value>>")]
     pub metadata: Map<String, Value>,
     /// Bulk jobs give way to normal ones.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -83,11 +86,13 @@ pub struct Job {
     pub expires_at: Option<Timestamp>,
     /// Keys of jobs already submitted, which must succeed first.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "null_as_default")]
+    #[schemars(with = "Option<Vec<Key>>")]
     pub after: Vec<Key>,
     /// The rollout that the job is part of.
     pub batch: Option<Batch>,
     /// Reasons not to run the job, which `vmjobs submit` fills in. Jobs that differ only in this are the same job.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "null_as_default")]
+    #[schemars(with = "Option<Guard>")]
     pub guard: Guard,
 }
 

@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{FieldPath, Name, Period, spelling::display_as_serialized};
+use crate::{FieldPath, Name, Period, json_schema::also_spelled, spelling::display_as_serialized};
 
 /// An action's own arguments. One that the action or the platform has no use for is refused.
 #[serde_with::apply(
@@ -83,6 +83,7 @@ pub enum WaitFor {
 /// What a rebuild does with data disks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(transform = also_spelled(&["KEEP", "DETACH", "DESTROY"]))]
 #[non_exhaustive]
 pub enum DataDisks {
     /// They stay attached.

@@ -6,7 +6,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Name, Patch, Problem, spelling::display_as_serialized};
+use crate::{
+    Name, Patch, Problem,
+    json_schema::{also_named, not_resettable},
+    spelling::display_as_serialized,
+};
 
 /// The most data disks that a compute can have.
 pub const MAX_DATA_DISKS: usize = 12;
@@ -16,7 +20,7 @@ pub const MAX_NETWORKS: usize = 8;
 /// What only Basis Dynamix has. A list is the whole set: what it lacks is removed, and `null` empties it.
 #[serde_with::apply(
     Patch => #[serde(skip_serializing_if = "Patch::is_absent")],
-    Option => #[serde(skip_serializing_if = "Option::is_none")],
+    Option => #[serde(skip_serializing_if = "Option::is_none")] #[schemars(transform = not_resettable)],
 )]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -91,6 +95,7 @@ pub enum ComputeDriver {
 #[serde_with::apply(Option => #[serde(default, skip_serializing_if = "Option::is_none")])]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(transform = also_named("address", "ip_address"))]
 pub struct Network {
     /// The kind of network.
     pub net_type: NetType,
@@ -199,6 +204,7 @@ pub struct PortForward {
 /// A transport protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "ForwardProtocol")]
 #[non_exhaustive]
 pub enum Protocol {
     /// TCP.

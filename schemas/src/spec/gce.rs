@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::sensitive::Sensitive;
-use crate::{Patch, Problem, spelling::display_as_serialized};
+use crate::{Patch, Problem, json_schema::not_resettable, spelling::display_as_serialized};
 
 /// What only Google Compute Engine has. A field marked *beta* makes the job use the beta API.
 #[serde_with::apply(
     Patch => #[serde(skip_serializing_if = "Patch::is_absent")],
-    Option => #[serde(skip_serializing_if = "Option::is_none")],
+    Option => #[serde(skip_serializing_if = "Option::is_none")] #[schemars(transform = not_resettable)],
     BTreeMap => #[serde(skip_serializing_if = "BTreeMap::is_empty")],
 )]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -74,7 +74,9 @@ pub enum Series {
 display_as_serialized!(Series);
 
 /// More about one disk.
-#[serde_with::apply(Option => #[serde(skip_serializing_if = "Option::is_none")])]
+#[serde_with::apply(
+    Option => #[serde(skip_serializing_if = "Option::is_none")] #[schemars(transform = not_resettable)],
+)]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct GceDisk {
@@ -89,7 +91,7 @@ pub struct GceDisk {
 /// More about one NIC.
 #[serde_with::apply(
     Patch => #[serde(skip_serializing_if = "Patch::is_absent")],
-    Option => #[serde(skip_serializing_if = "Option::is_none")],
+    Option => #[serde(skip_serializing_if = "Option::is_none")] #[schemars(transform = not_resettable)],
 )]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -121,7 +123,9 @@ pub struct AliasIpRange {
 }
 
 /// An external address.
-#[serde_with::apply(Option => #[serde(skip_serializing_if = "Option::is_none")])]
+#[serde_with::apply(
+    Option => #[serde(skip_serializing_if = "Option::is_none")] #[schemars(transform = not_resettable)],
+)]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AccessConfig {
@@ -164,12 +168,13 @@ pub struct ServiceAccount {
     pub email: String,
     /// Its scopes, as URLs or by their last part, such as `cloud-platform`. By default they stay.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = not_resettable)]
     pub scopes: Option<Vec<String>>,
 }
 
 /// The reservations that an instance may use.
 #[serde_with::apply(
-    Option => #[serde(default, skip_serializing_if = "Option::is_none")],
+    Option => #[serde(default, skip_serializing_if = "Option::is_none")] #[schemars(transform = not_resettable)],
     Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")],
 )]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

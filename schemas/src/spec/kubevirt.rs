@@ -9,12 +9,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::cpus::Cpus;
-use crate::{Patch, Problem, Size};
+use crate::{
+    Patch, Problem, Size,
+    json_schema::{also_spelled, not_resettable},
+};
 
 /// What only KubeVirt has.
 #[serde_with::apply(
     Patch => #[serde(skip_serializing_if = "Patch::is_absent")],
-    Option => #[serde(skip_serializing_if = "Option::is_none")],
+    Option => #[serde(skip_serializing_if = "Option::is_none")] #[schemars(transform = not_resettable)],
     BTreeMap => #[serde(skip_serializing_if = "BTreeMap::is_empty")],
 )]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -40,6 +43,7 @@ pub struct KubevirtSpec {
 
 /// When the cluster runs a VM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = also_spelled(&["always", "halted", "manual", "rerun_on_failure", "once"]))]
 #[non_exhaustive]
 pub enum RunStrategy {
     /// Whenever it is not running, it is started.
@@ -86,7 +90,7 @@ pub struct MemoryResources {
 /// More about a disk.
 #[serde_with::apply(
     Patch => #[serde(skip_serializing_if = "Patch::is_absent")],
-    Option => #[serde(skip_serializing_if = "Option::is_none")],
+    Option => #[serde(skip_serializing_if = "Option::is_none")] #[schemars(transform = not_resettable)],
 )]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -115,7 +119,7 @@ pub enum AccessMode {
 /// More about a NIC.
 #[serde_with::apply(
     Patch => #[serde(skip_serializing_if = "Patch::is_absent")],
-    Option => #[serde(skip_serializing_if = "Option::is_none")],
+    Option => #[serde(skip_serializing_if = "Option::is_none")] #[schemars(transform = not_resettable)],
 )]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -184,6 +188,7 @@ pub struct Port {
 /// A transport protocol.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
+#[schemars(transform = also_spelled(&["tcp", "udp"]))]
 #[non_exhaustive]
 pub enum Protocol {
     /// TCP.

@@ -25,7 +25,7 @@ pub use self::{
     cloud_init::{Address, CloudInit},
     sensitive::Sensitive,
 };
-use crate::{Patch, Problem, Size, read};
+use crate::{Patch, Problem, Size, json_schema::not_resettable, read};
 
 /// The spec of a VM or of a pool, as the job's subject demands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -41,7 +41,7 @@ pub enum Spec {
 /// A virtual machine.
 #[serde_with::apply(
     Patch => #[serde(skip_serializing_if = "Patch::is_absent")],
-    Option => #[serde(skip_serializing_if = "Option::is_none")],
+    Option => #[serde(skip_serializing_if = "Option::is_none")] #[schemars(transform = not_resettable)],
     BTreeMap => #[serde(skip_serializing_if = "BTreeMap::is_empty")],
 )]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -98,7 +98,9 @@ pub struct Cpu {
 }
 
 /// A disk. It can grow, and never shrinks.
-#[serde_with::apply(Option => #[serde(skip_serializing_if = "Option::is_none")])]
+#[serde_with::apply(
+    Option => #[serde(skip_serializing_if = "Option::is_none")] #[schemars(transform = not_resettable)],
+)]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Disk {
@@ -113,7 +115,7 @@ pub struct Disk {
 /// A NIC. It keeps its MAC address unless the job gives another.
 #[serde_with::apply(
     Patch => #[serde(skip_serializing_if = "Patch::is_absent")],
-    Option => #[serde(skip_serializing_if = "Option::is_none")],
+    Option => #[serde(skip_serializing_if = "Option::is_none")] #[schemars(transform = not_resettable)],
 )]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::kubevirt::names::{self, Entries};
-use crate::{Patch, Period, Problem};
+use crate::{Patch, Period, Problem, json_schema::not_resettable};
 
 /// A Rancher machine pool.
 #[serde_with::apply(
     Patch => #[serde(skip_serializing_if = "Patch::is_absent")],
-    Option => #[serde(skip_serializing_if = "Option::is_none")],
+    Option => #[serde(skip_serializing_if = "Option::is_none")] #[schemars(transform = not_resettable)],
 )]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -5,12 +5,12 @@ use std::{collections::BTreeSet, ops::RangeInclusive};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Patch, Problem, spelling::display_as_serialized};
+use crate::{Patch, Problem, json_schema::not_resettable, spelling::display_as_serialized};
 
 /// What only Proxmox VE has.
 #[serde_with::apply(
     Patch => #[serde(skip_serializing_if = "Patch::is_absent")],
-    Option => #[serde(skip_serializing_if = "Option::is_none")],
+    Option => #[serde(skip_serializing_if = "Option::is_none")] #[schemars(transform = not_resettable)],
 )]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
+use futures::future::join_all;
 use lapin::{Connection, Consumer, message::Delivery};
 use vmjobs_plumbing::amqp::probe::is_probe;
-use vmjobs_schemas::{Code, Failure, Job, Remains, Status};
+use vmjobs_schemas::{Code, Failure, Job, Remains, Status, api::Standing};
 
 use super::{
     admission::{Receipt, answer, end_unrecorded, receipt},
@@ -16,10 +17,10 @@ use super::{
 };
 use crate::{
     access::Access,
-    broker::{Broker, Sender, acknowledge, next_batch},
+    broker::{Broker, Sender, acknowledge, headers::header, next_batch},
     config::Config,
     publish::{Outgoing, Outlet},
-    store::{Head, Incoming, Reply, Store},
+    store::{Admission, Head, Incoming, Reply, Store, scoped},
     telemetry::Metrics,
 };
 
@@ -29,6 +30,15 @@ pub struct Admitter {
     pub access: Arc<Access>,
     pub store: Arc<Store>,
     pub metrics: Arc<Metrics>,
+}
+
+/// Who is told of a job's admission, before it has a result.
+enum Listener {
+    Nobody,
+    /// The worker that relayed it.
+    Relay(Reply),
+    /// Its sender, who has asked for its standing.
+    Sender(Reply),
 }
 
 impl Admitter {
@@ -44,24 +54,41 @@ impl Admitter {
             let batch = next_batch(consumer).await?;
             self.metrics.admitting.set(1);
             let mut outgoing = Outgoing::new(&self.config, &self.metrics);
-            let (jobs, relays): (Vec<_>, Vec<_>) =
+            let (jobs, listeners): (Vec<_>, Vec<_>) =
                 batch.iter().filter_map(|delivery| self.read(delivery, &mut outgoing)).unzip();
             let (admissions, copies) = self.store.admit(epoch, &jobs.iter().collect::<Vec<_>>()).await?;
             outgoing.hold_all(&copies, self.store.marks().seen());
-            for ((incoming, relay), admission) in jobs.into_iter().zip(relays).zip(admissions) {
-                if let Some(relay) = relay {
-                    outgoing.receipt(&receipt(&incoming.job, &admission), &relay);
+            let mut asked = Vec::new();
+            for ((incoming, listener), admission) in jobs.into_iter().zip(listeners).zip(admissions) {
+                match (listener, &admission) {
+                    (Listener::Relay(relay), _) => {
+                        outgoing.receipt(&receipt(&incoming.job, &admission), &relay)
+                    }
+                    (Listener::Sender(reply), Admission::Admitted | Admission::Duplicate) => {
+                        asked.push((scoped(incoming.job.owner.as_ref(), &incoming.job.key), reply));
+                    }
+                    _ => {}
                 }
                 answer(&self.metrics, incoming, admission, &mut outgoing);
             }
+            self.tell_standings(&asked, &mut outgoing).await;
             outgoing.publish(&mut outlet).await?;
             acknowledge(&batch).await?;
         }
     }
 
-    /// The job in a message and, if a worker relayed it, where its receipt goes. Any message that is no
-    /// job, or whose sender may not submit it, is dealt with here.
-    fn read(&self, delivery: &Delivery, outgoing: &mut Outgoing<'_>) -> Option<(Incoming, Option<Reply>)> {
+    /// These only help a person who waits, so a job that cannot be looked up goes without.
+    async fn tell_standings(&self, asked: &[(String, Reply)], outgoing: &mut Outgoing<'_>) {
+        let found = join_all(asked.iter().take(Standing::MOST_ASKED).map(|(id, _)| self.store.job(id))).await;
+        for (found, (_, reply)) in found.into_iter().zip(asked) {
+            if let Ok(Some((job, None))) = found {
+                outgoing.receipt(&Standing { key: job.report.key, waiting: job.waiting }, reply);
+            }
+        }
+    }
+
+    /// The job in a message. Any message that is no job, or whose sender may not submit it, is dealt with here.
+    fn read(&self, delivery: &Delivery, outgoing: &mut Outgoing<'_>) -> Option<(Incoming, Listener)> {
         if is_probe(delivery) {
             return None;
         }
@@ -81,6 +108,8 @@ impl Admitter {
                 .and_then(|caller| caller.sign(&mut job).map(|()| caller))
             {
                 Ok(caller) => {
+                    let asking = header(delivery, Standing::HEADER).and_then(|_| origin.reply.clone());
+                    let listener = relay.map(Listener::Relay).or(asking.map(Listener::Sender));
                     let incoming = Incoming {
                         published: published(delivery),
                         redelivered: delivery.redelivered,
@@ -89,7 +118,7 @@ impl Admitter {
                         refusal: refusal(delivery),
                         ..Incoming::new(job, origin)
                     };
-                    return Some((incoming, relay));
+                    return Some((incoming, listener.unwrap_or(Listener::Nobody)));
                 }
                 Err(forbidden) => (Head::of(&job, &origin), forbidden, true),
             },

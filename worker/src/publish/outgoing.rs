@@ -163,7 +163,7 @@ impl<'a> Outgoing<'a> {
         mandatory("", &self.config.namespace.dead(), properties, delivery.data.clone())
     }
 
-    /// Tells the worker that relayed a job what became of it.
+    /// Tells whoever sent or relayed a job how it was admitted.
     pub fn receipt(&mut self, receipt: &impl Serialize, to: &Reply) {
         self.answers.push((answer(receipt, to), Turn::Now));
     }

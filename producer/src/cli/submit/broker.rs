@@ -1,17 +1,22 @@
 //! Submitting straight to RabbitMQ.
 
-use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
-use tokio::time::timeout;
-use vmjobs::Job;
+use std::collections::HashMap;
 
-use super::{Options, Tally};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use tokio::{sync::mpsc, time::timeout};
+use vmjobs::{Job, Key, http::Waiting};
+use vmjobs_schemas::api::Standing;
+
+use super::{Options, Tally, explain::Why};
 use crate::{
     exit::{Exit, Failure},
     service::Service,
 };
 
 pub async fn submit(service: &Service, jobs: &[Job], options: &Options) -> Result<Exit, Failure> {
-    let mut client = service.connect().await?;
+    let (sender, mut standings) = mpsc::unbounded_channel();
+    let mut client =
+        service.connect(|builder| if options.waits() { builder.standings(sender) } else { builder }).await?;
     if let Some(traceparent) = &options.traceparent {
         client = client.with_traceparent(traceparent);
     }
@@ -20,6 +25,13 @@ pub async fn submit(service: &Service, jobs: &[Job], options: &Options) -> Resul
         let results = client.submit_all_and_wait(jobs)?.into_iter().enumerate();
         let mut results: FuturesUnordered<_> =
             results.map(|(place, result)| result.map(move |result| (place, result))).collect();
+        let (explainer, mut heard) = (tally.explainer(), HashMap::new());
+        let why = async |job: &Job| {
+            while let Ok(Standing { key, waiting }) = standings.try_recv() {
+                heard.insert(key, waiting);
+            }
+            why_it_waits(job, &heard, jobs)
+        };
         let waiting = async {
             while let Some((place, result)) = results.next().await {
                 match result {
@@ -28,7 +40,7 @@ pub async fn submit(service: &Service, jobs: &[Job], options: &Options) -> Resul
                 }
             }
         };
-        let _ = timeout(options.wait_limit(), waiting).await;
+        let _ = timeout(options.wait_limit(), explainer.during(waiting, why)).await;
         tally.stopped_waiting();
     } else {
         for (place, confirm) in client.submit_all(jobs)?.into_iter().enumerate() {
@@ -40,4 +52,21 @@ pub async fn submit(service: &Service, jobs: &[Job], options: &Options) -> Resul
     }
     client.close().await;
     tally.finish()
+}
+
+/// Through the broker, a worker tells only how it found the first few jobs as it admitted them.
+fn why_it_waits(job: &Job, heard: &HashMap<Key, Option<Waiting>>, jobs: &[Job]) -> Option<Why> {
+    let (reason, message) = match heard.get(&job.key) {
+        // Nearly every job is that for a moment, and those ahead of this one in the file have ended.
+        Some(Some(waiting)) if waiting.reason == "no_worker" => return None,
+        Some(Some(waiting)) if jobs.iter().any(|own| Some(&*own.key) == waiting.job.as_deref()) => {
+            return None;
+        }
+        Some(Some(waiting)) => (&*waiting.reason, format!("when it was admitted: {}", waiting.message)),
+        None if heard.is_empty() && job.key == jobs[0].key => {
+            ("unheard", "no worker has said that it has the job; RabbitMQ keeps it until one runs".into())
+        }
+        _ => return None,
+    };
+    Some(Why { reason: reason.into(), message })
 }

@@ -9,11 +9,14 @@ use std::{
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tokio::sync::SetOnce;
-use vmjobs::{Error, Event, Job, JobResult, Notice, Owner, Status};
+use vmjobs::{
+    Error, Event, Job, JobResult, Notice, Owner, Status,
+    http::{self, Client},
+};
 use vmjobs_schemas::{Code, EventData, Limit, api::ProblemDetails};
 
 use super::{Options, Tally};
-use crate::api::{self, Api};
+use crate::exit::with_advice;
 
 const REQUESTS_AT_ONCE: usize = 16;
 /// A rejection is the answer to a request. One that comes as an event is of some other submission.
@@ -21,7 +24,7 @@ const RESULTS: [Status; 5] =
     [Status::Succeeded, Status::Failed, Status::Cancelled, Status::Expired, Status::InDoubt];
 
 /// Leaves open only those jobs whose result is to be waited for.
-pub async fn admit(api: &Api, jobs: &[Job], options: &Options, tally: &mut Tally<'_>) {
+pub async fn admit(api: &Client, jobs: &[Job], options: &Options, tally: &mut Tally<'_>) {
     let answered: Vec<_> = jobs.iter().map(|_| SetOnce::new()).collect();
     let has_broken_off = Cell::new(false);
     let send = async |(place, ahead): (usize, Vec<usize>)| {
@@ -89,18 +92,15 @@ fn precedence(jobs: &[Job]) -> Vec<Vec<usize>> {
     ahead_of
 }
 
-async fn submit(api: &Api, job: &Job, options: &Options) -> Result<Option<JobResult>, Error> {
-    match api.submit(job, options.traceparent.as_deref()).await {
-        Ok(result) => Ok(result),
-        Err(error) => match &error {
-            api::Error::Refused(problem) => match problem.status {
-                400 | 403 | 409 | 422 => Ok(rejection(job, problem)),
-                503 => Err(Error::Unreachable(error.to_string())),
-                _ => Err(Error::Refused(error.to_string())),
-            },
-            api::Error::Unreachable(reason) => Err(Error::Unreachable(reason.clone())),
-        },
-    }
+async fn submit(api: &Client, job: &Job, options: &Options) -> Result<Option<JobResult>, Error> {
+    let traced = options.traceparent.as_deref().map(|traceparent| api.with_traceparent(traceparent));
+    traced.as_ref().unwrap_or(api).submit(job).await.or_else(|error| match &error {
+        http::Error::Refused(problem) if matches!(problem.status, 400 | 403 | 409 | 422) => {
+            Ok(rejection(job, problem))
+        }
+        http::Error::Refused(_) => Err(Error::Refused(with_advice(&error))),
+        _ => Err(Error::Unreachable(error.to_string())),
+    })
 }
 
 /// The result that the job would have had over AMQP.
@@ -116,24 +116,33 @@ fn rejection(job: &Job, problem: &ProblemDetails) -> Option<JobResult> {
 }
 
 /// One stream of events serves any number of one owner's jobs.
-pub async fn await_results(api: &Api, tally: &mut Tally<'_>) {
-    while let Some((_, job)) = tally.open().first() {
-        if let Err(error) = follow(api, &job.owner, tally).await {
-            let error = Error::ResultUnknown(error.to_string());
-            tally.open().into_iter().for_each(|(place, _)| tally.lost(place, &error));
+pub async fn await_results(api: &Client, tally: &mut Tally<'_>) {
+    let why =
+        async |job: &Job| Some(api.for_owner(job.owner.clone()).job(&job.key).await.ok()?.waiting?.into());
+    let explainer = tally.explainer();
+    let following = async {
+        while let Some((_, job)) = tally.open().first() {
+            if let Err(error) = follow(api, &job.owner, tally).await {
+                let error = Error::ResultUnknown(with_advice(&error));
+                tally.open().into_iter().for_each(|(place, _)| tally.lost(place, &error));
+            }
         }
-    }
+    };
+    explainer.during(following, why).await;
 }
 
-async fn follow(api: &Api, owner: &Option<Owner>, tally: &mut Tally<'_>) -> Result<(), api::Error> {
-    let (mut open, owners_api) = (tally.open(), api.of(owner));
+async fn follow(api: &Client, owner: &Option<Owner>, tally: &mut Tally<'_>) -> Result<(), http::Error> {
+    let (mut open, owners_api) = (tally.open(), api.for_owner(owner.clone()));
     open.retain(|(_, job)| job.owner == *owner);
     let mut places = HashMap::<_, Vec<_>>::new();
     open.iter().for_each(|(place, job)| places.entry(&job.key).or_default().push(*place));
     let targets: BTreeSet<_> = open.iter().map(|(_, job)| &job.target).collect();
+    let statuses = RESULTS.iter().map(|status| ("status", status.to_string()));
+    let filters: Vec<_> =
+        statuses.chain(targets.iter().map(|target| ("target", target.to_string()))).collect();
 
     // Subscribed first, so that a result is either there to collect or still to be heard.
-    let mut notices = pin!(owners_api.subscribe(targets, &RESULTS).await?);
+    let mut notices = owners_api.subscribe(&filters).await?;
     collect(api, tally).await?;
     while open.iter().rev().any(|(place, _)| tally.is_open(*place))
         && let Some(notice) = notices.try_next().await?
@@ -152,9 +161,9 @@ async fn follow(api: &Api, owner: &Option<Owner>, tally: &mut Tally<'_>) -> Resu
 }
 
 /// Asks after each open job.
-pub async fn collect(api: &Api, tally: &mut Tally<'_>) -> Result<(), api::Error> {
+pub async fn collect(api: &Client, tally: &mut Tally<'_>) -> Result<(), http::Error> {
     let ask = async |(place, job): (usize, &Job)| {
-        api.of(&job.owner).result(&job.key).await.map(|result| (place, result))
+        api.for_owner(job.owner.clone()).result(&job.key).await.map(|result| (place, result))
     };
     let mut answers = pin!(stream::iter(tally.open()).map(ask).buffered(REQUESTS_AT_ONCE));
     while let Some((place, result)) = answers.try_next().await? {

@@ -1,4 +1,5 @@
 mod broker;
+mod explain;
 mod fleet;
 mod http;
 mod options;
@@ -11,8 +12,8 @@ use vmjobs::render;
 use vmjobs_plumbing::job_files;
 use vmjobs_schemas::Guard;
 
-pub use self::options::Options;
 use self::tally::Tally;
+pub use self::{explain::LULL, options::Options};
 use crate::{
     batch,
     exit::{Exit, Failure},
@@ -29,7 +30,15 @@ pub async fn run(options: &Options, service: &Service) -> Result<Exit, Failure> 
 }
 
 async fn submit_files(options: &Options, service: &Service) -> Result<Exit, Failure> {
-    let job_files::Jobs { all: mut jobs, made_up_keys } = job_files::read(&options.files).map_err(refuse)?;
+    submit_jobs(job_files::read(&options.files).map_err(refuse)?, options, service).await
+}
+
+pub async fn submit_jobs(
+    jobs: job_files::Jobs,
+    options: &Options,
+    service: &Service,
+) -> Result<Exit, Failure> {
+    let job_files::Jobs { all: mut jobs, made_up_keys } = jobs;
     give_owner(&mut jobs, service)?;
     if options.dry_run {
         plan::rehearse(&mut jobs);

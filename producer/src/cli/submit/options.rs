@@ -4,7 +4,7 @@ use vmjobs_schemas::{BatchId, Period};
 
 use crate::selector::{self, Selector};
 
-#[derive(Clone, clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 #[command(group = clap::ArgGroup::new("waits").multiple(true))]
 pub struct Options {
     /// YAML, JSON or JSON Lines; - is standard input

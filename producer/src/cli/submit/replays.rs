@@ -6,14 +6,19 @@
 use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
-use vmjobs::{Change, Code, Job, Report, render};
+use vmjobs::{Change, Code, Job, Report, http::Client, render};
 use vmjobs_schemas::Action;
 
 use super::{Options, Tally, http, plan};
-use crate::{api::Api, exit::Exit, output};
+use crate::{exit::Exit, output};
 
 /// `results` has a success for each job, by its place.
-pub async fn confirm(api: &Api, jobs: &[Job], results: &BTreeMap<usize, Report>, options: &Options) -> Exit {
+pub async fn confirm(
+    api: &Client,
+    jobs: &[Job],
+    results: &BTreeMap<usize, Report>,
+    options: &Options,
+) -> Exit {
     let is_checked = |place: &usize| results[place].replayed && asks_for_a_state(&jobs[*place]);
     let places: Vec<_> = results.keys().copied().filter(is_checked).collect();
     if places.is_empty() {

@@ -7,10 +7,11 @@ use std::{
 
 use indicatif::ProgressBar;
 use serde_json::json;
+use tokio::sync::watch;
 use vmjobs::{Error, Event, Job, JobResult, Report, render};
 use vmjobs_schemas::EventData;
 
-use super::{Options, plan::Plan};
+use super::{Options, explain::Explainer, plan::Plan};
 use crate::{
     exit::{Exit, Failure},
     output,
@@ -20,6 +21,7 @@ use crate::{
 pub struct Tally<'a> {
     jobs: &'a [Job],
     open: BTreeSet<usize>,
+    first_open: watch::Sender<Option<&'a Job>>,
     json: bool,
     /// The results of a dry run are shown together, at the end.
     is_dry_run: bool,
@@ -40,6 +42,7 @@ impl<'a> Tally<'a> {
         Self {
             jobs,
             open: (0..jobs.len()).collect(),
+            first_open: watch::Sender::new(jobs.first()),
             json: options.json,
             is_dry_run: options.dry_run,
             results: (options.dry_run || options.each.is_some()).then(BTreeMap::new),
@@ -54,6 +57,10 @@ impl<'a> Tally<'a> {
     /// The jobs whose fate is not known yet.
     pub fn open(&self) -> Vec<(usize, &'a Job)> {
         self.open.iter().map(|place| (*place, &self.jobs[*place])).collect()
+    }
+
+    pub fn explainer(&self) -> Explainer<'a> {
+        Explainer { first_open: self.first_open.subscribe(), bar: self.bar.clone() }
     }
 
     pub fn is_open(&self, place: usize) -> bool {
@@ -151,6 +158,7 @@ impl<'a> Tally<'a> {
 
     fn count(&mut self, place: usize, standing: &str, exit: Exit) {
         self.open.remove(&place);
+        self.first_open.send_replace(self.open.first().map(|first| &self.jobs[*first]));
         *self.counts.entry(standing.into()).or_default() += 1;
         self.exit = self.exit.max(exit);
         self.bar.set_message(self.summary());

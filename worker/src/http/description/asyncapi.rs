@@ -1,10 +1,10 @@
-use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 use vmjobs_plumbing::amqp::PERSISTENT;
-use vmjobs_schemas::{Event, Namespace};
+use vmjobs_schemas::{Event, Job, Namespace, job_schema};
 
 use super::info;
-use crate::http::schemas::{generator, whole_job};
+use crate::http::schemas::{SCHEMAS, generator};
 
 /// The AsyncAPI 3 document: the broker as a worker sees it.
 pub fn asyncapi() -> Value {
@@ -37,6 +37,14 @@ pub fn asyncapi() -> Value {
             "schemas": generator.take_definitions(true),
         },
     })
+}
+
+/// A job's schema, with the rule that ties `spec` to `vm` or `pool`.
+fn whole_job(generator: &mut SchemaGenerator) -> Schema {
+    let mut schema = Job::json_schema(generator);
+    let rule = job_schema()["oneOf"].to_string().replace("#/$defs", &format!("#{SCHEMAS}"));
+    schema.insert("oneOf".into(), serde_json::from_str(&rule).expect("it is still JSON"));
+    schema
 }
 
 fn channels(namespace: &Namespace) -> Value {

@@ -2,6 +2,7 @@
 //! `schemas/json` holds the committed copies.
 
 mod asyncapi;
+mod for_generators;
 mod openapi;
 
 use serde_json::{Value, json};

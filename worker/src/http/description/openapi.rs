@@ -2,25 +2,41 @@ use schemars::{SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 use vmjobs_schemas::{Event, api::ProblemDetails};
 
-use super::info;
+use super::{for_generators, info};
 use crate::http::{guard::Need, problem::Kind, route::Route, schemas::generator, v1};
+
+const DESCRIPTION: &str = "Submit VM change jobs, follow them, and operate on them. Any worker serves this.\n\n\
+    In a job's `spec`, `null` resets a field that is marked `x-takes-null`. No such field is declared nullable \
+    here, since some generated clients would send `null` for every one that their caller left out.";
+
+/// A field that has a default is optional in a request, and always there in an answer.
+struct Generators {
+    requests: SchemaGenerator,
+    answers: SchemaGenerator,
+}
 
 /// The OpenAPI 3.1 document.
 pub fn openapi() -> Value {
-    let mut generator = generator(SchemaSettings::draft2020_12());
+    let settings = SchemaSettings::draft2020_12;
+    let mut generators =
+        Generators { requests: generator(settings()), answers: generator(settings().for_serialize()) };
     let mut paths = json!({});
     for route in v1::routes() {
-        paths[route.path][route.method.as_str().to_lowercase()] = operation(&route, &mut generator);
+        paths[route.path][route.method.as_str().to_lowercase()] = operation(&route, &mut generators);
     }
-    let webhook = webhook(&mut generator);
+    let webhook = webhook(&mut generators.answers);
+    let mut schemas = generators.answers.take_definitions(true);
+    schemas.extend(generators.requests.take_definitions(true));
+    let mut info = info(DESCRIPTION);
+    info["license"]["identifier"] = env!("CARGO_PKG_LICENSE").into();
     json!({
         "openapi": "3.1.0",
-        "info": info("Submit VM change jobs, follow them, and operate on them. Any worker serves this."),
+        "info": info,
         "security": [{"token": []}],
         "paths": paths,
         "webhooks": {"event": {"post": webhook}},
         "components": {
-            "schemas": generator.take_definitions(true),
+            "schemas": for_generators::adapt(schemas),
             "securitySchemes": {"token": {
                 "type": "http",
                 "scheme": "bearer",
@@ -30,7 +46,7 @@ pub fn openapi() -> Value {
     })
 }
 
-fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
+fn operation(route: &Route, generators: &mut Generators) -> Value {
     let variables = route.path.split(['{', '}']).skip(1).step_by(2);
     let in_path = variables.map(|name| {
         json!({"name": name, "in": "path", "required": true, "schema": {"type": "string", "minLength": 1}})
@@ -41,6 +57,7 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
     });
     let mut operation = json!({
         "operationId": route.id,
+        "tags": [route.path.split('/').nth(2)],
         "summary": route.summary,
         "description": match route.need {
             Need::Client => "For any client, on its own targets.",
@@ -48,10 +65,10 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
             Need::OperatorOfEveryTarget => "For an operator that has every target.",
         },
         "parameters": in_path.chain(others).collect::<Vec<_>>(),
-        "responses": responses(route, generator),
+        "responses": responses(route, &mut generators.answers),
     });
     if let Some(schema) = route.body {
-        let content = json!({"application/json": {"schema": schema(generator)}});
+        let content = json!({"application/json": {"schema": schema(&mut generators.requests)}});
         operation["requestBody"] = json!({"required": true, "content": content});
     }
     operation
@@ -98,6 +115,7 @@ fn webhook(generator: &mut SchemaGenerator) -> Value {
     let header = |name: &str, description: &str| json!({"name": name, "in": "header", "required": true, "description": description, "schema": {"type": "string"}});
     json!({
         "operationId": "receive_event",
+        "tags": ["webhooks"],
         "summary": "An event, sent to an endpoint under `[webhooks]` as Standard Webhooks describes",
         "security": [],
         "parameters": [

@@ -17,6 +17,7 @@ use crate::http::{
     input::invalid,
     problem::{Kind, Refusal},
     route::Route,
+    schemas::ResultEvent,
 };
 
 const LONGEST_WAIT: Period = Period::from_secs(300);
@@ -40,7 +41,7 @@ impl Route {
     }
 
     pub(super) fn gives_job_or_result(self) -> Self {
-        self.answers::<Event>(
+        self.answers::<ResultEvent>(
             StatusCode::OK,
             Event::CONTENT_TYPE,
             "The job has ended, well or not: its result.",
