@@ -144,6 +144,13 @@ groups:
           summary: Webhook {{ $labels.webhook }} has missed events for good.
           runbook: docs/monitoring.md#vmjobswebhookeventsexpired
 
+      - alert: VmjobsScheduleOverdue
+        expr: time() > max by (job, schedule) (vmjobs_schedule_overdue_timestamp_seconds)
+        labels: {severity: warning}
+        annotations:
+          summary: Schedule {{ $labels.schedule }} has not succeeded in time.
+          runbook: docs/monitoring.md#vmjobsscheduleoverdue
+
   # A burn rate of 1 misses an objective by exactly as much as it allows. The long windows take five misses, so that a
   # quiet target pages nobody for one job.
   - name: vmjobs-objectives

@@ -40,8 +40,8 @@ mod subscription;
 
 // A job, and the types in the results, events and errors that the client gives.
 pub use vmjobs_schemas::{
-    BatchState, BatchStatus, Bucket, Change, Code, Event, EventData, Failure, Job, Key, Latency, Namespace,
-    Outcome, Owner, Party, Power, Problem, Report, Resource, Spared, Status, Step, TargetHealth,
+    BatchState, BatchStatus, Bucket, Change, Code, Event, EventData, Failure, Health, Job, Key, Latency,
+    Namespace, Outcome, Owner, Party, Power, Problem, Report, Resource, Spared, Status, Step, TargetHealth,
     TargetMetrics, Thing, ThingKind, WorkerMetrics,
 };
 

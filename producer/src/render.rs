@@ -4,7 +4,8 @@
 
 use serde_json::Value;
 use vmjobs_schemas::{
-    Change, Event, EventData, Failure, Job, Outcome, Power, Report, Resource, Spared, Status, Thing,
+    Change, Event, EventData, Failure, Health, Job, Outcome, Power, Report, Resource, Spared, Status, Thing,
+    ThingKind,
 };
 
 /// A result, with its before and after.
@@ -39,11 +40,26 @@ pub fn result(report: &Report) -> String {
     lines.extend(resource.as_ref().map(whereabouts));
     lines.extend(restart(report).map(String::from));
     lines.extend(consequence(report).map(String::from));
+    lines.extend(
+        report
+            .outcome
+            .health
+            .filter(|health| *health == Health::Healthy)
+            .map(|_| "the guest is healthy".into()),
+    );
+    lines.extend(report.outcome.irreversible.iter().map(|what| format!("cannot be undone: {what}")));
     lines.extend(warnings.iter().map(|warning| format!("warning: {warning}")));
     lines.extend(error.as_ref().map(failure));
     lines.extend(first_error.as_ref().map(|error| format!("first error: {}", failure(error))));
     let details = lines.iter().flat_map(|line| line.lines()).map(|line| format!("\n  {}", printable(line)));
     headline(report) + &details.collect::<String>()
+}
+
+/// Each field of a state, after a line break.
+pub fn state(state: &Value) -> String {
+    let mut fields = Vec::new();
+    flatten(String::new(), state, &mut fields);
+    fields.iter().map(|(path, shown)| format!("\n  {}  {shown}", printable(path))).collect()
 }
 
 /// `2 → 4`.
@@ -53,7 +69,8 @@ pub fn before_and_after(change: &Change) -> String {
 
 /// What a job did or why it did not, on one line.
 pub fn gist(report: &Report) -> String {
-    let Outcome { changes, destroys, spared, steps, reverted, error, .. } = &report.outcome;
+    let Outcome { changes, destroys, spared, steps, reverted, irreversible, warnings, error, .. } =
+        &report.outcome;
     let change = |change: &Change| format!("{} {}", change.path, before_and_after(change));
     let story = match error {
         Some(error) => format!("{}: {}", error.code, error.message.trim_end()),
@@ -66,6 +83,12 @@ pub fn gist(report: &Report) -> String {
         story,
         listed(spared_verb(report), spared.iter().map(|spared| &spared.thing)),
         if *reverted { "reverted".into() } else { String::new() },
+        if irreversible.is_empty() {
+            String::new()
+        } else {
+            format!("cannot be undone: {}", irreversible.join(", "))
+        },
+        if report.dry_run { warnings.join("; ") } else { String::new() },
     ];
     printable(&parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; "))
 }
@@ -178,7 +201,12 @@ fn restart(report: &Report) -> Option<&'static str> {
 
 fn consequence(report: &Report) -> Option<&'static str> {
     if report.outcome.reverted {
-        return Some("reverted: the VM could not start with the new values, so the old ones were put back");
+        let is_gone = report.outcome.destroys.iter().any(|thing| thing.kind == ThingKind::Vm);
+        return Some(if is_gone {
+            "reverted: the new VM was deleted"
+        } else {
+            "reverted: the old values were put back"
+        });
     }
     match (report.dry_run, report.outcome.reboot_required, report.outcome.disruptive) {
         (true, true, _) => Some("would need a reboot to take effect"),

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BatchStatus, Event, Key, Owner, RedisLoss, Report, Resource};
+use crate::{BatchStatus, Change, Event, Job, Key, Owner, RedisLoss, Report, Resource, Status};
 
 /// A job as it stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -204,6 +204,134 @@ pub struct VmView {
     /// Its state, as in a result. Lists leave it out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state: Option<serde_json::Value>,
+}
+
+/// What has happened to one VM.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct History {
+    /// The VM, through all its names.
+    pub uid: String,
+    /// Whether it is known to be gone.
+    pub deleted: bool,
+    /// The VM as the last job left it, or found it before deleting it.
+    pub state: Option<serde_json::Value>,
+    /// Newest first.
+    pub entries: Vec<HistoryEntry>,
+    /// Whether `limit` has left older entries out.
+    pub has_more: bool,
+}
+
+/// What one run of a job did to a VM, or what a job found that nobody had done through vmjobs.
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "Option::is_none")])]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HistoryEntry {
+    /// When the job ended, which for a change from outside is when that was noticed.
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub at: Timestamp,
+    /// Whether the changes were made outside vmjobs. The entry then names no job.
+    pub outside: bool,
+    /// The job's key.
+    pub key: Option<String>,
+    /// The owner for whom it ran.
+    pub owner: Option<Owner>,
+    /// The client that submitted it.
+    pub client: Option<String>,
+    /// The person who asked for it.
+    pub actor: Option<String>,
+    /// Its action.
+    pub action: Option<String>,
+    /// How it ended.
+    pub status: Option<Status>,
+    /// Long values are cut short.
+    pub changes: Vec<Change>,
+    /// How many more changes there were than are kept.
+    pub omitted: Option<u32>,
+}
+
+/// How to undo a job or a batch.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct UndoRequest {
+    /// Only say what would be submitted, and what would stay.
+    pub dry_run: bool,
+    /// Cut the power of a guest that does not shut down.
+    pub force: bool,
+    /// For a batch, the `next` of the answer before.
+    pub cursor: Option<u64>,
+}
+
+/// What an undo has submitted, or would.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Undoing {
+    /// The inverse jobs, in their order. Any that had been submitted before does not run again.
+    #[schemars(with = "Vec<Job>")]
+    pub jobs: Vec<serde_json::Value>,
+    /// What is not undone.
+    pub lasting: Vec<Lasting>,
+    /// Set if the batch has more jobs than one request can deal with. Ask again with it as `cursor`.
+    pub next: Option<u64>,
+}
+
+/// Something that an undo leaves as it is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Lasting {
+    /// The job that did it.
+    pub key: Key,
+    /// Its VM or pool.
+    pub vm: String,
+    /// What stays, and why.
+    pub reason: String,
+    /// Whether the job has yet to end or to be resolved, so that a later undo can do more.
+    pub pending: bool,
+}
+
+/// Every schedule that the client may see.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ScheduleList {
+    /// By name.
+    pub schedules: Vec<ScheduleView>,
+}
+
+/// A schedule, and how its firings have gone.
+#[serde_with::apply(Option<Timestamp> => #[schemars(with = "Option<String>", extend("format" = "date-time"))])]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ScheduleView {
+    /// Its name.
+    pub name: String,
+    /// When it fires.
+    pub cron: String,
+    /// By which clock.
+    pub time_zone: String,
+    /// Its selector.
+    pub each: String,
+    /// That selector's target.
+    pub target: String,
+    /// Whether a running worker has it in its configuration.
+    pub served: bool,
+    /// The latest firing.
+    pub last: Option<Firing>,
+    /// When the next is due. That is past while it waits for the last to finish.
+    pub next_at: Option<Timestamp>,
+    /// When the latest firing that succeeded was due.
+    pub succeeded_at: Option<Timestamp>,
+    /// When the latest firing that never began was due.
+    pub missed_at: Option<Timestamp>,
+    /// When it counts as overdue, unless a firing succeeds first.
+    pub overdue_at: Option<Timestamp>,
+}
+
+/// One firing of a schedule.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Firing {
+    /// When it was due.
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub due_at: Timestamp,
+    /// The id of its batch.
+    pub batch: String,
+    /// `submitting`, `running`, `paused`, `succeeded` or `failed`.
+    pub state: String,
+    /// Why its jobs could not all be submitted.
+    pub error: Option<String>,
 }
 
 /// How an operator settles a job in doubt.

@@ -95,6 +95,8 @@ pub enum Code {
     NotApplied,
     /// What the job waited for did not come in time.
     Timeout,
+    /// A guest that was healthy before the job did not pass `verify` after it.
+    Unhealthy,
     /// A call may or may not have taken effect.
     Unanswered,
     /// Redis lost the job's record, so the job may or may not have run.
@@ -133,7 +135,9 @@ impl Code {
         match self {
             InvalidJob | KeyConflict | UnknownTarget | UnknownDependency | BatchConflict | Forbidden
             | Suspended | Unsupported | InvalidSpec | NotFound | AlreadyExists | AmbiguousVm
-            | PreconditionFailed | DisruptionNotAllowed | InvalidState | UnsafeChange => Some(Party::Caller),
+            | PreconditionFailed | DisruptionNotAllowed | InvalidState | UnsafeChange | Unhealthy => {
+                Some(Party::Caller)
+            }
             Busy | RateLimited | Unreachable | Intercepted | PlatformError | TaskFailed | NotApplied
             | Timeout | Unanswered | Abandoned => Some(Party::Platform),
             BacklogFull | Unauthorized | PermissionDenied | StateLost | CrashLoop | Expired | Other => {

@@ -29,6 +29,7 @@ mod problem;
 mod read;
 mod remains;
 mod report;
+mod selector;
 mod shorten;
 pub mod spec;
 mod spelling;
@@ -40,8 +41,8 @@ pub use self::{
     failure::{Code, Failure, Party},
     file::{FileError, decode_lines, decode_text, read_assignments, read_file, read_file_with},
     job::{
-        Action, Batch, DataDisks, Disruption, EarlierSnapshot, Expect, Guard, Interruption, Job, Limit,
-        Params, Priority, SpecUse, WaitFor,
+        Action, Batch, Checks, DataDisks, Disruption, EarlierSnapshot, Expect, Guard, HttpCheck,
+        Interruption, Job, Limit, OnFailure, Params, Priority, SpecUse, Verify, WaitFor,
     },
     json_schema::{event_schema, forbid_null, job_schema},
     metrics::{Bucket, Latency, TargetMetrics, WorkerMetrics},
@@ -50,7 +51,8 @@ pub use self::{
     problem::{Problem, nearest},
     read::{from_value, read_json},
     remains::Remains,
-    report::{Change, Outcome, Power, Report, Resource, Status, Step},
+    report::{Change, Health, Outcome, Power, Report, Resource, Status, Step},
+    selector::Selector,
     spec::{Sensitive, Spec, VmSpec, paths::FieldPath},
     thing::{Spared, Thing, ThingKind},
     units::{Period, Size},

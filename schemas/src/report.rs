@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::{Action, Failure, Key, Owner, Spared, Thing, spelling::display_as_serialized};
 
-display_as_serialized!(Status, Power);
+display_as_serialized!(Status, Power, Health);
 
 /// Where a job stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -176,12 +176,21 @@ pub struct Outcome {
     pub reboot_required: bool,
     /// Whether a running VM was stopped, restarted or replaced.
     pub disruptive: bool,
-    /// Whether the VM could not start with the new values, so that the old ones were put back.
+    /// Whether the job took its changes back: because the VM could not start with them, or for `on_failure`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub reverted: bool,
+    /// How the job left its guest, if it was to verify that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
+    /// In a dry run, what an undo could not take back.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub irreversible: Vec<String>,
     /// What differs between before and after, whether or not the job named it, and the fields written
     /// that never read back. It is filled on failure too.
     pub changes: Vec<Change>,
+    /// The paths of the changes whose `from` was only the platform's default. An undo unsets them again.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub were_unset: Vec<String>,
     /// What went for good. For a dry run, what would.
     // Left out when empty, so that a result from before this field never claims that nothing went.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -215,6 +224,19 @@ impl From<Failure> for Outcome {
     }
 }
 
+/// What `verify` found when the job ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Health {
+    /// The guest passed.
+    Healthy,
+    /// It passed before the job, and not after.
+    Unhealthy,
+    /// It was not checked afterwards. `warnings` says why, if the job succeeded.
+    Unverified,
+}
+
 /// One field, before and after. `null` is unset.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
@@ -245,6 +267,13 @@ pub struct Resource {
     /// What else the platform computes, by driver.
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub details: Map<String, Value>,
+}
+
+impl Resource {
+    /// Whether it is only there to be cloned.
+    pub fn is_template(&self) -> bool {
+        self.details.get("template").is_some_and(|flag| flag == true)
+    }
 }
 
 /// Whether a VM runs.

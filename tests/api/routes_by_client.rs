@@ -22,10 +22,13 @@ const TABLE: &str = "
     POST   /v1/jobs/{key}/cancel     401    401   403    403    404    200    200   200
     POST   /v1/jobs/{key}/retry      401    401   403    403    404    200    200   200
     POST   /v1/jobs/{key}/resolve    401    401   403    403    404    200    200   200
+    POST   /v1/jobs/{key}/undo       401    401   403    403    404    200    200   200
     GET    /v1/results               401    401   200    200    200    200    200   200
     GET    /v1/targets               401    401   200    200    200    200    200   200
     GET    /v1/targets/{name}/vms    401    401   200    200    403    200    200   200
     GET    /v1/targets/{name}/vms/{vm} 401  401   200    200    403    200    200   200
+    GET    /v1/targets/{name}/vms/{vm}/history 401 401 200 200  403    200    200   200
+    GET    /v1/schedules             401    401   200    200    200    200    200   200
     GET    /v1/vms                   401    401   200    200    200    200    200   200
     POST   /v1/targets/{name}/pause  401    401   403    403    403    200    200   200
     POST   /v1/targets/{name}/resume 401    401   403    403    403    200    200   200
@@ -33,6 +36,7 @@ const TABLE: &str = "
     GET    /v1/batches/{id}          401    401   200    200    404    200    200   200
     POST   /v1/batches/{id}/resume   401    401   403    403    404    200    200   200
     POST   /v1/batches/{id}/cancel   401    401   403    403    404    200    200   200
+    POST   /v1/batches/{id}/undo     401    401   403    403    404    200    200   200
     GET    /v1/dead                  401    401   403    403    403    403    200   200
     POST   /v1/dead/replay           401    401   403    403    403    403    200   200
     POST   /v1/dead/delete           401    401   403    403    403    403    200   200
@@ -57,6 +61,7 @@ fn body(route: &str, name: &str) -> Value {
     match route {
         "/v1/jobs" => scheduled(&format!("new-{name}")),
         "/v1/dead/replay" | "/v1/dead/delete" => json!({"all": true}),
+        _ if route.ends_with("undo") => json!({}),
         _ => json!({"as": "failed"}),
     }
 }

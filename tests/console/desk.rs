@@ -82,6 +82,12 @@ impl Desk {
         Ran { status: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
     }
 
+    /// Submits a job, and gives the `data` of its result.
+    pub async fn result_of(&self, job: Value) -> Value {
+        let Ran { out, err, .. } = self.feed("submit - --wait --json", job).await;
+        serde_json::from_str::<Value>(&out).unwrap_or_else(|_| panic!("{out}{err}"))["data"].take()
+    }
+
     pub async fn job(&self, key: &str) -> Value {
         self.run(&format!("show {key} --json")).await.exits(0).json().remove(0)
     }
@@ -120,6 +126,10 @@ fn account() -> (&'static str, &'static str) {
 
 pub fn act(key: &str, vm: &str, action: &str) -> Value {
     json!({"key": key, "target": "lab", "vm": vm, "action": action})
+}
+
+pub fn update(key: &str, vm: &str, spec: Value) -> Value {
+    with(act(key, vm, "update"), json!({"spec": spec}))
 }
 
 pub fn with(mut job: Value, more: Value) -> Value {

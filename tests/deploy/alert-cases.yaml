@@ -270,6 +270,22 @@ tests:
               summary: Webhook billing has missed events for good.
               runbook: docs/monitoring.md#vmjobswebhookeventsexpired
 
+  - name: a schedule is overdue from its time until a firing succeeds
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_schedule_overdue_timestamp_seconds{job="vmjobs", instance="a", schedule="nightly"}', values: 330x8 86400x2}
+      - {series: 'vmjobs_schedule_overdue_timestamp_seconds{job="vmjobs", instance="b", schedule="nightly"}', values: 330x8 86400x2}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: VmjobsScheduleOverdue}
+      - eval_time: 6m
+        alertname: VmjobsScheduleOverdue
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vmjobs, schedule: nightly}
+            exp_annotations:
+              summary: Schedule nightly has not succeeded in time.
+              runbook: docs/monitoring.md#vmjobsscheduleoverdue
+      - {eval_time: 9m, alertname: VmjobsScheduleOverdue}
+
   - name: a fifth of the jobs failing pages until it stops, and neither callers' mistakes nor two jobs do
     interval: 1m
     input_series:

@@ -92,7 +92,7 @@ impl Stage {
     async fn succeeds(&self, job: &Job, journal: &MemoryJournal, case: &str) -> usize {
         let before = self.controls.effects.all().len();
         for _ in 0..10 {
-            if let Next::Finish { status, outcome, attempts } = self.turn(job, journal).await {
+            if let Next::Finish { status, outcome, attempts, .. } = self.turn(job, journal).await {
                 assert_eq!(
                     (status, attempts, outcome.changed),
                     (Status::Succeeded, 1, true),

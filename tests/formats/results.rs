@@ -67,7 +67,7 @@ fn a_failure_says_that_it_was_reverted_and_how_the_first_run_ended() {
     }));
     let expected = "\
 failed     update lab/web-1  key k
-  reverted: the VM could not start with the new values, so the old ones were put back
+  reverted: the old values were put back
   task_failed: no memory
   first error: not_applied: memory";
     assert_eq!(render::result(&failed), expected);

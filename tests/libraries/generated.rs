@@ -22,6 +22,8 @@ fn samples() -> Vec<Job> {
     files.extend([
         update(json!({"vm": "a", "spec": {"cpu": {"cores": 2}, "labels": {"gone": null}, "nics": {"net1": null}}})),
         update(json!({"vm": "a", "spec": {}, "batch": {"id": "b", "canary": "none", "max_failures": 2}})),
+        update(json!({"vm": "a", "spec": {}, "verify": {"tcp": 22, "soak": "2m"}, "if_still": {"memory": "1GiB"}})),
+        update(json!({"vm": "a", "spec": {}, "verify": false, "on_failure": "revert"})),
         update(json!({"pool": "c/p", "spec": {"max_unhealthy": "25%", "rolling_update": {"max_surge": 1}}})),
     ]);
     let keyed = |job: &mut serde_json::Map<_, _>| _ = job.entry("key").or_insert("sample".into());

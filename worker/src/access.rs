@@ -10,10 +10,15 @@ use vmjobs_schemas::{Action, Code, Failure, Job, Owner, api::Me, spec::paths::Se
 
 use crate::config::{Client, Config, LOCAL, Scope};
 
+/// The client that submits scheduled jobs. None that is configured can have this name.
+pub const SCHEDULES: &str = "(schedules)";
+
 pub struct Access {
     clients: BTreeMap<String, Arc<Caller>>,
     /// Present only where no clients are configured.
     local: Option<Arc<Caller>>,
+    /// Whoever may write a worker's configuration has every right.
+    schedules: Arc<Caller>,
 }
 
 /// A client that has been recognised.
@@ -29,7 +34,7 @@ impl Access {
         let clients =
             config.clients.iter().map(|(name, client)| (name.to_string(), Caller::new(name, client.clone())));
         let local = config.clients.is_empty().then(|| Caller::new(LOCAL, Client::local()));
-        Self { clients: clients.collect(), local }
+        Self { clients: clients.collect(), local, schedules: Caller::new(SCHEDULES, Client::local()) }
     }
 
     /// The caller with every right, unless clients are configured.
@@ -38,7 +43,7 @@ impl Access {
     }
 
     pub fn by_name(&self, name: &str) -> Option<&Arc<Caller>> {
-        self.clients.get(name)
+        self.clients.get(name).or((name == SCHEDULES).then_some(&self.schedules))
     }
 
     pub fn by_amqp_user(&self, user: &str) -> Option<&Arc<Caller>> {

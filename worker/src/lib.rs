@@ -10,7 +10,7 @@
 //!
 //! ```text
 //! commands                  builds the parts, and hands each what it needs
-//! http  session  webhooks
+//! http  schedules  session  webhooks
 //! audit
 //! admit  run  upkeep
 //! peers  publish
@@ -32,6 +32,7 @@ mod peers;
 mod publish;
 mod recovery;
 mod run;
+mod schedules;
 mod session;
 pub mod store;
 mod telemetry;

@@ -6,6 +6,7 @@
 
 pub mod amqp;
 pub mod backoff;
+pub mod fleet;
 #[cfg(feature = "http")]
 pub mod http;
 pub mod job_files;

@@ -107,6 +107,7 @@ pub fn describe(status: &BatchStatus) -> String {
     }
     if is_paused {
         lines.push(format!("  to go on:   vmjobs batch resume {id}"));
+        lines.push(format!("  to go back: vmjobs batch undo {id}"));
     }
     lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
 }

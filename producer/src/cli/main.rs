@@ -5,9 +5,11 @@ mod completions;
 mod dead;
 mod events;
 mod exit;
+mod history;
 mod job;
 mod jobs;
 mod output;
+mod schedules;
 mod schema;
 mod selection;
 mod selector;
@@ -15,6 +17,7 @@ mod service;
 mod submit;
 mod table;
 mod targets;
+mod undo;
 mod validate;
 mod vm;
 mod vms;
@@ -24,7 +27,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
-use vmjobs_schemas::Action;
+use vmjobs_schemas::{Action, BatchId, Key};
 
 use crate::{
     exit::{Exit, Failure},
@@ -77,6 +80,16 @@ enum Command {
     Retry(job::Retry),
     /// Settle jobs that are in doubt, so that their VMs' other jobs run
     Resolve(job::Resolve),
+    /// Take back what a job has changed
+    Undo {
+        key: Key,
+        #[command(flatten)]
+        options: undo::Options,
+    },
+    /// Show what has happened to a VM, through vmjobs and outside it
+    History(history::Options),
+    /// List schedules, with their last and their next firing
+    Schedules(output::Format),
     /// List targets, with their health, backlog and slots
     Targets(output::Format),
     /// Pause or resume a target, or lift its throttle
@@ -84,9 +97,9 @@ enum Command {
     Target(targets::Command),
     /// List the VMs of a target
     Vms(vms::Options),
-    /// Follow, resume or cancel a batch
+    /// Follow, resume, cancel or undo a batch
     #[command(subcommand)]
-    Batch(batch::Command),
+    Batch(BatchCommand),
     /// List or replay messages that could not be read as jobs
     #[command(subcommand)]
     Dead(dead::Command),
@@ -94,6 +107,18 @@ enum Command {
     Schema(schema::Options),
     /// Print a script that completes this command in a shell
     Completions(completions::Options),
+}
+
+#[derive(Subcommand)]
+enum BatchCommand {
+    #[command(flatten)]
+    Operate(batch::Command),
+    /// Cancel the rest of a batch, and take back what it has changed
+    Undo {
+        id: BatchId,
+        #[command(flatten)]
+        options: undo::Options,
+    },
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -130,7 +155,11 @@ async fn run(command: Command, service: &Service) -> Result<Exit, Failure> {
         Command::Targets(format) => targets::list(format, &service.api()?).await,
         Command::Target(command) => targets::run(&command, &service.api()?).await,
         Command::Vms(options) => vms::run(&options, &service.api()?).await,
-        Command::Batch(command) => batch::run(&command, &service.api()?).await,
+        Command::Batch(BatchCommand::Operate(command)) => batch::run(&command, &service.api()?).await,
+        Command::Batch(BatchCommand::Undo { id, options }) => undo::batch(&id, &options, service).await,
+        Command::Undo { key, options } => undo::job(&key, &options, service).await,
+        Command::History(options) => history::run(&options, &service.api()?).await,
+        Command::Schedules(format) => schedules::list(format, &service.api()?).await,
         Command::Dead(command) => dead::run(command, &service.api()?).await,
         Command::Schema(options) => schema::run(&options),
         Command::Completions(options) => completions::run(&options, Arguments::command()),

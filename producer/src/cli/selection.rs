@@ -40,7 +40,7 @@ pub struct Filter {
     since: Option<Timestamp>,
 }
 
-fn time_or_age(text: &str) -> Result<Timestamp, &'static str> {
+pub fn time_or_age(text: &str) -> Result<Timestamp, &'static str> {
     let ago = || Timestamp::now().checked_sub(text.parse::<Period>().ok()?.0).ok();
     text.parse().ok().or_else(ago).ok_or("expected a time such as 2026-03-01T12:00:00Z, or an age such as 2h")
 }

@@ -14,9 +14,9 @@ use crate::{
 };
 
 #[derive(Clone)]
-struct Subject {
-    target: TargetName,
-    name: Name,
+pub struct Subject {
+    pub target: TargetName,
+    pub name: Name,
 }
 
 impl FromStr for Subject {

@@ -1,22 +1,22 @@
 use vmjobs::http::Client;
-use vmjobs_schemas::api::VmView;
+use vmjobs_schemas::{Selector, api::VmView};
 
 use crate::{
     exit::{Exit, Failure},
     output::Format,
-    selector::{self, Selector},
+    selector,
 };
 
 #[derive(clap::Args)]
 pub struct Options {
-    #[arg(help = selector::HELP)]
+    #[arg(help = Selector::HELP)]
     selector: Selector,
     #[command(flatten)]
     format: Format,
 }
 
 pub async fn run(options: &Options, api: &Client) -> Result<Exit, Failure> {
-    let found = options.selector.find(api).await?;
+    let found = selector::find(&options.selector, api).await?;
     options.format.list("VMs", &found, ["NAME", "ID", "NODE", "POWER", "LABELS"], row)?;
     Ok(Exit::Success)
 }

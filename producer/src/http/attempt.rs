@@ -70,7 +70,8 @@ impl FailedAttempt {
     /// `is_in_doubt` says that this attempt or an earlier one may have had an effect, so that no refusal is the last word.
     pub fn into_error(self, worker: &Url, resend: Resend, is_in_doubt: bool) -> Error {
         Error::Unreachable(match self.cause {
-            Cause::Problem(problem) if is_in_doubt => problem.detail,
+            // A key that is another job's was so for the earlier attempts too.
+            Cause::Problem(problem) if is_in_doubt && problem.status != 422 => problem.detail,
             Cause::Problem(problem) => return Error::Refused(problem),
             Cause::Unsent(reason) => format!("cannot connect to {worker}: {reason}"),
             Cause::Unanswered(reason) if resend == Resend::IfUnsent => {

@@ -6,6 +6,7 @@ use serde::{
     Serialize,
     de::{DeserializeOwned, IgnoredAny},
 };
+use tokio::time::Instant;
 use vmjobs_schemas::{
     Event, Job, Owner,
     api::{JobPage, JobView, ResultPage, VmList, VmView},
@@ -65,10 +66,14 @@ impl Client {
             }
             let (path, waiting) =
                 (["jobs", &job.key, "result"], |request: RequestBuilder| request.query(&[LONG_POLL]));
+            let began = Instant::now();
             let asked = owners.call((Method::GET, &path), Resend::EvenIfNotFound, waiting, read_result).await;
             // Whatever refuses to show the result, the job runs.
             result =
                 asked.map_err(|error| Error::Unreachable(format!("the job's result is unknown: {error}")))?;
+            if result.is_none() {
+                self.transport.move_on_if_cut_short(began).await;
+            }
         }
     }
 
@@ -97,7 +102,13 @@ impl Client {
 
     /// The page of this client's own results that follows `cursor`. It waits up to 30 s for one, and may be empty.
     pub async fn results(&self, cursor: Option<&str>) -> Result<ResultPage, Error> {
-        self.get(&["results"], &[(LONG_POLL.0, Some(LONG_POLL.1)), ("cursor", cursor)]).await
+        let began = Instant::now();
+        let page: ResultPage =
+            self.get(&["results"], &[(LONG_POLL.0, Some(LONG_POLL.1)), ("cursor", cursor)]).await?;
+        if page.results.is_empty() {
+            self.transport.move_on_if_cut_short(began).await;
+        }
+        Ok(page)
     }
 
     /// One VM as it is now, with its state.
@@ -118,6 +129,15 @@ impl Client {
     /// An operator's verb, which is not sent twice: a second `retry` would run the job once more.
     pub async fn post<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<T, Error> {
         self.call((Method::POST, path), Resend::IfUnsent, |request| request.json(body), read).await
+    }
+
+    /// Like [`Self::post`], for a route that does no more if it is asked twice, such as an undo.
+    pub async fn post_repeatedly<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        body: &impl Serialize,
+    ) -> Result<T, Error> {
+        self.call((Method::POST, path), Resend::Always, |request| request.json(body), read).await
     }
 
     pub(super) async fn call<T, F: Future<Output = Result<T, FailedAttempt>>>(

@@ -15,6 +15,8 @@ use super::{
 };
 use crate::render::printable;
 
+const SHORTEST_POLL: Duration = Duration::from_secs(1);
+
 #[derive(Debug)]
 pub(super) struct Transport {
     http: reqwest::Client,
@@ -36,6 +38,14 @@ impl Transport {
         Self { http, workers, turn: 0.into(), has_had_an_answer: false.into(), first_patience, patience }
     }
 
+    /// For after a long poll that has brought nothing. A worker that is stopping answers each at once.
+    pub async fn move_on_if_cut_short(&self, asked: Instant) {
+        if asked.elapsed() < SHORTEST_POLL {
+            self.turn.store((self.turn.load(Relaxed) + 1) % self.workers.len(), Relaxed);
+            sleep(SHORTEST_POLL / 4).await;
+        }
+    }
+
     /// `path` is below `/v1`. An answer that `read` cannot get whole counts as lost.
     pub async fn call<T, F: Future<Output = Result<T, FailedAttempt>>>(
         &self,
@@ -48,8 +58,8 @@ impl Transport {
             return Err(Error::Settings("a name must not be empty, or only dots".into()));
         }
         let (mut failing_since, mut failures, mut may_have_had_effect) = (None, 0, false);
+        let mut turn = self.turn.load(Relaxed);
         loop {
-            let turn = self.turn.load(Relaxed);
             let mut url = self.workers[turn].clone();
             url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().push("v1").extend(path);
             let failed = match complete(self.http.request(method.clone(), url)).send().await {
@@ -70,7 +80,7 @@ impl Transport {
             let wait = failed.retry_after.unwrap_or_else(|| Backoff::CLIENT_RECONNECT.delay(failures));
             let first_patience = self.first_patience.filter(|_| !self.has_had_an_answer.load(Relaxed));
             let is_transient = failed.is_transient(resend, (failures as usize) < self.workers.len());
-            let is_in_doubt = failed.may_have_had_effect() || is_transient && may_have_had_effect;
+            let is_in_doubt = failed.may_have_had_effect() || may_have_had_effect && method == Method::POST;
             let error = failed.into_error(&self.workers[turn], resend, is_in_doubt);
             if !is_transient || failing_for + wait > first_patience.unwrap_or(self.patience) {
                 return Err(error);
@@ -78,7 +88,8 @@ impl Transport {
             if failures == 1 && first_patience.is_none() {
                 tracing::warn!("{}; trying again", printable(&error.to_string()));
             }
-            self.turn.store((turn + 1) % self.workers.len(), Relaxed);
+            turn = (turn + 1) % self.workers.len();
+            self.turn.store(turn, Relaxed);
             sleep(wait).await;
         }
     }

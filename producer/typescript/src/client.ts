@@ -1,4 +1,4 @@
-import { JobFailed, Refused, Unreachable, VmjobsError } from "./errors.js";
+import { JobFailed, Refused, Unreachable } from "./errors.js";
 import type { Exchange } from "./exchange.js";
 import { type Call, type ClientOptions, Transport } from "./transport.js";
 import type {
@@ -18,9 +18,11 @@ import type {
 import { encode, hasEnded, type Query } from "./wire.js";
 
 const LONG_POLL = "30s";
+/** Steps are a courtesy, so they hold a job up for no more milliseconds than this. */
+const FOR_STEPS = 2000;
 
 export interface RequestOptions {
-  /** Ends the call with the signal's reason. A job that was sent carries on. */
+  /** Ends the call with the signal's reason. The job may run or not: submit it again under the same key. */
   signal?: AbortSignal | undefined;
 }
 
@@ -69,6 +71,7 @@ export class Client {
 
   /** `url` is one worker's, or several. */
   constructor(url: string | readonly string[], options: ClientOptions = {}) {
+    if (options.owner === "") throw new TypeError("an owner must be named");
     this.#urls = url;
     this.#owner = options.owner;
     this.#transport = new Transport(url, options);
@@ -91,9 +94,9 @@ export class Client {
   async run(job: Job, options: WaitOptions = {}): Promise<Report> {
     const client = job.owner && !this.#owner ? this.forOwner(job.owner) : this;
     const submitted = await client.#withSteps(job.key, options, async (stream) => {
-      const report = await client.submit(job, options);
-      if (!report.replayed) await relaySteps(stream, report, options);
-      return report;
+      const call = client.#call(["jobs"], {}, options.signal);
+      const report = await client.#report({ ...call, body: encode(job), beside: stream });
+      return stream && !report.replayed ? client.#relaySteps(stream, report, options) : report;
     });
     return client.#awaitResult(submitted, options);
   }
@@ -142,11 +145,13 @@ export class Client {
   /** This client's own results after `cursor`, without end. Store a page's `next` once it is dealt with. */
   async *results(cursor?: string, { signal }: RequestOptions = {}): AsyncGenerator<ResultPage, void> {
     for (let next = cursor; ; ) {
+      const asked = performance.now();
       const page: ResultPage = await this.#transport.json(
         this.#call(["results"], { cursor: next, wait: LONG_POLL }, signal),
       );
       next = page.next;
       if (page.results.length || page.lost_rejections) yield page;
+      else await this.#transport.moveOnIfCutShort(asked, signal);
     }
   }
 
@@ -156,7 +161,7 @@ export class Client {
       const stream = await this.#transport.stream(this.#call(["events"], filter, signal));
       try {
         await onConnect?.();
-        yield* stream.events();
+        for await (const event of stream.events()) if (event) yield event;
       } finally {
         stream.close();
       }
@@ -170,26 +175,21 @@ export class Client {
   }
 
   async #report(call: Call): Promise<Report> {
-    const answer = await this.#transport.json<ResultEvent | JobView>(call);
-    return "data" in answer ? answer.data : answer;
+    const answer = await this.#transport.json<Partial<ResultEvent & JobView> | null>(call);
+    const report = answer?.data ?? answer;
+    if (!report?.digest) throw new Unreachable("something answered as no worker would");
+    return report as Report;
   }
 
   async #awaitResult(job: Report, options: WaitOptions): Promise<Report> {
     let report = job;
     while (!hasEnded(report)) {
       report = await this.#withSteps(job.key, options, async (stream) => {
-        const call = this.#call(
-          ["jobs", job.key, "result"],
-          { wait: stream ? "0s" : LONG_POLL },
-          options.signal,
-        );
-        const now = await this.#report({ ...call, admitted: true }).catch((cause: unknown) => {
-          if (!(cause instanceof Refused)) throw cause;
-          throw new Unreachable(`job ${job.key} was admitted, but its result is unknown: ${cause.message}`, {
-            cause,
-          });
-        });
-        if (!hasEnded(now)) await relaySteps(stream, now, options);
+        const asked = performance.now();
+        const now = await this.#lookAgain(job.key, stream, options);
+        if (hasEnded(now)) return now;
+        if (stream) return this.#relaySteps(stream, now, options);
+        await this.#transport.moveOnIfCutShort(asked, options.signal);
         return now;
       });
     }
@@ -197,27 +197,55 @@ export class Client {
     return report;
   }
 
-  /** Steps are a courtesy, so no job waits for a stream that is not to be had at once. */
+  /** With no stream to tell of the result, it waits for that. */
+  async #lookAgain(key: string, stream: Exchange | undefined, { signal }: WaitOptions): Promise<Report> {
+    const call = this.#call(["jobs", key, "result"], { wait: stream ? "0s" : LONG_POLL }, signal);
+    return this.#report({ ...call, beside: stream, admitted: true }).catch((cause: unknown) => {
+      if (!(cause instanceof Refused)) throw cause;
+      throw new Unreachable(`job ${key} was admitted, but its result is unknown: ${cause.message}`, {
+        cause,
+      });
+    });
+  }
+
   async #withSteps<T>(
     key: string,
     { onStep, signal }: WaitOptions,
     use: (stream?: Exchange) => Promise<T>,
   ): Promise<T> {
     if (!onStep) return use();
-    const call = { ...this.#call(["events"], { key, steps: true }, signal), patience: 0 };
-    const stream = await this.#transport.stream(call).catch((error: unknown) => {
-      if (error instanceof VmjobsError) return undefined;
-      throw error;
-    });
-    return use(stream).finally(stream?.close);
+    signal?.throwIfAborted();
+    const stopper = new AbortController();
+    const stop = (): void => stopper.abort();
+    const impatience = setTimeout(stop, FOR_STEPS);
+    signal?.addEventListener("abort", stop);
+    try {
+      const call = { ...this.#call(["events"], { key, steps: true }, stopper.signal), patience: 0 };
+      const stream = await this.#transport.stream(call).catch(() => undefined);
+      clearTimeout(impatience);
+      return await use(stream);
+    } finally {
+      signal?.removeEventListener("abort", stop);
+      stop();
+    }
   }
-}
 
-/** Returns when there may be a result. The one in the stream could be of another job with this key. */
-async function relaySteps(stream: Exchange | undefined, job: Report, { onStep }: WaitOptions): Promise<void> {
-  for await (const { data } of stream?.events() ?? []) {
-    if (!("key" in data) || data.owner !== job.owner) continue;
-    if (hasEnded(data)) return;
-    if (data.step) await onStep?.(data.step);
+  /** Gives the job as last looked up. A result in the stream could be of another job with this key. */
+  async #relaySteps(stream: Exchange, job: Report, options: WaitOptions): Promise<Report> {
+    const impatience = hasEnded(job) ? setTimeout(stream.close, FOR_STEPS) : undefined;
+    try {
+      for await (const event of stream.events()) {
+        const heard = event && "key" in event.data ? event.data : undefined;
+        if (heard && heard.owner !== job.owner) continue;
+        if (heard?.step) await options.onStep?.(heard.step);
+        else if (!heard || hasEnded(heard)) {
+          const now = hasEnded(job) ? job : await this.#lookAgain(job.key, stream, options);
+          if (hasEnded(now)) return now;
+        }
+      }
+      return job;
+    } finally {
+      clearTimeout(impatience);
+    }
   }
 }

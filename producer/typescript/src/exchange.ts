@@ -36,8 +36,8 @@ export class Exchange {
     return waiting.finally(() => clearTimeout(watchdog));
   }
 
-  /** The answer's server-sent events, until it ends or breaks. */
-  async *events(): AsyncGenerator<Event, void> {
+  /** The answer's server-sent events, until it ends or breaks. `null` is its sign of life, after 15 s with none. */
+  async *events(): AsyncGenerator<Event | null, void> {
     const [reader, decoder] = [this.#response?.body?.getReader(), new TextDecoder()];
     let unread = "";
     while (reader) {
@@ -46,9 +46,10 @@ export class Exchange {
       const lines = decoder.decode(chunk.value, { stream: true }).split("\n");
       lines[0] = unread + lines[0];
       unread = lines.pop() ?? "";
-      for (const line of lines) if (line.startsWith("data:")) yield JSON.parse(line.slice(5));
+      for (const line of lines)
+        if (line.startsWith("data:") || line === ":") yield JSON.parse(line.slice(5) || "null");
     }
-    await sleep(STREAM_PAUSE, this.#signal);
+    await sleep(STREAM_PAUSE, undefined);
   }
 }
 

@@ -22,6 +22,8 @@ export interface Call {
   body?: string;
   signal: AbortSignal | undefined;
   patience?: number;
+  /** A stream that is open beside the request, and may have the very place that this needs. */
+  beside?: Exchange | undefined;
   /** The job was admitted, so it is missing only while a recovery or an upgrade hides it. */
   admitted?: boolean;
 }
@@ -67,6 +69,13 @@ export class Transport {
     });
   }
 
+  /** For after a long poll that has brought nothing. A worker that is stopping answers each at once. */
+  async moveOnIfCutShort(asked: number, signal: AbortSignal | undefined): Promise<void> {
+    if (performance.now() - asked >= 1000) return;
+    this.#turn = (this.#turn + 1) % this.#workers.length;
+    await sleep(250, signal);
+  }
+
   /** The caller closes it. */
   stream(call: Call): Promise<Exchange> {
     return this.#send(call, "event-stream", async (_, exchange) => exchange);
@@ -94,27 +103,32 @@ export class Transport {
         failure = { error: new Unreachable(`no answer from ${worker}`, { cause }), status: 0, retryAfter: 0 };
       }
       exchange.close();
+      call.beside?.close();
       call.signal?.throwIfAborted();
 
       const { error, status, retryAfter } = failure;
       const hasUntried = failures < count;
-      mayHaveHadEffect ||= error instanceof Unreachable;
-      if (!isTransient(failure, call) && !(status === 421 && hasUntried)) throw error;
+      mayHaveHadEffect ||= call.body !== undefined && error instanceof Unreachable && !wasUnsent(error);
+      // A refusal would hide that an earlier attempt may have got through, unless the key is another job's.
+      const isMisleading = mayHaveHadEffect && error instanceof Refused && error.code !== "key_conflict";
+      const lastWord = isMisleading ? new Unreachable(error.message, { cause: error }) : error;
+      if (!isTransient(failure, call) && !(status === 421 && hasUntried)) throw lastWord;
       turn = this.#turn = (turn + 1) % count;
       deadline = Math.min(deadline, performance.now() + (call.patience ?? this.#patience));
       // After a 429 any other worker would say the same.
       if (hasUntried && status !== 429) continue;
       const backoff = Math.min(100 * 2 ** Math.floor(failures / count), 5000) * (0.5 + Math.random() / 2);
       const pause = Math.max(backoff, retryAfter);
-      if (performance.now() + pause > deadline) {
-        // A refusal now would hide that an earlier attempt may have got through.
-        throw mayHaveHadEffect && error instanceof Refused
-          ? new Unreachable(error.message, { cause: error })
-          : error;
-      }
+      if (performance.now() + pause > deadline) throw lastWord;
       await sleep(pause, call.signal);
     }
   }
+}
+
+/** Node says why `fetch` failed. Elsewhere any request may have arrived. */
+function wasUnsent({ cause }: Unreachable): boolean {
+  const code = (cause as { cause?: { code?: string } } | undefined)?.cause?.code;
+  return code === "ECONNREFUSED" || code === "ENOTFOUND";
 }
 
 function contentType(response: Response): string {

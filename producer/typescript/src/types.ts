@@ -120,6 +120,8 @@ export interface components {
             max_failures?: (number | "none") | null;
             /** @description How many of its jobs may run at once. */
             max_parallel?: number | null;
+            /** @description A label. Two VMs that have the same value of it are never changed at once. */
+            one_per_label?: components["schemas"]["Name"] | null;
         };
         /** @description The name of a batch: up to 255 bytes of printable text. */
         BatchId: string;
@@ -261,6 +263,19 @@ export interface components {
             /** @description The new value. */
             to: unknown;
         };
+        /** @description What a guest that was healthy before the job must do again after it. */
+        Checks: {
+            /** @description Its guest agent answers. */
+            agent?: boolean;
+            /** @description It answers a GET with a 2xx. */
+            http?: components["schemas"]["HttpCheck"] | null;
+            /** @description How long it must then stay so. By default no time. */
+            soak?: components["schemas"]["Period"] | null;
+            /** @description It takes a connection on this port. */
+            tcp?: number | null;
+            /** @description How long it gets to become healthy. By default `5m`. */
+            timeout?: components["schemas"]["Period"] | null;
+        };
         /**
          * @description An emulated chipset.
          *
@@ -318,6 +333,7 @@ export interface components {
          *     - `task_failed`: The platform took the request, and its task failed.
          *     - `not_applied`: The platform took the writes, but read afterwards it does not have what was asked.
          *     - `timeout`: What the job waited for did not come in time.
+         *     - `unhealthy`: A guest that was healthy before the job did not pass `verify` after it.
          *     - `unanswered`: A call may or may not have taken effect.
          *     - `state_lost`: Redis lost the job's record, so the job may or may not have run.
          *     - `crash_loop`: Workers kept dying while they ran the job.
@@ -328,7 +344,7 @@ export interface components {
          *     - `other`: A code from a later release.
          * @enum {string}
          */
-        Code: "invalid_job" | "key_conflict" | "unknown_target" | "unknown_dependency" | "batch_conflict" | "backlog_full" | "forbidden" | "suspended" | "unsupported" | "invalid_spec" | "not_found" | "already_exists" | "ambiguous_vm" | "precondition_failed" | "disruption_not_allowed" | "invalid_state" | "unsafe_change" | "busy" | "unauthorized" | "permission_denied" | "rate_limited" | "unreachable" | "intercepted" | "platform_error" | "task_failed" | "not_applied" | "timeout" | "unanswered" | "state_lost" | "crash_loop" | "cancelled" | "abandoned" | "dependency_failed" | "expired" | "other";
+        Code: "invalid_job" | "key_conflict" | "unknown_target" | "unknown_dependency" | "batch_conflict" | "backlog_full" | "forbidden" | "suspended" | "unsupported" | "invalid_spec" | "not_found" | "already_exists" | "ambiguous_vm" | "precondition_failed" | "disruption_not_allowed" | "invalid_state" | "unsafe_change" | "busy" | "unauthorized" | "permission_denied" | "rate_limited" | "unreachable" | "intercepted" | "platform_error" | "task_failed" | "not_applied" | "timeout" | "unhealthy" | "unanswered" | "state_lost" | "crash_loop" | "cancelled" | "abandoned" | "dependency_failed" | "expired" | "other";
         /**
          * @description The virtualization driver.
          *
@@ -526,6 +542,8 @@ export interface components {
             labels?: {
                 [key: string]: string | null;
             };
+            /** @description The node that the VM must be on. */
+            node?: string | null;
             /** @description The `resource.uid` of an earlier result, so that a VM made since under that name is safe. */
             uid?: string | null;
         };
@@ -548,6 +566,20 @@ export interface components {
             detail: string;
             /** @description A JSON Pointer into the body, such as `/spec/cpu/cores`. */
             pointer: string;
+        };
+        /** @description One firing of a schedule. */
+        Firing: {
+            /** @description The id of its batch. */
+            batch: string;
+            /**
+             * Format: date-time
+             * @description When it was due.
+             */
+            due_at: string;
+            /** @description Why its jobs could not all be submitted. */
+            error: string | null;
+            /** @description `submitting`, `running`, `paused`, `succeeded` or `failed`. */
+            state: string;
         };
         /**
          * @description A transport protocol.
@@ -638,11 +670,66 @@ export interface components {
             labels?: {
                 [key: string]: (string | null)[];
             };
+            /** @description The values that these labels must not have when the job runs, as with `label!=team=web`. */
+            not_labels?: {
+                [key: string]: string[];
+            };
             /**
              * @description Snapshot jobs that were sent before this one. If one of its VM has been rejected or has ended without
              *     success, a job that destroys is cancelled.
              */
             snapshots?: components["schemas"]["EarlierSnapshot"][];
+        };
+        /**
+         * @description What `verify` found when the job ended.
+         *
+         *     - `healthy`: The guest passed.
+         *     - `unhealthy`: It passed before the job, and not after.
+         *     - `unverified`: It was not checked afterwards. `warnings` says why, if the job succeeded.
+         * @enum {string}
+         */
+        Health: "healthy" | "unhealthy" | "unverified";
+        /** @description What has happened to one VM. */
+        History: {
+            /** @description Whether it is known to be gone. */
+            deleted: boolean;
+            /** @description Newest first. */
+            entries: components["schemas"]["HistoryEntry"][];
+            /** @description Whether `limit` has left older entries out. */
+            has_more: boolean;
+            /** @description The VM as the last job left it, or found it before deleting it. */
+            state: components["schemas"]["Spec"] | null;
+            /** @description The VM, through all its names. */
+            uid: string;
+        };
+        /** @description What one run of a job did to a VM, or what a job found that nobody had done through vmjobs. */
+        HistoryEntry: {
+            /** @description Its action. */
+            action?: string | null;
+            /** @description The person who asked for it. */
+            actor?: string | null;
+            /**
+             * Format: date-time
+             * @description When the job ended, which for a change from outside is when that was noticed.
+             */
+            at: string;
+            /** @description Long values are cut short. */
+            changes: components["schemas"]["Change"][];
+            /** @description The client that submitted it. */
+            client?: string | null;
+            /** @description The job's key. */
+            key?: string | null;
+            /**
+             * Format: int64
+             * @description How many more changes there were than are kept.
+             */
+            omitted?: number | null;
+            /** @description Whether the changes were made outside vmjobs. The entry then names no job. */
+            outside: boolean;
+            /** @description The owner for whom it ran. */
+            owner?: components["schemas"]["Owner"] | null;
+            /** @description How it ended. */
+            status?: components["schemas"]["Status"] | null;
         };
         /**
          * @description Something that can change while a VM runs.
@@ -656,6 +743,13 @@ export interface components {
          * @enum {string}
          */
         Hotplug: "network" | "disk" | "usb" | "memory" | "cpu" | "cloudinit";
+        /** @description A plain HTTP request to the guest. */
+        HttpCheck: {
+            /** @description By default `/`. */
+            path?: string | null;
+            /** @description By default 80. */
+            port?: number | null;
+        };
         /** @description One change to one VM or machine pool. */
         Job: {
             /** @description What to do. */
@@ -676,6 +770,11 @@ export interface components {
             expires_at?: string | null;
             /** @description Reasons not to run the job, which `vmjobs submit` fills in. Jobs that differ only in this are the same job. */
             guard?: components["schemas"]["Guard"] | null;
+            /**
+             * @description For an `update`: the values that the fields in `spec` had. One that has changed since is left as it is, and
+             *     named in `warnings`. A field that is left out here had no value.
+             */
+            if_still?: components["schemas"]["Spec"] | null;
             /** @description The idempotency key. The same job under the same key runs once. */
             key: components["schemas"]["Key"];
             /** @description The caller's own data, echoed in every event of the job. */
@@ -684,6 +783,8 @@ export interface components {
             } | null;
             /** @description Do not start before this time. */
             not_before?: string | null;
+            /** @description What the job does about its changes if it fails. By default they stay. */
+            on_failure?: components["schemas"]["OnFailure"] | null;
             /**
              * @description The customer for whom the job runs. It can then touch only that owner's VMs, and its `key`, `after` and
              *     `batch.id` are that owner's own.
@@ -699,6 +800,8 @@ export interface components {
             spec?: components["schemas"]["Spec"] | null;
             /** @description A target in the workers' configuration. */
             target: components["schemas"]["TargetName"];
+            /** @description How to tell that the guest is healthy. In a batch, a job that restarts its VM asks the guest agent by default. */
+            verify?: components["schemas"]["Verify"] | null;
             /** @description The version of the job format: 1. */
             version?: number | null;
             /** @description The VM, by name or native id. */
@@ -750,6 +853,10 @@ export interface components {
             error: components["schemas"]["Failure"] | null;
             /** @description The error of the job's first run, in a result after `retry` or `resolve`. */
             first_error?: components["schemas"]["Failure"] | null;
+            /** @description How the job left its guest, if it was to verify that. */
+            health?: components["schemas"]["Health"] | null;
+            /** @description In a dry run, what an undo could not take back. */
+            irreversible?: string[];
             /** @description The job's idempotency key. */
             key: components["schemas"]["Key"];
             /** @description The caller's own data, as submitted. */
@@ -772,7 +879,7 @@ export interface components {
             resource: components["schemas"]["Resource"] | null;
             /** @description The operator who asked for this run of the job. */
             retried_by?: string | null;
-            /** @description Whether the VM could not start with the new values, so that the old ones were put back. */
+            /** @description Whether the job took its changes back: because the VM could not start with them, or for `on_failure`. */
             reverted?: boolean;
             /**
              * Format: int64
@@ -806,6 +913,8 @@ export interface components {
             waiting: components["schemas"]["Waiting"] | null;
             /** @description What the platform warned of. */
             warnings?: string[];
+            /** @description The paths of the changes whose `from` was only the platform's default. An undo unsets them again. */
+            were_unset?: string[];
         };
         /** @description An idempotency key: up to 255 bytes of printable text. */
         Key: string;
@@ -855,6 +964,17 @@ export interface components {
             };
             /** @description When the cluster runs the VM. */
             run_strategy?: components["schemas"]["RunStrategy"];
+        };
+        /** @description Something that an undo leaves as it is. */
+        Lasting: {
+            /** @description The job that did it. */
+            key: components["schemas"]["Key"];
+            /** @description Whether the job has yet to end or to be resolved, so that a later undo can do more. */
+            pending: boolean;
+            /** @description What stays, and why. */
+            reason: string;
+            /** @description Its VM or pool. */
+            vm: string;
         };
         /** @description A histogram of times. */
         Latency: {
@@ -996,6 +1116,14 @@ export interface components {
          * @enum {string}
          */
         NumaAffinity: "none" | "strict" | "loose";
+        /**
+         * @description What a job that fails does about what it has done.
+         *
+         *     - `revert`: Put back what it changed, and verify the guest again.
+         *     - `delete`: Delete the VM that it made, also if it is cancelled.
+         * @enum {string}
+         */
+        OnFailure: "revert" | "delete";
         /** @description Whose a VM is, as the value of its target's `owner_label`: up to 255 bytes of printable text. */
         Owner: string;
         /** @description An action's own arguments. One that the action or the platform has no use for is refused. */
@@ -1232,6 +1360,10 @@ export interface components {
             error: components["schemas"]["Failure"] | null;
             /** @description The error of the job's first run, in a result after `retry` or `resolve`. */
             first_error?: components["schemas"]["Failure"] | null;
+            /** @description How the job left its guest, if it was to verify that. */
+            health?: components["schemas"]["Health"] | null;
+            /** @description In a dry run, what an undo could not take back. */
+            irreversible?: string[];
             /** @description The job's idempotency key. */
             key: components["schemas"]["Key"];
             /** @description The caller's own data, as submitted. */
@@ -1254,7 +1386,7 @@ export interface components {
             resource: components["schemas"]["Resource"] | null;
             /** @description The operator who asked for this run of the job. */
             retried_by?: string | null;
-            /** @description Whether the VM could not start with the new values, so that the old ones were put back. */
+            /** @description Whether the job took its changes back: because the VM could not start with them, or for `on_failure`. */
             reverted?: boolean;
             /** @description What was left in place, because it is not certainly this VM's alone. */
             spared?: components["schemas"]["Spared"][];
@@ -1279,6 +1411,8 @@ export interface components {
             vm?: string | null;
             /** @description What the platform warned of. */
             warnings?: string[];
+            /** @description The paths of the changes whose `from` was only the platform's default. An undo unsets them again. */
+            were_unset?: string[];
         };
         /** @description The reservations that an instance may use. */
         ReservationAffinity: {
@@ -1364,6 +1498,48 @@ export interface components {
          * @enum {string}
          */
         RunStrategy: "Always" | "Halted" | "Manual" | "RerunOnFailure" | "Once";
+        /** @description Every schedule that the client may see. */
+        ScheduleList: {
+            /** @description By name. */
+            schedules: components["schemas"]["ScheduleView"][];
+        };
+        /** @description A schedule, and how its firings have gone. */
+        ScheduleView: {
+            /** @description When it fires. */
+            cron: string;
+            /** @description Its selector. */
+            each: string;
+            /** @description The latest firing. */
+            last: components["schemas"]["Firing"] | null;
+            /**
+             * Format: date-time
+             * @description When the latest firing that never began was due.
+             */
+            missed_at: string | null;
+            /** @description Its name. */
+            name: string;
+            /**
+             * Format: date-time
+             * @description When the next is due. That is past while it waits for the last to finish.
+             */
+            next_at: string | null;
+            /**
+             * Format: date-time
+             * @description When it counts as overdue, unless a firing succeeds first.
+             */
+            overdue_at: string | null;
+            /** @description Whether a running worker has it in its configuration. */
+            served: boolean;
+            /**
+             * Format: date-time
+             * @description When the latest firing that succeeded was due.
+             */
+            succeeded_at: string | null;
+            /** @description That selector's target. */
+            target: string;
+            /** @description By which clock. */
+            time_zone: string;
+        };
         /** @description How an instance is scheduled. */
         Scheduling: {
             /** @description `STOP` or `DELETE`, when it is preempted. */
@@ -1698,6 +1874,27 @@ export interface components {
          * @enum {string}
          */
         Topology: "compute" | "node";
+        /** @description How to undo a job or a batch. */
+        UndoRequest: {
+            /** @description For a batch, the `next` of the answer before. */
+            cursor?: number | null;
+            /** @description Only say what would be submitted, and what would stay. */
+            dry_run?: boolean;
+            /** @description Cut the power of a guest that does not shut down. */
+            force?: boolean;
+        };
+        /** @description What an undo has submitted, or would. */
+        Undoing: {
+            /** @description The inverse jobs, in their order. Any that had been submitted before does not run again. */
+            jobs: components["schemas"]["Job"][];
+            /** @description What is not undone. */
+            lasting: components["schemas"]["Lasting"][];
+            /**
+             * Format: int64
+             * @description Set if the batch has more jobs than one request can deal with. Ask again with it as `cursor`.
+             */
+            next: number | null;
+        };
         /** @description One user's access to the compute. */
         UserAccess: {
             /** @description What they may do. */
@@ -1713,6 +1910,8 @@ export interface components {
          * @enum {string}
          */
         Verdict: "succeeded" | "failed";
+        /** @description Some checks, or `false` for none. `true` stands for `{agent: true}`. */
+        Verify: components["schemas"]["Checks"] | boolean;
         /** @description The inventory of one target, or of several. */
         VmList: {
             /** @description The targets that are missing from a list of several, and why. */
@@ -1856,6 +2055,7 @@ export type Binding = components['schemas']['Binding'];
 export type Bucket = components['schemas']['Bucket'];
 export type Cd = components['schemas']['Cd'];
 export type Change = components['schemas']['Change'];
+export type Checks = components['schemas']['Checks'];
 export type Chipset = components['schemas']['Chipset'];
 export type CloudInit = components['schemas']['CloudInit'];
 export type Code = components['schemas']['Code'];
@@ -1877,12 +2077,17 @@ export type Expect = components['schemas']['Expect'];
 export type Failure = components['schemas']['Failure'];
 export type FieldPath = components['schemas']['FieldPath'];
 export type FieldProblem = components['schemas']['FieldProblem'];
+export type Firing = components['schemas']['Firing'];
 export type ForwardProtocol = components['schemas']['ForwardProtocol'];
 export type GceDisk = components['schemas']['GceDisk'];
 export type GceNic = components['schemas']['GceNic'];
 export type GceSpec = components['schemas']['GceSpec'];
 export type Guard = components['schemas']['Guard'];
+export type Health = components['schemas']['Health'];
+export type History = components['schemas']['History'];
+export type HistoryEntry = components['schemas']['HistoryEntry'];
 export type Hotplug = components['schemas']['Hotplug'];
+export type HttpCheck = components['schemas']['HttpCheck'];
 export type Job = components['schemas']['Job'];
 export type JobPage = components['schemas']['JobPage'];
 export type JobView = components['schemas']['JobView'];
@@ -1890,6 +2095,7 @@ export type Key = components['schemas']['Key'];
 export type KubevirtDisk = components['schemas']['KubevirtDisk'];
 export type KubevirtNic = components['schemas']['KubevirtNic'];
 export type KubevirtSpec = components['schemas']['KubevirtSpec'];
+export type Lasting = components['schemas']['Lasting'];
 export type Latency = components['schemas']['Latency'];
 export type LibvirtSpec = components['schemas']['LibvirtSpec'];
 export type MachineConfig = components['schemas']['MachineConfig'];
@@ -1902,6 +2108,7 @@ export type NetType = components['schemas']['NetType'];
 export type Network = components['schemas']['Network'];
 export type Nic = components['schemas']['Nic'];
 export type NumaAffinity = components['schemas']['NumaAffinity'];
+export type OnFailure = components['schemas']['OnFailure'];
 export type Owner = components['schemas']['Owner'];
 export type Params = components['schemas']['Params'];
 export type Period = components['schemas']['Period'];
@@ -1925,6 +2132,8 @@ export type ResultEvent = components['schemas']['ResultEvent'];
 export type ResultPage = components['schemas']['ResultPage'];
 export type RollingUpdate = components['schemas']['RollingUpdate'];
 export type RunStrategy = components['schemas']['RunStrategy'];
+export type ScheduleList = components['schemas']['ScheduleList'];
+export type ScheduleView = components['schemas']['ScheduleView'];
 export type Scheduling = components['schemas']['Scheduling'];
 export type Sensitive = components['schemas']['Sensitive'];
 export type Series = components['schemas']['Series'];
@@ -1946,8 +2155,11 @@ export type TargetView = components['schemas']['TargetView'];
 export type Thing = components['schemas']['Thing'];
 export type ThingKind = components['schemas']['ThingKind'];
 export type Topology = components['schemas']['Topology'];
+export type UndoRequest = components['schemas']['UndoRequest'];
+export type Undoing = components['schemas']['Undoing'];
 export type UserAccess = components['schemas']['UserAccess'];
 export type Verdict = components['schemas']['Verdict'];
+export type Verify = components['schemas']['Verify'];
 export type VmList = components['schemas']['VmList'];
 export type VmView = components['schemas']['VmView'];
 export type WaitFor = components['schemas']['WaitFor'];

@@ -9,7 +9,7 @@ use serde::{
 };
 use serde_json::Value;
 
-use crate::{BatchId, read};
+use crate::{BatchId, Name, read};
 
 /// A rollout. Every job of one batch gives the same settings.
 #[serde_with::apply(Option => #[serde(default, skip_serializing_if = "Option::is_none")])]
@@ -27,12 +27,14 @@ pub struct Batch {
     /// On how many VMs all of its jobs must succeed before the rest start. It pauses if one of them fails. By
     /// default 1 if any of its jobs interrupts or destroys, and otherwise `none`.
     pub canary: Option<Limit<u32>>,
+    /// A label. Two VMs that have the same value of it are never changed at once.
+    pub one_per_label: Option<Name>,
 }
 
 impl Batch {
     /// A batch with the default limits.
     pub fn new(id: BatchId) -> Self {
-        Self { id, max_parallel: None, max_failures: None, canary: None }
+        Self { id, max_parallel: None, max_failures: None, canary: None, one_per_label: None }
     }
 }
 

@@ -18,6 +18,9 @@ pub struct Guard {
     /// allows it to be missing, and an empty list allows any value.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, Vec<Option<String>>>,
+    /// The values that these labels must not have when the job runs, as with `label!=team=web`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub not_labels: BTreeMap<String, Vec<String>>,
     /// Snapshot jobs that were sent before this one. If one of its VM has been rejected or has ended without
     /// success, a job that destroys is cancelled.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -68,6 +71,10 @@ impl Guard {
             values => values.iter().any(|value| value.as_deref() == found),
         };
         let unmatched = self.labels.iter().find(|(name, allowed)| !matches(allowed, value_of(name)));
-        unmatched.map(|(name, _)| name.as_str())
+        let is_barred =
+            |name: &str, barred: &[String]| barred.iter().any(|value| Some(&**value) == value_of(name));
+        let barred =
+            || self.not_labels.iter().find(|(name, barred)| is_barred(name, barred)).map(|(name, _)| name);
+        unmatched.map(|(name, _)| name).or_else(barred).map(String::as_str)
     }
 }

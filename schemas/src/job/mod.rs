@@ -7,6 +7,7 @@ mod guard;
 mod params;
 mod redact;
 mod validate;
+mod verify;
 
 use std::collections::BTreeMap;
 
@@ -20,6 +21,7 @@ pub use self::{
     batch::{Batch, Limit},
     guard::{EarlierSnapshot, Guard},
     params::{DataDisks, Params, WaitFor},
+    verify::{Checks, HttpCheck, OnFailure, Verify},
 };
 use crate::{
     Key, Name, Owner, Spec, TargetName, ThingKind, VmSpec, spec::pool::PoolSpec,
@@ -61,6 +63,9 @@ pub struct Job {
     pub params: Params,
     /// The state to bring about. A field left out stays as it is; `null` restores its default.
     pub spec: Option<Spec>,
+    /// For an `update`: the values that the fields in `spec` had. One that has changed since is left as it is, and
+    /// named in `warnings`. A field that is left out here had no value.
+    pub if_still: Option<Spec>,
     /// What must be true of the VM, or the job fails before any write.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "null_as_default")]
     #[schemars(with = "Option<Expect>")]
@@ -68,6 +73,10 @@ pub struct Job {
     /// Whether a change of spec may stop or restart a running VM.
     #[serde(default, skip_serializing_if = "is_default")]
     pub disruption: Disruption,
+    /// How to tell that the guest is healthy. In a batch, a job that restarts its VM asks the guest agent by default.
+    pub verify: Option<Verify>,
+    /// What the job does about its changes if it fails. By default they stay.
+    pub on_failure: Option<OnFailure>,
     /// Plan only: the result says what would change.
     #[serde(default, skip_serializing_if = "is_default")]
     pub dry_run: bool,
@@ -103,6 +112,9 @@ pub struct Expect {
     /// The `resource.uid` of an earlier result, so that a VM made since under that name is safe.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
+    /// The node that the VM must be on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     /// Labels that must have these values. `null` means that the label must not be there.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, Option<String>>,
@@ -148,8 +160,11 @@ impl Job {
             action,
             params: Params::default(),
             spec: None,
+            if_still: None,
             expect: Expect::default(),
             disruption: Disruption::default(),
+            verify: None,
+            on_failure: None,
             dry_run: false,
             metadata: Map::new(),
             priority: Priority::default(),

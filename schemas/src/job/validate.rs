@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::{Action, Job, Limit, SpecUse};
-use crate::{FieldPath, Problem, Spec, limits, read};
+use crate::{FieldPath, Problem, Spec, limits, read, spec::CloudInit};
 
 impl Job {
     /// Reads and validates a job as it travels on the wire.
@@ -16,11 +16,14 @@ impl Job {
     pub fn from_value(mut value: Value) -> Result<Self, Problem> {
         limits::check_depth(&value, limits::DEPTH)?;
         // The type of `spec` depends on what the job is about, so it is read second.
-        let spec = value.as_object_mut().and_then(|job| job.remove("spec")).filter(|spec| !spec.is_null());
+        let specs = ["spec", "if_still"]
+            .map(|field| (field, value.as_object_mut().and_then(|job| job.remove(field))));
         let mut job: Self = read::from_value(&value)?;
-        if let Some(spec) = spec {
-            job.spec = Some(Spec::read(&spec, job.pool.is_some()).map_err(|problem| problem.within("spec"))?);
-        }
+        let [spec, if_still] = specs.map(|(field, spec)| {
+            let read = |spec| Spec::read(&spec, job.pool.is_some()).map_err(|problem| problem.within(field));
+            spec.filter(|spec| !spec.is_null()).map(read).transpose()
+        });
+        (job.spec, job.if_still) = (spec?, if_still?);
         job.validate()?;
         Ok(job)
     }
@@ -31,6 +34,9 @@ impl Job {
         self.validate_subject()?;
         self.validate_spec()?;
         self.validate_params().map_err(|problem| problem.within("params"))?;
+        self.validate_if_still()?;
+        self.validate_verify().map_err(|problem| problem.within("verify"))?;
+        self.validate_on_failure().map_err(|problem| problem.within("on_failure"))?;
         self.validate_schedule()?;
         self.validate_size()
     }
@@ -60,6 +66,18 @@ impl Job {
             _ => Err(Problem::new("a `vm` takes a VM's spec, and a `pool` a pool's")),
         };
         checked.map_err(|problem| problem.within("spec"))
+    }
+
+    fn validate_if_still(&self) -> Result<(), Problem> {
+        let Some(values) = &self.if_still else { return Ok(()) };
+        require(self.action == Action::Update, "if_still", "this goes with `update`")?;
+        let has_secret =
+            |settings: &CloudInit| settings.password.value().or(settings.user_data.value()).is_some();
+        require(
+            !values.vm().cloud_init.value().is_some_and(has_secret),
+            "if_still",
+            "no secret can be compared",
+        )
     }
 
     fn validate_params(&self) -> Result<(), Problem> {

@@ -154,7 +154,8 @@ impl From<pool::PoolSpec> for Spec {
 }
 
 impl Spec {
-    pub(crate) fn read(written: &Value, for_pool: bool) -> Result<Self, Problem> {
+    /// Reads the spec of a VM, or of a pool. It checks types and nulls, and no rule between fields.
+    pub fn read(written: &Value, for_pool: bool) -> Result<Self, Problem> {
         let spec = if for_pool {
             Self::Pool(pool::PoolSpec::read(written)?)
         } else {

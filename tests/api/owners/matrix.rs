@@ -33,17 +33,21 @@ const ROUTES: &str = "
     POST   /v1/jobs/{key}/cancel       404      404      404   404
     POST   /v1/jobs/{key}/retry        403      404      403   403
     POST   /v1/jobs/{key}/resolve      403      404      403   403
+    POST   /v1/jobs/{key}/undo         404      404      404   404
     GET    /v1/results                 200      200      200   200
     GET    /v1/vms                     200      200      200   200
     GET    /v1/vms?label=customer      200      200      200   200
     GET    /v1/targets/{name}/vms      200      200      200   200
     GET    /v1/targets/{name}/vms/{vm} 404      404      404   404
+    GET    /v1/targets/{name}/vms/{vm}/history 404 404   404   404
+    GET    /v1/schedules               403      403      403   403
     POST   /v1/targets/{name}/pause    403      403      403   403
     POST   /v1/targets/{name}/resume   403      403      403   403
     GET    /v1/batches                 200      200      200   200
     GET    /v1/batches/{id}            404      404      404   404
     POST   /v1/batches/{id}/resume     403      404      403   403
     POST   /v1/batches/{id}/cancel     403      404      403   403
+    POST   /v1/batches/{id}/undo       403      404      403   403
     GET    /v1/dead                    403      403      403   403
     POST   /v1/dead/replay             403      403      403   403
     POST   /v1/dead/delete             403      403      403   403
@@ -62,6 +66,7 @@ async fn ask(host: &Host, row: &[&str], (key, vm): (&str, &str), owner: Option<&
     let path = row[1].replace("{key}", key).replace("{id}", key).replace("{vm}", vm).replace("{name}", "lab");
     let request = host.client.request(row[0].parse().unwrap(), &path).query(&[("owner", owner)]);
     let body = match row[1] {
+        route if route.ends_with("undo") => json!({}),
         "/v1/jobs" => json!({"key": "new", "target": "lab", "vm": "web-2", "action": "read", "after": [key]}),
         _ => json!({"as": "failed"}),
     };

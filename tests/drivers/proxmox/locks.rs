@@ -38,7 +38,7 @@ async fn a_lock_that_never_clears_ends_the_job_as_busy() {
     let impatient = Policy { task_timeout: Duration::ZERO, ..POLICY };
     let next =
         vmjobs_engine::run(&*lab.driver, &job(describe()), None, &MemoryJournal::default(), impatient).await;
-    let Next::Finish { status: Status::Failed, outcome, attempts: 1 } = next else { panic!("{next:?}") };
+    let Next::Finish { status: Status::Failed, outcome, attempts: 1, .. } = next else { panic!("{next:?}") };
     assert_eq!(outcome.resource.unwrap().details["lock"], "backup");
     assert_eq!(outcome.error.unwrap().code, Code::Busy);
 }

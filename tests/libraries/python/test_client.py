@@ -1,6 +1,6 @@
 import asyncio
 import pickle
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import httpx
 import pytest
@@ -87,6 +87,21 @@ def test_the_asynchronous_client_awaits_its_callbacks(vmjobs_worker):
     assert (asyncio.run(run()), steps) == (["async"], ["reset"])
 
 
+def test_a_stream_of_steps_gives_way_to_the_job_that_it_is_for(vmjobs_worker):
+    with httpx.Client(limits=httpx.Limits(max_connections=1)) as http:
+        client = Client(vmjobs_worker.url, token=vmjobs_worker.token, patience=30, http=http)
+        assert client.run(**reset("crowded"), on_step=print)["status"] == "succeeded"
+
+
+def test_steps_are_heard_after_a_long_silence(vmjobs_worker):
+    steps, soon = [], datetime.now(UTC) + timedelta(seconds=3)
+    requests = []
+    with httpx.Client(event_hooks={"request": [lambda request: requests.append(request.url.path)]}) as http:
+        client = Client(vmjobs_worker.url, token=vmjobs_worker.token, http=http)
+        client.run(**reset("soon"), not_before=soon, on_step=steps.append)
+    assert (len(steps), requests.count("/v1/events")) == (1, 1)
+
+
 class Mishaps(httpx.HTTPTransport):
     """Spoils one request for each mishap, and then passes them on. The last may be `...`, for ever."""
 
@@ -103,6 +118,8 @@ class Mishaps(httpx.HTTPTransport):
         if mishap == "lost":
             super().handle_request(request).read()
             raise httpx.ReadError("the answer was lost")
+        if mishap == "other json":
+            return httpx.Response(200, json={"status": "ok"})
         if mishap == "page":
             return httpx.Response(200, html="Please log in")
         problem = {"status": mishap, "code": f"code-{mishap}", "detail": "no"}
@@ -127,7 +144,9 @@ def test_it_resends_under_the_same_key_and_says_no_more_than_it_knows(vmjobs_wor
         (Refused, [403]),
         (Unreachable, [503, ...]),
         (Unreachable, ["lost", 429, ...]),
+        (Unreachable, ["lost", 401]),
         (Unreachable, ["page"]),
+        (Unreachable, ["other json"]),
         (Unreachable, [None, 401]),
     ]:
         with pytest.raises(error):
@@ -142,6 +161,7 @@ def test_what_cannot_work_is_refused_before_anything_is_sent():
             lambda: Client("http://me:hunter2@worker.invalid"),
             lambda: Client("http://worker.invalid", token="hunter2\nhunter3"),
             lambda: client.for_owner(None),
+            lambda: Client("http://worker.invalid", owner=""),
             lambda: client.job(".."),
             lambda: client.submit(**reset("k"), spec={"cpu": {"cores": float("nan")}}),
         ]:

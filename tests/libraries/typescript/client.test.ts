@@ -85,7 +85,7 @@ test("events go on after their stream breaks", async () => {
   assert.deepEqual(heard, ["first", "second"]);
 });
 
-type Mishap = number | "lost" | "page" | "none";
+type Mishap = number | "lost" | "page" | "other json" | "none";
 
 /** Spoils one request for each mishap. All later ones get the last. */
 function withMishaps(patience: number, ...mishaps: Mishap[]): Client {
@@ -93,6 +93,7 @@ function withMishaps(patience: number, ...mishaps: Mishap[]): Client {
     const mishap = (mishaps.length > 1 && mishaps.shift()) || mishaps[0];
     if (mishap === "none") return fetch(url, request);
     if (mishap === "lost") return fetch(url, request).then(() => Promise.reject(new TypeError("lost")));
+    if (mishap === "other json") return Response.json({ status: "ok" });
     if (mishap === "page") return new Response("Please log in");
     const headers = { "content-type": "application/problem+json" };
     return new Response(JSON.stringify({ code: `code-${mishap}`, detail: "no" }), {
@@ -115,11 +116,24 @@ test("it resends under the same key, and says no more than it knows", async () =
     [Refused, 403, "none"],
     [Unreachable, 503],
     [Unreachable, "lost", 429],
+    [Unreachable, "lost", 401],
     [Unreachable, "page", "none"],
+    [Unreachable, "other json", "none"],
     [Unreachable, "none", 401],
   ] as const) {
     await assert.rejects(withMishaps(500, ...mishaps).run(later), error);
   }
+});
+
+test("a stream of steps gives way to the job that it is for", async () => {
+  let stream: AbortSignal | null | undefined;
+  const onlyOnePlace: typeof fetch = async (url, request) => {
+    if (stream?.aborted === false) return new Response("", { status: 429 });
+    if (String(url).includes("/events")) stream = request?.signal;
+    return fetch(url, request);
+  };
+  const crowded = new Client(url, { token, patience: 30_000, fetch: onlyOnePlace });
+  assert.equal((await crowded.run(reset("crowded", "web-4"), { onStep() {} })).status, "succeeded");
 });
 
 test("what cannot work is refused before anything is sent", async () => {
@@ -129,6 +143,7 @@ test("what cannot work is refused before anything is sent", async () => {
     async () => new Client("http://me:hunter2@worker.invalid"),
     async () => new Client(url, { token: "hunter2\nhunter3" }),
     async () => unused.forOwner(""),
+    async () => new Client(url, { owner: "" }),
     async () => unused.vms({ owner: "c17" } as object),
     () => unused.job(".."),
     () => unused.submit({ ...reset("k"), spec: { cpu: { cores: Number.NaN } } }),

@@ -76,9 +76,15 @@ pub async fn resume(platform: &dyn Platform, job: &Job, journal: &MemoryJournal)
     let job = &tenancy.labelled(job.clone());
     let running = async {
         loop {
-            let next =
-                vmjobs_engine::run_for_owners(&tenancy, platform, job, journal.record(), journal, POLICY)
-                    .await;
+            let next = vmjobs_engine::run_under(
+                vmjobs_engine::Rules { tenancy: &tenancy, prober: None },
+                platform,
+                job,
+                journal.record(),
+                journal,
+                POLICY,
+            )
+            .await;
             if let Some(finished) = finished(next).await {
                 return finished;
             }
@@ -89,7 +95,7 @@ pub async fn resume(platform: &dyn Platform, job: &Job, journal: &MemoryJournal)
 
 async fn finished(next: Next) -> Option<Finished> {
     match next {
-        Next::Finish { status, outcome, attempts } => {
+        Next::Finish { status, outcome, attempts, .. } => {
             return Some(Finished { status, outcome: *outcome, attempts });
         }
         Next::Retry { throttle, .. } => {

@@ -22,6 +22,7 @@ use crate::{
 pub(crate) struct Facts {
     /// Without `power`, which a state cannot give for a paused VM.
     pub state: Value,
+    pub defaults: BTreeSet<String>,
     pub in_force: Option<Value>,
     pub staged: BTreeSet<String>,
     pub power: Option<Power>,
@@ -45,6 +46,7 @@ impl Facts {
         let snapshots = view.snapshots.iter().filter(|_| lists_snapshots(job));
         Self {
             state: fields(&view.state),
+            defaults: view.defaults.iter().map(ToString::to_string).collect(),
             in_force: view.in_force.as_ref().filter(|_| !view.staged.is_empty()).map(fields),
             staged: view.staged.clone(),
             power: view.resource.power,

@@ -34,6 +34,11 @@ pub trait Journal: Send + Sync {
         Ok(lock)
     }
 
+    /// Takes a group of VMs, as `label=value`, for as long as the job has its own VM. False if another job has it.
+    async fn lock_group(&self, _group: &str) -> Result<bool, Interrupted> {
+        Ok(true)
+    }
+
     /// Whether this worker may still write to the platform. It does no I/O, so that it can be asked
     /// at the last moment.
     fn may_send(&self) -> Result<(), Interrupted>;

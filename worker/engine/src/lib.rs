@@ -15,14 +15,18 @@ mod decide;
 mod driver;
 mod facts;
 mod identity;
+mod inverse;
 mod journal;
 mod outcome;
 mod record;
+mod rules;
 mod run;
 mod secrets;
 mod tenancy;
 #[cfg(test)]
 mod tests;
+mod trace;
+mod undo;
 
 pub use self::{
     changes::{change, changes},
@@ -33,8 +37,12 @@ pub use self::{
         Snapshot, Source, Subject, Support, View, Whereabouts, lives_on,
     },
     identity::Identity,
+    inverse::put,
     journal::{Interrupted, Journal, Lock, MemoryJournal, Order},
     record::{Record, Reopened, ReopenedBy},
-    run::{Next, Policy, abandon, give_up, identify, look, run, run_for_owners},
+    rules::{Prober, Rules},
+    run::{Next, Policy, abandon, give_up, identify, look, run, run_under},
     tenancy::Tenancy,
+    trace::Trace,
+    undo::Undo,
 };

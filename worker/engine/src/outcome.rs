@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use vmjobs_schemas::{Change, Code, Job, Outcome, Sensitive};
+use vmjobs_schemas::{Change, Code, Job, Outcome, Sensitive, Status};
 
 use crate::{
     driver::View,
     facts::Facts,
-    record::{Past, Record, Revert},
+    record::{Check, Ending, Past, Record, Remedy, Revert},
     secrets,
 };
 
@@ -20,18 +20,21 @@ pub(crate) enum After<'a> {
 }
 
 pub(crate) fn outcome(job: &Job, record: &Record, after: After<'_>) -> Outcome {
-    let Past { changes, destroys, steps, disruptive, first_error } = total(job, record, after);
+    let Past { changes, were_unset, destroys, steps, disruptive, first_error } = total(job, record, after);
     let view = if let After::Seen(view) = after { view } else { None };
     let is_staged = !record.staged.is_empty() || view.is_some_and(|view| !view.staged.is_empty());
-    let ending = record.ending();
+    let ending = record.verdict();
     let mut outcome = Outcome {
         changed: !steps.is_empty() || !changes.is_empty(),
         reboot_required: is_staged && view.is_none_or(View::is_in_use),
         disruptive,
         changes,
+        were_unset,
         destroys,
         spared: record.spared.clone(),
         reverted: ending.is_some_and(|ending| ending.revert == Revert::Worked),
+        health: record.check.as_ref().map(Check::health),
+        irreversible: Vec::new(),
         steps,
         resource: view.map(|view| &view.resource).or(record.resource.as_ref()).cloned(),
         state: view.map(|view| secrets::without_secrets(&view.state)),
@@ -40,24 +43,56 @@ pub(crate) fn outcome(job: &Job, record: &Record, after: After<'_>) -> Outcome {
         first_error,
         omitted: Vec::new(),
     };
+    if let Some(Check::Waived(excuse)) = &record.check {
+        outcome.warnings.push(format!("not verified: {excuse}"));
+    }
+    let left_alone = |names: &Vec<String>| {
+        format!("spec.{} was left, since it has been changed meanwhile", names.join("."))
+    };
+    outcome.warnings.extend(record.changed_since.iter().map(left_alone));
+    if let Some(remedy) = &record.remedy {
+        tell_of_remedy(remedy, record.ending(), &mut outcome);
+    }
     // The VM that the job guarded against may be another customer's.
     let is_guarded = ending.is_some_and(|ending| ending.failure.code == Code::PreconditionFailed);
-    if is_guarded && record.sent().next().is_none() {
+    if is_guarded && record.steps_done() == 0 {
         (outcome.resource, outcome.state, outcome.reboot_required) = (None, None, false);
         outcome.spared.clear();
     }
     outcome
 }
 
+/// `ending` is the remedy's own.
+fn tell_of_remedy(remedy: &Remedy, ending: Option<&Ending>, outcome: &mut Outcome) {
+    let cause = remedy.failed.ending().map(|ending| &ending.failure);
+    outcome.warnings.extend(ending.zip(cause).map(|(ending, cause)| {
+        match (ending.status, ending.failure.code) {
+            (Status::InDoubt, _) => format!("on_failure was taking the job back, after: {cause}"),
+            (_, Code::Unhealthy) => {
+                format!("on_failure: the old values did not help: {}", ending.failure.message)
+            }
+            _ => format!("on_failure could not take the job back: {}", ending.failure),
+        }
+    }));
+    outcome.reverted |= ending.is_none_or(|ending| ending.failure.code == Code::Unhealthy);
+    if remedy.spec.is_none() {
+        outcome.disruptive = false;
+        outcome.changes.retain(|_| ending.is_some());
+    }
+}
+
 /// What a later run has to know of this one and those before it.
 pub(crate) fn past(job: &Job, record: &Record, after: After<'_>) -> Past {
     let mut past = total(job, record, after);
-    past.first_error = past.first_error.or_else(|| Some(record.ending()?.failure.clone()));
+    past.first_error = past.first_error.or_else(|| Some(record.verdict()?.failure.clone()));
     past
 }
 
-fn total(job: &Job, record: &Record, after: After<'_>) -> Past {
+/// What the job has done in all its runs.
+pub(crate) fn total(job: &Job, record: &Record, after: After<'_>) -> Past {
     let mut total = record.past.as_deref().cloned().unwrap_or_default();
+    let is_new = |path: &&String| total.changes.iter().all(|change| change.path != **path);
+    total.were_unset.extend(record.before.iter().flat_map(|before| &before.defaults).filter(is_new).cloned());
     for entry in record.sent() {
         total.steps.push(entry.in_words());
         total.changes.extend(entry.unseen.iter().cloned());
@@ -78,6 +113,7 @@ fn total(job: &Job, record: &Record, after: After<'_>) -> Past {
         After::Unread => total.changes.extend(record.sent().flat_map(|entry| entry.expected.iter().cloned())),
     }
     total.changes = merged(total.changes);
+    total.were_unset.retain(|path| total.changes.iter().any(|change| change.path == *path));
     total.changes.iter_mut().for_each(|change| secrets::hide_in_change(job, change));
     total
 }

@@ -19,7 +19,7 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 pub(crate) static NO_TENANCY: Tenancy = Tenancy { owner_label: None, suspend_labels: Vec::new() };
 
 impl Tenancy {
-    /// The job as it is to be [run](crate::run_for_owners): one that may make a VM gives it its owner's label.
+    /// The job as it is to be [run](crate::run_under): one that may make a VM gives it its owner's label.
     pub fn labelled(&self, mut job: Job) -> Job {
         if let (Some(label), Some(owner), true) = (&self.owner_label, job.owner.clone(), may_make_vm(&job)) {
             let mut spec = job.spec_or_empty().clone();
@@ -48,6 +48,9 @@ impl Tenancy {
         };
         if job.params.timeout.is_some_and(|timeout| timeout.0 > LONGEST_TIMEOUT) {
             return Err(Failure::invalid("params.timeout", "an owner's job may wait for 10m at most"));
+        }
+        if job.checks().is_some_and(|checks| checks.timeout() + checks.soak() > LONGEST_TIMEOUT) {
+            return Err(Failure::invalid("verify", "an owner's job may wait for 10m at most"));
         }
         let spec = job.spec_or_empty();
         let keeps_owner = match label_in(spec, label) {

@@ -24,6 +24,7 @@ const MOST_AT_ONCE: usize = 64;
 const CONFIRM_DEADLINE: Duration = Duration::from_secs(10);
 
 /// Where the HTTP API hands jobs in.
+#[derive(Clone)]
 pub struct RelayQueue(mpsc::Sender<RelayedJob>);
 
 /// Takes jobs from a [`RelayQueue`] to the broker.

@@ -105,22 +105,16 @@ async fn run(
     } else if job.expires_at.is_some_and(|deadline| deadline <= journal.now()) {
         journal.give(Order::Expire);
     }
-    let tenancy = config.tenancy(&job.target);
-    let job = &tenancy.labelled(job.clone());
+    let rules = config.rules(&job.target);
+    let job = &rules.tenancy.labelled(job.clone());
     let running = async {
         let mut awaited = String::new();
         loop {
-            let next = vmjobs_engine::run_for_owners(
-                tenancy,
-                platform,
-                job,
-                journal.record(),
-                journal,
-                config.policy(),
-            )
-            .await;
+            let next =
+                vmjobs_engine::run_under(rules, platform, job, journal.record(), journal, config.policy())
+                    .await;
             let (cause, pause) = match next {
-                Next::Finish { status, outcome, attempts } => return (status, *outcome, attempts),
+                Next::Finish { status, outcome, attempts, .. } => return (status, *outcome, attempts),
                 Next::Retry { failure, attempts, throttle } => {
                     (failure, config.backoff(attempts).max(throttle.unwrap_or_default()))
                 }

@@ -17,12 +17,13 @@ use crate::{
     admit::{Admitter, Relay},
     audit::Auditor,
     broker::{Broker, DeadQueue, EventFeed},
-    config::Config,
+    config::{Config, Schedule, TableName},
     http::{self, Api, Inventories, Probes},
     peers::{Announcer, Clearance, Lookout},
     publish::{EventPublisher, LateReplier},
     recovery::Recovery,
     run::{Dispatcher, Executor, LeaseRenewer, Pinner},
+    schedules::Scheduler,
     session::BrokerSession,
     store::{self, Store},
     telemetry::{self, Metrics, Readiness, Traces},
@@ -51,6 +52,15 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
     let broker = Broker::new(&config, format!("vmjobs {worker_id}"))?;
 
     let (relay, relay_queue) = Relay::new(broker.clone(), config.namespace.clone(), store.clone());
+    let scheduler = |(name, schedule): (&TableName, &Schedule)| Scheduler {
+        name: name.clone(),
+        config: config.clone(),
+        platform: platforms[&schedule.each.target].clone(),
+        clearance: clearance.clone(),
+        relay: relay_queue.clone(),
+        store: store.clone(),
+    };
+    let schedulers = config.schedules.iter().map(scheduler).collect();
     let api = Api {
         relay: relay_queue,
         feed: EventFeed::new(broker.clone(), config.namespace.clone()),
@@ -146,6 +156,7 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
     };
     let pipeline = Pipeline {
         announcer,
+        schedulers,
         session,
         dispatcher: Arc::new(dispatcher),
         pinners: platforms.iter().map(pinner).collect(),
@@ -206,6 +217,7 @@ struct Pipeline {
     session: BrokerSession,
     dispatcher: Arc<Dispatcher>,
     pinners: Vec<Pinner>,
+    schedulers: Vec<Scheduler>,
     platforms: BTreeMap<TargetName, Arc<dyn Platform>>,
     ticker: Ticker,
     late_replier: LateReplier,
@@ -216,8 +228,17 @@ impl Pipeline {
     /// Runs until `stopping` is cancelled. It then hands its jobs over first, so that their events are among the
     /// last that it publishes.
     async fn run(self, stopping: &CancellationToken, metrics: &Metrics) {
-        let Self { announcer, session, dispatcher, pinners, platforms, ticker, late_replier, webhooks } =
-            self;
+        let Self {
+            announcer,
+            session,
+            dispatcher,
+            pinners,
+            schedulers,
+            platforms,
+            ticker,
+            late_replier,
+            webhooks,
+        } = self;
         let (tasks, jobs_are_over) = (TaskTracker::new(), CancellationToken::new());
         for (target, platform) in platforms {
             let lookout = Lookout {
@@ -230,6 +251,9 @@ impl Pipeline {
         }
         for pinner in pinners {
             tasks.spawn(pinner.run());
+        }
+        for scheduler in schedulers {
+            tasks.spawn(stopping.clone().run_until_cancelled_owned(scheduler.run()));
         }
         for webhook in webhooks {
             tasks.spawn(webhook.run());

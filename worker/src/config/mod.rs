@@ -2,8 +2,10 @@
 
 mod client;
 mod fields;
+mod guests;
 mod profile;
 mod rate;
+mod schedule;
 mod target;
 mod tls;
 mod values;
@@ -20,11 +22,11 @@ use std::{
 };
 
 use anyhow::{Context as _, anyhow};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 use url::Url;
 use vmjobs_drivers::CallMetrics;
-use vmjobs_engine::{Platform, Policy, Tenancy};
+use vmjobs_engine::{Platform, Policy, Rules};
 use vmjobs_plumbing::{
     backoff::Backoff,
     secret::Secret,
@@ -37,6 +39,7 @@ use self::values::count;
 pub use self::{
     client::{Client, LOCAL},
     profile::{Caution, Difference, Profile},
+    schedule::{Outline, Schedule, Timetable},
     target::Target,
     values::{RedisDurability, Scope, TableName},
     webhook::Webhook,
@@ -65,6 +68,8 @@ pub struct Config {
     pub lease: Period,
     pub settle: Period,
     pub retention: Period,
+    pub history: Period,
+    pub history_length: u32,
     pub max_age: Period,
     pub max_attempts: NonZeroU32,
     pub retry_delay: Period,
@@ -81,6 +86,15 @@ pub struct Config {
     pub targets: BTreeMap<TargetName, Target>,
     pub clients: BTreeMap<TableName, Client>,
     pub webhooks: BTreeMap<TableName, Webhook>,
+    pub schedules: BTreeMap<TableName, Schedule>,
+}
+
+/// How much of each VM's history is kept.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct HistoryBounds {
+    /// In milliseconds.
+    pub age: i64,
+    length: u32,
 }
 
 impl Default for Config {
@@ -105,6 +119,8 @@ impl Default for Config {
             lease: Period::from_secs(30),
             settle: Period::from_secs(60),
             retention: Period::from_secs(7 * 24 * 3600),
+            history: Period::from_secs(400 * 24 * 3600),
+            history_length: 500,
             max_age: Period::from_secs(24 * 3600),
             max_attempts: count(10),
             retry_delay: Period::from_secs(1),
@@ -121,6 +137,7 @@ impl Default for Config {
             targets: BTreeMap::new(),
             clients: BTreeMap::new(),
             webhooks: BTreeMap::new(),
+            schedules: BTreeMap::new(),
         }
     }
 }
@@ -129,7 +146,14 @@ impl Config {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let read = || {
             let bytes = std::fs::read(path)?;
-            Self::parse(&vmjobs_schemas::decode_lines(&bytes)?, |name| std::env::var(name).ok())
+            let mut config =
+                Self::parse(&vmjobs_schemas::decode_lines(&bytes)?, |name| std::env::var(name).ok())?;
+            for (name, schedule) in &mut config.schedules {
+                let loaded =
+                    schedule.load(path.parent().unwrap_or(path), config.targets.get(&schedule.each.target));
+                loaded.map_err(|problem| problem.within(name).within("schedules"))?;
+            }
+            anyhow::Ok(config)
         };
         read().with_context(|| path.display().to_string())
     }
@@ -157,6 +181,7 @@ impl Config {
         let least = [
             ("lease", self.lease, 500),
             ("request_timeout", self.request_timeout, 100),
+            ("history", self.history, 1000),
             ("max_age", self.max_age, 1),
             ("retry_delay", self.retry_delay, 1),
             ("max_retry_delay", self.max_retry_delay, 1),
@@ -171,6 +196,9 @@ impl Config {
         }
         if self.audit_interval.0 > Duration::from_secs(24 * 3600) {
             return Err(Problem::at("audit_interval", "must be at most 24h"));
+        }
+        if self.history_length > 1000 {
+            return Err(Problem::at("history_length", "must be at most 1000"));
         }
         self.log.parse::<tracing_subscriber::EnvFilter>().map_err(|error| Problem::at("log", error))?;
         if self.otlp_endpoint.as_ref().is_some_and(|url| !matches!(url.scheme(), "http" | "https")) {
@@ -206,10 +234,16 @@ impl Config {
         }
     }
 
+    /// `None` if no history is kept.
+    pub fn history_bounds(&self) -> Option<HistoryBounds> {
+        let age = self.history.0.as_millis().try_into().expect("a period has ten years at most");
+        (self.history_length > 0).then_some(HistoryBounds { age, length: self.history_length })
+    }
+
     /// For one of this worker's targets.
-    pub fn tenancy(&self, target: &str) -> &Tenancy {
+    pub fn rules(&self, target: &str) -> Rules<'_> {
         let found = self.targets.iter().find(|(name, _)| name.as_str() == target);
-        &found.expect("a worker runs only its own targets' jobs").1.tenancy
+        found.expect("a worker runs only its own targets' jobs").1.rules()
     }
 
     /// What this worker compares with the others.
@@ -220,6 +254,8 @@ impl Config {
             "lease": self.lease.to_string(),
             "settle": self.settle.to_string(),
             "retention": self.retention.to_string(),
+            "history": self.history.to_string(),
+            "history_length": self.history_length,
             "max_age": self.max_age.to_string(),
             "max_attempts": self.max_attempts,
             "retry_delay": self.retry_delay.to_string(),
@@ -235,6 +271,7 @@ impl Config {
             settings: profile::values(settings),
             clients: self.clients.iter().map(|(name, client)| (name.to_string(), client.shared())).collect(),
             webhooks: self.webhooks.iter().map(|(name, hook)| (name.to_string(), hook.shared())).collect(),
+            schedules: self.schedules.iter().map(|(name, it)| (name.to_string(), it.shared())).collect(),
             targets: self.targets.iter().map(|(name, target)| (name.to_string(), target.shared())).collect(),
             caution: Caution {
                 retention_ms: millis(self.retention),

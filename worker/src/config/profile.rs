@@ -18,6 +18,7 @@ pub struct Profile {
     pub(super) settings: Values,
     pub(super) clients: Values,
     pub(super) webhooks: Values,
+    pub(super) schedules: Values,
     pub(super) targets: BTreeMap<String, Values>,
     pub caution: Caution,
 }
@@ -56,6 +57,7 @@ impl Profile {
         let mut found = compare("", &self.settings, &other.settings, false);
         found.extend(compare("clients.", &self.clients, &other.clients, true));
         found.extend(compare("webhooks.", &self.webhooks, &other.webhooks, true));
+        found.extend(compare("schedules.", &self.schedules, &other.schedules, false));
         for (name, ours) in &self.targets {
             if let Some(theirs) = other.targets.get(name) {
                 found.extend(compare(&format!("targets.{name}."), ours, theirs, false));

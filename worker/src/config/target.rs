@@ -6,11 +6,12 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use vmjobs_drivers::{CallMetrics, DriverName};
-use vmjobs_engine::{Platform, Tenancy};
+use vmjobs_engine::{Platform, Prober, Rules, Tenancy};
 use vmjobs_schemas::{Name, Problem, Size, TargetName};
 
 use super::{
     fields,
+    guests::GuestNetworks,
     profile::{Values, values},
     rate::Rate,
     values::count,
@@ -37,6 +38,8 @@ pub struct Target {
     /// Of those two.
     #[serde(skip)]
     pub tenancy: Tenancy,
+    #[serde(default)]
+    verify_networks: GuestNetworks,
     /// The name of the installation that the target is to be moved away from.
     pub replaces: Option<String>,
     /// The rest of the table, secrets included.
@@ -81,6 +84,11 @@ impl Target {
         Ok(target)
     }
 
+    pub fn rules(&self) -> Rules<'_> {
+        let networks = Some(&self.verify_networks).filter(|networks| !networks.0.is_empty());
+        Rules { tenancy: &self.tenancy, prober: networks.map(|networks| networks as &dyn Prober) }
+    }
+
     pub(super) fn platform(
         &self,
         name: &TargetName,
@@ -109,6 +117,7 @@ impl Target {
             "max_backlog_size": self.max_backlog_size.bytes(),
             "owner_label": self.owner_label,
             "suspend_labels": self.suspend_labels,
+            "verify_networks": self.verify_networks.0.iter().map(ToString::to_string).collect::<Vec<_>>(),
             "windows": self.windows.iter().map(Window::describe).collect::<Vec<_>>(),
         }));
         shared.extend(vmjobs_drivers::shared_settings(&self.driver_settings));

@@ -117,8 +117,9 @@ fn every_setting_is_compared_between_workers_or_is_one_workers_own() {
         own.contains(&name) || name.starts_with("amqp_") || name.starts_with("redis_")
     };
     let profile = parse(LAB).unwrap().profile();
-    for name in
-        fields::of::<Config>().iter().filter(|name| !["targets", "clients", "webhooks"].contains(name))
+    for name in fields::of::<Config>()
+        .iter()
+        .filter(|name| !["targets", "clients", "webhooks", "schedules"].contains(name))
     {
         assert!(is_own(name) || profile.settings.contains_key(*name), "add `{name}` to `Config::profile`");
     }

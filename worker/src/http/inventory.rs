@@ -28,7 +28,7 @@ impl Inventories {
         clearance: Arc<Clearance>,
     ) -> Self {
         let inventory = |(name, platform): (&TargetName, &Arc<dyn Platform>)| {
-            let owner_label = config.tenancy(name).owner_label.clone();
+            let owner_label = config.rules(name).tenancy.owner_label.clone();
             (name.to_string(), Inventory { platform: platform.clone(), owner_label, latest: None.into() })
         };
         let by_target = platforms.iter().map(inventory).collect();

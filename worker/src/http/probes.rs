@@ -10,6 +10,7 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
+use tokio::time::timeout;
 
 use super::{
     capacity::{Capacity, within_capacity},
@@ -59,9 +60,13 @@ async fn metrics(
     });
     // A scrape does not fail with Redis, since that is when the worker's own figures matter most.
     let asking = async { tokio::try_join!(probes.store.targets(), probes.store.usage()) };
-    let answers = tokio::time::timeout(Duration::from_secs(2), asking).await;
+    let patience = Duration::from_secs(2);
+    let (answers, schedules) =
+        tokio::join!(timeout(patience, asking), timeout(patience, probes.store.schedules()));
     let (targets, usage) = answers.ok().and_then(Result::ok).unzip();
+    let schedules = schedules.ok().and_then(Result::ok).unwrap_or_default();
     let scrape = Scrape {
+        schedules: &schedules,
         ready: probes.readiness.why_not_ready().is_none(),
         targets: &targets.unwrap_or_default(),
         redis: usage.map(|usage| RedisUsage {

@@ -12,7 +12,7 @@ use super::journal::{MOST_CRASHES, RedisJournal, until_answered};
 use crate::{
     config::Config,
     peers::Clearance,
-    store::{Claim, LeaseId, Release, Store},
+    store::{Claim, Head, HistoryNote, LeaseId, Release, Store},
     telemetry::{Metrics, continue_trace},
 };
 
@@ -48,12 +48,12 @@ impl Executor {
             () = out_of_time => Some(Next::Interrupted),
             () = journal.lease.lost() => return tracing::warn!("the lease was lost; another worker has the job"),
         };
-        self.report(&journal.lease.id, &claim.head.target, next).await;
+        self.report(&journal.lease.id, &claim.head, next).await;
     }
 
     async fn run(&self, journal: &RedisJournal, platform: &dyn Platform, claim: &Claim) -> Next {
-        let tenancy = self.config.tenancy(&claim.head.target);
-        let job = Job::from_json(claim.body.as_bytes()).map(|job| tenancy.labelled(job));
+        let rules = self.config.rules(&claim.head.target);
+        let job = Job::from_json(claim.body.as_bytes()).map(|job| rules.tenancy.labelled(job));
         let record = claim.journal.as_deref().map(Record::from_json).transpose();
         match (&job, record) {
             (Ok(job), Ok(record)) if claim.crashes >= MOST_CRASHES + LAST_CHANCES => {
@@ -62,12 +62,15 @@ impl Executor {
             (Ok(job), Ok(record)) => {
                 let mut policy = self.config.policy();
                 policy.settle = self.clearance.settle().unwrap_or(policy.settle);
-                vmjobs_engine::run_for_owners(tenancy, platform, job, record, journal, policy).await
+                vmjobs_engine::run_under(rules, platform, job, record, journal, policy).await
             }
             // It was in doubt because it cannot be read, and an operator has now vouched for it.
-            _ if claim.reopened.is_some_and(|reopened| reopened.by == ReopenedBy::Resolve) => {
-                Next::Finish { status: Status::Succeeded, outcome: Box::default(), attempts: 1 }
-            }
+            _ if claim.reopened.is_some_and(|reopened| reopened.by == ReopenedBy::Resolve) => Next::Finish {
+                status: Status::Succeeded,
+                outcome: Box::default(),
+                attempts: 1,
+                trace: Box::default(),
+            },
             (Err(problem), Ok(None)) => unreadable(Status::Failed, Failure::new(Code::InvalidJob, problem)),
             _ => unreadable(
                 Status::InDoubt,
@@ -77,15 +80,21 @@ impl Executor {
     }
 
     /// `None` means that the job panicked. That counts as one of its crashes, and the worker goes on.
-    async fn report(&self, id: &LeaseId, target: &str, next: Option<Next>) {
+    async fn report(&self, id: &LeaseId, head: &Head, next: Option<Next>) {
+        let target = &head.target;
         let release = match next {
-            Some(Next::Finish { status, outcome, attempts }) => {
+            Some(Next::Finish { status, outcome, attempts, trace }) => {
                 let error = outcome.error.as_ref().map(|failure| failure.message.as_str());
                 tracing::info!(%status, changed = outcome.changed, attempts, error, "finished");
                 if status != Status::Succeeded {
                     tracing::Span::current().record("otel.status_code", "error");
                 }
-                if !until_answered(|| self.store.finish(id, status, &outcome, attempts)).await {
+                let note = HistoryNote::of(&self.config, head, (status, &outcome), *trace);
+                if !until_answered(|| {
+                    self.store.finish_and_note(id, status, &outcome, attempts, note.as_ref())
+                })
+                .await
+                {
                     tracing::info!(
                         "the job read its VM out of turn and will run again, or is no longer ours"
                     );
@@ -130,5 +139,5 @@ impl Executor {
 }
 
 fn unreadable(status: Status, failure: Failure) -> Next {
-    Next::Finish { status, outcome: Box::new(Outcome::from(failure)), attempts: 1 }
+    Next::Finish { status, outcome: Box::new(Outcome::from(failure)), attempts: 1, trace: Box::default() }
 }

@@ -189,6 +189,11 @@ impl Journal for RedisJournal {
         Ok(self.note_lock(vm, lock))
     }
 
+    async fn lock_group(&self, group: &str) -> Result<bool, Interrupted> {
+        let lock = until_answered(|| self.store.lock_group(&self.lease.id, group)).await;
+        Ok(lock.ok_or(Interrupted)? == Lock::Held)
+    }
+
     fn may_send(&self) -> Result<(), Interrupted> {
         let ours = self.lease.is_valid() && !self.stopping.is_cancelled() && !self.store.is_behind();
         if ours && !self.held_back.load(Ordering::Relaxed) { Ok(()) } else { Err(Interrupted) }

@@ -20,13 +20,14 @@ use super::{
     script::{Request, Script, encode},
     sentinel::SentinelAnswer,
 };
-use crate::config::{Config, RedisDurability};
+use crate::config::{Config, HistoryBounds, RedisDurability};
 
 pub struct Store {
     pub(super) runner: Arc<Runner>,
     pub(super) updates: Coalescer,
     pub(super) load: Load,
     pub(super) inspections: Inspections,
+    pub(super) history: Option<HistoryBounds>,
     /// The epoch in which this worker last registered.
     pub(super) epoch: watch::Sender<Option<String>>,
     /// Whether it ever has, which shows that the namespace has been in this release's format.
@@ -53,6 +54,7 @@ impl Store {
             runner,
             load: Load::default(),
             inspections: Inspections::default(),
+            history: config.history_bounds(),
             epoch: watch::Sender::default(),
             has_registered: AtomicBool::new(false),
             seal_key: watch::Sender::new(

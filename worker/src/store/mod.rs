@@ -11,6 +11,7 @@ mod dial;
 mod durability;
 mod error;
 mod format;
+mod history;
 mod load;
 mod mark;
 mod notice;
@@ -28,6 +29,7 @@ pub use self::{
     durability::Risks,
     error::Error,
     format::FORMAT,
+    history::{HistoryNote, StoredHistory},
     mark::{Mark, Marks},
     notice::{About, Head, Notice, Origin, Reply, Snapshot},
     scope::scoped,
@@ -45,6 +47,7 @@ pub use self::{
         presence::{Hold, Peer, Presence, Roster, TargetReport, TargetVerdict},
         register::Registration,
         replies::{LateReplies, Settled},
+        schedule::{LONGEST_GAP, LastFiring, ScheduleVerb},
         tick::Tick,
         update::{Checkpoint, LeaseStatus, Release, Saved},
         usage::Usage,

@@ -48,6 +48,7 @@ const LIBRARY: [&str; 3] = [
         Turn = "turn.lua",
         Pin = "pin.lua",
         Snapshot = "snapshot.lua",
+        History = "history.lua",
         Gate = "gate.lua",
         Lifecycle = "lifecycle.lua",
         Script = "script.lua",
@@ -94,6 +95,7 @@ scripts! {
     Abandon = "abandon.lua",
     Inspect = "inspect.lua",
     Usage = "usage.lua",
+    Schedule = "schedule.lua",
 }
 
 impl Script {

@@ -3,12 +3,13 @@
 
 use jiff::Timestamp;
 use prometheus::{Gauge, GaugeVec, IntGaugeVec, Opts, Registry, core::Collector};
-use vmjobs_schemas::api::TargetView;
+use vmjobs_schemas::api::{ScheduleView, TargetView};
 
 /// What is true at the moment of a scrape.
 pub struct Scrape<'a> {
     pub ready: bool,
     pub targets: &'a [TargetView],
+    pub schedules: &'a [ScheduleView],
     pub redis: Option<RedisUsage>,
 }
 
@@ -43,6 +44,14 @@ impl Scrape<'_> {
             );
         }
         self.add_targets(&registry);
+        let help = "When the schedule is overdue, unless a firing succeeds first.";
+        let options = Opts::new("vmjobs_schedule_overdue_timestamp_seconds", help);
+        let overdue = registered(&registry, GaugeVec::new(options, &["schedule"]));
+        for schedule in self.schedules {
+            schedule
+                .overdue_at
+                .inspect(|time| overdue.with_label_values(&[&schedule.name]).set(seconds(*time)));
+        }
         registry
     }
 

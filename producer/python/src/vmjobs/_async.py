@@ -21,8 +21,10 @@ _LONG_POLL = 30
 _LONGEST_SILENCE = 60
 # What a request gets even when its deadline is near, and what connecting gets.
 _SHORTEST_TRY = 5
-# Keeps a server that ends every stream at once from being asked in a tight loop.
-_STREAM_PAUSE = 0.25
+# Steps are a courtesy, so they hold a job up for no longer than this.
+_FOR_STEPS = 2
+# Keeps a worker that is stopping, and so ends each stream and long poll at once, from being asked in a tight loop.
+_PAUSE = 0.25
 
 
 class AsyncClient:
@@ -45,6 +47,8 @@ class AsyncClient:
         self._workers = Servers([each.rstrip("/") for each in split_urls(url, ("http://", "https://"))])
         if any("@" in each for each in self._workers.urls):
             raise ValueError("a worker's URL takes no login; give a token")
+        if owner == "":
+            raise ValueError("an owner must be named")
         self._headers = {"Content-Type": "application/json"}
         if token is not None:
             token = token.strip()
@@ -91,9 +95,9 @@ class AsyncClient:
         """
         client = self._scoped(self._owner or job.get("owner"), timeout)
         async with client._step_stream(job.get("key"), on_step) as stream:
-            report = await client.submit(**job)
-            if not report["replayed"]:
-                await client._relay_steps(stream, report, on_step)
+            report = _report(await client._send("POST", ["jobs"], body=encode(job), beside=stream))
+            if stream and on_step and not report["replayed"]:
+                report = await client._relay_steps(stream, report, on_step)
         return await client._await_result(report, on_step)
 
     async def wait(
@@ -149,10 +153,13 @@ class AsyncClient:
     async def results(self, cursor: str | None = None) -> AsyncIterator[ResultPage]:
         """This client's own results after `cursor`, without end. Store a page's `next` once it is dealt with."""
         while True:
+            asked = time.monotonic()
             page: ResultPage = await self._get(["results"], {"cursor": cursor, "wait": f"{_LONG_POLL}s"})
             cursor = page["next"]
             if page["results"] or page["lost_rejections"]:
                 yield page
+            else:
+                await self._move_on_if_cut_short(asked)
 
     async def events(
         self,
@@ -176,8 +183,8 @@ class AsyncClient:
             try:
                 if on_connect:
                     await async_call(on_connect)
-                async for events in _read_events(stream):
-                    for event in events:
+                async for event in _read_events(stream):
+                    if event:
                         yield event
             finally:
                 await stream.aclose()
@@ -193,30 +200,40 @@ class AsyncClient:
         return max(self._deadline - time.monotonic(), 0)
 
     async def _await_result(self, report: Report, on_step: Callable[[Step], object] | None) -> Report:
-        key = report["key"]
         while not has_ended(report):
-            async with self._step_stream(key, on_step) as stream:
-                wait = 0 if stream else min(self._time_left(), _LONG_POLL)
-                query = {"wait": f"{math.ceil(wait * 1000)}ms"}
-                try:
-                    report = _report(await self._send("GET", ["jobs", key, "result"], query, admitted=True))
-                except Refused as refusal:
-                    raise Unreachable(
-                        f"job {key} was admitted, but its result is unknown: {refusal}"
-                    ) from refusal
+            asked = time.monotonic()
+            async with self._step_stream(report["key"], on_step) as stream:
+                report = await self._look_again(report["key"], stream)
                 if has_ended(report):
                     break
                 if not self._time_left():
                     raise WaitTimeout(report)
-                await self._relay_steps(stream, report, on_step)
+                if stream and on_step:
+                    report = await self._relay_steps(stream, report, on_step)
+                else:
+                    await self._move_on_if_cut_short(asked)
         if report["status"] != "succeeded":
             raise JobFailed(report)
         return report
 
+    async def _look_again(self, key: str, stream: httpx.Response | None) -> Report:
+        """With no stream to tell of the result, it waits for that."""
+        query = {"wait": f"{0 if stream else math.ceil(min(self._time_left(), _LONG_POLL) * 1000)}ms"}
+        try:
+            return _report(
+                await self._send("GET", ["jobs", key, "result"], query, beside=stream, admitted=True)
+            )
+        except Refused as refusal:
+            raise Unreachable(f"job {key} was admitted, but its result is unknown: {refusal}") from refusal
+
+    async def _move_on_if_cut_short(self, asked: float) -> None:
+        if time.monotonic() - asked < 1:
+            self._workers.move_on()
+            await async_sleep(_PAUSE)
+
     @asynccontextmanager
     async def _step_stream(self, key: str | None, on_step: object) -> AsyncIterator[httpx.Response | None]:
-        """Steps are a courtesy, so no job waits for a stream that is not to be had at once."""
-        stream, impatient = None, self._scoped(self._owner, None)
+        stream, impatient = None, self._scoped(self._owner, _FOR_STEPS)
         impatient._patience = 0
         if on_step and self._time_left():
             with suppress(Refused, Unreachable):
@@ -228,22 +245,25 @@ class AsyncClient:
                 await stream.aclose()
 
     async def _relay_steps(
-        self, stream: httpx.Response | None, job: Report, on_step: Callable[[Step], object] | None
-    ) -> None:
-        """Returns when there may be a result. The one in the stream could be of another job with this key."""
-        if not stream or not on_step:
-            return
-        async for events in _read_events(stream):
-            for event in events:
-                heard = cast(Report, event["data"])
-                if heard.get("owner") != job.get("owner"):
-                    continue
-                if has_ended(heard):
-                    return
-                if heard.get("step"):
-                    await async_call(on_step, heard["step"])
+        self, stream: httpx.Response, job: Report, on_step: Callable[[Step], object]
+    ) -> Report:
+        """Returns the job as last looked up. A result in the stream could be of another job with this key."""
+        # httpx goes by this from the first read of the body on.
+        silence = _FOR_STEPS if has_ended(job) else min(self._time_left() + 0.01, _LONGEST_SILENCE)
+        stream.request.extensions["timeout"]["read"] = silence
+        async for event in _read_events(stream):
+            heard = cast(Report, event["data"]) if event else None
+            if heard and heard.get("owner") != job.get("owner"):
+                continue
+            if heard and "step" in heard and heard["step"]:
+                await async_call(on_step, heard["step"])
+            elif not heard or has_ended(heard):
+                job = job if has_ended(job) else await self._look_again(job["key"], stream)
+                if has_ended(job):
+                    break
             if not self._time_left():
-                return
+                break
+        return job
 
     async def _get(self, path: Sequence[str], query: Mapping[str, Any] | None = None) -> Any:
         return (await self._send("GET", path, query)).json()
@@ -256,15 +276,21 @@ class AsyncClient:
         *,
         body: bytes | None = None,
         stream: bool = False,
+        beside: httpx.Response | None = None,
         admitted: bool = False,
     ) -> httpx.Response:
-        """A job that was `admitted` is missing only while a recovery or an upgrade hides it."""
+        """A job that was `admitted` is missing only while a recovery or an upgrade hides it.
+
+        The stream that is open `beside` the request may have the very connection or place that it needs.
+        """
         given = {**(query or {}), "owner": self._owner}
         params = {name: value for name, value in given.items() if value is not None}
-        attempts = Attempts(self._workers, self._patience, self._deadline)
+        attempts = Attempts(self._workers, self._patience, self._deadline, writes=body is not None)
         while True:
             silence = min(self._time_left() + (0.01 if stream else _SHORTEST_TRY), _LONGEST_SILENCE)
-            timeout = httpx.Timeout(silence, connect=_SHORTEST_TRY)
+            timeout = httpx.Timeout(
+                silence, connect=min(silence, _SHORTEST_TRY), pool=_FOR_STEPS if beside else silence
+            )
             url = attempts.url + path_of(path)
             request = self._http.build_request(
                 method, url, params=params, content=body, headers=self._headers, timeout=timeout
@@ -276,9 +302,12 @@ class AsyncClient:
                 await response.aread()
                 failure = Failure.of(response, not_found_passes=admitted)
             except httpx.RequestError as error:
-                failure = Failure(
-                    Unreachable(f"no answer from {attempts.url}: {str(error) or type(error).__name__}")
-                )
+                cause = Unreachable(f"no answer from {attempts.url}: {str(error) or type(error).__name__}")
+                unsent = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+                failure = Failure(cause, is_unsent=isinstance(error, unsent))
+            if beside:
+                await beside.aclose()
+                beside = None
             await async_sleep(attempts.pause_after(failure))
 
 
@@ -289,13 +318,18 @@ def _is_from_a_worker(response: httpx.Response) -> bool:
 
 
 def _report(response: httpx.Response) -> Report:
-    return cast(Report, response.json() if response.status_code == 202 else response.json()["data"])
+    report = response.json()
+    report = report.get("data", report) if isinstance(report, dict) else None
+    if not isinstance(report, dict) or "digest" not in report:
+        raise Unreachable(f"{response.url.host} answered {response.status_code}, as no worker would")
+    return cast(Report, report)
 
 
-async def _read_events(stream: httpx.Response) -> AsyncIterator[list[Event]]:
-    """The events in each chunk that arrives, until the stream ends or breaks."""
+async def _read_events(stream: httpx.Response) -> AsyncIterator[Event | None]:
+    """Until the stream ends or breaks. `None` is its sign of life, after 15 s with no event."""
     parser = EventParser()
-    with suppress(httpx.RequestError):
+    with suppress(httpx.RequestError, httpx.StreamClosed):
         async for chunk in stream.aiter_bytes():
-            yield list(parser.feed(chunk))
-    await async_sleep(_STREAM_PAUSE)
+            for event in parser.feed(chunk):
+                yield event
+    await async_sleep(_PAUSE)

@@ -24,7 +24,7 @@ class JobFailed(Error):
 
 
 class Refused(Error):
-    """A worker or the broker said no. The request had no effect."""
+    """A worker or the broker said no. The job that this is about was not taken."""
 
     def __init__(self, problem: ProblemDetails) -> None:
         super().__init__(problem)

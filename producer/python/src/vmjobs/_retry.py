@@ -21,6 +21,7 @@ class Failure:
     retry_after: float = 0
     #: Any other server would say the same, so the wait holds for them too.
     is_busy: bool = False
+    is_unsent: bool = False
 
     @classmethod
     def of(cls, response: httpx.Response, *, not_found_passes: bool) -> "Failure":
@@ -43,15 +44,18 @@ class Servers:
         self.urls = urls
         self.turn = 0
 
+    def move_on(self) -> None:
+        self.turn = (self.turn + 1) % len(self.urls)
+
 
 class Attempts:
     """The attempts at one request. Each server gets one, however short the patience."""
 
-    def __init__(self, servers: Servers, patience: float, deadline: float) -> None:
+    def __init__(self, servers: Servers, patience: float, deadline: float, *, writes: bool) -> None:
         self._servers, self._patience, self._deadline = servers, patience, deadline
         self._turn = servers.turn
         self._failures = 0
-        self._may_have_had_effect = False
+        self._writes, self._may_have_had_effect = writes, False
 
     @property
     def url(self) -> str:
@@ -63,11 +67,11 @@ class Attempts:
         if not self._failures:
             self._deadline = min(self._deadline, now + self._patience)
         self._failures += 1
-        self._may_have_had_effect |= isinstance(failure.error, Unreachable)
+        self._may_have_had_effect |= isinstance(failure.error, Unreachable) and not failure.is_unsent
         has_untried = self._failures < count
         is_misdirected = isinstance(failure.error, Refused) and failure.error.code == "not_served_here"
         if not failure.is_transient and not (is_misdirected and has_untried):
-            raise failure.error
+            raise self._last_word(failure.error)
 
         self._turn = self._servers.turn = (self._turn + 1) % count
         if has_untried and not failure.is_busy:
@@ -75,8 +79,14 @@ class Attempts:
         backoff = min(0.1 * 2 ** min(self._failures // count, 6), 5.0) * random.uniform(0.5, 1)
         pause: float = max(backoff, failure.retry_after)
         if now + pause > self._deadline:
-            # A refusal now would hide that an earlier attempt may have got through.
-            raise Unreachable(str(failure.error)) if self._may_have_had_effect else failure.error
+            raise self._last_word(failure.error)
         if self._failures <= count:
             _log.warning("%s; trying again", failure.error)
         return pause
+
+    def _last_word(self, error: Error) -> Error:
+        """A refusal would hide that an earlier attempt may have got through, unless the key is another job's."""
+        is_misleading = isinstance(error, Refused) and error.code != "key_conflict"
+        return (
+            Unreachable(str(error)) if is_misleading and self._writes and self._may_have_had_effect else error
+        )

@@ -22,8 +22,10 @@ _LONG_POLL = 30
 _LONGEST_SILENCE = 60
 # What a request gets even when its deadline is near, and what connecting gets.
 _SHORTEST_TRY = 5
-# Keeps a server that ends every stream at once from being asked in a tight loop.
-_STREAM_PAUSE = 0.25
+# Steps are a courtesy, so they hold a job up for no longer than this.
+_FOR_STEPS = 2
+# Keeps a worker that is stopping, and so ends each stream and long poll at once, from being asked in a tight loop.
+_PAUSE = 0.25
 
 
 class Client:
@@ -46,6 +48,8 @@ class Client:
         self._workers = Servers([each.rstrip("/") for each in split_urls(url, ("http://", "https://"))])
         if any("@" in each for each in self._workers.urls):
             raise ValueError("a worker's URL takes no login; give a token")
+        if owner == "":
+            raise ValueError("an owner must be named")
         self._headers = {"Content-Type": "application/json"}
         if token is not None:
             token = token.strip()
@@ -92,9 +96,9 @@ class Client:
         """
         client = self._scoped(self._owner or job.get("owner"), timeout)
         with client._step_stream(job.get("key"), on_step) as stream:
-            report = client.submit(**job)
-            if not report["replayed"]:
-                client._relay_steps(stream, report, on_step)
+            report = _report(client._send("POST", ["jobs"], body=encode(job), beside=stream))
+            if stream and on_step and not report["replayed"]:
+                report = client._relay_steps(stream, report, on_step)
         return client._await_result(report, on_step)
 
     def wait(
@@ -147,10 +151,13 @@ class Client:
     def results(self, cursor: str | None = None) -> Iterator[ResultPage]:
         """This client's own results after `cursor`, without end. Store a page's `next` once it is dealt with."""
         while True:
+            asked = time.monotonic()
             page: ResultPage = self._get(["results"], {"cursor": cursor, "wait": f"{_LONG_POLL}s"})
             cursor = page["next"]
             if page["results"] or page["lost_rejections"]:
                 yield page
+            else:
+                self._move_on_if_cut_short(asked)
 
     def events(
         self,
@@ -174,8 +181,9 @@ class Client:
             try:
                 if on_connect:
                     call(on_connect)
-                for events in _read_events(stream):
-                    yield from events
+                for event in _read_events(stream):
+                    if event:
+                        yield event
             finally:
                 stream.close()
 
@@ -190,30 +198,38 @@ class Client:
         return max(self._deadline - time.monotonic(), 0)
 
     def _await_result(self, report: Report, on_step: Callable[[Step], object] | None) -> Report:
-        key = report["key"]
         while not has_ended(report):
-            with self._step_stream(key, on_step) as stream:
-                wait = 0 if stream else min(self._time_left(), _LONG_POLL)
-                query = {"wait": f"{math.ceil(wait * 1000)}ms"}
-                try:
-                    report = _report(self._send("GET", ["jobs", key, "result"], query, admitted=True))
-                except Refused as refusal:
-                    raise Unreachable(
-                        f"job {key} was admitted, but its result is unknown: {refusal}"
-                    ) from refusal
+            asked = time.monotonic()
+            with self._step_stream(report["key"], on_step) as stream:
+                report = self._look_again(report["key"], stream)
                 if has_ended(report):
                     break
                 if not self._time_left():
                     raise WaitTimeout(report)
-                self._relay_steps(stream, report, on_step)
+                if stream and on_step:
+                    report = self._relay_steps(stream, report, on_step)
+                else:
+                    self._move_on_if_cut_short(asked)
         if report["status"] != "succeeded":
             raise JobFailed(report)
         return report
 
+    def _look_again(self, key: str, stream: httpx.Response | None) -> Report:
+        """With no stream to tell of the result, it waits for that."""
+        query = {"wait": f"{0 if stream else math.ceil(min(self._time_left(), _LONG_POLL) * 1000)}ms"}
+        try:
+            return _report(self._send("GET", ["jobs", key, "result"], query, beside=stream, admitted=True))
+        except Refused as refusal:
+            raise Unreachable(f"job {key} was admitted, but its result is unknown: {refusal}") from refusal
+
+    def _move_on_if_cut_short(self, asked: float) -> None:
+        if time.monotonic() - asked < 1:
+            self._workers.move_on()
+            sleep(_PAUSE)
+
     @contextmanager
     def _step_stream(self, key: str | None, on_step: object) -> Iterator[httpx.Response | None]:
-        """Steps are a courtesy, so no job waits for a stream that is not to be had at once."""
-        stream, impatient = None, self._scoped(self._owner, None)
+        stream, impatient = None, self._scoped(self._owner, _FOR_STEPS)
         impatient._patience = 0
         if on_step and self._time_left():
             with suppress(Refused, Unreachable):
@@ -224,23 +240,24 @@ class Client:
             if stream:
                 stream.close()
 
-    def _relay_steps(
-        self, stream: httpx.Response | None, job: Report, on_step: Callable[[Step], object] | None
-    ) -> None:
-        """Returns when there may be a result. The one in the stream could be of another job with this key."""
-        if not stream or not on_step:
-            return
-        for events in _read_events(stream):
-            for event in events:
-                heard = cast(Report, event["data"])
-                if heard.get("owner") != job.get("owner"):
-                    continue
-                if has_ended(heard):
-                    return
-                if heard.get("step"):
-                    call(on_step, heard["step"])
+    def _relay_steps(self, stream: httpx.Response, job: Report, on_step: Callable[[Step], object]) -> Report:
+        """Returns the job as last looked up. A result in the stream could be of another job with this key."""
+        # httpx goes by this from the first read of the body on.
+        silence = _FOR_STEPS if has_ended(job) else min(self._time_left() + 0.01, _LONGEST_SILENCE)
+        stream.request.extensions["timeout"]["read"] = silence
+        for event in _read_events(stream):
+            heard = cast(Report, event["data"]) if event else None
+            if heard and heard.get("owner") != job.get("owner"):
+                continue
+            if heard and "step" in heard and heard["step"]:
+                call(on_step, heard["step"])
+            elif not heard or has_ended(heard):
+                job = job if has_ended(job) else self._look_again(job["key"], stream)
+                if has_ended(job):
+                    break
             if not self._time_left():
-                return
+                break
+        return job
 
     def _get(self, path: Sequence[str], query: Mapping[str, Any] | None = None) -> Any:
         return (self._send("GET", path, query)).json()
@@ -253,15 +270,21 @@ class Client:
         *,
         body: bytes | None = None,
         stream: bool = False,
+        beside: httpx.Response | None = None,
         admitted: bool = False,
     ) -> httpx.Response:
-        """A job that was `admitted` is missing only while a recovery or an upgrade hides it."""
+        """A job that was `admitted` is missing only while a recovery or an upgrade hides it.
+
+        The stream that is open `beside` the request may have the very connection or place that it needs.
+        """
         given = {**(query or {}), "owner": self._owner}
         params = {name: value for name, value in given.items() if value is not None}
-        attempts = Attempts(self._workers, self._patience, self._deadline)
+        attempts = Attempts(self._workers, self._patience, self._deadline, writes=body is not None)
         while True:
             silence = min(self._time_left() + (0.01 if stream else _SHORTEST_TRY), _LONGEST_SILENCE)
-            timeout = httpx.Timeout(silence, connect=_SHORTEST_TRY)
+            timeout = httpx.Timeout(
+                silence, connect=min(silence, _SHORTEST_TRY), pool=_FOR_STEPS if beside else silence
+            )
             url = attempts.url + path_of(path)
             request = self._http.build_request(
                 method, url, params=params, content=body, headers=self._headers, timeout=timeout
@@ -273,9 +296,12 @@ class Client:
                 response.read()
                 failure = Failure.of(response, not_found_passes=admitted)
             except httpx.RequestError as error:
-                failure = Failure(
-                    Unreachable(f"no answer from {attempts.url}: {str(error) or type(error).__name__}")
-                )
+                cause = Unreachable(f"no answer from {attempts.url}: {str(error) or type(error).__name__}")
+                unsent = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+                failure = Failure(cause, is_unsent=isinstance(error, unsent))
+            if beside:
+                beside.close()
+                beside = None
             sleep(attempts.pause_after(failure))
 
 
@@ -286,13 +312,17 @@ def _is_from_a_worker(response: httpx.Response) -> bool:
 
 
 def _report(response: httpx.Response) -> Report:
-    return cast(Report, response.json() if response.status_code == 202 else response.json()["data"])
+    report = response.json()
+    report = report.get("data", report) if isinstance(report, dict) else None
+    if not isinstance(report, dict) or "digest" not in report:
+        raise Unreachable(f"{response.url.host} answered {response.status_code}, as no worker would")
+    return cast(Report, report)
 
 
-def _read_events(stream: httpx.Response) -> Iterator[list[Event]]:
-    """The events in each chunk that arrives, until the stream ends or breaks."""
+def _read_events(stream: httpx.Response) -> Iterator[Event | None]:
+    """Until the stream ends or breaks. `None` is its sign of life, after 15 s with no event."""
     parser = EventParser()
-    with suppress(httpx.RequestError):
+    with suppress(httpx.RequestError, httpx.StreamClosed):
         for chunk in stream.iter_bytes():
-            yield list(parser.feed(chunk))
-    sleep(_STREAM_PAUSE)
+            yield from parser.feed(chunk)
+    sleep(_PAUSE)

@@ -41,8 +41,9 @@ class EventParser:
     def __init__(self) -> None:
         self._unread = bytearray()
 
-    def feed(self, chunk: bytes) -> Iterator[Event]:
+    def feed(self, chunk: bytes) -> Iterator[Event | None]:
+        """`None` is a sign of life."""
         self._unread += chunk
         if b"\n" in chunk:
             *lines, self._unread = self._unread.split(b"\n")
-            yield from (json.loads(line[5:]) for line in lines if line.startswith(b"data:"))
+            yield from (json.loads(it[5:] or "null") for it in lines if it.startswith(b"data:") or it == b":")

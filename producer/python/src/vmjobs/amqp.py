@@ -1,6 +1,7 @@
 """Publishes jobs straight to RabbitMQ, which keeps them while no worker is up. Needs `vmjobs[amqp]`."""
 
 import asyncio
+import errno
 import math
 import ssl
 from collections import deque
@@ -47,6 +48,13 @@ class AsyncPublisher:
         ssl_context: ssl.SSLContext | None = None,
     ) -> None:
         self._brokers = Servers(split_urls(url, ("amqp://", "amqps://")))
+        for parts in map(urlsplit, self._brokers.urls):
+            if ssl_context and parts.scheme != "amqps":
+                raise ValueError("with `ssl_context`, each URL must start with amqps://")
+            if not parts.username and "auth=external" in parts.query.lower():
+                raise ValueError(
+                    "name the certificate's user in the URL, since workers know a client by that"
+                )
         self._namespace, self._patience, self._ssl_context = namespace, patience, ssl_context
 
     async def submit(self, **job: Unpack[Job]) -> None:
@@ -54,20 +62,20 @@ class AsyncPublisher:
         await self.submit_all([job])
 
     async def submit_all(self, jobs: Iterable[Job]) -> None:
-        """Submits jobs in order. After an error, submit them all again."""
-        unconfirmed = deque(encode(_with_a_key(job)) for job in jobs)
-        attempts = Attempts(self._brokers, self._patience, math.inf)
+        """Submits jobs in order. An error names the first that was not confirmed; those before it will run."""
+        unconfirmed = deque((job["key"], encode(job)) for job in map(_with_a_key, jobs))
+        attempts = Attempts(self._brokers, self._patience, math.inf, writes=True)
         while unconfirmed:
             before = len(unconfirmed)
             try:
                 await self._publish(attempts.url, unconfirmed)
             except (amqp.AMQPError, amqp.ChannelInvalidStateError, OSError) as error:
-                failure = _failure(error, urlsplit(attempts.url).hostname)
+                failure = _failure(error, urlsplit(attempts.url).hostname, unconfirmed[0][0])
                 if len(unconfirmed) < before:
-                    attempts = Attempts(self._brokers, self._patience, math.inf)
+                    attempts = Attempts(self._brokers, self._patience, math.inf, writes=True)
                 await asyncio.sleep(attempts.pause_after(failure))
 
-    async def _publish(self, url: str, unconfirmed: deque[bytes]) -> None:
+    async def _publish(self, url: str, unconfirmed: deque[tuple[str, bytes]]) -> None:
         connection = await aio_pika.connect(url, ssl_context=self._ssl_context, timeout=_LONGEST_SILENCE)
         try:
             async with asyncio.timeout(_LONGEST_SILENCE):
@@ -77,7 +85,7 @@ class AsyncPublisher:
             # One at a time, so that no job overtakes one that the broker turns down.
             while unconfirmed:
                 message = aio_pika.Message(
-                    unconfirmed[0],
+                    unconfirmed[0][1],
                     content_type="application/json",
                     delivery_mode=aio_pika.DeliveryMode.PERSISTENT,
                     timestamp=datetime.now(UTC),
@@ -120,7 +128,7 @@ class Publisher:
         self.submit_all([job])
 
     def submit_all(self, jobs: Iterable[Job]) -> None:
-        """Submits jobs in order. After an error, submit them all again."""
+        """Submits jobs in order. An error names the first that was not confirmed; those before it will run."""
         asyncio.run(self._inner.submit_all(list(jobs)))
 
 
@@ -133,9 +141,9 @@ def _with_a_key(job: Job) -> Job:
     return job
 
 
-def _failure(error: Exception, host: str | None) -> Failure:
+def _failure(error: Exception, host: str | None, key: str) -> Failure:
     def refused(status: int, code: str) -> Refused:
-        kind, detail = f"urn:vmjobs:problem:{code}", f"the broker on {host} said: {error}"
+        kind, detail = f"urn:vmjobs:problem:{code}", f"job {key}: the broker on {host} said: {error}"
         return Refused(
             {"type": kind, "title": "RabbitMQ refused", "status": status, "code": code, "detail": detail}
         )
@@ -149,4 +157,7 @@ def _failure(error: Exception, host: str | None) -> Failure:
         return Failure(Unreachable(f"the broker on {host} does not let this user into that virtual host"))
     if isinstance(error, amqp.ChannelPreconditionFailed):
         return Failure(refused(400, "invalid_request"), is_transient=False)
-    return Failure(Unreachable(f"no confirm from the broker on {host}: {str(error) or type(error).__name__}"))
+    cause = Unreachable(
+        f"job {key}: no confirm from the broker on {host}: {str(error) or type(error).__name__}"
+    )
+    return Failure(cause, is_unsent=getattr(error, "errno", None) == errno.ECONNREFUSED)

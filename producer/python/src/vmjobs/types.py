@@ -203,6 +203,7 @@ Code: TypeAlias = Literal[
     "task_failed",
     "not_applied",
     "timeout",
+    "unhealthy",
     "unanswered",
     "state_lost",
     "crash_loop",
@@ -242,6 +243,7 @@ Stable error codes. Later releases may add more.
 - `task_failed`: The platform took the request, and its task failed.
 - `not_applied`: The platform took the writes, but read afterwards it does not have what was asked.
 - `timeout`: What the job waited for did not come in time.
+- `unhealthy`: A guest that was healthy before the job did not pass `verify` after it.
 - `unanswered`: A call may or may not have taken effect.
 - `state_lost`: Redis lost the job's record, so the job may or may not have run.
 - `crash_loop`: Workers kept dying while they ran the job.
@@ -325,6 +327,8 @@ class Expect(TypedDict):
 
     labels: NotRequired[dict[str, str | None]]
     """Labels that must have these values. `null` means that the label must not be there."""
+    node: NotRequired[str | None]
+    """The node that the VM must be on."""
     uid: NotRequired[str | None]
     """The `resource.uid` of an earlier result, so that a VM made since under that name is safe."""
 
@@ -353,6 +357,19 @@ class FieldProblem(TypedDict):
     """The cause, for people."""
     pointer: str
     """A JSON Pointer into the body, such as `/spec/cpu/cores`."""
+
+
+class Firing(TypedDict):
+    """One firing of a schedule."""
+
+    batch: str
+    """The id of its batch."""
+    due_at: str
+    """When it was due."""
+    error: str | None
+    """Why its jobs could not all be submitted."""
+    state: str
+    """`submitting`, `running`, `paused`, `succeeded` or `failed`."""
 
 
 ForwardProtocol: TypeAlias = Literal["tcp", "udp"]
@@ -388,6 +405,16 @@ class GceNic(TypedDict):
     """Its subnetwork, by name or from `projects/` on."""
 
 
+Health: TypeAlias = Literal["healthy", "unhealthy", "unverified"]
+"""
+What `verify` found when the job ended.
+
+- `healthy`: The guest passed.
+- `unhealthy`: It passed before the job, and not after.
+- `unverified`: It was not checked afterwards. `warnings` says why, if the job succeeded.
+"""
+
+
 Hotplug: TypeAlias = Literal["network", "disk", "usb", "memory", "cpu", "cloudinit"]
 """
 Something that can change while a VM runs.
@@ -401,6 +428,15 @@ Something that can change while a VM runs.
 """
 
 
+class HttpCheck(TypedDict):
+    """A plain HTTP request to the guest."""
+
+    path: NotRequired[str | None]
+    """By default `/`."""
+    port: NotRequired[int | None]
+    """By default 80."""
+
+
 Key: TypeAlias = str
 """An idempotency key: up to 255 bytes of printable text."""
 
@@ -412,6 +448,19 @@ class KubevirtDisk(TypedDict):
     """How a new disk may be mounted. By default as its storage class prefers."""
     boot_order: NotRequired[int | None]
     """Its place among the disks and NICs to boot from, counted from 1."""
+
+
+class Lasting(TypedDict):
+    """Something that an undo leaves as it is."""
+
+    key: Key
+    """The job that did it."""
+    pending: bool
+    """Whether the job has yet to end or to be resolved, so that a later undo can do more."""
+    reason: str
+    """What stays, and why."""
+    vm: str
+    """Its VM or pool."""
 
 
 class Latency(TypedDict):
@@ -531,6 +580,15 @@ How a compute is aligned with the host's NUMA nodes.
 - `none`: Not at all.
 - `strict`: Within one node, or it does not start.
 - `loose`: Within one node where possible.
+"""
+
+
+OnFailure: TypeAlias = Literal["revert", "delete"]
+"""
+What a job that fails does about what it has done.
+
+- `revert`: Put back what it changed, and verify the guest again.
+- `delete`: Delete the VM that it made, also if it is cancelled.
 """
 
 
@@ -720,6 +778,33 @@ When the cluster runs a VM.
 """
 
 
+class ScheduleView(TypedDict):
+    """A schedule, and how its firings have gone."""
+
+    cron: str
+    """When it fires."""
+    each: str
+    """Its selector."""
+    last: Firing | None
+    """The latest firing."""
+    missed_at: str | None
+    """When the latest firing that never began was due."""
+    name: str
+    """Its name."""
+    next_at: str | None
+    """When the next is due. That is past while it waits for the last to finish."""
+    overdue_at: str | None
+    """When it counts as overdue, unless a firing succeeds first."""
+    served: bool
+    """Whether a running worker has it in its configuration."""
+    succeeded_at: str | None
+    """When the latest firing that succeeded was due."""
+    target: str
+    """That selector's target."""
+    time_zone: str
+    """By which clock."""
+
+
 class Scheduling(TypedDict):
     """How an instance is scheduled."""
 
@@ -898,6 +983,17 @@ Whose tags a rule looks at.
 """
 
 
+class UndoRequest(TypedDict):
+    """How to undo a job or a batch."""
+
+    cursor: NotRequired[int | None]
+    """For a batch, the `next` of the answer before."""
+    dry_run: NotRequired[bool]
+    """Only say what would be submitted, and what would stay."""
+    force: NotRequired[bool]
+    """Cut the power of a guest that does not shut down."""
+
+
 class UserAccess(TypedDict):
     """One user's access to the compute."""
 
@@ -1023,6 +1119,8 @@ class Batch(TypedDict):
     """
     max_parallel: NotRequired[int | None]
     """How many of its jobs may run at once."""
+    one_per_label: NotRequired[Name | None]
+    """A label. Two VMs that have the same value of it are never changed at once."""
 
 
 class BatchStatus(TypedDict):
@@ -1075,6 +1173,21 @@ class BatchView(TypedDict):
     """How many jobs it has admitted."""
     unfinished: int
     """How many of them have not ended."""
+
+
+class Checks(TypedDict):
+    """What a guest that was healthy before the job must do again after it."""
+
+    agent: NotRequired[bool]
+    """Its guest agent answers."""
+    http: NotRequired[HttpCheck | None]
+    """It answers a GET with a 2xx."""
+    soak: NotRequired[Period | None]
+    """How long it must then stay so. By default no time."""
+    tcp: NotRequired[int | None]
+    """It takes a connection on this port."""
+    timeout: NotRequired[Period | None]
+    """How long it gets to become healthy. By default `5m`."""
 
 
 class CloudInit(TypedDict):
@@ -1217,11 +1330,38 @@ class Guard(TypedDict):
     The labels by which the VM was selected, each with the values that it may have when the job runs. `null`
     allows it to be missing, and an empty list allows any value.
     """
+    not_labels: NotRequired[dict[str, list[str]]]
+    """The values that these labels must not have when the job runs, as with `label!=team=web`."""
     snapshots: NotRequired[list[EarlierSnapshot]]
     """
     Snapshot jobs that were sent before this one. If one of its VM has been rejected or has ended without
     success, a job that destroys is cancelled.
     """
+
+
+class HistoryEntry(TypedDict):
+    """What one run of a job did to a VM, or what a job found that nobody had done through vmjobs."""
+
+    action: NotRequired[str | None]
+    """Its action."""
+    actor: NotRequired[str | None]
+    """The person who asked for it."""
+    at: str
+    """When the job ended, which for a change from outside is when that was noticed."""
+    changes: list[Change]
+    """Long values are cut short."""
+    client: NotRequired[str | None]
+    """The client that submitted it."""
+    key: NotRequired[str | None]
+    """The job's key."""
+    omitted: NotRequired[int | None]
+    """How many more changes there were than are kept."""
+    outside: bool
+    """Whether the changes were made outside vmjobs. The entry then names no job."""
+    owner: NotRequired[Owner | None]
+    """The owner for whom it ran."""
+    status: NotRequired[Status | None]
+    """How it ended."""
 
 
 class LibvirtSpec(TypedDict):
@@ -1307,6 +1447,13 @@ class RollingUpdate(TypedDict):
     """How many machines may be missing meanwhile. By default 0."""
 
 
+class ScheduleList(TypedDict):
+    """Every schedule that the client may see."""
+
+    schedules: list[ScheduleView]
+    """By name."""
+
+
 class Spared(TypedDict):
     """A thing that a job left in place, because it is not certainly this VM's alone."""
 
@@ -1373,6 +1520,10 @@ class Thing(TypedDict):
     """What it is."""
     name: str
     """The platform's own name for it."""
+
+
+Verify: TypeAlias = Checks | bool
+"""Some checks, or `false` for none. `true` stands for `{agent: true}`."""
 
 
 class BatchList(TypedDict):
@@ -1509,6 +1660,21 @@ class VmView(TypedDict):
     """How a job should name the VM: by its name, or by its id where the name is missing or shared."""
 
 
+class History(TypedDict):
+    """What has happened to one VM."""
+
+    deleted: bool
+    """Whether it is known to be gone."""
+    entries: list[HistoryEntry]
+    """Newest first."""
+    has_more: bool
+    """Whether `limit` has left older entries out."""
+    state: Spec | None
+    """The VM as the last job left it, or found it before deleting it."""
+    uid: str
+    """The VM, through all its names."""
+
+
 class Job(TypedDict):
     """One change to one VM or machine pool."""
 
@@ -1530,12 +1696,19 @@ class Job(TypedDict):
     """Do not start after this time. By default, `max_age` after the job was published, or after its last wait."""
     guard: NotRequired[Guard | None]
     """Reasons not to run the job, which `vmjobs submit` fills in. Jobs that differ only in this are the same job."""
+    if_still: NotRequired[Spec | None]
+    """
+    For an `update`: the values that the fields in `spec` had. One that has changed since is left as it is, and
+    named in `warnings`. A field that is left out here had no value.
+    """
     key: Key
     """The idempotency key. The same job under the same key runs once."""
     metadata: NotRequired[dict[str, Any] | None]
     """The caller's own data, echoed in every event of the job."""
     not_before: NotRequired[str | None]
     """Do not start before this time."""
+    on_failure: NotRequired[OnFailure | None]
+    """What the job does about its changes if it fails. By default they stay."""
     owner: NotRequired[Owner | None]
     """
     The customer for whom the job runs. It can then touch only that owner's VMs, and its `key`, `after` and
@@ -1551,6 +1724,8 @@ class Job(TypedDict):
     """The state to bring about. A field left out stays as it is; `null` restores its default."""
     target: TargetName
     """A target in the workers' configuration."""
+    verify: NotRequired[Verify | None]
+    """How to tell that the guest is healthy. In a batch, a job that restarts its VM asks the guest agent by default."""
     version: NotRequired[int | None]
     """The version of the job format: 1."""
     vm: NotRequired[Name | None]
@@ -1591,6 +1766,10 @@ class JobView(TypedDict):
     """Why the job did not succeed."""
     first_error: NotRequired[Failure | None]
     """The error of the job's first run, in a result after `retry` or `resolve`."""
+    health: NotRequired[Health | None]
+    """How the job left its guest, if it was to verify that."""
+    irreversible: NotRequired[list[str]]
+    """In a dry run, what an undo could not take back."""
     key: Key
     """The job's idempotency key."""
     metadata: NotRequired[dict[str, Any]]
@@ -1612,7 +1791,7 @@ class JobView(TypedDict):
     retried_by: NotRequired[str | None]
     """The operator who asked for this run of the job."""
     reverted: NotRequired[bool]
-    """Whether the VM could not start with the new values, so that the old ones were put back."""
+    """Whether the job took its changes back: because the VM could not start with them, or for `on_failure`."""
     sequence: NotRequired[int | None]
     """Its order among all jobs, by first submission. The answer to a submission may lack it."""
     spared: NotRequired[list[Spared]]
@@ -1639,6 +1818,8 @@ class JobView(TypedDict):
     """Why it is not running, unless it is or has ended."""
     warnings: NotRequired[list[str]]
     """What the platform warned of."""
+    were_unset: NotRequired[list[str]]
+    """The paths of the changes whose `from` was only the platform's default. An undo unsets them again."""
 
 
 class Report(TypedDict):
@@ -1673,6 +1854,10 @@ class Report(TypedDict):
     """Why the job did not succeed."""
     first_error: NotRequired[Failure | None]
     """The error of the job's first run, in a result after `retry` or `resolve`."""
+    health: NotRequired[Health | None]
+    """How the job left its guest, if it was to verify that."""
+    irreversible: NotRequired[list[str]]
+    """In a dry run, what an undo could not take back."""
     key: Key
     """The job's idempotency key."""
     metadata: NotRequired[dict[str, Any]]
@@ -1694,7 +1879,7 @@ class Report(TypedDict):
     retried_by: NotRequired[str | None]
     """The operator who asked for this run of the job."""
     reverted: NotRequired[bool]
-    """Whether the VM could not start with the new values, so that the old ones were put back."""
+    """Whether the job took its changes back: because the VM could not start with them, or for `on_failure`."""
     spared: NotRequired[list[Spared]]
     """What was left in place, because it is not certainly this VM's alone."""
     state: Spec | None
@@ -1715,6 +1900,8 @@ class Report(TypedDict):
     """The VM, as the job spelled it."""
     warnings: NotRequired[list[str]]
     """What the platform warned of."""
+    were_unset: NotRequired[list[str]]
+    """The paths of the changes whose `from` was only the platform's default. An undo unsets them again."""
 
 
 class ResultEvent(TypedDict):
@@ -1749,6 +1936,17 @@ class ResultPage(TypedDict):
     """The cursor to ask with next, also after an empty page."""
     results: list[ResultEvent]
     """The result events. One may come twice, and then has the same `id`."""
+
+
+class Undoing(TypedDict):
+    """What an undo has submitted, or would."""
+
+    jobs: list[Job]
+    """The inverse jobs, in their order. Any that had been submitted before does not run again."""
+    lasting: list[Lasting]
+    """What is not undone."""
+    next: int | None
+    """Set if the batch has more jobs than one request can deal with. Ask again with it as `cursor`."""
 
 
 class VmList(TypedDict):

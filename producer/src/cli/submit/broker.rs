@@ -13,6 +13,8 @@ use crate::{
     service::Service,
 };
 
+const LULLS_OF_A_USUAL_JOB: u32 = 5;
+
 pub async fn submit(service: &Service, jobs: &[Job], options: &Options) -> Result<Exit, Failure> {
     let (sender, mut standings) = mpsc::unbounded_channel();
     let mut client =
@@ -25,12 +27,13 @@ pub async fn submit(service: &Service, jobs: &[Job], options: &Options) -> Resul
         let results = client.submit_all_and_wait(jobs)?.into_iter().enumerate();
         let mut results: FuturesUnordered<_> =
             results.map(|(place, result)| result.map(move |result| (place, result))).collect();
-        let (explainer, mut heard) = (tally.explainer(), HashMap::new());
+        let (explainer, mut heard, mut lulls) = (tally.explainer(), HashMap::new(), 0);
         let why = async |job: &Job| {
             while let Ok(Standing { key, waiting }) = standings.try_recv() {
                 heard.insert(key, waiting);
             }
-            why_it_waits(job, &heard, jobs)
+            lulls += 1;
+            why_it_waits(job, &heard, jobs, lulls)
         };
         let waiting = async {
             while let Some((place, result)) = results.next().await {
@@ -55,16 +58,20 @@ pub async fn submit(service: &Service, jobs: &[Job], options: &Options) -> Resul
 }
 
 /// Through the broker, a worker tells only how it found the first few jobs as it admitted them.
-fn why_it_waits(job: &Job, heard: &HashMap<Key, Option<Waiting>>, jobs: &[Job]) -> Option<Why> {
+fn why_it_waits(job: &Job, heard: &HashMap<Key, Option<Waiting>>, jobs: &[Job], lulls: u32) -> Option<Why> {
+    // Nearly every job lacks a worker for a moment, and those ahead of this one in the file have ended.
+    let is_over = |waiting: &Waiting| {
+        waiting.reason == "no_worker" || jobs.iter().any(|own| Some(&*own.key) == waiting.job.as_deref())
+    };
     let (reason, message) = match heard.get(&job.key) {
-        // Nearly every job is that for a moment, and those ahead of this one in the file have ended.
-        Some(Some(waiting)) if waiting.reason == "no_worker" => return None,
-        Some(Some(waiting)) if jobs.iter().any(|own| Some(&*own.key) == waiting.job.as_deref()) => {
-            return None;
+        Some(Some(waiting)) if !is_over(waiting) => {
+            (&*waiting.reason, format!("when it was admitted: {}", waiting.message))
         }
-        Some(Some(waiting)) => (&*waiting.reason, format!("when it was admitted: {}", waiting.message)),
         None if heard.is_empty() && job.key == jobs[0].key => {
             ("unheard", "no worker has said that it has the job; RabbitMQ keeps it until one runs".into())
+        }
+        _ if lulls >= LULLS_OF_A_USUAL_JOB => {
+            ("unknown", "no result yet; with a worker's URL, `vmjobs show KEY` says where it stands".into())
         }
         _ => return None,
     };

@@ -1,8 +1,6 @@
 use std::{path::PathBuf, time::Duration};
 
-use vmjobs_schemas::{BatchId, Period};
-
-use crate::selector::{self, Selector};
+use vmjobs_schemas::{BatchId, Period, Selector};
 
 #[derive(Clone, Default, clap::Args)]
 #[command(group = clap::ArgGroup::new("waits").multiple(true))]
@@ -10,7 +8,7 @@ pub struct Options {
     /// YAML, JSON or JSON Lines; - is standard input
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
-    #[arg(long, value_name = "SELECTOR", help = format!("Submit the jobs once for each VM that matches: {}", selector::HELP))]
+    #[arg(long, value_name = "SELECTOR", help = format!("Submit the jobs once for each VM that matches: {}", Selector::HELP))]
     pub each: Option<Selector>,
     /// The id of the batch that --each makes, in place of the file's `batch.id`
     #[arg(long, requires = "each", value_name = "ID")]

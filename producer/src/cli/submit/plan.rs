@@ -44,6 +44,7 @@ impl Plan {
             (with("stop"), "would stop"),
             (with("delete"), "would be deleted"),
             (with("stage"), "would need a reboot later"),
+            (vms(&|report| !report.outcome.irreversible.is_empty()), "could not be wholly undone"),
             (with("fail"), "would fail"),
             (all.len().saturating_sub(vms(&|_| true)), "gave no plan"),
         ];

@@ -3,6 +3,7 @@
 mod daemons;
 mod guests;
 mod owner;
+mod rollout;
 
 use std::{
     fs,
@@ -91,6 +92,7 @@ impl Lab {
         site.set("targets.lab.driver", "libvirt").set("targets.lab.pool", pool);
         site.set("targets.lab.nodes.kvm1.url", self.ssh_url("kvm1", "jobs"));
         site.set("targets.lab.nodes.kvm2.url", self.tls_url("kvm2", "jobs"));
+        site.set("targets.lab.verify_networks", vec!["192.0.2.0/24"]);
         let worker = site.worker().await;
         Service { plain: site.plain().await, jobs: AtomicU32::new(0), _worker: worker, _site: site }
     }
@@ -105,13 +107,24 @@ struct Service {
 
 impl Service {
     /// Sends a job through the queue, and gives its result, which must be a success.
-    async fn run(&self, vm: &str, mut job: Value) -> Value {
-        let (key, started) = (format!("job-{}", self.jobs.fetch_add(1, Ordering::Relaxed)), Instant::now());
-        (job["key"], job["vm"]) = (json!(key), json!(vm));
-        self.plain.submit(job.clone()).await;
-        let result = patiently(&key, async || self.plain.results(&key).pop()).await["data"].take();
-        println!("{} {vm}, in {:.0?}: {}", job["action"], started.elapsed(), result["steps"]);
+    async fn run(&self, vm: &str, job: Value) -> Value {
+        let result = self.result_of(&self.submit(vm, job.clone()).await).await;
         assert_eq!(result["status"], "succeeded", "{job}: {result:#}");
+        result
+    }
+
+    /// Gives the job's key.
+    async fn submit(&self, vm: &str, mut job: Value) -> String {
+        let key = format!("job-{}", self.jobs.fetch_add(1, Ordering::Relaxed));
+        (job["key"], job["vm"]) = (json!(key), json!(vm));
+        self.plain.submit(job).await;
+        key
+    }
+
+    async fn result_of(&self, key: &str) -> Value {
+        let started = Instant::now();
+        let result = patiently(key, async || self.plain.results(key).pop()).await["data"].take();
+        println!("{} {}, in {:.0?}: {}", result["action"], result["vm"], started.elapsed(), result["steps"]);
         result
     }
 }

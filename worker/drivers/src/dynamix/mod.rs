@@ -96,6 +96,7 @@ impl Driver for Dynamix {
         // It can be read, but the platform may rewrite it, so the job that has just sent it does not compare it.
         write_only: &["cloud_init"],
         staged_unseen: &["dynamix.custom_fields"],
+        asks_agent: false,
     };
 
     type Seen = Seen;

@@ -91,6 +91,7 @@ impl Driver for Gce {
             "gce.metadata.startup-script",
             "gce.metadata.startup-script-url",
         ],
+        asks_agent: false,
     };
 
     type Seen = Seen;

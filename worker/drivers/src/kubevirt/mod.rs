@@ -99,6 +99,7 @@ impl Driver for Kubevirt {
         only_when_new: &[],
         write_only: &[],
         staged_unseen: &[],
+        asks_agent: true,
     };
 
     type Seen = Seen;

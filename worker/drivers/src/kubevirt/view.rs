@@ -34,6 +34,7 @@ pub fn view(seen: &Seen) -> Option<View> {
         (Readiness::Pending(_), Some(trouble)) => Readiness::Pending(trouble.why),
         (readiness, _) => readiness,
     };
+    view.agent = vm.instance.as_ref().map(|instance| instance.status.conditions.hold("AgentConnected"));
     let has_no_nic = devices.interfaces.is_empty() && devices.autoattach_pod_interface == Some(false);
     view.no_address =
         (has_no_nic && view.resource.addresses.is_empty()).then(|| "the VM has no NIC".to_owned());

@@ -94,6 +94,7 @@ impl Driver for Libvirt {
         // The secrets of cloud-init are read back from the seed.
         write_only: &[],
         staged_unseen: &[],
+        asks_agent: true,
     };
 
     type Seen = Seen;
@@ -104,7 +105,7 @@ impl Driver for Libvirt {
     }
 
     fn view(&self, seen: &Seen) -> Option<View> {
-        seen.vm.as_ref().map(view::of)
+        seen.vm.as_ref().map(|vm| View { agent: seen.agent, ..view::of(vm) })
     }
 
     fn boot_slot(&self, seen: &Seen, _spec: &VmSpec) -> Option<String> {

@@ -133,6 +133,7 @@ impl Driver for Proxmox {
         // A read finds the first two only in the node's task history, which is short, and the last nowhere. Proxmox
         // lists the other cloud-init keys.
         staged_unseen: &["cloud_init.password", "cloud_init.addresses", "connections"],
+        asks_agent: true,
     };
 
     type Seen = Seen;

@@ -32,13 +32,14 @@ pub fn view(seen: &Seen) -> Option<View> {
         details,
     };
     let mut view = View::new(resource, fields::state(&vm.config));
+    view.defaults = fields::defaults(&vm.config);
     if vm.is_up() {
         note_what_is_staged(&mut view, vm);
     }
     let snapshots = seen.snapshots.iter();
     view.snapshots = snapshots.map(|it| Snapshot::new(&it.name, it.is_whole)).collect();
     view.differs_in.extend((seen.has_password == Some(false)).then_some("cloud_init.password"));
-    view.hibernated = vm.is_hibernated();
+    (view.hibernated, view.agent) = (vm.is_hibernated(), seen.agent);
     view.busy = vm.lock().filter(|_| !view.hibernated).map(|lock| format!("VM is locked ({lock})"));
     view.no_address = why_no_address(vm, seen).map(String::from);
     Some(view)

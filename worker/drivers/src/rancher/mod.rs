@@ -56,6 +56,7 @@ impl Driver for Rancher {
         only_when_new: &[],
         write_only: &[],
         staged_unseen: &[],
+        asks_agent: false,
     };
 
     type Seen = Seen;

@@ -7,7 +7,7 @@ use vmjobs_schemas::{Action, Job, spec::WantedPower};
 use crate::{
     driver::{BootDisk, Call, Deletion, Migration, Needs, NewVm, OpKind, Options, Placement, Source},
     facts::lists_snapshots,
-    record::{Phase, Record},
+    record::{Check, Phase, Record},
     tenancy::may_make_vm,
 };
 
@@ -40,6 +40,7 @@ pub(crate) fn needs<'a>(job: &'a Job, record: &Record) -> Needs<'a> {
         is_certain: job.expect.uid.is_some() || record.has_written(),
         wait_for: job.params.wait_for,
         wait_timeout: job.params.wait_for.and(job.params.timeout).map(|timeout| timeout.0),
+        guest: record.phase == Phase::Awaiting && matches!(record.check, Some(Check::Due(_))),
         details: action == Action::Read,
         dry_run: job.dry_run,
     }

@@ -164,7 +164,7 @@ fn remove(spec: &mut Value, path: &str) -> bool {
 }
 
 /// A null group names all that is in it, and a disk is staged whole.
-fn names(spec: &Value, path: &str) -> bool {
+pub(crate) fn names(spec: &Value, path: &str) -> bool {
     let depth = if path.starts_with("disks.") { 2 } else { usize::MAX };
     let mut parts = path.split('.').take(depth);
     parts.try_fold(spec, |group, name| if group.is_null() { Some(group) } else { group.get(name) }).is_some()

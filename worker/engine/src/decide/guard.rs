@@ -62,7 +62,16 @@ pub(crate) fn check_expectations(job: &Job, record: &Record, view: Option<&View>
     if expect.uid.is_some() && expect.uid != view.resource.uid {
         return unmet("uid", expect.uid.as_deref());
     }
-    if (expect.labels.is_empty() && job.guard.labels.is_empty()) || record.sent().next().is_some() {
+    if expect.node.is_some()
+        && expect.node != view.resource.node
+        && record.is_untouched()
+        && !record.resending
+    {
+        return unmet("node", expect.node.as_deref());
+    }
+    let goes_by_labels =
+        !(expect.labels.is_empty() && job.guard.labels.is_empty() && job.guard.not_labels.is_empty());
+    if !goes_by_labels || record.sent().next().is_some() {
         return Ok(());
     }
     let (state, spec) = (view.state.to_value(), job.spec_or_empty().to_value());

@@ -19,6 +19,7 @@ use vmjobs_schemas::{Code, Failure, Job, Power, spec::WantedPower};
 
 pub(crate) use self::{
     arguments::{call, deletion, needs},
+    configure::names,
     guard::check_expectations,
     preserve::{preserved_values, preserves_fields},
     rehearse::rehearse,

@@ -29,6 +29,9 @@ pub(crate) fn rehearse(
     }
     let view = last.map_or_else(|| seen.view.clone(), |predicted| predicted.view);
     view.iter().try_for_each(|view| check_wait_can_end(job, view))?;
+    if record.vm_is_new() && job.checks().is_some() && view.as_ref().is_some_and(|view| !view.is_in_use()) {
+        return Err(Failure::invalid("verify", "the job leaves the VM stopped; add `power: running`"));
+    }
     Ok((record, view))
 }
 

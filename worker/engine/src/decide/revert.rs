@@ -12,12 +12,9 @@ use super::{Break, Decider, Flow};
 use crate::{
     driver::{Op, OpKind, PowerOp},
     facts::Facts,
+    inverse::REPLACED_WHOLE,
     record::{Phase, Record},
 };
-
-/// The groups that a spec gives whole, where it merges every other.
-const REPLACED_WHOLE: &[&[&str]] =
-    &[&["dynamix", "custom_fields"], &["gce", "service_account"], &["gce", "reservation_affinity"]];
 
 impl Decider<'_> {
     pub(super) fn revert(&mut self) -> Flow {

@@ -67,6 +67,8 @@ pub struct Needs<'a> {
     pub wait_for: Option<WaitFor>,
     /// The limit that the job sets on that, for a step that has to do the first part of the waiting.
     pub wait_timeout: Option<Duration>,
+    /// The guest is verified, so its addresses and [`View::agent`](crate::View::agent) are wanted.
+    pub guest: bool,
     /// The job only reads, so it wants what takes extra calls too, such as the guest's addresses.
     pub details: bool,
     /// Nothing will be written, so an id or a node that the driver chooses must not be held back from other jobs.

@@ -25,6 +25,8 @@ pub struct Support {
     pub write_only: &'static [&'static str],
     /// Paths of fields that a running guest gets only at its next start, though no read shows them as staged.
     pub staged_unseen: &'static [&'static str],
+    /// Whether a read can tell [if the guest agent answers](crate::View::agent).
+    pub asks_agent: bool,
 }
 
 /// What a driver's jobs are about.

@@ -14,6 +14,8 @@ pub struct View {
     /// What the platform stores, staged values included, as a spec that plans no change. A result's `changes`
     /// are the difference between two of these, so it must not depend on the [`Needs`](crate::Needs).
     pub state: Spec,
+    /// The paths at which `state` shows a default, for a field that is not set.
+    pub defaults: Vec<&'static str>,
     /// The paths in the spec of what takes effect only at the next start. A path covers all below it.
     pub staged: BTreeSet<String>,
     /// What the guest runs with, where that differs from `state`. It is put back if the VM cannot start again.
@@ -29,6 +31,8 @@ pub struct View {
     pub readiness: Readiness,
     /// Why `wait_for: address` would wait for ever.
     pub no_address: Option<String>,
+    /// Whether its guest agent answers. `None` if it has none that can be asked, or the read did not ask.
+    pub agent: Option<bool>,
     /// Whether it is stopped with its memory saved, so that starting it resumes it.
     pub hibernated: bool,
 }
@@ -89,6 +93,7 @@ impl View {
         Self {
             resource,
             state,
+            defaults: Vec::new(),
             staged: BTreeSet::new(),
             in_force: None,
             differs_in: Vec::new(),
@@ -96,6 +101,7 @@ impl View {
             busy: None,
             readiness,
             no_address: None,
+            agent: None,
             hibernated: false,
         }
     }

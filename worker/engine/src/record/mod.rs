@@ -1,6 +1,7 @@
 //! How far a job has come. It is a stored format: another release will read it after a crash.
 
 mod entry;
+mod health;
 mod reopen;
 mod v1;
 
@@ -12,8 +13,11 @@ use serde_json::Value;
 use uuid::Uuid;
 use vmjobs_schemas::{Change, Failure, Resource, Spared, Status, Step, Thing};
 
-pub(crate) use self::entry::Entry;
 pub use self::reopen::{Reopened, ReopenedBy};
+pub(crate) use self::{
+    entry::Entry,
+    health::{Check, Remedy, Watch},
+};
 use crate::{
     driver::{OpKind, Pin},
     facts::Facts,
@@ -49,6 +53,10 @@ pub struct Record {
     pub(crate) snapshot: Option<String>,
     /// What `disks.boot` stands for, where the platform has another name for that disk.
     pub(crate) boot_slot: Option<String>,
+    /// The fields of the spec that `if_still` has taken out, each as the names along its path.
+    pub(crate) changed_since: Vec<Vec<String>>,
+    pub(crate) check: Option<Check>,
+    pub(crate) remedy: Option<Box<Remedy>>,
 
     pub(crate) done: Vec<Entry>,
     pub(crate) todo: VecDeque<Entry>,
@@ -165,6 +173,8 @@ pub(crate) struct Setback {
 /// What a job's runs have done, as its result gives it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Past {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub were_unset: Vec<String>,
     pub changes: Vec<Change>,
     pub destroys: Vec<Thing>,
     pub steps: Vec<String>,
@@ -203,6 +213,9 @@ impl Record {
             before: None,
             snapshot: None,
             boot_slot: None,
+            changed_since: Vec::new(),
+            check: None,
+            remedy: None,
             done: Vec::new(),
             todo: VecDeque::new(),
             planned: None,
@@ -256,7 +269,7 @@ impl Record {
 
     /// How many steps are complete.
     pub fn steps_done(&self) -> usize {
-        self.sent().count()
+        self.sent().count() + self.remedy.as_ref().map_or(0, |remedy| remedy.failed.steps_done())
     }
 
     /// The attempt that is under way, counted from 1.
@@ -273,7 +286,13 @@ impl Record {
         Some(Step {
             number: sent + 1,
             of: sent + known.max(planned.saturating_sub(self.done.len())),
-            name: entry.op.name().into(),
+            name: if self.remedy.is_some() && entry.op == OpKind::Configure {
+                OpKind::Revert
+            } else {
+                entry.op
+            }
+            .name()
+            .into(),
             summary: entry.summary.clone(),
         })
     }
@@ -309,6 +328,12 @@ impl Record {
                 Some(ending)
             }
         }
+    }
+
+    /// What the result says. A job whose remedy has run has still failed, unless that left it in doubt.
+    pub(crate) fn verdict(&self) -> Option<&Ending> {
+        let doubt = self.ending().filter(|ending| ending.status == Status::InDoubt);
+        doubt.or(self.remedy.as_ref().map_or(self, |remedy| &remedy.failed).ending())
     }
 
     /// Notes that a step has taken effect, or did not have to be sent.

@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde_json::Value;
 use uuid::Uuid;
 use vmjobs_schemas::Status;
 
-use super::{Ending, Entry, Past, Phase, Record, Restart};
+use super::{Check, Ending, Entry, Past, Phase, Record, Remedy, Restart};
 use crate::driver::OpKind;
 
 /// What an operator last did to make a job go on after it had ended.
@@ -30,13 +31,18 @@ pub enum ReopenedBy {
 impl Record {
     /// A new run. It keeps the results of the earlier ones, and goes on with a VM or boot disk that they made.
     pub(crate) fn retried(mut self, past: Past, now: Timestamp) -> Self {
+        let check = self.check.as_ref().and_then(Check::carried_over);
+        if let Some(remedy) = self.remedy.take() {
+            let Self { restart, left_off, staged, .. } = self;
+            self = Self { restart, left_off, staged, ..remedy.failed };
+        }
         let has_begun = self.has_written() || !past.steps.is_empty();
         let mut next = Self { past: Some(Box::new(past)), ..Self::new(now) };
         self.owe_start_again();
         // Without its uid, a VM with that id may by now be another's.
         if let Some(pin) = self.pin.filter(|pin| has_begun && pin.uid.is_some()) {
             (next.pin, next.made_vm, next.staged) = (Some(pin), self.made_vm, self.staged);
-            next.keys_left = self.keys_left;
+            (next.keys_left, next.check) = (self.keys_left, check);
             next.restart = self.restart.filter(|restart| !restart.sent);
         }
         let is_swap = |entry: &Entry| {
@@ -58,6 +64,27 @@ impl Record {
         next
     }
 
+    /// The run that takes this one back, by putting back `spec` or else by deleting the VM.
+    pub(crate) fn remedied(mut self, spec: Option<Value>, past: Past, now: Timestamp) -> Self {
+        Self {
+            pin: self.pin.clone(),
+            locked: self.locked,
+            made_vm: self.made_vm,
+            resource: self.resource.clone(),
+            staged: self.staged.clone(),
+            check: self.check.as_ref().and_then(Check::carried_over).filter(|_| spec.is_some()),
+            warnings: std::mem::take(&mut self.warnings),
+            // So that no gate or deadline stops it.
+            touched: true,
+            failed_attempts: self.failed_attempts,
+            attempts_before: self.failed_attempts,
+            reopenings: self.reopenings,
+            past: Some(Box::new(past)),
+            remedy: Some(Box::new(Remedy { failed: self, spec })),
+            ..Self::new(now)
+        }
+    }
+
     /// For a retried job that makes a VM, where the one that it knew has gone since: it starts from nothing.
     pub(crate) fn forget_vm(&mut self) {
         let (past, reopenings) = (self.past.take(), self.reopenings);
@@ -68,6 +95,8 @@ impl Record {
     pub(crate) fn resolved(mut self) -> Self {
         let (ending, mut past) = (self.ending().cloned(), self.past.take().unwrap_or_default());
         past.first_error = past.first_error.or(ending.as_ref().map(|ending| ending.failure.clone()));
+        // The time in doubt does not count against the guest.
+        self.check = self.check.take().map(|check| check.carried_over().unwrap_or(check));
         let in_flight = self.intent.take().and(self.todo.pop_front());
         let doubtful = self.doubtful.take().map(|entry| *entry).or(in_flight);
         let was_started_again = self.has_done(|op| op == OpKind::StartAgain);

@@ -10,6 +10,7 @@ use crate::{
     outcome::{self, After},
     record::{Ending, Entry, Phase, Record, Revert},
     secrets,
+    trace::Trace,
 };
 
 impl Run<'_> {
@@ -17,7 +18,7 @@ impl Run<'_> {
     pub(super) fn obey(&mut self) -> bool {
         let (status, failure) = match self.journal.order() {
             _ if self.record.ending().is_some() || self.is_starting_again() => return false,
-            Some(Order::Cancel) if self.owes_todays_values() => return false,
+            Some(Order::Cancel) if self.owes_todays_values() || self.record.remedy.is_some() => return false,
             Some(Order::Cancel) => {
                 (Status::Cancelled, Failure::new(Code::Cancelled, "cancelled by an operator"))
             }
@@ -161,7 +162,7 @@ impl Run<'_> {
                 Err(halt) => return Err(halt),
             }
         }
-        Err(self.finish().await?.into())
+        if self.begin_remedy() { Ok(()) } else { Err(self.finish().await?.into()) }
     }
 
     /// Unless the job has succeeded its record is saved, for `retry` and `resolve` to go on from.
@@ -169,7 +170,7 @@ impl Run<'_> {
         let view = self.view.take();
         let after = view.as_ref().map_or(After::Unread, |view| After::Seen(view.as_deref()));
         let next = finished(self.job, &self.record, after);
-        if self.record.ending().is_some() {
+        if self.record.verdict().is_some() {
             self.record.reported = Some(Box::new(outcome::past(self.job, &self.record, after)));
             self.save().await?;
         }
@@ -208,9 +209,11 @@ pub fn abandon(job: &Job, mut record: Record, mut failure: Failure) -> Outcome {
 }
 
 fn finished(job: &Job, record: &Record, after: After<'_>) -> Next {
+    let outcome = outcome::outcome(job, record, after);
     Next::Finish {
-        status: record.ending().map_or(Status::Succeeded, |ending| ending.status),
-        outcome: Box::new(outcome::outcome(job, record, after)),
+        status: record.verdict().map_or(Status::Succeeded, |ending| ending.status),
+        trace: Trace::of(record, &outcome).into(),
+        outcome: outcome.into(),
         attempts: record.attempt(),
     }
 }

@@ -1,6 +1,10 @@
 //! Keeping apart the jobs that spell one VM differently. Nothing is concluded from a read, and nothing sent,
 //! until the lock shows that no other job had the VM meanwhile.
 
+use std::time::Duration;
+
+use vmjobs_schemas::{Code, Failure};
+
 use super::{Halt, Next, Run};
 use crate::{
     driver::{Pin, View},
@@ -39,6 +43,28 @@ impl Run<'_> {
             (self.record.pin, self.record.locked, self.record.intent) = (earlier, false, None);
         }
         self.act_on_lock(lock, pin)
+    }
+
+    /// For `one_per_label`: waits until no other VM with this one's value of that label is being changed. False if the
+    /// job has to read its VM again.
+    pub(super) async fn lock_group(&mut self) -> Result<bool, Halt> {
+        let label = self.job.batch.as_ref().and_then(|batch| batch.one_per_label.as_deref());
+        let labels = self.view.as_ref().and_then(|view| view.as_ref()?.state.labels());
+        let value = label.zip(labels).and_then(|(label, labels)| labels.get(label)?.value());
+        let Some(group) = label.zip(value).map(|(label, value)| format!("{label}={value}")) else {
+            return Ok(true);
+        };
+        // The VM first, so that whoever has a group waits for no other job.
+        if !self.lock().await? {
+            return Ok(false);
+        }
+        if self.journal.lock_group(&group).await? {
+            self.record.waiting_since = None;
+            return Ok(true);
+        }
+        let reason = Failure::new(Code::Busy, format_args!("another VM with {group} is being changed"));
+        self.wait(reason, Duration::MAX, None).await?;
+        Ok(false)
     }
 
     fn act_on_lock(&mut self, lock: Lock, pin: Pin) -> Result<bool, Halt> {

@@ -1,13 +1,15 @@
 //! Runs one job until it ends or has to wait. This is all of the engine's I/O.
 
-mod boot_slot;
 mod end;
 mod faults;
+mod health;
 mod identify;
 mod lock;
 mod owner;
 mod plan;
 mod read;
+mod remedy;
+mod rewrite;
 mod wait;
 mod write;
 
@@ -16,6 +18,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use vmjobs_schemas::{Failure, Job, Outcome, Status};
 
+use self::health::Forecast;
 pub use self::{
     end::{abandon, give_up},
     identify::{identify, look},
@@ -26,8 +29,10 @@ use crate::{
     journal::{Interrupted, Journal},
     outcome::{self, After},
     record::{Phase, Record, Reopened, ReopenedBy},
+    rules::Rules,
     secrets,
-    tenancy::{NO_TENANCY, Tenancy, hide_others},
+    tenancy::hide_others,
+    trace::Trace,
 };
 
 /// How patient the engine is.
@@ -52,6 +57,8 @@ pub enum Next {
         outcome: Box<Outcome>,
         /// How many attempts it took.
         attempts: u32,
+        /// For the VM's history.
+        trace: Box<Trace>,
     },
     /// Run it again after a backoff.
     Retry {
@@ -106,12 +113,12 @@ pub fn run<'a>(
     journal: &'a dyn Journal,
     policy: Policy,
 ) -> impl Future<Output = Next> + Send + 'a {
-    run_for_owners(&NO_TENANCY, platform, job, record, journal, policy)
+    run_under(Rules::default(), platform, job, record, journal, policy)
 }
 
-/// Like [`run`], on a target whose VMs may have owners. `job` has been [labelled](Tenancy::labelled).
-pub fn run_for_owners<'a>(
-    tenancy: &'a Tenancy,
+/// Like [`run`], on a target that has its own rules. `job` has been [labelled](crate::Tenancy::labelled).
+pub fn run_under<'a>(
+    rules: Rules<'a>,
     platform: &'a dyn Platform,
     job: &'a Job,
     record: Option<Record>,
@@ -119,13 +126,17 @@ pub fn run_for_owners<'a>(
     policy: Policy,
 ) -> impl Future<Output = Next> + Send + 'a {
     // Made outside the future, which would otherwise have room for the record twice.
+    let record = open(job, record, journal.reopened(), journal.now());
     let mut run = Run {
-        tenancy,
+        rules,
         platform,
+        submitted: job,
         job,
+        must_rewrite: rewrite::is_needed(&record),
+        forecast: None,
         journal,
         policy,
-        record: open(job, record, journal.reopened(), journal.now()),
+        record,
         view: None,
         verified: false,
         conflicts: 0,
@@ -135,7 +146,7 @@ pub fn run_for_owners<'a>(
     async move {
         let next = match run.go_on().await {
             Some(next) => next,
-            None => Box::pin(run.go_on_with_boot_slot()).await,
+            None => Box::pin(run.go_on_rewritten()).await,
         };
         next.without_secrets(job)
     }
@@ -162,14 +173,21 @@ fn open(job: &Job, record: Option<Record>, reopened: Option<Reopened>, now: Time
     // The VM may have been given another boot disk meanwhile.
     if !record.has_written() && !record.resending {
         record.boot_slot = None;
+        // And its guest may have changed. Only what an earlier run has found still counts.
+        record.check.take_if(|_| record.past.is_none());
     }
     record
 }
 
 struct Run<'a> {
-    tenancy: &'a Tenancy,
+    rules: Rules<'a>,
     platform: &'a dyn Platform,
+    submitted: &'a Job,
+    /// The same, unless it has been [rewritten](rewrite).
     job: &'a Job,
+    must_rewrite: bool,
+    /// From the latest rehearsal, until the first steps are queued.
+    forecast: Option<Forecast>,
     journal: &'a dyn Journal,
     policy: Policy,
     record: Record,
@@ -222,9 +240,9 @@ impl From<Interrupted> for Next {
 }
 
 impl Run<'_> {
-    /// Goes as far as it can, or until it is known what `disks.boot` stands for.
+    /// Goes as far as it can, or until the job has to be rewritten.
     async fn go_on(&mut self) -> Option<Next> {
-        while !self.must_name_boot_slot() {
+        while !self.must_rewrite {
             let next = match self.advance().await {
                 Ok(()) => continue,
                 Err(Halt::Next(next)) => Some(next),

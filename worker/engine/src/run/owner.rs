@@ -46,7 +46,7 @@ impl Run<'_> {
             let may_write = job.action.writes() && !self.has_begun();
             return found
                 .filter(|_| may_write)
-                .map_or(Ok(()), |view| self.tenancy.refuse_if_suspended(job.subject(), &view.state));
+                .map_or(Ok(()), |view| self.rules.tenancy.refuse_if_suspended(job.subject(), &view.state));
         }
         (self.view, self.record.resource, self.record.restart) = (Some(None), None, None);
         self.record.before = Some(Box::new(Facts::default()));
@@ -67,7 +67,7 @@ impl Run<'_> {
         // A snapshot brings old labels back for a moment, and some platforms make a VM with none.
         let was_owners =
             self.has_begun() && self.record.before.as_ref().is_some_and(|before| before.state.is_object());
-        match self.tenancy.owner_of(&view.state) {
+        match self.rules.tenancy.owner_of(&view.state) {
             Some(found) if found == owner.as_str() => true,
             None if self.record.made_vm => self.is_pinned_vm(view),
             Some(_) if self.record.made_vm && copies_a_snapshot(self.job) && self.has_begun() => {
@@ -82,7 +82,7 @@ impl Run<'_> {
     /// Whether an earlier run of this rollback left the VM with `found` in the owner's place.
     fn took_label_from(&self, owner: &Owner, found: Option<&str>) -> bool {
         let is_it = |change: &Change| {
-            change.path.strip_prefix("labels.") == self.tenancy.owner_label.as_deref()
+            change.path.strip_prefix("labels.") == self.rules.tenancy.owner_label.as_deref()
                 && (change.from.as_str(), change.to.as_str()) == (Some(owner.as_str()), found)
         };
         self.job.action == Action::Rollback
@@ -126,6 +126,7 @@ impl Run<'_> {
         let is_open = match provenance {
             Provenance::Unknown => false,
             Provenance::Image(labels) => self
+                .rules
                 .tenancy
                 .owner_label
                 .as_ref()
@@ -134,12 +135,12 @@ impl Run<'_> {
             Provenance::Vm(vm) => {
                 let needs = Needs { dry_run: true, ..Needs::default() };
                 let source = self.platform.read(&Locator { name: &vm, pin: None }, &needs).await?.view;
-                match source.as_ref().map(|view| (view, self.tenancy.owner_of(&view.state))) {
+                match source.as_ref().map(|view| (view, self.rules.tenancy.owner_of(&view.state))) {
                     // Or a copy would run in its place.
                     Some((view, Some(found))) if found == owner.as_str() => {
-                        self.tenancy.refuse_if_suspended(name, &view.state).map(|()| true)?
+                        self.rules.tenancy.refuse_if_suspended(name, &view.state).map(|()| true)?
                     }
-                    Some((view, None)) => view.resource.details.get("template").is_some_and(|it| *it == true),
+                    Some((view, None)) => view.resource.is_template(),
                     _ => false,
                 }
             }

@@ -2,16 +2,18 @@
 
 use vmjobs_schemas::{Action, Code, Failure, Power, Status};
 
-use super::{Halt, Next, Run};
+use super::{Forecast, Halt, Next, Run};
 use crate::{
     decide::{self, Break},
     driver::{Fault, Observation, OpKind},
     identity::Identity,
     journal::{Lock, Order},
     outcome::{self, After},
-    record::{Entry, Phase},
+    record::{Check, Entry, Phase},
     secrets,
     tenancy::may_make_vm,
+    trace::Trace,
+    undo::irreversible,
 };
 
 /// How many ids in a row a new VM may find taken by other jobs before it waits for one of them.
@@ -29,7 +31,8 @@ enum Verdict {
 impl Run<'_> {
     pub(super) async fn plan(&mut self) -> Result<(), Halt> {
         self.platform.support().admits(self.job)?;
-        self.tenancy.admits(self.job)?;
+        self.rules.tenancy.admits(self.job)?;
+        self.admit_checks()?;
         // A job that has written is cancelled only once a read shows that there is more to do.
         let may_be_over = self.record.has_written() && self.journal.order() == Some(Order::Cancel);
         if !may_be_over && self.obey() {
@@ -60,7 +63,8 @@ impl Run<'_> {
                 continue;
             }
             self.resolve_boot_slot(&seen)?;
-            if self.must_name_boot_slot() {
+            self.leave_what_has_changed(&seen);
+            if self.must_rewrite {
                 return Ok(());
             }
             // The snapshots that a deleted VM has left are guarded as that VM's.
@@ -81,6 +85,15 @@ impl Run<'_> {
                 Lock::Busy | Lock::Denied => return Err(Next::Blocked(id).into()),
             }
         };
+        // Few jobs have a use for either, and every job's future would have room for them.
+        if let (Verdict::Send(_), Some(forecast)) = (&verdict, self.forecast.take())
+            && (self.job.batch.is_some() || self.job.verify.is_some())
+        {
+            if !Box::pin(self.lock_group()).await? {
+                return Ok(());
+            }
+            Box::pin(self.check_before(forecast)).await?;
+        }
         match verdict {
             Verdict::Send(steps)
                 if self.record.needs_window && steps.iter().any(|entry| entry.interrupts) =>
@@ -95,6 +108,8 @@ impl Run<'_> {
             Verdict::Applied => {
                 (self.record.phase, self.record.restart) = (Phase::Awaiting, None);
                 self.record.waiting_since = None;
+                // That read did not ask about the guest.
+                self.view.take_if(|_| matches!(self.record.check, Some(Check::Due(_))));
             }
             Verdict::Busy(reason) => return Err(Fault::Busy(Failure::new(Code::Busy, reason), None).into()),
             Verdict::CannotStart(failure) => self.fail_to_start(Status::Failed, failure),
@@ -140,6 +155,12 @@ impl Run<'_> {
                 Err(failure) => return refuse(failure),
             };
             self.record.planned = Some(record.done.len());
+            self.forecast = Some(Forecast {
+                interrupts: record.sent().any(|entry| entry.interrupts) && !record.vm_is_new(),
+                ends_running: predicted
+                    .as_ref()
+                    .is_some_and(|view| view.resource.power == Some(Power::Running)),
+            });
             self.record.placed_on = predicted
                 .as_ref()
                 .filter(|_| seen.view.is_none())
@@ -148,8 +169,14 @@ impl Run<'_> {
                 let mut outcome = outcome::outcome(job, &record, After::Seen(predicted.as_ref()));
                 outcome.resource = seen.view.as_ref().map(|view| view.resource.clone());
                 outcome.state = seen.view.as_ref().map(|view| secrets::without_secrets(&view.state));
-                let (outcome, attempts) = (Box::new(outcome), record.attempt());
-                return Ok(Verdict::DryRun(Next::Finish { status: Status::Succeeded, outcome, attempts }));
+                if seen.view.is_some() {
+                    let after = predicted.map(|view| secrets::without_secrets(&view.state));
+                    outcome.irreversible = irreversible(job, &outcome, &after.unwrap_or_default());
+                }
+                let (trace, attempts) = (Trace::of(&self.record, &outcome).into(), record.attempt());
+                let finish =
+                    Next::Finish { status: Status::Succeeded, outcome: outcome.into(), attempts, trace };
+                return Ok(Verdict::DryRun(finish));
             }
         }
         // A guest that hangs in its shutdown would otherwise never be cut off.

@@ -26,7 +26,8 @@ impl Run<'_> {
         }
         let view = self.view.as_ref().and_then(Option::as_deref);
         let Some((condition, reason)) = self.unmet_condition(view)? else {
-            return Err(self.finish().await?.into());
+            let is_well = self.record.check.is_none() || Box::pin(self.check_after()).await?;
+            return if is_well { Err(self.finish().await?.into()) } else { Ok(()) };
         };
         if let Some(&Readiness::Failing { progress, .. }) = view.map(|view| &view.readiness) {
             let earlier = self.record.setback.filter(|setback| setback.progress == progress);

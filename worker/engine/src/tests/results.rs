@@ -69,7 +69,12 @@ async fn a_dry_run_writes_nothing_and_equals_its_run() {
         job["dry_run"] = false.into();
         let real = rig.apply(job.clone()).await.success();
         assert_eq!(
-            vmjobs_schemas::Outcome { resource: real.resource.clone(), state: real.state.clone(), ..dry },
+            vmjobs_schemas::Outcome {
+                resource: real.resource.clone(),
+                state: real.state.clone(),
+                irreversible: vec![],
+                ..dry
+            },
             real,
             "{job}"
         );

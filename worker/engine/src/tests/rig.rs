@@ -109,7 +109,7 @@ impl Rig {
     pub async fn finish(&self) -> Ended {
         loop {
             match self.claim().await {
-                Next::Finish { status, outcome, attempts } => {
+                Next::Finish { status, outcome, attempts, .. } => {
                     return Ended { status, outcome: *outcome, attempts };
                 }
                 Next::Wait { delay, .. } => *self.elapsed.lock() += delay,

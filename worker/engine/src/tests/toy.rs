@@ -183,6 +183,7 @@ impl Driver for Toy {
         only_when_new: &["image"],
         write_only: &["cloud_init.password"],
         staged_unseen: &["cloud_init"],
+        asks_agent: true,
     };
 
     type Seen = Option<Vm>;

@@ -49,6 +49,7 @@ fn narrow(schemas: &mut Value) {
     let named = |name: &str| json!({"$ref": format!("#{SCHEMAS}/{name}")});
     schemas["Report"]["properties"]["state"]["anyOf"] = json!([named("Spec"), {"type": "null"}]);
     schemas["JobView"]["properties"]["state"] = schemas["Report"]["properties"]["state"].clone();
+    schemas["History"]["properties"]["state"]["anyOf"] = json!([named("Spec"), {"type": "null"}]);
     schemas["VmView"]["properties"]["state"]["$ref"] = named("Spec")["$ref"].take();
     schemas["ResultPage"]["properties"]["results"]["items"] = named("ResultEvent");
     // The last choice is anything at all, for the events of later releases.

@@ -3,11 +3,14 @@
 mod batches;
 mod dead;
 mod events;
+mod history;
 mod jobs;
 mod request;
 mod results;
+mod schedules;
 mod submit;
 mod targets;
+mod undo;
 mod vms;
 mod wait;
 
@@ -31,7 +34,10 @@ pub fn routes() -> impl Iterator<Item = Route> {
         results::routes(),
         targets::routes(),
         vms::routes(),
+        history::routes(),
         batches::routes(),
+        undo::routes(),
+        schedules::routes(),
         dead::routes(),
         events::routes(),
         vec![me],

@@ -89,7 +89,11 @@ fn key_in(headers: &HeaderMap) -> Result<Option<String>, Problem> {
 }
 
 /// Whether the job had been submitted before.
-async fn admit(request: &ApiRequest, job: &Job, traceparent: Option<&str>) -> Result<bool, Refusal> {
+pub(super) async fn admit(
+    request: &ApiRequest,
+    job: &Job,
+    traceparent: Option<&str>,
+) -> Result<bool, Refusal> {
     let api = &request.api;
     if let Some(reason) = api.readiness.why_not_ready() {
         return Err(Refusal::new(

@@ -90,17 +90,38 @@ async fn listed(request: &ApiRequest, name: &str, filter: &Filter) -> Result<Vec
     Ok(wanted.map(|vm| view(inventory, name, vm.clone(), None)).collect())
 }
 
-async fn show(
-    request: ApiRequest,
-    path: Result<Path<(String, String)>, PathRejection>,
-) -> Result<Json<VmView>, Refusal> {
-    let Path((name, vm)) = path.map_err(|_| Refusal::new(Kind::InvalidRequest, "the path is not UTF-8"))?;
-    let (inventory, vm) =
-        (inventory(&request, &name).await?, vm.parse::<Name>().map_err(|problem| invalid("vm", problem))?);
+pub(super) type VmPath = Result<Path<(String, String)>, PathRejection>;
+
+pub(super) fn target_and_vm(path: VmPath) -> Result<(String, Name), Refusal> {
+    let Path((target, vm)) = path.map_err(|_| Refusal::new(Kind::InvalidRequest, "the path is not UTF-8"))?;
+    Ok((target, vm.parse().map_err(|problem| invalid("vm", problem))?))
+}
+
+pub(super) fn missing(target: &str, vm: &str) -> Refusal {
+    Refusal::new(Kind::NotFound, format_args!("{vm} does not exist on {target}"))
+}
+
+async fn show(request: ApiRequest, path: VmPath) -> Result<Json<VmView>, Refusal> {
+    let (name, vm) = target_and_vm(path)?;
+    let inventory = inventory(&request, &name).await?;
+    let found = glance(&request, inventory, &name, &vm).await?;
+    found
+        .filter(|found| may_see(&request, inventory, &found.labels))
+        .map(Json)
+        .ok_or_else(|| missing(&name, &vm))
+}
+
+/// Reads one VM within its target's limits, whoever owns it.
+pub(super) async fn glance(
+    request: &ApiRequest,
+    inventory: &Inventory,
+    name: &str,
+    vm: &str,
+) -> Result<Option<VmView>, Refusal> {
     let (store, deadline, waiter) =
-        (&request.api.store, request.api.request_timeout.0, Waiter::new(&request, PATIENCE));
+        (&request.api.store, request.api.request_timeout.0, Waiter::new(request, PATIENCE));
     let place = loop {
-        match store.begin_glance(&name, deadline).await? {
+        match store.begin_glance(name, deadline).await? {
             Some(place) => break place,
             None if waiter.is_over() || !waiter.pause().await => {
                 return Err(Refusal::new(
@@ -111,9 +132,9 @@ async fn show(
             None => {}
         }
     };
-    let seen = timeout(deadline, vmjobs_engine::look(&*inventory.platform, &vm)).await.ok();
+    let seen = timeout(deadline, vmjobs_engine::look(&*inventory.platform, vm)).await.ok();
     let throttle = if let Some(Err(Fault::Throttled(_, length))) = &seen { Some(*length) } else { None };
-    store.end_glance(&name, place, throttle).await?;
+    store.end_glance(name, place, throttle).await?;
 
     let found = match seen {
         Some(Ok(found)) => found,
@@ -125,18 +146,15 @@ async fn show(
         Some(Err(fault)) if fault.failure().code == Code::AmbiguousVm => {
             return Err(Refusal::new(Kind::InvalidState, "the name fits more than one VM; give the id"));
         }
-        failure => return Err(failed(&request, &name, failure.and_then(Result::err))),
+        failure => return Err(failed(request, name, failure.and_then(Result::err))),
     };
-    let shown = found.and_then(|(resource, state)| {
+    Ok(found.map(|(resource, state)| {
         let labels = serde_json::from_value(state["labels"].clone()).unwrap_or_default();
-        may_see(&request, inventory, &labels).then(|| {
-            view(inventory, &name, Listed { subject: vm.to_string(), resource, labels }, Some(state))
-        })
-    });
-    shown.map(Json).ok_or_else(|| Refusal::new(Kind::NotFound, format_args!("{vm} does not exist on {name}")))
+        view(inventory, name, Listed { subject: vm.to_string(), resource, labels }, Some(state))
+    }))
 }
 
-async fn inventory<'a>(request: &'a ApiRequest, name: &str) -> Result<&'a Inventory, Refusal> {
+pub(super) async fn inventory<'a>(request: &'a ApiRequest, name: &str) -> Result<&'a Inventory, Refusal> {
     request.caller.may_use(name)?;
     let Some(inventory) = request.api.inventories.of(name) else {
         target(request, name).await?;
@@ -161,7 +179,11 @@ fn failed(request: &ApiRequest, name: &str, fault: Option<Fault>) -> Refusal {
     Refusal::new(Kind::PlatformError, format_args!("cannot read {name}: {cause}"))
 }
 
-fn may_see(request: &ApiRequest, inventory: &Inventory, labels: &BTreeMap<String, String>) -> bool {
+pub(super) fn may_see(
+    request: &ApiRequest,
+    inventory: &Inventory,
+    labels: &BTreeMap<String, String>,
+) -> bool {
     let found = inventory.owner_label.as_ref().and_then(|label| labels.get(label));
     request.owner.as_deref().is_none_or(|owner| found.is_some_and(|found| found == owner))
 }

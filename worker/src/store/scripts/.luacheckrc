@@ -5,7 +5,8 @@ read_globals = { 'redis', 'cjson', 'ARGV' }
 local modules = {
   'Epoch', 'State', 'Job', 'Memory', 'Retention', 'Refusals', 'Feed',
   'Outbox', 'Review', 'Target', 'Backlog', 'Batch', 'Copy', 'Sweep', 'Canary',
-  'Queue', 'Node', 'Demand', 'Spread', 'Line', 'Lock', 'Turn', 'Pin', 'Snapshot', 'Gate', 'Lifecycle', 'Script',
+  'Queue', 'Node', 'Demand', 'Spread', 'Line', 'Lock', 'Turn', 'Pin', 'Snapshot', 'History',
+  'Gate', 'Lifecycle', 'Script',
 }
 local core = {
   'prefix', 'FORMAT', 'args', 'now', 'given_text', 'call_in_parts', 'set_score', 'on', 'first', 'unless_empty',

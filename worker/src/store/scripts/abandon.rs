@@ -5,6 +5,7 @@ use vmjobs_engine::Record;
 use vmjobs_schemas::{Code, Failure, Job, Outcome};
 
 use super::operate::Operated;
+use crate::config::HistoryBounds;
 use crate::store::{
     client::Store,
     error::Error,
@@ -18,6 +19,10 @@ struct Abandon<'a> {
     by: &'a str,
     /// The texts are a journal, and the outcome that was made of it.
     has_outcome: bool,
+    /// The job's, once that is known.
+    action: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bounds: Option<HistoryBounds>,
 }
 
 #[derive(Deserialize)]
@@ -36,13 +41,26 @@ impl Request for Abandon<'_> {
 
 impl Store {
     pub(super) async fn abandon(&self, key: &str, by: &str) -> Result<Operated, Error> {
-        let mut texts = Vec::new();
+        let (mut texts, mut action) = (Vec::new(), String::new());
         // Once more for each time that the job's worker saves its journal in between.
         loop {
-            let ran = self.run(&Abandon { key, by, has_outcome: !texts.is_empty() }, &texts).await?;
+            let ran = self
+                .run(
+                    &Abandon {
+                        key,
+                        by,
+                        has_outcome: !texts.is_empty(),
+                        action: &action,
+                        bounds: self.history,
+                    },
+                    &texts,
+                )
+                .await?;
             texts = match (ran.reply, ran.texts.as_slice()) {
                 (Abandoned::Operated(operated), _) => return Ok(operated),
                 (Abandoned::NeedsOutcome, [journal, body]) => {
+                    action =
+                        Job::from_json(body.as_bytes()).map(|job| job.action.to_string()).unwrap_or_default();
                     vec![journal.clone(), stored(&outcome(body, journal, by)).0]
                 }
                 _ => return Err(Error::Unusable("a job came without its journal".into())),

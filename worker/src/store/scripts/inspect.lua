@@ -229,4 +229,19 @@ function views.batches()
   return { batches = unless_empty(found) }
 end
 
+-- By its uid, or else of the VM that was last seen under a spelling.
+function views.history()
+  local uid = args.uid or on('GET', 'holder:' .. args.target .. ':' .. args.vm)
+  if uid then
+    return History.read(args.target, uid, args.limit)
+  end
+  return {}
+end
+
+-- What a job was submitted as, without its secrets. The text is missing if that is no longer kept.
+function views.body()
+  local job = Job.load(args.key)
+  return true, { job and (Job.text(job, 'redacted') or Job.text(job, 'body')) or nil }
+end
+
 return Script.run(views[args.view], { unchecked = true })

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 use vmjobs_schemas::{
-    Event, Owner, Status,
+    Event, Job, Owner, Status,
     api::{BatchView, JobPage, JobView, Moment, TargetView, Waiting},
 };
 
@@ -120,6 +120,22 @@ impl Store {
             let result = job.result.take().and_then(|notice| notice.event());
             (job.into(), result)
         }))
+    }
+
+    /// A job as it was submitted, without its secrets, unless Redis no longer keeps that.
+    pub async fn submitted(&self, key: &str) -> Result<Option<Job>, Error> {
+        #[derive(Serialize)]
+        #[serde(tag = "view", rename = "body")]
+        struct Body<'a> {
+            key: &'a str,
+        }
+        impl Request for Body<'_> {
+            const SCRIPT: Script = Script::Inspect;
+            type Reply = bool;
+        }
+        let _turn = self.inspections.jobs.acquire().await;
+        let texts = self.run(&Body { key }, &[]).await?.texts;
+        Ok(texts.first().and_then(|body| Job::from_json(body.as_bytes()).ok()))
     }
 
     /// Up to `limit` jobs, which must be at least 1.

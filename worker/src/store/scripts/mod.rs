@@ -20,6 +20,7 @@ pub mod presence;
 pub mod recover;
 pub mod register;
 pub mod replies;
+pub mod schedule;
 pub mod tick;
 pub mod update;
 pub mod usage;

@@ -166,7 +166,8 @@ local function take_place(job, place)
 end
 
 -- Whether the VM is the job's now. A job that had not written has given its lock up since.
-local function take_lock(job, id)
+local function take_lock(job, facts)
+  local id = facts.lock
   local holder = id and Lock.is_anothers(job, id) and Job.load(Lock.holder(job.target, id))
   if holder and (holder.written or holder.ended) then
     return false
@@ -177,13 +178,16 @@ local function take_lock(job, id)
   if id then
     Lock.take(job, id)
   end
+  if facts.group then
+    Lock.take_group(job, facts.group, true)
+  end
   return true
 end
 
 local function conclude(copy)
   local job, facts = Job.load(copy.name), copy.facts
   take_place(job, facts.held_place or facts.left_place)
-  take_lock(job, facts.lock)
+  take_lock(job, facts)
   job.idle, job.resolved_by, job.made = facts.idle, facts.resolved_by, facts.made
   Pin.note_made(job)
   Outbox.mute(facts)
@@ -208,7 +212,7 @@ local function resume(copy)
   end
   if copy.shortened or not facts.written then
     return Lifecycle.start_afresh(job)
-  elseif head and head.written or not take_lock(job, facts.lock) then
+  elseif head and head.written or not take_lock(job, facts) then
     Outbox.unmute()
     return doubt(job)
   end

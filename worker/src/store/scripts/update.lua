@@ -107,6 +107,10 @@ function verbs.lock(job, update)
   return is_latest(job, update) and take(job, update.vm) or 'busy'
 end
 
+function verbs.lock_group(job, update)
+  return job.lock and Lock.take_group(job, scoped(owner_of(job.key), update.group)) and 'held' or 'busy'
+end
+
 function verbs.renew(job, update)
   set_score('running:' .. job.target, Job.ticket(job), now + update.lease)
   return job.cancelled_by and 'cancelled' or 'held'
@@ -181,7 +185,7 @@ function verbs.finish(job, update)
     Pin.note_result(job, update.vm)
   end
   job.attempts = update.attempts
-  job.idle = job.batch and update.status == 'succeeded' and not (job.written or job.reads) or nil
+  job.idle = job.batch and update.status == 'succeeded' and (update.unproven or not (job.written or job.reads)) or nil
   -- A cancel that came too late to stop anything did not end the job. One in doubt may yet have steps to stop.
   if update.status ~= 'cancelled' and update.status ~= 'in_doubt' then
     job.cancelled_by = nil
@@ -191,6 +195,9 @@ function verbs.finish(job, update)
   end
   if update.summary or job.reopened then
     Job.set_text(job, 'summary', update.summary)
+  end
+  if update.history then
+    History.note(job, update.history)
   end
   Lifecycle.finish(job, update.status, update.text)
   return 'done'

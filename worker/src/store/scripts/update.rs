@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use vmjobs_engine::{Identity, Lock};
-use vmjobs_schemas::{Code, Failure, Outcome, Status, Step};
+use vmjobs_schemas::{Code, Failure, Health, Outcome, Status, Step};
 
 use super::claim::LeaseId;
 use crate::store::{
     client::Store,
     error::Error,
+    history::HistoryNote,
     outcome::{brief, brief_failure, stored},
     script::encode,
     time::millis,
@@ -89,6 +90,9 @@ enum Verb<'a> {
         vm: &'a Identity,
         revision: u32,
     },
+    LockGroup {
+        group: &'a str,
+    },
     Save {
         lease: u64,
         revision: u32,
@@ -111,6 +115,9 @@ enum Verb<'a> {
         keep_journal: bool,
         vm: Option<Identity>,
         summary: Option<String>,
+        /// The job has shown nothing about its change, since its guest could not be verified.
+        unproven: Option<bool>,
+        history: Option<&'a HistoryNote>,
     },
 }
 
@@ -179,6 +186,11 @@ impl Store {
         revision: u32,
     ) -> Result<Option<Lock>, Error> {
         Ok(self.update(lease_id, Verb::Lock { vm, revision }, String::new()).await?.lock())
+    }
+
+    /// Takes a group of VMs, for a job that has its own VM. `None` if the lease is lost.
+    pub async fn lock_group(&self, lease_id: &LeaseId, group: &str) -> Result<Option<Lock>, Error> {
+        Ok(self.update(lease_id, Verb::LockGroup { group }, String::new()).await?.lock())
     }
 
     /// Stores the checkpoint, and renews the lease. With `lock`, it first takes that VM.
@@ -257,12 +269,25 @@ impl Store {
         outcome: &Outcome,
         attempts: u32,
     ) -> Result<bool, Error> {
+        self.finish_and_note(lease_id, status, outcome, attempts, None).await
+    }
+
+    /// The same, and in the same script adds to the VM's history.
+    pub async fn finish_and_note(
+        &self,
+        lease_id: &LeaseId,
+        status: Status,
+        outcome: &Outcome,
+        attempts: u32,
+        history: Option<&HistoryNote>,
+    ) -> Result<bool, Error> {
+        let unproven = (outcome.health == Some(Health::Unverified)).then_some(true);
         let code = outcome.error.as_ref().map(|failure| failure.code);
         let keep_journal = status != Status::Succeeded && code != Some(Code::StateLost);
         // A VM that was in the job's way is not one that the job made.
         let vm = outcome.resource.as_ref().filter(|_| code != Some(Code::AlreadyExists)).map(Identity::of);
         let (outcome, summary) = stored(outcome);
-        let verb = Verb::Finish { status, attempts, keep_journal, vm, summary };
+        let verb = Verb::Finish { status, attempts, keep_journal, vm, summary, unproven, history };
         Ok(self.update(lease_id, verb, outcome).await? == Updated::Done)
     }
 

@@ -96,7 +96,11 @@ fn reach(call: &Call, at: &VmRef, privilege: &str) -> Result {
         die!("No QEMU guest agent configured");
     }
     let Some(process) = &vm.process else { die!("VM {} is not running", at.id) };
-    if vm.guest.agent_down || process.paused || process.uptime() < call.sim.options.boot_time {
+    if vm.guest.agent_down
+        || vm.guest_hangs()
+        || process.paused
+        || process.uptime() < call.sim.options.boot_time
+    {
         die!("QEMU guest agent is not running");
     }
     Ok(())

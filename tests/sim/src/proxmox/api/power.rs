@@ -235,7 +235,8 @@ impl Shutdown {
         if !is_running_unlocked(task, self.skip_lock)? {
             return Ok(false);
         }
-        let ignored = task.sim.cluster().vm(&task.vm)?.guest.ignores_shutdown;
+        let ignored =
+            task.sim.cluster().vm(&task.vm).map(|vm| vm.guest.ignores_shutdown || vm.guest_hangs())?;
         let effect = task.effect(kind, json!({"forced": ignored && self.force}));
         let effect = if ignored { self.wait_in_vain(task, effect).await? } else { effect };
         task.perform(effect, |cluster| halt(cluster, &task.vm)).await?;

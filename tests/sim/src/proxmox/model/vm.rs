@@ -28,6 +28,8 @@ pub struct Guest {
     pub refuses_unplug: bool,
     /// The guest agent never answers.
     pub agent_down: bool,
+    /// With this key and value in force, it hangs as it boots: its agent is silent, and it ignores a shutdown.
+    pub hangs_with: Option<(String, String)>,
     /// The agent opens the next file that is written, and then does not answer.
     pub breaks_next_file_write: bool,
     /// What the agent reports for the first NIC, in place of what `ipconfig0` or DHCP would give.
@@ -79,6 +81,10 @@ pub struct Vm {
 }
 
 impl Vm {
+    pub fn guest_hangs(&self) -> bool {
+        self.guest.hangs_with.as_ref().is_some_and(|(key, value)| self.config.get(key) == Some(value))
+    }
+
     pub fn new(id: u32, node: &str, file: &str) -> Self {
         Self {
             id,

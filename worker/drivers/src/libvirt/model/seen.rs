@@ -9,6 +9,8 @@ use super::{devices::Source, domain::Vm, site::Site, snapshot::Snapshot, survey:
 #[derive(Clone, Debug, Default)]
 pub struct Seen {
     pub vm: Option<Vm>,
+    /// Whether its guest agent answered, if it was asked.
+    pub agent: Option<bool>,
     /// What a new VM is a copy of.
     pub source: Option<Vm>,
     /// The host that the VM is on, is to be made on, or is to move to.

@@ -14,6 +14,16 @@ use crate::libvirt::{
 };
 
 impl Host {
+    /// `None` if the guest has no channel for one. That stays connected while the guest hangs, so the agent is asked.
+    pub async fn agent_answers(&self, domain: &Domain) -> Result<Option<bool>, Fault> {
+        if domain.live.as_ref().and_then(Definition::agent).is_none() {
+            return Ok(None);
+        }
+        let [answer] =
+            self.read_each([Command::on("domifaddr", domain.at.vm).with("source", "agent")]).await?;
+        Ok(Some(answer.is_ok()))
+    }
+
     pub async fn addresses(&self, domain: &Domain) -> Result<Vec<String>, Fault> {
         let Some(live) = domain.live.as_ref().filter(|_| domain.power == Power::Running) else {
             return Ok(Vec::new());

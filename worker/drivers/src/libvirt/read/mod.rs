@@ -45,6 +45,9 @@ pub async fn read(target: &Target, locator: &Locator<'_>, needs: &Needs<'_>) -> 
         if needs.snapshots && domain.has_raw_variables() {
             seen.version = host.version().await?;
         }
+        if needs.guest {
+            seen.agent = host.agent_answers(&domain).await?;
+        }
         let mut vm = host.complete(domain).await?;
         // A rebuild relies on the survey only once its new disk is in place.
         if needs.deletion.is_some()

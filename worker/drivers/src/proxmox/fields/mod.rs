@@ -31,6 +31,13 @@ pub fn state(config: &Config) -> VmSpec {
     }
 }
 
+/// The paths at which [`state`] shows Proxmox's default, for a key that is absent.
+pub fn defaults(config: &Config) -> Vec<&'static str> {
+    let paths =
+        [("cores", "cpu.cores"), ("sockets", "cpu.sockets"), ("memory", "memory"), ("onboot", "autostart")];
+    paths.into_iter().filter(|(key, _)| config.get(key).is_none()).map(|(_, path)| path).collect()
+}
+
 /// The write that takes `vm` to `spec`, or why none can. Growing a disk is a call of its own, and no part of it.
 pub fn edit(spec: &VmSpec, vm: &Vm, seen: &Seen) -> Result<Edit, Failure> {
     let mut wanted = Wanted::new(vm);

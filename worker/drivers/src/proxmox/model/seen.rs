@@ -61,6 +61,8 @@ pub struct Seen {
     pub is_root: bool,
     /// What the guest agent reports.
     pub addresses: Vec<IpAddr>,
+    /// Whether the guest agent answered, if it was asked.
+    pub agent: Option<bool>,
 }
 
 /// What the spec names, and the VM's node is known not to offer to the credential.

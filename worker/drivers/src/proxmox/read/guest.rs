@@ -18,23 +18,33 @@ const MOST_ACCOUNTS: usize = 20;
 const MOST_FILES_OF_ACCOUNT: usize = 3;
 const USUAL_KEY_FILE: &str = ".ssh/authorized_keys";
 
-pub async fn addresses(client: &Client, vm: &Vm, needs: &Needs<'_>) -> Result<Vec<IpAddr>, Fault> {
+/// The guest's addresses, and whether its agent answered, if that could be asked.
+pub async fn addresses(
+    client: &Client,
+    vm: &Vm,
+    needs: &Needs<'_>,
+) -> Result<(Vec<IpAddr>, Option<bool>), Fault> {
     let are_awaited = needs.wait_for == Some(WaitFor::Address);
-    if !vm.in_force.has_agent() || !(needs.details || are_awaited) {
-        return Ok(Vec::new());
+    if !vm.in_force.has_agent() || !(needs.details || needs.guest || are_awaited) {
+        return Ok((Vec::new(), None));
     }
     let mut addresses = match client.agent_addresses(&vm.node, vm.id).await {
-        Err(fault) if are_awaited && fault.failure().code == Code::PermissionDenied => return Err(fault),
+        Err(fault) if fault.failure().code == Code::PermissionDenied => {
+            return if are_awaited { Err(fault) } else { Ok((Vec::new(), None)) };
+        }
         Err(fault) if fault.failure().code == Code::Intercepted => return Err(fault),
+        // These say nothing of the guest, which must not be found unhealthy for them.
+        Err(fault @ (Fault::Down(_) | Fault::Throttled(..))) if needs.guest => return Err(fault),
         // The agent starts some time after the guest, or never.
-        reported => reported.unwrap_or_default(),
+        Err(_) => return Ok((Vec::new(), Some(false))),
+        Ok(reported) => reported,
     };
     addresses.retain(|address| match address {
         IpAddr::V4(address) => !address.is_loopback() && !address.is_link_local(),
         IpAddr::V6(address) => !address.is_loopback() && !address.is_unicast_link_local(),
     });
     addresses.sort_by_key(IpAddr::is_ipv6);
-    Ok(addresses)
+    Ok((addresses, Some(true)))
 }
 
 /// Whether the credential is known to have no privilege with which to ask for addresses.

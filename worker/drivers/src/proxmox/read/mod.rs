@@ -99,7 +99,7 @@ impl Cluster {
     ) -> Result<(), Fault> {
         if vm.is_up() {
             vm.cloud_init_at_start = Box::pin(cloud_init::at_start(&self.client, &vm, needs)).await?;
-            seen.addresses = guest::addresses(&self.client, &vm, needs).await?;
+            (seen.addresses, seen.agent) = guest::addresses(&self.client, &vm, needs).await?;
         }
         sizes::correct_sizes(&self.client, &mut vm, needs).await?;
         let destroys_disks = needs.deletion.is_some() || needs.boot_disk.is_some();

@@ -4,7 +4,7 @@
 local Batch = {}
 
 local loaded_batches, changed_batches = {}, {}
-local LIMITS = { 'max_parallel', 'max_failures', 'canary' }
+local LIMITS = { 'max_parallel', 'max_failures', 'canary', 'one_per_label' }
 local WHEN_RISKY = { canary = 1, max_failures = 3 }
 local WHEN_OFF = { canary = 0, max_failures = math.huge, max_parallel = math.huge }
 local RESUMED_AT_ONCE = 50

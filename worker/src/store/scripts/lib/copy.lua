@@ -4,7 +4,8 @@
 local Copy = {}
 
 local BATCH_FACTS = {
-  'max_parallel', 'max_failures', 'canary', 'author', 'actions', 'risky', 'spelling', 'mixed', 'paused', 'cancelled_by',
+  'max_parallel', 'max_failures', 'canary', 'one_per_label',
+  'author', 'actions', 'risky', 'spelling', 'mixed', 'paused', 'cancelled_by',
 }
 
 local function facts_of_batch(batch)

@@ -50,10 +50,30 @@ function Lock.may_be_stale(job, id)
   return now - job.claimed_at >= UNLOCK_MEMORY or Lock.has_changed_hands(job, id)
 end
 
+local function release_group(job)
+  if job.group and on('HGET', 'groups', job.group) == job.key then
+    on('HDEL', 'groups', job.group)
+  end
+  job.group = nil
+end
+
+-- For `one_per_label`. A job has its group for as long as its VM. In a recovery, one that `has_written` gets it back.
+function Lock.take_group(job, group, has_written)
+  if not has_written and (on('HGET', 'groups', group) or job.key) ~= job.key then
+    return false
+  end
+  release_group(job)
+  on('HSET', 'groups', group, job.key)
+  job.group = group
+  Job.changed(job)
+  return true
+end
+
 function Lock.release(job)
   if not job.lock then
     return
   end
+  release_group(job)
   local vm = job.target .. ':' .. job.lock
   on('HDEL', 'locks:' .. job.target, job.lock)
   note_unlock(job, job.lock)
