@@ -211,8 +211,10 @@ pub struct VmView {
 pub struct History {
     /// The VM, through all its names.
     pub uid: String,
-    /// Whether it is known to be gone.
+    /// Whether a job has deleted it.
     pub deleted: bool,
+    /// Whether the platform was asked, and does not have it under this name or id.
+    pub missing: bool,
     /// The VM as the last job left it, or found it before deleting it.
     pub state: Option<serde_json::Value>,
     /// Newest first.
@@ -228,7 +230,7 @@ pub struct HistoryEntry {
     /// When the job ended, which for a change from outside is when that was noticed.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub at: Timestamp,
-    /// Whether the changes were made outside vmjobs. The entry then names no job.
+    /// Whether the changes were made outside vmjobs. If not, and no job is named, it is not known who made them.
     pub outside: bool,
     /// The job's key.
     pub key: Option<String>,

@@ -191,6 +191,9 @@ pub struct Outcome {
     /// The paths of the changes whose `from` was only the platform's default. An undo unsets them again.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub were_unset: Vec<String>,
+    /// The paths of the changes that the job neither named nor expected of its steps. An undo leaves them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unexpected: Vec<String>,
     /// What went for good. For a dry run, what would.
     // Left out when empty, so that a result from before this field never claims that nothing went.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -233,7 +236,7 @@ pub enum Health {
     Healthy,
     /// It passed before the job, and not after.
     Unhealthy,
-    /// It was not checked afterwards. `warnings` says why, if the job succeeded.
+    /// It was stopped or unhealthy before the job, so it was not checked. `warnings` says which.
     Unverified,
 }
 

@@ -8,6 +8,9 @@ use wildmatch::WildMatch;
 
 use crate::{Guard, Job, Power, Problem, Resource, TargetName};
 
+/// These mean something in other tools' selectors, and nothing here.
+const OPERATORS: [char; 5] = ['=', '~', '!', '"', '\''];
+
 /// A target, and the terms that its VMs must all fit.
 #[derive(Clone, Debug, DeserializeFromStr)]
 pub struct Selector {
@@ -100,7 +103,7 @@ impl FromStr for Selector {
             match term.split_once('=').map(|(name, value)| (name.replace(' ', ""), value.trim())) {
                 Some((name, "")) => return Err(Problem::new(format_args!("`{name}` has no value"))),
                 Some((name, value)) => match (name.as_str(), value) {
-                    (_, value) if value.starts_with(['=', '~', '!', '"', '\'']) => {
+                    (_, value) if value.starts_with(OPERATORS) => {
                         return refuse("is mistyped");
                     }
                     ("name", pattern) if selector.name.is_none() => {
@@ -129,8 +132,13 @@ impl Label {
     fn read(text: &str, is_wanted: bool) -> Option<Self> {
         let (name, value) =
             text.split_once('=').map_or((text, None), |(name, value)| (name.trim(), Some(value.trim())));
-        let is_mistyped =
-            name.ends_with(['!', '~']) || text.contains('*') || value.is_some_and(|it| it.starts_with('='));
+        let is_plain = |it: &str| !it.is_empty() && !it.starts_with(OPERATORS) && !it.contains(['*', '?']);
+        // A name with a space, or a value with `=` behind one, is two terms that lack their comma.
+        let has_term = |value: &str| value.split_once(' ').is_some_and(|(_, rest)| rest.contains('='));
+        let is_mistyped = !is_plain(name)
+            || name.ends_with(OPERATORS)
+            || name.contains(char::is_whitespace)
+            || value.is_some_and(|value| !is_plain(value) || has_term(value));
         (!is_mistyped).then(|| Self { name: name.into(), value: value.map(String::from), is_wanted })
     }
 }
@@ -174,6 +182,12 @@ mod tests {
             "label==team",
             "label!=team=w*",
             "label=!team",
+            "label!=team=\"web\"",
+            "label!=team=~web",
+            "label!=team=w?",
+            "label!=team=",
+            "label!=team=web label!=frozen",
+            "label!=frozen power=running",
             "name!=a",
         ];
         for term in terms.into_iter().chain([

@@ -191,6 +191,11 @@ async fn a_check_that_cannot_be_honoured_is_refused() {
         ("reboot", json!({"verify": {"soak": "1m"}}), "verify: give `agent: true`"),
         ("reboot", json!({"verify": {"http": {"path": "@elsewhere/"}}}), "verify.http.path"),
         ("reboot", json!({"verify": {"tpc": 22}}), "verify.tpc: unknown field"),
+        (
+            "update",
+            json!({"spec": {}, "if_still": {"gce": {"metadata": {"a": "b"}}}}),
+            "no secret can be compared",
+        ),
         ("stop", json!({"verify": true}), "leaves it running"),
         ("reboot", json!({"on_failure": "revert"}), "`revert` goes with"),
         (
@@ -201,4 +206,50 @@ async fn a_check_that_cannot_be_honoured_is_refused() {
     ] {
         desk.feed("validate -", with(act("k", "web-1", action), more)).await.exits(2).notes(cause);
     }
+}
+
+#[tokio::test]
+async fn a_guest_that_hung_before_and_ignores_its_shutdown_uses_none_of_the_budget() {
+    let desk = Desk::new(2).await;
+    desk.sim.set_guest(101, Guest { hangs_with: Some(("name".into(), "web-1".into())), ..Guest::default() });
+    let rollout = json!({"verify": true, "batch": {"id": "b", "max_failures": 1}});
+    let hung = desk.result_of(new_cpu("1", "web-1", rollout.clone())).await;
+    assert_eq!((&hung["status"], &hung["health"]), (&json!("failed"), &json!("unverified")), "{hung}");
+    assert!(desk.batch("b").await["reason"].is_null(), "{hung}");
+    assert_eq!(desk.result_of(new_cpu("2", "web-2", rollout)).await["health"], "healthy");
+}
+
+#[tokio::test]
+async fn a_retry_starts_the_vm_that_a_failed_revert_left_off() {
+    let desk = Desk::new(1).await;
+    let starts: Vec<_> = (0..3).map(|_| desk.sim.controls.tasks.hold_next_of("qmstart")).collect();
+    let failing = async {
+        for start in starts {
+            within("a start", start.started()).await;
+            start.fail("storage 'local-lvm' is not online");
+        }
+    };
+    let job = new_cpu("k", "web-1", json!({"on_failure": "revert"}));
+    let (result, ()) = tokio::join!(desk.result_of(job), failing);
+    assert_eq!(result["resource"]["power"], "stopped", "{result}");
+    desk.run("retry k --wait").await.exits(0);
+    assert_eq!(desk.sim.vm(101).unwrap().power, Power::Running);
+}
+
+#[tokio::test]
+async fn a_retry_that_its_guard_refuses_reverts_nothing() {
+    let desk = Desk::new(1).await;
+    desk.sim.set_guest(101, hanging());
+    let more = json!({"on_failure": "revert", "verify": true, "expect": {"labels": {"customer": null}}});
+    desk.feed("submit -", new_cpu("k", "web-1", more)).await.exits(0);
+    until_true("the wait for the guest", async || {
+        desk.job("k").await["waiting"]["message"] == "verify: the guest agent does not answer"
+    })
+    .await;
+    desk.run("cancel k").await.exits(0);
+    desk.run("show k --wait").await.exits(1).says("cancelled");
+    desk.run("set lab/web-1 labels.customer=c18").await.exits(0);
+    let effects = desk.effects("web-1");
+    desk.run("retry k --wait").await.exits(1).says("precondition_failed");
+    assert_eq!(desk.effects("web-1"), effects);
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use jiff::{Timestamp, ToSpan};
 use serde_json::Value;
 use vmjobs_tests::{
+    servers::Redis,
     site::program,
     wait::{until, until_true, within},
 };
@@ -61,21 +62,87 @@ async fn each_firing_is_one_batch_whichever_workers_live_and_waits_for_the_last(
     assert_eq!(overdue as i64, time(&shown(&desk).await["succeeded_at"]).as_second() + 1 + 6 * 3600);
 }
 
+/// Every day, at the time of day that it was this many hours ago.
+fn daily(desk: &mut Desk, hours_ago: i64) {
+    let cron = (Timestamp::now() - hours_ago.hours()).strftime("%-M %-H * * *").to_string();
+    schedule(desk, &cron, "lab");
+    desk.site.set("schedules.often.time_zone", "UTC");
+}
+
+async fn desk_on(redis: &Redis, vms: u32) -> Desk {
+    Desk::with(vms, &format!("redis_url = '{}'", redis.url())).await
+}
+
+/// Makes it as if the last worker with the schedule had stopped three days ago.
+async fn age(desk: &Desk, redis: &Redis) {
+    let key = format!("{}:schedules", desk.site.namespace);
+    let mut state: Value = redis.query::<String>(&["HGET", &key, "often"]).await.unwrap().parse().unwrap();
+    let then = (Timestamp::now() - 72.hours()).as_millisecond();
+    (state["since"], state["fired"]) = (then.into(), then.into());
+    redis.query::<()>(&["HSET", &key, "often", &state.to_string()]).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_new_timetable_begins_with_its_next_time() {
+    let redis = Redis::start().await;
+    let mut desk = desk_on(&redis, 1).await;
+    daily(&mut desk, 12);
+    let worker = desk.site.worker().await;
+    let old = shown(&desk).await;
+    worker.terminate().await;
+    age(&desk, &redis).await;
+    daily(&mut desk, 2);
+    desk.site.set("schedules.often.catch_up", "3h");
+    let _worker = desk.site.worker().await;
+    let new =
+        until("the change", async || Some(shown(&desk).await).filter(|it| it["cron"] != old["cron"])).await;
+    assert!(
+        time(&new["next_at"]) > Timestamp::now() && new["last"].is_null() && new["missed_at"].is_null(),
+        "{new}"
+    );
+    assert!(time(&new["overdue_at"]) > time(&new["next_at"]));
+}
+
+#[tokio::test]
+async fn a_wipe_neither_loses_a_firing_nor_lets_one_pass_a_paused_batch() {
+    let redis = Redis::start().await;
+    let mut desk = desk_on(&redis, 2).await;
+    daily(&mut desk, 1);
+    desk.site.set("schedules.often.catch_up", "2h").file("job.yaml", "action: reset");
+    desk.spoil(101);
+    let worker = desk.site.worker().await;
+    shown(&desk).await;
+    worker.terminate().await;
+    // Only work gives the workers something to compare Redis with.
+    desk.run("read lab/web-2").await.exits(0);
+    redis.flush().await;
+    let has_paused = async || shown(&desk).await["last"]["state"] == "paused";
+    let worker = desk.site.worker().await;
+    until_true("the firing that Redis may have lost", has_paused).await;
+    let paused = shown(&desk).await["last"]["batch"].take();
+    worker.terminate().await;
+
+    redis.flush().await;
+    schedule(&mut desk, "* * * * * *", "lab");
+    let _worker = desk.site.worker().await;
+    let later = Timestamp::now() + 3.seconds();
+    until_true("several to be due", async || Timestamp::now() > later).await;
+    assert!(shown(&desk).await["last"].is_null());
+    desk.run(&format!("batch cancel {}", paused.as_str().unwrap())).await.exits(0);
+    until_true("the next firing", async || !shown(&desk).await["last"].is_null()).await;
+}
+
 #[tokio::test]
 async fn one_that_was_missed_runs_once_and_only_within_catch_up() {
-    for (catch_up, resets) in [("1h", 1), ("1s", 0)] {
-        let mut desk = Desk::new(1).await;
-        schedule(&mut desk, "0 0 1 1 *", "lab");
-        desk.site.set("schedules.often.catch_up", catch_up).set("schedules.often.alert_after", "1s");
+    for (catch_up, resets) in [("3d", 1), ("1h", 0)] {
+        let redis = Redis::start().await;
+        let mut desk = desk_on(&redis, 1).await;
+        daily(&mut desk, 12);
+        desk.site.set("schedules.often.catch_up", catch_up).set("schedules.often.alert_after", "13h");
         let worker = desk.site.worker().await;
         shown(&desk).await;
         worker.terminate().await;
-
-        // Two firings come and go while no worker has the schedule.
-        let due = Timestamp::now() + 1.second();
-        let seconds = [due, due + 1.second()].map(|time| time.strftime("%-S").to_string()).join(",");
-        schedule(&mut desk, &format!("{seconds} * * * * *"), "lab");
-        until_true("both to pass", async || Timestamp::now() > due + 3.seconds()).await;
+        age(&desk, &redis).await;
         let _workers = tokio::join!(desk.site.worker(), desk.site.worker());
         let is_settled = |it: &Value| it["last"]["state"] == "succeeded" || !it["missed_at"].is_null();
         until_true("the catching up", async || is_settled(&shown(&desk).await)).await;

@@ -49,7 +49,8 @@ async fn it_goes_back_on_power_and_place_and_never_to_another_vm() {
     desk.run("set lab/web-3 description=mine --key old").await.exits(0);
     desk.result_of(with(act("gone", "web-3", "delete"), json!({"params": {"force": true}}))).await;
     desk.run("undo gone").await.exits(1).notes("what was deleted is gone").notes("nothing to undo");
-    let again = json!({"params": {"from": "tpl-debian"}, "spec": {"description": "mine"}});
+    let again = json!({"params": {"from": "tpl-debian"}, "spec": {"description": "mine", "cloud_init": {"password": "correct horse"}}});
+    desk.sim.set_config(9000, "cipassword", Some("the template's"));
     desk.result_of(with(act("made", "web-3", "ensure"), again)).await;
     desk.run("undo made").await.exits(1).notes("a VM that was made is not deleted");
     desk.run("undo old --wait").await.exits(1).says("precondition_failed");
@@ -79,6 +80,62 @@ async fn a_batch_is_stopped_first_so_that_no_vm_is_missed() {
     assert_eq!(desk.sim.vms().into_iter().map(|vm| vm.config).collect::<Vec<_>>(), before);
     let effects = ["web-2", "web-3", "web-4"].map(|vm| desk.effects(vm));
     assert_eq!(effects.iter().filter(|effects| effects.is_empty()).count(), 2, "{effects:?}");
+}
+
+#[tokio::test]
+async fn what_somebody_else_changed_while_the_job_ran_is_left() {
+    let desk = Desk::new(1).await;
+    let start = desk.sim.controls.tasks.hold_next_of("qmstart");
+    let job = with(update("k", "web-1", json!({"cpu": {"cores": 4}})), json!({"disruption": "restart"}));
+    desk.feed("submit -", job).await.exits(0);
+    within("the start", start.started()).await;
+    desk.sim.set_config(101, "description", Some("an administrator's"));
+    start.finish();
+    desk.run("show k --wait").await.exits(0);
+    desk.run("undo k --wait").await.exits(0).notes("description: the job did not ask for this change");
+    let vm = desk.sim.vm(101).unwrap();
+    assert_eq!((vm.get("cores"), vm.get("description")), (Some("2"), Some("an administrator's")));
+}
+
+#[tokio::test]
+async fn force_is_only_for_the_vms_that_could_not_go_back_without() {
+    let desk = Desk::new(3).await;
+    desk.sim.set_guest(102, Guest { hangs_with: Some(("cores".into(), "8".into())), ..Guest::default() });
+    let batch = json!({"id": "b", "canary": "none", "max_failures": "none"});
+    let jobs = json!([
+        {"action": "stop", "batch": batch},
+        {"action": "update", "spec": {"cpu": {"cores": 8}, "power": "running"}, "params": {"timeout": "1s"}},
+    ]);
+    desk.feed("submit - --each lab,name=web-* --wait", jobs).await.exits(0);
+    desk.run("batch undo b --wait").await.exits(1);
+    let effects = desk.effects("web-1");
+    desk.run("batch undo b --force --wait").await.exits(0);
+    desk.run("batch undo b").await.exits(0);
+    assert_eq!(desk.effects("web-1"), effects);
+    for vm in (101..=103).map(|id| desk.sim.vm(id).unwrap()) {
+        assert_eq!(
+            (vm.get("cores"), vm.power, vm.pending.is_empty()),
+            (Some("2"), Power::Running, true),
+            "{}",
+            vm.id
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_vm_with_a_job_in_doubt_waits_with_all_its_jobs() {
+    let desk = Desk::new(1).await;
+    let batch = json!({"batch": {"id": "b", "canary": "none"}});
+    desk.result_of(with(update("first", "web-1", json!({"description": "new"})), batch.clone())).await;
+    let task = desk.sim.controls.tasks.hold_next();
+    desk.feed("submit -", with(act("second", "web-1", "stop"), batch)).await.exits(0);
+    within("the shutdown", task.started()).await;
+    desk.run("abandon second").await.exits(0);
+    task.fail("interrupted");
+    desk.run("batch undo b").await.exits(1).notes("a later job for its VM").notes("nothing to undo");
+    desk.run("resolve second --as failed").await.exits(0);
+    desk.run("batch undo b --wait").await.exits(0);
+    assert_eq!(desk.sim.vm(101).unwrap().get("description"), None);
 }
 
 /// A rollout and its undo, while a worker is killed and replaced after each `gap` effects.

@@ -50,7 +50,9 @@ impl Scheduler {
     async fn take_turn(&self, timetable: &Timetable) -> Result<Duration, Error> {
         let tell = async |verb| self.store.schedule(&self.name, verb).await;
         let outline = self.schedule().outline();
-        let (state, now) = tell(ScheduleVerb::Look { outline: &outline }).await?;
+        let (state, now) =
+            tell(ScheduleVerb::Look { outline: &outline, catch_up: millis(self.schedule().catch_up.0) })
+                .await?;
         let (fired, too_late) = (state.fired, now - self.schedule().catch_up.0);
         if let Some(firing) = state.last.filter(|last| last.state == "submitting") {
             self.submit(&firing, firing.due.timestamp() <= too_late).await?;
@@ -139,13 +141,15 @@ impl Scheduler {
         let mut left_out = found.is_empty().then(|| format!("`{each}` matches no VM"));
         for vm in &found {
             let mut jobs = templates
-                .for_vm(&vm.subject)
+                // A VM may be renamed between two tries.
+                .for_vm(&vm.subject, &vm.resource.id)
                 .inspect_err(|why| left_out = Some(why.clone()))
                 .unwrap_or_default();
             Guard::note_snapshots(&mut jobs);
             for job in &jobs {
                 match timeout(patience, self.relay.submit(job, SCHEDULES, None)).await.ok().flatten() {
                     Some(Receipt::Admitted | Receipt::Known) => {}
+                    Some(Receipt::Refused { failure, .. }) if failure.code == Code::KeyConflict => {}
                     Some(Receipt::Refused { failure, .. }) if failure.code != Code::BacklogFull => {
                         left_out = Some(format!("{}: {failure}", job.key));
                         // The VM's later jobs may count on this one.

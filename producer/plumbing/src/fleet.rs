@@ -82,20 +82,20 @@ impl Templates {
         &self.0
     }
 
-    /// One VM's jobs, in the file's order.
-    pub fn for_vm(&self, vm: &str) -> Result<Vec<Job>, String> {
-        self.0.iter().map(|template| for_vm(template, &self.0, vm)).collect()
+    /// One VM's jobs, in the file's order. Their keys have `in_keys` for it.
+    pub fn for_vm(&self, vm: &str, in_keys: &str) -> Result<Vec<Job>, String> {
+        self.0.iter().map(|template| for_vm(template, &self.0, vm, in_keys)).collect()
     }
 }
 
-fn for_vm(template: &Job, templates: &[Job], vm: &str) -> Result<Job, String> {
+fn for_vm(template: &Job, templates: &[Job], vm: &str, in_keys: &str) -> Result<Job, String> {
     let mut job = template.clone();
     let name = vm.parse().map_err(|problem| format!("the name `{vm}` {problem}"))?;
     *(if job.pool.is_some() { &mut job.pool } else { &mut job.vm }) = Some(name);
-    job.key = key(template, vm);
+    job.key = key(template, in_keys);
     for earlier in &mut job.after {
         if let Some(sibling) = templates.iter().find(|sibling| sibling.key == *earlier) {
-            *earlier = key(sibling, vm);
+            *earlier = key(sibling, in_keys);
         }
     }
     Ok(job)

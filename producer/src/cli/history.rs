@@ -37,8 +37,9 @@ pub async fn run(Options { subject, since, uid, format }: &Options, api: &Client
     if history.entries.is_empty() {
         output::note("no history");
     }
-    if let Some(state) = history.state.filter(|_| history.deleted) {
-        output::answer(format_args!("the VM is gone; it was last seen as:{}", render::state(&state)))?;
+    if let Some(state) = history.state.filter(|_| history.deleted || history.missing) {
+        let fate = if history.deleted { "is gone" } else { "has been renamed or deleted outside vmjobs" };
+        output::answer(format_args!("the VM {fate}; it was last seen as:{}", render::state(&state)))?;
     }
     Ok(Exit::Success)
 }
@@ -48,6 +49,8 @@ fn describe(entry: &HistoryEntry) -> String {
     let parts = [
         Some(format!("{:.0}", entry.at)),
         entry.outside.then(|| "changed outside vmjobs".into()),
+        (!entry.outside && entry.action.is_none())
+            .then(|| "found changed, by a job or outside vmjobs".into()),
         entry.action.as_ref().zip(entry.status).map(|(action, status)| format!("{action} {status}")),
         labelled("by ", entry.client.as_deref()),
         labelled("asked by ", entry.actor.as_deref()),

@@ -685,18 +685,20 @@ export interface components {
          *
          *     - `healthy`: The guest passed.
          *     - `unhealthy`: It passed before the job, and not after.
-         *     - `unverified`: It was not checked afterwards. `warnings` says why, if the job succeeded.
+         *     - `unverified`: It was stopped or unhealthy before the job, so it was not checked. `warnings` says which.
          * @enum {string}
          */
         Health: "healthy" | "unhealthy" | "unverified";
         /** @description What has happened to one VM. */
         History: {
-            /** @description Whether it is known to be gone. */
+            /** @description Whether a job has deleted it. */
             deleted: boolean;
             /** @description Newest first. */
             entries: components["schemas"]["HistoryEntry"][];
             /** @description Whether `limit` has left older entries out. */
             has_more: boolean;
+            /** @description Whether the platform was asked, and does not have it under this name or id. */
+            missing: boolean;
             /** @description The VM as the last job left it, or found it before deleting it. */
             state: components["schemas"]["Spec"] | null;
             /** @description The VM, through all its names. */
@@ -724,7 +726,7 @@ export interface components {
              * @description How many more changes there were than are kept.
              */
             omitted?: number | null;
-            /** @description Whether the changes were made outside vmjobs. The entry then names no job. */
+            /** @description Whether the changes were made outside vmjobs. If not, and no job is named, it is not known who made them. */
             outside: boolean;
             /** @description The owner for whom it ran. */
             owner?: components["schemas"]["Owner"] | null;
@@ -907,6 +909,8 @@ export interface components {
             target: string;
             /** @description What has happened to it, oldest first. Lists leave it out. */
             timeline?: components["schemas"]["Moment"][];
+            /** @description The paths of the changes that the job neither named nor expected of its steps. An undo leaves them. */
+            unexpected?: string[];
             /** @description The VM, as the job spelled it. */
             vm?: string | null;
             /** @description Why it is not running, unless it is or has ended. */
@@ -1407,6 +1411,8 @@ export interface components {
             submitted_by: string | null;
             /** @description The target. It is empty, like `action`, where a rejected job had none that could be read. */
             target: string;
+            /** @description The paths of the changes that the job neither named nor expected of its steps. An undo leaves them. */
+            unexpected?: string[];
             /** @description The VM, as the job spelled it. */
             vm?: string | null;
             /** @description What the platform warned of. */

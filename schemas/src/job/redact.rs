@@ -8,21 +8,26 @@ use crate::{Patch, Sensitive, Spec};
 impl Job {
     /// The job with `(hidden)` in place of each secret. `None` if it has no secret.
     pub fn redacted(&self) -> Option<Self> {
-        let Some(Spec::Vm(whole)) = &self.spec else { return None };
-        let mut spec = whole.clone();
-        if let Patch::Value(cloud_init) = &mut spec.cloud_init {
-            hide(&mut cloud_init.password);
-            hide(&mut cloud_init.user_data);
-        }
-        if let Some(gce) = &mut spec.gce {
-            gce.metadata.values_mut().for_each(hide);
-            for entries in gce.partner_metadata.values_mut().filter(|entries| entries.value().is_some()) {
-                *entries = Map::from_iter([(Sensitive::HIDDEN.into(), true.into())]).into();
-            }
-        }
-        spec.images_mut().for_each(|(_, image)| *image = Sensitive::hidden_in_url(image));
-        (spec != *whole).then(|| Self { spec: Some(Spec::Vm(spec)), ..self.clone() })
+        Some(Self { spec: Some(without_secrets(self.spec.as_ref()?)?), ..self.clone() })
     }
+}
+
+/// `None` if it has no secret.
+pub(super) fn without_secrets(spec: &Spec) -> Option<Spec> {
+    let Spec::Vm(whole) = spec else { return None };
+    let mut spec = whole.clone();
+    if let Patch::Value(cloud_init) = &mut spec.cloud_init {
+        hide(&mut cloud_init.password);
+        hide(&mut cloud_init.user_data);
+    }
+    if let Some(gce) = &mut spec.gce {
+        gce.metadata.values_mut().for_each(hide);
+        for entries in gce.partner_metadata.values_mut().filter(|entries| entries.value().is_some()) {
+            *entries = Map::from_iter([(Sensitive::HIDDEN.into(), true.into())]).into();
+        }
+    }
+    spec.images_mut().for_each(|(_, image)| *image = Sensitive::hidden_in_url(image));
+    (spec != *whole).then_some(Spec::Vm(spec))
 }
 
 fn hide(secret: &mut Patch<Sensitive>) {

@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::{Action, Job, Limit, SpecUse};
-use crate::{FieldPath, Problem, Spec, limits, read, spec::CloudInit};
+use crate::{FieldPath, Problem, Spec, limits, read};
 
 impl Job {
     /// Reads and validates a job as it travels on the wire.
@@ -71,13 +71,8 @@ impl Job {
     fn validate_if_still(&self) -> Result<(), Problem> {
         let Some(values) = &self.if_still else { return Ok(()) };
         require(self.action == Action::Update, "if_still", "this goes with `update`")?;
-        let has_secret =
-            |settings: &CloudInit| settings.password.value().or(settings.user_data.value()).is_some();
-        require(
-            !values.vm().cloud_init.value().is_some_and(has_secret),
-            "if_still",
-            "no secret can be compared",
-        )
+        let has_secret = super::redact::without_secrets(values).is_some();
+        require(!has_secret, "if_still", "no secret can be compared")
     }
 
     fn validate_params(&self) -> Result<(), Problem> {

@@ -1,8 +1,8 @@
 //! Every write of every action, broken in every way. No run may end `in_doubt`.
 
 use serde_json::{Value, json};
-use vmjobs_sim::proxmox::{CLOUD_IMAGE, Power, Release};
-use vmjobs_tests::conformance::{check, job};
+use vmjobs_sim::proxmox::{CLOUD_IMAGE, Guest, Power, Release};
+use vmjobs_tests::conformance::{check, check_taking_back, job};
 
 use super::{
     lab::{Lab, NEW_KEY, SSH_KEY, WEB, clone_as, on_web, update},
@@ -154,4 +154,29 @@ async fn jobs_on_a_vm_under_ha_conform() {
     for job in [restart, on_web("migrate", json!({}))] {
         conforms_on(Release::V9, job, async |lab| lab.sim.set_ha(WEB, true)).await;
     }
+}
+
+async fn conforms_on_failure(mut fields: Value, on_failure: &str, id: u32) {
+    (fields["verify"], fields["on_failure"]) =
+        (json!({"agent": true, "timeout": "100ms"}), on_failure.into());
+    let job = job(fields);
+    check_taking_back(&job, async || {
+        let mut lab = Lab::new().await;
+        lab.subject = job.subject().into();
+        lab.sim.set_guest(id, Guest { hangs_with: Some(("cores".into(), "8".into())), ..Guest::default() });
+        lab
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_revert_on_failure_conforms() {
+    let change = json!({"spec": {"cpu": {"cores": 8}}, "disruption": "restart", "params": {"timeout": "1s"}});
+    conforms_on_failure(on_web("update", change), "revert", WEB).await;
+}
+
+#[tokio::test]
+async fn a_delete_on_failure_conforms() {
+    conforms_on_failure(clone_as("new", json!({"cpu": {"cores": 8}, "power": "running"})), "delete", 9000)
+        .await;
 }

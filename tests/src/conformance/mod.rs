@@ -145,6 +145,24 @@ pub async fn check_with_doubt<W: World>(job: &Job, traceless: &[&str], arrange: 
     }
 }
 
+/// For a job that fails by itself and has `on_failure`: no crash or lost answer changes how that goes.
+pub async fn check_taking_back<W: World>(job: &Job, arrange: impl AsyncFn() -> W) {
+    let ending = async |mishap| {
+        let world = arrange().await;
+        let run = Saboteur::run(&world, job, mishap).await;
+        let Finished { status, outcome, .. } = run.finished;
+        assert!(status == Status::Failed && outcome.reverted, "{mishap:?}: {outcome:?}");
+        let account = (outcome.error.map(|error| error.code), outcome.changes, outcome.health);
+        (run.writes, (account, world.effects().await, world.power().await))
+    };
+    let (writes, undisturbed) = ending(None).await;
+    for write in 0..writes {
+        for mishap in Mishap::at(write).filter(|it| !matches!(it, Mishap::Refusal | Mishap::Cancel)) {
+            assert_eq!(ending(Some((mishap, write))).await.1, undisturbed, "{mishap:?} at write {write}");
+        }
+    }
+}
+
 /// What the job does when nothing goes wrong.
 struct Baseline {
     effects: Vec<String>,

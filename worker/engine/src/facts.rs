@@ -1,10 +1,10 @@
 //! A VM at one moment. A result's `changes` are the difference between two of these.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use vmjobs_schemas::{Action, Change, Job, Power};
+use vmjobs_schemas::{Action, Change, Job, Power, Size};
 
 use crate::{
     changes::{change, differences},
@@ -15,6 +15,7 @@ use crate::{
 /// It is journaled, and holds no secret. The default is that there is no VM.
 #[serde_with::apply(
     Option => #[serde(skip_serializing_if = "Option::is_none")],
+    BTreeMap => #[serde(skip_serializing_if = "BTreeMap::is_empty")],
     BTreeSet => #[serde(skip_serializing_if = "BTreeSet::is_empty")],
 )]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +24,7 @@ pub(crate) struct Facts {
     /// Without `power`, which a state cannot give for a paused VM.
     pub state: Value,
     pub defaults: BTreeSet<String>,
+    pub noted_sizes: BTreeMap<String, Option<Size>>,
     pub in_force: Option<Value>,
     pub staged: BTreeSet<String>,
     pub power: Option<Power>,
@@ -47,6 +49,7 @@ impl Facts {
         Self {
             state: fields(&view.state),
             defaults: view.defaults.iter().map(ToString::to_string).collect(),
+            noted_sizes: view.noted_sizes.clone(),
             in_force: view.in_force.as_ref().filter(|_| !view.staged.is_empty()).map(fields),
             staged: view.staged.clone(),
             power: view.resource.power,

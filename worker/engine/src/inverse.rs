@@ -32,8 +32,9 @@ impl Inverse {
         }
         drop_unset(&mut old);
 
-        let mut inverse =
-            Self { spec: json!({}), left: json!({}), lasting: Vec::new(), is_from_nothing: old == json!({}) };
+        let is_from_nothing =
+            old == json!({}) || changes.iter().any(|(_, it)| it.path == "power" && it.from.is_null());
+        let mut inverse = Self { spec: json!({}), left: json!({}), lasting: Vec::new(), is_from_nothing };
         let mut restored = Vec::<&[&str]>::new();
         for (names, change) in &changes {
             let device = names

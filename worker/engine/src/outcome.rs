@@ -1,14 +1,16 @@
 //! What a job did, by the platform's account wherever it can be read.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use vmjobs_schemas::{Change, Code, Job, Outcome, Sensitive, Status};
 
 use crate::{
+    decide,
     driver::View,
     facts::Facts,
     record::{Check, Ending, Past, Record, Remedy, Revert},
     secrets,
+    undo::lasting_deed,
 };
 
 /// The VM at the end of a run.
@@ -20,7 +22,8 @@ pub(crate) enum After<'a> {
 }
 
 pub(crate) fn outcome(job: &Job, record: &Record, after: After<'_>) -> Outcome {
-    let Past { changes, were_unset, destroys, steps, disruptive, first_error } = total(job, record, after);
+    let Past { changes, were_unset, unexpected, destroys, steps, disruptive, first_error } =
+        total(job, record, after);
     let view = if let After::Seen(view) = after { view } else { None };
     let is_staged = !record.staged.is_empty() || view.is_some_and(|view| !view.staged.is_empty());
     let ending = record.verdict();
@@ -30,10 +33,11 @@ pub(crate) fn outcome(job: &Job, record: &Record, after: After<'_>) -> Outcome {
         disruptive,
         changes,
         were_unset,
+        unexpected,
         destroys,
         spared: record.spared.clone(),
         reverted: ending.is_some_and(|ending| ending.revert == Revert::Worked),
-        health: record.check.as_ref().map(Check::health),
+        health: record.check.as_ref().and_then(Check::health),
         irreversible: Vec::new(),
         steps,
         resource: view.map(|view| &view.resource).or(record.resource.as_ref()).cloned(),
@@ -107,15 +111,32 @@ pub(crate) fn total(job: &Job, record: &Record, after: After<'_>) -> Past {
         After::Seen(view) if record.has_written() => {
             let after = Facts::of(job, view);
             correct(&mut total.changes, &after);
-            total.changes.extend(record.before.iter().flat_map(|before| before.changes_to(&after)));
+            let seen: Vec<_> = record.before.iter().flat_map(|before| before.changes_to(&after)).collect();
+            let is_new = |path: &String| total.changes.iter().all(|change| change.path != *path);
+            total.unexpected.extend(unexpected(job, record, &seen).filter(is_new));
+            total.changes.extend(seen);
         }
         After::Seen(_) => {}
         After::Unread => total.changes.extend(record.sent().flat_map(|entry| entry.expected.iter().cloned())),
     }
     total.changes = merged(total.changes);
-    total.were_unset.retain(|path| total.changes.iter().any(|change| change.path == *path));
+    for paths in [&mut total.were_unset, &mut total.unexpected] {
+        paths.retain(|path| total.changes.iter().any(|change| change.path == *path));
+    }
     total.changes.iter_mut().for_each(|change| secrets::hide_in_change(job, change));
     total
+}
+
+/// Somebody else may have made these while the job ran. It matters only where the job could be taken back.
+fn unexpected(job: &Job, record: &Record, seen: &[Change]) -> impl Iterator<Item = String> {
+    let (named, is_reversible) =
+        (job.spec_or_empty().to_value(), !record.made_vm && lasting_deed(job.action).is_none());
+    let expected: HashSet<_> =
+        record.sent().flat_map(|entry| &entry.expected).map(|change| &change.path).collect();
+    let is_ours = move |path: &String| {
+        ["power", "node"].contains(&path.as_str()) || decide::names(&named, path) || expected.contains(path)
+    };
+    seen.iter().map(|change| change.path.clone()).filter(move |path| is_reversible && !is_ours(path))
 }
 
 /// Where the VM shows a field, its value there counts for more than any earlier word.

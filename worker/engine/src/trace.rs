@@ -1,9 +1,9 @@
 //! A VM as one run of a job found it and left it, for its history.
 
-use serde_json::Value;
-use vmjobs_schemas::{Outcome, Power};
+use serde_json::{Value, json};
+use vmjobs_schemas::{Job, Power};
 
-use crate::{record::Record, secrets::hide_in_vm};
+use crate::{driver::View, facts::Facts, inverse::put, record::Record, secrets::hide_in_vm};
 
 /// Each is a state with no secrets, and with `power` and `node` where those are known.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -15,28 +15,23 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub(crate) fn of(record: &Record, outcome: &Outcome) -> Self {
-        let Some(resource) = &outcome.resource else { return Self::default() };
-        let before = record.remedy.as_ref().map_or(record, |remedy| &remedy.failed).before.as_ref();
-        Self {
-            found: before.and_then(|it| portrait(&it.state, it.power, it.node.as_deref())),
-            left: outcome
-                .state
-                .as_ref()
-                .and_then(|state| portrait(state, resource.power, resource.node.as_deref())),
-        }
+    pub(crate) fn of(job: &Job, record: &Record, after: Option<&View>) -> Self {
+        let before = record.remedy.as_ref().map_or(record, |remedy| &remedy.failed).before.as_deref();
+        Self { found: before.and_then(portrait), left: portrait(&Facts::of(job, after)) }
     }
 }
 
-fn portrait(state: &Value, power: Option<Power>, node: Option<&str>) -> Option<Value> {
-    let mut fields = state.as_object()?.clone();
-    fields.extend(
-        power
-            .filter(|power| *power != Power::Unknown)
-            .map(|power| ("power".into(), power.to_string().into())),
-    );
-    fields.extend(node.map(|node| ("node".into(), node.into())));
+fn portrait(facts: &Facts) -> Option<Value> {
+    let mut fields = facts.state.as_object()?.clone();
+    let power = facts.power.filter(|power| *power != Power::Unknown);
+    fields.extend(power.map(|power| ("power".into(), power.to_string().into())));
+    fields.extend(facts.node.clone().map(|node| ("node".into(), node.into())));
     let mut portrait = Value::Object(fields);
+    // Every job must see the same VM alike, or it would seem to have been changed in between.
+    facts
+        .noted_sizes
+        .iter()
+        .for_each(|(slot, size)| put(&mut portrait, &["disks", slot, "size"], json!(size)));
     hide_in_vm(None, Some(&mut portrait));
     Some(portrait)
 }

@@ -23,12 +23,13 @@ impl Undo {
         let (state, resource) = match (&outcome.state, &outcome.resource, lasting_deed(job.action)) {
             _ if job.only_reads() || !outcome.changed || has_vanished => return Self::default(),
             (.., Some(deed)) => return stays(deed),
-            _ if outcome.changes.is_empty() && !is_cut => return Self::default(),
+            _ if outcome.changes.is_empty() && outcome.destroys.is_empty() && !is_cut => {
+                return Self::default();
+            }
             (Some(state), Some(resource), _) if !is_cut => (state, resource),
             _ => return stays("its result does not say in full how it left the VM"),
         };
-        let Inverse { spec, left, lasting, is_from_nothing } =
-            Inverse::of(&outcome.changes, &outcome.were_unset, state, job.pool.is_some());
+        let Inverse { spec, left, lasting, is_from_nothing } = inverse(job, outcome, state);
         if is_from_nothing && job.action == Action::Ensure {
             return stays(NEW_VM);
         }
@@ -74,7 +75,7 @@ impl Undo {
 
 const NEW_VM: &str = "a VM that was made is not deleted";
 
-fn lasting_deed(action: Action) -> Option<&'static str> {
+pub(crate) fn lasting_deed(action: Action) -> Option<&'static str> {
     match action {
         Action::Create | Action::Clone | Action::Restore => Some(NEW_VM),
         Action::Snapshot => Some("a snapshot that was taken is not deleted, and one that was pruned is gone"),
@@ -90,6 +91,19 @@ pub(crate) fn irreversible(job: &Job, outcome: &Outcome, state: &Value) -> Vec<S
     match lasting_deed(job.action) {
         _ if loses_nothing => Vec::new(),
         Some(deed) => vec![deed.into()],
-        None => Inverse::of(&outcome.changes, &outcome.were_unset, state, job.pool.is_some()).lasting,
+        None => inverse(job, outcome, state).lasting,
     }
+}
+
+fn inverse(job: &Job, outcome: &Outcome, state: &Value) -> Inverse {
+    let ours = outcome.changes.iter().filter(|change| !outcome.unexpected.contains(&change.path));
+    let mut inverse =
+        Inverse::of(&Vec::from_iter(ours.cloned()), &outcome.were_unset, state, job.pool.is_some());
+    inverse
+        .lasting
+        .extend(outcome.unexpected.iter().map(|path| format!("{path}: the job did not ask for this change")));
+    inverse
+        .lasting
+        .extend(outcome.destroys.iter().map(|thing| format!("{thing}: what was destroyed is gone")));
+    inverse
 }

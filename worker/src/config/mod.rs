@@ -149,8 +149,11 @@ impl Config {
             let mut config =
                 Self::parse(&vmjobs_schemas::decode_lines(&bytes)?, |name| std::env::var(name).ok())?;
             for (name, schedule) in &mut config.schedules {
-                let loaded =
-                    schedule.load(path.parent().unwrap_or(path), config.targets.get(&schedule.each.target));
+                let loaded = schedule.load(
+                    path.parent().unwrap_or(path),
+                    config.targets.get(&schedule.each.target),
+                    config.retention,
+                );
                 loaded.map_err(|problem| problem.within(name).within("schedules"))?;
             }
             anyhow::Ok(config)

@@ -70,13 +70,19 @@ impl Schedule {
     }
 
     /// Checks the settings, and reads `job_file`, which is relative to `folder`.
-    pub(super) fn load(&mut self, folder: &Path, target: Option<&Target>) -> Result<(), Problem> {
+    pub(super) fn load(
+        &mut self,
+        folder: &Path,
+        target: Option<&Target>,
+        retention: Period,
+    ) -> Result<(), Problem> {
         let target = target.ok_or_else(|| Problem::at("each", "this worker has no such target"))?;
         if self.outline().timetable()?.after(Timestamp::now()).is_none() {
             return Err(Problem::at("cron", "it never fires"));
         }
-        if !(Period::from_secs(1)..=Period::from_secs(7 * 24 * 3600)).contains(&self.catch_up) {
-            return Err(Problem::at("catch_up", "must be between 1s and 7d"));
+        if !(Period::from_secs(1)..=Period::from_secs(7 * 24 * 3600).min(retention)).contains(&self.catch_up)
+        {
+            return Err(Problem::at("catch_up", "must be between 1s and 7d, and no longer than `retention`"));
         }
         let (support, batch) = (target.driver.support(), "each firing has its own".parse()?);
         let fleet = Fleet {

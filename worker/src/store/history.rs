@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use vmjobs_engine::{Trace, changes, put};
+use vmjobs_engine::{Identity, Trace, changes, put};
 use vmjobs_schemas::{
-    Change, Outcome, Owner, Sensitive, Status, ThingKind, api::HistoryEntry, spec::paths::names_along,
+    Change, Outcome, Owner, Resource, Sensitive, Status, ThingKind, api::HistoryEntry,
+    spec::paths::names_along,
 };
 
 use super::{
@@ -47,7 +48,7 @@ enum Left {
     Deleted,
 }
 
-/// One with no `key` is of changes made outside.
+/// One with no `key` is of changes that a job found.
 #[serde_with::skip_serializing_none]
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -61,6 +62,8 @@ struct Entry {
     /// The path, and the JSON of the old value and of the new.
     changes: Vec<[String; 3]>,
     omitted: Option<u32>,
+    /// No job can have made them.
+    outside: Option<bool>,
 }
 
 /// A VM's history, as Redis has it.
@@ -150,6 +153,7 @@ fn entry(head: &Head, status: Status, outcome: &Outcome, trace: &Trace) -> Strin
         status: Some(status),
         omitted: u32::try_from(all.len() - changes.len()).ok().filter(|omitted| *omitted > 0),
         changes,
+        outside: None,
     })
 }
 
@@ -164,8 +168,8 @@ fn fields(state: Value, name: Option<&str>) -> Option<String> {
 #[serde(tag = "view", rename = "history")]
 struct Read<'a> {
     target: &'a str,
-    vm: &'a str,
-    uid: Option<&'a str>,
+    vm: Option<Identity>,
+    spelling: &'a str,
     limit: u32,
 }
 
@@ -182,16 +186,16 @@ impl Request for Read<'_> {
 }
 
 impl Store {
-    /// The latest `limit` entries of the VM with this `uid`, or with none, of the one that a job last saw as `vm`.
+    /// The latest `limit` entries of `vm`, or with none, of the one that a job last saw under this name, id or uid.
     pub async fn history(
         &self,
         target: &str,
-        vm: &str,
-        uid: Option<&str>,
+        vm: Option<&Resource>,
+        spelling: &str,
         limit: u32,
     ) -> Result<Option<StoredHistory>, Error> {
         let _turn = self.inspections.pages.acquire().await;
-        let ran = self.run(&Read { target, vm, uid, limit }, &[]).await?;
+        let ran = self.run(&Read { target, vm: vm.map(Identity::of), spelling, limit }, &[]).await?;
         let LastSeen { uid: Some(uid), how: Some(how), fields: Some(fields) } = ran.reply else {
             return Ok(None);
         };
@@ -213,13 +217,13 @@ impl Store {
 
 fn read_entry(text: &str) -> Option<HistoryEntry> {
     let (at, entry) = text.split_once(' ')?;
-    let Entry { key, owner, client, actor, action, status, changes, omitted } =
+    let Entry { key, owner, client, actor, action, status, changes, omitted, outside } =
         serde_json::from_str(entry).ok()?;
     let change =
         |[path, from, to]: [String; 3]| Some(Change { path, from: from.parse().ok()?, to: to.parse().ok()? });
     Some(HistoryEntry {
         at: Timestamp::from_millisecond(at.parse().ok()?).ok()?,
-        outside: key.is_none(),
+        outside: outside == Some(true),
         changes: changes.into_iter().filter_map(change).collect(),
         omitted: omitted.filter(|omitted| *omitted > 0),
         key,

@@ -62,6 +62,7 @@ fn summary(outcome: &Outcome) -> Outcome {
         first_error: outcome.first_error.as_ref().map(brief_failure),
         irreversible: first(&outcome.irreversible, text),
         were_unset: outcome.were_unset.clone(),
+        unexpected: first(&outcome.unexpected, text),
         omitted: Vec::new(),
         ..*outcome
     };

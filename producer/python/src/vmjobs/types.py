@@ -411,7 +411,7 @@ What `verify` found when the job ended.
 
 - `healthy`: The guest passed.
 - `unhealthy`: It passed before the job, and not after.
-- `unverified`: It was not checked afterwards. `warnings` says why, if the job succeeded.
+- `unverified`: It was stopped or unhealthy before the job, so it was not checked. `warnings` says which.
 """
 
 
@@ -1357,7 +1357,7 @@ class HistoryEntry(TypedDict):
     omitted: NotRequired[int | None]
     """How many more changes there were than are kept."""
     outside: bool
-    """Whether the changes were made outside vmjobs. The entry then names no job."""
+    """Whether the changes were made outside vmjobs. If not, and no job is named, it is not known who made them."""
     owner: NotRequired[Owner | None]
     """The owner for whom it ran."""
     status: NotRequired[Status | None]
@@ -1664,11 +1664,13 @@ class History(TypedDict):
     """What has happened to one VM."""
 
     deleted: bool
-    """Whether it is known to be gone."""
+    """Whether a job has deleted it."""
     entries: list[HistoryEntry]
     """Newest first."""
     has_more: bool
     """Whether `limit` has left older entries out."""
+    missing: bool
+    """Whether the platform was asked, and does not have it under this name or id."""
     state: Spec | None
     """The VM as the last job left it, or found it before deleting it."""
     uid: str
@@ -1812,6 +1814,8 @@ class JobView(TypedDict):
     """The target. It is empty, like `action`, where a rejected job had none that could be read."""
     timeline: NotRequired[list[Moment]]
     """What has happened to it, oldest first. Lists leave it out."""
+    unexpected: NotRequired[list[str]]
+    """The paths of the changes that the job neither named nor expected of its steps. An undo leaves them."""
     vm: NotRequired[str | None]
     """The VM, as the job spelled it."""
     waiting: Waiting | None
@@ -1896,6 +1900,8 @@ class Report(TypedDict):
     """The client that submitted the job."""
     target: str
     """The target. It is empty, like `action`, where a rejected job had none that could be read."""
+    unexpected: NotRequired[list[str]]
+    """The paths of the changes that the job neither named nor expected of its steps. An undo leaves them."""
     vm: NotRequired[str | None]
     """The VM, as the job spelled it."""
     warnings: NotRequired[list[str]]

@@ -104,7 +104,8 @@ fn for_each(selector: &Selector, found: &[VmView], options: &Options) -> Result<
         dry_run: options.dry_run,
     };
     let templates = Templates::read(&options.files, &fleet)?;
-    let jobs: Result<Vec<_>, _> = found.iter().map(|vm| templates.for_vm(selector::subject(vm))).collect();
+    let jobs: Result<Vec<_>, _> =
+        found.iter().map(selector::subject).map(|vm| templates.for_vm(vm, vm)).collect();
     Ok(jobs.map_err(|problem| vec![problem])?.concat())
 }
 

@@ -322,3 +322,14 @@ async fn a_vm_that_still_waits_for_its_first_boot_stays_stopped() {
     lab.settle().await;
     assert_eq!((lab.power().await, lab.happened()), (Some(Power::Stopped), vec![]));
 }
+
+#[tokio::test]
+async fn a_guest_whose_agent_does_not_come_back_gets_its_old_values() {
+    let lab = Lab::with_vm("Always").await;
+    let (before, mut job) = (lab.state().await, restartable(json!({"cpu": {"model": "pentium3"}})));
+    (job["verify"], job["on_failure"]) = (json!({"agent": true, "timeout": "1s"}), "revert".into());
+    let outcome = lab.run(job).await.outcome;
+    assert_eq!(outcome.error.unwrap().code, Code::Unhealthy);
+    assert_eq!((outcome.reverted, outcome.health), (true, Some(vmjobs_schemas::Health::Healthy)));
+    assert_eq!(lab.state().await, before);
+}

@@ -27,7 +27,11 @@ async fn a_change_that_stops_a_guest_booting_is_noticed_and_reverted_and_pauses_
     owner.await_boot().await;
     let (boot, patience) = (owner.run("cat /proc/sys/kernel/random/boot_id").await, began.elapsed() * 2);
     lab.define("kvm1", "next-in-line", "").await;
-    let definitions = async || lab.virsh("kvm1", "dumpxml --inactive canary; dumpxml next-in-line").await;
+    let definitions = async || {
+        let xml = lab.virsh("kvm1", "dumpxml --inactive canary; dumpxml next-in-line").await;
+        // Each write leaves its stamp in the driver's own notes.
+        Vec::from_iter(xml.lines().filter(|line| !line.contains("<vmjobs:notes")).map(String::from))
+    };
     let before = definitions().await;
 
     // QEMU starts, and the 64-bit kernel refuses the processor.

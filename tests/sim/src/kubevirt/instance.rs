@@ -68,4 +68,8 @@ fn come_up(draft: &Draft<'_>, vmi: &mut Value, node: &str) {
         Some(obstacle) => set_condition(vmi, "LiveMigratable", false, "DisksNotLiveMigratable", &obstacle),
         None => set_condition(vmi, "LiveMigratable", true, "", ""),
     }
+    // A 64-bit guest gets no further than its boot loader on this model.
+    if vmi["spec"]["domain"]["cpu"]["model"] != "pentium3" {
+        set_condition(vmi, "AgentConnected", true, "", "");
+    }
 }

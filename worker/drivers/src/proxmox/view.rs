@@ -32,7 +32,7 @@ pub fn view(seen: &Seen) -> Option<View> {
         details,
     };
     let mut view = View::new(resource, fields::state(&vm.config));
-    view.defaults = fields::defaults(&vm.config);
+    (view.defaults, view.noted_sizes) = (fields::defaults(&vm.config), vm.noted_sizes.clone());
     if vm.is_up() {
         note_what_is_staged(&mut view, vm);
     }

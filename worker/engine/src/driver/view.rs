@@ -1,8 +1,8 @@
 //! A VM or pool in the terms in which the engine decides.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use vmjobs_schemas::{Failure, Power, Resource, Spec, spec::WantedPower};
+use vmjobs_schemas::{Failure, Power, Resource, Size, Spec, spec::WantedPower};
 
 use crate::changes::changes;
 
@@ -16,6 +16,8 @@ pub struct View {
     pub state: Spec,
     /// The paths at which `state` shows a default, for a field that is not set.
     pub defaults: Vec<&'static str>,
+    /// Each disk whose size this read has measured, where others go by the platform's note of it; and that note.
+    pub noted_sizes: BTreeMap<String, Option<Size>>,
     /// The paths in the spec of what takes effect only at the next start. A path covers all below it.
     pub staged: BTreeSet<String>,
     /// What the guest runs with, where that differs from `state`. It is put back if the VM cannot start again.
@@ -94,6 +96,7 @@ impl View {
             resource,
             state,
             defaults: Vec::new(),
+            noted_sizes: BTreeMap::new(),
             staged: BTreeSet::new(),
             in_force: None,
             differs_in: Vec::new(),

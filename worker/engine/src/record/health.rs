@@ -28,11 +28,12 @@ pub(crate) struct Watch {
 }
 
 impl Check {
-    pub fn health(&self) -> Health {
+    pub fn health(&self) -> Option<Health> {
         match self {
-            Self::Passed => Health::Healthy,
-            Self::Failed => Health::Unhealthy,
-            Self::Due(_) | Self::Waived(_) => Health::Unverified,
+            Self::Passed => Some(Health::Healthy),
+            Self::Failed => Some(Health::Unhealthy),
+            Self::Waived(_) => Some(Health::Unverified),
+            Self::Due(_) => None,
         }
     }
 

@@ -173,9 +173,11 @@ pub(crate) struct Setback {
 /// What a job's runs have done, as its result gives it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Past {
+    pub changes: Vec<Change>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub were_unset: Vec<String>,
-    pub changes: Vec<Change>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unexpected: Vec<String>,
     pub destroys: Vec<Thing>,
     pub steps: Vec<String>,
     pub disruptive: bool,

@@ -33,7 +33,9 @@ impl Record {
     pub(crate) fn retried(mut self, past: Past, now: Timestamp) -> Self {
         let check = self.check.as_ref().and_then(Check::carried_over);
         if let Some(remedy) = self.remedy.take() {
-            let Self { restart, left_off, staged, .. } = self;
+            // A remedy that has failed too may not have started the VM either.
+            let still_off = self.ending().and(remedy.failed.left_off.clone());
+            let (restart, left_off, staged) = (self.restart, self.left_off.or(still_off), self.staged);
             self = Self { restart, left_off, staged, ..remedy.failed };
         }
         let has_begun = self.has_written() || !past.steps.is_empty();

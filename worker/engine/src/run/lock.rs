@@ -1,11 +1,7 @@
 //! Keeping apart the jobs that spell one VM differently. Nothing is concluded from a read, and nothing sent,
 //! until the lock shows that no other job had the VM meanwhile.
 
-use std::time::Duration;
-
-use vmjobs_schemas::{Code, Failure};
-
-use super::{Halt, Next, Run};
+use super::{Halt, Next, Run, poll_interval};
 use crate::{
     driver::{Pin, View},
     identity::Identity,
@@ -59,12 +55,14 @@ impl Run<'_> {
             return Ok(false);
         }
         if self.journal.lock_group(&group).await? {
-            self.record.waiting_since = None;
             return Ok(true);
         }
-        let reason = Failure::new(Code::Busy, format_args!("another VM with {group} is being changed"));
-        self.wait(reason, Duration::MAX, None).await?;
-        Ok(false)
+        if self.obey() {
+            return Ok(false);
+        }
+        self.save().await?;
+        let delay = poll_interval(self.since(self.record.started));
+        Err(Next::Wait { reason: format!("another VM with {group} is being changed"), delay }.into())
     }
 
     fn act_on_lock(&mut self, lock: Lock, pin: Pin) -> Result<bool, Halt> {

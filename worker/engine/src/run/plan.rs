@@ -173,7 +173,8 @@ impl Run<'_> {
                     let after = predicted.map(|view| secrets::without_secrets(&view.state));
                     outcome.irreversible = irreversible(job, &outcome, &after.unwrap_or_default());
                 }
-                let (trace, attempts) = (Trace::of(&self.record, &outcome).into(), record.attempt());
+                let (trace, attempts) =
+                    (Trace::of(job, &self.record, seen.view.as_ref()).into(), record.attempt());
                 let finish =
                     Next::Finish { status: Status::Succeeded, outcome: outcome.into(), attempts, trace };
                 return Ok(Verdict::DryRun(finish));

@@ -4,7 +4,6 @@ use vmjobs_schemas::{Action, Change, Code, Job, OnFailure, Params, Spec, Status}
 
 use super::Run;
 use crate::{
-    decide,
     inverse::{Inverse, params_for_the_way_back},
     outcome::{self, After},
     record::{Remedy, Revert},
@@ -19,6 +18,8 @@ impl Run<'_> {
             return false;
         };
         let is_due = match ending.status {
+            // A retry that its guard has refused must keep off the VM.
+            Status::Failed if ending.failure.code == Code::PreconditionFailed => record.steps_done() > 0,
             Status::Failed => ending.failure.code != Code::CrashLoop,
             status => status == Status::Cancelled && on_failure == OnFailure::Delete,
         };
@@ -42,15 +43,8 @@ impl Run<'_> {
             OnFailure::Revert if !record.made_vm && record.locked => {
                 // The old values are back already, and only the guest is left to verify.
                 let is_back = ending.revert == Revert::Worked;
-                let named = job.spec_or_empty().to_value();
-                let is_ours = |change: &&Change| {
-                    let mut expected = record.sent().flat_map(|entry| &entry.expected);
-                    change.path == "power"
-                        || decide::names(&named, &change.path)
-                        || expected.any(|it| it.path == change.path)
-                };
-                let ours: Vec<_> =
-                    past.changes.iter().filter(is_ours).filter(|_| !is_back).cloned().collect();
+                let is_ours = |change: &&Change| !is_back && !past.unexpected.contains(&change.path);
+                let ours: Vec<_> = past.changes.iter().filter(is_ours).cloned().collect();
                 let inverse =
                     Inverse::of(&ours, &past.were_unset, &without_secrets(&view.state), job.pool.is_some());
                 record

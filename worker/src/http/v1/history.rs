@@ -58,9 +58,18 @@ async fn show(request: ApiRequest, path: VmPath) -> Result<Json<History>, Refusa
     let wanted = uid.as_deref().or(live_uid);
     let is_live = wanted.is_some() && wanted == live_uid;
 
-    let Some(stored) = request.api.store.history(&target, &vm, wanted, limit + 1).await? else {
+    let known = live.as_ref().map(|live| &live.resource).filter(|it| is_live && it.uid.is_some());
+    let stored = request.api.store.history(&target, known, wanted.unwrap_or(&vm), limit + 1).await?;
+    let Some(stored) = stored.filter(|stored| wanted.is_none_or(|uid| uid == stored.uid)) else {
         let uid = wanted.filter(|_| is_live).ok_or_else(|| missing(&target, &vm))?.into();
-        return Ok(Json(History { uid, deleted: false, state: None, entries: Vec::new(), has_more: false }));
+        return Ok(Json(History {
+            uid,
+            deleted: false,
+            missing: false,
+            state: None,
+            entries: Vec::new(),
+            has_more: false,
+        }));
     };
     let StoredHistory { uid, was_deleted, name, mut state, mut entries } = stored;
     let is_id = vm.bytes().all(|byte| byte.is_ascii_digit()) || *vm == uid;
@@ -85,7 +94,8 @@ async fn show(request: ApiRequest, path: VmPath) -> Result<Json<History>, Refusa
     entries.truncate(limit as usize);
     Ok(Json(History {
         uid,
-        deleted: !is_live && (was_deleted || wanted.is_none()),
+        deleted: !is_live && was_deleted,
+        missing: is_asked && !is_live,
         state,
         entries,
         has_more,
@@ -97,8 +107,9 @@ fn keep_to(owner: &Owner, label: &str, entries: &mut Vec<HistoryEntry>) {
     let path = format!("labels.{label}");
     let made_for_owner = |entry: &HistoryEntry| entry.owner.as_ref() == Some(owner);
     // An entry that was cut short may have lost that very change.
-    let may_hand_over =
-        |entry: &HistoryEntry| entry.omitted.is_some() || entry.changes.iter().any(|it| it.path == path);
+    let may_hand_over = |entry: &HistoryEntry| {
+        entry.owner.is_some() || entry.omitted.is_some() || entry.changes.iter().any(|it| it.path == path)
+    };
     let theirs = entries.iter().position(|entry| may_hand_over(entry) && !made_for_owner(entry));
     entries.truncate(theirs.unwrap_or(usize::MAX));
     for entry in entries.iter_mut().filter(|entry| !made_for_owner(entry)) {

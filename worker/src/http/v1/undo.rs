@@ -2,13 +2,15 @@
 //!
 //! Their keys follow from the results that they undo, so asking again adds nothing.
 
+use std::str::FromStr;
+
 use axum::Json;
 use serde_json::json;
 use tokio::time::Instant;
 use uuid::Uuid;
 use vmjobs_engine::Undo;
 use vmjobs_schemas::{
-    Job, Status,
+    BatchId, BatchStatus, Key, Problem, Status,
     api::{JobView, Lasting, UndoRequest, Undoing},
 };
 
@@ -56,31 +58,33 @@ async fn undo_job(request: ApiRequest, Named(key): Named, body: Body) -> Result<
         return Err(caller.may_not("undo another client's job: it takes `operator = true`").into());
     }
     let mut undoing = Undoing::default();
-    undo(&request, &done, &how, false, &mut undoing).await?;
+    undo(&request, &done, &how, None, &mut undoing).await?;
     Ok(Json(undoing))
 }
 
 /// The last job goes first, so that each VM goes back the way it came.
-async fn undo_batch(request: ApiRequest, Named(id): Named, body: Body) -> Result<Json<Undoing>, Refusal> {
-    let (how, id) = (body.read::<UndoRequest>()?, request.id(&id));
+async fn undo_batch(request: ApiRequest, Named(name): Named, body: Body) -> Result<Json<Undoing>, Refusal> {
+    let (how, id) = (body.read::<UndoRequest>()?, request.id(&name));
     if how.cursor.is_some_and(|cursor| cursor >= 10_u64.pow(14)) {
         return Err(invalid("cursor", "must be the `next` of an earlier answer"));
     }
-    if request.batch(&id).await?.status.unfinished > 0 && !how.dry_run {
-        request.operate(Operation::CancelBatch { id: &id }).await?;
-        let unfinished = request.batch(&id).await?.status.unfinished;
-        if unfinished > 0 {
-            let advice =
-                format!("the batch is cancelled; ask again once its last {unfinished} jobs have ended");
-            return Err(Refusal::new(Kind::InvalidState, advice));
+    if !how.dry_run {
+        stop(&request, &id).await?;
+        // What is left of an undo without force would otherwise run as well.
+        let gentle = request.id(&undo_batch_id(&name, false));
+        if how.force && request.batch(&gentle).await.is_ok() {
+            stop(&request, &gentle).await?;
         }
     }
+    let status = request.batch(&id).await?.status;
+    let is_plain = !how.force && status.failed + status.unfinished == 0;
     let (mut undoing, deadline) = (Undoing::default(), Instant::now() + request.api.request_timeout.0 / 2);
     let mut filter = JobFilter { batch: Some(id), cursor: how.cursor, ..JobFilter::default() };
     loop {
         let page = request.api.store.jobs(&filter, PAGE).await?;
         for done in &page.jobs {
-            undo(&request, done, &how, true, &mut undoing).await?;
+            let later = if is_plain { Vec::new() } else { later_jobs(&request, &filter, done).await? };
+            undo(&request, done, &how, Some(&later), &mut undoing).await?;
         }
         filter.cursor = page.next.and_then(|next| next.parse().ok());
         let is_full = undoing.jobs.len() + undoing.lasting.len() >= MOST_IN_AN_ANSWER;
@@ -90,11 +94,40 @@ async fn undo_batch(request: ApiRequest, Named(id): Named, body: Body) -> Result
     }
 }
 
+async fn stop(request: &ApiRequest, id: &str) -> Result<(), Refusal> {
+    if request.batch(id).await?.status.unfinished > 0 {
+        request.operate(Operation::CancelBatch { id }).await?;
+    }
+    let BatchStatus { batch, unfinished, .. } = request.batch(id).await?.status;
+    let advice = format!("batch {batch} is cancelled; ask again once its last {unfinished} jobs have ended");
+    if unfinished > 0 { Err(Refusal::new(Kind::InvalidState, advice)) } else { Ok(()) }
+}
+
+/// Those of the same batch, for the same VM.
+async fn later_jobs(
+    request: &ApiRequest,
+    batch: &JobFilter,
+    done: &JobView,
+) -> Result<Vec<JobView>, Refusal> {
+    let (targets, vm) = (Some(vec![done.report.target.to_string()]), done.report.subject().map(String::from));
+    let (mut filter, mut later) =
+        (JobFilter { targets, vm, batch: batch.batch.clone(), ..JobFilter::default() }, Vec::new());
+    loop {
+        let page = request.api.store.jobs(&filter, PAGE).await?;
+        later.extend(page.jobs.into_iter().filter(|job| job.sequence > done.sequence));
+        filter.cursor = page.next.and_then(|next| next.parse().ok());
+        if filter.cursor.is_none() {
+            return Ok(later);
+        }
+    }
+}
+
+/// `later` is given in the undo of a batch.
 async fn undo(
     request: &ApiRequest,
     done: &JobView,
     how: &UndoRequest,
-    in_batch: bool,
+    later: Option<&[JobView]>,
     undoing: &mut Undoing,
 ) -> Result<(), Refusal> {
     let (report, store) = (&done.report, &request.api.store);
@@ -102,12 +135,18 @@ async fn undo(
         let vm = report.subject().unwrap_or_default().into();
         undoing.lasting.push(Lasting { key: report.key.clone(), vm, reason: reason.into(), pending });
     };
+    let (in_batch, later) = (later.is_some(), later.unwrap_or_default());
+    let is_open =
+        |status: Status| status == Status::InDoubt || !status.is_final() && status != Status::Queued;
     let original = match report.status {
         // The undo of its batch will cancel it.
         Status::Queued if in_batch => return Ok(()),
         Status::InDoubt => Err(("it is in doubt; resolve it, and undo again", true)),
         status if !status.is_final() => Err(("it has not ended", true)),
         _ if !report.outcome.changed || report.only_reads() => return Ok(()),
+        _ if later.iter().any(|job| is_open(job.report.status)) => {
+            Err(("a later job for its VM has to be undone first", true))
+        }
         _ => {
             let submitted = store.submitted(&scoped(report.owner.as_ref(), &report.key)).await?;
             submitted.ok_or(("it was large, and Redis no longer keeps it", false))
@@ -122,7 +161,32 @@ async fn undo(
     };
     lasting.iter().for_each(|reason| leave(reason, false));
     let Some(mut job) = job else { return Ok(()) };
-    name(&mut job, done, how.force, in_batch);
+    let status_of_undo = async |done: &JobView, force| {
+        let undo = store.job(&scoped(done.report.owner.as_ref(), &undo_key(done, force))).await?;
+        Ok::<_, Refusal>(undo.map(|(undo, _)| undo.report.status))
+    };
+    // Force is for the VMs that could not be put back without. Each of those goes the whole way back again.
+    let mut needs_force = how.force || status_of_undo(done, true).await?.is_some();
+    if how.force
+        && let Some(status) = status_of_undo(done, false).await?
+    {
+        needs_force = status != Status::Succeeded;
+        if is_open(status) || status == Status::Queued && !in_batch {
+            leave("its undo without force is unfinished, or in doubt", true);
+            return Ok(());
+        }
+        for job in later {
+            needs_force |=
+                status_of_undo(job, false).await?.is_some_and(|status| status != Status::Succeeded);
+        }
+    }
+    if needs_force != how.force {
+        // It has been submitted before, the other way.
+        return Ok(());
+    }
+    job.key = undo_key(done, how.force);
+    job.batch = job.batch.take().filter(|_| in_batch);
+    job.batch.iter_mut().for_each(|batch| batch.id = undo_batch_id(&batch.id, how.force));
     request.caller.sign(&mut job)?;
     // It may have been submitted alone, and now be asked for with its batch.
     if !how.dry_run && store.job(&scoped(job.owner.as_ref(), &job.key)).await?.is_none() {
@@ -133,17 +197,20 @@ async fn undo(
 }
 
 /// A job that is retried after its undo has another result, and can be undone again.
-fn name(undo: &mut Job, done: &JobView, force: bool, in_batch: bool) {
-    let digest = |text: &str| Uuid::new_v5(&Uuid::NAMESPACE_OID, text.as_bytes());
+fn undo_key(done: &JobView, force: bool) -> Key {
     let result =
         digest(&format!("{} {force}", done.ended_at.unwrap_or_default().as_millisecond())).as_fields().0;
-    let key = format!("undo:{}:{result:08x}", undo.key);
-    undo.key =
-        key.parse().or_else(|_too_long| format!("undo:{}", digest(&key)).parse()).expect("that is short");
-    undo.batch = undo.batch.take().filter(|_| in_batch).map(|mut batch| {
-        let id = format!("undo{}:{}", if force { "-forced" } else { "" }, batch.id);
-        batch.id =
-            id.parse().or_else(|_too_long| format!("undo:{}", digest(&id)).parse()).expect("that is short");
-        batch
-    });
+    or_digest(&format!("undo:{}:{result:08x}", done.report.key))
+}
+
+fn undo_batch_id(id: &str, force: bool) -> BatchId {
+    or_digest(&format!("undo{}:{id}", if force { "-forced" } else { "" }))
+}
+
+fn or_digest<T: FromStr<Err = Problem>>(name: &str) -> T {
+    name.parse().or_else(|_too_long| format!("undo:{}", digest(name)).parse()).expect("that is short")
+}
+
+fn digest(text: &str) -> Uuid {
+    Uuid::new_v5(&Uuid::NAMESPACE_OID, text.as_bytes())
 }

@@ -31,7 +31,7 @@ return Script.run(function()
     return 'needs_outcome', { journal, Job.text(job, 'body') }
   end
   Job.set_text(job, 'summary', nil)
-  History.note_abandoned(job, args.action, args.bounds)
+  History.note_abandoned(job, args.entry, args.bounds)
   Lifecycle.finish(job, 'in_doubt', given_text(2), args.by)
   return 'done'
 end)

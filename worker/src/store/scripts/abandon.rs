@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use vmjobs_engine::Record;
-use vmjobs_schemas::{Code, Failure, Job, Outcome};
+use vmjobs_schemas::{Action, Code, Failure, Job, Name, Outcome};
 
 use super::operate::Operated;
 use crate::config::HistoryBounds;
@@ -19,10 +19,17 @@ struct Abandon<'a> {
     by: &'a str,
     /// The texts are a journal, and the outcome that was made of it.
     has_outcome: bool,
-    /// The job's, once that is known.
-    action: &'a str,
+    entry: &'a Entry,
     #[serde(skip_serializing_if = "Option::is_none")]
     bounds: Option<HistoryBounds>,
+}
+
+/// For the VM's history: what only the job's body says, once that is known.
+#[serde_with::skip_serializing_none]
+#[derive(Default, Serialize)]
+struct Entry {
+    action: Option<Action>,
+    actor: Option<Name>,
 }
 
 #[derive(Deserialize)]
@@ -41,26 +48,21 @@ impl Request for Abandon<'_> {
 
 impl Store {
     pub(super) async fn abandon(&self, key: &str, by: &str) -> Result<Operated, Error> {
-        let (mut texts, mut action) = (Vec::new(), String::new());
+        let (mut texts, mut entry) = (Vec::new(), Entry::default());
         // Once more for each time that the job's worker saves its journal in between.
         loop {
             let ran = self
                 .run(
-                    &Abandon {
-                        key,
-                        by,
-                        has_outcome: !texts.is_empty(),
-                        action: &action,
-                        bounds: self.history,
-                    },
+                    &Abandon { key, by, has_outcome: !texts.is_empty(), entry: &entry, bounds: self.history },
                     &texts,
                 )
                 .await?;
             texts = match (ran.reply, ran.texts.as_slice()) {
                 (Abandoned::Operated(operated), _) => return Ok(operated),
                 (Abandoned::NeedsOutcome, [journal, body]) => {
-                    action =
-                        Job::from_json(body.as_bytes()).map(|job| job.action.to_string()).unwrap_or_default();
+                    if let Ok(job) = Job::from_json(body.as_bytes()) {
+                        entry = Entry { action: Some(job.action), actor: job.actor };
+                    }
                     vec![journal.clone(), stored(&outcome(body, journal, by)).0]
                 }
                 _ => return Err(Error::Unusable("a job came without its journal".into())),

@@ -231,11 +231,7 @@ end
 
 -- By its uid, or else of the VM that was last seen under a spelling.
 function views.history()
-  local uid = args.uid or on('GET', 'holder:' .. args.target .. ':' .. args.vm)
-  if uid then
-    return History.read(args.target, uid, args.limit)
-  end
-  return {}
+  return History.read(args.target, args.vm, args.spelling, args.limit)
 end
 
 -- What a job was submitted as, without its secrets. The text is missing if that is no longer kept.

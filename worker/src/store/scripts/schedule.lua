@@ -1,6 +1,6 @@
 -- Lets one worker at a time fire a schedule. `schedules` has the JSON of each, by its name:
 --
---   since      when a worker first had it
+--   since      when a worker first had its timetable; `former` is the one before
 --   seen       when one last did
 --   fired      every firing that was due up to this time has begun, or has been missed
 --   last       the latest that began: when it was `due`, its `batch`, its `state`, and while it is being submitted
@@ -8,8 +8,11 @@
 --   succeeded  when the latest that succeeded was due; `missed` likewise
 --
 -- A firing's keys follow from its time. So one that is submitted again, after a crash or a loss, adds nothing.
+-- A recovery brings none of this back, but it does `firings`, which has the batch of each schedule's latest job.
 
 local FORGOTTEN_AFTER = 30 * 24 * 3600000
+-- Workers whose timetables differ take turns at least this often.
+local LONGEST_DISPUTE = 5 * 60000
 
 -- Takes over how the last firing's batch stands. A retry can still turn a failure into a success.
 local function settle(schedule)
@@ -34,7 +37,23 @@ end
 
 local verbs = {}
 
+local function timetable(outline)
+  return outline.cron .. ' ' .. outline.time_zone
+end
+
 function verbs.look(schedule)
+  local old, new = schedule.outline and timetable(schedule.outline), timetable(args.outline)
+  local loss = Epoch.marker.loss
+  if not old and loss and now - (loss.recovered or now) < args.catch_up then
+    -- It may not be new at all.
+    schedule.fired = now - args.catch_up
+  elseif old and old ~= new then
+    -- A time that has passed was never due.
+    if schedule.former ~= new or now - schedule.swapped > LONGEST_DISPUTE then
+      schedule.since, schedule.fired = now, now
+    end
+    schedule.former, schedule.swapped = old, now
+  end
   schedule.outline = args.outline
 end
 
@@ -45,7 +64,9 @@ function verbs.miss(schedule)
 end
 
 function verbs.begin(schedule)
-  if schedule.fired == args.fired and args.due <= now and is_over(schedule.last) then
+  local latest = on('HGET', 'firings', args.name)
+  local is_free = is_over(schedule.last) and not (latest and latest ~= args.batch and Batch.is_unfinished(latest))
+  if schedule.fired == args.fired and args.due <= now and is_free then
     schedule.fired = args.due
     schedule.last = { due = args.due, batch = args.batch, state = 'submitting', lease = 0 }
   end
@@ -72,6 +93,7 @@ local function list()
     local schedule = cjson.decode(text)
     if schedule.seen < now - FORGOTTEN_AFTER then
       on('HDEL', 'schedules', name)
+      on('HDEL', 'firings', name)
     else
       all[name] = settle(schedule)
     end

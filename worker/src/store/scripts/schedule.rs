@@ -29,6 +29,7 @@ pub enum ScheduleVerb<'a> {
     List,
     Look {
         outline: &'a Outline,
+        catch_up: u64,
     },
     /// This and `Begin` do nothing unless `fired` is still so.
     Miss {
@@ -117,7 +118,7 @@ fn view(name: String, state: ScheduleState, now: Millis) -> Option<ScheduleView>
         next_at: after(state.fired),
         succeeded_at: state.succeeded.map(Millis::timestamp),
         missed_at: state.missed.map(Millis::timestamp),
-        overdue_at: after(state.succeeded.unwrap_or(state.since))
+        overdue_at: after(state.since.max(state.succeeded.unwrap_or(state.since)))
             .and_then(|due| due.checked_add(outline.alert_after.0).ok()),
         cron: outline.cron,
         time_zone: outline.time_zone,

@@ -70,6 +70,7 @@ return Script.run(function()
   -- A review that is still to come may need to know how a job ended.
   local retired, more = Epoch.marker.retired, Review.is_behind() or retire()
   more = Retention.trim(TRIMMED_AT_ONCE) or more
+  more = History.drop_some(args.history) or more
   Refusals.expire()
   if Epoch.marker.retired ~= retired then
     Epoch.save()

@@ -14,6 +14,7 @@ use crate::store::{
 #[derive(Serialize)]
 struct TickRequest {
     retention: u64,
+    history: i64,
 }
 
 #[derive(Deserialize)]
@@ -38,7 +39,8 @@ pub struct Tick {
 
 impl Store {
     pub async fn tick(&self, retention: Duration) -> Result<Tick, Error> {
-        let ran = self.run(&TickRequest { retention: millis(retention) }, &[]).await;
+        let history = self.history.map_or(0, |bounds| bounds.age);
+        let ran = self.run(&TickRequest { retention: millis(retention), history }, &[]).await;
         self.standing_by.store(false, Ordering::Relaxed);
         match &ran {
             Ok(ran) => {

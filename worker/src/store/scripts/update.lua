@@ -8,6 +8,13 @@ local function back_to_queued(job)
   end
 end
 
+-- A cancel is heard at once. A job that goes on after that, to leave its VM in order, keeps to its delays.
+local function unless_just_cancelled(job, due)
+  local is_news = job.cancelled_by and not job.heard_cancel
+  job.heard_cancel = job.cancelled_by and true
+  return is_news and now or due
+end
+
 -- Why a job is given back unfinished. Each reason returns when the job is next due.
 local reasons = {}
 
@@ -18,7 +25,7 @@ function reasons.retry(job, update, target)
   Job.note(job, 'retrying', update.message)
   Outbox.announce(job)
   -- The target's throttle does not hold back a job that keeps its slot. The engine lets it have only a short one.
-  return job.cancelled_by and now or now + math.max(update.delay, job.occupying and update.throttle or 0)
+  return unless_just_cancelled(job, now + math.max(update.delay, job.occupying and update.throttle or 0))
 end
 
 -- The job stays `running`, so that neither this nor its wake-up is an event.
@@ -26,7 +33,7 @@ function reasons.wait(job, update)
   if update.reason ~= job.waiting then
     Job.note(job, 'waiting', update.reason)
   end
-  return job.cancelled_by and now or now + update.delay
+  return unless_just_cancelled(job, now + update.delay)
 end
 
 -- Its worker cannot use the target. Another may.
@@ -185,7 +192,8 @@ function verbs.finish(job, update)
     Pin.note_result(job, update.vm)
   end
   job.attempts = update.attempts
-  job.idle = job.batch and update.status == 'succeeded' and (update.unproven or not (job.written or job.reads)) or nil
+  local has_done_nothing = update.status == 'succeeded' and not (job.written or job.reads)
+  job.idle, job.heard_cancel = job.batch and (update.unproven or has_done_nothing) or nil, nil
   -- A cancel that came too late to stop anything did not end the job. One in doubt may yet have steps to stop.
   if update.status ~= 'cancelled' and update.status ~= 'in_doubt' then
     job.cancelled_by = nil

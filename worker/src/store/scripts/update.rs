@@ -281,8 +281,11 @@ impl Store {
         attempts: u32,
         history: Option<&HistoryNote>,
     ) -> Result<bool, Error> {
-        let unproven = (outcome.health == Some(Health::Unverified)).then_some(true);
         let code = outcome.error.as_ref().map(|failure| failure.code);
+        // A guest that hung before the job does not shut down for it.
+        let is_excused =
+            status == Status::Succeeded || status == Status::Failed && code == Some(Code::Timeout);
+        let unproven = (is_excused && outcome.health == Some(Health::Unverified)).then_some(true);
         let keep_journal = status != Status::Succeeded && code != Some(Code::StateLost);
         // A VM that was in the job's way is not one that the job made.
         let vm = outcome.resource.as_ref().filter(|_| code != Some(Code::AlreadyExists)).map(Identity::of);

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use vmjobs_schemas::Power;
+use vmjobs_schemas::{Power, Size};
 
 use super::{
     config::Config,
@@ -24,6 +24,8 @@ pub struct Vm {
     pub staged: BTreeSet<String>,
     /// The cloud-init keys that are known to have changed since the guest started, each with its value then.
     pub cloud_init_at_start: BTreeMap<String, Option<String>>,
+    /// The `size=` of each disk for which the real size has been put in its place.
+    pub noted_sizes: BTreeMap<String, Option<Size>>,
     pub power: Power,
     /// Its QEMU process.
     pub pid: Option<u32>,
@@ -42,6 +44,7 @@ impl Vm {
             config,
             staged: BTreeSet::new(),
             cloud_init_at_start: BTreeMap::new(),
+            noted_sizes: BTreeMap::new(),
             power: Power::Stopped,
             pid: None,
             uptime: None,

@@ -35,6 +35,7 @@ pub async fn correct_sizes(client: &Client, vm: &mut Vm, needs: &Needs<'_>) -> R
         if excess.is_some_and(|excess| excess == 0 || (is_as_asked && excess < LARGEST_EXTENT)) {
             continue;
         }
+        vm.noted_sizes.insert(slot.clone(), drive.size());
         for config in [&mut vm.config, &mut vm.in_force] {
             if let Some(held) = config.drive(&slot).filter(|held| held.volume() == drive.volume()) {
                 config.put(&slot, Some(held.with_size(real).to_string()));

@@ -163,7 +163,9 @@ function Batch.count(job, old_status, new_status)
   if new then
     batch[new] = batch[new] + 1
   end
-  if new == 'failed' then
+  if new == 'failed' and job.idle then
+    batch.forgiven = batch.forgiven + 1
+  elseif new == 'failed' then
     Batch.check_budget(batch)
   end
   Batch.changed(batch)

@@ -25,6 +25,9 @@ end
 local function enqueue(job, detail, by)
   Backlog.count(job, 1)
   Batch.add(job)
+  if job.batch and job.client == '(schedules)' then
+    on('HSET', 'firings', job.batch:match('^(.*)%-'), job.batch)
+  end
   Lifecycle.set_status(job, 'queued')
   Job.note(job, 'queued', detail, by)
 end

@@ -53,6 +53,7 @@ local FIELDS = {
   released        = '?     ?       ?       ?        ?        ?', -- when the last wait that it asked for ended
   started         = '?     ?       x       x        ?        ?',
   cancelled_by    = '?     ?       ?       ?        ?        ?',
+  heard_cancel    = '?     ?       ?       ?        ?        ?', -- it has been given back since then
   retried_by      = '?     ?       ?       ?        ?        ?',
   resolved_by     = '?     ?       ?       ?        -        ?',
   standing        = '?     ?       ?       ?        ?        ?', -- under which its batch lists it
