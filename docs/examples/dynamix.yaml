@@ -1,5 +1,4 @@
 # Creates web-1 on Basis Dynamix, or brings it to this state. The ids are the simulator's.
-key: dynamix-web-1
 target: lab
 vm: web-1
 action: ensure

@@ -1,5 +1,4 @@
 # Creates web-1 on Google Compute Engine, or brings it to this state.
-key: gce-web-1
 target: lab
 vm: web-1
 action: ensure

@@ -1,5 +1,4 @@
 # Clones shop-1 from a template, or brings it to this state. The names are the simulator's.
-key: proxmox-shop-1
 target: lab
 vm: shop-1
 action: ensure

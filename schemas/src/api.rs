@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BatchStatus, Change, Event, Job, Key, Owner, RedisLoss, Report, Resource, Status};
+use crate::{BatchStatus, Change, Event, Failure, Job, Key, Owner, RedisLoss, Report, Resource, Status};
 
 /// A job as it stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -204,6 +204,22 @@ pub struct VmView {
     /// Its state, as in a result. Lists leave it out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state: Option<serde_json::Value>,
+    /// Its state as a spec to keep in a file: without what the platform derives, and what actions change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spec: Option<serde_json::Value>,
+}
+
+/// How a VM differs from what a job asks for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Comparison {
+    /// The VM, if it was found.
+    pub resource: Option<Resource>,
+    /// What the job would change.
+    pub changes: Vec<Change>,
+    /// Why the job could not bring its spec about.
+    pub error: Option<Failure>,
+    /// The paths of the job's secrets, which are never compared.
+    pub uncompared: Vec<String>,
 }
 
 /// What has happened to one VM.

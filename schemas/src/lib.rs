@@ -29,6 +29,7 @@ mod problem;
 mod read;
 mod remains;
 mod report;
+mod schema_transforms;
 mod selector;
 mod shorten;
 pub mod spec;
@@ -39,12 +40,15 @@ mod units;
 pub use self::{
     event::{BatchState, BatchStatus, Event, EventData, RedisLoss, TargetHealth},
     failure::{Code, Failure, Party},
-    file::{FileError, decode_lines, decode_text, read_assignments, read_file, read_file_with},
+    file::{
+        FileError, Placeholders, decode_lines, decode_text, read_assignments, read_file, read_file_with,
+        to_yaml,
+    },
     job::{
         Action, Batch, Checks, DataDisks, Disruption, EarlierSnapshot, Expect, Guard, HttpCheck,
         Interruption, Job, Limit, OnFailure, Params, Priority, SpecUse, Verify, WaitFor,
     },
-    json_schema::{event_schema, forbid_null, job_schema},
+    json_schema::{event_schema, job_schema},
     metrics::{Bucket, Latency, TargetMetrics, WorkerMetrics},
     names::{BatchId, Key, Name, Namespace, Owner, TargetName},
     patch::Patch,
@@ -52,6 +56,7 @@ pub use self::{
     read::{from_value, read_json},
     remains::Remains,
     report::{Change, Health, Outcome, Power, Report, Resource, Status, Step},
+    schema_transforms::forbid_null,
     selector::Selector,
     spec::{Sensitive, Spec, VmSpec, paths::FieldPath},
     thing::{Spared, Thing, ThingKind},

@@ -98,7 +98,9 @@ fn in_plain_words(expected: &dyn Expected) -> String {
 }
 
 fn advice(found: &str, known: &[&str]) -> String {
-    match nearest(found, known.iter().copied()) {
+    // Terraform's name for a CPU's model.
+    let synonym = (found == "type" && known.contains(&"model")).then_some("model");
+    match synonym.or_else(|| nearest(found, known.iter().copied())) {
         Some(name) => format!("did you mean `{name}`?"),
         None => format!("expected one of: {}", known.join(", ")),
     }

@@ -182,6 +182,9 @@ pub struct Outcome {
     /// How the job left its guest, if it was to verify that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<Health>,
+    /// In a dry run, a digest of what the job would do, for `expect.plan`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<String>,
     /// In a dry run, what an undo could not take back.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub irreversible: Vec<String>,

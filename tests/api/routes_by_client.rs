@@ -14,6 +14,7 @@ const TABLE: &str = "
     METHOD ROUTE                     nobody wrong viewer portal tenant oncall admin local
     GET    /v1/me                    401    401   200    200    200    200    200   200
     POST   /v1/jobs                  401    401   403    202    403    403    202   202
+    POST   /v1/compare               401    401   403    200    403    403    200   200
     GET    /v1/jobs                  401    401   200    200    200    200    200   200
     GET    /v1/jobs?target=lab       401    401   200    200    403    200    200   200
     GET    /v1/jobs/{key}            401    401   200    200    404    200    200   200
@@ -60,6 +61,7 @@ fn table() -> (Vec<&'static str>, Vec<Vec<&'static str>>) {
 fn body(route: &str, name: &str) -> Value {
     match route {
         "/v1/jobs" => scheduled(&format!("new-{name}")),
+        "/v1/compare" => json!({"target": "lab", "vm": "web-1", "action": "update", "spec": {}}),
         "/v1/dead/replay" | "/v1/dead/delete" => json!({"all": true}),
         _ if route.ends_with("undo") => json!({}),
         _ => json!({"as": "failed"}),

@@ -56,6 +56,8 @@ enum Measure {
     Limits,
     /// Calls to Proxmox VE for one update
     Calls,
+    /// Calls to Proxmox VE for a diff of 2,000 VMs
+    Drift,
     /// Listing jobs, as more are retained
     Listing,
     /// The longest that one script keeps Redis, when something happens to a whole batch
@@ -84,6 +86,7 @@ async fn main() -> anyhow::Result<()> {
                 Measure::SlowTasks => measures::slow_tasks::measure(rig, &options).await?,
                 Measure::Limits => measures::limits::measure(rig, &options).await?,
                 Measure::Calls => measures::calls::measure(rig, &options).await?,
+                Measure::Drift => measures::drift::measure(rig, &options).await?,
                 Measure::Listing => measures::listing::measure(rig).await?,
                 Measure::LongestScript => measures::longest_script::measure(rig, &options).await?,
                 Measure::Backlog => measures::backlog::measure(rig, &options).await?,

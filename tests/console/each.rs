@@ -63,7 +63,7 @@ async fn a_dry_run_uses_up_no_key_however_it_is_asked_for() {
     planned
         .exits(0)
         .says("lab/web-1 delete delete")
-        .says("1 would change, 0 would restart, 1 would be deleted; would destroy 1 VM, ");
+        .says("1 would change, 0 would restart, 1 would be deleted, 1 could not be wholly undone; would destroy 1 VM, ");
     let jobs =
         json!([act("one", "web-1", "reset"), act("two", "web-2", "start"), act("three", "web-9", "start")]);
     let planned = desk.feed("submit - --dry-run", &jobs).await.exits(1).says("lab/web-2 start stay");

@@ -21,6 +21,7 @@ async fn each_verb_waits_for_its_result_and_a_restart_is_told() {
         .await
         .exits(0)
         .says("submitted reset lab/web-1 key once");
+    desk.run("show once --wait").await.exits(0);
     desk.run("reset lab/web-1 --key once").await.exits(0).says("(replayed)");
     assert_eq!(desk.effects("web-1").iter().filter(|effect| *effect == "reset").count(), 1);
 

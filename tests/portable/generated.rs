@@ -44,11 +44,7 @@ pub async fn generated_jobs_keep_the_promises<A: Adapter>() {
             }
         }
         add_another(trial).await;
-        let mut delete = json!({"action": "delete", "params": {"force": true}});
-        if trial.adapter.platform().support().params.contains(&"destroy_detached") {
-            delete["params"]["destroy_detached"] = true.into();
-        }
-        trial.run(delete).await.require_success();
+        trial.run(trial.deletion()).await.require_success();
     })
     .await;
 }

@@ -9,6 +9,7 @@
 
 pub mod actions;
 mod adapter;
+pub mod files;
 mod findings;
 pub mod generated;
 mod judge;
@@ -27,6 +28,7 @@ macro_rules! suite {
     (pools of $adapter:ty) => {
         $crate::portable::suite! { $adapter:
             generated::generated_jobs_keep_the_promises,
+            files::an_export_stays_true_through_actions_and_an_edit_changes_that_alone,
             actions::common_jobs_give_the_same_paths_and_codes,
             owners::an_owner_has_only_its_own_and_only_reads_while_suspended,
             sabotage::no_action_succeeds_where_writes_have_no_effect,

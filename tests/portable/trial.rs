@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
-use vmjobs_schemas::{Code, Power, Status};
+use vmjobs_schemas::{Code, Power, Status, api::Comparison};
 use vmjobs_tests::conformance::{self, Finished};
 
 use super::{Adapter, Raw, findings::Findings, judge, raw::text};
@@ -91,7 +91,7 @@ impl<'a, A: Adapter> Trial<'a, A> {
         format!("{}-2", self.adapter.name())
     }
 
-    /// Runs a job dry and then for real, and judges both. It is about the trial's VM unless it gives a `vm`,
+    /// Runs a job dry and then for real, bound to that plan, and judges both. It is about the trial's VM unless it gives a `vm`,
     /// which also serves to name a pool.
     pub async fn run(&self, job: Value) -> Run<'a> {
         self.judged(job, true).await
@@ -102,18 +102,31 @@ impl<'a, A: Adapter> Trial<'a, A> {
         self.judged(job, false).await
     }
 
+    /// Runs a job whose spec is not spelled as in [`Raw::facts`].
+    pub async fn unjudged(&self, job: Value) -> Run<'a> {
+        let (job, before) = self.complete(job).await;
+        self.observed(job, before).await
+    }
+
+    /// A job that deletes the VM with all its disks.
+    pub fn deletion(&self) -> Value {
+        let mut delete = json!({"action": "delete", "params": {"force": true}});
+        if self.adapter.platform().support().params.contains(&"destroy_detached") {
+            delete["params"]["destroy_detached"] = true.into();
+        }
+        delete
+    }
+
     /// Runs a job that only sets the scene, and says whether it succeeded.
     pub async fn prepare(&self, job: Value) -> bool {
-        let (job, before) = self.complete(job).await;
-        let run = self.observed(job, before).await;
+        let run = self.unjudged(job).await;
         run.require_success();
         run.succeeded()
     }
 
     /// Runs a job that must fail with `code` before it writes. Its result may tell less than a `read` would.
     pub async fn refused(&self, job: Value, code: Code) -> Run<'a> {
-        let (job, before) = self.complete(job).await;
-        let run = self.observed(job, before).await;
+        let run = self.unjudged(job).await;
         run.require(run.code() == Some(code), "the same job ends the same way on every driver", run.ending());
         run.require(
             run.writes == 0 && run.before == run.after,
@@ -149,6 +162,26 @@ impl<'a, A: Adapter> Trial<'a, A> {
         );
     }
 
+    /// The job that `vmjobs export` would write for the VM.
+    pub async fn export(&self) -> Value {
+        let name = self.adapter.name();
+        let look = vmjobs_engine::look(self.adapter.platform(), &name).await.unwrap().expect("the VM exists");
+        json!({Self::SUBJECT: name, "action": "ensure", "expect": {"uid": look.resource.uid}, "spec": look.spec})
+    }
+
+    /// What `vmjobs diff` would find.
+    pub async fn compare(&self, job: &Value) -> Comparison {
+        let (job, _) = self.complete(job.clone()).await;
+        vmjobs_engine::compare(
+            Default::default(),
+            self.adapter.platform(),
+            &conformance::job(job),
+            conformance::POLICY,
+        )
+        .await
+        .unwrap()
+    }
+
     async fn judged(&self, job: Value, dry_run_first: bool) -> Run<'a> {
         let (job, before) = self.complete(job).await;
         let read = json!({Self::SUBJECT: job[Self::SUBJECT], "action": "read"});
@@ -159,7 +192,12 @@ impl<'a, A: Adapter> Trial<'a, A> {
         let forecast = if dry_run_first { Some(self.apply(&dry_job).await) } else { None };
         let early_writes = self.adapter.wire().writes() - writes;
 
-        let run = self.observed(job, before).await;
+        let mut bound = job.clone();
+        forecast
+            .as_ref()
+            .and_then(|it| it.outcome.plan.as_ref())
+            .inspect(|plan| bound["expect"]["plan"] = json!(plan));
+        let run = Run { job, ..self.observed(bound, before).await };
         run.require(
             early_writes == 0,
             "a read and a dry run write nothing",

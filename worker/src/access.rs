@@ -92,6 +92,11 @@ impl Caller {
         if self.sees(target) { Ok(()) } else { Err(self.may_not(format_args!("use target `{target}`"))) }
     }
 
+    pub fn may_submit(&self, action: Action) -> Result<(), Failure> {
+        let may = self.rights.actions.includes(&action.to_string());
+        if may { Ok(()) } else { Err(self.may_not(format_args!("submit action `{action}`"))) }
+    }
+
     /// The owner for whom it acts, given the one that it has `named`. A client with only one need not name that.
     pub fn owner(&self, named: Option<Owner>) -> Result<Option<Owner>, Failure> {
         match (&self.rights.owners, named) {
@@ -109,9 +114,7 @@ impl Caller {
     pub fn sign(&self, job: &mut Job) -> Result<(), Failure> {
         job.owner = self.owner(job.owner.take())?;
         self.may_use(&job.target)?;
-        if !self.rights.actions.includes(&job.action.to_string()) {
-            return Err(self.may_not(format_args!("submit action `{}`", job.action)));
-        }
+        self.may_submit(job.action)?;
         let Scope::Only(fields) = &self.rights.fields else { return Ok(()) };
         if let Some(path) = Selection::of(fields).first_outside(&job.spec_or_empty().to_value()) {
             return Err(self.may_not(format_args!("set `spec.{path}`")));

@@ -105,8 +105,13 @@ fn for_vm(template: &Job, templates: &[Job], vm: &str, in_keys: &str) -> Result<
 /// as this never changes.
 fn key(template: &Job, vm: &str) -> Key {
     let batch = template.batch.as_ref().map_or("", |batch| batch.id.as_str());
-    let mut parts = vec![batch, template.target.as_str(), vm];
-    parts.extend(Some(template.key.as_str()).filter(|step| *step != FIRST));
+    derived_key(batch, &template.target, vm, &template.key)
+}
+
+/// The key of a batch's job for one VM. `step` tells it from the VM's others.
+pub fn derived_key(batch: &str, target: &str, vm: &str, step: &str) -> Key {
+    let mut parts = vec![batch, target, vm];
+    parts.extend(Some(step).filter(|step| *step != FIRST));
     let spelled_out = parts.join(":");
     let hashed = |_too_long| Uuid::new_v5(&Uuid::NAMESPACE_OID, spelled_out.as_bytes()).to_string().parse();
     spelled_out.parse().or_else(hashed).expect("a UUID is a valid key")

@@ -49,6 +49,12 @@ impl Failure {
         Self { exit: Exit::BadInput, reasons: reasons.into_iter().map(|reason| reason.to_string()).collect() }
     }
 
+    /// Says what follows from bad input.
+    pub fn then(mut self, consequence: &str) -> Self {
+        self.reasons.extend((self.exit == Exit::BadInput).then(|| consequence.into()));
+        self
+    }
+
     /// Says what the reasons are about.
     pub fn about(self, subject: &str) -> Self {
         Self { reasons: self.reasons.iter().map(|reason| format!("{subject}: {reason}")).collect(), ..self }

@@ -3,9 +3,12 @@
 mod batch;
 mod completions;
 mod dead;
+mod diff;
 mod events;
 mod exit;
+mod export;
 mod history;
+mod import;
 mod job;
 mod jobs;
 mod output;
@@ -14,6 +17,7 @@ mod schema;
 mod selection;
 mod selector;
 mod service;
+mod source;
 mod submit;
 mod table;
 mod targets;
@@ -64,6 +68,12 @@ enum Command {
     Read(vm::Options),
     /// Change some fields of a VM
     Set(vm::Set),
+    /// Write a job file for each VM, to keep and to edit
+    Export(export::Options),
+    /// Write such files for the VMs in the output of `terraform show -json`
+    Import(import::Options),
+    /// Print where VMs differ from their files; this makes no job
+    Diff(diff::Options),
     /// Check job files, without a broker
     Validate(validate::Options),
     /// Print events as they happen
@@ -144,6 +154,9 @@ async fn run(command: Command, service: &Service) -> Result<Exit, Failure> {
         Command::Reset(options) => vm::act(Action::Reset, &options, service).await,
         Command::Read(options) => vm::act(Action::Read, &options, service).await,
         Command::Set(options) => vm::set(&options, service).await,
+        Command::Export(options) => export::run(&options, &service.api()?).await,
+        Command::Import(options) => import::run(&options, &service.api()?).await,
+        Command::Diff(options) => diff::run(&options, service).await,
         Command::Validate(options) => validate::run(&options),
         Command::Events(options) => events::run(&options, service).await,
         Command::Jobs(options) => jobs::run(&options, &service.api()?).await,

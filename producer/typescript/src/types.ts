@@ -8,6 +8,16 @@ export type paths = Record<string, never>;
 export type webhooks = Record<string, never>;
 export interface components {
     schemas: {
+        /** @description Some GPUs of one type. */
+        Accelerator: {
+            /**
+             * Format: int64
+             * @description How many.
+             */
+            accelerator_count: number;
+            /** @description Such as `nvidia-tesla-t4`. */
+            accelerator_type: string;
+        };
         /** @description An external address. */
         AccessConfig: {
             /** @description *Only in v1.* The public delegated prefix that the address comes from. */
@@ -73,6 +83,21 @@ export interface components {
             ip?: string | null;
             /** @description `dhcp`, `auto`, or an IPv6 address with its prefix length. */
             ip6?: string | null;
+        };
+        /** @description What the processors offer the guest. */
+        AdvancedMachineFeatures: {
+            /** @description Whether the guest can run VMs. */
+            enable_nested_virtualization?: boolean | null;
+            /** @description Whether the firmware has a network. */
+            enable_uefi_networking?: boolean | null;
+            /** @description `ARCHITECTURAL`, `STANDARD` or `ENHANCED`. */
+            performance_monitoring_unit?: string | null;
+            /** @description 1 turns simultaneous multithreading off. */
+            threads_per_core?: number | null;
+            /** @description `ALL_CORE_MAX`. */
+            turbo_mode?: string | null;
+            /** @description How many of the machine type's cores the guest sees. */
+            visible_core_count?: number | null;
         };
         /** @description A rule about where a compute runs. */
         AffinityRule: {
@@ -345,6 +370,17 @@ export interface components {
          * @enum {string}
          */
         Code: "invalid_job" | "key_conflict" | "unknown_target" | "unknown_dependency" | "batch_conflict" | "backlog_full" | "forbidden" | "suspended" | "unsupported" | "invalid_spec" | "not_found" | "already_exists" | "ambiguous_vm" | "precondition_failed" | "disruption_not_allowed" | "invalid_state" | "unsafe_change" | "busy" | "unauthorized" | "permission_denied" | "rate_limited" | "unreachable" | "intercepted" | "platform_error" | "task_failed" | "not_applied" | "timeout" | "unhealthy" | "unanswered" | "state_lost" | "crash_loop" | "cancelled" | "abandoned" | "dependency_failed" | "expired" | "other";
+        /** @description How a VM differs from what a job asks for. */
+        Comparison: {
+            /** @description What the job would change. */
+            changes: components["schemas"]["Change"][];
+            /** @description Why the job could not bring its spec about. */
+            error: components["schemas"]["Failure"] | null;
+            /** @description The VM, if it was found. */
+            resource: components["schemas"]["Resource"] | null;
+            /** @description The paths of the job's secrets, which are never compared. */
+            uncompared: string[];
+        };
         /**
          * @description The virtualization driver.
          *
@@ -544,6 +580,8 @@ export interface components {
             };
             /** @description The node that the VM must be on. */
             node?: string | null;
+            /** @description The `plan` of a dry run of this job. The job fails if it would now do anything else. */
+            plan?: string | null;
             /** @description The `resource.uid` of an earlier result, so that a VM made since under that name is safe. */
             uid?: string | null;
         };
@@ -593,6 +631,8 @@ export interface components {
         GceDisk: {
             /** @description Whether it is deleted with the instance. By default a new disk is, and an existing one is not. */
             auto_delete?: boolean;
+            /** @description The Cloud KMS key of a new disk, from `projects/` on. */
+            kms_key_name?: string;
             /** @description *Beta.* Whether a new disk can be written by several instances. */
             multi_writer?: boolean;
             /** @description The name of an existing disk to attach, in place of a new one. */
@@ -604,18 +644,26 @@ export interface components {
             access_config?: components["schemas"]["AccessConfig"] | null;
             /** @description Its alias IP ranges, as a whole set. */
             alias_ip_ranges?: components["schemas"]["AliasIpRange"][] | null;
+            /** @description Whether its IPv6 address is external. Fixed at creation. */
+            external_ipv6?: boolean;
             /**
              * Format: ipv4
              * @description Its internal address. By default Google picks one.
              */
             network_ip?: string;
+            /** @description `IPV4_IPV6` for an IPv6 address too. By default `IPV4_ONLY`. */
+            stack_type?: string | null;
             /** @description Its subnetwork, by name or from `projects/` on. */
             subnetwork?: string;
         };
         /** @description What only Google Compute Engine has. A field marked *beta* makes the job use the beta API. */
         GceSpec: {
+            /** @description Nested virtualization, threads and the like. */
+            advanced_machine_features?: components["schemas"]["AdvancedMachineFeatures"] | null;
             /** @description Whether it may route other hosts' packets. */
             can_ip_forward?: boolean | null;
+            /** @description `SEV`, `SEV_SNP` or `TDX`, for a Confidential VM. Fixed at creation. */
+            confidential_instance_type?: string;
             /** @description Whether Google refuses to delete it. */
             deletion_protection?: boolean | null;
             /** @description More about the disks in `disks`, by device name. */
@@ -624,6 +672,10 @@ export interface components {
             };
             /** @description *Beta.* Whether restored disks lose their Windows VSS signature. Fixed at creation. */
             erase_windows_vss_signature?: boolean;
+            /** @description Its GPUs, as a whole set. */
+            guest_accelerators?: components["schemas"]["Accelerator"][] | null;
+            /** @description A fully qualified name for the guest. Fixed at creation. */
+            hostname?: string;
             /** @description How its local SSDs are encrypted. Fixed at creation. `CMEK_ENCRYPTION` is *beta*. */
             local_ssd_encryption_mode?: string;
             /** @description A machine type by name, such as `n2-standard-4`, in place of `cpu` and `memory`. */
@@ -648,8 +700,12 @@ export interface components {
             post_key_revocation_action_type?: string | null;
             /** @description The reservations that it may use. */
             reservation_affinity?: components["schemas"]["ReservationAffinity"] | null;
+            /** @description Its resource policies, as a whole set: by name, or from `projects/` on. */
+            resource_policies?: string[] | null;
             /** @description How it is scheduled. `autostart` is Google's `automaticRestart`. */
             scheduling?: components["schemas"]["Scheduling"] | null;
+            /** @description Its local SSDs. Fixed at creation. */
+            scratch_disks?: components["schemas"]["ScratchDisk"][];
             /** @description The series of the custom type that `cpu` and `memory` make. By default the instance's own, or `n2`. */
             series?: components["schemas"]["Series"];
             /** @description The account that it runs as. */
@@ -663,6 +719,8 @@ export interface components {
         Guard: {
             /** @description The only fields that a rollback may change. Workers fill this in for an owner's job, from its client's `fields`. */
             fields?: components["schemas"]["FieldPath"][] | null;
+            /** @description Whether the job is refused if it would detach the boot disk. `--previous` sets this, where a disk's line has gone. */
+            keeps_boot_disk?: boolean;
             /**
              * @description The labels by which the VM was selected, each with the values that it may have when the job runs. `null`
              *     allows it to be missing, and an empty list allows any value.
@@ -869,6 +927,8 @@ export interface components {
             omitted?: string[];
             /** @description The owner for whom the job runs, and whose key that is. */
             owner?: components["schemas"]["Owner"] | null;
+            /** @description In a dry run, a digest of what the job would do, for `expect.plan`. */
+            plan?: string | null;
             /** @description The pool, for a job on one. */
             pool?: string | null;
             /** @description Whether a change is staged, and takes effect at the VM's next restart. */
@@ -1378,6 +1438,8 @@ export interface components {
             omitted?: string[];
             /** @description The owner for whom the job runs, and whose key that is. */
             owner?: components["schemas"]["Owner"] | null;
+            /** @description In a dry run, a digest of what the job would do, for `expect.plan`. */
+            plan?: string | null;
             /** @description The pool, for a job on one. */
             pool?: string | null;
             /** @description Whether a change is staged, and takes effect at the VM's next restart. */
@@ -1554,6 +1616,8 @@ export interface components {
             maintenance_freeze_duration_hours?: number | null;
             /** @description *Beta.* `AS_NEEDED`, `PERIODIC` or `RECURRENT`. */
             maintenance_interval?: string | null;
+            /** @description How long it may run before `instance_termination_action`, which is then `STOP` by default. */
+            max_run_duration?: components["schemas"]["Period"] | null;
             /** @description The least vCPUs that it takes on a sole-tenant node. */
             min_node_cpus?: number | null;
             /** @description `MIGRATE` or `TERMINATE`. */
@@ -1564,6 +1628,11 @@ export interface components {
             protection_tier?: string | null;
             /** @description `STANDARD` or `SPOT`. */
             provisioning_model?: string | null;
+        };
+        /** @description A local SSD. */
+        ScratchDisk: {
+            /** @description `NVME` or `SCSI`. */
+            interface: string;
         };
         /** @description Text that travels to the platform, and appears in no event, log or error. */
         Sensitive: string;
@@ -1937,6 +2006,8 @@ export interface components {
             pool?: string | null;
             /** @description Where it is, and whether it runs. */
             resource: components["schemas"]["Resource"];
+            /** @description Its state as a spec to keep in a file: without what the platform derives, and what actions change. */
+            spec?: unknown;
             /** @description Its state, as in a result. Lists leave it out. */
             state?: components["schemas"]["Spec"];
             /** @description Its target. */
@@ -2043,11 +2114,13 @@ export interface components {
     headers: never;
     pathItems: never;
 }
+export type Accelerator = components['schemas']['Accelerator'];
 export type AccessConfig = components['schemas']['AccessConfig'];
 export type AccessMode = components['schemas']['AccessMode'];
 export type AccessType = components['schemas']['AccessType'];
 export type Action = components['schemas']['Action'];
 export type Address = components['schemas']['Address'];
+export type AdvancedMachineFeatures = components['schemas']['AdvancedMachineFeatures'];
 export type AffinityRule = components['schemas']['AffinityRule'];
 export type AliasIpRange = components['schemas']['AliasIpRange'];
 export type Architecture = components['schemas']['Architecture'];
@@ -2065,6 +2138,7 @@ export type Checks = components['schemas']['Checks'];
 export type Chipset = components['schemas']['Chipset'];
 export type CloudInit = components['schemas']['CloudInit'];
 export type Code = components['schemas']['Code'];
+export type Comparison = components['schemas']['Comparison'];
 export type ComputeDriver = components['schemas']['ComputeDriver'];
 export type Cpu = components['schemas']['Cpu'];
 export type CpuResources = components['schemas']['CpuResources'];
@@ -2141,6 +2215,7 @@ export type RunStrategy = components['schemas']['RunStrategy'];
 export type ScheduleList = components['schemas']['ScheduleList'];
 export type ScheduleView = components['schemas']['ScheduleView'];
 export type Scheduling = components['schemas']['Scheduling'];
+export type ScratchDisk = components['schemas']['ScratchDisk'];
 export type Sensitive = components['schemas']['Sensitive'];
 export type Series = components['schemas']['Series'];
 export type ServiceAccount = components['schemas']['ServiceAccount'];

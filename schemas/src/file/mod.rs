@@ -8,6 +8,7 @@ mod assignments;
 mod error;
 mod json;
 mod outline;
+mod placeholders;
 mod text_fields;
 mod yaml;
 
@@ -19,7 +20,7 @@ use std::{
 
 use serde_json::{Map, Value};
 
-pub use self::{assignments::read_assignments, error::FileError};
+pub use self::{assignments::read_assignments, error::FileError, placeholders::Placeholders, yaml::to_yaml};
 use self::{
     json::{Found, NotJson},
     outline::Outline,

@@ -62,3 +62,8 @@ fn budget(max_events: usize) -> Option<Budget> {
         max_recorded_anchor_events: 50_000,
     }
 }
+
+/// One YAML document, which reads back as it is.
+pub fn to_yaml(value: &impl serde::Serialize) -> String {
+    serde_saphyr::to_string(value).expect("jobs have only text for keys")
+}

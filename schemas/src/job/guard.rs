@@ -25,6 +25,9 @@ pub struct Guard {
     /// success, a job that destroys is cancelled.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub snapshots: Vec<EarlierSnapshot>,
+    /// Whether the job is refused if it would detach the boot disk. `--previous` sets this, where a disk's line has gone.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_boot_disk: bool,
     /// The only fields that a rollback may change. Workers fill this in for an owner's job, from its client's `fields`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fields: Option<Vec<FieldPath>>,

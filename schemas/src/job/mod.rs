@@ -115,6 +115,9 @@ pub struct Expect {
     /// The node that the VM must be on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
+    /// The `plan` of a dry run of this job. The job fails if it would now do anything else.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<String>,
     /// Labels that must have these values. `null` means that the label must not be there.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, Option<String>>,
@@ -218,6 +221,11 @@ impl Job {
     /// The spec of a job on a pool. It is empty where the job has none.
     pub fn pool_spec(&self) -> &PoolSpec {
         self.spec_or_empty().pool()
+    }
+
+    /// Whether all that the job asks for is that its VM be as its spec says.
+    pub fn describes_its_vm(&self) -> bool {
+        matches!(self.action, Action::Update | Action::Ensure | Action::Create | Action::Clone)
     }
 
     /// Whether the job writes nothing, whatever it finds.

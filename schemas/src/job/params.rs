@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{FieldPath, Name, Period, json_schema::also_spelled, spelling::display_as_serialized};
+use crate::{FieldPath, Name, Period, schema_transforms::also_spelled, spelling::display_as_serialized};
 
 /// An action's own arguments. One that the action or the platform has no use for is refused.
 #[serde_with::apply(

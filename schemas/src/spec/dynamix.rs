@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     Name, Patch, Problem,
-    json_schema::{also_named, not_resettable},
+    schema_transforms::{also_named, not_resettable},
     spelling::display_as_serialized,
 };
 

@@ -2,14 +2,14 @@
 //!
 //! Google adds to its enumerations often, so their values are text here, which Google checks.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::{collections::BTreeMap, net::Ipv4Addr, num::NonZeroU16};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::sensitive::Sensitive;
-use crate::{Patch, Problem, json_schema::not_resettable, spelling::display_as_serialized};
+use crate::{Patch, Period, Problem, schema_transforms::not_resettable, spelling::display_as_serialized};
 
 /// What only Google Compute Engine has. A field marked *beta* makes the job use the beta API.
 #[serde_with::apply(
@@ -54,6 +54,55 @@ pub struct GceSpec {
     pub erase_windows_vss_signature: Option<bool>,
     /// *Beta* to change. The Shielded VM options.
     pub shielded_vm_config: Patch<ShieldedVmConfig>,
+    /// A fully qualified name for the guest. Fixed at creation.
+    pub hostname: Option<String>,
+    /// Its GPUs, as a whole set.
+    pub guest_accelerators: Patch<Vec<Accelerator>>,
+    /// Its local SSDs. Fixed at creation.
+    pub scratch_disks: Option<Vec<ScratchDisk>>,
+    /// Its resource policies, as a whole set: by name, or from `projects/` on.
+    pub resource_policies: Patch<Vec<String>>,
+    /// `SEV`, `SEV_SNP` or `TDX`, for a Confidential VM. Fixed at creation.
+    pub confidential_instance_type: Option<String>,
+    /// Nested virtualization, threads and the like.
+    pub advanced_machine_features: Patch<AdvancedMachineFeatures>,
+}
+
+/// Some GPUs of one type.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Accelerator {
+    /// Such as `nvidia-tesla-t4`.
+    pub accelerator_type: String,
+    /// How many.
+    pub accelerator_count: NonZeroU16,
+}
+
+/// A local SSD.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ScratchDisk {
+    /// `NVME` or `SCSI`.
+    pub interface: String,
+}
+
+/// What the processors offer the guest.
+#[serde_with::apply(Patch => #[serde(skip_serializing_if = "Patch::is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AdvancedMachineFeatures {
+    /// Whether the guest can run VMs.
+    pub enable_nested_virtualization: Patch<bool>,
+    /// Whether the firmware has a network.
+    pub enable_uefi_networking: Patch<bool>,
+    /// 1 turns simultaneous multithreading off.
+    pub threads_per_core: Patch<NonZeroU16>,
+    /// How many of the machine type's cores the guest sees.
+    pub visible_core_count: Patch<NonZeroU16>,
+    /// `ALL_CORE_MAX`.
+    pub turbo_mode: Patch<String>,
+    /// `ARCHITECTURAL`, `STANDARD` or `ENHANCED`.
+    pub performance_monitoring_unit: Patch<String>,
 }
 
 /// A series that has custom machine types.
@@ -86,6 +135,8 @@ pub struct GceDisk {
     pub auto_delete: Option<bool>,
     /// *Beta.* Whether a new disk can be written by several instances.
     pub multi_writer: Option<bool>,
+    /// The Cloud KMS key of a new disk, from `projects/` on.
+    pub kms_key_name: Option<String>,
 }
 
 /// More about one NIC.
@@ -104,6 +155,10 @@ pub struct GceNic {
     pub alias_ip_ranges: Patch<Vec<AliasIpRange>>,
     /// Its external address: `{}` for an ephemeral one, null for none.
     pub access_config: Patch<AccessConfig>,
+    /// `IPV4_IPV6` for an IPv6 address too. By default `IPV4_ONLY`.
+    pub stack_type: Patch<String>,
+    /// Whether its IPv6 address is external. Fixed at creation.
+    pub external_ipv6: Option<bool>,
 }
 
 /// More addresses for a NIC.
@@ -152,6 +207,8 @@ pub struct Scheduling {
     pub instance_termination_action: Patch<String>,
     /// The least vCPUs that it takes on a sole-tenant node.
     pub min_node_cpus: Patch<u32>,
+    /// How long it may run before `instance_termination_action`, which is then `STOP` by default.
+    pub max_run_duration: Patch<Period>,
     /// *Beta.* `AS_NEEDED`, `PERIODIC` or `RECURRENT`.
     pub maintenance_interval: Patch<String>,
     /// *Beta.* For how many hours after its creation it is spared maintenance.
@@ -225,6 +282,22 @@ impl GceSpec {
         require(tags.len() <= 64, "may have at most 64 entries").map_err(|problem| problem.within("tags"))?;
         for (position, tag) in tags.iter().enumerate() {
             named(tag).map_err(|problem| problem.within(position).within("tags"))?;
+        }
+        for card in self.guest_accelerators.value().into_iter().flatten() {
+            named(&card.accelerator_type).map_err(|problem| problem.within("guest_accelerators"))?;
+        }
+        let is_qualified =
+            |name: &String| name.contains('.') && name.len() <= 253 && name.split('.').all(is_resource_name);
+        require(self.hostname.as_ref().is_none_or(is_qualified), "expected a name such as web-1.example.com")
+            .map_err(|problem| problem.within("hostname"))?;
+        let limit = self.scheduling.field(|scheduling| &scheduling.max_run_duration);
+        if limit.value().is_some_and(|limit| {
+            limit.0.subsec_nanos() > 0 || !(30..=120 * 86_400).contains(&limit.0.as_secs())
+        }) {
+            return Err(Problem::at(
+                "scheduling.max_run_duration",
+                "must be whole seconds, from 30s to 120d",
+            ));
         }
         each("disks", &self.disks, |_, disk| {
             disk.source.as_deref().map_or(Ok(()), named).map_err(|problem| problem.within("source"))

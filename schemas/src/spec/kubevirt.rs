@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use self::cpus::Cpus;
 use crate::{
     Patch, Problem, Size,
-    json_schema::{also_spelled, not_resettable},
+    schema_transforms::{also_spelled, not_resettable},
 };
 
 /// What only KubeVirt has.

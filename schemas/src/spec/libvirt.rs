@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::checks::not_zero;
-use crate::{Patch, Problem, Size, json_schema::not_resettable};
+use crate::{Patch, Problem, Size, schema_transforms::not_resettable};
 
 /// What only libvirt has.
 #[serde_with::apply(

@@ -25,7 +25,7 @@ pub use self::{
     cloud_init::{Address, CloudInit},
     sensitive::Sensitive,
 };
-use crate::{Patch, Problem, Size, json_schema::not_resettable, read};
+use crate::{Patch, Problem, Size, read, schema_transforms::not_resettable};
 
 /// The spec of a VM or of a pool, as the job's subject demands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::kubevirt::names::{self, Entries};
-use crate::{Patch, Period, Problem, json_schema::not_resettable};
+use crate::{Patch, Period, Problem, schema_transforms::not_resettable};
 
 /// A Rancher machine pool.
 #[serde_with::apply(

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, ops::RangeInclusive};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Patch, Problem, json_schema::not_resettable, spelling::display_as_serialized};
+use crate::{Patch, Problem, schema_transforms::not_resettable, spelling::display_as_serialized};
 
 /// What only Proxmox VE has.
 #[serde_with::apply(

@@ -40,7 +40,8 @@ const ROUTES: &str = "
     GET    /v1/targets/{name}/vms      200      200      200   200
     GET    /v1/targets/{name}/vms/{vm} 404      404      404   404
     GET    /v1/targets/{name}/vms/{vm}/history 404 404   404   404
-    GET    /v1/schedules               403      403      403   403
+    GET    /v1/schedules               403      403      403   400
+    POST   /v1/compare                 200      200      200   200
     POST   /v1/targets/{name}/pause    403      403      403   403
     POST   /v1/targets/{name}/resume   403      403      403   403
     GET    /v1/batches                 200      200      200   200
@@ -67,6 +68,9 @@ async fn ask(host: &Host, row: &[&str], (key, vm): (&str, &str), owner: Option<&
     let request = host.client.request(row[0].parse().unwrap(), &path).query(&[("owner", owner)]);
     let body = match row[1] {
         route if route.ends_with("undo") => json!({}),
+        "/v1/compare" => {
+            json!({"target": "lab", "vm": "101", "action": "update", "spec": {"labels": {"customer": "bob"}}})
+        }
         "/v1/jobs" => json!({"key": "new", "target": "lab", "vm": "web-2", "action": "read", "after": [key]}),
         _ => json!({"as": "failed"}),
     };

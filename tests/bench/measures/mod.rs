@@ -4,6 +4,7 @@ pub mod admission;
 pub mod backlog;
 pub mod calls;
 mod drain;
+pub mod drift;
 pub mod durability;
 mod latency;
 pub mod limits;

@@ -129,7 +129,7 @@ fn the_page_names_every_unverified_wire_name() {
 #[tokio::test]
 async fn the_example_runs_and_then_changes_nothing() {
     let file = fs::read(needs::repository().join("docs/examples/dynamix.yaml")).unwrap();
-    let (jobs, cloud) = (vmjobs_schemas::read_file(&file).unwrap(), Cloud::empty().await);
+    let (jobs, cloud) = (vmjobs_tests::conformance::jobs_in(&file), Cloud::empty().await);
     let first = apply(&*cloud.platform(), &jobs[0]).await.success();
     assert_eq!(first.resource.unwrap().addresses, ["10.20.0.15"]);
     assert_eq!(cloud.compute()["techStatus"], "STARTED");

@@ -107,3 +107,8 @@ async fn snapshot_and_delete_snapshot() {
 async fn rollback() {
     check(&job("rollback", json!({"params": {"snapshot": OLD}})), with_two_disks_and_a_snapshot).await;
 }
+
+#[tokio::test]
+async fn special_hardware() {
+    update(json!({"gce": {"resource_policies": ["days"]}}), json!({"gce": super::fields::hardware()})).await;
+}

@@ -242,7 +242,7 @@ fn the_page_names_every_field_that_chooses_a_version() {
 #[tokio::test]
 async fn the_example_runs_and_then_changes_nothing() {
     let file = fs::read(needs::repository().join("docs/examples/gce.yaml")).unwrap();
-    let (jobs, cloud) = (vmjobs_schemas::read_file(&file).unwrap(), Cloud::empty().await);
+    let (jobs, cloud) = (vmjobs_tests::conformance::jobs_in(&file), Cloud::empty().await);
     let first = apply(&*cloud.platform(), &jobs[0]).await.success();
     assert_eq!(first.resource.unwrap().addresses.len(), 2);
     assert!(cloud.instance()["machineType"].as_str().unwrap().ends_with("/n2-custom-4-8192"));

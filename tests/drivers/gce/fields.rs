@@ -340,3 +340,56 @@ async fn what_cannot_be_honoured_is_refused_before_any_write() {
     assert_eq!(cloud.run("delete", json!({"vm": "../disks/web-1"})).await.failure().code, Code::InvalidSpec);
     assert_eq!(cloud.writes(), []);
 }
+
+const KEY: &str = "projects/sim-project/locations/us-central1/keyRings/ring/cryptoKeys/key";
+
+#[tokio::test]
+async fn special_hardware_is_made_read_changed_and_removed() {
+    let fixed = json!({
+        "hostname": "web.example.com", "scratch_disks": [{"interface": "NVME"}], "confidential_instance_type": "SEV",
+        "disks": {"boot": {"kms_key_name": KEY}}, "nics": {"nic0": {"stack_type": "IPV4_IPV6", "external_ipv6": true}},
+        "machine_type": "n2d-standard-2",
+    });
+    let (spec, cloud) = (json!({"image": DEBIAN, "gce": fixed}), Cloud::empty().await);
+    let made = cloud.run("create", json!({"spec": spec})).await.success();
+    assert_holds(&made.state.unwrap(), &spec, "");
+    let raw = cloud.instance();
+    assert_eq!((&raw["hostname"], &raw["disks"][1]["type"]), (&json!("web.example.com"), &json!("SCRATCH")));
+    assert_eq!(raw["networkInterfaces"][0]["ipv6AccessConfigs"][0]["type"], "DIRECT_IPV6");
+    assert!(!cloud.run("ensure", json!({"spec": spec})).await.success().changed);
+    for other in [
+        json!({"hostname": "db.example.com"}),
+        json!({"scratch_disks": []}),
+        json!({"confidential_instance_type": "TDX"}),
+        json!({"disks": {"boot": {"kms_key_name": "other"}}}),
+        json!({"nics": {"nic0": {"external_ipv6": false}}}),
+    ] {
+        assert!(cloud.update(json!({"gce": other})).await.failure().message.contains("is fixed"), "{other}");
+    }
+
+    let cloud = Cloud::running().await;
+    let (before, spec) = (cloud.read().await.state, json!({"gce": hardware()}));
+    let changed = cloud.run("update", json!({"spec": spec, "disruption": "restart"})).await.success();
+    assert_holds(&changed.state.unwrap(), &spec, "");
+    let scheduling = cloud.instance()["scheduling"].take();
+    assert_eq!(
+        (&scheduling["maxRunDuration"]["seconds"], &scheduling["instanceTerminationAction"]),
+        (&json!("7200"), &json!("STOP"))
+    );
+    let without = json!({"gce": {
+        "guest_accelerators": null, "resource_policies": null, "advanced_machine_features": null,
+        "scheduling": {"max_run_duration": null}, "nics": {"nic0": {"stack_type": null}},
+    }});
+    assert_eq!(
+        cloud.run("update", json!({"spec": without, "disruption": "restart"})).await.success().state,
+        before
+    );
+}
+
+pub fn hardware() -> Value {
+    json!({
+        "guest_accelerators": [{"accelerator_type": "nvidia-tesla-t4", "accelerator_count": 2}], "resource_policies": ["nights"],
+        "advanced_machine_features": {"enable_nested_virtualization": true, "threads_per_core": 1},
+        "scheduling": {"max_run_duration": "2h"}, "nics": {"nic0": {"stack_type": "IPV4_IPV6"}},
+    })
+}

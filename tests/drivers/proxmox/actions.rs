@@ -21,7 +21,7 @@ async fn the_example_runs_with_the_documented_role_and_then_has_nothing_to_do() 
         "{findings:?}"
     );
 
-    let jobs = vmjobs_schemas::read_file(&read("docs/examples/proxmox.yaml")).unwrap();
+    let jobs = vmjobs_tests::conformance::jobs_in(&read("docs/examples/proxmox.yaml"));
     let outcome = apply(&*lab.driver, &jobs[0]).await.success();
     assert_eq!(outcome.resource.unwrap().addresses, ["192.0.2.20"]);
     assert!(!apply(&*lab.driver, &jobs[0]).await.success().changed);

@@ -65,6 +65,13 @@ pub fn job(mut fields: Value) -> Job {
     Job::from_value(fields).unwrap_or_else(|problem| panic!("the test's job is invalid: {problem}"))
 }
 
+/// The jobs of a file, with a key made up for each that has none.
+pub fn jobs_in(file: &[u8]) -> Vec<Job> {
+    let complete =
+        |job: &mut serde_json::Map<_, _>| _ = job.entry("key").or_insert(Key::random().as_str().into());
+    vmjobs_schemas::read_file_with(file, complete).expect("the file is valid")
+}
+
 /// Runs a job to its end, retrying at once. The label `customer` gives a VM its owner, and `suspended` suspends it.
 pub async fn apply(platform: &dyn Platform, job: &Job) -> Finished {
     resume(platform, job, &MemoryJournal::default()).await
@@ -73,18 +80,12 @@ pub async fn apply(platform: &dyn Platform, job: &Job) -> Finished {
 /// The same, from where `journal` has it.
 pub async fn resume(platform: &dyn Platform, job: &Job, journal: &MemoryJournal) -> Finished {
     let tenancy = Tenancy { owner_label: Some("customer".into()), suspend_labels: vec!["suspended".into()] };
-    let job = &tenancy.labelled(job.clone());
+    let rules = vmjobs_engine::Rules { tenancy: &tenancy, ..Default::default() };
+    let job = &rules.prepared(job.clone());
     let running = async {
         loop {
-            let next = vmjobs_engine::run_under(
-                vmjobs_engine::Rules { tenancy: &tenancy, prober: None },
-                platform,
-                job,
-                journal.record(),
-                journal,
-                POLICY,
-            )
-            .await;
+            let next =
+                vmjobs_engine::run_under(rules, platform, job, journal.record(), journal, POLICY).await;
             if let Some(finished) = finished(next).await {
                 return finished;
             }

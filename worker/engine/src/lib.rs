@@ -12,7 +12,9 @@
 
 mod changes;
 mod decide;
+mod drift;
 mod driver;
+mod export;
 mod facts;
 mod identity;
 mod inverse;
@@ -30,6 +32,7 @@ mod undo;
 
 pub use self::{
     changes::{change, changes},
+    drift::compare,
     driver::{
         BOOT, BootDisk, Call, Completion, Deletion, Driver, Fault, Finding, Installation, Listed, Locator,
         Migration, Needs, NewVm, Observation, Op, Options, Ownership, Pin, Placement, Plan, Planned,
@@ -41,7 +44,7 @@ pub use self::{
     journal::{Interrupted, Journal, Lock, MemoryJournal, Order},
     record::{Record, Reopened, ReopenedBy},
     rules::{Prober, Rules},
-    run::{Next, Policy, abandon, give_up, identify, look, run, run_under},
+    run::{Look, Next, Policy, abandon, give_up, identify, look, run, run_under},
     tenancy::Tenancy,
     trace::Trace,
     undo::Undo,

@@ -1,13 +1,16 @@
 //! What a job did, by the platform's account wherever it can be read.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
+use serde_json::json;
+use uuid::Uuid;
 use vmjobs_schemas::{Change, Code, Job, Outcome, Sensitive, Status};
 
 use crate::{
     decide,
     driver::View,
     facts::Facts,
+    identity::Identity,
     record::{Check, Ending, Past, Record, Remedy, Revert},
     secrets,
     undo::lasting_deed,
@@ -38,6 +41,7 @@ pub(crate) fn outcome(job: &Job, record: &Record, after: After<'_>) -> Outcome {
         spared: record.spared.clone(),
         reverted: ending.is_some_and(|ending| ending.revert == Revert::Worked),
         health: record.check.as_ref().and_then(Check::health),
+        plan: None,
         irreversible: Vec::new(),
         steps,
         resource: view.map(|view| &view.resource).or(record.resource.as_ref()).cloned(),
@@ -64,6 +68,37 @@ pub(crate) fn outcome(job: &Job, record: &Record, after: After<'_>) -> Outcome {
         outcome.spared.clear();
     }
     outcome
+}
+
+/// Of a rehearsal that took `found` to `predicted`. It leaves out what differs from one run to the next: the values that
+/// the platform or the job's marker chooses, and the time in a snapshot's name.
+pub(crate) fn plan_digest(
+    job: &Job,
+    rehearsed: &Record,
+    found: Option<&View>,
+    predicted: Option<&View>,
+) -> String {
+    let Past { changes, destroys, disruptive, .. } = total(job, rehearsed, After::Seen(predicted));
+    let named = job.spec_or_empty().to_value();
+    let change = |Change { path, from, to }: Change| match path.as_str() {
+        _ if path.starts_with("snapshots.") && from.is_null() => json!("snapshots"),
+        "node" => json!([path, from]),
+        // A copy's size is its source's.
+        _ if path == "power" || path == "memory" || path.starts_with("cpu.") || path.ends_with(".size") => {
+            json!([path, from, to])
+        }
+        _ => json!([path, from, decide::names(&named, &path).then_some(to)]),
+    };
+    let changes: BTreeSet<_> = changes.into_iter().map(|it| change(it).to_string()).collect();
+    let (vm, ops) = (
+        found.map(|view| Identity::of(&view.resource)),
+        Vec::from_iter(rehearsed.sent().map(|entry| entry.op)),
+    );
+    // No state need show what a disk was made from.
+    let images =
+        Vec::from_iter(job.vm_spec().clone().images_mut().map(|(_, image)| Sensitive::hidden_in_url(image)));
+    let plan = json!([vm, job.params, images, ops, changes, destroys, disruptive]).to_string();
+    Uuid::new_v5(&Uuid::NAMESPACE_OID, plan.as_bytes()).simple().to_string()
 }
 
 /// `ending` is the remedy's own.

@@ -1,8 +1,12 @@
 //! What a target's settings add to the running of a job.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+};
 
 use async_trait::async_trait;
+use vmjobs_schemas::{Job, Spec};
 
 use crate::tenancy::{NO_TENANCY, Tenancy};
 
@@ -13,11 +17,29 @@ pub struct Rules<'a> {
     pub tenancy: &'a Tenancy,
     /// Without one, a job that verifies by `tcp` or `http` is refused.
     pub prober: Option<&'a dyn Prober>,
+    /// Names for images.
+    pub images: &'a BTreeMap<String, String>,
+    /// Whether the dry run is a [comparison](crate::compare).
+    pub only_compares: bool,
+}
+
+impl Rules<'_> {
+    /// The job as it is to be [run](crate::run_under): with its owner's label, and the images that its names stand for.
+    pub fn prepared(&self, job: Job) -> Job {
+        let mut job = self.tenancy.labelled(job);
+        if let Some(Spec::Vm(spec)) = &mut job.spec {
+            for (_, image) in spec.images_mut() {
+                self.images.get(image).inspect(|named| image.clone_from(named));
+            }
+        }
+        job
+    }
 }
 
 impl Default for Rules<'_> {
     fn default() -> Self {
-        Self { tenancy: &NO_TENANCY, prober: None }
+        static NO_IMAGES: BTreeMap<String, String> = BTreeMap::new();
+        Self { tenancy: &NO_TENANCY, prober: None, images: &NO_IMAGES, only_compares: false }
     }
 }
 

@@ -19,8 +19,8 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 pub(crate) static NO_TENANCY: Tenancy = Tenancy { owner_label: None, suspend_labels: Vec::new() };
 
 impl Tenancy {
-    /// The job as it is to be [run](crate::run_under): one that may make a VM gives it its owner's label.
-    pub fn labelled(&self, mut job: Job) -> Job {
+    /// A job that may make a VM gives it its owner's label.
+    pub(crate) fn labelled(&self, mut job: Job) -> Job {
         if let (Some(label), Some(owner), true) = (&self.owner_label, job.owner.clone(), may_make_vm(&job)) {
             let mut spec = job.spec_or_empty().clone();
             let mut labels = spec.labels().cloned().unwrap_or_default();

@@ -106,7 +106,7 @@ async fn run(
         journal.give(Order::Expire);
     }
     let rules = config.rules(&job.target);
-    let job = &rules.tenancy.labelled(job.clone());
+    let job = &rules.prepared(job.clone());
     let running = async {
         let mut awaited = String::new();
         loop {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use vmjobs_drivers::{CallMetrics, DriverName};
 use vmjobs_engine::{Platform, Prober, Rules, Tenancy};
-use vmjobs_schemas::{Name, Problem, Size, TargetName};
+use vmjobs_schemas::{Name, Problem, Sensitive, Size, TargetName};
 
 use super::{
     fields,
@@ -40,6 +40,8 @@ pub struct Target {
     pub tenancy: Tenancy,
     #[serde(default)]
     verify_networks: GuestNetworks,
+    #[serde(default)]
+    images: BTreeMap<String, String>,
     /// The name of the installation that the target is to be moved away from.
     pub replaces: Option<String>,
     /// The rest of the table, secrets included.
@@ -86,7 +88,12 @@ impl Target {
 
     pub fn rules(&self) -> Rules<'_> {
         let networks = Some(&self.verify_networks).filter(|networks| !networks.0.is_empty());
-        Rules { tenancy: &self.tenancy, prober: networks.map(|networks| networks as &dyn Prober) }
+        Rules {
+            tenancy: &self.tenancy,
+            images: &self.images,
+            only_compares: false,
+            prober: networks.map(|networks| networks as &dyn Prober),
+        }
     }
 
     pub(super) fn platform(
@@ -118,6 +125,7 @@ impl Target {
             "owner_label": self.owner_label,
             "suspend_labels": self.suspend_labels,
             "verify_networks": self.verify_networks.0.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            "images": BTreeMap::from_iter(self.images.iter().map(|(name, image)| (name, Sensitive::hidden_in_url(image)))),
             "windows": self.windows.iter().map(Window::describe).collect::<Vec<_>>(),
         }));
         shared.extend(vmjobs_drivers::shared_settings(&self.driver_settings));

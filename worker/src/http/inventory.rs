@@ -11,6 +11,7 @@ use crate::{config::Config, peers::Clearance};
 /// The inventories of this worker's targets.
 pub struct Inventories {
     by_target: BTreeMap<String, Inventory>,
+    pub(super) config: Arc<Config>,
     pub(super) clearance: Arc<Clearance>,
 }
 
@@ -23,7 +24,7 @@ pub(super) struct Inventory {
 
 impl Inventories {
     pub fn new(
-        config: &Config,
+        config: &Arc<Config>,
         platforms: &BTreeMap<TargetName, Arc<dyn Platform>>,
         clearance: Arc<Clearance>,
     ) -> Self {
@@ -32,7 +33,7 @@ impl Inventories {
             (name.to_string(), Inventory { platform: platform.clone(), owner_label, latest: None.into() })
         };
         let by_target = platforms.iter().map(inventory).collect();
-        Self { by_target, clearance }
+        Self { by_target, config: config.clone(), clearance }
     }
 
     pub(super) fn of(&self, target: &str) -> Option<&Inventory> {

@@ -53,7 +53,7 @@ impl Executor {
 
     async fn run(&self, journal: &RedisJournal, platform: &dyn Platform, claim: &Claim) -> Next {
         let rules = self.config.rules(&claim.head.target);
-        let job = Job::from_json(claim.body.as_bytes()).map(|job| rules.tenancy.labelled(job));
+        let job = Job::from_json(claim.body.as_bytes()).map(|job| rules.prepared(job));
         let record = claim.journal.as_deref().map(Record::from_json).transpose();
         match (&job, record) {
             (Ok(job), Ok(record)) if claim.crashes >= MOST_CRASHES + LAST_CHANCES => {

@@ -60,6 +60,7 @@ fn summary(outcome: &Outcome) -> Outcome {
         warnings: [vec![NOTE.into()], first(&outcome.warnings, text)].concat(),
         error: outcome.error.as_ref().map(brief_failure),
         first_error: outcome.first_error.as_ref().map(brief_failure),
+        plan: outcome.plan.clone(),
         irreversible: first(&outcome.irreversible, text),
         were_unset: outcome.were_unset.clone(),
         unexpected: first(&outcome.unexpected, text),

@@ -6,6 +6,15 @@ from __future__ import annotations
 from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
 
+class Accelerator(TypedDict):
+    """Some GPUs of one type."""
+
+    accelerator_count: int
+    """How many."""
+    accelerator_type: str
+    """Such as `nvidia-tesla-t4`."""
+
+
 class AccessConfig(TypedDict):
     """An external address."""
 
@@ -93,6 +102,23 @@ class Address(TypedDict):
     """`dhcp`, or an IPv4 address with its prefix length, such as `192.0.2.10/24`."""
     ip6: NotRequired[str | None]
     """`dhcp`, `auto`, or an IPv6 address with its prefix length."""
+
+
+class AdvancedMachineFeatures(TypedDict):
+    """What the processors offer the guest."""
+
+    enable_nested_virtualization: NotRequired[bool | None]
+    """Whether the guest can run VMs."""
+    enable_uefi_networking: NotRequired[bool | None]
+    """Whether the firmware has a network."""
+    performance_monitoring_unit: NotRequired[str | None]
+    """`ARCHITECTURAL`, `STANDARD` or `ENHANCED`."""
+    threads_per_core: NotRequired[int | None]
+    """1 turns simultaneous multithreading off."""
+    turbo_mode: NotRequired[str | None]
+    """`ALL_CORE_MAX`."""
+    visible_core_count: NotRequired[int | None]
+    """How many of the machine type's cores the guest sees."""
 
 
 class AliasIpRange(TypedDict):
@@ -329,6 +355,8 @@ class Expect(TypedDict):
     """Labels that must have these values. `null` means that the label must not be there."""
     node: NotRequired[str | None]
     """The node that the VM must be on."""
+    plan: NotRequired[str | None]
+    """The `plan` of a dry run of this job. The job fails if it would now do anything else."""
     uid: NotRequired[str | None]
     """The `resource.uid` of an earlier result, so that a VM made since under that name is safe."""
 
@@ -386,6 +414,8 @@ class GceDisk(TypedDict):
 
     auto_delete: NotRequired[bool]
     """Whether it is deleted with the instance. By default a new disk is, and an existing one is not."""
+    kms_key_name: NotRequired[str]
+    """The Cloud KMS key of a new disk, from `projects/` on."""
     multi_writer: NotRequired[bool]
     """*Beta.* Whether a new disk can be written by several instances."""
     source: NotRequired[str]
@@ -399,8 +429,12 @@ class GceNic(TypedDict):
     """Its external address: `{}` for an ephemeral one, null for none."""
     alias_ip_ranges: NotRequired[list[AliasIpRange] | None]
     """Its alias IP ranges, as a whole set."""
+    external_ipv6: NotRequired[bool]
+    """Whether its IPv6 address is external. Fixed at creation."""
     network_ip: NotRequired[str]
     """Its internal address. By default Google picks one."""
+    stack_type: NotRequired[str | None]
+    """`IPV4_IPV6` for an IPv6 address too. By default `IPV4_ONLY`."""
     subnetwork: NotRequired[str]
     """Its subnetwork, by name or from `projects/` on."""
 
@@ -814,6 +848,8 @@ class Scheduling(TypedDict):
     """*Beta.* For how many hours after its creation it is spared maintenance."""
     maintenance_interval: NotRequired[str | None]
     """*Beta.* `AS_NEEDED`, `PERIODIC` or `RECURRENT`."""
+    max_run_duration: NotRequired[Period | None]
+    """How long it may run before `instance_termination_action`, which is then `STOP` by default."""
     min_node_cpus: NotRequired[int | None]
     """The least vCPUs that it takes on a sole-tenant node."""
     on_host_maintenance: NotRequired[str | None]
@@ -824,6 +860,13 @@ class Scheduling(TypedDict):
     """*Only in v1.* Such as `PROTECTION_TIER_STANDARD`."""
     provisioning_model: NotRequired[str | None]
     """`STANDARD` or `SPOT`."""
+
+
+class ScratchDisk(TypedDict):
+    """A local SSD."""
+
+    interface: str
+    """`NVME` or `SCSI`."""
 
 
 Sensitive: TypeAlias = str
@@ -1209,6 +1252,19 @@ class CloudInit(TypedDict):
     """A whole cloud-config or script. It is never read back."""
 
 
+class Comparison(TypedDict):
+    """How a VM differs from what a job asks for."""
+
+    changes: list[Change]
+    """What the job would change."""
+    error: Failure | None
+    """Why the job could not bring its spec about."""
+    resource: Resource | None
+    """The VM, if it was found."""
+    uncompared: list[str]
+    """The paths of the job's secrets, which are never compared."""
+
+
 class CpuResources(TypedDict):
     """The processor time that a VM gets from its node."""
 
@@ -1284,14 +1340,22 @@ class EarlierSnapshot(TypedDict):
 class GceSpec(TypedDict):
     """What only Google Compute Engine has. A field marked *beta* makes the job use the beta API."""
 
+    advanced_machine_features: NotRequired[AdvancedMachineFeatures | None]
+    """Nested virtualization, threads and the like."""
     can_ip_forward: NotRequired[bool | None]
     """Whether it may route other hosts' packets."""
+    confidential_instance_type: NotRequired[str]
+    """`SEV`, `SEV_SNP` or `TDX`, for a Confidential VM. Fixed at creation."""
     deletion_protection: NotRequired[bool | None]
     """Whether Google refuses to delete it."""
     disks: NotRequired[dict[str, GceDisk]]
     """More about the disks in `disks`, by device name."""
     erase_windows_vss_signature: NotRequired[bool]
     """*Beta.* Whether restored disks lose their Windows VSS signature. Fixed at creation."""
+    guest_accelerators: NotRequired[list[Accelerator] | None]
+    """Its GPUs, as a whole set."""
+    hostname: NotRequired[str]
+    """A fully qualified name for the guest. Fixed at creation."""
     local_ssd_encryption_mode: NotRequired[str]
     """How its local SSDs are encrypted. Fixed at creation. `CMEK_ENCRYPTION` is *beta*."""
     machine_type: NotRequired[str]
@@ -1308,8 +1372,12 @@ class GceSpec(TypedDict):
     """*Beta.* `NOOP` or `SHUTDOWN`: what happens when its disks' key is revoked."""
     reservation_affinity: NotRequired[ReservationAffinity | None]
     """The reservations that it may use."""
+    resource_policies: NotRequired[list[str] | None]
+    """Its resource policies, as a whole set: by name, or from `projects/` on."""
     scheduling: NotRequired[Scheduling | None]
     """How it is scheduled. `autostart` is Google's `automaticRestart`."""
+    scratch_disks: NotRequired[list[ScratchDisk]]
+    """Its local SSDs. Fixed at creation."""
     series: NotRequired[Series]
     """The series of the custom type that `cpu` and `memory` make. By default the instance's own, or `n2`."""
     service_account: NotRequired[ServiceAccount | None]
@@ -1325,6 +1393,8 @@ class Guard(TypedDict):
 
     fields: NotRequired[list[FieldPath] | None]
     """The only fields that a rollback may change. Workers fill this in for an owner's job, from its client's `fields`."""
+    keeps_boot_disk: NotRequired[bool]
+    """Whether the job is refused if it would detach the boot disk. `--previous` sets this, where a disk's line has gone."""
     labels: NotRequired[dict[str, list[str | None]]]
     """
     The labels by which the VM was selected, each with the values that it may have when the job runs. `null`
@@ -1652,6 +1722,8 @@ class VmView(TypedDict):
     """How a job should name the pool, in place of `vm`."""
     resource: Resource
     """Where it is, and whether it runs."""
+    spec: NotRequired[Any]
+    """Its state as a spec to keep in a file: without what the platform derives, and what actions change."""
     state: NotRequired[Spec]
     """Its state, as in a result. Lists leave it out."""
     target: str
@@ -1780,6 +1852,8 @@ class JobView(TypedDict):
     """The fields that were emptied or cut, because the result was too large. They say nothing of what the job did."""
     owner: NotRequired[Owner | None]
     """The owner for whom the job runs, and whose key that is."""
+    plan: NotRequired[str | None]
+    """In a dry run, a digest of what the job would do, for `expect.plan`."""
     pool: NotRequired[str | None]
     """The pool, for a job on one."""
     reboot_required: bool
@@ -1870,6 +1944,8 @@ class Report(TypedDict):
     """The fields that were emptied or cut, because the result was too large. They say nothing of what the job did."""
     owner: NotRequired[Owner | None]
     """The owner for whom the job runs, and whose key that is."""
+    plan: NotRequired[str | None]
+    """In a dry run, a digest of what the job would do, for `expect.plan`."""
     pool: NotRequired[str | None]
     """The pool, for a job on one."""
     reboot_required: bool

@@ -4,34 +4,36 @@ mod http;
 mod options;
 mod plan;
 mod replays;
+mod save;
 mod tally;
 
 use tokio::time::{Instant, timeout};
 use vmjobs::{Job, http::Client, render};
-use vmjobs_plumbing::{
-    fleet::{Fleet, Templates},
-    job_files,
-};
-use vmjobs_schemas::{BatchId, Guard, Selector, api::VmView};
+use vmjobs_plumbing::job_files;
+use vmjobs_schemas::{BatchId, Guard};
 
 use self::tally::Tally;
 pub use self::{explain::LULL, options::Options};
 use crate::{
     batch,
     exit::{Exit, Failure},
-    output, selector,
+    output,
     service::Service,
+    source,
 };
 
 pub async fn run(options: &Options, service: &Service) -> Result<Exit, Failure> {
-    match &options.each {
-        Some(selector) => submit_fleet(selector, options, service).await,
-        None => submit_files(options, service).await,
+    let needs_batch = !options.dry_run || options.save.is_some();
+    let jobs = options
+        .source
+        .read(service, needs_batch)
+        .await
+        .map_err(|failure| failure.then("nothing was submitted"))?;
+    match (&options.save, &options.source.each) {
+        (Some(path), _) => save::run(jobs.all, path, options, &service.api()?).await,
+        (None, Some(_)) => submit_fleet(jobs.all, options, service).await,
+        (None, None) => submit_jobs(jobs, options, service).await,
     }
-}
-
-async fn submit_files(options: &Options, service: &Service) -> Result<Exit, Failure> {
-    submit_jobs(job_files::read(&options.files).map_err(refuse)?, options, service).await
 }
 
 pub async fn submit_jobs(
@@ -40,7 +42,7 @@ pub async fn submit_jobs(
     service: &Service,
 ) -> Result<Exit, Failure> {
     let job_files::Jobs { all: mut jobs, made_up_keys } = jobs;
-    give_owner(&mut jobs, service)?;
+    source::give_owner(&mut jobs, service)?;
     if options.dry_run {
         plan::rehearse(&mut jobs);
     }
@@ -60,15 +62,8 @@ pub async fn submit_jobs(
     tally.finish()
 }
 
-async fn submit_fleet(selector: &Selector, options: &Options, service: &Service) -> Result<Exit, Failure> {
+async fn submit_fleet(mut jobs: Vec<Job>, options: &Options, service: &Service) -> Result<Exit, Failure> {
     let api = service.api()?;
-    let mut jobs = for_each(selector, &selector::find(selector, &api).await?, options).map_err(refuse)?;
-    if service.owner.is_none() && jobs.iter().any(|job| job.owner.is_some()) {
-        return Err(refuse(vec![
-            "owner: give it as --owner, so that --each finds only that owner's VMs".into(),
-        ]));
-    }
-    give_owner(&mut jobs, service)?;
     // A file that says `dry_run` must not use up the keys of the run that follows it either.
     let options =
         &Options { dry_run: options.dry_run || jobs.iter().any(|job| job.dry_run), ..options.clone() };
@@ -92,21 +87,6 @@ async fn submit_fleet(selector: &Selector, options: &Options, service: &Service)
             });
     }
     Ok(exit)
-}
-
-/// Every job of the first VM, then every job of the next.
-fn for_each(selector: &Selector, found: &[VmView], options: &Options) -> Result<Vec<Job>, Vec<String>> {
-    let first = found.first().ok_or_else(|| vec![format!("the selector `{selector}` matches no VM")])?;
-    let fleet = Fleet {
-        selector,
-        are_pools: first.pool.is_some(),
-        batch: options.batch.as_ref(),
-        dry_run: options.dry_run,
-    };
-    let templates = Templates::read(&options.files, &fleet)?;
-    let jobs: Result<Vec<_>, _> =
-        found.iter().map(selector::subject).map(|vm| templates.for_vm(vm, vm)).collect();
-    Ok(jobs.map_err(|problem| vec![problem])?.concat())
 }
 
 /// Like a submission of jobs that a worker has already submitted.
@@ -144,19 +124,4 @@ async fn conclude(
         output::note(batch::describe(&found.status));
     }
     Ok(exit)
-}
-
-fn give_owner(jobs: &mut [Job], service: &Service) -> Result<(), Failure> {
-    let Some(owner) = &service.owner else { return Ok(()) };
-    for job in jobs {
-        if job.owner.get_or_insert_with(|| owner.clone()) != owner {
-            return Err(refuse(vec![format!("job {}: owner: differs from --owner", job.key)]));
-        }
-    }
-    Ok(())
-}
-
-fn refuse(mut problems: Vec<String>) -> Failure {
-    problems.push("nothing was submitted".into());
-    Failure::bad_input(problems)
 }

@@ -1,21 +1,20 @@
 use std::{path::PathBuf, time::Duration};
 
-use vmjobs_schemas::{BatchId, Period, Selector};
+use vmjobs_schemas::Period;
+
+use crate::source::Source;
 
 #[derive(Clone, Default, clap::Args)]
 #[command(group = clap::ArgGroup::new("waits").multiple(true))]
 pub struct Options {
-    /// YAML, JSON or JSON Lines; - is standard input
-    #[arg(required = true, value_name = "FILE")]
-    pub files: Vec<PathBuf>,
-    #[arg(long, value_name = "SELECTOR", help = format!("Submit the jobs once for each VM that matches: {}", Selector::HELP))]
-    pub each: Option<Selector>,
-    /// The id of the batch that --each makes, in place of the file's `batch.id`
-    #[arg(long, requires = "each", value_name = "ID")]
-    pub batch: Option<BatchId>,
+    #[command(flatten)]
+    pub source: Source,
     /// Print what the jobs would do; this changes nothing, and uses up no key
     #[arg(long, group = "waits")]
     pub dry_run: bool,
+    /// Also write the jobs to this file, each bound to its plan: it fails if it would do anything else
+    #[arg(long, requires = "dry_run", value_name = "FILE")]
+    pub save: Option<PathBuf>,
     /// Wait for each job's result
     #[arg(long, group = "waits")]
     pub wait: bool,

@@ -19,9 +19,9 @@ pub fn rehearse(jobs: &mut [Job]) {
 }
 
 /// The results, by the place of their jobs.
-pub struct Plan(pub BTreeMap<usize, Report>);
+pub struct Plan<'a>(pub &'a BTreeMap<usize, Report>);
 
-impl Plan {
+impl Plan<'_> {
     pub fn table(&self) -> String {
         let row = |report: &Report| {
             let subject = format!("{}/{}", report.target, report.subject().unwrap_or_default());

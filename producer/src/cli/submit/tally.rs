@@ -45,7 +45,7 @@ impl<'a> Tally<'a> {
             first_open: watch::Sender::new(jobs.first()),
             json: options.json,
             is_dry_run: options.dry_run,
-            results: (options.dry_run || options.each.is_some()).then(BTreeMap::new),
+            results: (options.dry_run || options.source.each.is_some()).then(BTreeMap::new),
             bar: if is_quiet { ProgressBar::hidden() } else { output::progress(jobs.len() as u64) },
             counts: BTreeMap::new(),
             reasons: Vec::new(),
@@ -127,7 +127,7 @@ impl<'a> Tally<'a> {
 
     pub fn finish(&mut self) -> Result<Exit, Failure> {
         self.close();
-        match self.results.take_if(|_| self.is_dry_run).map(Plan) {
+        match self.results.as_ref().filter(|_| self.is_dry_run).map(Plan) {
             Some(plan) if self.json => output::note(plan.summary(self.jobs)),
             Some(plan) => self.answer(format!("{}\n\n{}", plan.table(), plan.summary(self.jobs))),
             None if self.jobs.len() > 1 && !self.json => {

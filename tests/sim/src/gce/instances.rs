@@ -16,8 +16,14 @@ const RESTARTED: [&str; 4] =
     ["postKeyRevocationActionType", "reservationAffinity", "scheduling", "advancedMachineFeatures"];
 const FIXED_AT_INSERT: [&str; 4] =
     ["hostname", "localSsdEncryptionMode", "eraseWindowsVssSignature", "confidentialInstanceConfig"];
-const STOPPED_ONLY: [&str; 5] =
-    ["setMachineType", "setMinCpuPlatform", "setScheduling", "setServiceAccount", "updateShieldedVmConfig"];
+const STOPPED_ONLY: [&str; 6] = [
+    "setMachineResources",
+    "setMachineType",
+    "setMinCpuPlatform",
+    "setScheduling",
+    "setServiceAccount",
+    "updateShieldedVmConfig",
+];
 
 impl Project {
     pub fn change_instance(&self, call: &Call) -> Answer<Writes> {
@@ -65,6 +71,24 @@ impl Project {
                 patch(&mut instance["partnerMetadata"], &body["partnerMetadata"]);
             }
             "setMachineType" => instance["machineType"] = body["machineType"].clone(),
+            "setMachineResources" => instance["guestAccelerators"] = body["guestAccelerators"].clone(),
+            "addResourcePolicies" | "removeResourcePolicies" => {
+                require(
+                    items(&body["resourcePolicies"]).len() == 1,
+                    "Only one policy can be given at a time",
+                )?;
+                let (policy, held) = (
+                    json!(reference(&body["resourcePolicies"][0])),
+                    items_mut(&mut instance["resourcePolicies"]),
+                );
+                let adds = call.method == "addResourcePolicies";
+                require(
+                    held.contains(&policy) != adds,
+                    "The policy is attached already, or is not attached",
+                )?;
+                held.retain(|other| *other != policy);
+                held.extend(adds.then_some(policy));
+            }
             "setMinCpuPlatform" => instance["minCpuPlatform"] = body["minCpuPlatform"].clone(),
             "setScheduling" => {
                 let mut wrapped = json!({"scheduling": body});
@@ -130,7 +154,8 @@ impl Project {
             "shieldedInstanceConfig": {"enableSecureBoot": false, "enableVtpm": true, "enableIntegrityMonitoring": true},
         });
         let mut instance = merged(call.new_resource("instance", &call.path)?, &defaults);
-        let others = ["machineType", "minCpuPlatform", "serviceAccounts"];
+        let others =
+            ["machineType", "minCpuPlatform", "serviceAccounts", "guestAccelerators", "resourcePolicies"];
         for field in REFRESHED.iter().chain(&RESTARTED).chain(&FIXED_AT_INSERT).chain(&others) {
             instance[field] = asked[field].clone();
         }
@@ -194,6 +219,11 @@ fn normalized(mut instance: Value) -> Answer {
     require(
         can_end || scheduling["instanceTerminationAction"].is_null(),
         "Nothing would terminate the instance",
+    )?;
+    let has_gpu = !items(&instance["guestAccelerators"]).is_empty();
+    require(
+        !has_gpu || scheduling["onHostMaintenance"] == "TERMINATE",
+        "Instances with guest accelerators do not support live migration",
     )?;
     instance["scheduling"] = scheduling;
     for (key, value) in instance["labels"].as_object().into_iter().flatten() {

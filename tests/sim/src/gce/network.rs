@@ -11,7 +11,8 @@ impl Project {
     pub fn new_interface(&self, call: &Call, index: usize, asked: &Value) -> Answer {
         let serial = call.new_id.wrapping_add(index as u64).to_be_bytes();
         let mut nic = json!({
-            "kind": "compute#networkInterface", "name": format!("nic{index}"), "stackType": "IPV4_ONLY",
+            "kind": "compute#networkInterface", "name": format!("nic{index}"), "stackType": asked["stackType"].as_str().unwrap_or("IPV4_ONLY"),
+            "ipv6AccessConfigs": asked["ipv6AccessConfigs"],
             "nicType": asked["nicType"], "macAddress": format!("42:01:0a:{:02x}:{:02x}:{:02x}", serial[5], serial[6], serial[7]),
         });
         self.connect(call, &mut nic, asked)?;
@@ -89,6 +90,9 @@ impl Project {
                     let moves = body["network"].is_string() || body["subnetwork"].is_string();
                     let asked = if moves { body.clone() } else { merged(nic.clone(), body) };
                     self.connect(call, nic, &asked)?;
+                }
+                if body["stackType"].is_string() {
+                    nic["stackType"] = body["stackType"].clone();
                 }
                 if body["aliasIpRanges"].is_array() {
                     let new = alias_ranges(&body["aliasIpRanges"])?;

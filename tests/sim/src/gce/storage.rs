@@ -139,8 +139,10 @@ impl Project {
                 format!("{}-{index}", text(&instance["name"]))
             };
             let path = zonal(&format!("disks/{}", params["diskName"].as_str().unwrap_or(&default)));
-            let disk =
-                merged(params.clone(), &json!({"sizeGb": params["diskSizeGb"], "type": params["diskType"]}));
+            let disk = merged(
+                params.clone(),
+                &json!({"sizeGb": params["diskSizeGb"], "type": params["diskType"], "diskEncryptionKey": asked["diskEncryptionKey"]}),
+            );
             writes.push((path.clone(), self.new_disk(call, &path, &disk)?));
             attached["source"] = path.into();
         }
@@ -172,7 +174,7 @@ impl Project {
 
     /// An instance as a machine image keeps it: what an insert would need to make another.
     fn properties_of(&self, instance: &Value) -> Answer {
-        let mut properties = instance.clone();
+        let mut properties = merged(instance.clone(), &json!({"hostname": null}));
         for attached in
             items_mut(&mut properties["disks"]).iter_mut().filter(|disk| disk["type"] == "PERSISTENT")
         {

@@ -19,6 +19,14 @@ pub fn view(compute: &Compute) -> View {
     resource.details.extend(compute.boot_disk().map(|disk| ("boot_disk_id".into(), disk.id.into())));
 
     let mut view = View::new(resource, fields::state(compute));
+    view.derived = vec![
+        "dynamix.name",
+        "dynamix.driver",
+        "dynamix.without_boot_disk",
+        "dynamix.sep_id",
+        "dynamix.storage_policy_id",
+        "dynamix.networks.*.address",
+    ];
     let mut oldest_first: Vec<_> = compute.snap_sets.iter().collect();
     oldest_first.sort_by_key(|set| set.timestamp);
     view.snapshots = oldest_first.iter().map(|set| Snapshot::new(&set.label, true)).collect();

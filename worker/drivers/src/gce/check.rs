@@ -11,7 +11,7 @@ use super::{
 };
 
 /// The permissions that Google will test on an instance, and what each is for.
-const ON_INSTANCES: [(&str, &str); 23] = [
+const ON_INSTANCES: [(&str, &str); 26] = [
     ("get", "every job"),
     ("start", "start, and any change that needs a stop"),
     ("stop", "stop, and any change that needs one"),
@@ -25,6 +25,9 @@ const ON_INSTANCES: [(&str, &str); 23] = [
     ("setTags", "network tags"),
     ("setMachineType", "cpu, memory and machine_type"),
     ("setMinCpuPlatform", "min_cpu_platform"),
+    ("setMachineResources", "guest_accelerators"),
+    ("addResourcePolicies", "resource_policies"),
+    ("removeResourcePolicies", "resource_policies"),
     ("setScheduling", "scheduling and autostart"),
     ("setServiceAccount", "service_account"),
     ("updateNetworkInterface", "nics"),

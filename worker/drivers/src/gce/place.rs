@@ -74,6 +74,10 @@ impl Place {
         self.resolve(given, self.regional(&self.project, "subnetworks/"))
     }
 
+    pub fn resource_policy(&self, given: &str) -> Link {
+        self.resolve(given, self.regional(&self.project, "resourcePolicies/"))
+    }
+
     /// A path in the zone's region. The project may be the host of a shared network.
     pub fn regional(&self, project: &str, rest: &str) -> String {
         let region = self.zone.rsplit_once('-').map_or("", |(region, _)| region);

@@ -51,6 +51,11 @@ pub fn change(write: &Write, instance: &mut Instance, related: &mut Related, pla
             instance.service_accounts.retain(|account| !account.email.is_empty());
         }
         Write::SetShieldedVmConfig { config } => instance.shielded_vm_config = parse(config),
+        Write::SetAccelerators { accelerators } => instance.guest_accelerators = parse(accelerators),
+        Write::SetResourcePolicy { policy, attached } => {
+            instance.resource_policies.retain(|held| **held != *policy);
+            instance.resource_policies.extend(attached.then(|| policy.clone().into()));
+        }
         Write::SetDeletionProtection { protected } => instance.deletion_protection = Some(*protected),
         Write::SetAutoDelete { device, auto_delete } => {
             for attached in instance.disks.iter_mut().filter(|attached| attached.device_name == *device) {
@@ -93,7 +98,7 @@ fn apply(edit: &Edit, instance: &mut Instance, related: &Related) {
         Edit::Scheduling(changes) => patch(&mut instance.scheduling, changes),
         Edit::PartnerMetadata(changes) => merge(&mut instance.partner_metadata, &parse(changes)),
         Edit::Nic { name, changes } => with_nic(instance, name, |nic| {
-            if !changes.contains_key("aliasIpRanges") {
+            if !changes.contains_key("aliasIpRanges") && !changes.contains_key("stackType") {
                 (nic.network, nic.subnetwork, nic.network_ip) = Default::default();
             }
             patch(nic, changes);
@@ -108,9 +113,10 @@ fn inserted(mut instance: Instance, related: &mut Related, place: &Place) -> Ins
     instance.status = "RUNNING".into();
     instance.shielded_vm_config = instance.shielded_instance_config.clone();
     for mut attached in std::mem::take(&mut instance.disks) {
-        if let Some(params) = attached.initialize_params.take() {
+        if let Some(params) = attached.initialize_params.take().filter(|_| !attached.is_local_ssd()) {
             attached.source = place.disk(&params.disk_name);
-            related.disks.insert(attached.source.clone(), params.into());
+            let disk = Disk { disk_encryption_key: attached.disk_encryption_key.clone(), ..params.into() };
+            related.disks.insert(attached.source.clone(), disk);
         }
         attach(attached, &mut instance, related);
     }

@@ -64,6 +64,13 @@ pub enum Write {
     SetShieldedVmConfig {
         config: Value,
     },
+    SetAccelerators {
+        accelerators: Value,
+    },
+    SetResourcePolicy {
+        policy: String,
+        attached: bool,
+    },
     SetDeletionProtection {
         protected: bool,
     },
@@ -185,6 +192,9 @@ impl Write {
             Self::Resume => instance.power() == Power::Running,
             Self::Stop { .. } => instance.power() == Power::Stopped,
             Self::Suspend { .. } => instance.power() == Power::Paused,
+            Self::SetResourcePolicy { policy, attached } => {
+                instance.resource_policies.iter().any(|held| **held == *policy) == *attached
+            }
             Self::AttachDisk { attachment } => is_attached(attachment),
             // By its source, since another disk may have taken the device's name.
             Self::DetachDisk { source, .. } => !instance.has_disk(source),

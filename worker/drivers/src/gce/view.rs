@@ -16,6 +16,7 @@ pub fn view(seen: &Seen, place: &Place) -> Option<View> {
     let (instance, related) = (seen.instance.as_ref()?, &seen.related);
     let sets = related.snapshot_sets();
     let mut view = View::new(resource(instance, place), fields::state(instance, related, place));
+    view.derived = fields::derived(instance);
 
     let set = |set: &SnapshotSet<'_>| json!({"name": set.name, "created": set.created, "complete": set.is_complete()});
     let details = [

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use vmjobs_engine::{Readiness, Snapshot, View};
-use vmjobs_schemas::Resource;
+use vmjobs_schemas::{Resource, VmSpec, spec::kubevirt::RunStrategy};
 
 use super::model::given;
 use super::operation::Course;
@@ -15,6 +15,7 @@ pub fn view(seen: &Seen) -> Option<View> {
     let vm = seen.vm.as_ref()?;
     let (status, devices) = (&vm.object.status, &vm.template().domain.devices);
     let mut view = View::new(resource(vm), fields::read(vm));
+    view.derived = derived(view.state.vm());
     staged::note(vm, &mut view);
     view.snapshots = Vec::from_iter(seen.snapshots.iter().map(|snapshot| Snapshot {
         name: vm.snapshot_name(snapshot).to_owned(),
@@ -39,6 +40,18 @@ pub fn view(seen: &Seen) -> Option<View> {
     view.no_address =
         (has_no_nic && view.resource.addresses.is_empty()).then(|| "the VM has no NIC".to_owned());
     Some(view)
+}
+
+fn derived(state: &VmSpec) -> Vec<&'static str> {
+    let own = state.kubevirt.clone().unwrap_or_default();
+    let follows_power = matches!(own.run_strategy, Some(RunStrategy::Always | RunStrategy::Halted));
+    let follows_memory = own.memory.field(|memory| &memory.requests) == state.memory.as_ref();
+    let paths = [
+        ("kubevirt.disks.*.access_modes", true),
+        ("kubevirt.run_strategy", follows_power),
+        ("kubevirt.memory.requests", follows_memory),
+    ];
+    paths.into_iter().filter_map(|(path, is_derived)| is_derived.then_some(path)).collect()
 }
 
 pub fn resource(vm: &Vm) -> Resource {

@@ -17,6 +17,7 @@ pub(crate) fn needs<'a>(job: &'a Job, record: &Record) -> Needs<'a> {
     let is_next = |op| record.phase == Phase::Applying && !record.completed.contains(&op);
     let may_create = may_make_vm(job) && (record.pin.is_none() || record.made_vm);
     Needs {
+        only_compares: false,
         marker: record.marker,
         // A rollback may configure the labels.
         spec: (action.takes_spec() || action == Action::Rollback).then(|| job.spec_or_empty()),

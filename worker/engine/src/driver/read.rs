@@ -71,6 +71,8 @@ pub struct Needs<'a> {
     pub guest: bool,
     /// The job only reads, so it wants what takes extra calls too, such as the guest's addresses.
     pub details: bool,
+    /// Only the fields that differ are of interest: not what is staged, nor whether the VM could restart.
+    pub only_compares: bool,
     /// Nothing will be written, so an id or a node that the driver chooses must not be held back from other jobs.
     pub dry_run: bool,
 }

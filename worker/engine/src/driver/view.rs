@@ -16,6 +16,9 @@ pub struct View {
     pub state: Spec,
     /// The paths at which `state` shows a default, for a field that is not set.
     pub defaults: Vec<&'static str>,
+    /// The paths in `state` that an export leaves out, since they follow from other fields, cannot be changed, or are
+    /// changed by actions. `*` is any name or any item of a list. Power, images, storages and MACs need no mention.
+    pub derived: Vec<&'static str>,
     /// Each disk whose size this read has measured, where others go by the platform's note of it; and that note.
     pub noted_sizes: BTreeMap<String, Option<Size>>,
     /// The paths in the spec of what takes effect only at the next start. A path covers all below it.
@@ -96,6 +99,7 @@ impl View {
             resource,
             state,
             defaults: Vec::new(),
+            derived: Vec::new(),
             noted_sizes: BTreeMap::new(),
             staged: BTreeSet::new(),
             in_force: None,

@@ -6,6 +6,7 @@ use vmjobs_schemas::{Action, Job, Resource};
 use crate::{
     decide,
     driver::{Fault, Locator, Needs, Platform},
+    export::editable,
     identity::Identity,
     secrets::{hide_in_vm, without_secrets},
 };
@@ -21,11 +22,21 @@ pub async fn identify(platform: &dyn Platform, job: &Job) -> Result<Option<Ident
     Ok(seen.view.or(deleted).map(|view| Identity::of(&view.resource)))
 }
 
-/// A VM as a `read` would give it now: its `resource` and its `state`.
-pub async fn look(platform: &dyn Platform, name: &str) -> Result<Option<(Resource, Value)>, Fault> {
+/// A VM as a `read` would give it now.
+pub struct Look {
+    /// Which it is.
+    pub resource: Resource,
+    /// All its fields.
+    pub state: Value,
+    /// Those that belong in a file.
+    pub spec: Value,
+}
+
+/// Reads one VM. `None` if there is none.
+pub async fn look(platform: &dyn Platform, name: &str) -> Result<Option<Look>, Fault> {
     let needs = Needs { details: true, dry_run: true, ..Needs::default() };
     let Some(view) = platform.read(&Locator { name, pin: None }, &needs).await?.view else { return Ok(None) };
     let (mut resource, mut state) = (view.resource, without_secrets(&view.state));
     hide_in_vm(Some(&mut resource), Some(&mut state));
-    Ok(Some((resource, state)))
+    Ok(Some(Look { resource, spec: editable(&state, &view.derived), state }))
 }

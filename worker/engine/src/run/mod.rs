@@ -21,7 +21,7 @@ use vmjobs_schemas::{Failure, Job, Outcome, Status};
 use self::health::Forecast;
 pub use self::{
     end::{abandon, give_up},
-    identify::{identify, look},
+    identify::{Look, identify, look},
 };
 use crate::{
     driver::{Fault, Pin, Platform, View},
@@ -116,7 +116,7 @@ pub fn run<'a>(
     run_under(Rules::default(), platform, job, record, journal, policy)
 }
 
-/// Like [`run`], on a target that has its own rules. `job` has been [labelled](crate::Tenancy::labelled).
+/// Like [`run`], on a target that has its own rules. `job` has been [prepared](Rules::prepared).
 pub fn run_under<'a>(
     rules: Rules<'a>,
     platform: &'a dyn Platform,

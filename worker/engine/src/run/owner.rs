@@ -43,7 +43,7 @@ impl Run<'_> {
         let deleted = self.platform.view_deleted(seen).filter(|_| !makes_vm);
         let found = seen.view.as_ref().or(deleted.as_ref());
         if found.map_or(makes_vm || self.record.pin.is_some(), |view| self.is_owners(view, owner)) {
-            let may_write = job.action.writes() && !self.has_begun();
+            let may_write = job.action.writes() && !self.rules.only_compares && !self.has_begun();
             return found
                 .filter(|_| may_write)
                 .map_or(Ok(()), |view| self.rules.tenancy.refuse_if_suspended(job.subject(), &view.state));

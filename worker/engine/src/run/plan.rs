@@ -8,7 +8,7 @@ use crate::{
     driver::{Fault, Observation, OpKind},
     identity::Identity,
     journal::{Lock, Order},
-    outcome::{self, After},
+    outcome::{self, After, plan_digest},
     record::{Check, Entry, Phase},
     secrets,
     tenancy::may_make_vm,
@@ -62,6 +62,7 @@ impl Run<'_> {
             if is_first_look {
                 continue;
             }
+            self.keep_boot_disk(&seen)?;
             self.resolve_boot_slot(&seen)?;
             self.leave_what_has_changed(&seen);
             if self.must_rewrite {
@@ -165,8 +166,14 @@ impl Run<'_> {
                 .as_ref()
                 .filter(|_| seen.view.is_none())
                 .and_then(|view| view.resource.node.clone());
+            let plan = || plan_digest(job, &record, seen.view.as_ref(), predicted.as_ref());
+            if !self.has_begun() && job.expect.plan.as_ref().is_some_and(|reviewed| *reviewed != plan()) {
+                let why = "expect.plan: the job would now do something else than its dry run showed";
+                return Err(Failure::new(Code::PreconditionFailed, why));
+            }
             if job.dry_run {
                 let mut outcome = outcome::outcome(job, &record, After::Seen(predicted.as_ref()));
+                outcome.plan = Some(plan());
                 outcome.resource = seen.view.as_ref().map(|view| view.resource.clone());
                 outcome.state = seen.view.as_ref().map(|view| secrets::without_secrets(&view.state));
                 if seen.view.is_some() {

@@ -81,7 +81,12 @@ impl Run<'_> {
         let record = &self.record;
         let old_values = decide::old_values(record).or_else(|| decide::preserved_values(self.job, record));
         let needs = decide::needs(self.job, record);
-        let needs = Needs { taken_ids, spec: old_values.as_ref().or(needs.spec), ..needs };
+        let needs = Needs {
+            taken_ids,
+            only_compares: self.rules.only_compares,
+            spec: old_values.as_ref().or(needs.spec),
+            ..needs
+        };
         let locator = Locator { name: self.job.subject(), pin: record.pin.as_ref() };
         let mut reading = self.platform.read(&locator, &needs);
         // A read need not wait for the journal. If it ends first, the next save or the result says more.

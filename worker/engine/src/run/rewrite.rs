@@ -2,7 +2,7 @@
 //! `if_still`, or its remedy. The record notes that, and the run goes on with the job rewritten.
 
 use serde_json::Value;
-use vmjobs_schemas::{Code, Failure, Job, Spec};
+use vmjobs_schemas::{Code, Failure, Job, Patch, Spec, VmSpec};
 
 use super::{Next, Run, remedy};
 use crate::{
@@ -50,6 +50,17 @@ impl Run<'_> {
             self.must_rewrite |= found != self.record.changed_since;
             self.record.changed_since = found;
         }
+    }
+
+    pub(super) fn keep_boot_disk(&self, seen: &Observation) -> Result<(), Failure> {
+        let is_guarded = self.job.guard.keeps_boot_disk && seen.view.is_some();
+        let slot = is_guarded.then(|| self.platform.boot_slot(seen, &VmSpec::default())).flatten();
+        slot.filter(|slot| self.job.vm_spec().disks.get(slot) == Some(&Patch::Null)).map_or(Ok(()), |slot| {
+            let why = format_args!(
+                "spec.disks.{slot}: its line has gone, and it is the boot disk; keep it as `{slot}: {{}}`"
+            );
+            Err(Failure::new(Code::UnsafeChange, why))
+        })
     }
 
     pub(super) fn resolve_boot_slot(&mut self, seen: &Observation) -> Result<(), Failure> {

@@ -73,6 +73,7 @@ async fn a_dry_run_writes_nothing_and_equals_its_run() {
                 resource: real.resource.clone(),
                 state: real.state.clone(),
                 irreversible: vec![],
+                plan: None,
                 ..dry
             },
             real,

@@ -1,6 +1,7 @@
 //! The routes under `/v1`. Each module lists its own, beside their handlers.
 
 mod batches;
+mod compare;
 mod dead;
 mod events;
 mod history;
@@ -34,6 +35,7 @@ pub fn routes() -> impl Iterator<Item = Route> {
         results::routes(),
         targets::routes(),
         vms::routes(),
+        compare::routes(),
         history::routes(),
         batches::routes(),
         undo::routes(),

@@ -68,6 +68,11 @@ fn read(body: &Body, headers: &HeaderMap, owner: Option<&Owner>) -> Result<Job, 
     {
         return Err(Problem::at("key", "differs from the Idempotency-Key header"));
     }
+    owned(job, owner)
+}
+
+/// `owner` is the one in the query.
+pub(super) fn owned(job: Value, owner: Option<&Owner>) -> Result<Job, Problem> {
     let mut job = Job::from_value(job)?;
     if let Some(owner) = owner
         && job.owner.get_or_insert_with(|| owner.clone()) != owner

@@ -9,7 +9,7 @@ use axum::{
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::timeout;
-use vmjobs_engine::{Fault, Listed, Subject};
+use vmjobs_engine::{Fault, Listed, Look, Subject};
 use vmjobs_schemas::{
     Code, Name,
     api::{VmList, VmView},
@@ -87,7 +87,7 @@ async fn listed(request: &ApiRequest, name: &str, filter: &Filter) -> Result<Vec
         .map_err(|_| failed(request, name, None))?
         .map_err(|fault| failed(request, name, Some(fault)))?;
     let wanted = listed.iter().filter(|vm| filter.passes(vm) && may_see(request, inventory, &vm.labels));
-    Ok(wanted.map(|vm| view(inventory, name, vm.clone(), None)).collect())
+    Ok(wanted.map(|vm| view(inventory, name, vm.clone())).collect())
 }
 
 pub(super) type VmPath = Result<Path<(String, String)>, PathRejection>;
@@ -118,6 +118,33 @@ pub(super) async fn glance(
     name: &str,
     vm: &str,
 ) -> Result<Option<VmView>, Refusal> {
+    let found = match within_limits(request, name, vmjobs_engine::look(&*inventory.platform, vm)).await? {
+        Ok(found) => found,
+        Err(Fault::Permanent(failure)) if matches!(failure.code, Code::NotFound | Code::InvalidSpec) => None,
+        Err(fault) if fault.failure().code == Code::AmbiguousVm => {
+            return Err(Refusal::new(Kind::InvalidState, "the name fits more than one VM; give the id"));
+        }
+        Err(fault) => return Err(failed(request, name, Some(fault))),
+    };
+    Ok(found.map(|Look { resource, state, mut spec }| {
+        // A file would bring a suspension back.
+        let suspensions = &request.api.inventories.config.rules(name).tenancy.suspend_labels;
+        spec.get_mut("labels")
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .for_each(|labels| labels.retain(|name, _| !suspensions.contains(name)));
+        let labels = serde_json::from_value(state["labels"].clone()).unwrap_or_default();
+        let listed = view(inventory, name, Listed { subject: vm.to_string(), resource, labels });
+        VmView { state: Some(state), spec: Some(spec), ..listed }
+    }))
+}
+
+/// Awaits `reading` once the target called `name` has room for one more read.
+pub(super) async fn within_limits<T>(
+    request: &ApiRequest,
+    name: &str,
+    reading: impl Future<Output = Result<T, Fault>>,
+) -> Result<Result<T, Fault>, Refusal> {
     let (store, deadline, waiter) =
         (&request.api.store, request.api.request_timeout.0, Waiter::new(request, PATIENCE));
     let place = loop {
@@ -132,26 +159,10 @@ pub(super) async fn glance(
             None => {}
         }
     };
-    let seen = timeout(deadline, vmjobs_engine::look(&*inventory.platform, vm)).await.ok();
+    let seen = timeout(deadline, reading).await.ok();
     let throttle = if let Some(Err(Fault::Throttled(_, length))) = &seen { Some(*length) } else { None };
     store.end_glance(name, place, throttle).await?;
-
-    let found = match seen {
-        Some(Ok(found)) => found,
-        Some(Err(Fault::Permanent(failure)))
-            if matches!(failure.code, Code::NotFound | Code::InvalidSpec) =>
-        {
-            None
-        }
-        Some(Err(fault)) if fault.failure().code == Code::AmbiguousVm => {
-            return Err(Refusal::new(Kind::InvalidState, "the name fits more than one VM; give the id"));
-        }
-        failure => return Err(failed(request, name, failure.and_then(Result::err))),
-    };
-    Ok(found.map(|(resource, state)| {
-        let labels = serde_json::from_value(state["labels"].clone()).unwrap_or_default();
-        view(inventory, name, Listed { subject: vm.to_string(), resource, labels }, Some(state))
-    }))
+    seen.ok_or_else(|| failed(request, name, None))
 }
 
 pub(super) async fn inventory<'a>(request: &'a ApiRequest, name: &str) -> Result<&'a Inventory, Refusal> {
@@ -170,7 +181,7 @@ pub(super) async fn inventory<'a>(request: &'a ApiRequest, name: &str) -> Result
 }
 
 /// With no `fault`, the platform was too slow. Its words may name other owners' VMs.
-fn failed(request: &ApiRequest, name: &str, fault: Option<Fault>) -> Refusal {
+pub(super) fn failed(request: &ApiRequest, name: &str, fault: Option<Fault>) -> Refusal {
     let cause = match fault {
         None => "no answer in time".into(),
         Some(fault) if request.owner.is_some() => fault.failure().code.to_string(),
@@ -188,17 +199,12 @@ pub(super) fn may_see(
     request.owner.as_deref().is_none_or(|owner| found.is_some_and(|found| found == owner))
 }
 
-fn view(
-    inventory: &Inventory,
-    target: &str,
-    Listed { subject, resource, labels }: Listed,
-    state: Option<Value>,
-) -> VmView {
+fn view(inventory: &Inventory, target: &str, Listed { subject, resource, labels }: Listed) -> VmView {
     let (vm, pool) = match inventory.platform.support().subject {
         Subject::Vm => (Some(subject), None),
         Subject::Pool => (None, Some(subject)),
     };
-    VmView { target: target.into(), vm, pool, resource, labels, state }
+    VmView { target: target.into(), vm, pool, resource, labels, state: None, spec: None }
 }
 
 struct Filter {

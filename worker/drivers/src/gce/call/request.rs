@@ -71,6 +71,13 @@ pub fn request<'a>(step: &'a Step, place: &Place) -> Wire<'a> {
         Write::SetShieldedVmConfig { config } => {
             Wire { verb: Method::PATCH, ..post("updateShieldedVmConfig", vec![], Some(config.clone())) }
         }
+        Write::SetAccelerators { accelerators } => {
+            post("setMachineResources", vec![], Some(json!({"guestAccelerators": accelerators})))
+        }
+        Write::SetResourcePolicy { policy, attached } => {
+            let name = if *attached { "addResourcePolicies" } else { "removeResourcePolicies" };
+            post(name, vec![], Some(json!({"resourcePolicies": [policy]})))
+        }
         Write::SetDeletionProtection { protected } => {
             post("setDeletionProtection", vec![("deletionProtection", flag(*protected))], None)
         }

@@ -12,7 +12,10 @@ use vmjobs_schemas::{
 };
 
 use super::values::{block, text};
-use crate::gce::{model::Instance, seen::Related};
+use crate::gce::{
+    model::{Disk, Instance},
+    seen::Related,
+};
 
 /// Google's limit for the largest machines.
 const MOST_DISKS: usize = 128;
@@ -29,6 +32,7 @@ pub fn show(instance: &Instance, related: &Related, state: &mut VmSpec, gce: &mu
             source: disk.and_then(|disk| text(&disk.name)),
             auto_delete: Some(attached.goes_with_instance()),
             multi_writer: disk.is_some_and(|disk| disk.multi_writer).then_some(true),
+            kms_key_name: disk.and_then(Disk::kms_key),
         };
         if !attached.boot || instance.namesake_of_boot().is_none() {
             state.disks.insert(slot.into(), portable.into());
@@ -59,6 +63,7 @@ pub struct Asked {
     pub source: Option<String>,
     pub auto_delete: Option<bool>,
     pub multi_writer: Option<bool>,
+    pub kms_key_name: Option<String>,
 }
 
 /// The boot disk, and then the other disks that the spec mentions and does not remove.
@@ -76,7 +81,7 @@ impl Asked {
     pub fn of(spec: &VmSpec, slot: &str) -> Result<Self, Failure> {
         let spec::Disk { size, storage, mut image } =
             spec.disks.get(slot).and_then(Patch::value).cloned().unwrap_or_default();
-        let GceDisk { source, auto_delete, multi_writer } =
+        let GceDisk { source, auto_delete, multi_writer, kms_key_name } =
             block(spec).disks.get(slot).cloned().unwrap_or_default();
         if slot == BOOT && spec.image.is_some() {
             if image.is_some() && image != spec.image {
@@ -87,7 +92,16 @@ impl Asked {
         let not_whole =
             || Failure::invalid(format_args!("spec.disks.{slot}.size"), "must be a whole number of GiB");
         let size_gb = size.map(|size| size.whole_gib().ok_or_else(not_whole)).transpose()?;
-        Ok(Self { slot: slot.into(), size_gb, disk_type: storage, image, source, auto_delete, multi_writer })
+        Ok(Self {
+            slot: slot.into(),
+            size_gb,
+            disk_type: storage,
+            image,
+            source,
+            auto_delete,
+            multi_writer,
+            kms_key_name,
+        })
     }
 
     /// Whether it says what the disk itself is like, and not only how it is attached.
@@ -96,6 +110,7 @@ impl Asked {
             || self.disk_type.is_some()
             || self.image.is_some()
             || self.multi_writer.is_some()
+            || self.kms_key_name.is_some()
     }
 
     /// The path of one of its fields, from the root of the job.

@@ -6,6 +6,7 @@
 pub mod account;
 pub mod disks;
 mod general;
+pub mod hardware;
 pub mod login;
 pub mod machine;
 pub mod metadata;
@@ -25,9 +26,25 @@ pub fn state(instance: &Instance, related: &Related, place: &Place) -> VmSpec {
     disks::show(instance, related, &mut state, &mut gce);
     nics::show(instance, related, place, &mut state, &mut gce);
     general::show(instance, &mut state, &mut gce);
+    hardware::show(instance, place, &mut gce);
     scheduling::show(&instance.scheduling, &mut state, &mut gce);
     account::show(instance, &mut gce);
     VmSpec { gce: Some(gce), ..state }
+}
+
+/// See [`View::derived`](vmjobs_engine::View::derived).
+pub fn derived(instance: &Instance) -> Vec<&'static str> {
+    let of_type = ["cpu", "memory"];
+    let of_disks = ["gce.disks.*.source", "gce.disks.*.multi_writer", "gce.disks.*.kms_key_name"];
+    let of_nics = ["nics.*.network", "nics.*.model", "gce.nics.*.network_ip", "gce.nics.*.external_ipv6"];
+    let fixed = [
+        "gce.hostname",
+        "gce.scratch_disks",
+        "gce.confidential_instance_type",
+        "gce.local_ssd_encryption_mode",
+        "gce.erase_windows_vss_signature",
+    ];
+    [&of_type[..], &of_disks, &of_nics, &fixed, &scheduling::derived(instance)].concat()
 }
 
 /// The instance as the spec would have it, but for its disks. `held` is none if it is made from nothing.
@@ -44,7 +61,9 @@ pub fn wanted(
     nics::require_free_addresses(held, &instance, related)?;
     general::apply(spec, &mut instance)?;
     metadata::apply(spec, related, &mut instance)?;
-    scheduling::apply(spec, &mut instance)?;
+    let could_migrate = instance.can_migrate();
+    hardware::apply(spec, place, &mut instance);
+    scheduling::apply(spec, could_migrate, &mut instance)?;
     account::apply(spec, related, &mut instance)?;
     Ok(instance)
 }

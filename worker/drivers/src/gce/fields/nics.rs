@@ -16,6 +16,8 @@ use crate::gce::{
     seen::Related,
 };
 
+const IPV4_ONLY: &str = "IPV4_ONLY";
+
 pub fn show(instance: &Instance, related: &Related, place: &Place, state: &mut VmSpec, gce: &mut GceSpec) {
     // The bare name, if that leads back to the same resource.
     let shortest = |link: &Link, resolve: fn(&Place, &str) -> Link| {
@@ -40,6 +42,8 @@ pub fn show(instance: &Instance, related: &Related, place: &Place, state: &mut V
             network_ip: nic.network_ip.parse().ok(),
             alias_ip_ranges: Patch::Value(nic.alias_ip_ranges.iter().map(range).collect()),
             access_config: Patch::observed(nic.access_configs.first().map(external)),
+            stack_type: shown(if nic.stack_type == IPV4_ONLY { "" } else { &nic.stack_type }),
+            external_ipv6: nic.ipv6_access_configs.first().map(|_| true),
         };
         state.nics.insert(nic.name.clone(), portable.into());
         gce.nics.insert(nic.name.clone(), more);
@@ -139,6 +143,7 @@ pub fn apply(
             let path = format_args!("spec.nics.{}.model", nic.name);
             return Err(Failure::unsupported(path, "is fixed when an instance is created"));
         }
+        ipv6(nic, &more, is_new)?;
         if !more.alias_ip_ranges.is_absent() {
             let asked = more.alias_ip_ranges.value().map_or(&[][..], Vec::as_slice);
             nic.alias_ip_ranges = alias_ranges(&nic.alias_ip_ranges, asked);
@@ -148,6 +153,30 @@ pub fn apply(
                 more.access_config.value().map(|asked| access_config(nic.access_configs.first(), asked));
             nic.access_configs = config.into_iter().collect();
         }
+    }
+    Ok(())
+}
+
+fn ipv6(nic: &mut Nic, asked: &GceNic, is_new: bool) -> Result<(), Failure> {
+    let stack =
+        asked.stack_type.as_ref().map(String::as_str).over(Some(&nic.stack_type)).filter(|it| !it.is_empty());
+    let (stack, has_external) = (stack.unwrap_or(IPV4_ONLY).to_owned(), !nic.ipv6_access_configs.is_empty());
+    let (is_external, path) =
+        (asked.external_ipv6.unwrap_or(has_external), format!("spec.gce.nics.{}.external_ipv6", nic.name));
+    if is_external != has_external && !is_new {
+        return Err(Failure::unsupported(path, "is fixed when an instance is created"));
+    } else if is_external && stack == IPV4_ONLY {
+        return Err(Failure::invalid(path, "needs a `stack_type` with IPv6"));
+    } else if is_external && !has_external {
+        let config = AccessConfig {
+            nat_type: "DIRECT_IPV6".into(),
+            network_tier: "PREMIUM".into(),
+            ..AccessConfig::default()
+        };
+        nic.ipv6_access_configs = vec![config];
+    }
+    if stack != IPV4_ONLY || !nic.stack_type.is_empty() {
+        nic.stack_type = stack.into();
     }
     Ok(())
 }

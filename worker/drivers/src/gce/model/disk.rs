@@ -83,6 +83,11 @@ impl Disk {
         self.description.strip_prefix(FROM_IMAGE).into_iter().chain(resolved)
     }
 
+    /// Without the key's version.
+    pub fn kms_key(&self) -> Option<String> {
+        Some(self.disk_encryption_key.as_ref()?.for_new_disk().kms_key_name).filter(|name| !name.is_empty())
+    }
+
     pub fn note_image(&mut self, image: &str) {
         self.description = format!("{FROM_IMAGE}{image}");
     }

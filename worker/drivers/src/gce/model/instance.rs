@@ -10,7 +10,7 @@ use super::{
     disk::AttachedDisk,
     nic::Nic,
     record::{JOB_LABEL, records},
-    scalars::{Link, Variant},
+    scalars::{Link, Long, Variant},
 };
 
 records! {
@@ -44,6 +44,36 @@ records! {
         /// The name that both versions know, under which an insert takes them.
         pub shielded_instance_config: ShieldedConfig,
         pub source_machine_image: Link,
+        pub hostname: String,
+        pub guest_accelerators: Vec<Accelerator>,
+        pub resource_policies: Vec<Link>,
+        pub confidential_instance_config: ConfidentialConfig,
+        pub advanced_machine_features: MachineFeatures,
+    }
+
+    pub struct Accelerator {
+        pub accelerator_type: Link,
+        pub accelerator_count: u16,
+    }
+
+    pub struct ConfidentialConfig {
+        /// The older way to say SEV.
+        pub enable_confidential_compute: bool,
+        pub confidential_instance_type: Variant,
+    }
+
+    pub struct MachineFeatures {
+        pub enable_nested_virtualization: bool,
+        pub enable_uefi_networking: bool,
+        pub threads_per_core: u16,
+        pub visible_core_count: u16,
+        pub turbo_mode: Variant,
+        pub performance_monitoring_unit: Variant,
+    }
+
+    pub struct RunLimit {
+        pub seconds: Long,
+        pub nanos: u32,
     }
 
     pub struct Metadata {
@@ -68,6 +98,7 @@ records! {
         pub preemptible: Option<bool>,
         pub instance_termination_action: Variant,
         pub min_node_cpus: u32,
+        pub max_run_duration: RunLimit,
         pub maintenance_interval: Variant,
         pub maintenance_freeze_duration_hours: u32,
         pub protection_tier: Variant,
@@ -110,9 +141,14 @@ impl Instance {
 
     /// One with a GPU or with confidential memory may have to stop for maintenance.
     pub fn can_migrate(&self) -> bool {
-        let confidential = self.rest.get("confidentialInstanceConfig").and_then(Value::as_object);
-        !self.rest.contains_key("guestAccelerators")
-            && confidential.is_none_or(|config| config.values().all(|setting| *setting == false))
+        self.guest_accelerators.is_empty() && self.confidential_type().is_none()
+    }
+
+    pub fn confidential_type(&self) -> Option<&str> {
+        let config = &self.confidential_instance_config;
+        Some(&*config.confidential_instance_type)
+            .filter(|kind| !kind.is_empty())
+            .or(config.enable_confidential_compute.then_some("SEV"))
     }
 
     /// Its labels, without the one that vmjobs keeps.
@@ -156,7 +192,7 @@ impl Scheduling {
     }
 
     pub fn has_run_limit(&self) -> bool {
-        ["maxRunDuration", "terminationTime"].iter().any(|limit| self.rest.contains_key(*limit))
+        self.max_run_duration.seconds.0 > 0 || self.rest.contains_key("terminationTime")
     }
 }
 

@@ -16,8 +16,11 @@ mod tags;
 
 pub use self::{
     catalog::{Image, MachineType, Project},
-    disk::{AttachedDisk, Disk, EncryptionKey},
-    instance::{Instance, Metadata, ReservationAffinity, Scheduling, ServiceAccount, ShieldedConfig},
+    disk::{AttachedDisk, Disk, EncryptionKey, InitializeParams},
+    instance::{
+        Accelerator, Instance, Metadata, ReservationAffinity, RunLimit, Scheduling, ServiceAccount,
+        ShieldedConfig,
+    },
     nic::{AccessConfig, Address, AliasIpRange, Nic},
     record::{
         INSTANCE_LABEL, JOB_LABEL, NAME_LABEL, REPLACES_LABEL, Resource, difference, overlay, parse, patch,

@@ -18,6 +18,7 @@ records! {
         pub alias_ip_ranges: Vec<AliasIpRange>,
         /// Google allows one at most.
         pub access_configs: Vec<AccessConfig>,
+        pub ipv6_access_configs: Vec<AccessConfig>,
     }
 
     pub struct AliasIpRange {

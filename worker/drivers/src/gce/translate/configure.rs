@@ -8,7 +8,7 @@ use super::{disks, draft::Draft, nics};
 use crate::{
     common::merge_patch,
     gce::{
-        fields::{self, login, machine, metadata},
+        fields::{self, hardware, login, machine, metadata},
         model::{Instance, difference},
         step::{Edit, Write},
     },
@@ -17,13 +17,7 @@ use crate::{
 pub fn configure(draft: &mut Draft<'_>, spec: &VmSpec) -> Result<(), Failure> {
     let held = draft.instance.clone();
     let wanted = fields::wanted(Some(&held), spec, &draft.related, draft.place)?;
-    let fixed = |field| Err(Failure::unsupported(field, "is fixed when an instance is created"));
-    if held.local_ssd_encryption_mode != wanted.local_ssd_encryption_mode {
-        return fixed("spec.gce.local_ssd_encryption_mode");
-    }
-    if held.erase_windows_vss_signature != wanted.erase_windows_vss_signature {
-        return fixed("spec.gce.erase_windows_vss_signature");
-    }
+    hardware::require_as_made(spec, &held, &wanted)?;
     live(draft, &held, &wanted);
     disks::configure(draft, spec)?;
     draft.while_stopped(|draft| {
@@ -76,6 +70,15 @@ fn live(draft: &mut Draft<'_>, held: &Instance, wanted: &Instance) {
     for (held, wanted) in held.network_interfaces.iter().zip(&wanted.network_interfaces) {
         nics::live(draft, held, wanted);
     }
+    for (these, but_not, attached) in [(held, wanted, false), (wanted, held, true)] {
+        for policy in
+            these.resource_policies.iter().filter(|policy| !but_not.resource_policies.contains(policy))
+        {
+            let summary =
+                format!("{} the resource policy {}", if attached { "add" } else { "remove" }, policy.name());
+            draft.push(Write::SetResourcePolicy { policy: policy.to_string(), attached }, summary);
+        }
+    }
     if held.deletion_protection != wanted.deletion_protection {
         let protected = wanted.deletion_protection == Some(true);
         draft.push(Write::SetDeletionProtection { protected }, "set deletion protection");
@@ -83,6 +86,16 @@ fn live(draft: &mut Draft<'_>, held: &Instance, wanted: &Instance) {
 }
 
 fn stopped(draft: &mut Draft<'_>, held: &Instance, wanted: &Instance) {
+    // GPUs go before the machine type that cannot have them, and come after the scheduling that they need.
+    let set_gpus = |draft: &mut Draft<'_>, is_due: bool| {
+        if is_due && held.guest_accelerators != wanted.guest_accelerators {
+            draft.push(
+                Write::SetAccelerators { accelerators: json!(wanted.guest_accelerators) },
+                "set the GPUs",
+            );
+        }
+    };
+    set_gpus(draft, wanted.guest_accelerators.is_empty());
     set_machine(draft, held, wanted);
     if held.service_accounts != wanted.service_accounts {
         let account = json!(wanted.service_accounts.first().cloned().unwrap_or_default());
@@ -98,7 +111,9 @@ fn stopped(draft: &mut Draft<'_>, held: &Instance, wanted: &Instance) {
             "set scheduling",
         );
     }
+    set_gpus(draft, !wanted.guest_accelerators.is_empty());
     let restarted = |instance: &Instance| Instance {
+        advanced_machine_features: instance.advanced_machine_features.clone(),
         reservation_affinity: instance.reservation_affinity.clone(),
         post_key_revocation_action_type: instance.post_key_revocation_action_type.clone(),
         ..Instance::default()

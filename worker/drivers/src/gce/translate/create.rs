@@ -14,7 +14,7 @@ use vmjobs_schemas::{
 
 use super::{draft::Draft, new_disk};
 use crate::gce::{
-    fields::{self, disks, login, metadata},
+    fields::{self, disks, hardware, login, metadata},
     model::{AccessConfig, AttachedDisk, Instance, JOB_LABEL, Link, Nic},
     step::{Collection, Write},
 };
@@ -43,10 +43,12 @@ fn from_nothing(draft: &mut Draft<'_>, name: &str, spec: &VmSpec) -> Result<(), 
     for asked in disks::asked(spec)? {
         let (mut entry, new) = new_disk::attachment(draft, &asked)?;
         if let Some(disk) = new {
+            entry.disk_encryption_key.clone_from(&disk.disk_encryption_key);
             (entry.source, entry.initialize_params) = (Link::default(), Some(disk.into()));
         }
         draft.instance.disks.push(entry);
     }
+    draft.instance.disks.extend(hardware::new_scratch_disks(spec, draft.place));
     insert(draft, "create");
     Ok(())
 }
@@ -134,6 +136,7 @@ fn inherited(source: &Instance) -> Instance {
         subnetwork: nic.subnetwork,
         nic_type: nic.nic_type,
         stack_type: nic.stack_type,
+        ipv6_access_configs: nic.ipv6_access_configs.into_iter().map(external).collect(),
         access_configs: nic.access_configs.into_iter().map(external).collect(),
         ..Nic::default()
     };
@@ -155,6 +158,10 @@ fn inherited(source: &Instance) -> Instance {
         local_ssd_encryption_mode: source.local_ssd_encryption_mode,
         post_key_revocation_action_type: source.post_key_revocation_action_type,
         erase_windows_vss_signature: source.erase_windows_vss_signature,
+        guest_accelerators: source.guest_accelerators,
+        resource_policies: source.resource_policies,
+        confidential_instance_config: source.confidential_instance_config,
+        advanced_machine_features: source.advanced_machine_features,
         ..Instance::default()
     }
 }

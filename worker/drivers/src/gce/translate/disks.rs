@@ -101,6 +101,8 @@ fn require_same_disk(
         Err(asked.invalid("storage", "a disk cannot change its type"))
     } else if asked.multi_writer.is_some_and(|flag| flag != disk.multi_writer) {
         Err(asked.invalid("multi_writer", "is fixed when a disk is made"))
+    } else if asked.kms_key_name.is_some() && asked.kms_key_name != disk.kms_key() {
+        Err(asked.invalid("kms_key_name", "is fixed when a disk is made"))
     } else if asked.source.as_ref().is_some_and(|source| source != attached.source.name()) {
         Err(asked.invalid("source", "another disk is attached there; detach it first"))
     } else {

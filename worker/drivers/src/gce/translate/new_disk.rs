@@ -10,7 +10,7 @@ use vmjobs_schemas::{
 use super::draft::Draft;
 use crate::gce::{
     fields::disks::Asked,
-    model::{AttachedDisk, Disk, JOB_LABEL, Long},
+    model::{AttachedDisk, Disk, EncryptionKey, JOB_LABEL, Long},
 };
 
 /// Names a disk, and labels it as this job's. The name is the same each time that the op is translated.
@@ -46,6 +46,10 @@ pub fn from_spec(draft: &Draft<'_>, asked: &Asked, mut disk: Disk) -> Result<Dis
     }
     disk.size_gb = asked.size_gb.map_or(disk.size_gb, Long);
     disk.multi_writer = asked.multi_writer.unwrap_or(disk.multi_writer);
+    if let Some(kms_key_name) = asked.kms_key_name.clone().filter(|key| Some(key) != disk.kms_key().as_ref())
+    {
+        disk.disk_encryption_key = Some(EncryptionKey { kms_key_name, ..EncryptionKey::default() });
+    }
     match asked.image.as_deref().map(|image| draft.place.image(image)) {
         None if asked.slot == BOOT => return Err(asked.invalid("image", "a new boot disk needs this")),
         None if disk.size_gb.0 == 0 => return Err(asked.invalid("size", "a new disk needs this")),

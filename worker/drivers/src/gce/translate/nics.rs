@@ -21,6 +21,10 @@ pub fn live(draft: &mut Draft<'_>, held: &Nic, wanted: &Nic) {
     if held.addressing() == wanted.addressing() {
         add_ranges(draft, held, wanted);
     }
+    if held.stack_type != wanted.stack_type {
+        let edit = Edit::Nic { name: name.clone(), changes: parse(&json!({"stackType": wanted.stack_type})) };
+        draft.push(Write::edit(edit), format!("set the stack type of {name}"));
+    }
     let (old, new) = (held.access_configs.first(), wanted.access_configs.first());
     if let Some(old) = old.filter(|_| old != new) {
         let write = Write::DeleteAccessConfig { nic: name.clone(), name: old.name.clone() };

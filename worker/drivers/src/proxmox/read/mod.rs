@@ -97,7 +97,7 @@ impl Cluster {
         began: Instant,
         seen: &mut Seen,
     ) -> Result<(), Fault> {
-        if vm.is_up() {
+        if vm.is_up() && !needs.only_compares {
             vm.cloud_init_at_start = Box::pin(cloud_init::at_start(&self.client, &vm, needs)).await?;
             (seen.addresses, seen.agent) = guest::addresses(&self.client, &vm, needs).await?;
         }
@@ -116,7 +116,7 @@ impl Cluster {
         let is_likely_to_restart = needs.reboot
             || needs.boot_disk.is_some()
             || needs.rollback.is_some()
-            || (needs.dry_run && needs.spec.is_some());
+            || (needs.dry_run && needs.spec.is_some() && !needs.only_compares);
         let unchanged = VmSpec::default();
         let spec = needs.spec.map_or(&unchanged, |spec| spec.vm());
         if is_likely_to_restart && spec.power != Some(WantedPower::Stopped) && vm.is_up() {
