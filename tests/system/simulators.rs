@@ -24,7 +24,7 @@ async fn example_runs_on(platform: &str) {
 
     let example = std::fs::read(repository().join(format!("docs/examples/{platform}.yaml"))).unwrap();
     let (worker, plain) = tokio::join!(site.worker(), site.plain());
-    let jobs = vmjobs_schemas::read_file(&example).unwrap();
+    let jobs = vmjobs_tests::conformance::jobs_in(&example);
     for job in &jobs {
         assert_succeeded(&plain.run(serde_json::to_value(job).unwrap()).await);
     }

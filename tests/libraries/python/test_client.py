@@ -95,15 +95,11 @@ def test_a_stream_of_steps_gives_way_to_the_job_that_it_is_for(vmjobs_worker):
 
 def test_steps_are_heard_after_a_long_silence(vmjobs_worker):
     steps, soon = [], datetime.now(UTC) + timedelta(seconds=3)
-    answers = []
-    with httpx.Client(event_hooks={"response": [answers.append]}) as http:
+    requests = []
+    with httpx.Client(event_hooks={"request": [lambda request: requests.append(request.url.path)]}) as http:
         client = Client(vmjobs_worker.url, token=vmjobs_worker.token, http=http)
         client.run(**reset("soon"), not_before=soon, on_step=steps.append)
-    streams = sum(answer.url.path == "/v1/events" for answer in answers)
-    # On a busy machine the worker may not be ready at first, and the client then begins again.
-    refusals = sum(answer.status_code == httpx.codes.SERVICE_UNAVAILABLE for answer in answers)
-    assert len(steps) == 1
-    assert 1 <= streams <= 1 + refusals
+    assert (len(steps), requests.count("/v1/events")) == (1, 1)
 
 
 class Mishaps(httpx.HTTPTransport):

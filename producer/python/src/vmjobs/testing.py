@@ -66,6 +66,13 @@ class Worker:
         command = [_program("vmjobs-worker"), "run", "--config", str(config)]
         printed = self._running.enter_context(_process(command, log, until='"ready"'))
         self._address = re.findall(r'"address":"([^"]+)"', printed)[0]
+        # It takes jobs from the broker a moment before it takes them over HTTP.
+        deadline = time.monotonic() + _PATIENCE
+        url = f"http://{self._address}/readyz"
+        while not (probe := httpx.get(url, trust_env=False, timeout=_PATIENCE)).is_success:
+            if time.monotonic() > deadline:
+                pytest.fail(f"the worker is not ready: {probe.text}", pytrace=False)
+            time.sleep(0.02)
 
     def stop(self) -> None:
         """Stops the worker, as for an outage."""
