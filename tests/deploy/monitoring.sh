@@ -23,7 +23,13 @@ $(simulated_target lab)
 $(simulated_target slow)
 $(simulated_target dead)
 $(simulated_webhook lab)
+[schedules.rarely]
+cron = "0 2 29 2 *"
+time_zone = "UTC"
+each = "lab,name=web-1"
+job_file = "read.yaml"
 CONFIG
+  echo 'action: read' >"$WORK/read.yaml"
   for name in first second; do start_worker "$name" "$WORK/worker.toml"; done
   for name in first second; do await_ready "$name"; done
 }

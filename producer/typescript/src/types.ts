@@ -2007,7 +2007,7 @@ export interface components {
             /** @description Where it is, and whether it runs. */
             resource: components["schemas"]["Resource"];
             /** @description Its state as a spec to keep in a file: without what the platform derives, and what actions change. */
-            spec?: unknown;
+            spec?: components["schemas"]["Spec"];
             /** @description Its state, as in a result. Lists leave it out. */
             state?: components["schemas"]["Spec"];
             /** @description Its target. */

@@ -1722,7 +1722,7 @@ class VmView(TypedDict):
     """How a job should name the pool, in place of `vm`."""
     resource: Resource
     """Where it is, and whether it runs."""
-    spec: NotRequired[Any]
+    spec: NotRequired[Spec]
     """Its state as a spec to keep in a file: without what the platform derives, and what actions change."""
     state: NotRequired[Spec]
     """Its state, as in a result. Lists leave it out."""

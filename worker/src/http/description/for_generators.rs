@@ -21,6 +21,10 @@ pub fn adapt(schemas: Map<String, Value>) -> Value {
     for value in schemas.as_object_mut().into_iter().flat_map(Map::values_mut) {
         simplify(value.try_into().expect("it is a schema"));
     }
+    // With `anyOf`, `false` is taken for checks that have no fields.
+    let verify = schemas["Verify"].as_object_mut().expect("a job has it");
+    let choices = verify.remove("anyOf").expect("it is a choice");
+    verify.insert("oneOf".into(), choices);
     for name in GROWING_ENUMS {
         let schema = schemas[name].as_object_mut().expect("an answer has it");
         let known = schema.remove("enum").expect("it is an enum");
@@ -51,6 +55,7 @@ fn narrow(schemas: &mut Value) {
     schemas["JobView"]["properties"]["state"] = schemas["Report"]["properties"]["state"].clone();
     schemas["History"]["properties"]["state"]["anyOf"] = json!([named("Spec"), {"type": "null"}]);
     schemas["VmView"]["properties"]["state"]["$ref"] = named("Spec")["$ref"].take();
+    schemas["VmView"]["properties"]["spec"]["$ref"] = named("Spec")["$ref"].take();
     schemas["ResultPage"]["properties"]["results"]["items"] = named("ResultEvent");
     // The last choice is anything at all, for the events of later releases.
     schemas["EventData"]["anyOf"].as_array_mut().expect("it is a choice").pop();

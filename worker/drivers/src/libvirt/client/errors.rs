@@ -78,6 +78,7 @@ const LOGIN_FAILURES: &[&str] = &[
     "Cannot read certificate",
     "Cannot read private key",
 ];
+const QEMU_EXITED: &str = "internal error: process exited while connecting to monitor";
 const SSH_REFUSALS: [&str; 3] =
     ["Permission denied", "Host key verification failed", "Too many authentication failures"];
 
@@ -100,6 +101,10 @@ pub(super) fn classify(stderr: &str) -> Fault {
         }
         Some((_, sort, code)) => sort(Failure::new(*code, message)),
         None if errors.is_empty() => unanswered(format_args!("virsh failed without saying why: {message}")),
+        // A QEMU that cannot run the domain says why. One that was killed as it began says nothing.
+        None if says(&[QEMU_EXITED]) && message.trim_end_matches(':').ends_with(QEMU_EXITED) => {
+            Fault::Transient(Failure::new(Code::PlatformError, message))
+        }
         None => Fault::Permanent(Failure::new(Code::PlatformError, message)),
     }
 }
@@ -132,6 +137,12 @@ mod tests {
                 Code::PermissionDenied,
             ),
             ([starting, "Timed out during operation: cannot acquire state change lock"], "Busy", Code::Busy),
+            ([starting, QEMU_EXITED], "Transient", Code::PlatformError),
+            (
+                [starting, &format!("{QEMU_EXITED}: cannot set up guest memory")],
+                "Permanent",
+                Code::PlatformError,
+            ),
             (
                 ["Failed to start domain 'failed to connect to the hypervisor'", "no"],
                 "Permanent",
