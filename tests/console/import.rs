@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 use vmjobs_sim::{dynamix, gce, kube, kubevirt, rancher};
-use vmjobs_tests::needs::repository;
+use vmjobs_tests::{conformance::jobs_in, needs::repository};
 
 use super::desk::{Desk, Printed};
 
@@ -27,10 +27,7 @@ async fn import(desk: &Desk, target: &str, state: String) -> (Printed, Vec<Value
     let texts: Vec<_> = paths.iter().map(|path| fs::read_to_string(path).unwrap()).collect();
     let all = texts.concat() + &printed.err;
     assert!(!all.contains("hunter2") && !all.contains("null"), "{all}");
-    let read = |text: &String| {
-        vmjobs_schemas::read_file_with(text.as_bytes(), |job| drop(job.insert("key".into(), "k".into())))
-    };
-    (printed, texts.iter().map(|text| json!(read(text).unwrap()[0])).collect())
+    (printed, texts.iter().map(|text| json!(jobs_in(text.as_bytes())[0])).collect())
 }
 
 #[tokio::test]

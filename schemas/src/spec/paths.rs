@@ -4,7 +4,7 @@ use std::{fmt, ops::Deref, str::FromStr, sync::LazyLock};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Spec;
 use crate::{Problem, names::name};
@@ -65,6 +65,26 @@ pub fn names_along(path: &str) -> Option<Vec<&str>> {
     follow(&SCHEMA, &SCHEMA, path)
 }
 
+/// Whether a spec can give the field at `names` this value.
+pub fn is_valid(names: &[&str], value: &Value, is_pool: bool) -> bool {
+    Spec::read(&names.iter().rev().fold(value.clone(), |inner, name| json!({*name: inner})), is_pool).is_ok()
+}
+
+/// The field at `names`. One that is missing is null.
+pub fn at<'a>(state: &'a Value, names: &[&str]) -> &'a Value {
+    names.iter().fold(state, |group, name| &group[name])
+}
+
+/// Sets the field at `names`, and makes the groups on the way to it.
+pub fn put(state: &mut Value, names: &[&str], value: Value) {
+    *names.iter().fold(state, |group, name| {
+        if !group.is_object() {
+            *group = json!({});
+        }
+        &mut group[name]
+    }) = value;
+}
+
 fn follow<'p>(root: &Value, schema: &Value, path: &'p str) -> Option<Vec<&'p str>> {
     if let Some(pointer) = schema["$ref"].as_str() {
         return follow(root, root.pointer(pointer.strip_prefix('#')?)?, path);
@@ -93,8 +113,6 @@ fn check(path: &str) -> Result<(), Problem> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn paths<const N: usize>(texts: [&str; N]) -> [FieldPath; N] {

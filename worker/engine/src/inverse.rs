@@ -1,7 +1,10 @@
 //! The spec that takes a job's changes back, and what no spec can. Nothing here does I/O.
 
 use serde_json::{Value, json};
-use vmjobs_schemas::{Change, Job, Params, Sensitive, Spec, spec::paths::names_along};
+use vmjobs_schemas::{
+    Change, Job, Params, Sensitive, Spec,
+    spec::paths::{at, is_valid, names_along, put},
+};
 
 /// The groups that a spec gives whole, where it merges every other.
 pub(crate) const REPLACED_WHOLE: &[&[&str]] =
@@ -139,24 +142,6 @@ fn settable<'a, 'n>(names: &'a [&'n str], old: &Value, is_pool: bool) -> Option<
     // A group that is merged does not unset a field by leaving it out.
     let restores = |group: &[&str]| whole.is_some() || !at(old, names).is_null() || at(old, group).is_null();
     groups.find(|group| restores(group) && is_valid(group, at(old, group), is_pool))
-}
-
-fn is_valid(names: &[&str], value: &Value, is_pool: bool) -> bool {
-    Spec::read(&names.iter().rev().fold(value.clone(), |inner, name| json!({*name: inner})), is_pool).is_ok()
-}
-
-fn at<'a>(state: &'a Value, names: &[&str]) -> &'a Value {
-    names.iter().fold(state, |group, name| &group[name])
-}
-
-/// Sets the field at `names`, and makes the groups on the way to it.
-pub fn put(state: &mut Value, names: &[&str], value: Value) {
-    *names.iter().fold(state, |group, name| {
-        if !group.is_object() {
-            *group = json!({});
-        }
-        &mut group[name]
-    }) = value;
 }
 
 fn drop_unset(state: &mut Value) {

@@ -40,7 +40,6 @@ pub use self::{
         Snapshot, Source, Subject, Support, View, Whereabouts, lives_on,
     },
     identity::Identity,
-    inverse::put,
     journal::{Interrupted, Journal, Lock, MemoryJournal, Order},
     record::{Record, Reopened, ReopenedBy},
     rules::{Prober, Rules},

@@ -24,10 +24,16 @@ pub(crate) enum After<'a> {
     Unread,
 }
 
+impl<'a> After<'a> {
+    pub fn view(self) -> Option<&'a View> {
+        if let Self::Seen(view) = self { view } else { None }
+    }
+}
+
 pub(crate) fn outcome(job: &Job, record: &Record, after: After<'_>) -> Outcome {
     let Past { changes, were_unset, unexpected, destroys, steps, disruptive, first_error } =
         total(job, record, after);
-    let view = if let After::Seen(view) = after { view } else { None };
+    let view = after.view();
     let is_staged = !record.staged.is_empty() || view.is_some_and(|view| !view.staged.is_empty());
     let ending = record.verdict();
     let mut outcome = Outcome {

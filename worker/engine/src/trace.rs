@@ -1,9 +1,9 @@
 //! A VM as one run of a job found it and left it, for its history.
 
 use serde_json::{Value, json};
-use vmjobs_schemas::{Job, Power};
+use vmjobs_schemas::{Job, Power, spec::paths::put};
 
-use crate::{driver::View, facts::Facts, inverse::put, record::Record, secrets::hide_in_vm};
+use crate::{driver::View, facts::Facts, record::Record, secrets::hide_in_vm};
 
 /// Each is a state with no secrets, and with `power` and `node` where those are known.
 #[derive(Clone, Debug, Default, PartialEq)]

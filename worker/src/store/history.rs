@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use vmjobs_engine::{Identity, Trace, changes, put};
+use vmjobs_engine::{Identity, Trace, changes};
 use vmjobs_schemas::{
-    Change, Outcome, Owner, Resource, Sensitive, Status, ThingKind, api::HistoryEntry,
-    spec::paths::names_along,
+    Change, Outcome, Owner, Resource, Sensitive, Status, ThingKind,
+    api::HistoryEntry,
+    spec::paths::{names_along, put},
 };
 
 use super::{

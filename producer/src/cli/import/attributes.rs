@@ -1,7 +1,7 @@
 //! A resource's attributes, from which each is taken as it is converted; and the spec that they become.
 
 use serde_json::{Map, Value, json};
-use vmjobs_schemas::spec::paths::names_along;
+use vmjobs_schemas::spec::paths::{at, names_along, put};
 
 /// Paths have dots, and a block of which there can be only one needs no position.
 pub struct Attributes {
@@ -14,10 +14,7 @@ impl Attributes {
     pub fn new(mut values: Value, marked: &Value, known_secrets: &[&str]) -> Self {
         let mut secrets = Vec::new();
         walk(&mut values, marked, ("", ""), &mut |value, marked, (path, pattern)| {
-            let is_secret = *marked == true
-                || known_secrets
-                    .iter()
-                    .any(|group| pattern.starts_with(&format!("{group}.")) || *group == pattern);
+            let is_secret = *marked == true || is_among(pattern, known_secrets);
             secrets.extend((is_secret && is_set(&value.take())).then(|| path.to_owned()));
         });
         Self { values, secrets }
@@ -103,13 +100,11 @@ impl Attributes {
     pub fn left(&mut self, computed: &[&str], defaults: &[(&str, &str)]) -> Vec<String> {
         let mut found = Vec::new();
         walk(&mut self.values, &Value::Null, ("", ""), &mut |value, _, (path, pattern)| {
-            let is_computed =
-                computed.iter().any(|group| pattern.starts_with(&format!("{group}.")) || *group == pattern);
             let differs = match defaults.iter().find(|(known, _)| *known == pattern) {
                 Some((_, default)) => text(value).is_some_and(|value| !value.is_empty() && value != *default),
                 None => is_set(value),
             };
-            found.extend((differs && !is_computed).then(|| path.to_owned()));
+            found.extend((differs && !is_among(pattern, computed)).then(|| path.to_owned()));
         });
         found
     }
@@ -134,6 +129,14 @@ fn walk(
         }),
         scalar => visit(scalar, marked, paths),
     }
+}
+
+/// Whether `pattern` is one of `groups`, or lies below one.
+fn is_among(pattern: &str, groups: &[&str]) -> bool {
+    groups
+        .iter()
+        .filter_map(|group| pattern.strip_prefix(group))
+        .any(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
 fn is_set(value: &Value) -> bool {
@@ -189,14 +192,11 @@ impl Draft {
     pub fn for_a_file(self, state: &Value, export: &Value) -> (Value, Vec<String>) {
         let (mut spec, mut derived) = (json!({}), self.derived);
         for (names, value) in self.fields {
-            let has = |spec: &Value| !names.iter().fold(spec, |group, name| &group[name]).is_null();
-            if has(state) && !has(export) {
+            let names: Vec<_> = names.iter().map(String::as_str).collect();
+            if !at(state, &names).is_null() && at(export, &names).is_null() {
                 derived.push(names.join("."));
             } else {
-                *names.iter().fold(&mut spec, |group, name| {
-                    *group = Some(group.take()).filter(Value::is_object).unwrap_or_default();
-                    &mut group[name]
-                }) = value;
+                put(&mut spec, &names, value);
             }
         }
         (spec, derived)

@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use vmjobs::{Job, render::printable};
-use vmjobs_schemas::Spec;
+use vmjobs_schemas::{
+    Spec,
+    spec::paths::{is_valid, put},
+};
 
 use crate::output;
 
@@ -30,7 +33,7 @@ pub fn plan_removals(jobs: &mut [Job], previous: &[Job]) -> Result<(), String> {
                 names.len() > 2 && removed.iter().any(|(other, can_go)| *can_go && other[..] == names[1..3]);
             if *can_go {
                 job.guard.keeps_boot_disk |= names[0] == "disks";
-                *names.iter().fold(&mut spec, |group, name| &mut group[name]) = Value::Null;
+                put(&mut spec, names, Value::Null);
             } else if !goes_with_device {
                 note(&format!("{} has no default to go back to, and stays as it is", names.join(".")));
             }
@@ -87,8 +90,7 @@ fn removed<'a>(names: Vec<&'a str>, old: &'a Value, new: &Value, is_pool: bool) 
             Some(new) => found.extend(inner(new)),
             None => {
                 let fields = inner(&Value::Null);
-                let null = names.iter().rev().fold(Value::Null, |inner, name| json!({*name: inner}));
-                let can_go = Spec::read(&null, is_pool).is_ok() && names != ["disks", "boot"];
+                let can_go = is_valid(&names, &Value::Null, is_pool) && names != ["disks", "boot"];
                 if fields.is_empty() || can_go && fields.iter().any(|(_, can_go)| !can_go) {
                     found.push((names, can_go));
                 } else {

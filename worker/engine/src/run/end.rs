@@ -210,10 +210,9 @@ pub fn abandon(job: &Job, mut record: Record, mut failure: Failure) -> Outcome {
 
 fn finished(job: &Job, record: &Record, after: After<'_>) -> Next {
     let outcome = outcome::outcome(job, record, after);
-    let view = if let After::Seen(view) = after { view } else { None };
     Next::Finish {
         status: record.verdict().map_or(Status::Succeeded, |ending| ending.status),
-        trace: Trace::of(job, record, view).into(),
+        trace: Trace::of(job, record, after.view()).into(),
         outcome: outcome.into(),
         attempts: record.attempt(),
     }
