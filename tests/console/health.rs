@@ -253,3 +253,22 @@ async fn a_retry_that_its_guard_refuses_reverts_nothing() {
     desk.run("retry k --wait").await.exits(1).says("precondition_failed");
     assert_eq!(desk.effects("web-1"), effects);
 }
+
+#[tokio::test]
+async fn the_other_replica_is_spared_once_one_is_unhealthy() {
+    let desk = Desk::new(2).await;
+    for vm in ["web-1", "web-2"] {
+        desk.run(&format!("set lab/{vm} labels.cluster=db")).await.exits(0);
+    }
+    desk.sim.set_guest(101, hanging());
+    let batch = json!({"id": "b", "canary": "none", "one_per_label": "cluster"});
+    let rollout = json!({"verify": {"agent": true, "timeout": "2s"}, "batch": batch});
+    desk.feed("submit -", new_cpu("1", "web-1", rollout.clone())).await.exits(0);
+    until_true("the first replica's change", async || desk.effects("web-1").len() > 1).await;
+    desk.feed("submit -", new_cpu("2", "web-2", rollout)).await.exits(0);
+    desk.run("show 1 --wait").await.exits(1).says("unhealthy");
+    let is_held = async || desk.job("2").await["waiting"]["reason"] == "batch_paused";
+    until_true("the second to be held by its batch", is_held).await;
+    assert_eq!(desk.batch("b").await["reason"], "max_failures (1) was reached");
+    assert_eq!(desk.effects("web-2"), ["config"]);
+}

@@ -6,6 +6,8 @@ local Batch = {}
 local loaded_batches, changed_batches = {}, {}
 local LIMITS = { 'max_parallel', 'max_failures', 'canary', 'one_per_label' }
 local WHEN_RISKY = { canary = 1, max_failures = 3 }
+-- The next VM may be the last healthy replica of the one that has failed.
+local WITH_REPLICAS = { max_failures = 1 }
 local WHEN_OFF = { canary = 0, max_failures = math.huge, max_parallel = math.huge }
 local RESUMED_AT_ONCE = 50
 
@@ -44,7 +46,7 @@ end
 
 -- What a limit comes to. The batch keeps what was given, since a later job may be the first that is risky.
 function Batch.limit(batch, field)
-  local limit = batch[field] or batch.risky and WHEN_RISKY[field]
+  local limit = batch[field] or batch.one_per_label and WITH_REPLICAS[field] or batch.risky and WHEN_RISKY[field]
   return type(limit) == 'number' and limit or WHEN_OFF[field]
 end
 

@@ -59,7 +59,8 @@ end
 
 -- For `one_per_label`. A job has its group for as long as its VM. In a recovery, one that `has_written` gets it back.
 function Lock.take_group(job, group, has_written)
-  if not has_written and (on('HGET', 'groups', group) or job.key) ~= job.key then
+  -- The failure that has just freed the group may have paused the batch.
+  if not has_written and (Batch.load(job.batch).paused or (on('HGET', 'groups', group) or job.key) ~= job.key) then
     return false
   end
   release_group(job)
