@@ -37,6 +37,7 @@ pub fn result(report: &Report) -> String {
             .iter()
             .map(|Spared { thing, reason }| printable(&format!("{} {thing}: {reason}", spared_verb(report)))),
     );
+    lines.extend(resource.iter().flat_map(included));
     lines.extend(resource.as_ref().map(whereabouts));
     lines.extend(restart(report).map(String::from));
     lines.extend(consequence(report).map(String::from));
@@ -214,6 +215,24 @@ fn consequence(report: &Report) -> Option<&'static str> {
         (true, false, true) => Some("would interrupt what is running"),
         _ => None,
     }
+}
+
+/// What a `read` was asked to include, and the disks that are detached.
+fn included(resource: &Resource) -> Vec<String> {
+    let damaged = |is_usable: bool| if is_usable { "" } else { "  not usable" };
+    let snapshots = resource.snapshots.iter().flatten().map(|it| {
+        let time = it.taken_at.map(|time| format!("  {time:.0}")).unwrap_or_default();
+        format!("snapshot {}{time}{}", it.name, damaged(it.usable))
+    });
+    let backups = resource.backups.iter().flatten();
+    let backups = backups.map(|it| format!("backup {}  {:.0}{}", it.name, it.taken_at, damaged(it.usable)));
+    let detached = resource.details.get("detached").and_then(Value::as_array).into_iter().flatten();
+    let mut usage = Vec::new();
+    resource.usage.iter().for_each(|it| flatten("usage".into(), &serde_json::json!(it), &mut usage));
+    let usage = usage.iter().map(|(path, shown)| format!("{path}  {shown}"));
+    let lines =
+        snapshots.chain(backups).chain(detached.map(|disk| format!("detached {}", value(disk)))).chain(usage);
+    lines.map(|line| printable(&line)).collect()
 }
 
 fn whereabouts(resource: &Resource) -> String {

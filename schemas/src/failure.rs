@@ -75,6 +75,8 @@ pub enum Code {
     InvalidState,
     /// The change would put a cluster at risk.
     UnsafeChange,
+    /// No node that is allowed, and not cordoned, has room for the VM.
+    NoCapacity,
     /// The VM is locked, or kept changing under the job.
     Busy,
     /// The platform refused the worker's credential.
@@ -138,8 +140,8 @@ impl Code {
             | PreconditionFailed | DisruptionNotAllowed | InvalidState | UnsafeChange | Unhealthy => {
                 Some(Party::Caller)
             }
-            Busy | RateLimited | Unreachable | Intercepted | PlatformError | TaskFailed | NotApplied
-            | Timeout | Unanswered | Abandoned => Some(Party::Platform),
+            Busy | NoCapacity | RateLimited | Unreachable | Intercepted | PlatformError | TaskFailed
+            | NotApplied | Timeout | Unanswered | Abandoned => Some(Party::Platform),
             BacklogFull | Unauthorized | PermissionDenied | StateLost | CrashLoop | Expired | Other => {
                 Some(Party::Vmjobs)
             }

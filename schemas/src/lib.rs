@@ -19,6 +19,7 @@ pub mod api;
 mod event;
 mod failure;
 mod file;
+mod included;
 mod job;
 mod json_schema;
 pub mod limits;
@@ -44,8 +45,9 @@ pub use self::{
         FileError, Placeholders, decode_lines, decode_text, read_assignments, read_file, read_file_with,
         to_yaml,
     },
+    included::{BackupInfo, SnapshotInfo, Usage},
     job::{
-        Action, Batch, Checks, DataDisks, Disruption, EarlierSnapshot, Expect, Guard, HttpCheck,
+        Action, Batch, Checks, DataDisks, Disruption, EarlierSnapshot, Expect, Guard, HttpCheck, Include,
         Interruption, Job, Limit, OnFailure, Params, Priority, SpecUse, Verify, WaitFor,
     },
     json_schema::{event_schema, job_schema},
@@ -60,5 +62,5 @@ pub use self::{
     selector::Selector,
     spec::{Sensitive, Spec, VmSpec, paths::FieldPath},
     thing::{Spared, Thing, ThingKind},
-    units::{Period, Size},
+    units::{Period, Rate, Size},
 };

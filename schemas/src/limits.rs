@@ -17,6 +17,8 @@ pub const METADATA_BYTES: usize = 16 << 10;
 pub const DEPTH: usize = 32;
 /// The number of keys in `after`, and of jobs in `guard.snapshots`.
 pub const DEPENDENCIES: usize = 100;
+/// The rules of one VM's firewall, and the `allowed_addresses` of one NIC.
+pub const FIREWALL_RULES: usize = 100;
 /// The size of a file of jobs.
 pub const FILE_BYTES: usize = 256 << 20;
 /// How much all the aliases of a YAML file add to it. A name or a scalar counts as one, and a map or a list as two.

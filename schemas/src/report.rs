@@ -5,7 +5,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Action, Failure, Key, Owner, Spared, Thing, spelling::display_as_serialized};
+use crate::{
+    Action, BackupInfo, Failure, Key, Owner, SnapshotInfo, Spared, Thing, Usage,
+    spelling::display_as_serialized,
+};
 
 display_as_serialized!(Status, Power, Health);
 
@@ -160,7 +163,8 @@ pub struct Step {
     pub of: usize,
     /// For programs, and the same on every platform: `create`, `configure`, `replace_boot_disk`, `start`, `resume`,
     /// `pause`, `shutdown`, `power_off`, `reboot`, `reset`, `snapshot`, `delete_snapshot`, `rollback`, `migrate`,
-    /// `delete`, `restore`, `clean_up`, `revert` or `undo`. Later releases may add more.
+    /// `delete`, `restore`, `backup`, `restore_backup`, `delete_backup`, `set_password`, `move_disk`, `delete_disk`,
+    /// `clean_up`, `revert` or `undo`. Later releases may add more.
     pub name: String,
     /// For people, as in the timeline. Its wording may change.
     pub summary: String,
@@ -246,7 +250,8 @@ pub enum Health {
 /// One field, before and after. `null` is unset.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
-    /// The field's dotted path in the spec, such as `cpu.cores`; or `power`, `node` or `snapshots.<name>`.
+    /// The field's dotted path in the spec, such as `cpu.cores`; or `power`, `node`, `snapshots.<name>`,
+    /// `backups.<name>`, `passwords.<user>`, or `backup` for the one that was restored.
     pub path: String,
     /// The old value.
     pub from: Value,
@@ -273,6 +278,15 @@ pub struct Resource {
     /// What else the platform computes, by driver.
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub details: Map<String, Value>,
+    /// With `include`, its snapshots, oldest first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshots: Option<Vec<SnapshotInfo>>,
+    /// With `include`, its backups, oldest first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backups: Option<Vec<BackupInfo>>,
+    /// With `include`, what it uses, unless it is stopped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Box<Usage>>,
 }
 
 impl Resource {

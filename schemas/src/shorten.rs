@@ -11,8 +11,12 @@ const MESSAGE_BYTES: usize = 500;
 type Omission = fn(&mut Outcome) -> bool;
 
 /// The bulkiest come first, and what tells of a loss comes last.
-const OMISSIONS: [(&str, Omission); 10] = [
+const OMISSIONS: [(&str, Omission); 12] = [
     ("state", |outcome| outcome.state.take().is_some()),
+    ("resource.backups", |outcome| outcome.resource.as_mut().is_some_and(|it| it.backups.take().is_some())),
+    ("resource.snapshots", |outcome| {
+        outcome.resource.as_mut().is_some_and(|it| it.snapshots.take().is_some())
+    }),
     ("resource.details", |outcome| {
         outcome.resource.as_mut().is_some_and(|it| !take(&mut it.details).is_empty())
     }),

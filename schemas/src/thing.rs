@@ -45,6 +45,8 @@ pub enum ThingKind {
     Pool,
     /// A stored secret, such as one that holds cloud-init data.
     Secret,
+    /// A backup.
+    Backup,
     /// A kind from a later release.
     #[serde(other)]
     Other,

@@ -1,4 +1,4 @@
-//! Sizes and lengths of time, which always carry a unit.
+//! Sizes, rates and lengths of time, which always carry a unit.
 
 use std::{borrow::Cow, fmt, str::FromStr, time::Duration};
 
@@ -89,6 +89,74 @@ impl JsonSchema for Size {
             "description": "A size with a binary unit, such as `8GiB`, `8 GiB` or `8Gi`.",
             "type": "string",
             "pattern": r"^\s*[0-9.]+\s*([KkMmGgTtPp][Ii][Bb]?|[Bb])\s*$",
+        })
+    }
+}
+
+/// How fast data may flow, such as `200MiB/s` or `1Gbit/s`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr)]
+pub struct Rate(u64);
+
+/// In bytes. A rate is shown in the first that divides it.
+const RATE_UNITS: [(&str, u64); 7] = [
+    ("GiB/s", 1 << 30),
+    ("MiB/s", 1 << 20),
+    ("Gbit/s", 125_000_000),
+    ("Mbit/s", 125_000),
+    ("KiB/s", 1 << 10),
+    ("kbit/s", 125),
+    ("B/s", 1),
+];
+
+impl Rate {
+    /// So many bytes a second.
+    pub const fn from_bytes(bytes: u64) -> Self {
+        Self(bytes)
+    }
+
+    /// The bytes in a second.
+    pub const fn bytes(self) -> u64 {
+        self.0
+    }
+}
+
+impl FromStr for Rate {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        // `MB/s` and `Mb/s` are not taken: people and hypervisors disagree on each.
+        let unit = unit.trim().replace("bps", "bit/s").replace("Kbit", "kbit");
+        let bytes = RATE_UNITS.iter().find(|(name, _)| *name == unit).map(|(_, bytes)| *bytes as f64);
+        match number.trim().parse::<f64>().ok().zip(bytes).map(|(number, bytes)| (number * bytes).round()) {
+            Some(bytes) if (1.0..=1e15).contains(&bytes) => Ok(Self(bytes as u64)),
+            Some(_) => Err(Problem::new("is out of range; `null` is no limit")),
+            None => Err(Problem::new(format_args!(
+                "`{}` is not a rate such as 200MiB/s or 100Mbit/s",
+                excerpt(text)
+            ))),
+        }
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (unit, bytes) =
+            RATE_UNITS.into_iter().find(|(_, bytes)| self.0.is_multiple_of(*bytes)).unwrap_or(("B/s", 1));
+        write!(f, "{}{unit}", self.0 / bytes)
+    }
+}
+
+impl JsonSchema for Rate {
+    fn schema_name() -> Cow<'static, str> {
+        "Rate".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "description": "Bytes or bits a second, such as `200MiB/s`, `100Mbit/s` or `1Gbps`.",
+            "type": "string",
+            "pattern": r"^\s*[0-9.]+\s*(([KMG]i)?B/s|[kKMG](bit/s|bps))\s*$",
         })
     }
 }

@@ -33,6 +33,10 @@ const TABLE: &str = "
     GET    /v1/vms                   401    401   200    200    200    200    200   200
     POST   /v1/targets/{name}/pause  401    401   403    403    403    200    200   200
     POST   /v1/targets/{name}/resume 401    401   403    403    403    200    200   200
+    GET    /v1/targets/{name}/nodes  401    401   200    200    403    200    200   200
+    GET    /v1/targets/{name}/nodes/{node}/drain 401 401 403 403 403   200    200   200
+    POST   /v1/targets/{name}/nodes/{node}/cordon 401 401 403 403 403  200    200   200
+    POST   /v1/targets/{name}/nodes/{node}/uncordon 401 401 403 403 403 200   200   200
     GET    /v1/batches               401    401   200    200    200    200    200   200
     GET    /v1/batches/{id}          401    401   200    200    404    200    200   200
     POST   /v1/batches/{id}/resume   401    401   403    403    404    200    200   200
@@ -87,6 +91,7 @@ async fn every_route_answers_every_kind_of_client_as_its_rights_say() {
                 .replace("{key}", key)
                 .replace("{id}", client)
                 .replace("{name}", "lab")
+                .replace("{node}", "pve2")
                 .replace("{vm}", "web-1");
             let request = caller.request(method.parse().unwrap(), &path);
             let reply =

@@ -43,7 +43,7 @@ async fn each_verb_waits_for_its_result_and_a_restart_is_told() {
 async fn a_mistyped_command_is_refused_and_submits_nothing() {
     let desk = Desk::new(1).await;
     for (arguments, cause) in [
-        ("stop web-1", "expected TARGET/VM"),
+        ("stop web-1", "such as lab/web-1"),
         ("set lab/web-1 memroy=8GiB", "did you mean `memory`"),
         ("set lab/web-1 memory=8G", "write 8GiB"),
         ("set lab/web-1 cpu.cores=4 description=", "spec.description: the value is blank"),

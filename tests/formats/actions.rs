@@ -6,13 +6,21 @@ use serde_json::{Value, json};
 use vmjobs_schemas::{Action, Job, job_schema};
 
 fn read(action: Action, params: Value) -> Result<Job, String> {
-    let spec = action.takes_spec().then(|| json!({}));
+    let spec = (action.takes_spec() && action != Action::RestoreBackup).then(|| json!({}));
     let job = json!({"key": "k", "target": "lab", "vm": 1, "action": action, "params": params, "spec": spec});
     Job::from_value(job).map_err(|problem| problem.to_string())
 }
 
 fn least(action: Action) -> Job {
-    read(action, action.needs_one_of().iter().take(1).map(|name| (*name, "x")).collect()).unwrap()
+    read(
+        action,
+        match action {
+            Action::SetPassword => json!({"user": "x", "password": "xxxxx"}),
+            Action::MoveDisk => json!({"disk": "x", "storage": "x"}),
+            _ => action.needs_one_of().iter().take(1).map(|name| (*name, "x")).collect(),
+        },
+    )
+    .unwrap()
 }
 
 #[test]
@@ -59,7 +67,7 @@ fn only_an_action_that_names_an_interruption_permits_one() {
     use Action::{Create, Delete, Pause, Reboot, Rebuild, Reset, Rollback, Stop, Update};
     let permitting: Vec<_> =
         Action::ALL.iter().copied().filter(|action| least(*action).permits_interruption()).collect();
-    assert_eq!(permitting, [Rebuild, Stop, Reboot, Reset, Pause, Rollback]);
+    assert_eq!(permitting, [Rebuild, Stop, Reboot, Reset, Pause, Rollback, Action::RestoreBackup]);
     let forced = |action| read(action, json!({"force": true})).unwrap().permits_interruption();
     assert_eq!([Delete, Update, Create].map(forced), [true, false, false]);
 }

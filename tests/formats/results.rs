@@ -34,7 +34,7 @@ fn things_are_written_as_they_were_read() {
 
 #[test]
 fn a_kind_from_a_later_release_is_read() {
-    let later = report(json!({"destroys": [{"kind": "backup", "name": "b"}]}));
+    let later = report(json!({"destroys": [{"kind": "replica", "name": "b"}]}));
     assert_eq!(later.outcome.destroys, [Thing::new(ThingKind::Other, "b")]);
 }
 

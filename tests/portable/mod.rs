@@ -12,6 +12,7 @@ mod adapter;
 pub mod files;
 mod findings;
 pub mod generated;
+pub mod hosting;
 mod judge;
 pub mod owners;
 mod raw;
@@ -40,6 +41,7 @@ macro_rules! suite {
         $crate::portable::suite! { $adapter:
             actions::each_action_ends_as_the_table_of_power_states_says,
             actions::keep_prunes_only_what_jobs_named_with_that_prefix,
+            hosting::a_backup_disturbs_nothing_and_its_restore_keeps_the_vm_what_it_is,
             owners::an_owner_copies_only_what_is_its_own_or_open,
             owners::a_rollback_keeps_what_it_is_told_to,
             sabotage::a_vm_that_cannot_start_gets_its_old_values_back

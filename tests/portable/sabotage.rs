@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use vmjobs_schemas::{
-    Code,
+    Action, Code,
     Power::{Paused, Running, Stopped},
 };
 use vmjobs_tests::wait::until_true;
@@ -48,6 +48,7 @@ pub async fn no_action_succeeds_where_writes_have_no_effect<A: Adapter>() {
             (Stopped, on_snapshot("delete_snapshot", "old")),
             (Stopped, on_snapshot("rollback", "old")),
             (Stopped, act("start")),
+            (Stopped, act("backup")),
             (Running, act("stop")),
             (Running, act("reboot")),
             (Running, act("reset")),
@@ -61,6 +62,9 @@ pub async fn no_action_succeeds_where_writes_have_no_effect<A: Adapter>() {
     let cases = (300..).zip(jobs).map(|(seed, (power, job))| (seed, power, job));
     let cases = cases.step_by(if is_frugal::<A>() { 2 } else { 1 });
     try_each::<A, _>(if profile.costly { 4 } else { usize::MAX }, cases, async |trial, mut job| {
+        if job["action"] == "backup" && !trial.adapter.platform().support().actions.contains(&Action::Backup) {
+            return;
+        }
         if job["action"] == "clone" {
             job["params"] = json!({"from": trial.adapter.name()});
         }

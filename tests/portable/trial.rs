@@ -165,7 +165,8 @@ impl<'a, A: Adapter> Trial<'a, A> {
     /// The job that `vmjobs export` would write for the VM.
     pub async fn export(&self) -> Value {
         let name = self.adapter.name();
-        let look = vmjobs_engine::look(self.adapter.platform(), &name).await.unwrap().expect("the VM exists");
+        let look =
+            vmjobs_engine::look(self.adapter.platform(), &name, &[]).await.unwrap().expect("the VM exists");
         json!({Self::SUBJECT: name, "action": "ensure", "expect": {"uid": look.resource.uid}, "spec": look.spec})
     }
 

@@ -115,6 +115,7 @@ async fn a_job_that_was_trimmed_before_it_was_pinned_keeps_no_other_from_being_p
     for key in ["trimmed", "kept", "latest"] {
         desk.add(key, key, large(900)).await;
         desk.order(Operation::Cancel { key }).await;
+        desk.send_notices().await;
     }
     desk.add("waiting", "vm", json!({})).await;
     desk.catch_up().await;

@@ -6,7 +6,7 @@ use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
-use vmjobs_schemas::{Action, Code, Failure, Job, Owner, api::Me, spec::paths::Selection};
+use vmjobs_schemas::{Action, Code, Failure, Job, Owner, Params, api::Me, spec::paths::Selection};
 
 use crate::config::{Client, Config, LOCAL, Scope};
 
@@ -115,11 +115,15 @@ impl Caller {
         job.owner = self.owner(job.owner.take())?;
         self.may_use(&job.target)?;
         self.may_submit(job.action)?;
+        let Params { keep, keep_daily, keep_weekly, keep_monthly, .. } = job.params;
+        if job.action == Action::Backup && keep.or(keep_daily).or(keep_weekly).or(keep_monthly).is_some() {
+            self.may_submit(Action::DeleteBackup)?;
+        }
         let Scope::Only(fields) = &self.rights.fields else { return Ok(()) };
         if let Some(path) = Selection::of(fields).first_outside(&job.spec_or_empty().to_value()) {
             return Err(self.may_not(format_args!("set `spec.{path}`")));
         }
-        if job.owner.is_some() && job.action == Action::Rollback {
+        if job.owner.is_some() && job.goes_back() {
             job.guard.fields = Some(fields.clone());
         }
         Ok(())

@@ -11,6 +11,7 @@ mod history;
 mod import;
 mod job;
 mod jobs;
+mod nodes;
 mod output;
 mod schedules;
 mod schema;
@@ -65,7 +66,7 @@ enum Command {
     /// Restart a VM without asking its guest
     Reset(vm::Options),
     /// Print a VM's state
-    Read(vm::Options),
+    Read(vm::Read),
     /// Change some fields of a VM
     Set(vm::Set),
     /// Write a job file for each VM, to keep and to edit
@@ -105,6 +106,11 @@ enum Command {
     /// Pause or resume a target, or lift its throttle
     #[command(subcommand)]
     Target(targets::Command),
+    /// List the nodes of a target, with their capacity and what is allocated
+    Nodes(nodes::Options),
+    /// Cordon, uncordon or drain a node
+    #[command(subcommand)]
+    Node(nodes::Command),
     /// List the VMs of a target
     Vms(vms::Options),
     /// Follow, resume, cancel or undo a batch
@@ -152,7 +158,7 @@ async fn run(command: Command, service: &Service) -> Result<Exit, Failure> {
         Command::Stop(options) => vm::shut_down(Action::Stop, &options, service).await,
         Command::Reboot(options) => vm::shut_down(Action::Reboot, &options, service).await,
         Command::Reset(options) => vm::act(Action::Reset, &options, service).await,
-        Command::Read(options) => vm::act(Action::Read, &options, service).await,
+        Command::Read(options) => vm::read(&options, service).await,
         Command::Set(options) => vm::set(&options, service).await,
         Command::Export(options) => export::run(&options, &service.api()?).await,
         Command::Import(options) => import::run(&options, &service.api()?).await,
@@ -167,6 +173,8 @@ async fn run(command: Command, service: &Service) -> Result<Exit, Failure> {
         Command::Resolve(options) => job::resolve(&options, &service.api()?).await,
         Command::Targets(format) => targets::list(format, &service.api()?).await,
         Command::Target(command) => targets::run(&command, &service.api()?).await,
+        Command::Nodes(options) => nodes::list(&options, &service.api()?).await,
+        Command::Node(command) => nodes::run(&command, service).await,
         Command::Vms(options) => vms::run(&options, &service.api()?).await,
         Command::Batch(BatchCommand::Operate(command)) => batch::run(&command, &service.api()?).await,
         Command::Batch(BatchCommand::Undo { id, options }) => undo::batch(&id, &options, service).await,

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use serde_json::{Value, json};
 use vmjobs::{Job, Key, Problem};
 use vmjobs_plumbing::job_files::Jobs;
-use vmjobs_schemas::{Action, Name, Period, TargetName, read_assignments};
+use vmjobs_schemas::{Action, Include, Name, Period, TargetName, read_assignments};
 
 use crate::{
     exit::{Exit, Failure},
@@ -23,8 +23,9 @@ impl FromStr for Subject {
     type Err = Problem;
 
     fn from_str(text: &str) -> Result<Self, Problem> {
-        let (target, name) =
-            text.split_once('/').ok_or_else(|| Problem::new("expected TARGET/VM, such as lab/web-1"))?;
+        let (target, name) = text
+            .split_once('/')
+            .ok_or_else(|| Problem::new("expected a target, `/` and a name, such as lab/web-1"))?;
         Ok(Self { target: target.parse()?, name: name.parse()? })
     }
 }
@@ -76,6 +77,19 @@ pub struct Set {
     /// Restart the VM if a change needs that; otherwise it is staged, or refused
     #[arg(long)]
     restart: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Read {
+    #[command(flatten)]
+    options: Options,
+    /// Any of snapshots, backups and usage, with commas between
+    #[arg(long, value_delimiter = ',', value_name = "WHAT")]
+    include: Vec<Include>,
+}
+
+pub async fn read(Read { options, include }: &Read, service: &Service) -> Result<Exit, Failure> {
+    submit(json!({"action": Action::Read, "params": {"include": include}}), options, service).await
 }
 
 pub async fn act(action: Action, options: &Options, service: &Service) -> Result<Exit, Failure> {

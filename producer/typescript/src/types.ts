@@ -58,7 +58,7 @@ export interface components {
          *     - `ensure`: Update the VM. If there is none, create it, or with `from` clone it. Params: `from`, `snapshot`, `full`, `storage`, `id`, `force_resize`, `node`, `exclude_nodes`, `wait_for`, `timeout`, `force`, `discard_local_ssd`.
          *     - `rebuild`: Give the VM a new boot disk from `spec.image`. Its id, MACs and data disks stay. Params: `wait_for`, `timeout`, `force`, `discard_local_ssd`, `data_disks`, `auto_start`, `force_stop`.
          *     - `delete`: Remove the VM. A running one needs `force`. Deleting what is absent succeeds unchanged. Params: `force`, `destroy_detached`, `permanently`, `detach_disks`, `wait_for`, `timeout`.
-         *     - `read`: Return the VM's state. Params: `wait_for`, `timeout`.
+         *     - `read`: Return the VM's state. Params: `include`, `wait_for`, `timeout`.
          *     - `start`: Power on. Params: `wait_for`, `timeout`.
          *     - `stop`: Ask the guest to shut down, and with `force` cut the power after `timeout` (60s). Params: `timeout`, `force`, `discard_local_ssd`.
          *     - `reboot`: Shut down as `stop` does, and start again. Params: `wait_for`, `timeout`, `force`, `discard_local_ssd`.
@@ -66,13 +66,19 @@ export interface components {
          *     - `pause`: Freeze the guest in memory. Params: `discard_local_ssd`.
          *     - `resume`: Continue after a pause. Params: `wait_for`, `timeout`.
          *     - `snapshot`: Take a snapshot. With `prefix` its name ends in the time, and with `keep` only that many stay. Params: `snapshot`, `prefix`, `keep`, `with_memory`.
-         *     - `rollback`: Go back to a snapshot. The labels, and the fields in `preserve`, stay as they are today. Params: `snapshot`, `preserve`, `force`, `discard_local_ssd`, `wait_for`, `timeout`.
+         *     - `rollback`: Go back to a snapshot. The labels, the firewall and the fields in `preserve` stay as they are today. Params: `snapshot`, `preserve`, `force`, `discard_local_ssd`, `wait_for`, `timeout`.
          *     - `delete_snapshot`: Remove one snapshot, or all but the newest `keep` with `prefix`. Params: `snapshot`, `prefix`, `keep`.
          *     - `migrate`: Move the VM to another node. Params: `node`, `exclude_nodes`, `storage`, `timeout`.
          *     - `restore`: Bring a deleted VM back from the recycle bin, on Dynamix. Params: none.
+         *     - `backup`: Back the VM up, without stopping it. With `keep` or its like, our older backups there are then pruned. Params: `storage`, `keep`, `keep_daily`, `keep_weekly`, `keep_monthly`.
+         *     - `restore_backup`: Go back to `backup`, keeping what `rollback` keeps. With `from`, make a new VM of that one's backup. Params: `backup`, `preserve`, `storage`, `from`, `id`, `node`, `exclude_nodes`, `force`, `discard_local_ssd`, `wait_for`, `timeout`.
+         *     - `delete_backup`: Remove one backup, or all of ours but the newest `keep`. Params: `backup`, `keep`.
+         *     - `set_password`: Give `user`, which is required, a password in the running guest, through the guest agent, which gets `timeout` (60s) to answer. Params: `user`, `password`, `timeout`.
+         *     - `move_disk`: Move a disk to `storage`, which is required, also while the VM runs. Params: `disk`, `storage`.
+         *     - `delete_disk`: Destroy a disk that was detached from the VM. Params: `disk`.
          * @enum {string}
          */
-        Action: "create" | "clone" | "update" | "ensure" | "rebuild" | "delete" | "read" | "start" | "stop" | "reboot" | "reset" | "pause" | "resume" | "snapshot" | "rollback" | "delete_snapshot" | "migrate" | "restore";
+        Action: "create" | "clone" | "update" | "ensure" | "rebuild" | "delete" | "read" | "start" | "stop" | "reboot" | "reset" | "pause" | "resume" | "snapshot" | "rollback" | "delete_snapshot" | "migrate" | "restore" | "backup" | "restore_backup" | "delete_backup" | "set_password" | "move_disk" | "delete_disk";
         /** @description The addresses of one NIC. */
         Address: {
             /** @description The IPv4 gateway. */
@@ -121,6 +127,24 @@ export interface components {
             /** @description The subnetwork's secondary range that it comes from. */
             subnetwork_range_name?: string | null;
         };
+        /** @description How much of something is spoken for. */
+        Allocation: {
+            /**
+             * Format: int64
+             * @description What guests have been given.
+             */
+            allocated: number;
+            /**
+             * Format: int64
+             * @description What there is, if the platform tells.
+             */
+            capacity: number | null;
+            /**
+             * Format: int64
+             * @description The most that they may be given, if the target has an `overcommit`.
+             */
+            limit: number | null;
+        };
         /**
          * @description A processor architecture.
          *
@@ -129,6 +153,29 @@ export interface components {
          * @enum {string}
          */
         Architecture: "x86_64" | "aarch64";
+        /** @description One of a VM's backups. */
+        BackupInfo: {
+            /**
+             * Format: int64
+             * @description Its size, as the platform counts that.
+             */
+            bytes: number | null;
+            /** @description For `params.backup`. */
+            name: string;
+            /** @description Whether vmjobs took it. No other is ever pruned. */
+            ours: boolean;
+            /** @description Whether the platform refuses to delete it. */
+            protected: boolean;
+            /** @description Where it is kept. */
+            storage: string;
+            /**
+             * Format: date-time
+             * @description When it was taken.
+             */
+            taken_at: string;
+            /** @description Whether it is whole, and has not failed a verification. */
+            usable: boolean;
+        };
         /** @description A rollout. Every job of one batch gives the same settings. */
         Batch: {
             /**
@@ -279,11 +326,19 @@ export interface components {
              */
             cdrom_id: number;
         };
+        /** @description A CD drive. */
+        Cdrom: {
+            /** @description The ISO image in it. `null` ejects it. */
+            image?: string | null;
+        };
         /** @description One field, before and after. `null` is unset. */
         Change: {
             /** @description The old value. */
             from: unknown;
-            /** @description The field's dotted path in the spec, such as `cpu.cores`; or `power`, `node` or `snapshots.<name>`. */
+            /**
+             * @description The field's dotted path in the spec, such as `cpu.cores`; or `power`, `node`, `snapshots.<name>`,
+             *     `backups.<name>`, `passwords.<user>`, or `backup` for the one that was restored.
+             */
             path: string;
             /** @description The new value. */
             to: unknown;
@@ -309,12 +364,16 @@ export interface components {
          * @enum {string}
          */
         Chipset: "i440fx" | "Q35";
+        /** @description An IPv4 or IPv6 address, or a network such as `192.0.2.0/24`. */
+        Cidr: string;
         /** @description The guest's first-boot settings: either the simple fields, or raw `user_data`. */
         CloudInit: {
             /** @description Addresses by NIC. */
             addresses?: {
                 [key: string]: components["schemas"]["Address"] | null;
             };
+            /** @description The guest's host name. By default the VM's name. */
+            hostname?: string | null;
             /** @description DNS servers. */
             nameservers?: string[] | null;
             /** @description That account's password. It is never read back. */
@@ -348,6 +407,7 @@ export interface components {
          *     - `disruption_not_allowed`: The change would interrupt a running VM, and the job does not allow that.
          *     - `invalid_state`: The VM is not in a state that allows the action.
          *     - `unsafe_change`: The change would put a cluster at risk.
+         *     - `no_capacity`: No node that is allowed, and not cordoned, has room for the VM.
          *     - `busy`: The VM is locked, or kept changing under the job.
          *     - `unauthorized`: The platform refused the worker's credential.
          *     - `permission_denied`: The credential lacks a privilege.
@@ -369,7 +429,7 @@ export interface components {
          *     - `other`: A code from a later release.
          * @enum {string}
          */
-        Code: "invalid_job" | "key_conflict" | "unknown_target" | "unknown_dependency" | "batch_conflict" | "backlog_full" | "forbidden" | "suspended" | "unsupported" | "invalid_spec" | "not_found" | "already_exists" | "ambiguous_vm" | "precondition_failed" | "disruption_not_allowed" | "invalid_state" | "unsafe_change" | "busy" | "unauthorized" | "permission_denied" | "rate_limited" | "unreachable" | "intercepted" | "platform_error" | "task_failed" | "not_applied" | "timeout" | "unhealthy" | "unanswered" | "state_lost" | "crash_loop" | "cancelled" | "abandoned" | "dependency_failed" | "expired" | "other";
+        Code: "invalid_job" | "key_conflict" | "unknown_target" | "unknown_dependency" | "batch_conflict" | "backlog_full" | "forbidden" | "suspended" | "unsupported" | "invalid_spec" | "not_found" | "already_exists" | "ambiguous_vm" | "precondition_failed" | "disruption_not_allowed" | "invalid_state" | "unsafe_change" | "no_capacity" | "busy" | "unauthorized" | "permission_denied" | "rate_limited" | "unreachable" | "intercepted" | "platform_error" | "task_failed" | "not_applied" | "timeout" | "unhealthy" | "unanswered" | "state_lost" | "crash_loop" | "cancelled" | "abandoned" | "dependency_failed" | "expired" | "other";
         /** @description How a VM differs from what a job asks for. */
         Comparison: {
             /** @description What the job would change. */
@@ -389,6 +449,11 @@ export interface components {
          * @enum {string}
          */
         ComputeDriver: "KVM_X86" | "SVA_KVM_X86";
+        /** @description Whether a node takes VMs. */
+        Cordon: {
+            /** @description The operator who cordoned it. */
+            cordoned_by: string | null;
+        };
         /** @description The processors that the guest sees: `sockets` × `cores` × `threads` of them. */
         Cpu: {
             /** @description Cores in each socket. */
@@ -457,15 +522,40 @@ export interface components {
              */
             deleted: number;
         };
+        /**
+         * @description Which way a connection goes.
+         *
+         *     - `in`: To the VM.
+         *     - `out`: From the VM.
+         * @enum {string}
+         */
+        Direction: "in" | "out";
         /** @description A disk. It can grow, and never shrinks. */
         Disk: {
+            /** @description The most that is read and written, together. By default there is no limit. */
+            bandwidth?: components["schemas"]["Rate"] | null;
             /** @description What a new disk is filled from. By default it is empty. */
             image?: string;
+            /** @description The most reads and writes a second, together. By default there is no limit. */
+            iops?: number | null;
             /** @description Its capacity. */
             size?: components["schemas"]["Size"];
             /** @description The storage, pool or class that a new disk is made in. */
             storage?: string;
         };
+        /** @description More about a disk that may be a file. */
+        DiskFile: {
+            /** @description The format that it is made in. By default qcow2, where its storage has that. */
+            format?: components["schemas"]["DiskFormat"];
+        };
+        /**
+         * @description How a disk is kept in a file.
+         *
+         *     - `qcow2`: It can hold snapshots.
+         *     - `raw`: Byte for byte.
+         * @enum {string}
+         */
+        DiskFormat: "qcow2" | "raw";
         /**
          * @description Whether a change of spec may stop or restart a running VM.
          *
@@ -474,6 +564,15 @@ export interface components {
          * @enum {string}
          */
         Disruption: "none" | "restart";
+        /** @description What it would take to empty a node. */
+        DrainPlan: {
+            /** @description A batch of migrations, each to a node of its own, with keys that nobody has used. */
+            jobs: components["schemas"]["Job"][];
+            /** @description Why each other guest cannot move, by its name or id. */
+            staying: {
+                [key: string]: string;
+            };
+        };
         /** @description What only Basis Dynamix has. A list is the whole set: what it lacks is removed, and `null` empties it. */
         DynamixSpec: {
             /** @description The label that other computes' rules can refer to. */
@@ -538,7 +637,7 @@ export interface components {
             /** @description Create it with no boot disk, and stopped. */
             without_boot_disk?: boolean;
         };
-        /** @description A snapshot job on the same target. */
+        /** @description A snapshot or backup job on the same target. */
         EarlierSnapshot: {
             /** @description Its key. */
             key: components["schemas"]["Key"];
@@ -605,6 +704,20 @@ export interface components {
             /** @description A JSON Pointer into the body, such as `/spec/cpu/cores`. */
             pointer: string;
         };
+        /** @description The firewall of all a VM's NICs. It judges new connections; answers, DHCP and neighbour discovery pass. */
+        Firewall: {
+            /** @description What becomes of a connection to the VM that no rule matches. By default `accept`. */
+            inbound?: components["schemas"]["RuleAction"] | null;
+            /** @description Likewise, of one from the VM. */
+            outbound?: components["schemas"]["RuleAction"] | null;
+            /**
+             * @description Rules by name. The first that matches counts, by `priority` and then by name, after any that others have
+             *     made. A rule is replaced whole, and a null one is removed.
+             */
+            rules?: {
+                [key: string]: components["schemas"]["Rule"] | null;
+            };
+        };
         /** @description One firing of a schedule. */
         Firing: {
             /** @description The id of its batch. */
@@ -619,6 +732,15 @@ export interface components {
             /** @description `submitting`, `running`, `paused`, `succeeded` or `failed`. */
             state: string;
         };
+        /**
+         * @description What a VM boots with.
+         *
+         *     - `bios`: A BIOS.
+         *     - `uefi`: UEFI, without Secure Boot.
+         *     - `uefi_secure`: UEFI with Secure Boot, and the usual keys enrolled.
+         * @enum {string}
+         */
+        Firmware: "bios" | "uefi" | "uefi_secure";
         /**
          * @description A transport protocol.
          *
@@ -717,7 +839,7 @@ export interface components {
         };
         /** @description Reasons not to run the job, which `vmjobs submit` fills in. Jobs that differ only in this are the same job. */
         Guard: {
-            /** @description The only fields that a rollback may change. Workers fill this in for an owner's job, from its client's `fields`. */
+            /** @description The only fields that a rollback or a restore may change. Workers fill this in for an owner's job, from its client's `fields`. */
             fields?: components["schemas"]["FieldPath"][] | null;
             /** @description Whether the job is refused if it would detach the boot disk. `--previous` sets this, where a disk's line has gone. */
             keeps_boot_disk?: boolean;
@@ -733,7 +855,7 @@ export interface components {
                 [key: string]: string[];
             };
             /**
-             * @description Snapshot jobs that were sent before this one. If one of its VM has been rejected or has ended without
+             * @description Snapshot and backup jobs that were sent before this one. If one of its VM has been rejected or has ended without
              *     success, a job that destroys is cancelled.
              */
             snapshots?: components["schemas"]["EarlierSnapshot"][];
@@ -810,6 +932,15 @@ export interface components {
             /** @description By default 80. */
             port?: number | null;
         };
+        /**
+         * @description What a read gives only on request, since it takes more calls.
+         *
+         *     - `snapshots`: The VM's snapshots.
+         *     - `backups`: Its backups.
+         *     - `usage`: What it uses, while it runs.
+         * @enum {string}
+         */
+        Include: "snapshots" | "backups" | "usage";
         /** @description One change to one VM or machine pool. */
         Job: {
             /** @description What to do. */
@@ -1062,6 +1193,10 @@ export interface components {
         };
         /** @description What only libvirt has. */
         LibvirtSpec: {
+            /** @description More about the disks, by their slots. */
+            disks?: {
+                [key: string]: components["schemas"]["DiskFile"];
+            };
             /** @description The machine type of a new VM, such as `q35`. By default the host's. */
             machine?: string;
             /**
@@ -1074,6 +1209,8 @@ export interface components {
              *     default all are.
              */
             online_cpus?: number | null;
+            /** @description Whether it has a serial port, for a console. A VM that is made from nothing gets one unless this is false. */
+            serial?: boolean | null;
         };
         /** @description A machine config in the cluster's namespace. */
         MachineConfig: {
@@ -1162,14 +1299,52 @@ export interface components {
         };
         /** @description A NIC. It keeps its MAC address unless the job gives another. */
         Nic: {
+            /** @description The only addresses that it may send from, and then only with its own MAC address. By default any. */
+            allowed_addresses?: components["schemas"]["Cidr"][] | null;
+            /** @description Whether its cable is plugged in. By default it is. */
+            connected?: boolean | null;
             /** @description Its MAC address, as `52:54:00:12:34:56`. */
             mac?: string;
             /** @description The device that the guest sees, such as `virtio`. */
             model?: string | null;
             /** @description The bridge or network that it is plugged into. */
             network?: string;
+            /** @description The most that it sends, and the most that it receives. By default there is no limit. */
+            rate?: components["schemas"]["Rate"] | null;
             /** @description Its VLAN tag. */
             vlan?: number | null;
+        };
+        /** @description Every node of a target. */
+        NodeList: {
+            /** @description By name. */
+            nodes: components["schemas"]["NodeView"][];
+        };
+        /** @description What a node has, and what its guests have been given, running or not. That includes what running jobs have reserved. */
+        NodeView: {
+            /** @description The operator who cordoned it, so that no VM comes to it. */
+            cordoned_by: string | null;
+            /** @description In processors. */
+            cpus: components["schemas"]["Allocation"];
+            /**
+             * Format: int64
+             * @description The bytes of memory that nothing uses now.
+             */
+            free_memory: number | null;
+            /**
+             * Format: int64
+             * @description How many VMs and containers it has, not counting templates.
+             */
+            guests: number;
+            /** @description In bytes. */
+            memory: components["schemas"]["Allocation"];
+            /** @description As `params.node` names it. */
+            name: string;
+            /** @description Whether it answers. If not, its figures may be missing or old. */
+            online: boolean;
+            /** @description In bytes, by name. One that nodes share has the same figures on each. */
+            storages: {
+                [key: string]: components["schemas"]["Allocation"];
+            };
         };
         /**
          * @description How a compute is aligned with the host's NUMA nodes.
@@ -1194,6 +1369,8 @@ export interface components {
         Params: {
             /** @description Dynamix: whether the VM starts after a rebuild. By default, if it ran before. */
             auto_start?: boolean | null;
+            /** @description A backup's name. A restore also takes `latest`. */
+            backup?: components["schemas"]["Name"] | null;
             /** @description Dynamix: what a rebuild does with data disks. By default it keeps them. */
             data_disks?: components["schemas"]["DataDisks"] | null;
             /** @description Proxmox, KubeVirt: a delete also destroys the disks that were detached from the VM. */
@@ -1202,6 +1379,8 @@ export interface components {
             detach_disks?: boolean | null;
             /** @description GCE: whether a stop or pause discards the data on local SSDs. An instance that has one needs this. */
             discard_local_ssd?: boolean | null;
+            /** @description The slot of the disk to move, or the name in `resource.details.detached` of the one to destroy. */
+            disk?: components["schemas"]["Name"] | null;
             /** @description Nodes that must not be chosen. */
             exclude_nodes?: string[];
             /** @description Cut the power if the guest has not shut down by `timeout`; delete a VM though it runs. */
@@ -1210,28 +1389,40 @@ export interface components {
             force_resize?: boolean;
             /** @description Dynamix: cut the power for a rebuild. */
             force_stop?: boolean;
-            /** @description The VM or template to clone. */
+            /** @description The VM or template to clone, or the VM whose backup is restored. One that is deleted goes by its uid. */
             from?: components["schemas"]["Name"] | null;
             /** @description Whether a clone copies its disks in full, rather than linking to the source's. */
             full?: boolean | null;
             /** @description The native id to give a new VM that `vm` names. By default the platform's next free one. */
             id?: components["schemas"]["Name"] | null;
-            /** @description How many of the newest snapshots with `prefix` to keep. */
+            /** @description What a `read` adds to `resource`. */
+            include?: components["schemas"]["Include"][];
+            /** @description How many of the newest backups, or snapshots with `prefix`, to keep. */
             keep?: number | null;
+            /** @description Also keep the last backup of each of this many days, in UTC. A day with no backup does not count. */
+            keep_daily?: number | null;
+            /** @description Likewise, of months. */
+            keep_monthly?: number | null;
+            /** @description Likewise, of weeks from Monday. */
+            keep_weekly?: number | null;
             /** @description The node to put the VM on. By default the one with the most free memory. */
             node?: string | null;
+            /** @description Its new password. */
+            password?: components["schemas"]["Sensitive"] | null;
             /** @description Dynamix: skip the recycle bin. */
             permanently?: boolean;
             /** @description In place of `snapshot`: new snapshots are named with this and the time. */
             prefix?: string | null;
-            /** @description The fields that keep today's values through a rollback, as labels do. */
+            /** @description The fields that keep today's values through a rollback or a restore, as labels do. */
             preserve?: components["schemas"]["FieldPath"][];
             /** @description The snapshot's name. */
             snapshot?: string | null;
-            /** @description Where the disks of a clone or a migrated VM go. */
+            /** @description Where a backup goes, or the disks that are cloned, restored or moved. */
             storage?: string | null;
-            /** @description How long the guest gets to shut down, and how long `wait_for` waits. */
+            /** @description How long the guest gets to shut down, and how long `wait_for` or `set_password` waits. */
             timeout?: components["schemas"]["Period"] | null;
+            /** @description The account in the guest whose password is set. */
+            user?: components["schemas"]["Name"] | null;
             /** @description Do not finish until this is so. */
             wait_for?: components["schemas"]["WaitFor"] | null;
             /** @description Whether a snapshot includes the memory of a running VM. */
@@ -1257,7 +1448,7 @@ export interface components {
              */
             port: number;
             /** @description TCP by default. */
-            protocol?: components["schemas"]["Protocol"];
+            protocol?: components["schemas"]["Protocol2"];
         };
         /** @description A port, or a range of them, forwarded to the compute. */
         PortForward: {
@@ -1273,6 +1464,8 @@ export interface components {
              */
             public_port_start: number;
         };
+        /** @description A port, or a range such as `8000-8100`. */
+        Ports: string | number;
         /**
          * @description Whether a VM runs.
          *
@@ -1310,13 +1503,23 @@ export interface components {
             type: string;
         };
         /**
+         * @description A protocol above IP.
+         *
+         *     - `tcp`: TCP, over IPv4 and IPv6.
+         *     - `udp`: UDP, likewise.
+         *     - `icmp`: ICMP of IPv4.
+         *     - `icmpv6`: ICMP of IPv6.
+         * @enum {string}
+         */
+        Protocol: "tcp" | "udp" | "icmp" | "icmpv6";
+        /**
          * @description A transport protocol.
          *
          *     - `TCP`: TCP.
          *     - `UDP`: UDP.
          * @enum {string}
          */
-        Protocol: "TCP" | "UDP";
+        Protocol2: "TCP" | "UDP";
         /** @description The processor settings that only Proxmox VE has. */
         ProxmoxCpu: {
             /**
@@ -1343,15 +1546,25 @@ export interface components {
             agent?: boolean | null;
             /** @description More about the processors. */
             cpu?: components["schemas"]["ProxmoxCpu"] | null;
+            /** @description More about the disks, by their slots. */
+            disks?: {
+                [key: string]: components["schemas"]["DiskFile"];
+            };
             /** @description What may be added and removed while the VM runs. By default network, disk and usb. */
             hotplug?: components["schemas"]["Hotplug"][] | null;
             /** @description Renames the VM, or names a new one that `vm` gives by id. No other VM may have the name. */
             name?: string;
+            /** @description The kind of system that a new VM is tuned for, such as `l26` or `win11`. */
+            os_type?: string;
             /** @description The resource pool that a new VM joins. */
             pool?: string;
             /** @description Whether the VM and its disks are protected from removal. */
             protection?: boolean | null;
+            /** @description Whether it has a serial port, for a console. A VM that is made from nothing gets one unless this is false. */
+            serial?: boolean | null;
         };
+        /** @description Bytes or bits a second, such as `200MiB/s`, `100Mbit/s` or `1Gbps`. */
+        Rate: string;
         /** @description Writes that Redis lost, as in a restore from a backup, and what was brought back from RabbitMQ. */
         RedisLoss: {
             /**
@@ -1500,6 +1713,8 @@ export interface components {
         Resource: {
             /** @description Its IP addresses, where the platform knows them. */
             addresses: string[];
+            /** @description With `include`, its backups, oldest first. */
+            backups?: components["schemas"]["BackupInfo"][] | null;
             /** @description What else the platform computes, by driver. */
             details?: {
                 [key: string]: unknown;
@@ -1512,8 +1727,12 @@ export interface components {
             node: string | null;
             /** @description Whether it runs. A pool has no power state. */
             power: components["schemas"]["Power"] | null;
+            /** @description With `include`, its snapshots, oldest first. */
+            snapshots?: components["schemas"]["SnapshotInfo"][] | null;
             /** @description An id that no other VM will have, for `expect.uid`. */
             uid: string | null;
+            /** @description With `include`, what it uses, unless it is stopped. */
+            usage?: components["schemas"]["Usage"] | null;
         };
         /** @description How a job ended, as a CloudEvent. */
         ResultEvent: {
@@ -1555,6 +1774,35 @@ export interface components {
             /** @description How many machines may be missing meanwhile. By default 0. */
             max_unavailable?: components["schemas"]["Share"] | null;
         };
+        /** @description One rule of a firewall. */
+        Rule: {
+            /** @description What becomes of it. */
+            action: components["schemas"]["RuleAction"];
+            /** @description Who opens the connection. */
+            direction: components["schemas"]["Direction"];
+            /** @description The address or network that it comes from. */
+            from?: components["schemas"]["Cidr"];
+            /** @description The port that is connected to, or a range such as `8000-8100`. */
+            port?: components["schemas"]["Ports"];
+            /**
+             * Format: int64
+             * @description Lower comes first. By default 100.
+             */
+            priority?: number;
+            /** @description By default any. */
+            protocol?: components["schemas"]["Protocol"];
+            /** @description The address or network that it goes to. */
+            to?: components["schemas"]["Cidr"];
+        };
+        /**
+         * @description What a firewall does with a connection.
+         *
+         *     - `accept`: It passes.
+         *     - `drop`: It gets no answer.
+         *     - `reject`: It is refused at once.
+         * @enum {string}
+         */
+        RuleAction: "accept" | "drop" | "reject";
         /**
          * @description When the cluster runs a VM.
          *
@@ -1666,6 +1914,18 @@ export interface components {
         };
         /** @description A size with a binary unit, such as `8GiB`, `8 GiB` or `8Gi`. */
         Size: string;
+        /** @description One of a VM's snapshots. */
+        SnapshotInfo: {
+            /** @description For `params.snapshot`. */
+            name: string;
+            /**
+             * Format: date-time
+             * @description When it was taken, where the driver reads that.
+             */
+            taken_at: string | null;
+            /** @description Whether it is whole, so that the VM could go back to it. */
+            usable: boolean;
+        };
         /** @description A thing that a job left in place, because it is not certainly this VM's alone. */
         Spared: {
             /** @description What it is. */
@@ -1683,6 +1943,12 @@ export interface components {
             } | null;
             /** @description Whether the VM starts with its host. */
             autostart?: boolean | null;
+            /** @description The disks, CD drives and NICs that the firmware tries, by their names here. */
+            boot_order?: string[];
+            /** @description CD drives by the platform's slot, such as `ide3` or `sda`. A null drive is removed. */
+            cdroms?: {
+                [key: string]: components["schemas"]["Cdrom"] | null;
+            };
             /** @description For a pool. The cloud credential, as `cattle-global-data:cc-abc12` or a Secret's name. By default the cluster's. */
             cloud_credential_secret_name?: string | null;
             /** @description The guest's first-boot settings. */
@@ -1705,6 +1971,10 @@ export interface components {
             dynamix?: components["schemas"]["DynamixSpec"];
             /** @description For a pool. Whether its machines run etcd. */
             etcd_role?: boolean | null;
+            /** @description What may reach the VM, and what it may send. */
+            firewall?: components["schemas"]["Firewall"] | null;
+            /** @description What the VM boots with. By default `bios`. It cannot change under an installed system. */
+            firmware?: components["schemas"]["Firmware"] | null;
             /** @description What only Google Compute Engine has. */
             gce?: components["schemas"]["GceSpec"];
             /** @description What the boot disk of a new or rebuilt VM is made from. */
@@ -1745,6 +2015,8 @@ export interface components {
             rolling_update?: components["schemas"]["RollingUpdate"] | null;
             /** @description For a pool. The nodes' taints. The list is replaced as a whole. */
             taints?: components["schemas"]["Taint"][] | null;
+            /** @description Whether it has a TPM 2.0. One that may hold keys cannot be removed. */
+            tpm?: boolean | null;
             /** @description For a pool. How long a node may be unhealthy before its machine is replaced. By default none is replaced. */
             unhealthy_node_timeout?: components["schemas"]["Period"] | null;
             /** @description For a pool. None is replaced unless so many are unhealthy, as `[1-3]`. It needs `unhealthy_node_timeout`. */
@@ -1772,7 +2044,8 @@ export interface components {
             /**
              * @description For programs, and the same on every platform: `create`, `configure`, `replace_boot_disk`, `start`, `resume`,
              *     `pause`, `shutdown`, `power_off`, `reboot`, `reset`, `snapshot`, `delete_snapshot`, `rollback`, `migrate`,
-             *     `delete`, `restore`, `clean_up`, `revert` or `undo`. Later releases may add more.
+             *     `delete`, `restore`, `backup`, `restore_backup`, `delete_backup`, `set_password`, `move_disk`, `delete_disk`,
+             *     `clean_up`, `revert` or `undo`. Later releases may add more.
              */
             name: string;
             /**
@@ -1937,10 +2210,11 @@ export interface components {
          *     - `machine`: One machine of a pool.
          *     - `pool`: A machine pool.
          *     - `secret`: A stored secret, such as one that holds cloud-init data.
+         *     - `backup`: A backup.
          *     - `other`: A kind from a later release.
          * @enum {string}
          */
-        ThingKind: "vm" | "disk" | "snapshot" | "machine" | "pool" | "secret" | "other";
+        ThingKind: "vm" | "disk" | "snapshot" | "machine" | "pool" | "secret" | "backup" | "other";
         /**
          * @description Whose tags a rule looks at.
          *
@@ -1969,6 +2243,44 @@ export interface components {
              * @description Set if the batch has more jobs than one request can deal with. Ask again with it as `cursor`.
              */
             next: number | null;
+        };
+        /** @description What a running VM uses. Counters begin when it starts, or arrives on its node. */
+        Usage: {
+            /**
+             * Format: int64
+             * @description Of all its processors, over the last moments.
+             */
+            cpu_percent: number | null;
+            /**
+             * Format: int64
+             * @description The time that all its processors have run for. A platform gives this or the last.
+             */
+            cpu_seconds: number | null;
+            /**
+             * Format: int64
+             * @description Read from all its disks.
+             */
+            disk_read_bytes: number | null;
+            /**
+             * Format: int64
+             * @description Written to them.
+             */
+            disk_written_bytes: number | null;
+            /**
+             * Format: int64
+             * @description The memory that is in use.
+             */
+            memory_bytes: number | null;
+            /**
+             * Format: int64
+             * @description Received on all its NICs.
+             */
+            network_received_bytes: number | null;
+            /**
+             * Format: int64
+             * @description Sent on them.
+             */
+            network_sent_bytes: number | null;
         };
         /** @description One user's access to the compute. */
         UserAccess: {
@@ -2123,7 +2435,9 @@ export type Address = components['schemas']['Address'];
 export type AdvancedMachineFeatures = components['schemas']['AdvancedMachineFeatures'];
 export type AffinityRule = components['schemas']['AffinityRule'];
 export type AliasIpRange = components['schemas']['AliasIpRange'];
+export type Allocation = components['schemas']['Allocation'];
 export type Architecture = components['schemas']['Architecture'];
+export type BackupInfo = components['schemas']['BackupInfo'];
 export type Batch = components['schemas']['Batch'];
 export type BatchId = components['schemas']['BatchId'];
 export type BatchList = components['schemas']['BatchList'];
@@ -2133,13 +2447,16 @@ export type BatchView = components['schemas']['BatchView'];
 export type Binding = components['schemas']['Binding'];
 export type Bucket = components['schemas']['Bucket'];
 export type Cd = components['schemas']['Cd'];
+export type Cdrom = components['schemas']['Cdrom'];
 export type Change = components['schemas']['Change'];
 export type Checks = components['schemas']['Checks'];
 export type Chipset = components['schemas']['Chipset'];
+export type Cidr = components['schemas']['Cidr'];
 export type CloudInit = components['schemas']['CloudInit'];
 export type Code = components['schemas']['Code'];
 export type Comparison = components['schemas']['Comparison'];
 export type ComputeDriver = components['schemas']['ComputeDriver'];
+export type Cordon = components['schemas']['Cordon'];
 export type Cpu = components['schemas']['Cpu'];
 export type CpuResources = components['schemas']['CpuResources'];
 export type Cpus = components['schemas']['Cpus'];
@@ -2147,8 +2464,12 @@ export type DataDisks = components['schemas']['DataDisks'];
 export type DeadList = components['schemas']['DeadList'];
 export type DeadMessage = components['schemas']['DeadMessage'];
 export type Deleted = components['schemas']['Deleted'];
+export type Direction = components['schemas']['Direction'];
 export type Disk = components['schemas']['Disk'];
+export type DiskFile = components['schemas']['DiskFile'];
+export type DiskFormat = components['schemas']['DiskFormat'];
 export type Disruption = components['schemas']['Disruption'];
+export type DrainPlan = components['schemas']['DrainPlan'];
 export type DynamixSpec = components['schemas']['DynamixSpec'];
 export type EarlierSnapshot = components['schemas']['EarlierSnapshot'];
 export type Event = components['schemas']['Event'];
@@ -2157,7 +2478,9 @@ export type Expect = components['schemas']['Expect'];
 export type Failure = components['schemas']['Failure'];
 export type FieldPath = components['schemas']['FieldPath'];
 export type FieldProblem = components['schemas']['FieldProblem'];
+export type Firewall = components['schemas']['Firewall'];
 export type Firing = components['schemas']['Firing'];
+export type Firmware = components['schemas']['Firmware'];
 export type ForwardProtocol = components['schemas']['ForwardProtocol'];
 export type GceDisk = components['schemas']['GceDisk'];
 export type GceNic = components['schemas']['GceNic'];
@@ -2168,6 +2491,7 @@ export type History = components['schemas']['History'];
 export type HistoryEntry = components['schemas']['HistoryEntry'];
 export type Hotplug = components['schemas']['Hotplug'];
 export type HttpCheck = components['schemas']['HttpCheck'];
+export type Include = components['schemas']['Include'];
 export type Job = components['schemas']['Job'];
 export type JobPage = components['schemas']['JobPage'];
 export type JobView = components['schemas']['JobView'];
@@ -2187,6 +2511,8 @@ export type Name = components['schemas']['Name'];
 export type NetType = components['schemas']['NetType'];
 export type Network = components['schemas']['Network'];
 export type Nic = components['schemas']['Nic'];
+export type NodeList = components['schemas']['NodeList'];
+export type NodeView = components['schemas']['NodeView'];
 export type NumaAffinity = components['schemas']['NumaAffinity'];
 export type OnFailure = components['schemas']['OnFailure'];
 export type Owner = components['schemas']['Owner'];
@@ -2195,12 +2521,15 @@ export type Period = components['schemas']['Period'];
 export type Policy = components['schemas']['Policy'];
 export type Port = components['schemas']['Port'];
 export type PortForward = components['schemas']['PortForward'];
+export type Ports = components['schemas']['Ports'];
 export type Power = components['schemas']['Power'];
 export type Priority = components['schemas']['Priority'];
 export type ProblemDetails = components['schemas']['ProblemDetails'];
 export type Protocol = components['schemas']['Protocol'];
+export type Protocol2 = components['schemas']['Protocol2'];
 export type ProxmoxCpu = components['schemas']['ProxmoxCpu'];
 export type ProxmoxSpec = components['schemas']['ProxmoxSpec'];
+export type Rate = components['schemas']['Rate'];
 export type RedisLoss = components['schemas']['RedisLoss'];
 export type Replay = components['schemas']['Replay'];
 export type Replayed = components['schemas']['Replayed'];
@@ -2211,6 +2540,8 @@ export type Resource = components['schemas']['Resource'];
 export type ResultEvent = components['schemas']['ResultEvent'];
 export type ResultPage = components['schemas']['ResultPage'];
 export type RollingUpdate = components['schemas']['RollingUpdate'];
+export type Rule = components['schemas']['Rule'];
+export type RuleAction = components['schemas']['RuleAction'];
 export type RunStrategy = components['schemas']['RunStrategy'];
 export type ScheduleList = components['schemas']['ScheduleList'];
 export type ScheduleView = components['schemas']['ScheduleView'];
@@ -2222,6 +2553,7 @@ export type ServiceAccount = components['schemas']['ServiceAccount'];
 export type Share = components['schemas']['Share'];
 export type ShieldedVmConfig = components['schemas']['ShieldedVmConfig'];
 export type Size = components['schemas']['Size'];
+export type SnapshotInfo = components['schemas']['SnapshotInfo'];
 export type Spared = components['schemas']['Spared'];
 export type Spec = components['schemas']['Spec'];
 export type Status = components['schemas']['Status'];
@@ -2238,6 +2570,7 @@ export type ThingKind = components['schemas']['ThingKind'];
 export type Topology = components['schemas']['Topology'];
 export type UndoRequest = components['schemas']['UndoRequest'];
 export type Undoing = components['schemas']['Undoing'];
+export type Usage = components['schemas']['Usage'];
 export type UserAccess = components['schemas']['UserAccess'];
 export type Verdict = components['schemas']['Verdict'];
 export type Verify = components['schemas']['Verify'];

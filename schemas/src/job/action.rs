@@ -58,7 +58,7 @@ pub enum Action {
     Resume,
     /// Take a snapshot. With `prefix` its name ends in the time, and with `keep` only that many stay.
     Snapshot,
-    /// Go back to a snapshot. The labels, and the fields in `preserve`, stay as they are today.
+    /// Go back to a snapshot. The labels, the firewall and the fields in `preserve` stay as they are today.
     Rollback,
     /// Remove one snapshot, or all but the newest `keep` with `prefix`.
     DeleteSnapshot,
@@ -66,6 +66,18 @@ pub enum Action {
     Migrate,
     /// Bring a deleted VM back from the recycle bin, on Dynamix.
     Restore,
+    /// Back the VM up, without stopping it. With `keep` or its like, our older backups there are then pruned.
+    Backup,
+    /// Go back to `backup`, keeping what `rollback` keeps. With `from`, make a new VM of that one's backup.
+    RestoreBackup,
+    /// Remove one backup, or all of ours but the newest `keep`.
+    DeleteBackup,
+    /// Give `user`, which is required, a password in the running guest, through the guest agent, which gets `timeout` (60s) to answer.
+    SetPassword,
+    /// Move a disk to `storage`, which is required, also while the VM runs.
+    MoveDisk,
+    /// Destroy a disk that was detached from the VM.
+    DeleteDisk,
 }
 
 crate::spelling::display_as_serialized!(Action);
@@ -118,6 +130,7 @@ const PLACE: &[&str] = &["node", "exclude_nodes"];
 const WAIT: &[&str] = &["wait_for", "timeout"];
 const SHUTDOWN: &[&str] = &["force", "discard_local_ssd"];
 const SNAPSHOTS: &[&str] = &["snapshot", "prefix", "keep"];
+const RETENTION: &[&str] = &["keep", "keep_daily", "keep_weekly", "keep_monthly"];
 
 impl Action {
     /// Every action.
@@ -126,7 +139,7 @@ impl Action {
     fn row(self) -> Row {
         use Interruption::{WithForce, Yes};
         use SpecUse::{Optional, Required};
-        use ThingKind::{Disk, Machine, Pool, Secret, Snapshot, Vm};
+        use ThingKind::{Backup, Disk, Machine, Pool, Secret, Snapshot, Vm};
         match self {
             Self::Create => Row { params: &[&["id", "force"], PLACE, WAIT], spec: Optional, ..PLAIN },
             Self::Clone => Row {
@@ -160,7 +173,7 @@ impl Action {
                 may_destroy: &[Vm, Disk, Snapshot, Machine, Pool, Secret],
                 ..PLAIN
             },
-            Self::Read => Row { params: &[WAIT], writes: false, ..PLAIN },
+            Self::Read => Row { params: &[&["include"], WAIT], writes: false, ..PLAIN },
             Self::Start => Row { params: &[WAIT], ..PLAIN },
             Self::Stop => Row { params: &[&["timeout"], SHUTDOWN], interruption: Yes, ..PLAIN },
             Self::Reboot => Row { params: &[WAIT, SHUTDOWN], interruption: Yes, ..PLAIN },
@@ -188,6 +201,33 @@ impl Action {
             },
             Self::Migrate => Row { params: &[PLACE, &["storage", "timeout"]], ..PLAIN },
             Self::Restore => PLAIN,
+            Self::Backup => Row { params: &[&["storage"], RETENTION], may_destroy: &[Backup], ..PLAIN },
+            Self::RestoreBackup => Row {
+                params: &[&["backup", "preserve", "storage", "from", "id"], PLACE, SHUTDOWN, WAIT],
+                needs_one_of: &["backup"],
+                spec: Optional,
+                interruption: Yes,
+                may_destroy: &[Disk],
+                ..PLAIN
+            },
+            Self::DeleteBackup => Row {
+                params: &[&["backup", "keep"]],
+                needs_one_of: &["backup", "keep"],
+                may_destroy: &[Backup],
+                ..PLAIN
+            },
+            Self::SetPassword => {
+                Row { params: &[&["user", "password", "timeout"]], needs_one_of: &["password"], ..PLAIN }
+            }
+            Self::MoveDisk => Row {
+                params: &[&["disk", "storage"]],
+                needs_one_of: &["disk"],
+                may_destroy: &[Disk],
+                ..PLAIN
+            },
+            Self::DeleteDisk => {
+                Row { params: &[&["disk"]], needs_one_of: &["disk"], may_destroy: &[Disk], ..PLAIN }
+            }
         }
     }
 

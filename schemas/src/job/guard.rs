@@ -21,19 +21,19 @@ pub struct Guard {
     /// The values that these labels must not have when the job runs, as with `label!=team=web`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub not_labels: BTreeMap<String, Vec<String>>,
-    /// Snapshot jobs that were sent before this one. If one of its VM has been rejected or has ended without
+    /// Snapshot and backup jobs that were sent before this one. If one of its VM has been rejected or has ended without
     /// success, a job that destroys is cancelled.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub snapshots: Vec<EarlierSnapshot>,
     /// Whether the job is refused if it would detach the boot disk. `--previous` sets this, where a disk's line has gone.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub keeps_boot_disk: bool,
-    /// The only fields that a rollback may change. Workers fill this in for an owner's job, from its client's `fields`.
+    /// The only fields that a rollback or a restore may change. Workers fill this in for an owner's job, from its client's `fields`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fields: Option<Vec<FieldPath>>,
 }
 
-/// A snapshot job on the same target.
+/// A snapshot or backup job on the same target.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EarlierSnapshot {

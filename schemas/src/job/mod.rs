@@ -20,7 +20,7 @@ pub use self::{
     action::{Action, Interruption, SpecUse},
     batch::{Batch, Limit},
     guard::{EarlierSnapshot, Guard},
-    params::{DataDisks, Params, WaitFor},
+    params::{DataDisks, Include, Params, WaitFor},
     verify::{Checks, HttpCheck, OnFailure, Verify},
 };
 use crate::{
@@ -233,22 +233,40 @@ impl Job {
         self.dry_run || !self.action.writes()
     }
 
-    /// Whether the job takes a snapshot.
-    pub fn takes_snapshot(&self) -> bool {
-        self.action == Action::Snapshot && !self.dry_run
+    /// Whether the job makes its VM, or does if there is none.
+    pub fn may_make_vm(&self) -> bool {
+        self.makes_vm() || self.action == Action::Ensure
     }
 
-    /// Whether the job destroys disks or snapshots, with nothing of its own to take their place. A `snapshot`
-    /// prunes only once its new one is there.
+    /// Whether the job makes its VM, and fails if there is one.
+    pub fn makes_vm(&self) -> bool {
+        matches!(self.action, Action::Create | Action::Clone)
+            || self.action == Action::RestoreBackup && self.params.from.is_some()
+    }
+
+    /// Whether the job takes its VM back to a snapshot or a backup.
+    pub fn goes_back(&self) -> bool {
+        matches!(self.action, Action::Rollback | Action::RestoreBackup) && !self.makes_vm()
+    }
+
+    /// Whether the job takes a snapshot or a backup.
+    pub fn takes_snapshot(&self) -> bool {
+        matches!(self.action, Action::Snapshot | Action::Backup) && !self.dry_run
+    }
+
+    /// Whether the job destroys disks, snapshots or backups, with nothing of its own to take their place. A
+    /// `snapshot` or `backup` prunes only once its new one is there.
     pub fn destroys_data(&self) -> bool {
-        let holds_data = |kind: &ThingKind| matches!(kind, ThingKind::Disk | ThingKind::Snapshot);
-        !self.dry_run && self.action != Action::Snapshot && self.action.may_destroy().iter().any(holds_data)
+        let holds_data =
+            |kind: &ThingKind| matches!(kind, ThingKind::Disk | ThingKind::Snapshot | ThingKind::Backup);
+        let replaces_it = self.takes_snapshot() || self.makes_vm() || self.action == Action::MoveDisk;
+        !self.dry_run && !replaces_it && self.action.may_destroy().iter().any(holds_data)
     }
 
     /// Whether the job may destroy or interrupt something that it finds, so that it matters which VM that is.
     /// Its batch then has a canary and a budget of failures by default.
     pub fn may_do_harm(&self) -> bool {
-        let finds_its_vm = !self.only_reads() && !matches!(self.action, Action::Create | Action::Clone);
+        let finds_its_vm = !self.only_reads() && !self.makes_vm();
         let replaces_machines = self.pool.is_some() && self.action.takes_spec();
         finds_its_vm && (self.destroys_data() || self.permits_interruption() || replaces_machines)
     }
@@ -259,7 +277,10 @@ impl Job {
         // On a pool, `force` lifts the guards on etcd, so it must not also be the usual way to delete one.
         let forced =
             self.action.interruption() == Interruption::WithForce && self.params.force && self.pool.is_none();
-        self.action.interrupts() || forced || stops || self.disruption == Disruption::Restart
+        self.action.interrupts() && !self.makes_vm()
+            || forced
+            || stops
+            || self.disruption == Disruption::Restart
     }
 }
 

@@ -2,7 +2,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{FieldPath, Name, Period, schema_transforms::also_spelled, spelling::display_as_serialized};
+use crate::{
+    FieldPath, Name, Period, Sensitive, schema_transforms::also_spelled, spelling::display_as_serialized,
+};
 
 /// An action's own arguments. One that the action or the platform has no use for is refused.
 #[serde_with::apply(
@@ -13,11 +15,11 @@ use crate::{FieldPath, Name, Period, schema_transforms::also_spelled, spelling::
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Params {
-    /// The VM or template to clone.
+    /// The VM or template to clone, or the VM whose backup is restored. One that is deleted goes by its uid.
     pub from: Option<Name>,
     /// Whether a clone copies its disks in full, rather than linking to the source's.
     pub full: Option<bool>,
-    /// Where the disks of a clone or a migrated VM go.
+    /// Where a backup goes, or the disks that are cloned, restored or moved.
     pub storage: Option<String>,
     /// The native id to give a new VM that `vm` names. By default the platform's next free one.
     pub id: Option<Name>,
@@ -29,13 +31,29 @@ pub struct Params {
     pub snapshot: Option<String>,
     /// In place of `snapshot`: new snapshots are named with this and the time.
     pub prefix: Option<String>,
-    /// How many of the newest snapshots with `prefix` to keep.
+    /// How many of the newest backups, or snapshots with `prefix`, to keep.
     pub keep: Option<u32>,
+    /// Also keep the last backup of each of this many days, in UTC. A day with no backup does not count.
+    pub keep_daily: Option<u32>,
+    /// Likewise, of weeks from Monday.
+    pub keep_weekly: Option<u32>,
+    /// Likewise, of months.
+    pub keep_monthly: Option<u32>,
+    /// A backup's name. A restore also takes `latest`.
+    pub backup: Option<Name>,
+    /// What a `read` adds to `resource`.
+    pub include: Vec<Include>,
+    /// The account in the guest whose password is set.
+    pub user: Option<Name>,
+    /// Its new password.
+    pub password: Option<Sensitive>,
+    /// The slot of the disk to move, or the name in `resource.details.detached` of the one to destroy.
+    pub disk: Option<Name>,
     /// Whether a snapshot includes the memory of a running VM.
     pub with_memory: bool,
-    /// The fields that keep today's values through a rollback, as labels do.
+    /// The fields that keep today's values through a rollback or a restore, as labels do.
     pub preserve: Vec<FieldPath>,
-    /// How long the guest gets to shut down, and how long `wait_for` waits.
+    /// How long the guest gets to shut down, and how long `wait_for` or `set_password` waits.
     pub timeout: Option<Period>,
     /// Cut the power if the guest has not shut down by `timeout`; delete a VM though it runs.
     pub force: bool,
@@ -80,6 +98,19 @@ pub enum WaitFor {
     Ready,
 }
 
+/// What a read gives only on request, since it takes more calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Include {
+    /// The VM's snapshots.
+    Snapshots,
+    /// Its backups.
+    Backups,
+    /// What it uses, while it runs.
+    Usage,
+}
+
 /// What a rebuild does with data disks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -97,4 +128,4 @@ pub enum DataDisks {
     Destroy,
 }
 
-display_as_serialized!(WaitFor, DataDisks);
+display_as_serialized!(WaitFor, DataDisks, Include);

@@ -8,7 +8,13 @@ use crate::{Patch, Sensitive, Spec};
 impl Job {
     /// The job with `(hidden)` in place of each secret. `None` if it has no secret.
     pub fn redacted(&self) -> Option<Self> {
-        Some(Self { spec: Some(without_secrets(self.spec.as_ref()?)?), ..self.clone() })
+        let spec = self.spec.as_ref().and_then(without_secrets);
+        (spec.is_some() || self.params.password.is_some()).then(|| {
+            let mut job = self.clone();
+            job.spec = spec.or(job.spec);
+            job.params.password = job.params.password.map(|_| Sensitive::HIDDEN.into());
+            job
+        })
     }
 }
 

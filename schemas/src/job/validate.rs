@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::{Action, Job, Limit, SpecUse};
-use crate::{FieldPath, Problem, Spec, limits, read};
+use crate::{FieldPath, Problem, Sensitive, Spec, limits, read};
 
 impl Job {
     /// Reads and validates a job as it travels on the wire.
@@ -60,6 +60,7 @@ impl Job {
             return require(!needed, "spec", format_args!("`{action}` needs a spec"));
         };
         require(action.takes_spec(), "spec", format_args!("`{action}` takes no spec"))?;
+        require(!self.goes_back(), "spec", "this describes a new VM, and goes with `params.from`")?;
         let checked = match spec {
             Spec::Vm(spec) if self.vm.is_some() => spec.validate(),
             Spec::Pool(spec) if self.pool.is_some() => spec.validate(),
@@ -105,13 +106,14 @@ impl Job {
             "prefix",
             "an empty prefix would match every snapshot",
         )?;
-        require(params.keep.is_none() || params.prefix.is_some(), "keep", "needs `prefix`")?;
+        let keeps_backups = matches!(self.action, Action::Backup | Action::DeleteBackup);
+        require(params.keep.is_none() || params.prefix.is_some() || keeps_backups, "keep", "needs `prefix`")?;
         require(params.preserve.len() <= limits::DEPENDENCIES, "preserve", "names too many fields")?;
         let is_unreadable = |path: &&FieldPath| {
             ["image", "power", "cloud_init.password", "cloud_init.user_data"].contains(&path.as_str())
         };
         if let Some(path) = params.preserve.iter().find(is_unreadable) {
-            return Err(Problem::at("preserve", format_args!("`{path}` cannot be kept through a rollback")));
+            return Err(Problem::at("preserve", format_args!("`{path}` cannot be kept")));
         }
         let excluded = params.node.as_ref().is_some_and(|node| params.exclude_nodes.contains(node));
         require(!excluded, "node", "this node is also in `exclude_nodes`")?;
@@ -122,6 +124,32 @@ impl Job {
             Action::DeleteSnapshot if params.prefix.is_some() => {
                 require(params.keep.is_some(), "keep", "say how many to keep; 0 keeps none")
             }
+            Action::Backup => {
+                let counts = [params.keep, params.keep_daily, params.keep_weekly, params.keep_monthly];
+                let keeps_none = counts.iter().flatten().max() == Some(&0);
+                require(!keeps_none, "keep", "0 would delete the backup just taken")
+            }
+            Action::RestoreBackup if params.from.is_some() => {
+                let has_own = params.force || !params.preserve.is_empty();
+                require(!has_own, "from", "this makes a new VM, which has nothing to `preserve` or `force`")
+            }
+            Action::RestoreBackup => {
+                let places = params.id.is_some() || params.node.is_some() || !params.exclude_nodes.is_empty();
+                require(!places, "from", "`id`, `node` and `exclude_nodes` describe a new VM, and need this")
+            }
+            Action::DeleteBackup => {
+                // Submitted twice, it would take the last good one too.
+                require(params.backup.as_deref() != Some("latest"), "backup", "name the backup to delete")
+            }
+            Action::SetPassword => {
+                require(params.user.is_some(), "user", "`set_password` needs this")?;
+                let password = params.password.as_ref().map_or("", Sensitive::expose);
+                let fits =
+                    (5..=1024).contains(&password.chars().count()) && !password.contains(char::is_control);
+                require(fits, "password", "must be 5 to 1024 characters, with no tab or line break")?;
+                require(!params.user.iter().any(|user| user.contains(':')), "user", "must not hold `:`")
+            }
+            Action::MoveDisk => require(params.storage.is_some(), "storage", "`move_disk` needs this"),
             Action::Ensure if params.from.is_none() => {
                 let for_clone =
                     params.snapshot.is_some() || params.full.is_some() || params.storage.is_some();

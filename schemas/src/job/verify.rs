@@ -124,7 +124,7 @@ impl Job {
             _ if !self.vm_spec().attached_disks().is_empty() => {
                 "`delete` could destroy a disk that the spec attaches"
             }
-            (_, Action::Create | Action::Clone | Action::Ensure) => return Ok(()),
+            _ if self.may_make_vm() => return Ok(()),
             _ => "`delete` goes with `create`, `clone` and `ensure`",
         };
         Err(Problem::new(cause))

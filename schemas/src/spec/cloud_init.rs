@@ -18,6 +18,8 @@ use crate::{Patch, Problem};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct CloudInit {
+    /// The guest's host name. By default the VM's name.
+    pub hostname: Patch<String>,
     /// The account to set up.
     pub user: Patch<String>,
     /// That account's password. It is never read back.
@@ -58,6 +60,13 @@ impl CloudInit {
                 "user_data",
                 "replaces `user`, `password` and `ssh_keys`; give one or the other",
             ));
+        }
+        let is_label = |label: &str| {
+            let is_plain = label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+            is_plain && (1..=63).contains(&label.len()) && !label.starts_with('-') && !label.ends_with('-')
+        };
+        if self.hostname.value().is_some_and(|name| name.len() > 253 || !name.split('.').all(is_label)) {
+            return Err(Problem::at("hostname", "expected a DNS name, such as www or www.example.com"));
         }
         if let Some(user) = self.user.value() {
             user.parse::<crate::Name>().map_err(|problem| problem.within("user"))?;

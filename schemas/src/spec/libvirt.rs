@@ -1,15 +1,18 @@
 //! What only libvirt has.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::checks::not_zero;
+use super::{DiskFile, checks::not_zero};
 use crate::{Patch, Problem, Size, schema_transforms::not_resettable};
 
 /// What only libvirt has.
 #[serde_with::apply(
     Patch => #[serde(skip_serializing_if = "Patch::is_absent")],
     Option => #[serde(skip_serializing_if = "Option::is_none")] #[schemars(transform = not_resettable)],
+    BTreeMap => #[serde(skip_serializing_if = "BTreeMap::is_empty")],
 )]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -23,6 +26,10 @@ pub struct LibvirtSpec {
     pub max_memory: Patch<Size>,
     /// The machine type of a new VM, such as `q35`. By default the host's.
     pub machine: Option<String>,
+    /// Whether it has a serial port, for a console. A VM that is made from nothing gets one unless this is false.
+    pub serial: Patch<bool>,
+    /// More about the disks, by their slots.
+    pub disks: BTreeMap<String, DiskFile>,
 }
 
 impl LibvirtSpec {

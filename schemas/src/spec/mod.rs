@@ -6,6 +6,7 @@
 mod checks;
 mod cloud_init;
 pub mod dynamix;
+mod firewall;
 pub mod gce;
 pub mod kubevirt;
 pub mod libvirt;
@@ -14,7 +15,10 @@ pub mod pool;
 pub mod proxmox;
 mod sensitive;
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -23,9 +27,13 @@ use serde_json::Value;
 use self::checks::{each, not_zero};
 pub use self::{
     cloud_init::{Address, CloudInit},
+    firewall::{Cidr, Direction, Firewall, Ports, Protocol, Rule, RuleAction},
     sensitive::Sensitive,
 };
-use crate::{Patch, Problem, Size, read, schema_transforms::not_resettable};
+use crate::{
+    Name, Patch, Problem, Rate, Size, limits, read, schema_transforms::not_resettable,
+    spelling::display_as_serialized,
+};
 
 /// The spec of a VM or of a pool, as the job's subject demands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -55,6 +63,16 @@ pub struct VmSpec {
     pub disks: BTreeMap<String, Patch<Disk>>,
     /// NICs by the platform's name, such as `net0`. A null NIC is removed.
     pub nics: BTreeMap<String, Patch<Nic>>,
+    /// CD drives by the platform's slot, such as `ide3` or `sda`. A null drive is removed.
+    pub cdroms: BTreeMap<String, Patch<Cdrom>>,
+    /// The disks, CD drives and NICs that the firmware tries, by their names here.
+    pub boot_order: Option<Vec<String>>,
+    /// What the VM boots with. By default `bios`. It cannot change under an installed system.
+    pub firmware: Patch<Firmware>,
+    /// Whether it has a TPM 2.0. One that may hold keys cannot be removed.
+    pub tpm: Patch<bool>,
+    /// What may reach the VM, and what it may send.
+    pub firewall: Patch<Firewall>,
     /// What the boot disk of a new or rebuilt VM is made from.
     pub image: Option<String>,
     /// The guest's first-boot settings.
@@ -99,6 +117,7 @@ pub struct Cpu {
 
 /// A disk. It can grow, and never shrinks.
 #[serde_with::apply(
+    Patch => #[serde(skip_serializing_if = "Patch::is_absent")],
     Option => #[serde(skip_serializing_if = "Option::is_none")] #[schemars(transform = not_resettable)],
 )]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -110,6 +129,56 @@ pub struct Disk {
     pub storage: Option<String>,
     /// What a new disk is filled from. By default it is empty.
     pub image: Option<String>,
+    /// The most reads and writes a second, together. By default there is no limit.
+    #[schemars(range(min = 1))]
+    pub iops: Patch<u32>,
+    /// The most that is read and written, together. By default there is no limit.
+    pub bandwidth: Patch<Rate>,
+}
+
+/// A CD drive.
+#[serde_with::apply(Patch => #[serde(skip_serializing_if = "Patch::is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cdrom {
+    /// The ISO image in it. `null` ejects it.
+    pub image: Patch<String>,
+}
+
+/// What a VM boots with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Firmware {
+    /// A BIOS.
+    #[default]
+    Bios,
+    /// UEFI, without Secure Boot.
+    Uefi,
+    /// UEFI with Secure Boot, and the usual keys enrolled.
+    UefiSecure,
+}
+
+/// How a disk is kept in a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DiskFormat {
+    /// It can hold snapshots.
+    Qcow2,
+    /// Byte for byte.
+    Raw,
+}
+
+display_as_serialized!(Firmware, DiskFormat);
+
+/// More about a disk that may be a file.
+#[serde_with::apply(
+    Option => #[serde(skip_serializing_if = "Option::is_none")] #[schemars(transform = not_resettable)],
+)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct DiskFile {
+    /// The format that it is made in. By default qcow2, where its storage has that.
+    pub format: Option<DiskFormat>,
 }
 
 /// A NIC. It keeps its MAC address unless the job gives another.
@@ -129,6 +198,12 @@ pub struct Nic {
     /// Its VLAN tag.
     #[schemars(range(min = 1, max = 4094))]
     pub vlan: Patch<u16>,
+    /// The most that it sends, and the most that it receives. By default there is no limit.
+    pub rate: Patch<Rate>,
+    /// Whether its cable is plugged in. By default it is.
+    pub connected: Patch<bool>,
+    /// The only addresses that it may send from, and then only with its own MAC address. By default any.
+    pub allowed_addresses: Patch<BTreeSet<Cidr>>,
 }
 
 /// Whether a VM should run.
@@ -219,6 +294,20 @@ impl VmSpec {
         self.image.as_mut().map(|image| (None, image)).into_iter().chain(of_disks)
     }
 
+    /// The image in each CD drive that the spec fills, after the drive's slot.
+    pub fn media_mut(&mut self) -> impl Iterator<Item = (&str, &mut String)> {
+        self.cdroms.iter_mut().filter_map(|(slot, drive)| match drive {
+            Patch::Value(Cdrom { image: Patch::Value(image) }) => Some((slot.as_str(), image)),
+            _ => None,
+        })
+    }
+
+    /// Whether it sets or resets the firewall, or a NIC's `allowed_addresses`.
+    pub fn names_filters(&self) -> bool {
+        let mut nics = self.nics.values().filter_map(Patch::value);
+        !self.firewall.is_absent() || nics.any(|nic| !nic.allowed_addresses.is_absent())
+    }
+
     /// Each disk that exists already and that the spec attaches, after its path.
     pub fn attached_disks(&self) -> Vec<(String, String)> {
         let on_gce = self.gce.iter().flat_map(|block| &block.disks);
@@ -237,16 +326,43 @@ impl VmSpec {
             }
         }
         not_zero(self.memory.value(), "memory")?;
-        each("disks", &self.disks, |disk| not_zero(disk.size.as_ref(), "size"))?;
+        each("disks", &self.disks, Disk::validate)?;
+        each("cdroms", &self.cdroms, |_| Ok(()))?;
+        self.validate_slots()?;
         each("nics", &self.nics, Nic::validate)?;
         each("labels", &self.labels, |_| Ok(()))?;
         let within = |block: &'static str| move |problem: Problem| problem.within(block);
         self.cloud_init.value().map_or(Ok(()), CloudInit::validate).map_err(within("cloud_init"))?;
+        self.firewall.value().map_or(Ok(()), Firewall::validate).map_err(within("firewall"))?;
         self.proxmox.iter().try_for_each(|block| block.validate()).map_err(within("proxmox"))?;
         self.libvirt.iter().try_for_each(|block| block.validate()).map_err(within("libvirt"))?;
         self.kubevirt.iter().try_for_each(|block| block.validate()).map_err(within("kubevirt"))?;
         self.dynamix.iter().try_for_each(|block| block.validate()).map_err(within("dynamix"))?;
         self.gce.iter().try_for_each(|block| block.validate()).map_err(within("gce"))
+    }
+
+    fn validate_slots(&self) -> Result<(), Problem> {
+        if let Some(slot) = self.cdroms.keys().find(|slot| self.disks.contains_key(*slot)) {
+            return Err(Problem::new("`disks` names this slot too").within(slot).within("cdroms"));
+        }
+        let Some(order) = &self.boot_order else { return Ok(()) };
+        order
+            .iter()
+            .try_for_each(|device| device.parse::<Name>().map(drop))
+            .map_err(|it| it.within("boot_order"))?;
+        if order.is_empty() || BTreeSet::from_iter(order).len() < order.len() {
+            return Err(Problem::at("boot_order", "name at least one device, and each only once"));
+        }
+        Ok(())
+    }
+}
+
+impl Disk {
+    fn validate(&self) -> Result<(), Problem> {
+        if self.iops == Patch::Value(0) {
+            return Err(Problem::at("iops", "must be at least 1; `null` is no limit"));
+        }
+        not_zero(self.size.as_ref(), "size")
     }
 }
 
@@ -258,6 +374,12 @@ impl Nic {
         }
         if self.vlan.value().is_some_and(|tag| !(1..=4094).contains(tag)) {
             return Err(Problem::at("vlan", "must be between 1 and 4094"));
+        }
+        if self.allowed_addresses.value().is_some_and(|all| all.len() > limits::FIREWALL_RULES) {
+            return Err(Problem::at(
+                "allowed_addresses",
+                format_args!("a NIC may have {} at most", limits::FIREWALL_RULES),
+            ));
         }
         Ok(())
     }

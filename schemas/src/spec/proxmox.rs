@@ -1,16 +1,21 @@
 //! What only Proxmox VE has.
 
-use std::{collections::BTreeSet, ops::RangeInclusive};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::DiskFile;
 use crate::{Patch, Problem, schema_transforms::not_resettable, spelling::display_as_serialized};
 
 /// What only Proxmox VE has.
 #[serde_with::apply(
     Patch => #[serde(skip_serializing_if = "Patch::is_absent")],
     Option => #[serde(skip_serializing_if = "Option::is_none")] #[schemars(transform = not_resettable)],
+    BTreeMap => #[serde(skip_serializing_if = "BTreeMap::is_empty")],
 )]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -27,6 +32,12 @@ pub struct ProxmoxSpec {
     pub agent: Patch<bool>,
     /// What may be added and removed while the VM runs. By default network, disk and usb.
     pub hotplug: Patch<BTreeSet<Hotplug>>,
+    /// Whether it has a serial port, for a console. A VM that is made from nothing gets one unless this is false.
+    pub serial: Patch<bool>,
+    /// More about the disks, by their slots.
+    pub disks: BTreeMap<String, DiskFile>,
+    /// The kind of system that a new VM is tuned for, such as `l26` or `win11`.
+    pub os_type: Option<String>,
 }
 
 /// The processor settings that only Proxmox VE has.

@@ -44,6 +44,10 @@ const ROUTES: &str = "
     POST   /v1/compare                 200      200      200   200
     POST   /v1/targets/{name}/pause    403      403      403   403
     POST   /v1/targets/{name}/resume   403      403      403   403
+    GET    /v1/targets/{name}/nodes    403      403      403   400
+    GET    /v1/targets/{name}/nodes/{node}/drain 403 403 403   403
+    POST   /v1/targets/{name}/nodes/{node}/cordon 403 403 403  403
+    POST   /v1/targets/{name}/nodes/{node}/uncordon 403 403 403 403
     GET    /v1/batches                 200      200      200   200
     GET    /v1/batches/{id}            404      404      404   404
     POST   /v1/batches/{id}/resume     403      404      403   403
@@ -64,7 +68,12 @@ const ROUTES: &str = "
 
 /// `key` and `vm` fill the route. A job that is submitted comes `after` that key.
 async fn ask(host: &Host, row: &[&str], (key, vm): (&str, &str), owner: Option<&str>) -> Reply {
-    let path = row[1].replace("{key}", key).replace("{id}", key).replace("{vm}", vm).replace("{name}", "lab");
+    let path = row[1]
+        .replace("{key}", key)
+        .replace("{id}", key)
+        .replace("{vm}", vm)
+        .replace("{name}", "lab")
+        .replace("{node}", "pve2");
     let request = host.client.request(row[0].parse().unwrap(), &path).query(&[("owner", owner)]);
     let body = match row[1] {
         route if route.ends_with("undo") => json!({}),
@@ -146,16 +155,24 @@ fn actions() -> Value {
         "rollback": [snapshot, "not_found"],
         "delete_snapshot": [snapshot, "not_found"],
         "migrate": [{"params": {"node": "pve3"}}, "not_found"],
+        "backup": [{}, "not_found"],
+        "restore_backup": [{"params": {"backup": "latest"}}, "not_found"],
+        "delete_backup": [{"params": {"keep": 1}}, "not_found"],
+        "set_password": [{"params": {"user": "root", "password": "his own"}}, "not_found"],
+        "move_disk": [{"params": {"disk": "scsi0", "storage": "local-lvm"}}, "not_found"],
+        "delete_disk": [{"params": {"disk": "ceph:vm-101-disk-0"}}, "not_found"],
         // Proxmox has no bin of deleted VMs.
         "restore": [{}, "unsupported"],
     })
 }
 
 /// Jobs that would copy `vm`, or the volume `disk`, to a VM of Bob's.
-fn copies(vm: &str, disk: &str) -> [Value; 5] {
+fn copies(vm: &str, disk: &str) -> [Value; 7] {
     let second_disk = json!({"disks": {"scsi5": {"image": disk}}});
     [
         json!({"vm": "new", "action": "clone", "params": {"from": vm}}),
+        json!({"vm": "new", "action": "restore_backup", "params": {"from": vm, "backup": "latest"}}),
+        json!({"vm": "web-2", "action": "update", "spec": {"cdroms": {"ide3": {"image": disk}}}}),
         json!({"vm": "new", "action": "create", "spec": {"image": vm}}),
         json!({"vm": "new", "action": "ensure", "spec": {"image": disk}}),
         json!({"vm": "web-2", "action": "rebuild", "spec": {"image": disk}}),

@@ -1,7 +1,8 @@
-//! The recipes of docs/fleet.md: its commands, run on its files.
+//! The recipes of docs/fleet.md and docs/hosting.md: their commands, run on their files.
 
 mod customer;
 mod fleet;
+mod hosting;
 mod timing;
 
 use vmjobs_tests::needs::repository;
@@ -24,8 +25,9 @@ impl Desk {
 }
 
 fn assert_shown(arguments: &str) {
-    let page = std::fs::read_to_string(repository().join("docs/fleet.md")).unwrap();
-    assert!(page.contains(&format!("$ vmjobs {arguments}\n")), "docs/fleet.md has no `vmjobs {arguments}`");
+    let read = |page| std::fs::read_to_string(repository().join("docs").join(page)).unwrap();
+    let pages = ["fleet.md", "hosting.md"].map(read).concat();
+    assert!(pages.contains(&format!("$ vmjobs {arguments}\n")), "no recipe has `vmjobs {arguments}`");
 }
 
 fn file(name: &str, changes: &[(&str, &str)]) -> String {

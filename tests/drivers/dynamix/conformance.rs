@@ -136,3 +136,8 @@ async fn snapshots() {
     check(&job("delete_snapshot", json!({"params": {"snapshot": older}})), arrange).await;
     check_with_doubt(&job("rollback", json!({"params": {"snapshot": older}})), &["roll back"], arrange).await;
 }
+
+#[tokio::test]
+async fn update_of_limits_and_the_boot_order() {
+    update(json!({}), json!({"disks": {"boot": {"iops": 500}}, "boot_order": ["cdrom", "boot"]})).await;
+}

@@ -21,6 +21,7 @@ static TABLE: LazyLock<Option<Value>> = LazyLock::new(|| {
     table["endpoints"]["rg/get"] = json!({"parameters": {"rgId": {"type": "integer", "required": true}}});
     table["endpoints"]["disks/limitIO"] = json!({"parameters": {
         "diskId": {"type": "integer", "required": true}, "total_iops_sec": {"type": "integer"},
+        "total_bytes_sec": {"type": "integer"},
     }});
     // These are from Deckhouse's client for platform 4.6, or assumed as the driver's page says.
     table["endpoints"]["storage_policy/list"] = json!({"method": "GET", "parameters": {}});

@@ -17,7 +17,8 @@ fn everything() -> Value {
     json!({
         "cpu": {"cores": 4}, "memory": "8GiB", "image": "2", "description": "the shop & its =cart=", "autostart": true,
         "power": "running", "labels": {"team": "web", "a b&c": "d=e"},
-        "disks": {"boot": {"size": "30GiB", "storage": "fast"}, "logs": {"size": "5GiB", "storage": "slow"}},
+        "disks": {"boot": {"size": "30GiB", "storage": "fast", "iops": 900}, "logs": {"size": "5GiB", "storage": "slow", "iops": 800}},
+        "boot_order": ["cdrom", "boot"],
         "dynamix": {
             "name": VM, "rg_id": 11, "driver": "SVA_KVM_X86", "sep_id": 2, "custom_fields": {"xml": {"a": null}},
             "extra_disks": [70, 71], "pci_devices": [60], "cd": {"cdrom_id": 50},
@@ -64,7 +65,8 @@ async fn every_attribute_changes_with_one_stop() {
     let spec = json!({
         "cpu": {"cores": 2}, "memory": "16GiB", "image": "2", "description": "new", "autostart": false,
         "power": "running", "labels": {"team": "db", "a b&c": "d=e"},
-        "disks": {"boot": {"size": "40GiB", "storage": "fast"}, "logs": {"size": "6GiB", "storage": "slow"}},
+        "disks": {"boot": {"size": "40GiB", "storage": "fast", "iops": 700}, "logs": {"size": "6GiB", "storage": "slow", "iops": 800}},
+        "boot_order": ["boot"],
         "dynamix": {
             "name": "renamed", "rg_id": 10, "driver": "SVA_KVM_X86", "sep_id": 2, "custom_fields": {"other": 1},
             "extra_disks": [71, 72], "pci_devices": [61], "cd": {"cdrom_id": 51},
@@ -109,12 +111,12 @@ async fn null_removes_whatever_can_be_removed() {
         "chipset",
     ];
     let block: Value = removable.into_iter().map(|field| (field, Value::Null)).collect();
-    let spec = json!({"description": null, "autostart": null, "labels": {"team": null, "a b&c": null}, "disks": {"logs": null}, "dynamix": block});
+    let spec = json!({"description": null, "autostart": null, "labels": {"team": null, "a b&c": null}, "disks": {"boot": {"iops": null}, "logs": null}, "dynamix": block});
     let cloud = populated().await;
     let logs = cloud.disk_id("logs");
     let bare = json!({
         "cpu": {"cores": 4}, "memory": "8GiB", "image": "2", "autostart": false, "power": "running",
-        "disks": {"boot": {"size": "30GiB", "storage": "fast"}},
+        "disks": {"boot": {"size": "30GiB", "storage": "fast"}}, "boot_order": ["cdrom", "boot"],
         "dynamix": {
             "name": VM, "rg_id": 11, "driver": "SVA_KVM_X86", "sep_id": 2, "custom_fields": {}, "extra_disks": [],
             "pci_devices": [], "networks": [], "affinity_rules": [], "anti_affinity_rules": [], "port_forwarding": [],
@@ -453,4 +455,27 @@ fn limits_and_enumerations_make_a_job_invalid() {
             format!("spec.dynamix.{path}")
         );
     }
+}
+
+#[tokio::test]
+async fn limits_reach_old_and_new_disks_and_the_boot_order_lists_kinds_of_device() {
+    let cloud = Cloud::running().await;
+    let disks = json!({"boot": {"iops": null, "bandwidth": "1MiB/s"}, "a": {"size": "1GiB", "iops": 100}, "b": {"size": "1GiB", "iops": 200}});
+    let mut update = json!({"spec": {"disks": disks, "boot_order": ["network", "boot"]}, "dry_run": true});
+    let dry = cloud.run("update", update.clone()).await.success();
+    update["dry_run"] = false.into();
+    let real = cloud.run("update", update.clone()).await.success();
+    assert!(dry.steps == real.steps && real.reboot_required, "{dry:?} {real:?}");
+
+    let compute = cloud.compute();
+    let limits = |disk: &Value| {
+        ["total_iops_sec", "total_bytes_sec"].map(|name| disk["iotune"][name].as_u64().unwrap_or(0))
+    };
+    assert_eq!(
+        Vec::from_iter(compute["disks"].as_array().unwrap().iter().map(limits)),
+        [[0, 1 << 20], [100, 0], [200, 0]]
+    );
+    assert_eq!(compute["bootOrder"], json!(["network", "hd"]));
+    assert!(!cloud.run("update", update).await.success().changed);
+    assert_eq!(cloud.update(json!({"boot_order": ["a"]})).await.failure().code, Code::InvalidSpec);
 }

@@ -6,6 +6,7 @@ mod conformance;
 mod contract;
 mod disks;
 mod fields;
+mod hosting;
 mod logins;
 mod portable;
 mod properties;

@@ -215,6 +215,7 @@ async fn once_google_has_forgotten_a_request_the_instance_decides() {
     let (platform, spec) = (cloud.platform(), &Spec::from(VmSpec::default()));
     let call = Call {
         vm: VM,
+        password: None,
         spec,
         marker: Uuid::new_v4(),
         token: Uuid::new_v4(),

@@ -1,7 +1,9 @@
 //! Ways into a cluster, and what each answer at the wire makes a job do.
 
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::Method;
@@ -10,13 +12,17 @@ use vmjobs_engine::{
     Call, Fault as Verdict, Finding, Locator, MemoryJournal, Needs, Next, Op, Platform, Request,
 };
 use vmjobs_schemas::{Code, Status};
-use vmjobs_sim::kube::TOKEN;
-use vmjobs_sim::kubevirt::{VM, sample_vm};
-use vmjobs_sim::{CommonOptions, Controls, Fault, PlainDialect, Rule, Server};
+use vmjobs_sim::{
+    CommonOptions, Controls, Fault, PlainDialect, Rule, Server,
+    kube::TOKEN,
+    kubevirt::{VM, sample_vm},
+};
 use vmjobs_tests::conformance::{POLICY, apply};
 
-use super::api_server::{real, real_with_schemas};
-use super::lab::{Lab, WEB, driver};
+use super::{
+    api_server::{real, real_with_schemas},
+    lab::{Lab, WEB, driver},
+};
 
 /// A server that answers every GET with the object that it holds for that plural.
 pub struct Canned {
@@ -151,7 +157,7 @@ async fn a_write_that_could_not_connect_is_known_not_to_have_arrived() {
     };
     let plan = lab.driver.translate(&request, &seen).unwrap();
     lab.server.stop().await;
-    let call = Call { vm: WEB, spec, marker, token: marker, elapsed: Duration::ZERO };
+    let call = Call { vm: WEB, password: None, spec, marker, token: marker, elapsed: Duration::ZERO };
     let sent = driver("kubevirt", &lab.settings).unwrap().send(&plan.steps[0].step, &call).await;
     assert!(matches!(sent, Err(Verdict::Down(_))), "{sent:?}");
 }

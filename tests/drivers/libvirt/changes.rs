@@ -38,7 +38,7 @@ async fn another_tools_edit_between_plan_and_write_is_not_overwritten() {
     let Some(guest) = Guest::stopped("raced").await else { return };
     let job = job(json!({"vm": "raced", "action": "update", "spec": {"memory": "48MiB"}}));
     let (driver, spec, marker) = (guest.driver(), job.spec_or_empty(), Uuid::new_v4());
-    let call = Call { vm: "raced", spec, marker, token: marker, elapsed: Default::default() };
+    let call = Call { vm: "raced", password: None, spec, marker, token: marker, elapsed: Default::default() };
     // As every release journals it.
     let xml = guest.virsh("dumpxml VM --inactive --security-info").await;
     let write =
@@ -150,7 +150,7 @@ async fn what_libvirt_would_take_and_then_fail_on_is_refused_before_any_write() 
         (json!({"memory": "128MiB"}), "above the ceiling of 64MiB"),
         (json!({"memory": "33000KiB"}), "whole number of MiB"),
         (json!({"disks": {"vda": {"size": "1MiB"}}}), "has 8MiB, and cannot shrink"),
-        (json!({"disks": {"vda": {"storage": "default"}}}), "cannot move"),
+        (json!({"disks": {"vda": {"storage": "default"}}}), "does not move a disk"),
         (json!({"disks": {"scsi0": {"size": "1MiB"}}}), "a slot such as"),
         (json!({"disks": {"vdb": {"size": "1MiB", "storage": "nowhere"}}}), "no pool `nowhere`"),
         (json!({"disks": {"vdb": {"image": "default//boot"}}}), "is not an image"),

@@ -28,14 +28,16 @@ impl<'a> Arranged<'a> {
         let boots = guest.boots();
         let script = format!("destroy VM; undefine VM --snapshots-metadata; {volumes} {commands}");
         // A guest that is to shut down has to be listening first.
-        let script = if commands.ends_with("start VM") {
-            guest.virsh(&script).await;
-            guest.await_boot(boots + 1).await;
-            FACTS.to_owned()
-        } else {
-            format!("{script}; {FACTS}")
-        };
-        let (facts_before, events) = account(guest, &script).await;
+        if !commands.ends_with("start VM") {
+            return Self::as_it_is(guest, &format!("{script};")).await;
+        }
+        guest.virsh(&script).await;
+        guest.await_boot(boots + 1).await;
+        Self::as_it_is(guest, "").await
+    }
+
+    async fn as_it_is(guest: &'a Guest<'a>, after: &str) -> Self {
+        let (facts_before, events) = account(guest, &format!("{after} {FACTS}")).await;
         Self { guest, events_before: events.len(), facts_before }
     }
 }
@@ -46,7 +48,9 @@ async fn account(guest: &Guest<'_>, script: &str) -> (Vec<String>, Vec<String>) 
     let random = Regex::new(r"-[0-9a-f-]{12,}").unwrap();
     let lines = printed.lines().filter(|line| telling.is_match(line)).map(String::from);
     let volumes = guest.volumes().into_iter().map(|name| format!("volume {}", random.replace(&name, "")));
-    let mut events = about(&guest.name, &events);
+    let mut events = Vec::from_iter(
+        about(&guest.name, &events).iter().map(|event| random.replace(event, "").into_owned()),
+    );
     // The balloon reports when it likes.
     events.retain(|event| !event.starts_with("balloon"));
     (lines.chain(volumes).collect(), events)
@@ -198,4 +202,47 @@ async fn rollback() {
     let fields = json!({"action": "rollback", "params": {"snapshot": "snap-1"}});
     let arrange = "IDLE; snapshot-create-as VM snap-1; snapshot-create-as VM snap-2";
     conforms("c-rollback", arrange, fields, &[]).await;
+}
+
+#[tokio::test]
+#[ignore = "slow: tests/drivers/libvirt/real/run"]
+async fn backup() {
+    conforms("c-backup", "IDLE; start VM --paused", json!({"action": "backup"}), &[]).await;
+}
+
+#[tokio::test]
+#[ignore = "slow: tests/drivers/libvirt/real/run"]
+async fn restore_and_delete_a_backup() {
+    let Some(guest) = Guest::absent("c-restore").await else { return };
+    let arrange = async || {
+        Arranged::new(&guest, &guest.definition("", "")).await;
+        for _ in 0..2 {
+            guest.run(json!({"action": "backup"})).await.success();
+        }
+        Arranged::as_it_is(&guest, "").await
+    };
+    for (action, params) in
+        [("restore_backup", json!({"backup": "latest"})), ("delete_backup", json!({"keep": 1}))]
+    {
+        check_with_doubt(&job(json!({"vm": guest.name, "action": action, "params": params})), &[], arrange)
+            .await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "slow: tests/drivers/libvirt/real/run"]
+async fn move_disk() {
+    let fields = json!({"action": "move_disk", "params": {"disk": "vda", "storage": "default"}});
+    conforms("c-move", "IDLE; start VM --paused", fields, &[]).await;
+}
+
+#[tokio::test]
+#[ignore = "slow: tests/drivers/libvirt/real/run"]
+async fn limits_and_media() {
+    let Some(guest) = Guest::absent("c-limits").await else { return };
+    let drive = "<disk type='file' device='cdrom'><target dev='sda' bus='sata'/></disk>";
+    let commands = format!("{}; vol-create-as VM cd.iso 1M; start VM --paused", guest.definition("", drive));
+    let spec = json!({"disks": {"vda": {"iops": 500}}, "cdroms": {"sda": {"image": "cd.iso"}}});
+    let job = job(json!({"vm": guest.name, "action": "update", "spec": spec}));
+    check_with_doubt(&job, &[], async || Arranged::new(&guest, &commands).await).await;
 }

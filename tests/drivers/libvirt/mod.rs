@@ -5,6 +5,7 @@ mod chaos;
 mod conformance;
 mod daemon;
 mod guest;
+mod hosting;
 mod hosts;
 mod install;
 mod lifecycle;

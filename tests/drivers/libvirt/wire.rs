@@ -60,6 +60,7 @@ async fn a_lost_reply_is_unanswered_and_the_probe_finds_the_write() {
     let job = job(json!({"vm": "cut-off", "action": "pause"}));
     let call = Call {
         vm: "cut-off",
+        password: None,
         spec: job.spec_or_empty(),
         marker: Uuid::nil(),
         token: Uuid::nil(),

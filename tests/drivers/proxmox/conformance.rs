@@ -5,6 +5,9 @@ use vmjobs_sim::proxmox::{CLOUD_IMAGE, Guest, Power, Release};
 use vmjobs_tests::conformance::{check, check_taking_back, job};
 
 use super::{
+    backups::{backup, restore},
+    firewall::rule,
+    hosting::set_password,
     lab::{Lab, NEW_KEY, SSH_KEY, WEB, clone_as, on_web, update},
     logins::let_ann_in,
 };
@@ -179,4 +182,48 @@ async fn a_revert_on_failure_conforms() {
 async fn a_delete_on_failure_conforms() {
     conforms_on_failure(clone_as("new", json!({"cpu": {"cores": 8}, "power": "running"})), "delete", 9000)
         .await;
+}
+
+#[tokio::test]
+async fn backup_conforms_with_pruning() {
+    conforms_after(&[backup(json!({}))], backup(json!({"keep": 1}))).await;
+}
+
+#[tokio::test]
+async fn a_restore_conforms_in_place() {
+    conforms_after(&[backup(json!({}))], restore()).await;
+}
+
+#[tokio::test]
+async fn a_restore_conforms_as_a_new_vm() {
+    let job =
+        json!({"vm": "new", "action": "restore_backup", "params": {"from": "web-1", "backup": "latest"}});
+    conforms_after(&[backup(json!({}))], job).await;
+}
+
+#[tokio::test]
+async fn a_firewall_conforms() {
+    let firewall =
+        json!({"inbound": "drop", "rules": {"ssh": rule("accept", 22), "web": rule("accept", 80)}});
+    let spec = json!({"firewall": firewall, "nics": {"net0": {"allowed_addresses": ["192.0.2.11"]}}});
+    conforms_on(Release::V9, update(spec.clone()), async |lab| lab.sim.set_cluster_firewall(true)).await;
+    let less = json!({"firewall": {"rules": {"ssh": null}}, "nics": {"net0": {"allowed_addresses": []}}});
+    conforms_on(Release::V9, update(less), async |lab| {
+        lab.sim.set_cluster_firewall(true);
+        lab.ok(update(spec.clone())).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn set_password_conforms() {
+    conforms(set_password("root")).await;
+}
+
+#[tokio::test]
+async fn moving_and_deleting_a_disk_conform() {
+    conforms(on_web("move_disk", json!({"params": {"disk": "scsi0", "storage": "local-lvm"}}))).await;
+    let earlier = [json!({"size": "1GiB", "storage": "ceph"}), Value::Null]
+        .map(|disk| update(json!({"disks": {"scsi1": disk}})));
+    conforms_after(&earlier, on_web("delete_disk", json!({"params": {"disk": "ceph:vm-101-disk-1"}}))).await;
 }

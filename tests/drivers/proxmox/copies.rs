@@ -109,8 +109,8 @@ async fn a_node_that_lacks_what_the_vm_already_has_is_passed_over_or_refused() {
     type Case<'a> = (&'a dyn Fn(&Lab), Code, &'a str, &'a str);
     let cases: [Case; 4] = [
         (&|lab| lab.sim.remove_bridge("pve3", "vmbr0"), Code::NotFound, "pve3 has no bridge vmbr0", "pve2"),
-        (&|lab| lab.sim.set_node_cpus("pve3", 1), Code::InvalidSpec, "has 1 processors", "pve2"),
-        (&|lab| lab.sim.set_node_memory("pve3", GIB, 0), Code::InvalidSpec, "the node has 1GiB", "pve2"),
+        (&|lab| lab.sim.set_node_cpus("pve3", 1), Code::NoCapacity, "has 1 processors", "pve2"),
+        (&|lab| lab.sim.set_node_memory("pve3", GIB, 0), Code::NoCapacity, "the node has 1GiB", "pve2"),
         (&only_on_pve1, Code::NotFound, "pve3 has no storage ceph", "pve1"),
     ];
     for (arrange, code, words, instead) in cases {

@@ -1,6 +1,7 @@
 //! The Proxmox VE driver, against the simulator and against recordings of real servers.
 
 mod actions;
+mod backups;
 mod cloud_images;
 mod conformance;
 mod copies;
@@ -9,7 +10,9 @@ mod destroying;
 mod exchanges;
 mod fields;
 mod finding;
+mod firewall;
 mod fleet;
+mod hosting;
 mod journal;
 mod kept;
 mod lab;

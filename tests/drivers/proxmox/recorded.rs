@@ -52,7 +52,7 @@ async fn recorded_vms_are_read_and_listed() {
     assert_eq!(outcome.resource.unwrap().uid.as_deref(), Some("b956720f-561c-4be9-af11-10f234756217"));
     let state = json!({
         "cpu": {"cores": 1, "sockets": 1}, "memory": "512MiB", "autostart": false, "power": "running",
-        "disks": {"virtio0": {"size": "2GiB", "storage": "local"}},
+        "disks": {"virtio0": {"size": "2GiB", "storage": "local"}}, "cdroms": {"ide2": {}},
         "nics": {"net0": {"network": "vmbr0", "model": "virtio", "mac": "F2:1A:5C:65:0F:38"}},
     });
     assert_eq!(outcome.state, Some(state));

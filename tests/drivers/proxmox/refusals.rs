@@ -39,6 +39,7 @@ async fn a_spec_is_checked_against_the_node_and_against_what_the_vm_or_its_sourc
     ];
     let lab = Lab::new().await;
     for (held, spec, words) in cases {
+        let code = if spec["memory"] == "4TiB" { Code::NoCapacity } else { Code::InvalidSpec };
         let hold = |is_held: bool| {
             for (id, (key, value)) in
                 [WEB, TEMPLATE_ID].into_iter().flat_map(|id| held.iter().map(move |it| (id, it)))
@@ -47,8 +48,8 @@ async fn a_spec_is_checked_against_the_node_and_against_what_the_vm_or_its_sourc
             }
         };
         hold(true);
-        lab.foresees(update(spec.clone()), Code::InvalidSpec, words).await;
-        lab.foresees(clone_as("new", spec), Code::InvalidSpec, words).await;
+        lab.foresees(update(spec.clone()), code, words).await;
+        lab.foresees(clone_as("new", spec), code, words).await;
         hold(false);
     }
 }

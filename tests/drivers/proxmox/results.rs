@@ -81,9 +81,9 @@ async fn a_vm_that_cannot_start_gets_its_old_values_back() {
 async fn more_processors_than_the_node_has_are_refused() {
     let lab = Lab::new().await;
     let (spec, words) = (json!({"cpu": {"cores": 96}}), "spec.cpu.cores: sockets × cores would be 96");
-    lab.refuses(json!({"vm": WEB, "action": "update", "spec": spec}), Code::InvalidSpec, words).await;
-    lab.refuses(clone_as("new", spec), Code::InvalidSpec, words).await;
-    lab.refuses(restarting(json!({"cpu": {"sockets": 33}})), Code::InvalidSpec, "the node has 64").await;
+    lab.refuses(json!({"vm": WEB, "action": "update", "spec": spec}), Code::NoCapacity, words).await;
+    lab.refuses(clone_as("new", spec), Code::NoCapacity, words).await;
+    lab.refuses(restarting(json!({"cpu": {"sockets": 33}})), Code::NoCapacity, "the node has 64").await;
     lab.ok(restarting(json!({"cpu": {"sockets": 32}}))).await;
 }
 

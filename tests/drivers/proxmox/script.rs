@@ -30,6 +30,7 @@ pub fn step(write: Value) -> Value {
 pub fn call(job: &Job) -> Call<'_> {
     Call {
         vm: job.subject(),
+        password: None,
         spec: job.spec_or_empty(),
         marker: Uuid::nil(),
         token: Uuid::nil(),

@@ -34,7 +34,7 @@ async fn all_that_a_job_adds_to_a_thick_storage_has_to_fit_before_any_of_it_is_m
         update(json!({"disks": {"scsi1": on_small("15GiB"), "scsi2": on_small("15GiB")}})),
         on_web("rebuild", json!({"spec": {"image": CLOUD_IMAGE, "disks": {"scsi0": on_small("26GiB")}}})),
     ] {
-        lab.foresees(job, Code::InvalidState, "storage small has").await;
+        lab.foresees(job, Code::NoCapacity, "storage small has").await;
     }
     lab.ok(clone_onto("small", json!({"scsi0": {"size": "20GiB"}, "scsi1": {"size": "4GiB"}}))).await;
 }
@@ -44,7 +44,7 @@ async fn a_thin_storage_is_overcommitted_until_it_is_full() {
     let lab = lab_with(StorageKind::LvmThin, 25).await;
     lab.ok(update(json!({"disks": {"scsi1": on_small("100GiB")}}))).await;
     for disks in [json!({"scsi2": on_small("1GiB")}), json!({"scsi1": {"size": "101GiB"}})] {
-        lab.foresees(update(json!({"disks": disks})), Code::InvalidState, "storage small is full").await;
+        lab.foresees(update(json!({"disks": disks})), Code::NoCapacity, "storage small is full").await;
     }
     lab.ok(update(json!({"disks": {"scsi1": null}, "memory": "4GiB"}))).await;
 }
@@ -56,7 +56,7 @@ async fn a_vm_goes_to_a_node_whose_storage_has_room() {
     lab.sim.set_volume("pve2", "small:vm-900-disk-0", Some(20 * GIB));
     lab.sim.set_node_memory("pve2", 1024 * GIB, 0);
     let to = |params| on_web("migrate", json!({"params": params}));
-    lab.foresees(to(json!({"node": "pve2"})), Code::InvalidState, "has 5GiB left, and 10GiB is needed").await;
+    lab.foresees(to(json!({"node": "pve2"})), Code::NoCapacity, "has 5GiB left, and 10GiB is needed").await;
     lab.foresees(to(json!({"storage": "smlal"})), Code::NotFound, "params.storage").await;
     lab.foresees(clone_onto("smlal", json!({})), Code::NotFound, "params.storage").await;
     assert_eq!(lab.ok(to(json!({}))).await.resource.unwrap().node.as_deref(), Some("pve3"));

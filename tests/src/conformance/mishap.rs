@@ -278,6 +278,13 @@ impl Platform for Saboteur<'_> {
         self.inner().check().await
     }
 
+    async fn nodes(
+        &self,
+        storages: Option<&std::collections::BTreeSet<String>>,
+    ) -> Result<Vec<vmjobs_engine::Node>, Fault> {
+        self.inner().nodes(storages).await
+    }
+
     async fn list(&self) -> Result<Vec<Listed>, Fault> {
         self.inner().list().await
     }

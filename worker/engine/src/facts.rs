@@ -30,6 +30,7 @@ pub(crate) struct Facts {
     pub power: Option<Power>,
     pub node: Option<String>,
     pub snapshots: BTreeSet<String>,
+    pub backups: BTreeSet<String>,
 }
 
 /// Whether the job's reads list the VM's snapshots.
@@ -45,6 +46,8 @@ impl Facts {
             state.as_object_mut().and_then(|fields| fields.remove("power"));
             state
         };
+        let backups =
+            view.backups.iter().filter(|_| matches!(job.action, Action::Backup | Action::DeleteBackup));
         let snapshots = view.snapshots.iter().filter(|_| lists_snapshots(job));
         Self {
             state: fields(&view.state),
@@ -55,6 +58,7 @@ impl Facts {
             power: view.resource.power,
             node: view.resource.node.clone(),
             snapshots: snapshots.map(|snapshot| snapshot.name.clone()).collect(),
+            backups: backups.map(|backup| backup.info.name.clone()).collect(),
         }
     }
 
@@ -69,10 +73,17 @@ impl Facts {
         // Some platforms give a stopped VM no node, and starting one is no move.
         let nodes = self.node.as_ref().zip(after.node.as_ref());
         found.extend(nodes.filter(|(from, to)| from != to).map(|(from, to)| change("node", from, to)));
-        found.extend(self.snapshots.symmetric_difference(&after.snapshots).map(|name| {
-            let is_in = |facts: &Self| facts.snapshots.contains(name).then_some(true);
-            change(format!("snapshots.{name}"), is_in(self), is_in(after))
-        }));
+        for (group, had, has) in
+            [("snapshots", &self.snapshots, &after.snapshots), ("backups", &self.backups, &after.backups)]
+        {
+            found.extend(had.symmetric_difference(has).map(|name| {
+                change(
+                    format!("{group}.{name}"),
+                    had.contains(name).then_some(true),
+                    has.contains(name).then_some(true),
+                )
+            }));
+        }
         found
     }
 }

@@ -6,9 +6,33 @@ use vmjobs_schemas::{
     spec::paths::{at, is_valid, names_along, put},
 };
 
-/// The groups that a spec gives whole, where it merges every other.
-pub(crate) const REPLACED_WHOLE: &[&[&str]] =
-    &[&["dynamix", "custom_fields"], &["gce", "service_account"], &["gce", "reservation_affinity"]];
+/// The groups that a spec gives whole, where it merges every other. `*` is any name.
+const REPLACED_WHOLE: &[&[&str]] = &[
+    &["dynamix", "custom_fields"],
+    &["gce", "service_account"],
+    &["gce", "reservation_affinity"],
+    &["firewall", "rules", "*"],
+];
+
+/// The length of the path of the group that is given whole, and that `names` is or lies in.
+pub(crate) fn whole_group(names: &[&str]) -> Option<usize> {
+    let holds = |group: &&&[&str]| {
+        group.len() <= names.len() && group.iter().zip(names).all(|(part, name)| *part == "*" || part == name)
+    };
+    REPLACED_WHOLE.iter().find(holds).map(|group| group.len())
+}
+
+/// The boot order of `old`, without the devices that `now` has lost and `spec` does not bring back. `None` if there is
+/// nothing to ask for.
+pub(crate) fn old_boot_order(old: &Value, now: &Value, spec: &Value) -> Option<Value> {
+    let is_gone = |name: &str| {
+        ["disks", "nics", "cdroms"].iter().any(|group| {
+            old[group][name].is_object() && now[group][name].is_null() && spec[group][name].is_null()
+        })
+    };
+    let order = old["boot_order"].as_array()?.iter().filter(|device| !device.as_str().is_some_and(is_gone));
+    Some(order.cloned().collect::<Value>()).filter(|order| *order != now["boot_order"] && *order != json!([]))
+}
 
 /// The way back from some changes.
 #[derive(Debug, PartialEq)]
@@ -63,7 +87,16 @@ impl Inverse {
                 }
                 _ if !was_there => (device, None),
                 (["disks", _, "size"], _) => (None, stays("a disk cannot shrink")),
-                (["disks", ..] | ["image"], _) => (None, stays("a disk that was moved or replaced stays so")),
+                (["disks", _, "storage" | "image"] | ["image"], _) => {
+                    (None, stays("a disk that was moved or replaced stays so"))
+                }
+                // These only mirror the Shielded VM options, which go back themselves.
+                (["tpm" | "firmware"], _) if state["gce"].is_object() => (None, None),
+                (["tpm" | "firmware"], _) if state["disks"].is_object() => {
+                    (None, stays("the installed system may rely on it by now"))
+                }
+                // It comes last, when it is known which devices there will be.
+                (["boot_order"], _) if !change.from.is_null() => (None, None),
                 _ if is_hidden(&change.from) || is_hidden(&change.to) => {
                     (None, stays("a secret's old value is not known"))
                 }
@@ -79,6 +112,9 @@ impl Inverse {
                 put(&mut inverse.left, field, at(state, field).clone());
                 restored.push(field);
             }
+        }
+        if let Some(order) = old_boot_order(&old, state, &inverse.spec) {
+            (inverse.spec["boot_order"], inverse.left["boot_order"]) = (order, state["boot_order"].clone());
         }
         drop_unset(&mut inverse.left);
         inverse
@@ -112,9 +148,10 @@ pub(crate) fn changed_since(spec: &Spec, expected: &Spec, state: &Spec) -> Vec<V
         is_pool: bool,
     ) {
         let is_piecemeal = |field: &str| is_valid(&[&names[..], &[field]].concat(), &spec[field], is_pool);
-        match spec.as_object().filter(|fields| {
-            !REPLACED_WHOLE.contains(&&names[..]) && fields.keys().all(|it| is_piecemeal(it))
-        }) {
+        match spec
+            .as_object()
+            .filter(|fields| whole_group(&names).is_none() && fields.keys().all(|it| is_piecemeal(it)))
+        {
             Some(fields) => fields.keys().for_each(|field| {
                 walk(
                     [&names[..], &[field]].concat(),
@@ -137,8 +174,8 @@ pub(crate) fn changed_since(spec: &Spec, expected: &Spec, state: &Spec) -> Vec<V
 
 /// The field itself, or the smallest group around it that a spec can give its old value.
 fn settable<'a, 'n>(names: &'a [&'n str], old: &Value, is_pool: bool) -> Option<&'a [&'n str]> {
-    let whole = REPLACED_WHOLE.iter().find(|group| names.starts_with(group));
-    let mut groups = (1..=whole.map_or(names.len(), |group| group.len())).rev().map(|depth| &names[..depth]);
+    let whole = whole_group(names);
+    let mut groups = (1..=whole.unwrap_or(names.len())).rev().map(|depth| &names[..depth]);
     // A group that is merged does not unset a field by leaving it out.
     let restores = |group: &[&str]| whole.is_some() || !at(old, names).is_null() || at(old, group).is_null();
     groups.find(|group| restores(group) && is_valid(group, at(old, group), is_pool))

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use vmjobs_schemas::Failure;
 
 use crate::{
+    Bookings, Reservation,
     identity::Identity,
     record::{Record, Reopened, ReopenedBy},
 };
@@ -37,6 +38,12 @@ pub trait Journal: Send + Sync {
     /// Takes a group of VMs, as `label=value`, for as long as the job has its own VM. False if another job has it.
     async fn lock_group(&self, _group: &str) -> Result<bool, Interrupted> {
         Ok(true)
+    }
+
+    /// The target's cordons, and the reservations of its other jobs. One that is given takes the place of this job's
+    /// last, unless another job has made one with a higher number than that beside it.
+    async fn bookings(&self, _reserve: Option<(&Reservation, u64)>) -> Result<Bookings, Interrupted> {
+        Ok(Bookings::default())
     }
 
     /// Whether this worker may still write to the platform. It does no I/O, so that it can be asked

@@ -10,8 +10,10 @@
 //! [`Journal`] keeps the job's [`Record`] where the next worker will find it. [`run`] joins the two, and knows
 //! neither the broker nor Redis.
 
+mod capacity;
 mod changes;
 mod decide;
+mod drain;
 mod drift;
 mod driver;
 mod export;
@@ -31,13 +33,16 @@ mod trace;
 mod undo;
 
 pub use self::{
+    capacity::{Booking, Bookings, Overcommit},
     changes::{change, changes},
+    drain::{Move, plan_drain},
     drift::compare,
     driver::{
-        BOOT, BootDisk, Call, Completion, Deletion, Driver, Fault, Finding, Installation, Listed, Locator,
-        Migration, Needs, NewVm, Observation, Op, Options, Ownership, Pin, Placement, Plan, Planned,
-        Platform, PowerOp, Precondition, Prepared, Probe, Progress, Provenance, Readiness, Request, Sent,
-        Snapshot, Source, Subject, Support, View, Whereabouts, lives_on,
+        BOOT, Backup, Backups, BootDisk, Call, Completion, Deletion, Driver, Fault, Finding, Guest,
+        Installation, Listed, Locator, Migration, Needs, NewVm, Node, Observation, Op, Options, Ownership,
+        Pin, Placement, Plan, Planned, Platform, PowerOp, Precondition, Prepared, Probe, Progress,
+        Provenance, Readiness, Request, Reservation, Restoration, Sent, Snapshot, Source, Storage, Subject,
+        Support, View, Whereabouts, lives_on,
     },
     identity::Identity,
     journal::{Interrupted, Journal, Lock, MemoryJournal, Order},

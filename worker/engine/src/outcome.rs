@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde_json::json;
 use uuid::Uuid;
-use vmjobs_schemas::{Change, Code, Job, Outcome, Sensitive, Status};
+use vmjobs_schemas::{Change, Code, Job, Outcome, Params, Sensitive, Status};
 
 use crate::{
     decide,
@@ -50,13 +50,22 @@ pub(crate) fn outcome(job: &Job, record: &Record, after: After<'_>) -> Outcome {
         plan: None,
         irreversible: Vec::new(),
         steps,
-        resource: view.map(|view| &view.resource).or(record.resource.as_ref()).cloned(),
+        resource: view
+            .map(|view| view.resource_with(&job.params.include))
+            .or_else(|| record.resource.clone()),
         state: view.map(|view| secrets::without_secrets(&view.state)),
         warnings: record.warnings.clone(),
         error: ending.map(|ending| ending.failure.clone()),
         first_error,
         omitted: Vec::new(),
     };
+    let restored =
+        outcome.changes.iter().find(|change| change.path == "backup").map(|change| change.to.clone());
+    if let Some((resource, name)) =
+        outcome.resource.as_mut().zip(record.backup.clone().map(Into::into).or(restored))
+    {
+        resource.details.insert("backup".into(), name);
+    }
     if let Some(Check::Waived(excuse)) = &record.check {
         outcome.warnings.push(format!("not verified: {excuse}"));
     }
@@ -80,6 +89,7 @@ pub(crate) fn outcome(job: &Job, record: &Record, after: After<'_>) -> Outcome {
 /// the platform or the job's marker chooses, and the time in a snapshot's name.
 pub(crate) fn plan_digest(
     job: &Job,
+    submitted: &Params,
     rehearsed: &Record,
     found: Option<&View>,
     predicted: Option<&View>,
@@ -103,7 +113,9 @@ pub(crate) fn plan_digest(
     // No state need show what a disk was made from.
     let images =
         Vec::from_iter(job.vm_spec().clone().images_mut().map(|(_, image)| Sensitive::hidden_in_url(image)));
-    let plan = json!([vm, job.params, images, ops, changes, destroys, disruptive]).to_string();
+    // The digest is shown, and must not let anybody check a guess at the password.
+    let params = Params { password: None, ..submitted.clone() };
+    let plan = json!([vm, params, images, ops, changes, destroys, disruptive]).to_string();
     Uuid::new_v5(&Uuid::NAMESPACE_OID, plan.as_bytes()).simple().to_string()
 }
 
@@ -171,7 +183,7 @@ pub(crate) fn total(job: &Job, record: &Record, after: After<'_>) -> Past {
 /// Somebody else may have made these while the job ran. It matters only where the job could be taken back.
 fn unexpected(job: &Job, record: &Record, seen: &[Change]) -> impl Iterator<Item = String> {
     let (named, is_reversible) =
-        (job.spec_or_empty().to_value(), !record.made_vm && lasting_deed(job.action).is_none());
+        (job.spec_or_empty().to_value(), !record.made_vm && lasting_deed(job).is_none());
     let expected: HashSet<_> =
         record.sent().flat_map(|entry| &entry.expected).map(|change| &change.path).collect();
     let is_ours = move |path: &String| {

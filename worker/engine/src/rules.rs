@@ -8,7 +8,10 @@ use std::{
 use async_trait::async_trait;
 use vmjobs_schemas::{Job, Spec};
 
-use crate::tenancy::{NO_TENANCY, Tenancy};
+use crate::{
+    Overcommit,
+    tenancy::{NO_TENANCY, Tenancy},
+};
 
 /// By default a target has no owners, and no way to its guests.
 #[derive(Clone, Copy)]
@@ -19,6 +22,8 @@ pub struct Rules<'a> {
     pub prober: Option<&'a dyn Prober>,
     /// Names for images.
     pub images: &'a BTreeMap<String, String>,
+    /// Without one, a VM is refused only what no node can give it.
+    pub overcommit: Option<Overcommit>,
     /// Whether the dry run is a [comparison](crate::compare).
     pub only_compares: bool,
 }
@@ -28,9 +33,10 @@ impl Rules<'_> {
     pub fn prepared(&self, job: Job) -> Job {
         let mut job = self.tenancy.labelled(job);
         if let Some(Spec::Vm(spec)) = &mut job.spec {
-            for (_, image) in spec.images_mut() {
-                self.images.get(image).inspect(|named| image.clone_from(named));
-            }
+            let resolve =
+                |image: &mut String| _ = self.images.get(image).inspect(|named| image.clone_from(named));
+            spec.images_mut().for_each(|(_, image)| resolve(image));
+            spec.media_mut().for_each(|(_, image)| resolve(image));
         }
         job
     }
@@ -39,7 +45,13 @@ impl Rules<'_> {
 impl Default for Rules<'_> {
     fn default() -> Self {
         static NO_IMAGES: BTreeMap<String, String> = BTreeMap::new();
-        Self { tenancy: &NO_TENANCY, prober: None, images: &NO_IMAGES, only_compares: false }
+        Self {
+            tenancy: &NO_TENANCY,
+            prober: None,
+            images: &NO_IMAGES,
+            overcommit: None,
+            only_compares: false,
+        }
     }
 }
 

@@ -128,7 +128,10 @@ pub(crate) fn hide_in_message(job: &Job, message: &mut String) {
 fn is_ordinary(job: &Job, secret: &str) -> bool {
     let is_word = secret.chars().all(char::is_alphabetic) || secret.chars().all(char::is_numeric);
     let user = job.vm_spec().cloud_init.field(|cloud_init| &cloud_init.user).over(None);
-    let mut names = [job.subject(), &job.target, &job.key].into_iter().chain(user.map(String::as_str));
+    let mut names = [job.subject(), &job.target, &job.key]
+        .into_iter()
+        .chain(user.map(String::as_str))
+        .chain(job.params.user.as_deref());
     secret.len() < 8 || (is_word && secret.len() < 20) || names.any(|name| name.contains(secret))
 }
 
@@ -153,5 +156,9 @@ fn replace_texts(value: &mut Value, replace: fn(&str) -> String) {
 fn secrets_of(job: &Job) -> impl Iterator<Item = &str> {
     let cloud_init = job.vm_spec().cloud_init.value().into_iter();
     let secrets = cloud_init.flat_map(|cloud_init| [&cloud_init.password, &cloud_init.user_data]);
-    secrets.filter_map(|secret| secret.value()).map(Sensitive::expose).filter(|secret| !secret.is_empty())
+    secrets
+        .filter_map(|secret| secret.value())
+        .chain(&job.params.password)
+        .map(Sensitive::expose)
+        .filter(|secret| !secret.is_empty())
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use vmjobs_schemas::{Action, Code, Failure, Job, Outcome, Patch, Spec};
+use vmjobs_schemas::{Code, Failure, Job, Outcome, Patch, Spec};
 
 /// The labels by which a target's VMs have owners. With no `owner_label`, a job that names an owner is refused.
 #[derive(Clone, Debug, Default)]
@@ -21,7 +21,7 @@ pub(crate) static NO_TENANCY: Tenancy = Tenancy { owner_label: None, suspend_lab
 impl Tenancy {
     /// A job that may make a VM gives it its owner's label.
     pub(crate) fn labelled(&self, mut job: Job) -> Job {
-        if let (Some(label), Some(owner), true) = (&self.owner_label, job.owner.clone(), may_make_vm(&job)) {
+        if let (Some(label), Some(owner), true) = (&self.owner_label, job.owner.clone(), job.may_make_vm()) {
             let mut spec = job.spec_or_empty().clone();
             let mut labels = spec.labels().cloned().unwrap_or_default();
             labels.entry(label.clone()).or_insert(Patch::Value(owner.to_string()));
@@ -55,7 +55,7 @@ impl Tenancy {
         let spec = job.spec_or_empty();
         let keeps_owner = match label_in(spec, label) {
             Some(given) => given.value().is_some_and(|it| it == owner.as_str()),
-            None => !may_make_vm(job) && spec.pool().labels != Patch::Null,
+            None => !job.may_make_vm() && spec.pool().labels != Patch::Null,
         };
         let is_barred = |given: &Patch<String>| *given != Patch::Null || !copies_a_snapshot(job);
         let suspends = self.suspend_labels.iter().find(|name| label_in(spec, name).is_some_and(is_barred));
@@ -88,13 +88,9 @@ fn label_in<'s>(spec: &'s Spec, name: &str) -> Option<&'s Patch<String>> {
     spec.labels()?.get(name)
 }
 
-pub(crate) fn may_make_vm(job: &Job) -> bool {
-    matches!(job.action, Action::Create | Action::Clone | Action::Ensure)
-}
-
 /// The copy has the labels of that time, which may be of another owner or of a suspension that is over.
 pub(crate) fn copies_a_snapshot(job: &Job) -> bool {
-    job.action == Action::Clone && job.params.snapshot.is_some()
+    job.makes_vm() && (job.params.snapshot.is_some() || job.params.backup.is_some())
 }
 
 /// These errors name the VMs that are in the way, which may be another owner's.

@@ -20,7 +20,7 @@ impl Undo {
         let stays = |why: &str| Self { job: None, lasting: vec![why.into()] };
         let has_vanished = outcome.reverted && outcome.changes.is_empty();
         let is_cut = outcome.omitted.iter().any(|field| field == "changes" || field == "state");
-        let (state, resource) = match (&outcome.state, &outcome.resource, lasting_deed(job.action)) {
+        let (state, resource) = match (&outcome.state, &outcome.resource, lasting_deed(job)) {
             _ if job.only_reads() || !outcome.changed || has_vanished => return Self::default(),
             (.., Some(deed)) => return stays(deed),
             _ if outcome.changes.is_empty() && outcome.destroys.is_empty() && !is_cut => {
@@ -75,20 +75,28 @@ impl Undo {
 
 const NEW_VM: &str = "a VM that was made is not deleted";
 
-pub(crate) fn lasting_deed(action: Action) -> Option<&'static str> {
-    match action {
-        Action::Create | Action::Clone | Action::Restore => Some(NEW_VM),
+pub(crate) fn lasting_deed(job: &Job) -> Option<&'static str> {
+    match job.action {
+        action if job.makes_vm() || action == Action::Restore => Some(NEW_VM),
+        Action::Backup => Some("a backup that was taken is not deleted, and one that was pruned is gone"),
+        Action::SetPassword => Some("the old password is not known"),
+        Action::MoveDisk => Some("a disk that was moved stays so"),
         Action::Snapshot => Some("a snapshot that was taken is not deleted, and one that was pruned is gone"),
-        Action::Delete | Action::DeleteSnapshot => Some("what was deleted is gone"),
-        Action::Rebuild | Action::Rollback => Some("the data that was replaced is gone"),
+        Action::Delete | Action::DeleteSnapshot | Action::DeleteBackup | Action::DeleteDisk => {
+            Some("what was deleted is gone")
+        }
+        Action::Rebuild | Action::Rollback | Action::RestoreBackup => {
+            Some("the data that was replaced is gone")
+        }
         _ => None,
     }
 }
 
 /// For a dry run on a VM that exists, which would be left as `state`.
 pub(crate) fn irreversible(job: &Job, outcome: &Outcome, state: &Value) -> Vec<String> {
-    let loses_nothing = !outcome.changed || job.action == Action::Snapshot && outcome.destroys.is_empty();
-    match lasting_deed(job.action) {
+    let loses_nothing = !outcome.changed
+        || matches!(job.action, Action::Snapshot | Action::Backup) && outcome.destroys.is_empty();
+    match lasting_deed(job) {
         _ if loses_nothing => Vec::new(),
         Some(deed) => vec![deed.into()],
         None => inverse(job, outcome, state).lasting,

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use vmjobs_drivers::{CallMetrics, DriverName};
-use vmjobs_engine::{Platform, Prober, Rules, Tenancy};
+use vmjobs_engine::{Overcommit, Platform, Prober, Rules, Tenancy};
 use vmjobs_schemas::{Name, Problem, Sensitive, Size, TargetName};
 
 use super::{
@@ -42,6 +42,7 @@ pub struct Target {
     verify_networks: GuestNetworks,
     #[serde(default)]
     images: BTreeMap<String, String>,
+    pub overcommit: Option<Overcommit>,
     /// The name of the installation that the target is to be moved away from.
     pub replaces: Option<String>,
     /// The rest of the table, secrets included.
@@ -79,6 +80,11 @@ impl Target {
         {
             return Err(Problem::at("suspend_labels", "needs an `owner_label`, which is not among them"));
         }
+        if target.overcommit.is_some_and(|it| {
+            [it.memory, it.cpu, it.storage].iter().any(|ratio| !(0.01..=1000.0).contains(ratio))
+        }) {
+            return Err(Problem::at("overcommit", "each is a factor from 0.01 to 1000, such as 1.2"));
+        }
         target.tenancy = Tenancy {
             owner_label: target.owner_label.as_ref().map(ToString::to_string),
             suspend_labels: target.suspend_labels.iter().map(ToString::to_string).collect(),
@@ -91,6 +97,7 @@ impl Target {
         Rules {
             tenancy: &self.tenancy,
             images: &self.images,
+            overcommit: self.overcommit,
             only_compares: false,
             prober: networks.map(|networks| networks as &dyn Prober),
         }
@@ -102,6 +109,10 @@ impl Target {
         metrics: &CallMetrics,
     ) -> Result<Arc<dyn Platform>, Problem> {
         let platform = self.driver.open(name, &self.driver_settings.clone().into(), metrics);
+        if self.overcommit.is_some() && platform.as_ref().is_ok_and(|platform| !platform.support().has_nodes)
+        {
+            return Err(Problem::at("overcommit", "this platform places its VMs itself"));
+        }
         platform.map_err(|mut problem| {
             // The driver knows only its own names, and this may be a misspelling of one of ours.
             if let ([typed], true) = (problem.path.as_slice(), problem.message.starts_with("unknown field"))
@@ -126,6 +137,7 @@ impl Target {
             "suspend_labels": self.suspend_labels,
             "verify_networks": self.verify_networks.0.iter().map(ToString::to_string).collect::<Vec<_>>(),
             "images": BTreeMap::from_iter(self.images.iter().map(|(name, image)| (name, Sensitive::hidden_in_url(image)))),
+            "overcommit": self.overcommit,
             "windows": self.windows.iter().map(Window::describe).collect::<Vec<_>>(),
         }));
         shared.extend(vmjobs_drivers::shared_settings(&self.driver_settings));

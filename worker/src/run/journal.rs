@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use vmjobs_engine::{Identity, Interrupted, Journal, Lock, Order, Record, Reopened};
+use vmjobs_engine::{Bookings, Identity, Interrupted, Journal, Lock, Order, Record, Reopened, Reservation};
 use vmjobs_plumbing::backoff::Backoff;
 use vmjobs_schemas::{Code, Failure};
 
@@ -30,6 +30,7 @@ const WITNESS_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct RedisJournal {
     pub lease: Lease,
+    target: String,
     store: Arc<Store>,
     stopping: CancellationToken,
     /// Redis's clock, and ours when it was read.
@@ -70,6 +71,7 @@ impl RedisJournal {
     ) -> Self {
         Self {
             lease,
+            target: claim.head.target.clone(),
             store,
             stopping,
             clock: (now.timestamp(), Instant::now()),
@@ -192,6 +194,10 @@ impl Journal for RedisJournal {
     async fn lock_group(&self, group: &str) -> Result<bool, Interrupted> {
         let lock = until_answered(|| self.store.lock_group(&self.lease.id, group)).await;
         Ok(lock.ok_or(Interrupted)? == Lock::Held)
+    }
+
+    async fn bookings(&self, reserve: Option<(&Reservation, u64)>) -> Result<Bookings, Interrupted> {
+        Ok(until_answered(|| self.store.bookings(&self.target, Some(&self.lease.id), reserve)).await)
     }
 
     fn may_send(&self) -> Result<(), Interrupted> {

@@ -122,8 +122,10 @@ impl HistoryNote {
 fn entry(head: &Head, status: Status, outcome: &Outcome, trace: &Trace) -> String {
     let all = match (&trace.found, &trace.left) {
         (Some(found), Some(left)) if outcome.first_error.is_some() => {
-            let is_unread =
-                |change: &&Change| change.to == Sensitive::HIDDEN || change.path.starts_with("snapshots.");
+            let is_unread = |change: &&Change| {
+                change.to == Sensitive::HIDDEN
+                    || ["snapshots.", "backup"].iter().any(|start| change.path.starts_with(start))
+            };
             changes(found, left)
                 .into_iter()
                 .chain(outcome.changes.iter().filter(is_unread).cloned())

@@ -84,6 +84,7 @@ scripts! {
     Update = "update.lua",
     Pin = "pin.lua",
     Glance = "glance.lua",
+    Bookings = "bookings.lua",
     Locate = "locate.lua",
     Presence = "presence.lua",
     Outbox = "outbox.lua",

@@ -66,6 +66,12 @@ Action: TypeAlias = Literal[
     "delete_snapshot",
     "migrate",
     "restore",
+    "backup",
+    "restore_backup",
+    "delete_backup",
+    "set_password",
+    "move_disk",
+    "delete_disk",
 ]
 """
 What a job does.
@@ -76,7 +82,7 @@ What a job does.
 - `ensure`: Update the VM. If there is none, create it, or with `from` clone it. Params: `from`, `snapshot`, `full`, `storage`, `id`, `force_resize`, `node`, `exclude_nodes`, `wait_for`, `timeout`, `force`, `discard_local_ssd`.
 - `rebuild`: Give the VM a new boot disk from `spec.image`. Its id, MACs and data disks stay. Params: `wait_for`, `timeout`, `force`, `discard_local_ssd`, `data_disks`, `auto_start`, `force_stop`.
 - `delete`: Remove the VM. A running one needs `force`. Deleting what is absent succeeds unchanged. Params: `force`, `destroy_detached`, `permanently`, `detach_disks`, `wait_for`, `timeout`.
-- `read`: Return the VM's state. Params: `wait_for`, `timeout`.
+- `read`: Return the VM's state. Params: `include`, `wait_for`, `timeout`.
 - `start`: Power on. Params: `wait_for`, `timeout`.
 - `stop`: Ask the guest to shut down, and with `force` cut the power after `timeout` (60s). Params: `timeout`, `force`, `discard_local_ssd`.
 - `reboot`: Shut down as `stop` does, and start again. Params: `wait_for`, `timeout`, `force`, `discard_local_ssd`.
@@ -84,10 +90,16 @@ What a job does.
 - `pause`: Freeze the guest in memory. Params: `discard_local_ssd`.
 - `resume`: Continue after a pause. Params: `wait_for`, `timeout`.
 - `snapshot`: Take a snapshot. With `prefix` its name ends in the time, and with `keep` only that many stay. Params: `snapshot`, `prefix`, `keep`, `with_memory`.
-- `rollback`: Go back to a snapshot. The labels, and the fields in `preserve`, stay as they are today. Params: `snapshot`, `preserve`, `force`, `discard_local_ssd`, `wait_for`, `timeout`.
+- `rollback`: Go back to a snapshot. The labels, the firewall and the fields in `preserve` stay as they are today. Params: `snapshot`, `preserve`, `force`, `discard_local_ssd`, `wait_for`, `timeout`.
 - `delete_snapshot`: Remove one snapshot, or all but the newest `keep` with `prefix`. Params: `snapshot`, `prefix`, `keep`.
 - `migrate`: Move the VM to another node. Params: `node`, `exclude_nodes`, `storage`, `timeout`.
 - `restore`: Bring a deleted VM back from the recycle bin, on Dynamix. Params: none.
+- `backup`: Back the VM up, without stopping it. With `keep` or its like, our older backups there are then pruned. Params: `storage`, `keep`, `keep_daily`, `keep_weekly`, `keep_monthly`.
+- `restore_backup`: Go back to `backup`, keeping what `rollback` keeps. With `from`, make a new VM of that one's backup. Params: `backup`, `preserve`, `storage`, `from`, `id`, `node`, `exclude_nodes`, `force`, `discard_local_ssd`, `wait_for`, `timeout`.
+- `delete_backup`: Remove one backup, or all of ours but the newest `keep`. Params: `backup`, `keep`.
+- `set_password`: Give `user`, which is required, a password in the running guest, through the guest agent, which gets `timeout` (60s) to answer. Params: `user`, `password`, `timeout`.
+- `move_disk`: Move a disk to `storage`, which is required, also while the VM runs. Params: `disk`, `storage`.
+- `delete_disk`: Destroy a disk that was detached from the VM. Params: `disk`.
 """
 
 
@@ -132,6 +144,17 @@ class AliasIpRange(TypedDict):
     """The subnetwork's secondary range that it comes from."""
 
 
+class Allocation(TypedDict):
+    """How much of something is spoken for."""
+
+    allocated: int
+    """What guests have been given."""
+    capacity: int | None
+    """What there is, if the platform tells."""
+    limit: int | None
+    """The most that they may be given, if the target has an `overcommit`."""
+
+
 Architecture: TypeAlias = Literal["x86_64", "aarch64"]
 """
 A processor architecture.
@@ -139,6 +162,25 @@ A processor architecture.
 - `x86_64`: 64-bit Intel and AMD.
 - `aarch64`: 64-bit Arm.
 """
+
+
+class BackupInfo(TypedDict):
+    """One of a VM's backups."""
+
+    bytes: int | None
+    """Its size, as the platform counts that."""
+    name: str
+    """For `params.backup`."""
+    ours: bool
+    """Whether vmjobs took it. No other is ever pruned."""
+    protected: bool
+    """Whether the platform refuses to delete it."""
+    storage: str
+    """Where it is kept."""
+    taken_at: str
+    """When it was taken."""
+    usable: bool
+    """Whether it is whole, and has not failed a verification."""
 
 
 BatchId: TypeAlias = str
@@ -182,6 +224,13 @@ class Cd(TypedDict):
     """The id of a CD image."""
 
 
+class Cdrom(TypedDict):
+    """A CD drive."""
+
+    image: NotRequired[str | None]
+    """The ISO image in it. `null` ejects it."""
+
+
 Change = TypedDict(
     "Change",
     {
@@ -199,6 +248,10 @@ An emulated chipset.
 - `i440fx`: Intel 440FX.
 - `Q35`: Intel Q35.
 """
+
+
+Cidr: TypeAlias = str
+"""An IPv4 or IPv6 address, or a network such as `192.0.2.0/24`."""
 
 
 Code: TypeAlias = Literal[
@@ -219,6 +272,7 @@ Code: TypeAlias = Literal[
     "disruption_not_allowed",
     "invalid_state",
     "unsafe_change",
+    "no_capacity",
     "busy",
     "unauthorized",
     "permission_denied",
@@ -259,6 +313,7 @@ Stable error codes. Later releases may add more.
 - `disruption_not_allowed`: The change would interrupt a running VM, and the job does not allow that.
 - `invalid_state`: The VM is not in a state that allows the action.
 - `unsafe_change`: The change would put a cluster at risk.
+- `no_capacity`: No node that is allowed, and not cordoned, has room for the VM.
 - `busy`: The VM is locked, or kept changing under the job.
 - `unauthorized`: The platform refused the worker's credential.
 - `permission_denied`: The credential lacks a privilege.
@@ -288,6 +343,13 @@ The virtualization driver.
 - `KVM_X86`: An ordinary compute.
 - `SVA_KVM_X86`: A stateless one.
 """
+
+
+class Cordon(TypedDict):
+    """Whether a node takes VMs."""
+
+    cordoned_by: str | None
+    """The operator who cordoned it."""
 
 
 class Cpu(TypedDict):
@@ -337,6 +399,24 @@ class Deleted(TypedDict):
 
     deleted: int
     """How many messages are gone."""
+
+
+Direction: TypeAlias = Literal["in", "out"]
+"""
+Which way a connection goes.
+
+- `in`: To the VM.
+- `out`: From the VM.
+"""
+
+
+DiskFormat: TypeAlias = Literal["qcow2", "raw"]
+"""
+How a disk is kept in a file.
+
+- `qcow2`: It can hold snapshots.
+- `raw`: Byte for byte.
+"""
 
 
 Disruption: TypeAlias = Literal["none", "restart"]
@@ -398,6 +478,16 @@ class Firing(TypedDict):
     """Why its jobs could not all be submitted."""
     state: str
     """`submitting`, `running`, `paused`, `succeeded` or `failed`."""
+
+
+Firmware: TypeAlias = Literal["bios", "uefi", "uefi_secure"]
+"""
+What a VM boots with.
+
+- `bios`: A BIOS.
+- `uefi`: UEFI, without Secure Boot.
+- `uefi_secure`: UEFI with Secure Boot, and the usual keys enrolled.
+"""
 
 
 ForwardProtocol: TypeAlias = Literal["tcp", "udp"]
@@ -469,6 +559,16 @@ class HttpCheck(TypedDict):
     """By default `/`."""
     port: NotRequired[int | None]
     """By default 80."""
+
+
+Include: TypeAlias = Literal["snapshots", "backups", "usage"]
+"""
+What a read gives only on request, since it takes more calls.
+
+- `snapshots`: The VM's snapshots.
+- `backups`: Its backups.
+- `usage`: What it uses, while it runs.
+"""
 
 
 Key: TypeAlias = str
@@ -594,17 +694,25 @@ class Network(TypedDict):
     """New connections are made lowest weight first, and those with none or 0 last."""
 
 
-class Nic(TypedDict):
-    """A NIC. It keeps its MAC address unless the job gives another."""
+class NodeView(TypedDict):
+    """What a node has, and what its guests have been given, running or not. That includes what running jobs have reserved."""
 
-    mac: NotRequired[str]
-    """Its MAC address, as `52:54:00:12:34:56`."""
-    model: NotRequired[str | None]
-    """The device that the guest sees, such as `virtio`."""
-    network: NotRequired[str]
-    """The bridge or network that it is plugged into."""
-    vlan: NotRequired[int | None]
-    """Its VLAN tag."""
+    cordoned_by: str | None
+    """The operator who cordoned it, so that no VM comes to it."""
+    cpus: Allocation
+    """In processors."""
+    free_memory: int | None
+    """The bytes of memory that nothing uses now."""
+    guests: int
+    """How many VMs and containers it has, not counting templates."""
+    memory: Allocation
+    """In bytes."""
+    name: str
+    """As `params.node` names it."""
+    online: bool
+    """Whether it answers. If not, its figures may be missing or old."""
+    storages: dict[str, Allocation]
+    """In bytes, by name. One that nodes share has the same figures on each."""
 
 
 NumaAffinity: TypeAlias = Literal["none", "strict", "loose"]
@@ -656,6 +764,10 @@ class PortForward(TypedDict):
     """The first public port."""
 
 
+Ports: TypeAlias = str | int
+"""A port, or a range such as `8000-8100`."""
+
+
 Power: TypeAlias = Literal["running", "stopped", "paused", "unknown"]
 """
 Whether a VM runs.
@@ -693,7 +805,18 @@ class ProblemDetails(TypedDict):
     """`urn:vmjobs:problem:<code>`."""
 
 
-Protocol: TypeAlias = Literal["TCP", "UDP"]
+Protocol: TypeAlias = Literal["tcp", "udp", "icmp", "icmpv6"]
+"""
+A protocol above IP.
+
+- `tcp`: TCP, over IPv4 and IPv6.
+- `udp`: UDP, likewise.
+- `icmp`: ICMP of IPv4.
+- `icmpv6`: ICMP of IPv6.
+"""
+
+
+Protocol2: TypeAlias = Literal["TCP", "UDP"]
 """
 A transport protocol.
 
@@ -724,21 +847,8 @@ class ProxmoxCpu(TypedDict):
     """The VM's weight against other VMs. By default 100."""
 
 
-class ProxmoxSpec(TypedDict):
-    """What only Proxmox VE has."""
-
-    agent: NotRequired[bool | None]
-    """Whether the guest runs the QEMU agent, which reports its addresses."""
-    cpu: NotRequired[ProxmoxCpu | None]
-    """More about the processors."""
-    hotplug: NotRequired[list[Hotplug] | None]
-    """What may be added and removed while the VM runs. By default network, disk and usb."""
-    name: NotRequired[str]
-    """Renames the VM, or names a new one that `vm` gives by id. No other VM may have the name."""
-    pool: NotRequired[str]
-    """The resource pool that a new VM joins."""
-    protection: NotRequired[bool | None]
-    """Whether the VM and its disks are protected from removal."""
+Rate: TypeAlias = str
+"""Bytes or bits a second, such as `200MiB/s`, `100Mbit/s` or `1Gbps`."""
 
 
 class RedisLoss(TypedDict):
@@ -781,23 +891,14 @@ class ReservationAffinity(TypedDict):
     """Its values."""
 
 
-class Resource(TypedDict):
-    """A VM or pool as the platform knows it."""
+RuleAction: TypeAlias = Literal["accept", "drop", "reject"]
+"""
+What a firewall does with a connection.
 
-    addresses: list[str]
-    """Its IP addresses, where the platform knows them."""
-    details: NotRequired[dict[str, Any]]
-    """What else the platform computes, by driver."""
-    id: str
-    """The platform's own id, which a later VM may be given again."""
-    name: str | None
-    """The name."""
-    node: str | None
-    """The host or zone."""
-    power: Power | None
-    """Whether it runs. A pool has no power state."""
-    uid: str | None
-    """An id that no other VM will have, for `expect.uid`."""
+- `accept`: It passes.
+- `drop`: It gets no answer.
+- `reject`: It is refused at once.
+"""
 
 
 RunStrategy: TypeAlias = Literal["Always", "Halted", "Manual", "RerunOnFailure", "Once"]
@@ -912,6 +1013,17 @@ Size: TypeAlias = str
 """A size with a binary unit, such as `8GiB`, `8 GiB` or `8Gi`."""
 
 
+class SnapshotInfo(TypedDict):
+    """One of a VM's snapshots."""
+
+    name: str
+    """For `params.snapshot`."""
+    taken_at: str | None
+    """When it was taken, where the driver reads that."""
+    usable: bool
+    """Whether it is whole, so that the VM could go back to it."""
+
+
 Status: TypeAlias = Literal[
     "queued",
     "running",
@@ -945,7 +1057,8 @@ class Step(TypedDict):
     """
     For programs, and the same on every platform: `create`, `configure`, `replace_boot_disk`, `start`, `resume`,
     `pause`, `shutdown`, `power_off`, `reboot`, `reset`, `snapshot`, `delete_snapshot`, `rollback`, `migrate`,
-    `delete`, `restore`, `clean_up`, `revert` or `undo`. Later releases may add more.
+    `delete`, `restore`, `backup`, `restore_backup`, `delete_backup`, `set_password`, `move_disk`, `delete_disk`,
+    `clean_up`, `revert` or `undo`. Later releases may add more.
     """
     number: int
     """Counted from 1 in each run. A step that is sent again keeps its number."""
@@ -1003,7 +1116,7 @@ TargetName: TypeAlias = str
 """A target in the workers' configuration: up to 64 letters, digits, `-` or `_`."""
 
 
-ThingKind: TypeAlias = Literal["vm", "disk", "snapshot", "machine", "pool", "secret", "other"]
+ThingKind: TypeAlias = Literal["vm", "disk", "snapshot", "machine", "pool", "secret", "backup", "other"]
 """
 What a thing is. Later releases may add more kinds.
 
@@ -1013,6 +1126,7 @@ What a thing is. Later releases may add more kinds.
 - `machine`: One machine of a pool.
 - `pool`: A machine pool.
 - `secret`: A stored secret, such as one that holds cloud-init data.
+- `backup`: A backup.
 - `other`: A kind from a later release.
 """
 
@@ -1035,6 +1149,25 @@ class UndoRequest(TypedDict):
     """Only say what would be submitted, and what would stay."""
     force: NotRequired[bool]
     """Cut the power of a guest that does not shut down."""
+
+
+class Usage(TypedDict):
+    """What a running VM uses. Counters begin when it starts, or arrives on its node."""
+
+    cpu_percent: int | None
+    """Of all its processors, over the last moments."""
+    cpu_seconds: int | None
+    """The time that all its processors have run for. A platform gives this or the last."""
+    disk_read_bytes: int | None
+    """Read from all its disks."""
+    disk_written_bytes: int | None
+    """Written to them."""
+    memory_bytes: int | None
+    """The memory that is in use."""
+    network_received_bytes: int | None
+    """Received on all its NICs."""
+    network_sent_bytes: int | None
+    """Sent on them."""
 
 
 class UserAccess(TypedDict):
@@ -1238,6 +1371,8 @@ class CloudInit(TypedDict):
 
     addresses: NotRequired[dict[str, Address | None]]
     """Addresses by NIC."""
+    hostname: NotRequired[str | None]
+    """The guest's host name. By default the VM's name."""
     nameservers: NotRequired[list[str] | None]
     """DNS servers."""
     password: NotRequired[Sensitive | None]
@@ -1250,19 +1385,6 @@ class CloudInit(TypedDict):
     """The account to set up."""
     user_data: NotRequired[Sensitive | None]
     """A whole cloud-config or script. It is never read back."""
-
-
-class Comparison(TypedDict):
-    """How a VM differs from what a job asks for."""
-
-    changes: list[Change]
-    """What the job would change."""
-    error: Failure | None
-    """Why the job could not bring its spec about."""
-    resource: Resource | None
-    """The VM, if it was found."""
-    uncompared: list[str]
-    """The paths of the job's secrets, which are never compared."""
 
 
 class CpuResources(TypedDict):
@@ -1288,12 +1410,23 @@ class DeadList(TypedDict):
 class Disk(TypedDict):
     """A disk. It can grow, and never shrinks."""
 
+    bandwidth: NotRequired[Rate | None]
+    """The most that is read and written, together. By default there is no limit."""
     image: NotRequired[str]
     """What a new disk is filled from. By default it is empty."""
+    iops: NotRequired[int | None]
+    """The most reads and writes a second, together. By default there is no limit."""
     size: NotRequired[Size]
     """Its capacity."""
     storage: NotRequired[str]
     """The storage, pool or class that a new disk is made in."""
+
+
+class DiskFile(TypedDict):
+    """More about a disk that may be a file."""
+
+    format: NotRequired[DiskFormat]
+    """The format that it is made in. By default qcow2, where its storage has that."""
 
 
 DynamixSpec = TypedDict(
@@ -1329,7 +1462,7 @@ DynamixSpec = TypedDict(
 
 
 class EarlierSnapshot(TypedDict):
-    """A snapshot job on the same target."""
+    """A snapshot or backup job on the same target."""
 
     key: Key
     """Its key."""
@@ -1392,7 +1525,7 @@ class Guard(TypedDict):
     """Reasons not to run the job, which `vmjobs submit` fills in. Jobs that differ only in this are the same job."""
 
     fields: NotRequired[list[FieldPath] | None]
-    """The only fields that a rollback may change. Workers fill this in for an owner's job, from its client's `fields`."""
+    """The only fields that a rollback or a restore may change. Workers fill this in for an owner's job, from its client's `fields`."""
     keeps_boot_disk: NotRequired[bool]
     """Whether the job is refused if it would detach the boot disk. `--previous` sets this, where a disk's line has gone."""
     labels: NotRequired[dict[str, list[str | None]]]
@@ -1404,7 +1537,7 @@ class Guard(TypedDict):
     """The values that these labels must not have when the job runs, as with `label!=team=web`."""
     snapshots: NotRequired[list[EarlierSnapshot]]
     """
-    Snapshot jobs that were sent before this one. If one of its VM has been rejected or has ended without
+    Snapshot and backup jobs that were sent before this one. If one of its VM has been rejected or has ended without
     success, a job that destroys is cancelled.
     """
 
@@ -1437,6 +1570,8 @@ class HistoryEntry(TypedDict):
 class LibvirtSpec(TypedDict):
     """What only libvirt has."""
 
+    disks: NotRequired[dict[str, DiskFile]]
+    """More about the disks, by their slots."""
     machine: NotRequired[str]
     """The machine type of a new VM, such as `q35`. By default the host's."""
     max_memory: NotRequired[Size | None]
@@ -1449,6 +1584,8 @@ class LibvirtSpec(TypedDict):
     How many of the processors in `cpu` are plugged in. It can change while the VM runs. By
     default all are.
     """
+    serial: NotRequired[bool | None]
+    """Whether it has a serial port, for a console. A VM that is made from nothing gets one unless this is false."""
 
 
 class MemoryResources(TypedDict):
@@ -1460,14 +1597,42 @@ class MemoryResources(TypedDict):
     """What is reserved for it."""
 
 
+class Nic(TypedDict):
+    """A NIC. It keeps its MAC address unless the job gives another."""
+
+    allowed_addresses: NotRequired[list[Cidr] | None]
+    """The only addresses that it may send from, and then only with its own MAC address. By default any."""
+    connected: NotRequired[bool | None]
+    """Whether its cable is plugged in. By default it is."""
+    mac: NotRequired[str]
+    """Its MAC address, as `52:54:00:12:34:56`."""
+    model: NotRequired[str | None]
+    """The device that the guest sees, such as `virtio`."""
+    network: NotRequired[str]
+    """The bridge or network that it is plugged into."""
+    rate: NotRequired[Rate | None]
+    """The most that it sends, and the most that it receives. By default there is no limit."""
+    vlan: NotRequired[int | None]
+    """Its VLAN tag."""
+
+
+class NodeList(TypedDict):
+    """Every node of a target."""
+
+    nodes: list[NodeView]
+    """By name."""
+
+
 Params = TypedDict(
     "Params",
     {
         "auto_start": NotRequired[bool | None],
+        "backup": NotRequired[Name | None],
         "data_disks": NotRequired[DataDisks | None],
         "destroy_detached": NotRequired[bool],
         "detach_disks": NotRequired[bool | None],
         "discard_local_ssd": NotRequired[bool | None],
+        "disk": NotRequired[Name | None],
         "exclude_nodes": NotRequired[list[str]],
         "force": NotRequired[bool],
         "force_resize": NotRequired[bool],
@@ -1475,14 +1640,20 @@ Params = TypedDict(
         "from": NotRequired[Name | None],
         "full": NotRequired[bool | None],
         "id": NotRequired[Name | None],
+        "include": NotRequired[list[Include]],
         "keep": NotRequired[int | None],
+        "keep_daily": NotRequired[int | None],
+        "keep_monthly": NotRequired[int | None],
+        "keep_weekly": NotRequired[int | None],
         "node": NotRequired[str | None],
+        "password": NotRequired[Sensitive | None],
         "permanently": NotRequired[bool],
         "prefix": NotRequired[str | None],
         "preserve": NotRequired[list[FieldPath]],
         "snapshot": NotRequired[str | None],
         "storage": NotRequired[str | None],
         "timeout": NotRequired[Period | None],
+        "user": NotRequired[Name | None],
         "wait_for": NotRequired[WaitFor | None],
         "with_memory": NotRequired[bool],
     },
@@ -1496,8 +1667,31 @@ class Port(TypedDict):
     """A name for Services to refer to."""
     port: int
     """Its number."""
-    protocol: NotRequired[Protocol]
+    protocol: NotRequired[Protocol2]
     """TCP by default."""
+
+
+class ProxmoxSpec(TypedDict):
+    """What only Proxmox VE has."""
+
+    agent: NotRequired[bool | None]
+    """Whether the guest runs the QEMU agent, which reports its addresses."""
+    cpu: NotRequired[ProxmoxCpu | None]
+    """More about the processors."""
+    disks: NotRequired[dict[str, DiskFile]]
+    """More about the disks, by their slots."""
+    hotplug: NotRequired[list[Hotplug] | None]
+    """What may be added and removed while the VM runs. By default network, disk and usb."""
+    name: NotRequired[str]
+    """Renames the VM, or names a new one that `vm` gives by id. No other VM may have the name."""
+    os_type: NotRequired[str]
+    """The kind of system that a new VM is tuned for, such as `l26` or `win11`."""
+    pool: NotRequired[str]
+    """The resource pool that a new VM joins."""
+    protection: NotRequired[bool | None]
+    """Whether the VM and its disks are protected from removal."""
+    serial: NotRequired[bool | None]
+    """Whether it has a serial port, for a console. A VM that is made from nothing gets one unless this is false."""
 
 
 Resolution = TypedDict(
@@ -1508,6 +1702,31 @@ Resolution = TypedDict(
 )
 
 
+class Resource(TypedDict):
+    """A VM or pool as the platform knows it."""
+
+    addresses: list[str]
+    """Its IP addresses, where the platform knows them."""
+    backups: NotRequired[list[BackupInfo] | None]
+    """With `include`, its backups, oldest first."""
+    details: NotRequired[dict[str, Any]]
+    """What else the platform computes, by driver."""
+    id: str
+    """The platform's own id, which a later VM may be given again."""
+    name: str | None
+    """The name."""
+    node: str | None
+    """The host or zone."""
+    power: Power | None
+    """Whether it runs. A pool has no power state."""
+    snapshots: NotRequired[list[SnapshotInfo] | None]
+    """With `include`, its snapshots, oldest first."""
+    uid: str | None
+    """An id that no other VM will have, for `expect.uid`."""
+    usage: NotRequired[Usage | None]
+    """With `include`, what it uses, unless it is stopped."""
+
+
 class RollingUpdate(TypedDict):
     """How a pool's machines are replaced."""
 
@@ -1515,6 +1734,20 @@ class RollingUpdate(TypedDict):
     """How many machines there may be above `quantity` meanwhile. By default 1."""
     max_unavailable: NotRequired[Share | None]
     """How many machines may be missing meanwhile. By default 0."""
+
+
+Rule = TypedDict(
+    "Rule",
+    {
+        "action": RuleAction,
+        "direction": Direction,
+        "from": NotRequired[Cidr],
+        "port": NotRequired[Ports],
+        "priority": NotRequired[int],
+        "protocol": NotRequired[Protocol],
+        "to": NotRequired[Cidr],
+    },
+)
 
 
 class ScheduleList(TypedDict):
@@ -1603,6 +1836,33 @@ class BatchList(TypedDict):
     """The latest first."""
 
 
+class Comparison(TypedDict):
+    """How a VM differs from what a job asks for."""
+
+    changes: list[Change]
+    """What the job would change."""
+    error: Failure | None
+    """Why the job could not bring its spec about."""
+    resource: Resource | None
+    """The VM, if it was found."""
+    uncompared: list[str]
+    """The paths of the job's secrets, which are never compared."""
+
+
+class Firewall(TypedDict):
+    """The firewall of all a VM's NICs. It judges new connections; answers, DHCP and neighbour discovery pass."""
+
+    inbound: NotRequired[RuleAction | None]
+    """What becomes of a connection to the VM that no rule matches. By default `accept`."""
+    outbound: NotRequired[RuleAction | None]
+    """Likewise, of one from the VM."""
+    rules: NotRequired[dict[str, Rule | None]]
+    """
+    Rules by name. The first that matches counts, by `priority` and then by name, after any that others have
+    made. A rule is replaced whole, and a null one is removed.
+    """
+
+
 class KubevirtNic(TypedDict):
     """More about a NIC."""
 
@@ -1644,6 +1904,10 @@ class Spec(TypedDict):
     """For a pool. Annotations for the MachineDeployment. A null annotation is removed."""
     autostart: NotRequired[bool | None]
     """Whether the VM starts with its host."""
+    boot_order: NotRequired[list[str]]
+    """The disks, CD drives and NICs that the firmware tries, by their names here."""
+    cdroms: NotRequired[dict[str, Cdrom | None]]
+    """CD drives by the platform's slot, such as `ide3` or `sda`. A null drive is removed."""
     cloud_credential_secret_name: NotRequired[str | None]
     """For a pool. The cloud credential, as `cattle-global-data:cc-abc12` or a Secret's name. By default the cluster's."""
     cloud_init: NotRequired[CloudInit | None]
@@ -1664,6 +1928,10 @@ class Spec(TypedDict):
     """What only Basis Dynamix has."""
     etcd_role: NotRequired[bool | None]
     """For a pool. Whether its machines run etcd."""
+    firewall: NotRequired[Firewall | None]
+    """What may reach the VM, and what it may send."""
+    firmware: NotRequired[Firmware | None]
+    """What the VM boots with. By default `bios`. It cannot change under an installed system."""
     gce: NotRequired[GceSpec]
     """What only Google Compute Engine has."""
     image: NotRequired[str]
@@ -1698,6 +1966,8 @@ class Spec(TypedDict):
     """For a pool. How machines are replaced."""
     taints: NotRequired[list[Taint] | None]
     """For a pool. The nodes' taints. The list is replaced as a whole."""
+    tpm: NotRequired[bool | None]
+    """Whether it has a TPM 2.0. One that may hold keys cannot be removed."""
     unhealthy_node_timeout: NotRequired[Period | None]
     """For a pool. How long a node may be unhealthy before its machine is replaced. By default none is replaced."""
     unhealthy_range: NotRequired[str | None]
@@ -2038,6 +2308,15 @@ class VmList(TypedDict):
     """The targets that are missing from a list of several, and why."""
     vms: list[VmView]
     """The VMs or pools, by target and name."""
+
+
+class DrainPlan(TypedDict):
+    """What it would take to empty a node."""
+
+    jobs: list[Job]
+    """A batch of migrations, each to a node of its own, with keys that nobody has used."""
+    staying: dict[str, str]
+    """Why each other guest cannot move, by its name or id."""
 
 
 EventData: TypeAlias = Report | TargetHealth | BatchStatus | WorkerMetrics | RedisLoss

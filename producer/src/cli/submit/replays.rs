@@ -62,6 +62,7 @@ fn asks_for_a_state(job: &Job) -> bool {
     match job.action {
         Action::Read | Action::Reboot | Action::Reset | Action::Rebuild | Action::Rollback => false,
         Action::Create | Action::Clone => false,
+        Action::Backup | Action::RestoreBackup | Action::SetPassword | Action::DeleteDisk => false,
         Action::Snapshot => job.params.snapshot.is_some(),
         _ => true,
     }

@@ -5,8 +5,10 @@ use vmjobs_schemas::{Code, Job, Power};
 use vmjobs_sim::kubevirt::{CLAIM, DATA_VOLUME, VM, sample_vm};
 
 use super::{IMAGE, NEWER_IMAGE, full_spec};
-use crate::kube::api_server::{Real, real, real_with_schemas};
-use crate::kube::lab::{Lab, WEB, assert_contains};
+use crate::kube::{
+    api_server::{Real, real, real_with_schemas},
+    lab::{Lab, WEB, assert_contains},
+};
 
 async fn template(lab: &Lab) -> Value {
     lab.get(VM, WEB).await.unwrap()["spec"]["template"]["spec"].clone()
@@ -30,6 +32,9 @@ async fn round_trip(real: Option<&Real>) {
     let domain = json!({
         "cpu": {"sockets": 2, "cores": 2, "threads": 1, "model": "host-passthrough", "dedicatedCpuPlacement": true},
         "memory": {"guest": "4Gi"},
+        "firmware": {"bootloader": {"efi": {"secureBoot": true, "persistent": true}}},
+        "features": {"smm": {"enabled": true}},
+        "devices": {"tpm": {"persistent": true}},
         "resources": {"requests": {"cpu": "4", "memory": "4Gi"}, "limits": {"cpu": "4", "memory": "5Gi"}},
     });
     let networks = json!([
@@ -334,4 +339,18 @@ async fn boot_means_the_boot_disk_whatever_its_name() {
         assert_eq!(stored["spec"]["template"]["spec"]["domain"]["devices"]["disks"][0]["name"], first);
         assert_eq!(made.state.unwrap()["image"], IMAGE);
     }
+}
+
+#[tokio::test]
+async fn a_boot_order_numbers_the_devices_and_waits_for_a_restart() {
+    let lab = Lab::with_vm("Always").await;
+    let devices = template(&lab).await["domain"]["devices"].take();
+    let spec = json!({"boot_order": [devices["interfaces"][0]["name"], devices["disks"][0]["name"]]});
+    for _ in 0..2 {
+        assert!(lab.update(spec.clone()).await.reboot_required);
+    }
+    let devices = template(&lab).await["domain"]["devices"].take();
+    assert_eq!([&devices["interfaces"][0]["bootOrder"], &devices["disks"][0]["bootOrder"]], [1, 2]);
+    lab.refuses(update(json!({"boot_order": ["nothing"]})), Code::InvalidSpec, "no disk or NIC").await;
+    lab.refuses(update(json!({"firmware": "uefi"})), Code::UnsafeChange, "installed for bios").await;
 }

@@ -27,6 +27,8 @@ pub fn full_spec() -> Value {
     json!({
         "cpu": {"sockets": 2, "cores": 2, "threads": 1, "model": "host-passthrough"},
         "memory": "4GiB",
+        "firmware": "uefi_secure",
+        "tpm": true,
         "image": IMAGE,
         "disks": {
             "root": {"size": "20GiB", "storage": "fast"},

@@ -248,7 +248,7 @@ async fn a_shutdown_that_outlasts_the_grace_period_is_not_called_clean() {
 pub async fn poll(lab: &Lab, until: &Value, seconds: u64) -> Progress {
     let (job, marker) = (lab.job(json!({"action": "start"})), uuid::Uuid::new_v4());
     let elapsed = Duration::from_secs(seconds);
-    let call = Call { vm: WEB, spec: job.spec_or_empty(), marker, token: marker, elapsed };
+    let call = Call { vm: WEB, password: None, spec: job.spec_or_empty(), marker, token: marker, elapsed };
     let step = json!({"act": {"act": "ask", "order": "start", "boot": null}, "until": until});
     lab.driver.poll(&step, "", &call).await.unwrap()
 }

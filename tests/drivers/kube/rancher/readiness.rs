@@ -144,8 +144,14 @@ async fn a_change_to_a_stuck_cluster_fails_with_ranchers_reason_unless_it_frees_
         started: Default::default(),
     };
     let step = driver.translate(&request, &seen).unwrap().steps.remove(0).step;
-    let after =
-        |seconds| Call { vm: WORKERS, spec, marker, token: marker, elapsed: Duration::from_secs(seconds) };
+    let after = |seconds| Call {
+        vm: WORKERS,
+        password: None,
+        spec,
+        marker,
+        token: marker,
+        elapsed: Duration::from_secs(seconds),
+    };
     let Ok(Sent::Task(task)) = driver.send(&step, &after(0)).await else {
         panic!("the job does not follow it")
     };

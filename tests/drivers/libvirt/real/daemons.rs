@@ -117,7 +117,7 @@ async fn a_lock_that_times_out_in_another_language_makes_the_job_wait() {
         (lab.virsh("kvm2", "domuuid locked").await, job(json!({"vm": "locked", "action": "read"})));
     let step = json!({"node": "kvm2", "vm": uuid.trim(), "write": {"op": "snapshot", "name": "late"}});
     let (spec, id) = (job.spec_or_empty(), Uuid::nil());
-    let call = Call { vm: "locked", spec, marker: id, token: id, elapsed: Duration::ZERO };
+    let call = Call { vm: "locked", password: None, spec, marker: id, token: id, elapsed: Duration::ZERO };
     let sent = driver(json!({"url": lab.tls_url("kvm2", "jobs")})).send(&step, &call).await;
     assert!(matches!(&sent, Err(Fault::Busy(why, _)) if why.message.ends_with("backup")), "{sent:?}");
     lab.virsh("kvm2", "destroy locked").await;

@@ -2,6 +2,7 @@
 
 mod daemons;
 mod guests;
+mod hosting;
 mod owner;
 mod rollout;
 

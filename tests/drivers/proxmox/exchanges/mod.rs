@@ -11,10 +11,9 @@ use vmjobs_tests::needs;
 
 use super::script::{Script, Server};
 
-/// The driver makes no backups, and restores none.
-const BACKUPS: [&str; 3] = ["vzdump", "restore", "delete a backup"];
 /// An answer to each of the driver's reads, by the end of its path. VM 100 runs.
-const USUAL: [(&str, usize); 19] = [
+const USUAL: [(&str, usize); 20] = [
+    ("/firewall/options", 364),
     ("/version", 1),
     ("/permissions", 2),
     ("/nodes", 3),
@@ -67,18 +66,16 @@ async fn every_reply_of_a_real_9_2_that_the_driver_could_meet_is_understood() {
         let text = |field: &str| exchange[field].as_str().unwrap();
         let path: Vec<_> = text("path").split('/').skip(1).collect();
         let kind = match (text("method"), &path[..]) {
-            _ if BACKUPS.contains(&text("scenario")) => None,
             ("GET", ["nodes", _, "tasks", upid, "status"]) => {
                 writes::task(&stage, &*driver, line, upid).await
             }
             ("GET", ["nodes", _, "tasks", upid, "log"]) => writes::log(&stage, &*driver, line, upid).await,
             ("GET", _) | (_, ["access", "ticket"]) => reads::read(&stage, line, &path).await,
-            (_, ["nodes", _, "qemu", rest @ ..]) => writes::write(&stage, &*driver, line, rest).await,
+            (_, ["nodes", _, rest @ ..]) => writes::write(&stage, &*driver, line, rest).await,
             _ => None,
         };
-        *counts.entry(kind.unwrap_or("of calls that it never makes")).or_default() += 1;
+        *counts.entry(kind.unwrap_or("of others")).or_default() += 1;
     }
-    let expected =
-        [("logs", 17), ("of calls that it never makes", 111), ("reads", 80), ("tasks", 139), ("writes", 198)];
+    let expected = [("logs", 29), ("of others", 45), ("reads", 81), ("tasks", 151), ("writes", 239)];
     assert_eq!(counts, expected.into(), "the manual gives these numbers");
 }

@@ -174,7 +174,7 @@ async fn of_cluster(it: &Reading<'_>, path: &[&str]) -> Option<()> {
             it.expect(findings.iter().any(|finding| matches!(finding, Finding::Problem(_))), is_barred);
             if path == ["nodes"] {
                 for spec in [json!({"cpu": {"cores": 3}}), json!({"memory": "24GiB"})] {
-                    it.expect(code(&it.create("/nodes", none.clone(), spec).await), Some(Code::InvalidSpec));
+                    it.expect(code(&it.create("/nodes", none.clone(), spec).await), Some(Code::NoCapacity));
                 }
             }
         }

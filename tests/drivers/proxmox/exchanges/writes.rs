@@ -29,12 +29,23 @@ const ERRORS: &[(&str, &str, Code)] = &[
     ("not in qcow2 format", "permanent", Code::TaskFailed),
     ("interrupted by signal", "permanent", Code::TaskFailed),
     ("only root can unlock it", "permanent", Code::TaskFailed),
+    ("detected modified configuration", "stale", Code::Busy),
+    ("already exists on node", "stale", Code::AlreadyExists),
+    ("you can't move", "permanent", Code::PlatformError),
+    ("disk 'scsi9' does not exist", "permanent", Code::PlatformError),
+    ("no rule at position", "permanent", Code::PlatformError),
+    ("is not empty", "permanent", Code::PlatformError),
+    (".vma' does not exist", "permanent", Code::PlatformError),
+    ("wrong content type", "permanent", Code::TaskFailed),
+    ("job errors", "permanent", Code::TaskFailed),
+    ("cannot remove protected volume", "permanent", Code::TaskFailed),
 ];
 
 fn assert_is_sorted(line: usize, fault: &Fault) {
     let (class, failure) = match fault {
         Fault::Busy(failure, _) => ("busy", failure),
         Fault::Permanent(failure) => ("permanent", failure),
+        Fault::Stale(failure) => ("stale", failure),
         other => panic!("line {line}: {other:?}"),
     };
     let expected = ERRORS.iter().find(|(words, ..)| failure.message.contains(words));
@@ -55,10 +66,28 @@ fn configure(request: &Value) -> Value {
     json!({"kind": "configure", "edit": {"set": set}, "digest": "", "in_task": request["method"] == "POST"})
 }
 
-/// The step that makes this call below `/qemu`.
+/// The step that makes this call below a node.
 fn write_of(request: &Value, path: &[&str]) -> Option<Value> {
+    match path {
+        ["vzdump"] => Some(json!({"kind": "backup", "storage": "local"})),
+        ["storage", _, "content", volume @ ..] => {
+            Some(json!({"kind": "delete_backup", "volume": volume.join("/")}))
+        }
+        ["qemu", rest @ ..] => write_to_vm(request, rest),
+        _ => None,
+    }
+}
+
+fn write_to_vm(request: &Value, path: &[&str]) -> Option<Value> {
     let kind = |kind: &str| json!({"kind": kind});
     Some(match path {
+        [] if request["params"]["archive"].is_string() => {
+            json!({"kind": "restore", "archive": "", "own": {}, "is_new": false, "slots": [], "kept": {}, "rules": []})
+        }
+        [_, "firewall", ..] => json!({"kind": "firewall", "write": {"kind": "add_set", "nic": "net0"}}),
+        [_, "move_disk"] if request["params"]["target-vmid"].is_null() => {
+            json!({"kind": "move_disk", "slot": "scsi0", "storage": "ceph", "digest": "", "old_volume": ""})
+        }
         [] => json!({"kind": "create", "edit": {}, "pool": null}),
         [_] => kind("destroy"),
         [_, "config"] => configure(request),
@@ -77,7 +106,7 @@ fn write_of(request: &Value, path: &[&str]) -> Option<Value> {
 /// The step that started a task.
 fn origin(stage: &Stage, upid: &str) -> Option<Value> {
     let request = stage.recording.iter().find(|exchange| exchange["body"]["data"] == upid)?;
-    let path: Vec<_> = request["path"].as_str()?.split('/').skip(4).collect();
+    let path: Vec<_> = request["path"].as_str()?.split('/').skip(3).collect();
     write_of(request, &path).map(step)
 }
 
@@ -118,7 +147,7 @@ pub async fn task(stage: &Stage, driver: &dyn Platform, line: usize, upid: &str)
             let left: &[_] = if exit == "unexpected status" {
                 &[("/pending", 313), ("/status/current", 314)]
             } else {
-                &[]
+                &[("/content", 503)]
             };
             let Progress::Failed(fault) = poll(left).await else {
                 panic!("line {line} is taken for a success")

@@ -1,17 +1,22 @@
 //! From an HTTP request to a call, and from a call to its effect.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 
-use axum::body::Bytes;
-use axum::extract::State;
-use axum::http::header::AUTHORIZATION;
-use axum::http::request::Parts;
-use axum::http::{Method, StatusCode};
-use axum::response::{IntoResponse, Json, Response};
+use axum::{
+    body::Bytes,
+    extract::State,
+    http::{Method, StatusCode, header::AUTHORIZATION, request::Parts},
+    response::{IntoResponse, Json, Response},
+};
 use serde_json::{Value, json};
 
-use super::form::{Answer, Form, refuse, require};
-use super::model::Cloud;
+use super::{
+    form::{Answer, Form, refuse, require},
+    model::Cloud,
+};
 use crate::{Controls, Dialect, faults::NoEffect, lock};
 
 const API: &str = "/restmachine/cloudapi/";
@@ -149,9 +154,11 @@ impl Cloud {
             "kvmx86/create" => (self.create(id, form)?, StatusCode::OK, json!(id)),
             "compute/clone" => (self.clone_compute(id, form)?, StatusCode::OK, json!(id)),
             "disks/limitIO" => {
-                let limit = form.number("total_iops_sec")?;
-                let disk = self.disks.entry(form.number("diskId")?);
-                disk.and_modify(|disk| disk.limits = [("total_iops_sec".into(), limit)].into());
+                let mut limits = BTreeMap::new();
+                for name in ["total_iops_sec", "total_bytes_sec"] {
+                    limits.insert(name.into(), form.optional_number(name)?.unwrap_or(0));
+                }
+                self.disks.entry(form.number("diskId")?).and_modify(|disk| disk.limits = limits);
                 (self.compute(id)?.clone(), StatusCode::OK, json!(true))
             }
             "disks/resize2" => {

@@ -2,8 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::form::{Answer, Form, refuse, require};
-use super::model::{Cloud, Compute, Rule, USERS};
+use super::{
+    form::{Answer, Form, refuse, require},
+    model::{Cloud, Compute, Rule, USERS},
+};
 
 impl Cloud {
     /// Applies `action` to `compute`, or gives `None` if it belongs elsewhere.
@@ -67,6 +69,15 @@ impl Cloud {
             "pinToStack" => {
                 require(!std::mem::replace(&mut compute.pinned, true), "Compute is already pinned")?;
                 return Ok(Some(json!(3)));
+            }
+            "bootOrderSet" => {
+                let order = form.all("order");
+                let is_known = |kind: &&str| ["cdrom", "network", "hd"].contains(kind);
+                require(
+                    !order.is_empty() && order.iter().all(is_known),
+                    "order must list cdrom, network or hd",
+                )?;
+                compute.boot_order = order.into_iter().map(String::from).collect();
             }
             "unpinFromStack" => require(std::mem::take(&mut compute.pinned), "Compute is not pinned")?,
             _ => return Ok(None),

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 pub(super) fn of_compute() -> [Value; 2] {
     [
         json!({
-            "accountName": "shop", "affinityWeight": 0, "bootOrder": ["hd", "cdrom"], "clones": [], "computeciId": 0,
+            "accountName": "shop", "affinityWeight": 0, "clones": [], "computeciId": 0,
             "createdBy": "jobs", "deletedBy": "", "deletedTime": 0, "devices": {}, "gid": 1, "managerId": 0,
             "managerType": "", "migrationjob": 0, "milestones": 7, "referenceId": "7c1f", "registered": true,
         }),

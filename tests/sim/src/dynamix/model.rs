@@ -1,15 +1,19 @@
 //! What the controller holds, and how it shows it.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::Options;
-use super::auth::Logins;
-use super::computed;
-use super::form::{Answer, refuse};
+use super::{
+    Options,
+    auth::Logins,
+    computed,
+    form::{Answer, refuse},
+};
 
 /// Stands wherever the platform returns a password, so that a test can look for leaks.
 pub const PLANTED_SECRET: &str = "planted-dynamix-secret";
@@ -75,6 +79,8 @@ pub(super) struct Compute {
     pub snapshots: Vec<Snapshot>,
     pub pci_devices: BTreeSet<i64>,
     pub pinned: bool,
+    /// Empty until it is set.
+    pub boot_order: Vec<String>,
     pub clone_reference: i64,
     pub created: i64,
     pub ignores_shutdown: bool,
@@ -304,6 +310,7 @@ impl Cloud {
             "interfaces": interfaces, "affinityLabel": compute.affinity_label,
             "affinityRules": compute.affinity_rules, "antiAffinityRules": compute.anti_affinity_rules,
             "customFields": compute.custom_fields, "tags": compute.tags, "snapSets": compute.snapshots,
+            "bootOrder": if compute.boot_order.is_empty() { json!(["hd", "cdrom"]) } else { json!(compute.boot_order) },
             "pinned": compute.pinned, "cloneReference": compute.clone_reference,
             "createdTime": compute.created, "statelessSepId": -1,
         });

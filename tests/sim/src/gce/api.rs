@@ -1,22 +1,30 @@
 //! From an HTTP request to a call, and the calls that only read.
 
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use axum::body::Bytes;
-use axum::extract::State;
-use axum::http::header::{AUTHORIZATION, HOST};
-use axum::http::request::Parts;
-use axum::http::{Method, StatusCode};
-use axum::response::{IntoResponse, Json, Response};
+use axum::{
+    body::Bytes,
+    extract::State,
+    http::{
+        Method, StatusCode,
+        header::{AUTHORIZATION, HOST},
+        request::Parts,
+    },
+    response::{IntoResponse, Json, Response},
+};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
-use super::error::{Answer, Error, require};
-use super::model::{Call, Project, items, last_segment, text};
-use super::tags::TAGS_PATH;
-use super::versions::{BETA_METHODS, Version, remove};
-use super::{DEFAULT_ACCOUNT, Options, PROJECT, REGION, ZONE, catalog};
+use super::{
+    DEFAULT_ACCOUNT, Options, PROJECT, REGION, ZONE, catalog,
+    error::{Answer, Error, require},
+    model::{Call, Project, items, last_segment, text},
+    tags::TAGS_PATH,
+    versions::{BETA_METHODS, Version, remove},
+};
 use crate::{Controls, Dialect, faults::NoEffect, lock};
 
 pub(super) const TOKEN_PATH: &str = "/token";
@@ -121,7 +129,9 @@ pub(super) fn parse(verb: &Method, path: &str, query: &str, body: &[u8]) -> Answ
         ("POST", [collection]) => (collection, text(&body["name"]), "insert"),
         ("GET", [collection, name]) => (collection, *name, "get"),
         ("GET", [collection, name, "getIamPolicy"]) => (collection, *name, "getIamPolicy"),
-        ("PUT", [collection, name]) => (collection, *name, "update"),
+        ("PUT", [collection @ "instances", name]) | ("PATCH", [collection @ "disks", name]) => {
+            (collection, *name, "update")
+        }
         ("DELETE", [collection, name]) => (collection, *name, "delete"),
         ("POST" | "PATCH", [collection, name, method])
             if (verb == Method::PATCH) == method.starts_with("update")

@@ -2,13 +2,15 @@
 
 use serde_json::{Value, json};
 
-use super::catalog::{self, IMAGE_SIZE_GB};
-use super::error::{Answer, Error, require};
-use super::model::{
-    BOUND, Call, Project, Writes, items, items_mut, last_segment, long, merged, reference, text, zonal,
+use super::{
+    catalog::{self, IMAGE_SIZE_GB},
+    error::{Answer, Error, require},
+    model::{
+        BOUND, Call, Project, Writes, items, items_mut, last_segment, long, merged, reference, text, zonal,
+    },
 };
 
-const DISK_TYPES: [&str; 4] = ["pd-standard", "pd-balanced", "pd-ssd", "pd-extreme"];
+const DISK_TYPES: [&str; 5] = ["pd-standard", "pd-balanced", "pd-ssd", "pd-extreme", "hyperdisk-balanced"];
 /// A disk has these only if its own insert gives them, whatever it is made from.
 const DISK_SETTINGS: [&str; 8] = [
     "resourcePolicies",
@@ -31,6 +33,18 @@ impl Project {
                 require(size > long(&disk["sizeGb"]), "New disk size must be larger than existing size")?;
                 merged(disk.clone(), &json!({"sizeGb": size.unwrap_or_default().to_string()}))
             }
+            ("disks", "update") => {
+                require(call.query.contains_key("paths"), "The update mask is required")?;
+                let fields = json!({
+                    "provisionedIops": body["provisionedIops"], "provisionedThroughput": body["provisionedThroughput"],
+                });
+                let mut disk = self.ready_disk(path)?.clone();
+                for (field, value) in fields.as_object().into_iter().flatten().filter(|(_, it)| !it.is_null())
+                {
+                    disk[field] = value.clone();
+                }
+                disk
+            }
             ("snapshots", "insert") => {
                 self.require_absent(path)?;
                 let disk = self.ready_disk(&reference(&body["sourceDisk"]))?;
@@ -47,8 +61,10 @@ impl Project {
                 self.require_absent(path)?;
                 let source = reference(&body["sourceInstance"]);
                 let properties = self.properties_of(self.get(&source)?)?;
-                let fields =
-                    json!({"status": "READY", "sourceInstance": source, "instanceProperties": properties});
+                let fields = json!({
+                    "status": "READY", "sourceInstance": source, "instanceProperties": properties,
+                    "labels": body["labels"], "description": body["description"], "storageLocations": ["eu"],
+                });
                 merged(call.new_resource("machineImage", path)?, &fields)
             }
             ("disks" | "snapshots" | "machineImages", "delete") => {
@@ -80,6 +96,15 @@ impl Project {
             let snapshot = self.get(&reference(&asked["sourceSnapshot"]))?;
             disk["sourceSnapshot"] = snapshot["selfLink"].clone();
             least = long(&snapshot["diskSizeGb"]);
+        } else if asked["sourceMachineImage"].is_string() {
+            let image = self.get(&reference(&asked["sourceMachineImage"]))?;
+            let device = &asked["sourceMachineImageDiskDeviceName"];
+            let saved =
+                items(&image["instanceProperties"]["disks"]).iter().find(|it| it["deviceName"] == *device);
+            let saved = saved.ok_or_else(|| Error::invalid("The machine image has no such disk"))?;
+            (disk["sourceMachineImage"], disk["sourceMachineImageDiskDeviceName"]) =
+                (image["selfLink"].clone(), device.clone());
+            least = long(&saved["initializeParams"]["diskSizeGb"]);
         }
         let size = long(&asked["sizeGb"]).or(least).unwrap_or(500);
         require(size >= least.unwrap_or(1), "Requested disk size cannot be smaller than its source")?;

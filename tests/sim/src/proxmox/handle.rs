@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Guest, Power, Sim, StorageKind, StorageSetup, TOKEN, lab,
+    Backup, Firewall, Guest, Power, Sim, StorageKind, StorageSetup, TOKEN, lab,
     model::{
         access::PRIVILEGES,
         cluster::{Cluster, Node, VmRef},
@@ -103,6 +103,42 @@ impl Proxmox {
     /// The files in a VM's guest, by path. Each character stands for one byte.
     pub fn guest_files(&self, id: u32) -> BTreeMap<String, String> {
         self.sim.cluster().vms[&id].files.contents.clone()
+    }
+
+    /// A VM's firewall.
+    pub fn firewall(&self, id: u32) -> Firewall {
+        self.sim.cluster().vms[&id].firewall.clone().unwrap_or_default()
+    }
+
+    /// Gives a VM another, as an administrator would.
+    pub fn set_firewall(&self, id: u32, firewall: Firewall) {
+        self.sim.cluster().vms.get_mut(&id).expect("the VM exists").firewall = Some(firewall);
+    }
+
+    /// Moves a container, as an administrator would.
+    pub fn move_container(&self, name: &str, node: &str) {
+        let mut cluster = self.sim.cluster();
+        cluster.containers.values_mut().filter(|it| it.name == name).for_each(|it| it.node = node.into());
+    }
+
+    /// Switches the datacenter's firewall, which is off at first.
+    pub fn set_cluster_firewall(&self, on: bool) {
+        self.sim.cluster().filters = on;
+    }
+
+    /// Every backup, oldest first.
+    pub fn backups(&self) -> Vec<Backup> {
+        self.sim.cluster().backups.clone()
+    }
+
+    /// Edits them, as an administrator would, or as time does.
+    pub fn edit_backups(&self, edit: impl FnOnce(&mut Vec<Backup>)) {
+        edit(&mut self.sim.cluster().backups);
+    }
+
+    /// The password that the guest agent last gave an account.
+    pub fn guest_password(&self, id: u32, user: &str) -> Option<String> {
+        self.sim.cluster().vms[&id].passwords.get(user).cloned()
     }
 
     /// Whether a failed hot-plug has left a NIC of the running VM on no bridge, which no call shows.

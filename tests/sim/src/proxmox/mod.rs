@@ -48,6 +48,8 @@ pub use self::{
     handle::{Proxmox, VmView},
     lab::{CLOUD_IMAGE, PASSWORD, ROOT_TOKEN, TEMPLATE_ID, TOKEN, USER},
     model::{
+        backup::Backup,
+        firewall::Firewall,
         guest_files::HOST_KEY,
         storage::{StorageKind, StorageSetup},
         vm::{Guest, Power},

@@ -153,10 +153,20 @@ fn differences(origin: &Origin, left: &Left, then: &Ending, today: &Ending) -> V
     // A later release may show more fields, but not one that the job had removed.
     let (state, wanted) = (today.state.applied_to(&origin.state), then.state.applied_to(&origin.state));
     let unlike = Patch::between(&state, &wanted);
-    let kept = then.state.remove.iter().filter(|path| state.pointer(path).is_some_and(|it| !it.is_null()));
+    let kept = then.state.remove.iter().filter(|path| {
+        state.pointer(path).zip(origin.state.pointer(path)).is_some_and(|(now, old)| has_any_of(now, old))
+    });
     for path in unlike.set.keys().chain(kept) {
         let [found_there, wanted] = [&state, &wanted].map(|it| it.pointer(path).unwrap_or(&Value::Null));
         found.push(format!("the state has {found_there} at `{path}`, not {wanted}"));
     }
     found
+}
+
+/// Whether `now` has a field that `old` had.
+fn has_any_of(now: &Value, old: &Value) -> bool {
+    match old.as_object().filter(|fields| !fields.is_empty()) {
+        Some(fields) => fields.iter().any(|(name, old)| has_any_of(&now[name], old)),
+        None => !now.is_null(),
+    }
 }

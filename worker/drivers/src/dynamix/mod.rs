@@ -68,6 +68,7 @@ impl Driver for Dynamix {
             "cpu.cores",
             "memory",
             "disks",
+            "boot_order",
             "image",
             "cloud_init.user",
             "cloud_init.password",
@@ -95,8 +96,10 @@ impl Driver for Dynamix {
         only_when_new: &["dynamix.is", "dynamix.ipa_type"],
         // It can be read, but the platform may rewrite it, so the job that has just sent it does not compare it.
         write_only: &["cloud_init"],
-        staged_unseen: &["dynamix.custom_fields"],
+        staged_unseen: &["boot_order", "dynamix.custom_fields"],
         asks_agent: false,
+        reports_usage: false,
+        has_nodes: false,
     };
 
     type Seen = Seen;

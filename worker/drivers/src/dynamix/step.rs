@@ -172,6 +172,9 @@ pub enum Write {
     Revoke {
         user: String,
     },
+    SetBootOrder {
+        order: Vec<String>,
+    },
     Pin {
         pinned: bool,
     },

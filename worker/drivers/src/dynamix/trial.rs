@@ -9,7 +9,7 @@ use vmjobs_schemas::Code;
 use super::client::Client;
 
 /// Every call that a step can make.
-const WRITES: [&str; 47] = [
+const WRITES: [&str; 48] = [
     "compute/affinityLabelRemove",
     "compute/affinityLabelSet",
     "compute/affinityRuleAdd",
@@ -17,6 +17,7 @@ const WRITES: [&str; 47] = [
     "compute/antiAffinityRuleAdd",
     "compute/antiAffinityRuleRemove",
     "compute/attachPciDevice",
+    "compute/bootOrderSet",
     "compute/cdEject",
     "compute/cdInsert",
     "compute/clone",

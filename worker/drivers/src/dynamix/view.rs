@@ -55,5 +55,6 @@ pub fn resource(compute: &Summary) -> Resource {
         power: Some(compute.power()),
         addresses: addresses.filter(|address| !address.is_empty()).collect(),
         details: details.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
+        ..Resource::default()
     }
 }

@@ -39,11 +39,12 @@ const ON_INSTANCES: [(&str, &str); 26] = [
     ("setDeletionProtection", "deletion_protection"),
     ("updateShieldedVmConfig", "shielded_vm_config"),
 ];
-const ON_DISKS: [(&str, &str); 6] = [
+const ON_DISKS: [(&str, &str); 7] = [
     ("get", "every job"),
     ("getIamPolicy", "seeing that a replaced disk loses no policy"),
     ("use", "new disks"),
     ("resize", "growing disks"),
+    ("update", "iops and bandwidth"),
     ("createSnapshot", "snapshot and clone"),
     ("delete", "rebuild and rollback"),
 ];
@@ -69,7 +70,7 @@ pub async fn findings(client: &Client) -> Vec<Finding> {
         (place.zonal("disks"), "disks"),
         (place.zonal("machineTypes"), "cpu and memory"),
         (place.global("snapshots"), "snapshots"),
-        (place.global("machineImages"), "clone"),
+        (place.global("machineImages"), "clone and backups"),
         (place.global("images"), "the project's own images"),
         (place.global("networks"), "nics"),
         (place.regional(&place.project, "subnetworks"), "nics"),

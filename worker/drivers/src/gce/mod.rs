@@ -65,11 +65,16 @@ impl Driver for Gce {
             Action::Snapshot,
             Action::Rollback,
             Action::DeleteSnapshot,
+            Action::Backup,
+            Action::RestoreBackup,
+            Action::DeleteBackup,
         ],
         fields: &[
             "cpu.cores",
             "memory",
             "disks",
+            "firmware",
+            "tpm",
             "nics.*.network",
             "nics.*.model",
             "image",
@@ -82,7 +87,18 @@ impl Driver for Gce {
             "power",
             "gce",
         ],
-        params: &["from", "snapshot", "prefix", "keep", "force", "discard_local_ssd"],
+        params: &[
+            "from",
+            "snapshot",
+            "prefix",
+            "keep",
+            "keep_daily",
+            "keep_weekly",
+            "keep_monthly",
+            "backup",
+            "force",
+            "discard_local_ssd",
+        ],
         only_when_new: &[],
         write_only: &[],
         // A guest reads these when it boots.
@@ -92,6 +108,8 @@ impl Driver for Gce {
             "gce.metadata.startup-script-url",
         ],
         asks_agent: false,
+        reports_usage: false,
+        has_nodes: false,
     };
 
     type Seen = Seen;

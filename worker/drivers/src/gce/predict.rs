@@ -3,9 +3,9 @@
 use serde_json::{Map, Value};
 
 use super::{
-    model::{AttachedDisk, Disk, Instance, Long, Nic, Snapshot, parse, patch},
+    model::{AttachedDisk, Disk, INSTANCE_LABEL, Instance, Long, MachineImage, Nic, Snapshot, parse, patch},
     place::Place,
-    seen::{Related, Seen},
+    seen::{Related, Saved, Seen},
     step::{Collection, Edit, Write},
 };
 
@@ -38,6 +38,18 @@ pub fn change(write: &Write, instance: &mut Instance, related: &mut Related, pla
         }
         Write::Delete { collection: Collection::Snapshots, name } => {
             related.snapshots.get_or_insert_default().retain(|snapshot| snapshot.name != *name);
+        }
+        Write::Insert { collection: Collection::MachineImages, body } => {
+            let image = MachineImage { status: "READY".into(), ..parse(body) };
+            related
+                .backups
+                .extend(image.labels.contains_key(INSTANCE_LABEL).then(|| Saved::new(image, true)));
+        }
+        Write::Delete { collection: Collection::MachineImages, name } => {
+            related.backups.retain(|saved| saved.image.name != *name);
+        }
+        Write::TuneDisk { name, changes } => {
+            related.disks.entry(place.disk(name)).and_modify(|disk| patch(disk, changes));
         }
         Write::Insert { .. } | Write::Delete { .. } | Write::Discard { .. } | Write::Reset => {}
         Write::Start | Write::Resume => instance.status = "RUNNING".into(),

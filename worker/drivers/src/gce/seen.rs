@@ -2,12 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::model::{Address, Disk, Image, Instance, Link, MachineType, Snapshot, SnapshotSet, Tags};
+use vmjobs_engine::Backup;
+use vmjobs_schemas::BackupInfo;
+
+use super::model::{
+    Address, Disk, Image, Instance, Link, MachineImage, MachineType, Snapshot, SnapshotSet, Tags,
+};
 
 #[derive(Clone, Default)]
 pub struct Seen {
     pub instance: Option<Instance>,
-    /// If there is none: the name and id of a deleted one that has left snapshots.
+    /// If there is none: the name and id of a deleted one that has left snapshots or backups.
     pub deleted: Option<Instance>,
     pub related: Related,
     /// Whether it was read in order to be deleted.
@@ -42,6 +47,36 @@ pub struct Related {
     pub project_metadata: BTreeMap<String, String>,
     /// The instance's own, oldest first, if they were read.
     pub snapshots: Option<Vec<Snapshot>>,
+    /// The backups of the instance, or of the one that a new one is restored from, oldest first.
+    pub backups: Vec<Saved>,
+}
+
+/// A machine image that a job took as a backup.
+#[derive(Clone)]
+pub struct Saved {
+    pub image: MachineImage,
+    backup: Backup,
+}
+
+impl Saved {
+    pub fn new(image: MachineImage, is_new: bool) -> Self {
+        let info = BackupInfo {
+            name: image.name.clone(),
+            storage: image.storage_locations.join(","),
+            taken_at: image.creation_timestamp.parse().unwrap_or_default(),
+            bytes: Some(image.total_storage_bytes.0).filter(|bytes| *bytes > 0),
+            usable: image.status == "READY",
+            ours: true,
+            protected: false,
+        };
+        Self { image, backup: Backup { info, is_new } }
+    }
+}
+
+impl AsRef<Backup> for Saved {
+    fn as_ref(&self) -> &Backup {
+        &self.backup
+    }
 }
 
 impl Related {

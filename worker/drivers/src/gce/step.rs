@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use vmjobs_schemas::Power;
 
 use super::{
-    model::{AttachedDisk, Instance, Resource, parse},
+    model::{AttachedDisk, INSTANCE_LABEL, Instance, Resource, parse},
     place::Place,
     version::Choice,
 };
@@ -89,6 +89,11 @@ pub enum Write {
         name: String,
         size_gb: u64,
     },
+    /// Its provisioned performance.
+    TuneDisk {
+        name: String,
+        changes: Map<String, Value>,
+    },
     AddAccessConfig {
         nic: String,
         config: Value,
@@ -168,9 +173,14 @@ impl Write {
         Self::Insert { collection, body: json!(resource) }
     }
 
-    /// The write that takes back a disk or a machine image, which is of no use by itself.
+    /// The write that takes back a disk or a clone's machine image, which is of no use by itself.
     pub fn undo(&self) -> Option<Self> {
         match self {
+            Self::Insert { collection: Collection::MachineImages, body }
+                if body["labels"][INSTANCE_LABEL].is_string() =>
+            {
+                None
+            }
             Self::Insert {
                 collection: collection @ (Collection::Disks | Collection::MachineImages),
                 body,

@@ -1,7 +1,7 @@
 //! An instance in a job's terms. No metadata value and no encryption key is copied.
 
 use serde_json::{Value, json};
-use vmjobs_engine::{Snapshot, View};
+use vmjobs_engine::{Backup, Snapshot, View};
 use vmjobs_schemas::{Resource, VmSpec};
 
 use super::{
@@ -30,6 +30,7 @@ pub fn view(seen: &Seen, place: &Place) -> Option<View> {
     view.resource.details.extend(known.map(|(name, value)| (name.into(), value)));
 
     view.snapshots = snapshots(&sets);
+    view.backups = backups(seen);
     let changing = sets.iter().find(|set| set.is_in_transit());
     // An instance that is stuck between states must still be deletable.
     view.busy = (instance.in_transit().filter(|_| !seen.is_for_deletion))
@@ -37,16 +38,29 @@ pub fn view(seen: &Seen, place: &Place) -> Option<View> {
     Some(view)
 }
 
-/// What is left of a deleted instance, for as long as it has snapshots.
+/// What is left of a deleted instance, for as long as it has snapshots or backups.
 pub fn of_deleted(seen: &Seen) -> Option<View> {
     let (instance, sets) = (seen.deleted.as_ref()?, seen.related.snapshot_sets());
     let resource =
         Resource { id: instance.name.clone(), uid: Some(instance.id.clone()), ..Resource::default() };
-    (!sets.is_empty()).then(|| View { snapshots: snapshots(&sets), ..View::new(resource, VmSpec::default()) })
+    let view = View {
+        snapshots: snapshots(&sets),
+        backups: backups(seen),
+        ..View::new(resource, VmSpec::default())
+    };
+    (!view.snapshots.is_empty() || !view.backups.is_empty()).then_some(view)
+}
+
+fn backups(seen: &Seen) -> Vec<Backup> {
+    seen.related.backups.iter().map(|saved| saved.as_ref().clone()).collect()
 }
 
 fn snapshots(sets: &[SnapshotSet<'_>]) -> Vec<Snapshot> {
-    sets.iter().map(|set| Snapshot::new(&set.name, set.is_complete())).collect()
+    let snapshot = |set: &SnapshotSet<'_>| Snapshot {
+        taken_at: set.created.parse().ok(),
+        ..Snapshot::new(&set.name, set.is_complete())
+    };
+    sets.iter().map(snapshot).collect()
 }
 
 pub fn resource(instance: &Instance, place: &Place) -> Resource {
@@ -61,5 +75,6 @@ pub fn resource(instance: &Instance, place: &Place) -> Resource {
         power: Some(instance.power()),
         addresses: internal.chain(external).filter(|address| !address.is_empty()).cloned().collect(),
         details: [("status".into(), instance.status.as_str().into())].into_iter().collect(),
+        ..Resource::default()
     }
 }

@@ -26,9 +26,8 @@ use vmjobs_engine::{
 use vmjobs_schemas::{Action, Failure, Problem, Spec, VmSpec, spec::WantedPower};
 
 pub use self::{seen::Seen, step::Step};
-use crate::common::Context;
-use crate::kube::Client;
 pub use crate::kube::Settings;
+use crate::{common::Context, kube::Client};
 
 /// Long enough for a cluster autoscaler to bring up a node.
 const PATIENCE: Duration = Duration::from_secs(5 * 60);
@@ -74,12 +73,23 @@ impl Driver for Kubevirt {
         fields: &[
             "cpu",
             "memory",
-            "disks",
+            "disks.*.size",
+            "disks.*.storage",
+            "disks.*.image",
             "nics.*.network",
             "nics.*.model",
             "nics.*.mac",
+            "boot_order",
+            "firmware",
+            "tpm",
             "image",
-            "cloud_init",
+            "cloud_init.user",
+            "cloud_init.password",
+            "cloud_init.ssh_keys",
+            "cloud_init.addresses",
+            "cloud_init.nameservers",
+            "cloud_init.search_domain",
+            "cloud_init.user_data",
             "labels",
             "description",
             "power",
@@ -100,6 +110,8 @@ impl Driver for Kubevirt {
         write_only: &[],
         staged_unseen: &[],
         asks_agent: true,
+        reports_usage: false,
+        has_nodes: false,
     };
 
     type Seen = Seen;

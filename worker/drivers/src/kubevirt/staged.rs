@@ -7,9 +7,11 @@
 use vmjobs_engine::View;
 use vmjobs_schemas::{Size, VmSpec};
 
-use super::fields;
-use super::model::{Instance, InstanceSpec, MIGRATION_REQUIRED, MachineSpec, Volume, find, put, size_of};
-use super::vm::Vm;
+use super::{
+    fields,
+    model::{Instance, InstanceSpec, MIGRATION_REQUIRED, MachineSpec, Volume, find, put, size_of},
+    vm::Vm,
+};
 
 /// Stands for a staged change that no field of a spec shows.
 pub const TEMPLATE: &str = "template";
@@ -47,10 +49,13 @@ pub fn note(vm: &Vm, view: &mut View) {
     if awaits_nics(boot) && stored.pluggable_nics().all(|nic| boot.has_nic(&nic.name)) {
         view.staged.extend(stored.pluggable_nics().map(|nic| format!("nics.{}.network", nic.name)));
     }
+    if view.staged.iter().any(|path| path.ends_with(".boot_order")) {
+        view.staged.insert("boot_order".into());
+    }
     view.staged.extend(vm.restart_required().then(|| TEMPLATE.to_owned()));
 }
 
-/// Gives `template` the CPU, memory and NICs of the instance, without what the cluster filled in.
+/// Gives `template` the CPU, memory, firmware, TPM and NICs of the instance, without what the cluster filled in.
 fn take_settings(template: &mut InstanceSpec, boot: &Instance, spec: &MachineSpec) {
     /// A default is no difference from a field that is unset.
     fn take<T: Clone>(stored: &mut Option<T>, running: &Option<T>, is_default: impl Fn(&T) -> bool) {
@@ -76,6 +81,10 @@ fn take_settings(template: &mut InstanceSpec, boot: &Instance, spec: &MachineSpe
         take(&mut stored.memory, &running.memory, |_| true);
     }
 
+    if !has_preference {
+        stored.firmware.bootloader.clone_from(&running.firmware.bootloader);
+        stored.devices.tpm.clone_from(&running.devices.tpm);
+    }
     let devices = &mut stored.devices;
     if has_implicit_nic {
         return;

@@ -5,11 +5,7 @@ use std::net::IpAddr;
 use vmjobs_engine::{Readiness, Snapshot, View};
 use vmjobs_schemas::{Resource, VmSpec, spec::kubevirt::RunStrategy};
 
-use super::model::given;
-use super::operation::Course;
-use super::seen::Seen;
-use super::vm::Vm;
-use super::{fields, staged};
+use super::{fields, model::given, operation::Course, seen::Seen, staged, vm::Vm};
 
 pub fn view(seen: &Seen) -> Option<View> {
     let vm = seen.vm.as_ref()?;
@@ -21,6 +17,7 @@ pub fn view(seen: &Seen) -> Option<View> {
         name: vm.snapshot_name(snapshot).to_owned(),
         usable: vm.can_go_back_to(snapshot),
         failed: snapshot.status.phase == "Failed",
+        taken_at: None,
     }));
     // A snapshot has a deadline. A start, a stop or a restore may never end, and only a rollback
     // cannot step in, so only its reads list restores.
@@ -65,6 +62,7 @@ pub fn resource(vm: &Vm) -> Resource {
         power: Some(vm.power()),
         addresses: addresses(vm),
         details: status.into_iter().chain(template).collect(),
+        ..Resource::default()
     }
 }
 

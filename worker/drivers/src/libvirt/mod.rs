@@ -16,6 +16,8 @@ mod tests;
 mod translate;
 mod view;
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 use futures::future::{join_all, select_ok};
 use vmjobs_engine::{
@@ -64,12 +66,23 @@ impl Driver for Libvirt {
             Action::Rollback,
             Action::DeleteSnapshot,
             Action::Migrate,
+            Action::Backup,
+            Action::RestoreBackup,
+            Action::DeleteBackup,
+            Action::SetPassword,
+            Action::MoveDisk,
+            Action::DeleteDisk,
         ],
         fields: &[
             "cpu",
             "memory",
             "disks",
             "nics",
+            "cdroms",
+            "boot_order",
+            "firmware",
+            "tpm",
+            "firewall",
             "image",
             "cloud_init",
             "labels",
@@ -89,12 +102,21 @@ impl Driver for Libvirt {
             "keep",
             "with_memory",
             "force",
+            "backup",
+            "keep_daily",
+            "keep_weekly",
+            "keep_monthly",
+            "user",
+            "password",
+            "disk",
         ],
         only_when_new: &["image", "libvirt.machine"],
         // The secrets of cloud-init are read back from the seed.
         write_only: &[],
         staged_unseen: &[],
         asks_agent: true,
+        reports_usage: true,
+        has_nodes: true,
     };
 
     type Seen = Seen;
@@ -105,7 +127,11 @@ impl Driver for Libvirt {
     }
 
     fn view(&self, seen: &Seen) -> Option<View> {
-        seen.vm.as_ref().map(|vm| View { agent: seen.agent, ..view::of(vm) })
+        view::seen(seen)
+    }
+
+    fn view_deleted(&self, seen: &Seen) -> Option<View> {
+        view::deleted(seen)
     }
 
     fn boot_slot(&self, seen: &Seen, _spec: &VmSpec) -> Option<String> {
@@ -135,12 +161,12 @@ impl Driver for Libvirt {
         call::prepare(&self.0, step).await
     }
 
-    async fn send(&self, step: &Step, _call: &Call<'_>) -> Result<Sent, Fault> {
-        call::send(&self.0, step).await
+    async fn send(&self, step: &Step, call: &Call<'_>) -> Result<Sent, Fault> {
+        call::send(&self.0, step, call.password).await
     }
 
-    async fn poll(&self, step: &Step, _task: &str, call: &Call<'_>) -> Result<Progress, Fault> {
-        call::poll(&self.0, step, call.elapsed).await
+    async fn poll(&self, step: &Step, task: &str, call: &Call<'_>) -> Result<Progress, Fault> {
+        call::poll(&self.0, step, task, call.elapsed).await
     }
 
     async fn probe(&self, step: &Step, _call: &Call<'_>) -> Result<Probe, Fault> {
@@ -166,6 +192,10 @@ impl Driver for Libvirt {
 
     async fn list(&self) -> Result<Vec<Listed>, Fault> {
         read::inventory(&self.0).await
+    }
+
+    async fn nodes(&self, storages: Option<&BTreeSet<String>>) -> Result<Vec<vmjobs_engine::Node>, Fault> {
+        Ok(read::allocation(&self.0, storages).await)
     }
 
     async fn whereabouts(&self) -> Result<Whereabouts, Fault> {

@@ -1,9 +1,12 @@
 //! What a read should show after each write. A guest is expected to do as it is asked.
 
-use vmjobs_schemas::Power;
+use jiff::Timestamp;
+use vmjobs_engine::Backup;
+use vmjobs_schemas::{BackupInfo, Power};
 
 use super::model::{
-    At, DEFAULT_CPU, Definition, Device, Domain, Seen, Snapshot, Source, Step, Vm, Write,
+    Archive, At, DEFAULT_CPU, Definition, Device, Domain, Filter, Seen, Snapshot, Source, Step, Vm, Volume,
+    Write, archive, in_place_of, point_at,
     xml::{Element, Paths},
 };
 
@@ -22,7 +25,22 @@ pub fn predict(step: &Step, seen: &mut Seen) {
         Write::GrowVolume { path, size } => {
             seen.unattached.iter_mut().filter(|it| it.path == *path).for_each(|it| it.capacity = *size);
         }
-        Write::DeleteVolume { path } => seen.survey.volumes.retain(|volume| volume.path != *path),
+        Write::DeleteVolume { path } => {
+            seen.survey.volumes.retain(|volume| volume.path != *path);
+            seen.backups
+                .iter_mut()
+                .for_each(|archive| archive.volumes.retain(|_, volume| volume.path != *path));
+            seen.backups.retain(|archive| !archive.volumes.is_empty());
+        }
+        Write::CreateVolume { pool, name, .. } if name.starts_with(archive::PREFIX) => {
+            let is_last = name.split_once('.').is_some_and(|(_, ending)| ending == archive::DONE);
+            seen.backups.extend(is_last.then(|| new_backup(step, pool)));
+        }
+        Write::DefineFilter { name, xml } => {
+            let filters = seen.vm.as_mut().map_or(&mut seen.filters, |vm| &mut vm.filters);
+            filters.extend(Filter::parse(xml).map(|filter| (name.clone(), filter)));
+        }
+        Write::RemoveFilter { name, .. } => drop(seen.filters.remove(name)),
         Write::Undefine { .. } => seen.vm = None,
         Write::PowerOff { .. } => drop(seen.vm.take_if(|vm| !vm.domain.persistent)),
         _ => {}
@@ -37,6 +55,12 @@ pub fn predict(step: &Step, seen: &mut Seen) {
             vm.backings.values_mut().filter(|it| it.is_at(path)).for_each(|it| it.capacity = Some(*size));
         }
         Write::DeleteVolume { path } => vm.backings.retain(|_, backing| !backing.is_at(path)),
+        Write::Pivot { slot, path, .. } => {
+            for definition in vm.domain.live.iter_mut().chain([&mut vm.domain.next]) {
+                let format = definition.disk(slot).map_or("raw", |disk| disk.format().name());
+                definition.drive_mut(slot).into_iter().for_each(|disk| point_at(disk, path, format));
+            }
+        }
         Write::GrowDisk { slot, size } => resize(vm, slot, *size),
         Write::Rollback { name, .. } => {
             vm.domain.current_snapshot = Some(name.clone());
@@ -51,27 +75,34 @@ fn define(step: &Step, mut next: Definition, stamp: &str, seen: &mut Seen) {
     if next.cpu_model().is_none() && arch.as_deref() == Some("x86_64") {
         next.0.set("cpu/model", DEFAULT_CPU);
     }
+    // One may be in a CD drive now.
+    let images = seen.site.images.values().map(|it| (Source::Path(it.path.clone()), it.clone().into()));
     if let Some(vm) = &mut seen.vm {
+        vm.backings.extend(images);
         (vm.domain.next, vm.domain.digest) = (next, stamp.into());
         return;
     }
-    let domain = Domain {
-        at: At { node: step.node.clone(), vm: step.vm },
-        next,
-        digest: stamp.into(),
-        live: None,
-        power: Power::Stopped,
-        busy: None,
-        persistent: true,
-        autostart: false,
-        saved: false,
-        snapshots: Vec::new(),
-        current_snapshot: None,
-    };
+    let domain = Domain::stopped(At { node: step.node.clone(), vm: step.vm }, next, stamp.into());
     // A clone shares its source's read-only disks.
     let mut backings = seen.source.as_ref().map(|source| source.backings.clone()).unwrap_or_default();
     backings.extend(seen.unattached.drain(..).map(|it| (Source::Path(it.path.clone()), it.into())));
-    seen.vm = Some(Vm { domain, backings, addresses: Vec::new() });
+    backings.extend(images);
+    seen.vm =
+        Some(Vm { domain, backings, addresses: Vec::new(), filters: std::mem::take(&mut seen.filters) });
+}
+
+fn new_backup(step: &Step, pool: &str) -> Archive {
+    let info = BackupInfo {
+        name: format!("{pool}/(new)"),
+        storage: pool.into(),
+        taken_at: Timestamp::MAX,
+        bytes: None,
+        usable: true,
+        ours: true,
+        protected: false,
+    };
+    let volumes = [(archive::DONE.to_owned(), Volume::default())].into();
+    Archive { backup: Backup { info, is_new: true }, vm: step.vm, node: step.node.clone(), volumes }
 }
 
 fn on_domain(write: &Write, domain: &mut Domain) {
@@ -106,6 +137,14 @@ fn on_guest(write: &Write, live: &mut Definition, next: &Definition) {
         Write::SetOnlineCpus { count } => return live.0.set("vcpu/@current", count),
         Write::Plug { device, .. } | Write::Unplug { device, .. } => device.clone(),
         Write::Relink { mac, .. } => Device::Nic(mac.clone()),
+        Write::SetLimits { slot, .. } | Write::ChangeMedium { slot, .. } => {
+            let wanted = next.drives().find(|drive| drive.slot() == *slot);
+            return live
+                .drive_mut(slot)
+                .zip(wanted)
+                .into_iter()
+                .for_each(|(drive, wanted)| *drive = in_place_of(drive, wanted.0));
+        }
         _ => return,
     };
     let (old, new) = (live.device(&device).cloned(), next.device(&device).cloned());
@@ -114,7 +153,8 @@ fn on_guest(write: &Write, live: &mut Definition, next: &Definition) {
     if !old.iter().chain(&new).any(is_fixed) {
         let devices = live.0.entry("devices");
         devices.remove(|it| Some(it) == old.as_ref());
-        new.into_iter().for_each(|it| devices.push(it));
+        new.into_iter()
+            .for_each(|it| devices.push(old.as_ref().map_or(it.clone(), |old| in_place_of(old, &it))));
     }
 }
 

@@ -33,7 +33,7 @@ fn defined(xml: &str) -> Seen {
 /// Translates a spec, and predicts its steps.
 fn configure(seen: &mut Seen, spec: &Value) -> Result<Vec<Step>, Failure> {
     let spec = vmjobs_schemas::from_value(spec).unwrap();
-    let plan = configure::configure(seen.vm.as_ref().unwrap(), seen, &spec, Uuid::max())?;
+    let plan = configure::configure(seen.vm.as_ref().unwrap(), seen, &spec, Uuid::max(), Default::default())?;
     let steps: Vec<_> = plan.steps.into_iter().map(|planned| planned.step).collect();
     steps.iter().for_each(|step| predict(step, seen));
     Ok(steps)

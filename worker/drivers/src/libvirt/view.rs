@@ -1,13 +1,13 @@
 //! A domain in portable terms.
 
 use serde_json::{Map, json};
-use vmjobs_engine::{Snapshot, View};
-use vmjobs_schemas::{Patch, Power, Resource, Size, VmSpec, spec::Cpu};
+use vmjobs_engine::{Backup, Snapshot, View};
+use vmjobs_schemas::{Power, Resource, Size, VmSpec, spec::Cpu};
 
 use super::{
     fields,
     model::{
-        Definition, Topology, Vm,
+        Definition, Seen, Topology, Vm,
         gap::{self, Gap},
         xml::Paths,
     },
@@ -38,13 +38,38 @@ pub fn of(vm: &Vm) -> View {
     resource.details = details.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
 
     let mut view = View::new(resource, fields::state(&domain.next, vm));
-    view.snapshots = domain.snapshots.iter().map(|name| Snapshot::new(name, true)).collect();
+    let snapshot = |name: &String| Snapshot {
+        taken_at: domain.snapshot_times.get(name).copied(),
+        ..Snapshot::new(name, true)
+    };
+    (view.snapshots, view.detached) =
+        (domain.snapshots.iter().map(snapshot).collect(), vm.detached().collect());
     (view.busy, view.hibernated) = (domain.busy.clone(), domain.saved);
     view.no_address = why_no_address(domain.live.as_ref().unwrap_or(&domain.next)).map(String::from);
     if let Some(live) = &domain.live {
         note_what_is_staged(&mut view, vm, live);
     }
     view
+}
+
+pub fn seen(seen: &Seen) -> Option<View> {
+    seen.vm.as_ref().map(|vm| View {
+        agent: seen.agent,
+        usage: seen.usage.clone(),
+        backups: backups(seen),
+        ..of(vm)
+    })
+}
+
+/// All that is left of a deleted VM is its backups.
+pub fn deleted(seen: &Seen) -> Option<View> {
+    let uuid = seen.deleted.filter(|_| !seen.backups.is_empty())?.to_string();
+    let resource = Resource { id: uuid.clone(), uid: Some(uuid), ..Resource::default() };
+    Some(View { backups: backups(seen), ..View::new(resource, VmSpec::default()) })
+}
+
+fn backups(seen: &Seen) -> Vec<Backup> {
+    seen.backups.iter().map(|archive| archive.backup.clone()).collect()
 }
 
 pub fn resource(node: &str, definition: &Definition, power: Power) -> Resource {
@@ -95,7 +120,15 @@ fn note_what_is_staged(view: &mut View, vm: &Vm, live: &Definition) {
                 in_force.cloud_init = running.cloud_init.clone();
                 paths.push("cloud_init".into());
             }
-            Gap::MissingDisk(slot) | Gap::ExtraDisk(slot) | Gap::OtherDisk(slot) => {
+            Gap::Firmware => in_force.firmware = running.firmware,
+            Gap::Tpm => in_force.tpm = running.tpm,
+            Gap::Serial => in_force.libvirt.get_or_insert_default().serial = block.serial,
+            Gap::BootOrder => in_force.boot_order.clone_from(&running.boot_order),
+            Gap::Cdrom(slot) | Gap::Medium(slot, _) => {
+                in_force.cdroms.insert(slot.clone(), running.cdroms.get(&slot).cloned().unwrap_or_default());
+                paths.push(format!("cdroms.{slot}"));
+            }
+            Gap::MissingDisk(slot) | Gap::ExtraDisk(slot) | Gap::OtherDisk(slot) | Gap::Limits(slot, _) => {
                 in_force.disks.insert(slot.clone(), running.disks.get(&slot).cloned().unwrap_or_default());
                 paths.push(format!("disks.{slot}"));
             }
@@ -105,14 +138,19 @@ fn note_what_is_staged(view: &mut View, vm: &Vm, live: &Definition) {
                 let name = name.or_else(|| has.as_ref().map(|nic| nic.name.clone())).unwrap_or_default();
                 // One whose MAC address changes is extra first and missing next, under one name.
                 let path = format!("nics.{name}");
+                in_force.firewall.clone_from(&running.firewall);
                 if !paths.contains(&path) {
-                    in_force.nics.insert(name, Patch::observed(has.as_ref().map(fields::nics::shown)));
+                    in_force.nics.insert(
+                        name,
+                        has.and_then(|nic| running.nics.get(&nic.name).cloned()).unwrap_or_default(),
+                    );
                     paths.push(path);
                 }
             }
         }
     }
     in_force.disks.retain(|_, disk| !disk.is_absent());
+    in_force.cdroms.retain(|_, drive| !drive.is_absent());
     in_force.nics.retain(|_, nic| !nic.is_absent());
     view.runs_with(in_force);
     view.staged.extend(paths);

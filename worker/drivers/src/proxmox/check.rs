@@ -15,8 +15,8 @@ const PRIVILEGES: &[Privilege] = &[
     ("VM.Config.CPU", "/vms", "cpu"),
     ("VM.Config.Memory", "/vms", "memory"),
     ("VM.Config.Disk", "/vms", "disks and rebuild"),
-    ("VM.Config.CDROM", "/vms", "adding a cloud-init drive"),
-    ("VM.Config.Network", "/vms", "nics"),
+    ("VM.Config.CDROM", "/vms", "cdroms, and adding a cloud-init drive"),
+    ("VM.Config.Network", "/vms", "nics and firewall"),
     ("VM.Config.Cloudinit", "/vms", "cloud_init"),
     ("VM.Config.HWType", "/vms", "create, proxmox.hotplug, and a clone of a VM with a serial number"),
     (
@@ -27,6 +27,7 @@ const PRIVILEGES: &[Privilege] = &[
     ("VM.PowerMgmt", "/vms", "starting and stopping"),
     ("VM.Snapshot", "/vms", "snapshots and rollback"),
     ("VM.Migrate", "/vms", "migrate"),
+    ("VM.Backup", "/vms", "backups"),
     ("Datastore.AllocateSpace", "/storage", "new disks and clones"),
     ("Datastore.Audit", "/storage", "images, disks' real sizes, and choosing a node that has the storage"),
     ("SDN.Use", "/sdn", "plugging a NIC into a bridge"),
@@ -41,8 +42,10 @@ const AGENT: &[Privilege] = &[
     ("VM.GuestAgent.Audit", "/vms", "wait_for: address"),
     ("VM.GuestAgent.FileRead", "/vms", "removing SSH keys"),
     ("VM.GuestAgent.FileWrite", "/vms", "removing SSH keys"),
+    ("VM.GuestAgent.Unrestricted", "/vms", "set_password"),
 ];
-const AGENT_BEFORE_9: &[Privilege] = &[("VM.Monitor", "/vms", "wait_for: address, and removing SSH keys")];
+const AGENT_BEFORE_9: &[Privilege] =
+    &[("VM.Monitor", "/vms", "wait_for: address, set_password, and removing SSH keys")];
 
 /// `addresses` has a client for each address alone.
 pub async fn findings(client: &Client, addresses: &[(String, Client)]) -> Vec<Finding> {

@@ -15,12 +15,12 @@ mod read;
 mod translate;
 mod view;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use async_trait::async_trait;
 use vmjobs_engine::{
-    Call, Driver, Fault, Finding, Installation, Listed, Locator, Needs, Plan, Prepared, Probe, Progress,
-    Provenance, Request, Sent, Subject, Support, View, Whereabouts,
+    Call, Driver, Fault, Finding, Installation, Listed, Locator, Needs, Node, Plan, Prepared, Probe,
+    Progress, Provenance, Request, Sent, Subject, Support, View, Whereabouts,
 };
 use vmjobs_schemas::{Action, Code, Failure, Problem, VmSpec};
 
@@ -93,6 +93,12 @@ impl Driver for Proxmox {
             Action::Rollback,
             Action::DeleteSnapshot,
             Action::Migrate,
+            Action::Backup,
+            Action::RestoreBackup,
+            Action::DeleteBackup,
+            Action::SetPassword,
+            Action::MoveDisk,
+            Action::DeleteDisk,
         ],
         fields: &[
             "cpu.cores",
@@ -101,7 +107,13 @@ impl Driver for Proxmox {
             "memory",
             "disks",
             "nics",
+            "cdroms",
+            "boot_order",
+            "firmware",
+            "tpm",
+            "firewall",
             "image",
+            "cloud_init.hostname",
             "cloud_init.user",
             "cloud_init.password",
             "cloud_init.ssh_keys",
@@ -127,13 +139,22 @@ impl Driver for Proxmox {
             "with_memory",
             "force",
             "destroy_detached",
+            "backup",
+            "keep_daily",
+            "keep_weekly",
+            "keep_monthly",
+            "user",
+            "password",
+            "disk",
         ],
-        only_when_new: &["image", "proxmox.pool"],
+        only_when_new: &["image", "proxmox.pool", "proxmox.os_type"],
         write_only: &["cloud_init.password"],
         // A read finds the first two only in the node's task history, which is short, and the last nowhere. Proxmox
         // lists the other cloud-init keys.
         staged_unseen: &["cloud_init.password", "cloud_init.addresses", "connections"],
         asks_agent: true,
+        reports_usage: true,
+        has_nodes: true,
     };
 
     type Seen = Seen;
@@ -145,6 +166,10 @@ impl Driver for Proxmox {
 
     fn view(&self, seen: &Seen) -> Option<View> {
         view::view(seen)
+    }
+
+    fn view_deleted(&self, seen: &Seen) -> Option<View> {
+        view::view_deleted(seen)
     }
 
     fn boot_slot(&self, seen: &Seen, _spec: &VmSpec) -> Option<String> {
@@ -208,6 +233,10 @@ impl Driver for Proxmox {
 
     async fn list(&self) -> Result<Vec<Listed>, Fault> {
         Ok(view::inventory(&self.cluster.directory.all(&self.cluster.client).await?))
+    }
+
+    async fn nodes(&self, storages: Option<&BTreeSet<String>>) -> Result<Vec<Node>, Fault> {
+        self.cluster.allocation(storages).await
     }
 
     async fn whereabouts(&self) -> Result<Whereabouts, Fault> {

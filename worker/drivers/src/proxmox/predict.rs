@@ -2,11 +2,13 @@
 //!
 //! What Proxmox chooses is left out: a new NIC has no MAC, and a new volume no name.
 
-use vmjobs_schemas::Power;
+use jiff::Timestamp;
+use vmjobs_engine::Backup;
+use vmjobs_schemas::{BackupInfo, Power};
 
 use super::model::{
-    Config, Drive, Edit, Seen, Snapshot, Step, Vm, Write, is_live,
-    keys::{is_cloud_init, is_slot, is_unused, nic_index},
+    Archive, Config, Drive, Edit, Restore, Seen, Snapshot, Step, Vm, Write, is_live,
+    keys::{is_cloud_init, is_firmware_volume, is_slot, is_unused, nic_index},
     meaning::same,
 };
 
@@ -17,7 +19,16 @@ pub fn predict(step: &Step, seen: &mut Seen) {
     for (storage, bytes) in step.write.allocations(seen) {
         seen.storages.entry(storage).and_modify(|storage| storage.space.take(bytes));
     }
+    match &step.write {
+        Write::Firewall { write } => write.apply(&mut seen.firewall),
+        Write::DeleteBackup { volume } => seen.backups.retain(|archive| archive.volume() != volume),
+        _ => {}
+    }
     let vm = match &step.write {
+        Write::Restore(Restore { is_new: true, own, storage, .. }) => {
+            copy(seen, &own["name"], storage.as_deref())
+                .map(|config| Vm::stopped(step.id, &step.node, without_excluded(config)))
+        }
         Write::Create { .. } => Some(Vm::stopped(step.id, &step.node, Config::default())),
         Write::Clone { name, storage, target, .. } => copy(seen, name, storage.as_deref())
             .map(|config| Vm::stopped(step.id, target.as_ref().unwrap_or(&step.node), config)),
@@ -25,7 +36,11 @@ pub fn predict(step: &Step, seen: &mut Seen) {
     };
     let Some(mut vm) = vm else { return };
     match &step.write {
-        Write::Create { edit, .. } | Write::Configure { edit, .. } | Write::Reimage { edit, .. } => {
+        Write::Create { edit, .. }
+        | Write::Configure { edit, .. }
+        | Write::Reimage { edit, .. }
+        | Write::SetAside { edit, .. }
+        | Write::PutBack { edit, .. } => {
             configure(&mut vm, edit, seen);
             if edit.set.contains_key("cipassword") {
                 seen.has_password = Some(true);
@@ -44,7 +59,12 @@ pub fn predict(step: &Step, seen: &mut Seen) {
         Write::Pause => vm.power = Power::Paused,
         Write::Resume => vm.power = Power::Running,
         Write::Snapshot { name, .. } => {
-            seen.snapshots.push(Snapshot { name: name.clone(), is_whole: true, config: None });
+            seen.snapshots.push(Snapshot {
+                name: name.clone(),
+                is_whole: true,
+                taken_at: None,
+                config: None,
+            });
         }
         Write::DeleteSnapshot { name } => seen.snapshots.retain(|snapshot| snapshot.name != *name),
         Write::Rollback { name, .. } => {
@@ -62,8 +82,33 @@ pub fn predict(step: &Step, seen: &mut Seen) {
             seen.is_from_template =
                 seen.placed().is_ok_and(|it| it.original.as_ref().is_some_and(|it| it.is_template));
         }
-        Write::Reset => {}
-        Write::Destroy => return,
+        Write::Backup { storage } => {
+            let info = BackupInfo {
+                name: format!("{storage}:backup/(new)"),
+                storage: storage.clone(),
+                taken_at: Timestamp::MAX,
+                bytes: None,
+                usable: true,
+                ours: true,
+                protected: false,
+            };
+            seen.backups.push(Archive {
+                backup: Backup { info, is_new: true },
+                vm: vm.id,
+                node: vm.node.clone(),
+                is_shared: false,
+            });
+        }
+        Write::Restore(asked) => {
+            seen.restored().into_iter().for_each(|(_, saved)| restore(&mut vm, asked, saved))
+        }
+        Write::MoveDisk { slot, storage, .. } => {
+            let moved = vm.config.drive(slot).map(|drive| drive.moved_to(storage));
+            vm.config.put(slot, moved);
+            put_in_force(&mut vm, slot);
+        }
+        Write::Reset | Write::Firewall { .. } | Write::DeleteBackup { .. } | Write::SetPassword { .. } => {}
+        Write::Destroy | Write::DestroyEmpty => return,
     }
     seen.vm = Some(vm);
 }
@@ -94,7 +139,21 @@ fn configure(vm: &mut Vm, edit: &Edit, seen: &Seen) {
     let stored = |key| edit.value(key, &before).map(|text| as_stored(key, text, seen));
     let mut values: Vec<_> = edit.keys().map(|key| (key, stored(key))).collect();
     let mut order = before.config.boot_order();
-    if order.extract_if(.., |device| edit.delete.contains(device)).count() > 0 && !edit.names("boot") {
+    let has_order = !order.is_empty() && before.config.properties("boot").get("order").is_some();
+    order.retain(|device| !edit.delete.contains(device));
+    // Proxmox makes each CD drive that is written bootable, last of all.
+    let is_cd = |(key, text): &(&String, &String)| {
+        is_slot(key) && Drive::parse(text).is_cd() && !Drive::parse(text).is_cloud_init()
+    };
+    let added: Vec<_> = edit
+        .set
+        .iter()
+        .filter(is_cd)
+        .map(|(key, _)| key.clone())
+        .filter(|key| has_order && !order.contains(key))
+        .collect();
+    order.extend(added);
+    if order != before.config.boot_order() && !edit.names("boot") {
         values.push(("boot", Some(format!("order={}", order.join(";")))));
     }
     for (key, value) in values {
@@ -115,6 +174,10 @@ fn configure(vm: &mut Vm, edit: &Edit, seen: &Seen) {
     if !vm.is_up() {
         put_all_in_force(vm);
     }
+    let attached: Vec<_> = vm.config.attached_volumes().map(|(_, drive)| drive.volume().to_owned()).collect();
+    for config in [&mut vm.config, &mut vm.in_force] {
+        config.0.retain(|key, volume| !is_unused(key) || !attached.contains(volume));
+    }
 }
 
 /// An import gets the size of its image, where that is known.
@@ -130,7 +193,9 @@ fn put_all_in_force(vm: &mut Vm) {
 
 /// A disk of the VM's own that leaves its slot becomes the first free `unusedN`.
 fn put_in_force(vm: &mut Vm, key: &str) {
-    let old = vm.in_force.drive(key).filter(|old| is_slot(key) && !old.is_cd() && old.owner() == Some(vm.id));
+    let old = vm.in_force.drive(key).filter(|old| {
+        (is_slot(key) || is_firmware_volume(key)) && !old.is_cd() && old.owner() == Some(vm.id)
+    });
     vm.in_force.put(key, vm.config.get(key).map(String::from));
     vm.staged.remove(key);
     if let Some(old) = old.filter(|old| vm.config.volumes().all(|drive| drive.volume() != old.volume())) {
@@ -167,6 +232,26 @@ fn roll_back(vm: &mut Vm, saved: &Config) {
     let config = Config(values.map(|(key, value)| (key.clone(), value.clone())).collect());
     let power = if saved.get("vmstate").is_some() { Power::Running } else { Power::Stopped };
     *vm = Vm { power, ha: vm.ha.take(), ..Vm::stopped(vm.id, &vm.node, config) };
+}
+
+/// The disks come back as new volumes, and every other volume of the VM's is found again, detached.
+fn restore(vm: &mut Vm, asked: &Restore, saved: &Config) {
+    let mut config = without_excluded(saved.clone());
+    for (key, drive) in saved.backed_up() {
+        let storage = asked.storage.as_deref().or(drive.storage()).map(|storage| format!("{storage}:new"));
+        config.put(key, Some(drive.with_option("file", storage).to_string()));
+    }
+    let others = vm.config.volumes().filter(|drive| !drive.is_cd() && drive.owner() == Some(vm.id));
+    config.0.extend(
+        others.enumerate().map(|(number, drive)| (format!("unused{number}"), drive.volume().to_owned())),
+    );
+    config.0.extend(asked.own.clone());
+    *vm = Vm { ha: vm.ha.take(), ..Vm::stopped(vm.id, &vm.node, config) };
+}
+
+fn without_excluded(mut config: Config) -> Config {
+    config.0.retain(|key, text| !is_slot(key) || Drive::parse(text).is_backed_up());
+    config
 }
 
 fn move_local_disks(vm: &mut Vm, storage: &str, seen: &Seen) {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value};
 use vmjobs_engine::{Listed, Snapshot, View};
-use vmjobs_schemas::{Power, Resource};
+use vmjobs_schemas::{Power, Resource, VmSpec};
 
 use super::{
     client::Guest,
@@ -21,6 +21,7 @@ pub fn view(seen: &Seen) -> Option<View> {
     let unused = vm.config.0.iter().filter(|(key, _)| is_unused(key));
     let unused: Map<_, _> =
         unused.map(|(key, text)| (key.clone(), Drive::parse(text).volume().into())).collect();
+    let detached = unused.values().filter_map(Value::as_str).map(String::from).collect();
     details.extend((!unused.is_empty()).then(|| ("unused".into(), unused.into())));
     let resource = Resource {
         id: vm.id.to_string(),
@@ -30,18 +31,32 @@ pub fn view(seen: &Seen) -> Option<View> {
         power: Some(vm.power),
         addresses: seen.addresses.iter().map(ToString::to_string).collect(),
         details,
+        ..Resource::default()
     };
-    let mut view = View::new(resource, fields::state(&vm.config));
+    let mut view = View::new(resource, fields::state(&vm.config, &seen.firewall));
     (view.defaults, view.noted_sizes) = (fields::defaults(&vm.config), vm.noted_sizes.clone());
     if vm.is_up() {
-        note_what_is_staged(&mut view, vm);
+        note_what_is_staged(&mut view, vm, seen);
     }
     let snapshots = seen.snapshots.iter();
-    view.snapshots = snapshots.map(|it| Snapshot::new(&it.name, it.is_whole)).collect();
+    view.snapshots = snapshots
+        .map(|it| Snapshot { taken_at: it.taken_at, ..Snapshot::new(&it.name, it.is_whole) })
+        .collect();
+    view.backups = seen.backups.iter().map(|archive| archive.backup.clone()).collect();
+    (view.usage, view.detached) = (vm.usage.clone(), detached);
     view.differs_in.extend((seen.has_password == Some(false)).then_some("cloud_init.password"));
     (view.hibernated, view.agent) = (vm.is_hibernated(), seen.agent);
     view.busy = vm.lock().filter(|_| !view.hibernated).map(|lock| format!("VM is locked ({lock})"));
     view.no_address = why_no_address(vm, seen).map(String::from);
+    Some(view)
+}
+
+/// All that is left of a deleted VM is its backups.
+pub fn view_deleted(seen: &Seen) -> Option<View> {
+    let uid = seen.deleted.clone().filter(|_| !seen.backups.is_empty())?;
+    let mut view =
+        View::new(Resource { id: uid.clone(), uid: Some(uid), ..Resource::default() }, VmSpec::default());
+    view.backups = seen.backups.iter().map(|archive| archive.backup.clone()).collect();
     Some(view)
 }
 
@@ -56,12 +71,12 @@ fn why_no_address(vm: &Vm, seen: &Seen) -> Option<&'static str> {
         .then_some("the credential needs VM.GuestAgent.Audit to ask the guest agent for an address")
 }
 
-fn note_what_is_staged(view: &mut View, vm: &Vm) {
+fn note_what_is_staged(view: &mut View, vm: &Vm, seen: &Seen) {
     view.staged.extend(vm.cloud_init_at_start.keys().map(|key| cloud_init::path_of(key)));
     if vm.staged.is_empty() {
         return;
     }
-    view.runs_with(fields::state(&vm.in_force));
+    view.runs_with(fields::state(&vm.in_force, &seen.firewall));
     // Keys that no field shows, such as `boot`, wait for a restart too.
     view.staged.extend(vm.staged.iter().map(|key| format!("pending.{key}")));
     if vm.config.has_cloud_init_drive() && !vm.in_force.has_cloud_init_drive() {

@@ -25,9 +25,8 @@ use vmjobs_engine::{
 use vmjobs_schemas::{Action, Failure, Problem};
 
 pub use self::{call::Step, seen::Seen};
-use crate::common::Context;
-use crate::kube::Client;
 pub use crate::kube::Settings;
+use crate::{common::Context, kube::Client};
 
 /// The driver for one Rancher target.
 pub struct Rancher {
@@ -57,6 +56,8 @@ impl Driver for Rancher {
         write_only: &[],
         staged_unseen: &[],
         asks_agent: false,
+        reports_usage: false,
+        has_nodes: false,
     };
 
     type Seen = Seen;

@@ -1,7 +1,9 @@
 //! Applying a spec: the refusals that every platform shares, and the fields that are the driver's to write.
 
 use serde_json::Value;
-use vmjobs_schemas::{Action, Code, Disruption, Failure, Patch, Power, Spec, VmSpec, spec::WantedPower};
+use vmjobs_schemas::{
+    Action, Code, Disruption, Failure, Patch, Power, Spec, VmSpec, limits::FIREWALL_RULES, spec::WantedPower,
+};
 
 use super::{Decider, Flow, preserves_fields};
 use crate::{
@@ -17,6 +19,8 @@ impl Decider<'_> {
     pub(super) fn configure(&mut self) -> Flow {
         match self.job.spec_or_empty() {
             Spec::Vm(spec) => {
+                self.check_system_still_boots(spec)?;
+                self.check_number_of_rules(spec)?;
                 let spec = self.left_to_write(self.with_disks_checked(spec)?)?;
                 self.converge(Op::Configure(&spec.into()))
             }
@@ -29,7 +33,7 @@ impl Decider<'_> {
         let (job, record, view) = (self.job, &*self.record, self.vm()?);
         let may_restart = match job.action {
             // A guest that has come back with its memory still has the snapshot's values.
-            Action::Rollback => preserves_fields(job),
+            _ if job.goes_back() => preserves_fields(job),
             action => {
                 record.vm_is_new() || job.disruption == Disruption::Restart || action == Action::Rebuild
             }
@@ -65,6 +69,38 @@ impl Decider<'_> {
             keys.join(", ")
         );
         Err(Failure::new(Code::NotApplied, message))
+    }
+
+    /// A system is installed for one firmware, and may have sealed its disks' keys in the TPM.
+    fn check_system_still_boots(&self, spec: &VmSpec) -> Result<(), Failure> {
+        let (state, record) = (self.vm()?.state.vm(), &*self.record);
+        let had_disks = record.before.as_ref().is_some_and(|before| before.state["disks"].is_object());
+        let is_installed = if record.made_vm { self.job.params.from.is_some() } else { had_disks };
+        let (held, has_tpm) =
+            (state.firmware.over(None).unwrap_or_default(), state.tpm == Patch::Value(true));
+        let wanted = spec.firmware.over(Some(held)).unwrap_or_default();
+        let why = if wanted != held && self.job.action != Action::Rebuild {
+            format!(
+                "spec.firmware: the VM's system is installed for {held}, and may not boot with {wanted}; `rebuild` can change it"
+            )
+        } else if has_tpm && spec.tpm.over(Some(true)) != Some(true) {
+            "spec.tpm: the TPM may hold the keys to the VM's disks".into()
+        } else {
+            return Ok(());
+        };
+        if is_installed { Err(Failure::new(Code::UnsafeChange, why)) } else { Ok(()) }
+    }
+
+    /// Rules add up over jobs.
+    fn check_number_of_rules(&self, spec: &VmSpec) -> Result<(), Failure> {
+        let held = self.vm()?.state.vm().firewall.value().cloned().unwrap_or_default();
+        if held.patched(&spec.firewall).rules.len() > FIREWALL_RULES.max(held.rules.len()) {
+            return Err(Failure::invalid(
+                "spec.firewall.rules",
+                format_args!("a VM may have {FIREWALL_RULES} at most"),
+            ));
+        }
+        Ok(())
     }
 
     /// Refuses what no platform does to a disk, and drops the `image` of each disk that has been made.

@@ -1,7 +1,7 @@
 //! What a job may not do, whatever its driver plans.
 
 use serde_json::Value;
-use vmjobs_schemas::{Action, Code, Failure, Job, Thing, ThingKind};
+use vmjobs_schemas::{Code, Failure, Job, Thing, ThingKind};
 
 use super::Decider;
 use crate::{
@@ -43,6 +43,8 @@ impl Decider<'_> {
     fn may_destroy(&self, op: Op<'_>, thing: &Thing) -> bool {
         match op {
             Op::DeleteSnapshot(name) => *thing == Thing::new(ThingKind::Snapshot, name),
+            Op::DeleteBackup(name) => *thing == Thing::new(ThingKind::Backup, name),
+            Op::DeleteDisk(name) => *thing == Thing::new(ThingKind::Disk, name),
             Op::Power(_) => thing.kind == ThingKind::Disk && self.job.params.discard_local_ssd == Some(true),
             _ => self.job.action.may_destroy().contains(&thing.kind),
         }
@@ -80,8 +82,7 @@ pub(crate) fn check_expectations(job: &Job, record: &Record, view: Option<&View>
             format!("{} was selected by its label `{name}`, which has changed since", job.subject());
         return Err(Failure::new(Code::PreconditionFailed, message));
     }
-    let may_have_set =
-        |name: &str| record.touched && (job.action == Action::Rollback || spec["labels"].get(name).is_some());
+    let may_have_set = |name: &str| record.touched && (job.goes_back() || spec["labels"].get(name).is_some());
     expect.labels.iter().filter(|(name, _)| !may_have_set(name)).try_for_each(|(name, wanted)| {
         match state["labels"][name].as_str() {
             found if found == wanted.as_deref() => Ok(()),

@@ -5,7 +5,9 @@
 //! read-back: it means that the platform, as just read, has all that was asked.
 
 mod arguments;
+mod backups;
 mod configure;
+mod disks;
 mod guard;
 mod ops;
 mod power;
@@ -18,10 +20,10 @@ mod snapshots;
 use vmjobs_schemas::{Code, Failure, Job, Power, spec::WantedPower};
 
 pub(crate) use self::{
-    arguments::{call, deletion, needs},
+    arguments::{backups_to_delete, call, deletion, needs},
     configure::names,
     guard::check_expectations,
-    preserve::{preserved_values, preserves_fields},
+    preserve::{preserved_values, preserves_fields, preserves_filters},
     rehearse::rehearse,
     revert::old_values,
 };
@@ -58,6 +60,16 @@ impl From<Failure> for Break {
 /// What the job has to do next, given what was just read.
 pub(crate) fn decide(platform: &dyn Platform, job: &Job, record: &mut Record, seen: &Observation) -> Flow {
     Decider { platform, job, record, seen, wanted_power: None, rehearsing: false }.decide()
+}
+
+/// What a job that has failed to go back has to do before the VM may run.
+pub(crate) fn keep_filters(
+    platform: &dyn Platform,
+    job: &Job,
+    record: &mut Record,
+    seen: &Observation,
+) -> Flow {
+    Decider { platform, job, record, seen, wanted_power: None, rehearsing: false }.keep_fields()
 }
 
 struct Decider<'a> {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use serde_json::Value;
 use vmjobs_schemas::{Action, Code, Failure, Power, spec::WantedPower};
 
-use super::{Break, Decider, Flow, Round, arguments};
+use super::{Break, Decider, Flow, Round, arguments, preserve};
 use crate::{
     changes::is_within,
     driver::{Observation, Op, OpKind, Plan, Planned, Precondition, Request},
@@ -104,6 +104,9 @@ impl Decider<'_> {
 
             let after = self.platform.predict(&planned.step, &call, before)?;
             let earlier = std::mem::replace(&mut facts, Facts::of(self.job, after.view.as_ref()));
+            if kind == OpKind::Rollback {
+                preserve::check_filters_stay(&earlier, &facts)?;
+            }
             let expected = earlier.changes_to(&facts);
             let paths = expected.iter().chain(&planned.unseen).map(|change| &change.path);
             let staged_unseen = self.platform.support().staged_unseen;
@@ -115,6 +118,7 @@ impl Decider<'_> {
                 restart: comes_back.then(|| self.platform.start_again(self.seen)).flatten(),
                 remark: planned.remark,
                 undo: planned.undo,
+                disables: planned.disables,
                 expected,
                 unseen: planned.unseen,
                 destroys: planned.destroys.into_iter().map(|(thing, _)| thing).collect(),

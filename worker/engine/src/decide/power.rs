@@ -62,7 +62,7 @@ impl Decider<'_> {
             return Ok(());
         }
         // After a rollback the guest has nothing to lose, and must not keep old values by ignoring the request.
-        let has_rolled_back = self.record.completed.contains(&OpKind::Rollback);
+        let has_rolled_back = self.record.has_gone_back();
         let force = params.force || params.force_stop || self.job.action == Action::Reset || has_rolled_back;
         if !force || (power == Power::Running && !timeout.is_zero()) {
             self.attempt(Op::Power(PowerOp::Shutdown { timeout, force }))?;

@@ -9,7 +9,7 @@ impl Decider<'_> {
     pub(super) fn follow_recipe(&mut self) -> Flow {
         guard::check_expectations(self.job, self.record, self.seen.view.as_ref())?;
         match self.job.action {
-            Action::Create | Action::Clone | Action::Ensure => {
+            _ if self.job.may_make_vm() => {
                 self.create()?;
                 self.apply_spec()?;
             }
@@ -30,19 +30,30 @@ impl Decider<'_> {
                 self.take_snapshot()?;
                 self.delete_snapshots()?;
             }
-            Action::Rollback => {
-                self.roll_back()?;
+            Action::Rollback | Action::RestoreBackup => {
+                match arguments::restoration(self.job) {
+                    Some(restoration) => self.restore_backup(restoration)?,
+                    None => self.roll_back()?,
+                }
                 self.keep_labels()?;
                 self.keep_fields()?;
                 self.stop_for_what_is_staged()?;
                 self.start_again()?;
             }
             Action::DeleteSnapshot => self.delete_snapshots()?,
+            Action::Backup => {
+                self.take_backup()?;
+                self.delete_backups()?;
+            }
+            Action::DeleteBackup => self.delete_backups()?,
+            Action::SetPassword => self.set_password()?,
+            Action::MoveDisk => self.move_disk()?,
+            Action::DeleteDisk => self.delete_disk()?,
             Action::Migrate => self.migrate()?,
             Action::Restore => self.undelete()?,
             action => return Err(Failure::unsupported("action", action).into()),
         }
-        if !self.record.done.is_empty() {
+        if !self.record.done.is_empty() && self.seen.view.is_some() {
             self.converge(Op::CleanUp)?;
         }
         Ok(self.check_keys_are_gone()?)
@@ -125,6 +136,24 @@ impl Decider<'_> {
             }
         }
         self.once(Op::Undelete)
+    }
+
+    fn set_password(&mut self) -> Flow {
+        let (view, user) = (self.vm()?, self.job.params.user.as_deref().unwrap_or_default());
+        let why = match (self.power()?, view.agent) {
+            _ if self.record.has_done(|op| op == OpKind::SetPassword) => return Ok(()),
+            (Power::Running, Some(false)) => "its guest agent does not answer".into(),
+            (Power::Running, _) => {
+                let password = self.job.params.password.clone().unwrap_or_default();
+                return self.once(Op::SetPassword { user, password: &password });
+            }
+            (power, _) => format!("it is {power}"),
+        };
+        Err(Failure::new(
+            Code::InvalidState,
+            format_args!("cannot set a password in {}: {why}", self.job.subject()),
+        )
+        .into())
     }
 
     fn migrate(&mut self) -> Flow {

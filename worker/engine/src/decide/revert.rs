@@ -12,7 +12,7 @@ use super::{Break, Decider, Flow};
 use crate::{
     driver::{Op, OpKind, PowerOp},
     facts::Facts,
-    inverse::REPLACED_WHOLE,
+    inverse::{old_boot_order, whole_group},
     record::{Phase, Record},
 };
 
@@ -22,7 +22,7 @@ impl Decider<'_> {
         let power = self.power()?;
         if self.record.owes_start() && !matches!(power, Power::Running | Power::Paused) {
             let now = Facts::of(self.job, self.seen.view.as_ref()).state;
-            let detaches = !matches!(self.job.action, Action::Rollback | Action::Rebuild);
+            let detaches = !self.job.goes_back() && self.job.action != Action::Rebuild;
             let mut spec = ran_with(self.record).map(|old| way_back(old, &now, detaches)).unwrap_or_default();
             self.leave_out_what_is_refused(&mut spec);
             if spec != VmSpec::default() {
@@ -41,8 +41,13 @@ impl Decider<'_> {
 
     /// It matters more that the VM runs than that every field is as it was, and `changes` tells what is not.
     fn leave_out_what_is_refused(&self, spec: &mut VmSpec) {
-        let groups: [fn(&mut VmSpec); 3] =
-            [|spec| spec.disks.clear(), |spec| spec.cloud_init = Patch::Absent, |spec| spec.nics.clear()];
+        let groups: [fn(&mut VmSpec); 5] = [
+            |spec| spec.cdroms.clear(),
+            |spec| spec.boot_order = None,
+            |spec| spec.disks.clear(),
+            |spec| spec.cloud_init = Patch::Absent,
+            |spec| spec.nics.clear(),
+        ];
         for leave_out in groups {
             if self.translate(Op::Configure(&spec.clone().into())).is_ok() {
                 return;
@@ -66,13 +71,21 @@ fn ran_with(record: &Record) -> Option<&Value> {
 /// The spec that takes a VM from `now` to `old`. If it `detaches`, that includes disks added since.
 fn way_back(old: &Value, now: &Value, detaches: bool) -> VmSpec {
     let mut fields = patch(&[], old, now, false);
-    fields.remove("image");
+    // The firewall keeps no VM from starting, and one that is more open is no way back.
+    fields.retain(|group, _| !matches!(group.as_str(), "image" | "firewall"));
+    fit_boot_order(&mut fields, old, now);
     let added =
         now["disks"].as_object().into_iter().flat_map(Map::keys).filter(|slot| old["disks"][slot].is_null());
     fields
         .insert("disks".into(), added.filter(|_| detaches).map(|slot| (slot.clone(), Value::Null)).collect());
     fields.retain(|group, value| VmSpec::deserialize(json!({group: value})).is_ok());
     VmSpec::deserialize(Value::Object(fields)).unwrap_or_default()
+}
+
+pub(super) fn fit_boot_order(fields: &mut Map<String, Value>, old: &Value, now: &Value) {
+    fields.remove("boot_order");
+    let order = old_boot_order(old, now, &json!(fields));
+    fields.extend(order.map(|order| ("boot_order".into(), order)));
 }
 
 /// A merge patch for the group at `path`, without disks and without the nulls that a spec cannot hold.
@@ -89,7 +102,7 @@ pub(super) fn patch(path: &[&str], old: &Value, now: &Value, adds_nics: bool) ->
             }
             // A null group would take with it the user data and the password, which no state shows.
             (Value::Null, _) if takes_null(&path) && path != ["cloud_init"] => Value::Null,
-            (Value::Null | Value::Object(_), Value::Object(_)) if !REPLACED_WHOLE.contains(&&path[..]) => {
+            (Value::Null | Value::Object(_), Value::Object(_)) if whole_group(&path).is_none() => {
                 Some(patch(&path, old, now, adds_nics)).filter(|fields| !fields.is_empty())?.into()
             }
             (Value::Null, _) => return None,

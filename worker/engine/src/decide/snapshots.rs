@@ -133,8 +133,12 @@ mod tests {
         let params = Params { prefix: Some("n-".into()), keep: Some(2), ..Params::default() };
         assert_eq!(surplus(&params, Some(&name(4)), &snapshots), [name(1), name(3)]);
 
-        let partial =
-            [1, 2, 3, 4].map(|day| Snapshot { name: name(day), usable: day % 2 == 0, failed: false });
+        let partial = [1, 2, 3, 4].map(|day| Snapshot {
+            name: name(day),
+            usable: day % 2 == 0,
+            failed: false,
+            taken_at: None,
+        });
         assert_eq!(surplus(&params, None, &partial), [name(1)]);
         assert_eq!(surplus(&params, None, &partial[..3]), [""; 0]);
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use uuid::Uuid;
-use vmjobs_schemas::Spec;
+use vmjobs_schemas::{Sensitive, Spec};
 
 use super::fault::Fault;
 
@@ -14,6 +14,8 @@ pub struct Call<'a> {
     pub vm: &'a str,
     /// The job's spec, from which a step can take secrets rather than store them again.
     pub spec: &'a Spec,
+    /// Likewise, the password that the job sets in the guest.
+    pub password: Option<&'a Sensitive>,
     /// Unique to this run of the job, and the same on every worker: it tells our VM from another's.
     pub marker: Uuid,
     /// Unique to this step, and the same when it is resent: a request id for platforms that take one.

@@ -1,9 +1,11 @@
 //! What a platform has to provide.
 
+mod backup;
 mod call;
 mod fault;
 mod installation;
 mod inventory;
+mod nodes;
 mod op;
 mod plan;
 mod platform;
@@ -11,17 +13,24 @@ mod read;
 mod support;
 mod view;
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 use serde::{Serialize, de::DeserializeOwned};
 use vmjobs_schemas::{Failure, Spec, VmSpec, spec::WantedPower};
 
 pub(crate) use self::op::OpKind;
 pub use self::{
+    backup::{Backup, Backups},
     call::{Call, Completion, Prepared, Probe, Progress, Sent},
     fault::Fault,
     installation::Installation,
     inventory::{Finding, Listed, Provenance, Whereabouts},
-    op::{BOOT, BootDisk, Deletion, Migration, NewVm, Op, Options, Placement, PowerOp, Request, Source},
+    nodes::{Guest, Node, Reservation, Storage},
+    op::{
+        BOOT, BootDisk, Deletion, Migration, NewVm, Op, Options, Placement, PowerOp, Request, Restoration,
+        Source,
+    },
     plan::{Ownership, Plan, Planned, Precondition},
     platform::{Observation, Platform},
     read::{Locator, Needs, Pin, lives_on},
@@ -55,7 +64,7 @@ pub trait Driver: Send + Sync + 'static {
     /// The VM in portable terms, or `None` if there is none.
     fn view(&self, seen: &Self::Seen) -> Option<View>;
 
-    /// The deleted VM that [`Op::Undelete`] would bring back, or whose snapshots have outlived it.
+    /// The deleted VM that [`Op::Undelete`] would bring back, or whose snapshots or backups have outlived it.
     fn view_deleted(&self, _seen: &Self::Seen) -> Option<View> {
         None
     }
@@ -132,6 +141,12 @@ pub trait Driver: Send + Sync + 'static {
 
     /// Every VM or pool that jobs on this target can name.
     async fn list(&self) -> Result<Vec<Listed>, Fault>;
+
+    /// Each node, with these storages or else with all. It is asked only if the driver
+    /// [has nodes](Support::has_nodes), and must show every write that has ended.
+    async fn nodes(&self, _storages: Option<&BTreeSet<String>>) -> Result<Vec<Node>, Fault> {
+        Ok(Vec::new())
+    }
 
     /// Which node each VM is on. It is needed most while a node hangs, so a driver whose [`list`](Self::list) would
     /// then fail or hang has its own.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
-use vmjobs_schemas::{Code, DataDisks, Failure, Spec, spec::CloudInit};
+use vmjobs_schemas::{Code, DataDisks, Failure, Sensitive, Spec, spec::CloudInit};
 
 /// The name in a spec's `disks` of the disk that the VM boots from, on every platform.
 pub const BOOT: &str = "boot";
@@ -37,7 +37,7 @@ pub struct Request<'a, S> {
 
 /// One thing to do to a VM or pool.
 ///
-/// `Configure`, `DeleteSnapshot`, `Delete` and `CleanUp` are translated again after their steps, and must then
+/// `Configure`, `CleanUp` and the ops that delete are translated again after their steps, and must then
 /// come to nothing, or the job ends `not_applied`. The others are done once. If one of those is translated again
 /// because it was cut short, the engine leaves out the steps that are done, which it knows by their summaries.
 #[derive(Clone, Copy, Debug)]
@@ -63,6 +63,29 @@ pub enum Op<'a> {
     /// Go back to this snapshot, which is usable. A step that stops the VM by itself is
     /// [`interrupting`](crate::Planned::interrupting).
     Rollback(&'a str),
+    /// Back it up to this storage, without stopping it. The backup is then [new](crate::Backup::is_new).
+    Backup(Option<&'a str>),
+    /// Give it the disks and settings of a backup, and leave the disks that those replace for `CleanUp`. Its name and
+    /// identity stay. The step that does it has the [unseen](crate::Planned::unseen) change `backup`, to its name.
+    RestoreBackup(Restoration<'a>),
+    /// Delete this backup, which exists and is not protected.
+    DeleteBackup(&'a str),
+    /// Give an account in the guest, which runs, a password.
+    SetPassword {
+        /// The account.
+        user: &'a str,
+        /// Only to be checked. A step takes it from its [call](crate::Call::password).
+        password: &'a Sensitive,
+    },
+    /// Move a disk, which exists, and leave its old volume for `CleanUp` unless that goes at once.
+    MoveDisk {
+        /// The disk.
+        slot: &'a str,
+        /// Where it goes, which is not where it is.
+        storage: &'a str,
+    },
+    /// Destroy this [detached](crate::View::detached) disk.
+    DeleteDisk(&'a str),
     /// Move it to another node. There are no steps if it is where it should be.
     Migrate(Migration<'a>),
     /// Remove it, with what is its own.
@@ -125,6 +148,9 @@ pub struct Source<'a> {
     pub vm: &'a str,
     /// One of its snapshots, in place of its present state.
     pub snapshot: Option<&'a str>,
+    /// Or one of its backups, as [`Backups::choose`](crate::Backups::choose) takes it. `vm` may then be the uid of a VM
+    /// that is deleted.
+    pub backup: Option<&'a str>,
     /// Whether disks are copied rather than linked.
     pub full: Option<bool>,
     /// Where the copies go.
@@ -149,6 +175,15 @@ pub struct BootDisk<'a> {
     pub spec: &'a Spec,
     /// What becomes of the other disks.
     pub data_disks: Option<DataDisks>,
+}
+
+/// A return to a backup.
+#[derive(Clone, Copy, Debug)]
+pub struct Restoration<'a> {
+    /// As [`Backups::choose`](crate::Backups::choose) takes it.
+    pub backup: &'a str,
+    /// Where the disks go. By default, where they were.
+    pub storage: Option<&'a str>,
 }
 
 /// A move to another node.
@@ -182,6 +217,8 @@ pub struct Options {
     pub patient: bool,
     /// A VM that the job stops is not started again.
     pub stays_off: bool,
+    /// The firewall that the job asks for was in force before it, so to switch that on brings nothing new into force.
+    pub keeps_filters: bool,
 }
 
 /// The op that a journaled step belongs to.
@@ -201,6 +238,12 @@ pub(crate) enum OpKind {
     Snapshot,
     DeleteSnapshot,
     Rollback,
+    Backup,
+    RestoreBackup,
+    DeleteBackup,
+    SetPassword,
+    MoveDisk,
+    DeleteDisk,
     Migrate,
     Delete,
     Undelete,
@@ -229,6 +272,12 @@ impl Op<'_> {
             Self::Snapshot { .. } => OpKind::Snapshot,
             Self::DeleteSnapshot(_) => OpKind::DeleteSnapshot,
             Self::Rollback(_) => OpKind::Rollback,
+            Self::Backup(_) => OpKind::Backup,
+            Self::RestoreBackup(_) => OpKind::RestoreBackup,
+            Self::DeleteBackup(_) => OpKind::DeleteBackup,
+            Self::SetPassword { .. } => OpKind::SetPassword,
+            Self::MoveDisk { .. } => OpKind::MoveDisk,
+            Self::DeleteDisk(_) => OpKind::DeleteDisk,
             Self::Migrate(_) => OpKind::Migrate,
             Self::Delete(_) => OpKind::Delete,
             Self::Undelete => OpKind::Undelete,
@@ -259,6 +308,12 @@ impl OpKind {
             Self::Snapshot => "snapshot",
             Self::DeleteSnapshot => "delete_snapshot",
             Self::Rollback => "rollback",
+            Self::Backup => "backup",
+            Self::RestoreBackup => "restore_backup",
+            Self::DeleteBackup => "delete_backup",
+            Self::SetPassword => "set_password",
+            Self::MoveDisk => "move_disk",
+            Self::DeleteDisk => "delete_disk",
             Self::Migrate => "migrate",
             Self::Delete => "delete",
             Self::Undelete => "restore",

@@ -53,6 +53,8 @@ pub struct Planned<S> {
     /// The step that removes what this one makes. It is sent if the job fails before its op is finished, and must
     /// be [skipped](crate::Prepared::Skip) if the thing has gone or has been put to use.
     pub undo: Option<S>,
+    /// Whether the VM cannot run after it until its op is finished. Its `undo` then comes before any start.
+    pub disables: bool,
 }
 
 /// What a driver has shown about something that a step would destroy.
@@ -122,6 +124,7 @@ impl<S> Plan<S> {
             new_id: planned.new_id,
             traceless: planned.traceless,
             undo: planned.undo.map(&convert),
+            disables: planned.disables,
         };
         Plan { steps: steps.into_iter().map(step).collect(), then_needs, then_replan, stepwise, spared }
     }
@@ -154,6 +157,7 @@ impl<S> Planned<S> {
             new_id: None,
             traceless: false,
             undo: None,
+            disables: false,
         }
     }
 

@@ -1,6 +1,6 @@
 //! A [`Driver`] with its types erased, so that one loop and one test harness serve them all.
 
-use std::any::Any;
+use std::{any::Any, collections::BTreeSet};
 
 use async_trait::async_trait;
 use serde::Deserialize;
@@ -8,8 +8,8 @@ use serde_json::Value;
 use vmjobs_schemas::{Code, Failure, Spec, VmSpec, spec::WantedPower};
 
 use super::{
-    Call, Driver, Fault, Finding, Installation, Listed, Locator, Needs, Plan, Prepared, Probe, Progress,
-    Provenance, Request, Sent, Support, View, Whereabouts,
+    Call, Driver, Fault, Finding, Installation, Listed, Locator, Needs, Node, Plan, Prepared, Probe,
+    Progress, Provenance, Request, Sent, Support, View, Whereabouts,
 };
 use crate::changes::json;
 
@@ -42,6 +42,7 @@ pub trait Platform: Send + Sync {
     async fn installation(&self) -> Result<Installation, Fault>;
     async fn check(&self) -> Vec<Finding>;
     async fn list(&self) -> Result<Vec<Listed>, Fault>;
+    async fn nodes(&self, storages: Option<&BTreeSet<String>>) -> Result<Vec<Node>, Fault>;
     async fn whereabouts(&self) -> Result<Whereabouts, Fault>;
 }
 
@@ -124,6 +125,10 @@ impl<D: Driver> Platform for D {
 
     async fn list(&self) -> Result<Vec<Listed>, Fault> {
         Driver::list(self).await
+    }
+
+    async fn nodes(&self, storages: Option<&BTreeSet<String>>) -> Result<Vec<Node>, Fault> {
+        Driver::nodes(self, storages).await
     }
 
     async fn whereabouts(&self) -> Result<Whereabouts, Fault> {

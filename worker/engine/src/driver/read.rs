@@ -1,12 +1,15 @@
 //! What the engine asks a driver to read.
 
-use std::{fmt::Display, time::Duration};
+use std::{collections::BTreeMap, fmt::Display, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
-use vmjobs_schemas::{Code, Failure, Spec, WaitFor};
+use vmjobs_schemas::{Code, Failure, Include, Spec, WaitFor};
 
-use super::op::{BootDisk, Deletion, Migration, NewVm};
+use super::{
+    Backups, Restoration,
+    op::{BootDisk, Deletion, Migration, NewVm},
+};
 
 /// Which VM or pool to read.
 #[derive(Clone, Copy, Debug)]
@@ -50,6 +53,19 @@ pub struct Needs<'a> {
     pub deleted_snapshot: Option<&'a str>,
     /// The VM goes back to this snapshot. Read what it holds, where the platform tells, to predict that.
     pub rollback: Option<&'a str>,
+    /// [`View::backups`](crate::View::backups) is wanted. If there is no VM and the job spells a uid, look for those
+    /// that it [left](crate::Driver::view_deleted).
+    pub backups: Option<Backups<'a>>,
+    /// The VM goes back to this backup, or has and the disks that it replaced are yet to be cleaned up.
+    pub restoration: Option<Restoration<'a>>,
+    /// The label that says whose a VM is, and the owner that the job acts for.
+    pub owner: Option<(&'a str, &'a str)>,
+    /// A disk moves to this storage, or has and its old volume is yet to be cleaned up.
+    pub disk_storage: Option<&'a str>,
+    /// A detached disk is destroyed.
+    pub deletes_disk: bool,
+    /// [`View::usage`](crate::View::usage) is wanted.
+    pub usage: bool,
     /// The VM is about to be rebooted, which may take a stop and a start.
     pub reboot: bool,
     /// The VM is moved.
@@ -75,6 +91,34 @@ pub struct Needs<'a> {
     pub only_compares: bool,
     /// Nothing will be written, so an id or a node that the driver chooses must not be held back from other jobs.
     pub dry_run: bool,
+}
+
+impl Needs<'_> {
+    /// Whether a disk may be destroyed, so that it has to be known who else needs it.
+    pub fn destroys_disks(&self) -> bool {
+        self.deletion.is_some()
+            || self.boot_disk.is_some()
+            || self.restoration.is_some()
+            || self.disk_storage.is_some()
+            || self.deletes_disk
+    }
+
+    /// Refuses to restore, for an owner, a backup in which the VM has these labels and is somebody else's.
+    pub fn check_backup(&self, labels: &BTreeMap<String, String>) -> Result<(), Failure> {
+        match self.owner.filter(|(label, owner)| labels.get(*label).map(String::as_str) != Some(*owner)) {
+            Some(_) => {
+                Err(Failure::new(Code::Forbidden, "params.backup: it is from before the VM was this owner's"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn including(mut self, include: &[Include]) -> Self {
+        self.snapshots |= include.contains(&Include::Snapshots);
+        self.backups = self.backups.or(include.contains(&Include::Backups).then_some(Backups::All));
+        self.usage = include.contains(&Include::Usage);
+        self
+    }
 }
 
 /// The refusal of a delete whose VM has not gone, but is now called `name`.

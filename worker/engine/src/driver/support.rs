@@ -1,7 +1,7 @@
 //! A field that the platform cannot honour is refused, never ignored.
 
 use serde_json::Value;
-use vmjobs_schemas::{Action, Failure, Job, WaitFor};
+use vmjobs_schemas::{Action, Failure, Include, Job, WaitFor};
 
 /// What a driver can honour. The engine refuses the rest before any call.
 #[derive(Debug)]
@@ -14,7 +14,7 @@ pub struct Support {
     pub actions: &'static [Action],
     /// Dotted paths in the spec. Each covers all below it, and `*` stands for any one name.
     pub fields: &'static [&'static str],
-    /// Names in `params`, apart from `timeout`, `wait_for` and `preserve`, which every driver has.
+    /// Names in `params`, apart from `timeout`, `wait_for`, `preserve` and `include`, which every driver has.
     pub params: &'static [&'static str],
     /// Paths of fields that only a new VM can be given, and that a state does not show. They are refused in an
     /// `update`, and never reach [`Op::Configure`](crate::Op::Configure).
@@ -27,6 +27,10 @@ pub struct Support {
     pub staged_unseen: &'static [&'static str],
     /// Whether a read can tell [if the guest agent answers](crate::View::agent).
     pub asks_agent: bool,
+    /// Whether a read can tell [what a VM uses](crate::View::usage).
+    pub reports_usage: bool,
+    /// Whether it chooses VMs' nodes itself, and can [list](crate::Driver::nodes) them.
+    pub has_nodes: bool,
 }
 
 /// What a driver's jobs are about.
@@ -52,11 +56,13 @@ impl Support {
         if !self.actions.contains(&job.action) {
             return refuse(&format!("action `{}`", job.action));
         }
-        let known =
-            |name: &str| matches!(name, "timeout" | "wait_for" | "preserve") || self.params.contains(&name);
+        let known = |name: &str| {
+            matches!(name, "timeout" | "wait_for" | "preserve" | "include") || self.params.contains(&name)
+        };
         if let Some(name) = job.params.given().iter().find(|name| !known(name)) {
             return refuse(&format!("params.{name}"));
         }
+        self.admits_included(&job.params.include)?;
         if job.action == Action::Migrate && job.params.timeout.is_some() {
             return Err(Failure::unsupported("params.timeout", "a migration takes as long as it needs"));
         }
@@ -75,6 +81,25 @@ impl Support {
             Some(path) => refuse(&format!("spec.{path}")),
             None => Ok(()),
         }
+    }
+
+    /// Whether a read can give this.
+    pub fn includes(&self, what: Include) -> bool {
+        match what {
+            Include::Snapshots => self.actions.contains(&Action::Snapshot),
+            Include::Backups => self.actions.contains(&Action::Backup),
+            _ => self.reports_usage,
+        }
+    }
+
+    /// Refuses what it cannot.
+    pub fn admits_included(&self, include: &[Include]) -> Result<(), Failure> {
+        include.iter().find(|what| !self.includes(**what)).map_or(Ok(()), |what| {
+            Err(Failure::unsupported(
+                "params.include",
+                format_args!("the {} driver cannot read {what}", self.driver),
+            ))
+        })
     }
 
     /// Whether the field at `path`, or any below it, is supported.

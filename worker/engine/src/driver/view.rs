@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use vmjobs_schemas::{Failure, Power, Resource, Size, Spec, spec::WantedPower};
+use jiff::Timestamp;
+use vmjobs_schemas::{Failure, Include, Power, Resource, Size, SnapshotInfo, Spec, Usage, spec::WantedPower};
 
+use super::Backup;
 use crate::changes::changes;
 
 /// A VM or pool in portable terms.
@@ -29,6 +31,12 @@ pub struct View {
     pub differs_in: Vec<&'static str>,
     /// Oldest first.
     pub snapshots: Vec<Snapshot>,
+    /// Oldest first.
+    pub backups: Vec<Backup>,
+    /// The disks that are still its own and are in no slot, as the platform names them.
+    pub detached: Vec<String>,
+    /// What it uses, if it is up and the read asked.
+    pub usage: Option<Box<Usage>>,
     /// Why writes have to wait, such as a backup's lock or a state in transit. Give only what passes by itself,
     /// and in words that stay the same while it lasts.
     pub busy: Option<String>,
@@ -51,12 +59,14 @@ pub struct Snapshot {
     pub usable: bool,
     /// Whether taking it failed, so that nothing is lost if it is pruned.
     pub failed: bool,
+    /// When it was taken.
+    pub taken_at: Option<Timestamp>,
 }
 
 impl Snapshot {
     /// One that is either whole, or the remains of a failure.
     pub fn new(name: impl Into<String>, is_whole: bool) -> Self {
-        Self { name: name.into(), usable: is_whole, failed: !is_whole }
+        Self { name: name.into(), usable: is_whole, failed: !is_whole, taken_at: None }
     }
 }
 
@@ -105,6 +115,9 @@ impl View {
             in_force: None,
             differs_in: Vec::new(),
             snapshots: Vec::new(),
+            backups: Vec::new(),
+            detached: Vec::new(),
+            usage: None,
             busy: None,
             readiness,
             no_address: None,
@@ -119,6 +132,23 @@ impl View {
         let paths = changes(&in_force, &self.state).into_iter().map(|change| change.path);
         self.staged.extend(paths.filter(|path| path != "power"));
         self.in_force = Some(in_force);
+    }
+
+    /// Its resource as a result gives it.
+    pub(crate) fn resource_with(&self, include: &[Include]) -> Resource {
+        let mut resource = self.resource.clone();
+        if !self.detached.is_empty() {
+            resource.details.insert("detached".into(), self.detached.clone().into());
+        }
+        let info =
+            |it: &Snapshot| SnapshotInfo { name: it.name.clone(), taken_at: it.taken_at, usable: it.usable };
+        resource.snapshots =
+            include.contains(&Include::Snapshots).then(|| self.snapshots.iter().map(info).collect());
+        resource.backups = include
+            .contains(&Include::Backups)
+            .then(|| self.backups.iter().map(|it| it.info.clone()).collect());
+        resource.usage.clone_from(&self.usage);
+        resource
     }
 
     /// Whether stopping it would interrupt something. A pool is always in use.

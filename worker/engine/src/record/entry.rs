@@ -31,6 +31,7 @@ pub(crate) struct Entry {
     /// The step that starts the VM again. The job owes it once this one may have taken effect.
     pub restart: Option<Value>,
     pub undo: Option<Value>,
+    pub disables: bool,
     /// Whether it is the last step of an op that is done only once.
     pub completes: bool,
     /// Whether this run did not have to send it, because the VM was that way already.
@@ -56,6 +57,7 @@ impl Entry {
             new_id: None,
             restart: None,
             undo: None,
+            disables: false,
             completes: false,
             skipped: false,
             discredited: false,
@@ -64,6 +66,15 @@ impl Entry {
 
     pub fn start_again(step: Value) -> Self {
         Self::new(OpKind::StartAgain, step, "start again".into())
+    }
+
+    /// Whether it is the step of a rebuild, a restore or a move that puts the new disks in the place of the old.
+    pub fn replaces_data(&self) -> bool {
+        let replaces =
+            self.completes || self.unseen.iter().any(|change| matches!(&*change.path, "image" | "backup"));
+        matches!(self.op, OpKind::ReplaceBootDisk | OpKind::RestoreBackup | OpKind::MoveDisk)
+            && replaces
+            && !self.discredited
     }
 
     /// The step as a result lists it.

@@ -5,7 +5,7 @@ mod health;
 mod reopen;
 mod v1;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::Error as _};
@@ -29,6 +29,7 @@ use crate::{
     Option => #[serde(default, skip_serializing_if = "Option::is_none")],
     Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")],
     BTreeSet => #[serde(default, skip_serializing_if = "BTreeSet::is_empty")],
+    BTreeMap => #[serde(default, skip_serializing_if = "BTreeMap::is_empty")],
     bool => #[serde(default, skip_serializing_if = "std::ops::Not::not")],
 )]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,10 +48,14 @@ pub struct Record {
     pub(crate) resource: Option<Resource>,
     /// The node on which the job means to make its VM.
     pub(crate) placed_on: Option<String>,
+    /// The nodes that are cordoned or too full for it, each with the reason.
+    pub(crate) avoided: BTreeMap<String, String>,
     /// The VM before the run's first write.
     pub(crate) before: Option<Box<Facts>>,
     /// The name of the snapshot that the job takes.
     pub(crate) snapshot: Option<String>,
+    /// The name that the platform gave the job's backup.
+    pub(crate) backup: Option<String>,
     /// What `disks.boot` stands for, where the platform has another name for that disk.
     pub(crate) boot_slot: Option<String>,
     /// The fields of the spec that `if_still` has taken out, each as the names along its path.
@@ -214,6 +219,8 @@ impl Record {
             placed_on: None,
             before: None,
             snapshot: None,
+            backup: None,
+            avoided: BTreeMap::new(),
             boot_slot: None,
             changed_since: Vec::new(),
             check: None,
@@ -311,6 +318,12 @@ impl Record {
 
     pub(crate) fn has_done(&self, is_it: impl Fn(OpKind) -> bool) -> bool {
         self.done.iter().any(|entry| is_it(entry.op))
+    }
+
+    /// Whether the VM has the disks and settings of a snapshot or a backup by now.
+    pub(crate) fn has_gone_back(&self) -> bool {
+        let restores = |entry: &Entry| entry.op == OpKind::RestoreBackup && entry.replaces_data();
+        self.done.iter().any(|entry| entry.op == OpKind::Rollback || restores(entry))
     }
 
     /// Whether the job has stopped the VM, and has yet to start it again.

@@ -29,7 +29,7 @@ pub enum ReopenedBy {
 }
 
 impl Record {
-    /// A new run. It keeps the results of the earlier ones, and goes on with a VM or boot disk that they made.
+    /// A new run. It keeps the results of the earlier ones, and goes on with a VM or disks that they made.
     pub(crate) fn retried(mut self, past: Past, now: Timestamp) -> Self {
         let check = self.check.as_ref().and_then(Check::carried_over);
         if let Some(remedy) = self.remedy.take() {
@@ -47,14 +47,12 @@ impl Record {
             (next.keys_left, next.check) = (self.keys_left, check);
             next.restart = self.restart.filter(|restart| !restart.sent);
         }
-        let is_swap = |entry: &Entry| {
-            let replaces = entry.completes || entry.unseen.iter().any(|change| change.path == "image");
-            entry.op == OpKind::ReplaceBootDisk && replaces && !entry.discredited
-        };
-        let has_swapped = next.pin.is_some() && self.done.iter().any(is_swap);
+        let has_swapped = next.pin.is_some() && self.done.iter().any(Entry::replaces_data);
         let goes_on = |entry: &Entry| match entry.op {
             OpKind::Create => next.made_vm,
-            OpKind::ReplaceBootDisk => has_swapped,
+            // The VM may still lack what this took from it.
+            _ if entry.disables && entry.undo.is_some() => next.pin.is_some(),
+            OpKind::ReplaceBootDisk | OpKind::RestoreBackup | OpKind::MoveDisk => has_swapped,
             op => op == OpKind::Undelete,
         };
         let kept = self.done.into_iter().filter(|entry| goes_on(entry) && !entry.discredited);

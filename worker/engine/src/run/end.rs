@@ -32,12 +32,13 @@ impl Run<'_> {
         true
     }
 
-    /// Whether to end now would leave the VM with a snapshot's owner or plan.
+    /// Whether to end now would leave the VM with a snapshot's owner, plan or firewall.
     fn owes_todays_values(&self) -> bool {
-        let keeps_them = self.job.owner.is_some() || decide::preserves_fields(self.job);
-        keeps_them
-            && self.record.phase == Phase::Applying
-            && self.record.has_done(|op| op == OpKind::Rollback)
+        let keeps_them = self.job.owner.is_some()
+            || self.job.action == Action::RestoreBackup
+            || decide::preserves_fields(self.job)
+            || decide::preserves_filters(self.job, &self.record);
+        keeps_them && self.record.phase == Phase::Applying && self.record.has_gone_back()
     }
 
     /// Drops the rest of the plan.
@@ -115,6 +116,33 @@ impl Run<'_> {
     }
 
     pub(super) async fn unwind(&mut self) -> Result<(), Halt> {
+        let undos = self.take_undos(|entry| entry.disables);
+        if !undos.is_empty() {
+            self.queue(undos);
+            return Ok(());
+        }
+        let is_in_doubt = self.record.ending().is_some_and(|ending| ending.status == Status::InDoubt);
+        let may_be_open = self.record.has_written() && decide::preserves_filters(self.job, &self.record);
+        let Record { done, completed, restart, left_off, warnings, .. } = &mut self.record;
+        // Only a job in doubt still has such an undo.
+        let may_lack_disks =
+            done.iter().any(|entry| entry.disables && entry.undo.is_some() && !completed.contains(&entry.op));
+        if let Some(owed) = restart.take_if(|_| may_lack_disks || may_be_open && is_in_doubt) {
+            *left_off = Some(owed.step);
+            let what = if may_lack_disks { "disks" } else { "firewall" };
+            warnings.push(format!("the VM stays off, since it may not have its {what}"));
+        }
+        if may_be_open && !is_in_doubt && restart.as_ref().is_none_or(|restart| !restart.sent) {
+            let seen = self.read(&[]).await?;
+            match decide::keep_filters(self.platform, self.job, &mut self.record, &seen) {
+                Err(Break::Send(round)) => {
+                    self.queue(round.entries);
+                    return Ok(());
+                }
+                Err(Break::Fail(failure)) if seen.view.is_some() => return Err(failure.into()),
+                _ => {}
+            }
+        }
         if let Some(restart) = self.record.restart.clone().filter(|restart| !restart.sent) {
             self.queue(vec![Entry::start_again(restart.step)]);
             return Ok(());
@@ -137,10 +165,11 @@ impl Run<'_> {
     }
 
     /// The steps that remove what was made for an op that will not be finished. A job in doubt may yet go on with it.
-    fn take_undos(&mut self) -> Vec<Entry> {
+    fn take_undos(&mut self, is_due: fn(&Entry) -> bool) -> Vec<Entry> {
         let is_over = self.record.ending().is_some_and(|ending| ending.status != Status::InDoubt);
         let Record { done, completed, .. } = &mut self.record;
-        let abandoned = done.iter_mut().rev().filter(|entry| is_over && !completed.contains(&entry.op));
+        let abandoned =
+            done.iter_mut().rev().filter(|entry| is_over && is_due(entry) && !completed.contains(&entry.op));
         let undo = |entry: &mut Entry| {
             Some(Entry::new(OpKind::Undo, entry.undo.take()?, format!("undo `{}`", entry.summary)))
         };
@@ -148,7 +177,7 @@ impl Run<'_> {
     }
 
     pub(super) async fn report(&mut self) -> Result<(), Halt> {
-        let undos = self.take_undos();
+        let undos = self.take_undos(|_| true);
         if !undos.is_empty() {
             self.queue(undos);
             return Ok(());

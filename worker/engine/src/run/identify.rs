@@ -1,7 +1,7 @@
 //! Finding a VM without running a job.
 
 use serde_json::Value;
-use vmjobs_schemas::{Action, Job, Resource};
+use vmjobs_schemas::{Action, Include, Job, Resource};
 
 use crate::{
     decide,
@@ -16,7 +16,8 @@ pub async fn identify(platform: &dyn Platform, job: &Job) -> Result<Option<Ident
     // A job that deletes for good also finds a VM in the recycle bin.
     let deletion = job.params.permanently.then(|| decide::deletion(job));
     let snapshots_left = job.action == Action::DeleteSnapshot;
-    let needs = Needs { deletion, snapshots_left, dry_run: true, ..Needs::default() };
+    let backups = decide::backups_to_delete(job);
+    let needs = Needs { deletion, snapshots_left, backups, dry_run: true, ..Needs::default() };
     let seen = platform.read(&Locator { name: job.subject(), pin: None }, &needs).await?;
     let deleted = platform.view_deleted(&seen);
     Ok(seen.view.or(deleted).map(|view| Identity::of(&view.resource)))
@@ -33,10 +34,10 @@ pub struct Look {
 }
 
 /// Reads one VM. `None` if there is none.
-pub async fn look(platform: &dyn Platform, name: &str) -> Result<Option<Look>, Fault> {
-    let needs = Needs { details: true, dry_run: true, ..Needs::default() };
+pub async fn look(platform: &dyn Platform, name: &str, include: &[Include]) -> Result<Option<Look>, Fault> {
+    let needs = Needs { details: true, dry_run: true, ..Needs::default() }.including(include);
     let Some(view) = platform.read(&Locator { name, pin: None }, &needs).await?.view else { return Ok(None) };
-    let (mut resource, mut state) = (view.resource, without_secrets(&view.state));
+    let (mut resource, mut state) = (view.resource_with(include), without_secrets(&view.state));
     hide_in_vm(Some(&mut resource), Some(&mut state));
     Ok(Some(Look { resource, spec: editable(&state, &view.derived), state }))
 }

@@ -10,6 +10,7 @@ mod plan;
 mod read;
 mod remedy;
 mod rewrite;
+mod room;
 mod wait;
 mod write;
 
@@ -134,6 +135,7 @@ pub fn run_under<'a>(
         job,
         must_rewrite: rewrite::is_needed(&record),
         forecast: None,
+        demand: None,
         journal,
         policy,
         record,
@@ -173,6 +175,7 @@ fn open(job: &Job, record: Option<Record>, reopened: Option<Reopened>, now: Time
     // The VM may have been given another boot disk meanwhile.
     if !record.has_written() && !record.resending {
         record.boot_slot = None;
+        record.avoided.clear();
         // And its guest may have changed. Only what an earlier run has found still counts.
         record.check.take_if(|_| record.past.is_none());
     }
@@ -188,6 +191,8 @@ struct Run<'a> {
     must_rewrite: bool,
     /// From the latest rehearsal, until the first steps are queued.
     forecast: Option<Forecast>,
+    /// Likewise.
+    demand: Option<Box<room::Demand>>,
     journal: &'a dyn Journal,
     policy: Policy,
     record: Record,
@@ -271,7 +276,7 @@ impl Run<'_> {
             };
         }
         match self.record.phase {
-            Phase::Applying => self.plan().await,
+            Phase::Applying => self.plan().await.map_err(|halt| self.blame_capacity(halt)),
             Phase::Awaiting => self.await_condition().await,
             // These are rare, and every job's future would have room for them.
             Phase::Reverting { .. } => Box::pin(self.revert()).await,

@@ -7,7 +7,7 @@ use crate::{
     decide,
     driver::{Locator, Needs, Observation, OpKind, Provenance, View},
     facts::Facts,
-    tenancy::{copies_a_snapshot, may_make_vm},
+    tenancy::copies_a_snapshot,
 };
 
 impl Run<'_> {
@@ -38,7 +38,7 @@ impl Run<'_> {
 
     /// Fails unless the VM that was read is the owner's, and then leaves nothing of it in the record.
     pub(super) fn check_owner(&mut self, seen: &Observation) -> Result<(), Failure> {
-        let (job, makes_vm) = (self.job, may_make_vm(self.job));
+        let (job, makes_vm) = (self.job, self.job.may_make_vm());
         let Some(owner) = &job.owner else { return Ok(()) };
         let deleted = self.platform.view_deleted(seen).filter(|_| !makes_vm);
         let found = seen.view.as_ref().or(deleted.as_ref());
@@ -85,7 +85,7 @@ impl Run<'_> {
             change.path.strip_prefix("labels.") == self.rules.tenancy.owner_label.as_deref()
                 && (change.from.as_str(), change.to.as_str()) == (Some(owner.as_str()), found)
         };
-        self.job.action == Action::Rollback
+        self.job.goes_back()
             && self.record.pin.is_some()
             && self.record.past.iter().flat_map(|past| &past.changes).any(is_it)
     }
@@ -105,6 +105,13 @@ impl Run<'_> {
             let is_new = |slot| state.is_none_or(|state| !state.disks.contains_key(slot));
             if makes_boot_disk || slot.is_some_and(is_new) {
                 let path = slot.map_or("spec.image".into(), |slot| format!("spec.disks.{slot}.image"));
+                self.check_source(&path, image, self.platform.provenance(image).await?, owner).await?;
+            }
+        }
+        for (slot, image) in spec.media_mut() {
+            let held = state.and_then(|state| state.cdroms.get(slot)?.value()?.image.value());
+            if held != Some(image) {
+                let path = format!("spec.cdroms.{slot}.image");
                 self.check_source(&path, image, self.platform.provenance(image).await?, owner).await?;
             }
         }
@@ -153,7 +160,7 @@ impl Run<'_> {
 fn check_pool(job: &Job, view: Option<&View>) -> Result<(), Failure> {
     let Some(view) = view else {
         let refusal = Failure::new(Code::Forbidden, "an owner's job may not make a pool");
-        return if may_make_vm(job) { Err(refusal) } else { Ok(()) };
+        return if job.may_make_vm() { Err(refusal) } else { Ok(()) };
     };
     let (spec, state) = (job.spec_or_empty().to_value(), view.state.to_value());
     let is_changed = |field: &&str| spec.get(field).is_some_and(|given| *given != state[field]);

@@ -2,7 +2,7 @@
 
 use vmjobs_schemas::{Action, Code, Failure, Power, Status};
 
-use super::{Forecast, Halt, Next, Run};
+use super::{Forecast, Halt, Next, Run, room::Demand};
 use crate::{
     decide::{self, Break},
     driver::{Fault, Observation, OpKind},
@@ -11,7 +11,6 @@ use crate::{
     outcome::{self, After, plan_digest},
     record::{Check, Entry, Phase},
     secrets,
-    tenancy::may_make_vm,
     trace::Trace,
     undo::irreversible,
 };
@@ -40,7 +39,7 @@ impl Run<'_> {
         }
         let mut taken = Vec::new();
         let verdict = loop {
-            let (record, makes_vm) = (&self.record, may_make_vm(self.job));
+            let (record, makes_vm) = (&self.record, self.job.may_make_vm());
             // Only once it is known what a rollback has to keep can the driver read what that needs.
             let is_first_look = record.before.is_none() && decide::preserves_fields(self.job);
             let is_inherited =
@@ -68,9 +67,11 @@ impl Run<'_> {
             if self.must_rewrite {
                 return Ok(());
             }
-            // The snapshots that a deleted VM has left are guarded as that VM's.
-            let deleted =
-                self.platform.view_deleted(&seen).filter(|_| self.job.action == Action::DeleteSnapshot);
+            // The snapshots and backups that a deleted VM has left are guarded as that VM's.
+            let deleted = self
+                .platform
+                .view_deleted(&seen)
+                .filter(|_| matches!(self.job.action, Action::DeleteSnapshot | Action::DeleteBackup));
             self.pin(seen.view.as_ref().or(deleted.as_ref()));
             let verdict = self.judge(&seen);
             let steps = if let Ok(Verdict::Send(steps)) = &verdict { &steps[..] } else { &[] };
@@ -86,6 +87,12 @@ impl Run<'_> {
                 Lock::Busy | Lock::Denied => return Err(Next::Blocked(id).into()),
             }
         };
+        if let Some(demand) =
+            self.demand.take().filter(|_| matches!(verdict, Verdict::Send(_) | Verdict::DryRun(_)))
+            && !Box::pin(self.make_room(*demand)).await?
+        {
+            return Ok(());
+        }
         // Few jobs have a use for either, and every job's future would have room for them.
         if let (Verdict::Send(_), Some(forecast)) = (&verdict, self.forecast.take())
             && (self.job.batch.is_some() || self.job.verify.is_some())
@@ -132,8 +139,8 @@ impl Run<'_> {
         let (platform, job) = (self.platform, self.job);
         // While a VM is down for the job, every wait is an outage, so only a write that is refused brings one about.
         let is_down = self.record.owes_start() && seen.view.as_ref().is_some_and(|view| !view.is_in_use());
-        let busy =
-            seen.view.as_ref().and_then(|view| view.busy.clone()).filter(|_| !job.only_reads() && !is_down);
+        let busy = seen.view.as_ref().and_then(|view| view.busy.clone().or_else(|| self.awaited_agent(view)));
+        let busy = busy.filter(|_| !job.only_reads() && !is_down);
         let in_transit = seen.view.as_ref().is_some_and(|view| view.resource.power == Some(Power::Unknown));
         // The state of a VM that is busy is not its last word.
         let refuse = |failure: Failure| match (failure.code, busy.clone()) {
@@ -156,6 +163,7 @@ impl Run<'_> {
                 Err(failure) => return refuse(failure),
             };
             self.record.planned = Some(record.done.len());
+            self.demand = Demand::of(seen.view.as_ref(), predicted.as_ref()).filter(|_| !self.has_begun());
             self.forecast = Some(Forecast {
                 interrupts: record.sent().any(|entry| entry.interrupts) && !record.vm_is_new(),
                 ends_running: predicted
@@ -166,7 +174,8 @@ impl Run<'_> {
                 .as_ref()
                 .filter(|_| seen.view.is_none())
                 .and_then(|view| view.resource.node.clone());
-            let plan = || plan_digest(job, &record, seen.view.as_ref(), predicted.as_ref());
+            let plan =
+                || plan_digest(job, &self.submitted.params, &record, seen.view.as_ref(), predicted.as_ref());
             if !self.has_begun() && job.expect.plan.as_ref().is_some_and(|reviewed| *reviewed != plan()) {
                 let why = "expect.plan: the job would now do something else than its dry run showed";
                 return Err(Failure::new(Code::PreconditionFailed, why));
@@ -174,7 +183,7 @@ impl Run<'_> {
             if job.dry_run {
                 let mut outcome = outcome::outcome(job, &record, After::Seen(predicted.as_ref()));
                 outcome.plan = Some(plan());
-                outcome.resource = seen.view.as_ref().map(|view| view.resource.clone());
+                outcome.resource = seen.view.as_ref().map(|view| view.resource_with(&job.params.include));
                 outcome.state = seen.view.as_ref().map(|view| secrets::without_secrets(&view.state));
                 if seen.view.is_some() {
                     let after = predicted.map(|view| secrets::without_secrets(&view.state));

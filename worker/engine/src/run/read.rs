@@ -84,6 +84,12 @@ impl Run<'_> {
         let needs = Needs {
             taken_ids,
             only_compares: self.rules.only_compares,
+            owner: self
+                .rules
+                .tenancy
+                .owner_label
+                .as_deref()
+                .zip(self.job.owner.as_ref().map(|it| it.as_str())),
             spec: old_values.as_ref().or(needs.spec),
             ..needs
         };

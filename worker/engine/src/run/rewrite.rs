@@ -1,5 +1,5 @@
 //! A job may turn out to mean something else than it says: the slot for `disks.boot`, less than its spec for
-//! `if_still`, or its remedy. The record notes that, and the run goes on with the job rewritten.
+//! `if_still`, fewer nodes for want of room, or its remedy. The record notes that, and the run goes on with the job rewritten.
 
 use serde_json::Value;
 use vmjobs_schemas::{Code, Failure, Job, Patch, Spec, VmSpec};
@@ -12,7 +12,10 @@ use crate::{
 };
 
 pub(super) fn is_needed(record: &Record) -> bool {
-    record.boot_slot.is_some() || !record.changed_since.is_empty() || record.remedy.is_some()
+    record.boot_slot.is_some()
+        || !record.changed_since.is_empty()
+        || !record.avoided.is_empty()
+        || record.remedy.is_some()
 }
 
 fn rewritten(job: &Job, record: &Record) -> Job {
@@ -20,6 +23,7 @@ fn rewritten(job: &Job, record: &Record) -> Job {
     if let Some(remedy) = &record.remedy {
         return remedy::as_job(remedy, job);
     }
+    job.params.exclude_nodes.extend(record.avoided.keys().cloned());
     if !record.changed_since.is_empty() {
         let mut spec = job.spec_or_empty().to_value();
         record.changed_since.iter().for_each(|names| remove(&mut spec, names));
@@ -27,6 +31,19 @@ fn rewritten(job: &Job, record: &Record) -> Job {
     }
     if let (Some(Spec::Vm(spec)), Some(slot)) = (&mut job.spec, record.boot_slot.clone()) {
         let disk = spec.disks.remove(BOOT);
+        spec.boot_order
+            .iter_mut()
+            .flatten()
+            .filter(|device| *device == BOOT)
+            .for_each(|device| device.clone_from(&slot));
+        for files in
+            [spec.proxmox.as_mut().map(|it| &mut it.disks), spec.libvirt.as_mut().map(|it| &mut it.disks)]
+                .into_iter()
+                .flatten()
+        {
+            let file = files.remove(BOOT);
+            files.extend(file.map(|file| (slot.clone(), file)));
+        }
         spec.disks.extend(disk.map(|disk| (slot, disk)));
     }
     job
@@ -65,7 +82,9 @@ impl Run<'_> {
 
     pub(super) fn resolve_boot_slot(&mut self, seen: &Observation) -> Result<(), Failure> {
         let (spec, path) = (self.job.vm_spec(), "spec.disks.boot");
-        if !spec.disks.contains_key(BOOT) || self.record.has_written() {
+        let says_boot =
+            spec.disks.contains_key(BOOT) || spec.boot_order.iter().flatten().any(|device| device == BOOT);
+        if !says_boot || self.record.has_written() {
             return Ok(());
         }
         let unclear = format!("{path}: it is not certain which disk the VM boots from; name the disk's slot");
@@ -77,7 +96,7 @@ impl Run<'_> {
             let why = format_args!("this could mean the disk called `boot`, or the boot disk `{slot}`");
             return Err(Failure::invalid(path, why));
         }
-        if spec.disks.contains_key(&slot) {
+        if spec.disks.contains_key(&slot) && spec.disks.contains_key(BOOT) {
             return Err(Failure::invalid(path, format_args!("`disks.{slot}` is the same disk")));
         }
         (self.record.boot_slot, self.must_rewrite) = (Some(slot), true);
@@ -87,7 +106,8 @@ impl Run<'_> {
     pub(super) async fn go_on_rewritten(mut self) -> Next {
         loop {
             let job = rewritten(self.submitted, &self.record);
-            let mut run = Run { job: &job, must_rewrite: false, view: None, unlocked: None, ..self };
+            let mut run =
+                Run { job: &job, must_rewrite: false, view: None, unlocked: None, demand: None, ..self };
             if let Some(next) = run.go_on().await {
                 return next;
             }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use vmjobs_schemas::{Action, Code, Failure, Period, Status, WaitFor};
+use vmjobs_schemas::{Action, Code, Failure, Period, Power, Status, WaitFor};
 
 use super::{Halt, Next, Run, poll_interval};
 use crate::{
@@ -11,6 +11,7 @@ use crate::{
 };
 
 const DEFAULT_WAIT_FOR: Duration = Duration::from_secs(15 * 60);
+const DEFAULT_WAIT_FOR_AGENT: Duration = Duration::from_secs(60);
 /// Long enough for a platform that retries to have had another try.
 const LONGEST_SETBACK: Duration = Duration::from_secs(5 * 60);
 /// Each look costs a claim as well as a read.
@@ -62,6 +63,14 @@ impl Run<'_> {
             (_, Readiness::Ready) => return Err(Failure::unsupported("params.wait_for", condition)),
         };
         Ok(Some((condition, reason.to_owned())))
+    }
+
+    /// Why a `set_password` waits. Its guest may have only just been started.
+    pub(super) fn awaited_agent(&self, view: &View) -> Option<String> {
+        let limit = self.job.params.timeout.map_or(DEFAULT_WAIT_FOR_AGENT, |timeout| timeout.0);
+        let is_silent = view.agent == Some(false) && view.resource.power == Some(Power::Running);
+        (self.job.action == Action::SetPassword && is_silent && self.since(self.record.started) < limit)
+            .then(|| "the guest agent does not answer yet".into())
     }
 
     /// The next window may be a week away, so no timeout applies.

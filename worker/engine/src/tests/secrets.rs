@@ -62,7 +62,7 @@ async fn the_query_of_a_url_is_hidden_in_all_that_the_engine_reports() {
     assert!(!json!(outcome).to_string().contains("s3cr3t"), "{outcome:?}");
     assert!(changes_of(&outcome).contains(&format!("disks.data.image: null → {SHOWN}")));
     assert_eq!(rig.vm().stored["disks"]["data"]["image"], SIGNED);
-    let state = crate::look(&rig.toy, "web").await.unwrap().unwrap().state;
+    let state = crate::look(&rig.toy, "web", &[]).await.unwrap().unwrap().state;
     assert_eq!(state["disks"]["data"]["image"], SHOWN);
 
     // The state still serves as a spec, but only where the VM has the whole URL.

@@ -184,6 +184,8 @@ impl Driver for Toy {
         write_only: &["cloud_init.password"],
         staged_unseen: &["cloud_init"],
         asks_agent: true,
+        reports_usage: false,
+        has_nodes: false,
     };
 
     type Seen = Option<Vm>;

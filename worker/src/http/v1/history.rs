@@ -50,7 +50,7 @@ async fn show(request: ApiRequest, path: VmPath) -> Result<Json<History>, Refusa
     let inventory = inventory(&request, &target).await?;
     // Only the platform knows who has a name now, or whose a VM is: either may have changed with no job.
     let is_asked = uid.is_none() || request.owner.is_some();
-    let live = if is_asked { glance(&request, inventory, &target, &vm).await? } else { None };
+    let live = if is_asked { glance(&request, inventory, &target, &vm, &[]).await? } else { None };
     if live.as_ref().is_some_and(|live| !may_see(&request, inventory, &live.labels)) {
         return Err(missing(&target, &vm));
     }

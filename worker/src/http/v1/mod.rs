@@ -6,6 +6,7 @@ mod dead;
 mod events;
 mod history;
 mod jobs;
+mod nodes;
 mod request;
 mod results;
 mod schedules;
@@ -34,6 +35,7 @@ pub fn routes() -> impl Iterator<Item = Route> {
         jobs::routes(),
         results::routes(),
         targets::routes(),
+        nodes::routes(),
         vms::routes(),
         compare::routes(),
         history::routes(),

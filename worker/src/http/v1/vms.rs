@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use vmjobs_engine::{Fault, Listed, Look, Subject};
 use vmjobs_schemas::{
-    Code, Name,
+    Code, Include, Name,
     api::{VmList, VmView},
 };
 
@@ -47,6 +47,11 @@ pub fn routes() -> Vec<Route> {
             .may_refuse(&[Kind::NotServedHere, Kind::PlatformError]),
         Route::get("/v1/targets/{name}/vms/{vm}", show)
             .is("show_vm", Need::Client, "One VM or pool, read at once: it waits for no job, and makes none")
+            .query(
+                "include",
+                json!({"type": "array", "items": {"enum": ["snapshots", "backups", "usage"]}}),
+                "What to add to `resource`.",
+            )
             .gives::<VmView>("The VM or pool, with its state.")
             .may_refuse(&[Kind::NotServedHere, Kind::PlatformError, Kind::InvalidState]),
     ];
@@ -104,7 +109,18 @@ pub(super) fn missing(target: &str, vm: &str) -> Refusal {
 async fn show(request: ApiRequest, path: VmPath) -> Result<Json<VmView>, Refusal> {
     let (name, vm) = target_and_vm(path)?;
     let inventory = inventory(&request, &name).await?;
-    let found = glance(&request, inventory, &name, &vm).await?;
+    let listed = request.query.all::<String>("include")?.join(",");
+    let include = listed
+        .split(',')
+        .filter(|word| !word.is_empty())
+        .map(|word| word.parse().map_err(|problem| invalid("include", problem)));
+    let include = include.collect::<Result<Vec<Include>, _>>()?;
+    inventory
+        .platform
+        .support()
+        .admits_included(&include)
+        .map_err(|why| Refusal::new(Kind::InvalidState, why))?;
+    let found = glance(&request, inventory, &name, &vm, &include).await?;
     found
         .filter(|found| may_see(&request, inventory, &found.labels))
         .map(Json)
@@ -117,8 +133,11 @@ pub(super) async fn glance(
     inventory: &Inventory,
     name: &str,
     vm: &str,
+    include: &[Include],
 ) -> Result<Option<VmView>, Refusal> {
-    let found = match within_limits(request, name, vmjobs_engine::look(&*inventory.platform, vm)).await? {
+    let found = match within_limits(request, name, vmjobs_engine::look(&*inventory.platform, vm, include))
+        .await?
+    {
         Ok(found) => found,
         Err(Fault::Permanent(failure)) if matches!(failure.code, Code::NotFound | Code::InvalidSpec) => None,
         Err(fault) if fault.failure().code == Code::AmbiguousVm => {

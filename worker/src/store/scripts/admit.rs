@@ -124,7 +124,7 @@ impl Traits {
     pub(super) fn of(job: &Job) -> Self {
         Self {
             alias: job.alias().map(String::from),
-            makes: matches!(job.action, Action::Create | Action::Clone | Action::Ensure | Action::Restore),
+            makes: job.may_make_vm() || job.action == Action::Restore,
             snapshots: job.takes_snapshot(),
             destroys: job.destroys_data(),
             pins: job.may_do_harm() && job.expect.uid.is_none(),

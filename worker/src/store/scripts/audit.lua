@@ -30,7 +30,7 @@ end
 
 function verdicts.target(copy)
   local target = Target.load(copy.name)
-  if not target.paused_by or is_superseded(copy, target.audited) then
+  if not Target.is_held(target) or is_superseded(copy, target.audited) then
     return 'done'
   end
   Target.set(target, 'audited', copy.serial)

@@ -22,7 +22,7 @@ function verbs.vouch(marker)
     marker.copying = Sweep.start()
   end
   for _, name in ipairs(on('SMEMBERS', 'targets')) do
-    if args.copy_all and Target.load(name).paused_by then
+    if args.copy_all and Target.is_held(Target.load(name)) then
       Outbox.hold(Copy.of_target(Target.load(name)))
     end
     Target.wake_workers(name)

@@ -6,6 +6,7 @@
 mod abandon;
 pub mod admit;
 pub mod audit;
+mod bookings;
 pub mod check;
 pub mod claim;
 pub mod feed;

@@ -70,6 +70,13 @@ function on_target.resume_target(target)
   Target.wake_workers(target.name)
 end
 
+function on_target.cordon(target)
+  local cordons = cjson.decode(target.cordons or '{}')
+  cordons[args.node] = args.on and (cordons[args.node] or args.by) or nil
+  Target.set(target, 'cordons', next(cordons) and cjson.encode(cordons))
+  Outbox.hold(Copy.of_target(target))
+end
+
 function on_batch.resume_batch(batch)
   if batch.cancelled_by then
     return 'the batch was cancelled'

@@ -39,6 +39,12 @@ pub enum Operation<'a> {
     ResumeTarget {
         name: &'a str,
     },
+    /// Keeps VMs from coming to a node, or with `on` false lets them again.
+    Cordon {
+        name: &'a str,
+        node: &'a str,
+        on: bool,
+    },
     ResumeBatch {
         id: &'a str,
     },

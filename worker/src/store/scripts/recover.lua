@@ -230,6 +230,7 @@ end
 local function restore_hold(copy)
   if copy.kind == 'target' then
     Target.set(Target.load(copy.name), 'paused_by', copy.facts.paused_by)
+    Target.set(Target.load(copy.name), 'cordons', copy.facts.cordons)
   elseif Batch.load(copy.name) then
     Copy.apply_to_batch(copy.facts, Batch.load(copy.name))
   end

@@ -78,6 +78,33 @@ pub fn write_file(call: &Call, at: &VmRef) -> Result<Value> {
     })
 }
 
+/// To set the password that an account has is no effect.
+pub fn set_password(call: &Call, at: &VmRef) -> Result<Value> {
+    call.params.allow(&[("username", Kind::ANY), ("password", Kind::Text(1024)), ("crypted", Kind::Flag)])?;
+    let (user, password): (String, String) =
+        (call.params.required("username")?, call.params.required("password")?);
+    reach(call, at, "VM.GuestAgent.Unrestricted")?;
+    let is_new = {
+        let cluster = call.sim.cluster();
+        let vm = cluster.vm(at)?;
+        if !vm
+            .files
+            .contents
+            .get("/etc/passwd")
+            .is_some_and(|file| file.lines().any(|line| line.split(':').next() == Some(&user)))
+        {
+            die!("Agent error: child process has failed to set user password");
+        }
+        vm.passwords.get(&user) != Some(&password)
+    };
+    if is_new {
+        call.sim.commit(call.sim.open_effect(at, "password", json!({"user": user})), |cluster| {
+            cluster.vm_mut(at).map(|vm| vm.passwords.insert(user, password))
+        })?;
+    }
+    Ok(json!({"result": {}}))
+}
+
 fn ask(call: &Call, at: &VmRef, answer: impl FnOnce(&Vm) -> Value) -> Result<Value> {
     call.params.allow(&[])?;
     reach(call, at, "VM.GuestAgent.Audit")?;

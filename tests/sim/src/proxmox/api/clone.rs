@@ -183,7 +183,8 @@ impl Order {
         Original { mut values, full, .. }: Original,
         name: String,
     ) -> Result {
-        let (guest, files) = cluster.vm(&self.source).map(|vm| (vm.guest.clone(), vm.files.clone()))?;
+        let (guest, files, firewall) =
+            cluster.vm(&self.source).map(|vm| (vm.guest.clone(), vm.files.clone(), vm.firewall.clone()))?;
         let mut vm = cluster.edit(&self.new)?;
         for (slot, mut drive) in config::volumes(&values) {
             let storage = self.params.get("storage").unwrap_or(&drive.file);
@@ -212,6 +213,7 @@ impl Order {
         values.extend(self.params.get("description").map(|text| ("description".into(), text.into())));
         vm.config.current = values;
         vm.files = files;
+        vm.vm.firewall = firewall;
         (vm.vm.guest, vm.vm.pool) = (guest, self.params.get("pool").map(String::from));
         vm.config.set("lock", "clone");
         Ok(())

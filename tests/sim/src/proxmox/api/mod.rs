@@ -2,14 +2,17 @@
 
 mod access;
 mod agent;
+mod backups;
 mod changes;
 mod cleanup;
 mod clone;
 mod create;
 mod datacenter;
 mod destroy;
+mod firewall;
 mod listings;
 mod migrate;
+mod move_disk;
 mod power;
 mod pretend;
 mod read;
@@ -138,6 +141,15 @@ pub(super) async fn route(mut call: Call, method: &str, path: &[&str]) -> Result
         ("GET", ["nodes", node, "tasks", upid, "status"]) => tasks::status(&call, node, upid),
         ("DELETE", ["nodes", node, "tasks", upid]) => tasks::abort(&call, node, upid),
         ("GET", ["nodes", node, "qemu"]) => read::on_node(&call, node),
+        ("GET", ["cluster", "firewall", "options"]) => firewall::of_cluster(&call),
+        ("POST", ["nodes", node, "vzdump"]) => backups::take(&call, node),
+        ("GET", ["nodes", node, "vzdump", "extractconfig"]) => backups::configuration(&call, node),
+        ("DELETE", ["nodes", node, "storage", _, "content", volume @ ..]) => {
+            backups::delete(&call, node, &volume.join("/"))
+        }
+        ("POST", ["nodes", node, "qemu"]) if call.params.get("archive").is_some() => {
+            backups::restore(&mut call, node)
+        }
         ("POST", ["nodes", node, "qemu"]) => create::create(&mut call, node),
         (_, ["nodes", node, "qemu", id, rest @ ..]) => {
             VM_ID.check(id).map_err(|problem| ApiError::parameter("vmid", problem))?;
@@ -160,6 +172,9 @@ async fn route_vm(call: &Call, method: &str, vm: &VmRef, path: &[&str]) -> Resul
         ("GET", ["agent", "network-get-interfaces"]) => agent::interfaces(call, vm),
         ("GET", ["agent", "file-read"]) => agent::read_file(call, vm),
         ("POST", ["agent", "file-write"]) => agent::write_file(call, vm),
+        ("POST", ["agent", "set-user-password"]) => agent::set_password(call, vm),
+        ("POST", ["move_disk"]) => move_disk::move_disk(with(&["VM.Config.Disk"])?, vm),
+        (_, ["firewall", rest @ ..]) => return firewall::route(call, method, vm, rest),
         ("POST", ["agent", "ping"]) => agent::ping(call, vm),
         ("PUT", ["config"]) => update::now(with(CONFIGURE)?, vm).await,
         ("POST", ["config"]) => update::as_task(with(CONFIGURE)?, vm).await,

@@ -8,6 +8,11 @@ use crate::proxmox::{Release, error::Result, model::cluster::VmRef};
 /// Returns the whole body of the answer.
 pub fn pretend(call: &Call, method: &str, path: &[&str]) -> Result<Value> {
     let (node, id, kind) = match path {
+        ["nodes", node, "vzdump"] => (node, call.params.number("vmid"), Some("vzdump")),
+        ["nodes", node, "storage", _, "content", ..] if method == "DELETE" => (node, Some(0), Some("imgdel")),
+        ["nodes", node, "qemu"] if call.params.get("archive").is_some() => {
+            (node, call.params.number("vmid"), Some("qmrestore"))
+        }
         ["nodes", node, "qemu"] => (node, call.params.number("vmid"), Some("qmcreate")),
         ["nodes", node, "qemu", id, rest @ ..] => (node, id.parse().ok(), task_kind(call, method, rest)),
         _ => return Ok(json!({"data": null})),
@@ -23,6 +28,7 @@ fn task_kind(call: &Call, method: &str, path: &[&str]) -> Option<&'static str> {
         ("POST", ["config"]) => "qmconfig",
         ("PUT", ["resize"]) if call.sim.options.release >= Release::V8 => "resize",
         ("POST", ["clone"]) => "qmclone",
+        ("POST", ["move_disk"]) => "qmmove",
         ("POST", ["template"]) => "qmtemplate",
         ("POST", ["migrate"]) => "qmigrate",
         ("POST", ["status", "start"]) => "qmstart",

@@ -110,6 +110,14 @@ pub fn status(call: &Call, at: &VmRef) -> Result<Value> {
     };
     row["ha"] = json!({"managed": u8::from(vm.ha_managed)});
     put(&mut row["ha"], "state", vm.ha_state());
+    if let Some(process) = &vm.process {
+        let seconds = process.uptime().as_secs();
+        for (counter, bytes_a_second) in
+            [("diskread", 4096), ("diskwrite", 2048), ("netin", 512), ("netout", 256)]
+        {
+            row[counter] = json!(seconds * bytes_a_second);
+        }
+    }
     put(&mut row, "agent", super::agent::is_configured(vm).then_some(1));
     Ok(row)
 }

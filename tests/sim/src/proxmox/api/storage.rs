@@ -59,6 +59,7 @@ pub fn content(call: &Call, node: &str, name: &str) -> Result<Value> {
     call.caller.require(&format!("/storage/{name}"), SEE)?;
     call.params.allow(&[("content", Kind::ANY), ("vmid", VM_ID)])?;
     let mut cluster = call.sim.cluster();
+    let backups = super::backups::rows(call, &cluster, node, name);
     let pool = cluster.storages.pool(node, name)?;
     let volumes: Vec<&Volume> = match call.params.number("vmid") {
         Some(id) => pool.owned_by(id).collect(),
@@ -74,7 +75,7 @@ pub fn content(call: &Call, node: &str, name: &str) -> Result<Value> {
         put(&mut row, "vmid", storage::owner(&volume.id));
         row
     };
-    Ok(volumes.into_iter().filter(wanted).map(row).collect())
+    Ok(volumes.into_iter().filter(wanted).map(row).chain(backups).collect())
 }
 
 /// One volume, with its real size.
@@ -123,12 +124,13 @@ fn usage(cluster: &mut Cluster, node: &str, name: &str) -> Result<(u64, u64)> {
 }
 
 /// Its type, and what it takes.
-fn describe(cluster: &Cluster, name: &str, kind: StorageKind) -> (&'static str, &'static str) {
+pub fn describe(cluster: &Cluster, name: &str, kind: StorageKind) -> (&'static str, &'static str) {
     let (plugin, content) = match kind {
         StorageKind::Rbd => ("rbd", "images,rootdir"),
         StorageKind::LvmThin => ("lvmthin", "images,rootdir"),
         StorageKind::Lvm => ("lvm", "images,rootdir"),
-        StorageKind::Directory => ("dir", "images,import,iso,snippets"),
+        StorageKind::Directory => ("dir", "backup,images,import,iso,snippets"),
+        StorageKind::BackupServer => ("pbs", "backup"),
     };
     (plugin, cluster.storages.setup(name).content.unwrap_or(content))
 }

@@ -133,7 +133,7 @@ fn page<'a, T>(call: &Call, items: &'a [T]) -> impl Iterator<Item = (usize, &'a 
 fn row(node: &str, task: &Record, user: &str) -> Value {
     let mut row = json!({
         "upid": task.upid, "node": node, "pid": task.pid, "pstart": task.pstart(), "starttime": task.started,
-        "type": task.kind, "id": task.vmid.to_string(), "user": user,
+        "type": task.kind, "id": task.upid.split(':').nth(6), "user": user,
     });
     put(&mut row, "tokenid", task.user[user.len()..].strip_prefix('!'));
     row

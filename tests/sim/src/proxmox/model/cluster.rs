@@ -11,6 +11,7 @@ use tokio::sync::RwLock;
 
 use super::{
     access::Access,
+    backup::Backup,
     config::{Section, drives},
     devices::{BRIDGES, USUAL_MTU},
     dice::Dice,
@@ -114,6 +115,9 @@ pub struct Cluster {
     pub containers: BTreeMap<u32, Container>,
     pub statistics: HashMap<u32, Statistics>,
     pub storages: Storages,
+    pub backups: Vec<Backup>,
+    /// Whether the datacenter's firewall is on.
+    pub filters: bool,
     pub access: Access,
     /// Resource pools, with their comments.
     pub pools: BTreeMap<String, Option<String>>,
@@ -140,6 +144,8 @@ impl Cluster {
             containers: BTreeMap::new(),
             statistics: HashMap::new(),
             storages: Storages::default(),
+            backups: Vec::new(),
+            filters: false,
             access: Access::default(),
             pools: BTreeMap::new(),
             registered_tags: BTreeSet::new(),

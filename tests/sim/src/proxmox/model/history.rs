@@ -94,6 +94,15 @@ impl History {
         (pid, upid)
     }
 
+    /// Files a task under `<vmid>@<storage>`, where no listing by VM finds it. Returns its new UPID.
+    pub fn file_under_storage(&mut self, upid: &str, storage: &str) -> Option<String> {
+        let pid = self.find(upid)?.pid;
+        let record = self.records.get_mut(&pid)?;
+        self.by_vm.remove(&(record.vmid, pid));
+        record.upid = upid.replace(&format!(":{}:", record.vmid), &format!(":{}@{storage}:", record.vmid));
+        Some(record.upid.clone())
+    }
+
     pub fn log(&mut self, pid: u32, line: String) {
         self.records.entry(pid).and_modify(|record| record.log.push(line));
     }

@@ -13,13 +13,15 @@ pub enum StorageKind {
     LvmThin,
     /// A volume group on each node. A volume takes its whole size at once, and has no snapshots or linked clones.
     Lvm,
-    /// A directory on each node, which also holds ISOs and images to import. Raw files take no snapshots.
+    /// A directory on each node, which also holds backups, ISOs and images to import. Raw files take no snapshots.
     Directory,
+    /// A Proxmox Backup Server, which all nodes reach.
+    BackupServer,
 }
 
 impl StorageKind {
     pub(in crate::proxmox) fn is_shared(self) -> bool {
-        self == Self::Rbd
+        matches!(self, Self::Rbd | Self::BackupServer)
     }
 }
 

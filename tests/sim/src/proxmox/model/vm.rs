@@ -9,7 +9,7 @@ use std::{
 
 use sha1::{Digest, Sha1};
 
-use super::{config::Config, dice::Dice, guest_files::GuestFiles, storage::Storages};
+use super::{config::Config, dice::Dice, firewall::Firewall, guest_files::GuestFiles, storage::Storages};
 
 /// Whether a VM runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +74,10 @@ pub struct Vm {
     pub process: Option<Process>,
     pub guest: Guest,
     pub files: GuestFiles,
+    /// The passwords that the agent has set, by account.
+    pub passwords: BTreeMap<String, String>,
+    /// `None` while it has no file.
+    pub firewall: Option<Firewall>,
     pub ha_managed: bool,
     /// The state that the HA manager shows while it acts on a request.
     pub ha_request: Option<&'static str>,
@@ -95,6 +99,8 @@ impl Vm {
             process: None,
             guest: Guest::default(),
             files: GuestFiles::default(),
+            passwords: BTreeMap::new(),
+            firewall: None,
             ha_managed: false,
             ha_request: None,
             pool: None,

@@ -47,10 +47,7 @@ impl Step {
                 return Ok(("disks/resize2", form!["diskId" => id, "size" => size_gb]));
             }
             Write::LimitDisk { id, limits } => {
-                // Zero is no limit, and the vendor's client leaves it out.
-                let given = |name: &'static str| {
-                    Some((name, limits.get(name).filter(|limit| **limit != 0)?.to_string()))
-                };
+                let given = |name: &'static str| Some((name, limits.get(name)?.to_string()));
                 let limits = Disk::LIMITS.into_iter().filter_map(given);
                 return Ok(("disks/limitIO", form!["diskId" => id].into_iter().chain(limits).collect()));
             }
@@ -151,6 +148,9 @@ impl Step {
                 form!["userName" => user, "accesstype" => right],
             ),
             Write::Revoke { user } => ("compute/userRevoke", form!["userName" => user]),
+            Write::SetBootOrder { order } => {
+                ("compute/bootOrderSet", order.iter().map(|kind| ("order", kind.clone())).collect())
+            }
             Write::Pin { pinned } => {
                 (either(*pinned, "compute/pinToStack", "compute/unpinFromStack"), form![])
             }

@@ -1,15 +1,21 @@
-//! PCI devices and the CD drive.
+//! PCI devices, the CD drive and the boot order.
 
-use vmjobs_engine::change;
+use vmjobs_engine::{BOOT, change};
 use vmjobs_schemas::{
-    Failure, Patch,
+    Failure, Patch, VmSpec,
     spec::dynamix::{Cd, DynamixSpec},
 };
 
 use super::values::or_default;
 use crate::dynamix::{draft::Draft, model::Compute, step::Write};
 
-pub fn show(compute: &Compute, block: &mut DynamixSpec) {
+/// The platform orders kinds of device. Each one's name in a spec, and on the wire.
+const BOOTABLE: [(&str, &str); 3] = [(BOOT, "hd"), ("cdrom", "cdrom"), ("network", "network")];
+
+pub fn show(compute: &Compute, state: &mut VmSpec, block: &mut DynamixSpec) {
+    let name = |kind: &String| BOOTABLE.iter().find(|it| it.1 == kind).map(|it| it.0.to_owned());
+    state.boot_order =
+        compute.boot_order.iter().map(name).collect::<Option<Vec<_>>>().filter(|it| !it.is_empty());
     block.pci_devices = Patch::observed(compute.pci_devices.clone());
     block.cd = Patch::observed(compute.cd().filter(|id| *id != 0).map(|cdrom_id| Cd { cdrom_id }));
 }
@@ -49,4 +55,13 @@ pub fn cd(draft: &mut Draft, block: &DynamixSpec) {
         insert.traceless = blind;
         insert.unseen.extend(blind.then(|| change("dynamix.cd.cdrom_id", (), image)));
     }
+}
+
+pub fn boot_order(draft: &mut Draft, spec: &VmSpec) -> Result<(), Failure> {
+    let Some(names) = &spec.boot_order else { return Ok(()) };
+    let kind = |name: &String| BOOTABLE.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
+    let unknown = || Failure::invalid("spec.boot_order", "may list `boot`, `cdrom` and `network`");
+    let order = names.iter().map(kind).collect::<Option<_>>().ok_or_else(unknown)?;
+    draft.ensure(Write::SetBootOrder { order }, "set the boot order");
+    Ok(())
 }

@@ -9,7 +9,10 @@ use vmjobs_schemas::{
     },
 };
 
-use super::values::{block, image_id, is_name, or_default, text};
+use super::{
+    limits,
+    values::{block, image_id, is_name, or_default, text},
+};
 use crate::dynamix::{
     draft::Draft,
     model::{Compute, Disk},
@@ -19,7 +22,7 @@ use crate::dynamix::{
 pub fn show(compute: &Compute, state: &mut VmSpec, block: &mut DynamixSpec) {
     let shown = |disk: &Disk| {
         let (size, storage) = (Some(disk.size_max).filter(|size| *size > 0), text(&disk.pool));
-        Patch::Value(spec::Disk { size: size.map(Size::from_gib), storage, image: None })
+        Patch::Value(spec::Disk { size: size.map(Size::from_gib), storage, ..limits::show(disk) })
     };
     let (ours, extra): (Vec<_>, Vec<_>) = compute.data_disks().partition(|disk| disk.was_made_by_a_job());
     let has_its_name = |disk: &&Disk| is_name(&disk.name) && named(compute, &disk.name) == [*disk];
@@ -59,8 +62,15 @@ pub fn plan(draft: &mut Draft, spec: &VmSpec) -> Result<(), Failure> {
             }
             ([_], None) if name == BOOT => return Err(invalid(name, "", "the boot disk cannot be detached")),
             (_, None) => {}
-            ([], Some(wanted)) => add(draft, name, wanted, size_gb)?,
-            ([disk], Some(wanted)) => grow(draft, name, disk, wanted, size_gb)?,
+            ([], Some(wanted)) => {
+                add(draft, name, wanted, size_gb)?;
+                // Its limits wait until its id is known.
+                draft.plan.then_replan |= wanted.iops.value().is_some() || wanted.bandwidth.value().is_some();
+            }
+            ([disk], Some(wanted)) => {
+                grow(draft, name, disk, wanted, size_gb)?;
+                limits::plan(draft, name, disk, wanted);
+            }
         }
         require_room(&before, &draft.compute)?;
     }

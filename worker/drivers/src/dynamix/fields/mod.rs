@@ -9,6 +9,7 @@ mod devices;
 mod disks;
 mod identity;
 mod labels;
+mod limits;
 mod networks;
 mod options;
 mod origin;
@@ -33,7 +34,7 @@ use super::{draft::Draft, model::Compute};
 pub fn state(compute: &Compute) -> VmSpec {
     let (mut state, mut block) = (VmSpec::default(), DynamixSpec::default());
     access::show(compute, &mut block);
-    devices::show(compute, &mut block);
+    devices::show(compute, &mut state, &mut block);
     disks::show(compute, &mut state, &mut block);
     identity::show(compute, &mut state, &mut block);
     labels::show(compute, &mut state);
@@ -49,6 +50,7 @@ pub fn state(compute: &Compute) -> VmSpec {
 pub fn settings(draft: &mut Draft, spec: &VmSpec) -> Result<(), Failure> {
     identity::name_and_description(draft, spec);
     options::autostart(draft, spec)?;
+    devices::boot_order(draft, spec)?;
     placement::affinity(draft, block(spec))?;
     labels::plan(draft, spec)?;
     access::plan(draft, block(spec));

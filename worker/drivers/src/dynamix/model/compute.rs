@@ -58,6 +58,8 @@ pub struct Compute {
     pub custom_fields: Map<String, Value>,
     pub snap_sets: Vec<Snapshot>,
     pub pinned: bool,
+    /// Kinds of device: `hd`, `cdrom` and `network`.
+    pub boot_order: Vec<String>,
     #[serde(rename = "ACL")]
     pub acl: Acl,
     /// Only ever compared with what a job asks for.

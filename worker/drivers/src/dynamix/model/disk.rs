@@ -77,10 +77,28 @@ impl Disk {
         "write_iops_sec_max",
     ];
 
+    pub const IOPS: &str = "total_iops_sec";
+    pub const BANDWIDTH: &str = "total_bytes_sec";
+    /// No real disk has an id from here on.
+    pub const STAND_IN_IDS: u64 = 1 << 62;
+
+    /// Zero is no limit.
+    pub fn limit(&self, name: &str) -> Option<u64> {
+        self.iotune.get(name)?.as_u64().filter(|limit| *limit > 0)
+    }
+
     /// Its limits on I/O.
     pub fn limits(&self) -> Map<String, Value> {
-        let limit = |name: &str| Some((name.to_owned(), self.iotune.get(name)?.as_u64()?.into()));
+        let limit = |name: &str| Some((name.to_owned(), self.limit(name)?.into()));
         Self::LIMITS.into_iter().filter_map(limit).collect()
+    }
+
+    pub fn set_limits(&mut self, limits: &Map<String, Value>) {
+        for (name, limit) in limits {
+            if self.limit(name).unwrap_or(0) != *limit {
+                self.iotune.insert(name.clone(), limit.clone());
+            }
+        }
     }
 
     /// The description of a data disk that a job makes for this compute.

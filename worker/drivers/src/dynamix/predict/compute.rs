@@ -85,7 +85,9 @@ impl Write {
             Self::Resize { cpus, ram_mb, .. } => (compute.cpus, compute.ram) = (*cpus, *ram_mb),
             Self::AddDisk { name, size_gb, pool, .. } => {
                 let (pool, desc) = (pool.clone().unwrap_or_default(), Disk::mark(summary.id));
-                let disk = Disk { name: name.clone(), size_max: *size_gb, pool, desc, ..Disk::default() };
+                // Its id is the platform's to choose, and this one only tells it from the others.
+                let id = Disk::STAND_IN_IDS + compute.disks.len() as u64;
+                let disk = Disk { id, name: name.clone(), size_max: *size_gb, pool, desc, ..Disk::default() };
                 add(&mut compute.disks, |disk| disk.name == *name && !disk.is_boot(), disk);
             }
             Self::GrowDisk { id, size_gb, .. } => {
@@ -94,7 +96,7 @@ impl Write {
             }
             Self::LimitDisk { id, limits } => {
                 let disk = compute.disks.iter_mut().filter(|disk| disk.id == *id);
-                disk.for_each(|disk| disk.iotune.extend(limits.clone()));
+                disk.for_each(|disk| disk.set_limits(limits));
             }
             Self::AttachDisk { id } => {
                 add(&mut compute.disks, |disk| disk.id == *id, Disk { id: *id, ..Disk::default() })
@@ -143,6 +145,7 @@ impl Write {
                 add(grants, |other| other.user_group_id == *user, grant);
             }
             Self::Revoke { user } => compute.acl.compute_acl.retain(|grant| grant.user_group_id != *user),
+            Self::SetBootOrder { order } => compute.boot_order.clone_from(order),
             Self::Pin { pinned } => compute.pinned = *pinned,
         }
     }

@@ -59,7 +59,7 @@ pub fn translate(request: &Request<'_, Step>, seen: &Seen, groups: &[u64]) -> Re
         Op::Rollback(name) => {
             Ok(step(compute, Write::Rollback { label: name.into() }, format!("roll back to {name}")).into())
         }
-        op @ Op::Migrate(_) => Err(op.unsupported()),
+        op => Err(op.unsupported()),
     }
 }
 

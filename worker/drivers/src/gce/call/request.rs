@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::gce::{
     client::Wire,
+    model::overlay,
     place::Place,
     step::{Edit, Step, Write},
 };
@@ -90,6 +91,15 @@ pub fn request<'a>(step: &'a Step, place: &Place) -> Wire<'a> {
             path: format!("{}/resize", place.disk(name)),
             ..post("resize", vec![], Some(json!({"sizeGb": size_gb.to_string()})))
         },
+        Write::TuneDisk { name, changes } => {
+            let paths = changes.keys().map(|path| ("paths", path.as_str())).collect();
+            let body = overlay(&json!({"name": name}), changes);
+            Wire {
+                verb: Method::PATCH,
+                path: place.disk(name).to_string(),
+                ..post("update", paths, Some(body))
+            }
+        }
         Write::AddAccessConfig { nic, config } => {
             post("addAccessConfig", vec![("networkInterface", nic)], Some(config.clone()))
         }

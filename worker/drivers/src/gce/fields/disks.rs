@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt::Display};
 
 use vmjobs_engine::BOOT;
 use vmjobs_schemas::{
-    Failure, Patch, Size, VmSpec,
+    Failure, Patch, Rate, Size, VmSpec,
     spec::{
         self,
         gce::{GceDisk, GceSpec},
@@ -13,7 +13,7 @@ use vmjobs_schemas::{
 
 use super::values::{block, text};
 use crate::gce::{
-    model::{Disk, Instance},
+    model::{Disk, Instance, Long},
     seen::Related,
 };
 
@@ -23,9 +23,17 @@ const MOST_DISKS: usize = 128;
 pub fn show(instance: &Instance, related: &Related, state: &mut VmSpec, gce: &mut GceSpec) {
     for (slot, attached) in instance.slots() {
         let disk = related.disks.get(&attached.source);
+        let provisioned = |field: fn(&Disk) -> Long| disk.map(|disk| field(disk).0).filter(|it| *it > 0);
         let portable = spec::Disk {
             size: Some(attached.disk_size_gb.0).filter(|size| *size > 0).map(Size::from_gib),
             storage: disk.and_then(|disk| text(disk.disk_type.name())),
+            iops: Patch::observed(
+                provisioned(|disk| disk.provisioned_iops).and_then(|it| it.try_into().ok()),
+            ),
+            bandwidth: Patch::observed(
+                provisioned(|disk| disk.provisioned_throughput)
+                    .map(|mib| Rate::from_bytes(Size::from_mib(mib).bytes())),
+            ),
             image: None,
         };
         let more = GceDisk {
@@ -60,6 +68,8 @@ pub struct Asked {
     pub size_gb: Option<u64>,
     pub disk_type: Option<String>,
     pub image: Option<String>,
+    pub iops: Patch<u64>,
+    pub throughput_mib: Patch<u64>,
     pub source: Option<String>,
     pub auto_delete: Option<bool>,
     pub multi_writer: Option<bool>,
@@ -79,7 +89,7 @@ pub fn asked(spec: &VmSpec) -> Result<Vec<Asked>, Failure> {
 
 impl Asked {
     pub fn of(spec: &VmSpec, slot: &str) -> Result<Self, Failure> {
-        let spec::Disk { size, storage, mut image } =
+        let spec::Disk { size, storage, mut image, iops, bandwidth } =
             spec.disks.get(slot).and_then(Patch::value).cloned().unwrap_or_default();
         let GceDisk { source, auto_delete, multi_writer, kms_key_name } =
             block(spec).disks.get(slot).cloned().unwrap_or_default();
@@ -92,8 +102,16 @@ impl Asked {
         let not_whole =
             || Failure::invalid(format_args!("spec.disks.{slot}.size"), "must be a whole number of GiB");
         let size_gb = size.map(|size| size.whole_gib().ok_or_else(not_whole)).transpose()?;
+        if bandwidth.value().is_some_and(|rate| Size::from_bytes(rate.bytes()).whole_mib().is_none()) {
+            return Err(Failure::invalid(
+                format_args!("spec.disks.{slot}.bandwidth"),
+                "must be a whole number of MiB/s",
+            ));
+        }
         Ok(Self {
             slot: slot.into(),
+            iops: iops.map(u64::from),
+            throughput_mib: bandwidth.map(|rate| rate.bytes() >> 20),
             size_gb,
             disk_type: storage,
             image,
@@ -113,12 +131,35 @@ impl Asked {
             || self.kms_key_name.is_some()
     }
 
+    /// Gives `disk` the performance that is asked for. Only some types of disk have a figure, and those always do.
+    pub fn tune(&self, disk: &mut Disk) -> Result<(), Failure> {
+        let kind = disk.disk_type.name().to_owned();
+        let is_hyperdisk = kind.starts_with("hyperdisk-");
+        for (field, wanted, held, is_tunable) in [
+            ("iops", self.iops, &mut disk.provisioned_iops, is_hyperdisk || kind == "pd-extreme"),
+            ("bandwidth", self.throughput_mib, &mut disk.provisioned_throughput, is_hyperdisk),
+        ] {
+            let refuse = |why| Err(Failure::unsupported(self.path(field), why));
+            match wanted {
+                Patch::Value(_) if !is_tunable => {
+                    return refuse("a disk of this type has what its size gives it");
+                }
+                Patch::Null if held.0 > 0 => return refuse("a disk of this type always has a limit"),
+                Patch::Value(wanted) => *held = Long(wanted),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
     /// The path of one of its fields, from the root of the job.
     pub fn path(&self, field: &str) -> String {
         match field {
             "" => format!("spec.disks.{}", self.slot),
             "image" if self.slot == BOOT => "spec.image".into(),
-            "size" | "storage" | "image" => format!("spec.disks.{}.{field}", self.slot),
+            "size" | "storage" | "image" | "iops" | "bandwidth" => {
+                format!("spec.disks.{}.{field}", self.slot)
+            }
             _ => format!("spec.gce.disks.{}.{field}", self.slot),
         }
     }

@@ -8,7 +8,7 @@ use vmjobs_schemas::{
 };
 
 use super::values::{block, set, shown, switch, text};
-use crate::gce::model::{Instance, JOB_LABEL, ReservationAffinity, ShieldedConfig};
+use crate::gce::model::{Instance, JOB_LABEL, ReservationAffinity};
 
 const MOST_LABELS: usize = 64;
 
@@ -30,13 +30,6 @@ pub fn show(instance: &Instance, state: &mut VmSpec, gce: &mut GceSpec) {
             values: reservation.values.clone(),
         }
     });
-    let shielded = &instance.shielded_vm_config;
-    gce.shielded_vm_config =
-        Patch::observed((*shielded != ShieldedConfig::default()).then(|| gce::ShieldedVmConfig {
-            enable_secure_boot: Patch::observed(shielded.enable_secure_boot),
-            enable_vtpm: Patch::observed(shielded.enable_vtpm),
-            enable_integrity_monitoring: Patch::observed(shielded.enable_integrity_monitoring),
-        }));
 }
 
 pub fn apply(spec: &VmSpec, instance: &mut Instance) -> Result<(), Failure> {
@@ -47,11 +40,6 @@ pub fn apply(spec: &VmSpec, instance: &mut Instance) -> Result<(), Failure> {
     set(&mut instance.local_ssd_encryption_mode, Patch::observed(gce.local_ssd_encryption_mode.as_ref()), "");
     set(&mut instance.post_key_revocation_action_type, gce.post_key_revocation_action_type.as_ref(), "");
     switch(&mut instance.erase_windows_vss_signature, Patch::observed(gce.erase_windows_vss_signature));
-
-    let (asked, held) = (&gce.shielded_vm_config, &mut instance.shielded_vm_config);
-    set(&mut held.enable_secure_boot, asked.field(|it| &it.enable_secure_boot), false);
-    set(&mut held.enable_vtpm, asked.field(|it| &it.enable_vtpm), true);
-    set(&mut held.enable_integrity_monitoring, asked.field(|it| &it.enable_integrity_monitoring), true);
 
     let tags: BTreeSet<_> = gce.tags.value().into_iter().flatten().collect();
     if !gce.tags.is_absent() && tags != instance.tags.items.iter().flatten().collect() {

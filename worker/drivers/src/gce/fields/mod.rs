@@ -12,6 +12,7 @@ pub mod machine;
 pub mod metadata;
 pub mod nics;
 mod scheduling;
+mod shielded;
 mod values;
 
 use vmjobs_schemas::{Failure, VmSpec, spec::gce::GceSpec};
@@ -26,6 +27,7 @@ pub fn state(instance: &Instance, related: &Related, place: &Place) -> VmSpec {
     disks::show(instance, related, &mut state, &mut gce);
     nics::show(instance, related, place, &mut state, &mut gce);
     general::show(instance, &mut state, &mut gce);
+    shielded::show(&instance.shielded_vm_config, &mut state, &mut gce);
     hardware::show(instance, place, &mut gce);
     scheduling::show(&instance.scheduling, &mut state, &mut gce);
     account::show(instance, &mut gce);
@@ -35,6 +37,7 @@ pub fn state(instance: &Instance, related: &Related, place: &Place) -> VmSpec {
 /// See [`View::derived`](vmjobs_engine::View::derived).
 pub fn derived(instance: &Instance) -> Vec<&'static str> {
     let of_type = ["cpu", "memory"];
+    let of_shielding = ["firmware", "tpm"];
     let of_disks = ["gce.disks.*.source", "gce.disks.*.multi_writer", "gce.disks.*.kms_key_name"];
     let of_nics = ["nics.*.network", "nics.*.model", "gce.nics.*.network_ip", "gce.nics.*.external_ipv6"];
     let fixed = [
@@ -44,7 +47,7 @@ pub fn derived(instance: &Instance) -> Vec<&'static str> {
         "gce.local_ssd_encryption_mode",
         "gce.erase_windows_vss_signature",
     ];
-    [&of_type[..], &of_disks, &of_nics, &fixed, &scheduling::derived(instance)].concat()
+    [&of_type[..], &of_shielding, &of_disks, &of_nics, &fixed, &scheduling::derived(instance)].concat()
 }
 
 /// The instance as the spec would have it, but for its disks. `held` is none if it is made from nothing.
@@ -60,6 +63,7 @@ pub fn wanted(
     nics::apply(spec, related, place, held.is_none(), &mut instance.network_interfaces)?;
     nics::require_free_addresses(held, &instance, related)?;
     general::apply(spec, &mut instance)?;
+    shielded::apply(spec, held.is_none(), &mut instance.shielded_vm_config)?;
     metadata::apply(spec, related, &mut instance)?;
     let could_migrate = instance.can_migrate();
     hardware::apply(spec, place, &mut instance);

@@ -27,6 +27,8 @@ records! {
         pub size_gb: Long,
         pub source_image: Link,
         pub source_snapshot: Link,
+        pub source_machine_image: Link,
+        pub source_machine_image_disk_device_name: String,
         /// The instances that have it attached.
         pub users: Vec<Link>,
         pub disk_encryption_key: Option<EncryptionKey>,
@@ -73,6 +75,8 @@ records! {
         pub disk_size_gb: Long,
         pub source_image: Link,
         pub multi_writer: bool,
+        pub provisioned_iops: Long,
+        pub provisioned_throughput: Long,
     }
 }
 
@@ -205,6 +209,8 @@ impl From<Disk> for InitializeParams {
             disk_size_gb: disk.size_gb,
             source_image: disk.source_image,
             multi_writer: disk.multi_writer,
+            provisioned_iops: disk.provisioned_iops,
+            provisioned_throughput: disk.provisioned_throughput,
             ..Self::default()
         }
     }
@@ -220,6 +226,8 @@ impl From<InitializeParams> for Disk {
             size_gb: params.disk_size_gb,
             source_image: params.source_image,
             multi_writer: params.multi_writer,
+            provisioned_iops: params.provisioned_iops,
+            provisioned_throughput: params.provisioned_throughput,
             ..Self::default()
         }
     }

@@ -7,6 +7,7 @@
 mod catalog;
 mod disk;
 mod instance;
+mod machine_image;
 mod nic;
 mod record;
 mod reply;
@@ -21,6 +22,7 @@ pub use self::{
         Accelerator, Instance, Metadata, ReservationAffinity, RunLimit, Scheduling, ServiceAccount,
         ShieldedConfig,
     },
+    machine_image::{ImagedDisk, MachineImage},
     nic::{AccessConfig, Address, AliasIpRange, Nic},
     record::{
         INSTANCE_LABEL, JOB_LABEL, NAME_LABEL, REPLACES_LABEL, Resource, difference, overlay, parse, patch,

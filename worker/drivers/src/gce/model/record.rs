@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 /// The label that says which job made a resource. A spec neither shows nor sets it.
 pub const JOB_LABEL: &str = "vmjobs-job";
-/// The label that ties a disk's snapshot to its instance.
+/// The label that ties a disk's snapshot, or a backup, to its instance.
 pub const INSTANCE_LABEL: &str = "vmjobs-instance";
 /// The label of a disk's snapshot that gives its instance's name, by which it is found once that is deleted.
 pub const NAME_LABEL: &str = "vmjobs-name";

@@ -1,5 +1,7 @@
 //! Reading an instance, and whatever else the job's ops will refer to.
 
+use vmjobs_engine::{Backups, Source};
+mod backups;
 mod snapshots;
 
 use std::collections::BTreeSet;
@@ -45,29 +47,33 @@ pub async fn read(
     {
         return Err(lives_on(name).into());
     }
-    let source = match needs.new_vm.and_then(|new| new.source) {
-        Some(source) if instance.is_none() => read_instance(client, "params.from", source.vm).await?,
-        _ => None,
+    let mut reader = Reader { client, catalog, needs, related: Related::default() };
+    let from = needs.new_vm.and_then(|new| new.source).filter(|_| instance.is_none());
+    let source = match from {
+        Some(from @ Source { backup: Some(backup), .. }) => Some(reader.backed_up(from.vm, backup).await?),
+        Some(from) => read_instance(client, "params.from", from.vm).await?,
+        None => None,
     };
-    if let Some(reason) = source.as_ref().and_then(Instance::in_transit) {
+    let is_restored = from.is_some_and(|from| from.backup.is_some());
+    if let Some(reason) = source.as_ref().filter(|_| !is_restored).and_then(Instance::in_transit) {
         return Err(Fault::Busy(Failure::new(Code::Busy, reason), None));
     }
 
-    let mut reader = Reader { client, catalog, needs, related: Related::default() };
     let basis = instance.as_ref().or(source.as_ref());
-    if let Some(basis) = basis {
+    if let Some(basis) = basis.filter(|_| !is_restored) {
         reader.parts_of(basis).await?;
     }
     if let Some(spec) = needs.spec {
         reader.named_in(spec.vm(), basis).await?;
     }
+    let replaces_disks = needs.boot_disk.is_some() || needs.rollback.is_some() || needs.restoration.is_some();
     reader.addresses(instance.as_ref()).await?;
-    if needs.boot_disk.is_some() || needs.rollback.is_some() {
+    if replaces_disks {
         reader.policies().await?;
         reader.replaced_disks().await?;
     }
     let is_for_deletion = needs.deletion.is_some();
-    let (deleted, snapshots) = match &instance {
+    let (mut deleted, snapshots) = match &instance {
         Some(instance) if needs.snapshots => (None, Some(snapshots::of(client, instance).await?)),
         Some(instance) if needs.details || is_for_deletion => {
             (None, unless_refused(snapshots::of(client, instance).await)?)
@@ -75,8 +81,20 @@ pub async fn read(
         None if needs.snapshots_left => snapshots::left_by(client, pinned.unwrap_or(vm.name)).await?.unzip(),
         _ => (None, None),
     };
-    if needs.boot_disk.is_some() || needs.rollback.is_some() {
+    if replaces_disks {
         reader.tags(instance.as_ref(), snapshots.as_deref().unwrap_or_default()).await?;
+    }
+    let id = instance.as_ref().map_or(pinned.unwrap_or(vm.name), |instance| &instance.id);
+    if (needs.backups.is_some() || needs.restoration.is_some()) && from.is_none() && is_number(id) {
+        reader.related.backups = backups::of(client, id, needs.marker).await?;
+        if let Some(Ok(saved)) =
+            needs.restoration.map(|it| Backups::choose(it.backup, &reader.related.backups))
+        {
+            needs.check_backup(&saved.image.instance_properties.labels)?;
+        }
+        if instance.is_none() && name_of(client, id).await?.is_none() {
+            deleted = Some(Instance { id: id.into(), ..Instance::default() });
+        }
     }
     // A pin keeps the name under which the job locked it.
     let deleted = deleted.map(|it| Instance { name: vm.pin.map_or(vm.name, |pin| &pin.id).into(), ..it });
@@ -113,6 +131,25 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    /// The instance that a backup holds. `vm` may be the id of one that is deleted.
+    async fn backed_up(&mut self, vm: &str, backup: &str) -> Result<Instance, Fault> {
+        let id = match read_instance(self.client, "params.from", vm).await? {
+            Some(instance) => instance.id,
+            None if is_number(vm) => vm.into(),
+            None => {
+                let message =
+                    format_args!("params.from: {vm} does not exist; a deleted instance goes by its id");
+                return Err(Failure::new(Code::NotFound, message).into());
+            }
+        };
+        self.related.backups = backups::of(self.client, &id, self.needs.marker).await?;
+        let image = &Backups::choose(backup, &self.related.backups)?.image;
+        self.needs.check_backup(&image.instance_properties.labels)?;
+        let source = backups::as_source(image, &self.client.place, &mut self.related.disks);
+        self.machine_type(source.machine_type.name()).await?;
+        Ok(source)
+    }
+
     async fn parts_of(&mut self, instance: &Instance) -> Result<(), Fault> {
         let name = instance.machine_type.name();
         self.machine_type(name).await?;
@@ -219,7 +256,7 @@ impl Reader<'_> {
         }
         let attached = instance.map_or(&[][..], |instance| &instance.disks);
         let mut ids = BTreeSet::new();
-        for attached in attached.iter().filter(|it| it.boot || self.needs.rollback.is_some()) {
+        for attached in attached.iter().filter(|it| it.boot || self.needs.boot_disk.is_none()) {
             ids.extend(disks.get(&attached.source).map(|disk| disk.id.clone()));
         }
         let sets = SnapshotSet::among(snapshots);

@@ -1,4 +1,4 @@
-//! Making an instance, from an image or as a copy of another.
+//! Making an instance, from an image, as a copy of another, or from a backup.
 //!
 //! The spec is in the insert, so that the first boot already has its own keys and user data. Only a clone's disks
 //! are left for `Configure`.
@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use vmjobs_engine::{NewVm, Source};
+use vmjobs_engine::{Backups, NewVm, Planned, Source, change};
 use vmjobs_schemas::{
     Code, Failure, VmSpec,
     spec::gce::{NAME_RULE, is_resource_name},
@@ -16,7 +16,7 @@ use super::{draft::Draft, new_disk};
 use crate::gce::{
     fields::{self, disks, hardware, login, metadata},
     model::{AccessConfig, AttachedDisk, Instance, JOB_LABEL, Link, Nic},
-    step::{Collection, Write},
+    step::{Collection, Step, Write},
 };
 
 pub fn create(draft: &mut Draft<'_>, name: &str, new: NewVm<'_>) -> Result<(), Failure> {
@@ -28,7 +28,7 @@ pub fn create(draft: &mut Draft<'_>, name: &str, new: NewVm<'_>) -> Result<(), F
         Some(source) => copy(draft, name, new.spec.vm(), source, &image)?,
         None => from_nothing(draft, name, new.spec.vm())?,
     }
-    if new.source.is_some() {
+    if new.source.is_some_and(|source| source.backup.is_none()) {
         draft.push(
             Write::Delete { collection: Collection::MachineImages, name: image },
             "delete the machine image",
@@ -70,19 +70,17 @@ fn copy(
     {
         return Err(asked.invalid("image", "a clone's disks come from its source"));
     }
-    // A regional disk is not read, so only its entry shows the key.
-    let has_key = |attached: &&AttachedDisk| {
-        let disk = draft.related.disks.get(&attached.source);
-        attached.disk_encryption_key.is_some() || disk.is_some_and(|disk| disk.disk_encryption_key.is_some())
-    };
-    if let Some(name) = source.disks.iter().find(has_key).map(|attached| attached.source.name()) {
-        let why = format_args!("the disk {name} has a key of its own, which its copy would lack");
-        return Err(Failure::unsupported("params.from", why));
-    }
+    require_no_own_key(draft, source, "params.from")?;
     describe(draft, name, spec, Some(&inherited(source)))?;
     // Google may take an empty list for no override, which would bring the source's login back.
     if draft.instance.metadata.entries().is_empty() && !source.metadata.entries().is_empty() {
         draft.instance.metadata = BTreeMap::from([("ssh-keys".into(), String::new())]).into();
+    }
+    if let Some(backup) = from.backup {
+        let backup = &Backups::choose(backup, &draft.seen.related.backups)?.image.name;
+        draft.instance.source_machine_image = draft.place.global(&format!("machineImages/{backup}")).into();
+        insert(draft, &format!("restore {backup}")).unseen.push(change("backup", (), backup));
+        return Ok(());
     }
     draft.instance.source_machine_image = draft.place.global(&format!("machineImages/{image}")).into();
 
@@ -95,6 +93,20 @@ fn copy(
     );
     insert(draft, &format!("clone {}", source.name));
     Ok(())
+}
+
+/// A machine image would hold such a disk under Google's key.
+pub fn require_no_own_key(draft: &Draft<'_>, instance: &Instance, field: &str) -> Result<(), Failure> {
+    // A regional disk is not read, so only its entry shows the key.
+    let has_key = |attached: &&AttachedDisk| {
+        let disk = draft.related.disks.get(&attached.source);
+        attached.disk_encryption_key.is_some() || disk.is_some_and(|disk| disk.disk_encryption_key.is_some())
+    };
+    instance.disks.iter().find(has_key).map_or(Ok(()), |attached| {
+        let why =
+            format!("the disk {} has a key of its own, which its copy would lack", attached.source.name());
+        Err(Failure::unsupported(field, why))
+    })
 }
 
 /// Makes the draft's instance the body of the insert, but for its disks.
@@ -112,13 +124,14 @@ fn describe(
     Ok(())
 }
 
-fn insert(draft: &mut Draft<'_>, summary: &str) {
+fn insert<'d>(draft: &'d mut Draft<'_>, summary: &str) -> &'d mut Planned<Step> {
     let (nothing, instance) = (&Instance::default(), &draft.instance);
     let hidden =
         [metadata::hidden_changes(nothing, instance), metadata::hidden_partner_changes(nothing, instance)];
     let (write, name) = (Write::insert(Collection::Instances, instance), instance.name.clone());
     let planned = draft.push(write, summary);
     (planned.creates, planned.new_id, planned.unseen) = (true, Some(name), hidden.concat());
+    planned
 }
 
 /// What a clone takes from its source and may then change, without the addresses that only the source can have,

@@ -1,4 +1,4 @@
-//! Attaching, detaching and growing disks, all of which Google does live.
+//! Attaching, detaching, growing and tuning disks, all of which Google does live.
 
 use serde_json::json;
 use vmjobs_engine::BOOT;
@@ -7,7 +7,7 @@ use vmjobs_schemas::{Failure, Patch, VmSpec};
 use super::{draft::Draft, new_disk};
 use crate::gce::{
     fields::disks::{self, Asked},
-    model::{AttachedDisk, Disk, Instance},
+    model::{AttachedDisk, Disk, Instance, difference},
     step::{Collection, Write},
 };
 
@@ -77,6 +77,12 @@ fn adjust(draft: &mut Draft<'_>, asked: &Asked, attached: &AttachedDisk) -> Resu
             Write::ResizeDisk { name: attached.source.name().into(), size_gb },
             format!("grow disk {slot}"),
         );
+    }
+    let mut tuned = disk.clone();
+    asked.tune(&mut tuned)?;
+    if tuned != disk {
+        let write = Write::TuneDisk { name: disk.name.clone(), changes: difference(&disk, &tuned) };
+        draft.push(write, format!("limit disk {slot}"));
     }
     if let Some(auto_delete) = asked.auto_delete.filter(|flag| *flag != attached.goes_with_instance()) {
         let write = Write::SetAutoDelete { device: attached.device_name.clone(), auto_delete };

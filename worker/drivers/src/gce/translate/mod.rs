@@ -1,5 +1,6 @@
 //! From an op to writes. Nothing here does I/O.
 
+mod backups;
 mod configure;
 mod create;
 mod delete;
@@ -23,6 +24,7 @@ pub fn translate(request: &Request<'_, Step>, seen: &Seen, place: &Place) -> Res
     match request.op {
         Op::Create(new) => create::create(&mut draft, request.vm, new)?,
         Op::DeleteSnapshot(name) => snapshots::delete(&mut draft, name),
+        Op::DeleteBackup(name) => backups::delete(&mut draft, name),
         Op::CleanUp => replace::clean_up(&mut draft),
         _ if seen.instance.is_none() => {
             return Err(Failure::new(Code::NotFound, format_args!("{} does not exist", request.vm)));
@@ -32,8 +34,10 @@ pub fn translate(request: &Request<'_, Step>, seen: &Seen, place: &Place) -> Res
         Op::Rollback(name) => replace::roll_back(&mut draft, name)?,
         Op::Power(op) => power::switch(&mut draft, op, request.options)?,
         Op::Snapshot { name, .. } => snapshots::take(&mut draft, name)?,
+        Op::Backup(_) => backups::take(&mut draft, request.started)?,
+        Op::RestoreBackup(restoration) => replace::restore(&mut draft, restoration.backup)?,
         Op::Delete(_) => delete::delete(&mut draft)?,
-        op @ (Op::Migrate(_) | Op::Undelete) => return Err(op.unsupported()),
+        op => return Err(op.unsupported()),
     }
     draft.finish()
 }

@@ -46,6 +46,7 @@ pub fn from_spec(draft: &Draft<'_>, asked: &Asked, mut disk: Disk) -> Result<Dis
     }
     disk.size_gb = asked.size_gb.map_or(disk.size_gb, Long);
     disk.multi_writer = asked.multi_writer.unwrap_or(disk.multi_writer);
+    asked.tune(&mut disk)?;
     if let Some(kms_key_name) = asked.kms_key_name.clone().filter(|key| Some(key) != disk.kms_key().as_ref())
     {
         disk.disk_encryption_key = Some(EncryptionKey { kms_key_name, ..EncryptionKey::default() });

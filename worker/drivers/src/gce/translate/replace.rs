@@ -1,17 +1,19 @@
-//! `rebuild` and `rollback`. Google cannot roll a disk back, so both make new disks, which proves their sources,
+//! `rebuild`, `rollback` and `restore_backup`. Google cannot roll a disk back, so all make new disks, which proves their sources,
 //! and only then have the instance stopped to swap them in.
 //!
 //! A new disk gets the old one's settings, or the job is refused. It also holds the old one's id in a label if that
 //! is to be deleted, by which a later read finds it for `CleanUp`.
 
 use serde_json::json;
-use vmjobs_engine::{BOOT, BootDisk, Ownership};
+use vmjobs_engine::{BOOT, Backups, BootDisk, Ownership, change};
 use vmjobs_schemas::{Code, Failure, Spared, Thing, ThingKind};
 
 use super::{draft::Draft, new_disk};
 use crate::gce::{
     fields::disks::Asked,
-    model::{AttachedDisk, Disk, EncryptionKey, JOB_LABEL, REPLACES_LABEL, SavedDisk, Snapshot},
+    model::{
+        AttachedDisk, Disk, EncryptionKey, ImagedDisk, JOB_LABEL, Long, REPLACES_LABEL, SavedDisk, Snapshot,
+    },
     step::{Collection, Edit, Write},
 };
 
@@ -62,6 +64,35 @@ pub fn roll_back(draft: &mut Draft<'_>, name: &str) -> Result<(), Failure> {
     Ok(())
 }
 
+/// The instance's settings stay as they are, as in a rollback.
+pub fn restore(draft: &mut Draft<'_>, backup: &str) -> Result<(), Failure> {
+    let image = &Backups::choose(backup, &draft.seen.related.backups)?.image;
+    let mut replacements = Vec::new();
+    // A read-only disk may be shared, and this instance cannot have changed it.
+    for (attached, ImagedDisk(id, disk_type, size_gb)) in
+        image.disks().filter(|(it, _)| it.mode != "READ_ONLY")
+    {
+        if id.is_empty() {
+            let why =
+                format!("its disk {} was not in the zone; restore it as a new VM", attached.device_name);
+            return Err(Failure::unsupported("params.backup", why));
+        }
+        let disk = Disk { disk_type: draft.place.disk_type(&disk_type), ..Disk::default() };
+        let saved = Replacement { entry: attached.without_disk(), disk, follows: None };
+        let mut new = in_place_of_occupant(draft, saved, &id)?;
+        new.disk.source_machine_image = draft.place.global(&format!("machineImages/{}", image.name)).into();
+        new.disk.source_machine_image_disk_device_name.clone_from(&attached.device_name);
+        new.disk.size_gb = new.disk.size_gb.max(Long(size_gb));
+        replacements
+            .push(Replacement { disk: new_disk::named(draft, &new.entry.device_name, new.disk), ..new });
+    }
+    replace(draft, replacements, &format!("restore {}", image.name));
+    if let Some(swap) = draft.plan.steps.last_mut() {
+        swap.unseen.push(change("backup", (), &image.name));
+    }
+    Ok(())
+}
+
 /// Deletes the disks that this job has replaced, if they would have gone with the instance.
 pub fn clean_up(draft: &mut Draft<'_>) {
     let (disks, marker) = (&draft.seen.related.disks, draft.marker.to_string());
@@ -86,20 +117,10 @@ pub fn clean_up(draft: &mut Draft<'_>) {
 }
 
 fn restored(draft: &mut Draft<'_>, snapshot: &Snapshot, saved: &SavedDisk) -> Result<Replacement, Failure> {
-    let mut entry = saved.attachment.without_disk();
-    let mut disk = Disk { disk_type: draft.place.disk_type(&saved.disk_type), ..saved.settings.clone() };
-    let mut follows = Some(snapshot.source_disk_id.clone());
-    match occupant(draft, &entry)? {
-        // Settings are no part of a snapshot: a disk that has since been marked to stay, stays.
-        Some((attached, old)) if attached.boot || is_in_line(draft, &entry.device_name, old, snapshot) => {
-            Replacement { entry, disk, follows } = successor(draft, attached, old)?
-        }
-        Some((attached, other)) if attached.goes_with_instance() => {
-            let reason = "the snapshot is of another disk, so this one is only detached".into();
-            draft.plan.spared.push(Spared { thing: Thing::new(ThingKind::Disk, &other.name), reason });
-        }
-        _ => {}
-    }
+    let disk = Disk { disk_type: draft.place.disk_type(&saved.disk_type), ..saved.settings.clone() };
+    let id = &snapshot.source_disk_id;
+    let as_saved = Replacement { entry: saved.attachment.without_disk(), disk, follows: Some(id.clone()) };
+    let Replacement { entry, mut disk, follows } = in_place_of_occupant(draft, as_saved, id)?;
     disk.source_snapshot = draft.place.global(&format!("snapshots/{}", snapshot.name)).into();
     disk.size_gb = disk.size_gb.max(snapshot.disk_size_gb);
     let key = snapshot.snapshot_encryption_key.as_ref().filter(|key| !key.kms_key_name.is_empty());
@@ -111,10 +132,26 @@ fn restored(draft: &mut Draft<'_>, snapshot: &Snapshot, saved: &SavedDisk) -> Re
     Ok(Replacement { entry, disk, follows })
 }
 
-/// Whether it is the disk that was snapshotted, or one that a rollback put in that one's place.
-fn is_in_line(draft: &Draft<'_>, device: &str, disk: &Disk, snapshot: &Snapshot) -> bool {
-    let is_restored = !disk.source_snapshot.is_empty() && new_disk::is_made_for(draft, device, disk);
-    disk.id == snapshot.source_disk_id || is_restored
+/// The disk that brings back the one with this id: as that was `saved`, unless it is still there to go by.
+fn in_place_of_occupant(draft: &mut Draft<'_>, saved: Replacement, id: &str) -> Result<Replacement, Failure> {
+    match occupant(draft, &saved.entry)? {
+        // Settings are not gone back on: a disk that has since been marked to stay, stays.
+        Some((attached, old)) if attached.boot || is_in_line(draft, &saved.entry.device_name, old, id) => {
+            return successor(draft, attached, old);
+        }
+        Some((attached, other)) if attached.goes_with_instance() => {
+            let reason = "what was saved is another disk, so this one is only detached".into();
+            draft.plan.spared.push(Spared { thing: Thing::new(ThingKind::Disk, &other.name), reason });
+        }
+        _ => {}
+    }
+    Ok(saved)
+}
+
+/// Whether it is the disk with this id, or one that a job restored in that one's place.
+fn is_in_line(draft: &Draft<'_>, device: &str, disk: &Disk, id: &str) -> bool {
+    let is_restored = !disk.source_snapshot.is_empty() || !disk.source_machine_image.is_empty();
+    disk.id == id || is_restored && new_disk::is_made_for(draft, device, disk)
 }
 
 /// The disk that is now where `entry` is to go. The boot disk is the one that boots, whatever its device name.

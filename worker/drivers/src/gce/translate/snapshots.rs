@@ -13,7 +13,7 @@ use crate::gce::{
 
 /// The name goes in a description, which Google limits.
 const LONGEST_NAME: usize = 256;
-const LONGEST_DESCRIPTION: usize = 2048;
+pub const LONGEST_DESCRIPTION: usize = 2048;
 
 pub fn take(draft: &mut Draft<'_>, name: &str) -> Result<(), Failure> {
     if name.len() > LONGEST_NAME {

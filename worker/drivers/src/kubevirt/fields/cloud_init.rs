@@ -5,15 +5,20 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use vmjobs_engine::change;
-use vmjobs_schemas::spec::CloudInit;
-use vmjobs_schemas::{Change, Failure, Patch, Sensitive};
+use vmjobs_schemas::{Change, Failure, Patch, Sensitive, spec::CloudInit};
 
-use super::cloud_config::{self, Document};
-use super::edit::unless_empty;
-use super::parts::has_new_boot_disk;
-use crate::kube::Marker;
-use crate::kubevirt::model::{CloudInitSource, InstanceSpec, Reference, Secret, Volume, find, put};
-use crate::kubevirt::vm::Vm;
+use super::{
+    cloud_config::{self, Document},
+    edit::unless_empty,
+    parts::has_new_boot_disk,
+};
+use crate::{
+    kube::Marker,
+    kubevirt::{
+        model::{CloudInitSource, InstanceSpec, Reference, Secret, Volume, find, put},
+        vm::Vm,
+    },
+};
 
 /// The most that KubeVirt takes inline, for each document.
 const INLINE_BYTES: usize = 2048;
@@ -129,7 +134,8 @@ pub fn keys_left(before: &Vm, after: &Vm) -> Vec<String> {
 
 /// Whether a guest that cloud-init has set up will be set up again.
 pub fn runs_again(before: &Vm, after: &Vm, marker: &Marker) -> bool {
-    is_set_up(before, marker) && before.template().domain.firmware != after.template().domain.firmware
+    is_set_up(before, marker)
+        && before.template().domain.firmware.uuid != after.template().domain.firmware.uuid
 }
 
 pub fn has_raw_user_data(vm: &Vm) -> bool {

@@ -4,18 +4,28 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use vmjobs_engine::{BOOT, BootDisk};
-use vmjobs_schemas::spec::Disk;
-use vmjobs_schemas::spec::kubevirt::{KubevirtDisk, KubevirtSpec, names};
-use vmjobs_schemas::{Failure, Patch, Size, VmSpec};
-
-use super::edit::{apply, invalid, unless_empty};
-use super::parts::{Parts, boot_disk, devices, is_bootable, source_of};
-use crate::kube::Marker;
-use crate::kubevirt::model::{
-    Claim, ClaimSpec, DataVolume, DiskDevice, Metadata, Named, Opaque, Reference, VirtualMachine, Volume,
-    find, put,
+use vmjobs_schemas::{
+    Failure, Patch, Size, VmSpec,
+    spec::{
+        Disk,
+        kubevirt::{KubevirtDisk, KubevirtSpec, names},
+    },
 };
-use crate::kubevirt::vm::Vm;
+
+use super::{
+    edit::{apply, invalid, unless_empty},
+    parts::{Parts, boot_disk, devices, is_bootable, source_of},
+};
+use crate::{
+    kube::Marker,
+    kubevirt::{
+        model::{
+            Claim, ClaimSpec, DataVolume, DiskDevice, Metadata, Named, Opaque, Reference, VirtualMachine,
+            Volume, find, put,
+        },
+        vm::Vm,
+    },
+};
 
 /// The boot disk of a new VM whose spec calls none `boot`.
 const ROOT: &str = "root";
@@ -48,7 +58,10 @@ pub fn read(vm: &Vm, spec: &mut VmSpec, block: &mut KubevirtSpec) {
         }
         let more =
             KubevirtDisk { access_modes: parts.access_modes(), boot_order: Patch::observed(*boot_order) };
-        spec.disks.insert(name.clone(), Disk { size: parts.size(), storage: parts.storage(), image }.into());
+        spec.disks.insert(
+            name.clone(),
+            Disk { size: parts.size(), storage: parts.storage(), image, ..Disk::default() }.into(),
+        );
         block.disks.extend(unless_empty(more).map(|more| (name.clone(), more)));
     }
 }
@@ -109,18 +122,20 @@ pub fn boot_slot(vm: Option<&Vm>, spec: &VmSpec) -> Option<String> {
         Some((template, disk)) => {
             (disk.name == BOOT || is_bootable(template, disk)).then(|| disk.name.clone())
         }
-        None => Some(spec.kubevirt.as_ref().and_then(first_in_boot_order).unwrap_or(BOOT).to_owned()),
+        None => Some(first_in_boot_order(spec).unwrap_or(BOOT).to_owned()),
     }
 }
 
-fn first_in_boot_order(block: &KubevirtSpec) -> Option<&str> {
-    let ordered = block.disks.iter().filter_map(|(name, more)| Some((more.boot_order.value()?, name)));
-    ordered.min().map(|(_, name)| name.as_str())
+fn first_in_boot_order(spec: &VmSpec) -> Option<&str> {
+    let listed = spec.boot_order.iter().flatten().find(|name| spec.disks.contains_key(*name));
+    let disks = spec.kubevirt.iter().flat_map(|block| &block.disks);
+    let numbered = disks.filter_map(|(name, more)| Some((more.boot_order.value()?, name))).min();
+    listed.or(numbered.map(|(_, name)| name)).map(String::as_str)
 }
 
 /// The disks that the spec speaks of and does not detach, with the one that a new VM should boot from first.
 fn wanted<'a>(vm: &'a Vm, spec: &'a VmSpec, block: &'a KubevirtSpec) -> Result<Vec<Wanted<'a>>, Failure> {
-    let boot = spec.image.as_ref().map(|_| disk_for_image(vm, spec, block)).transpose()?;
+    let boot = spec.image.as_ref().map(|_| disk_for_image(vm, spec)).transpose()?;
     let names = spec.disks.keys().chain(block.disks.keys()).map(String::as_str).chain(boot);
     let mut wanted = BTreeMap::new();
     for name in names {
@@ -145,11 +160,11 @@ fn wanted<'a>(vm: &'a Vm, spec: &'a VmSpec, block: &'a KubevirtSpec) -> Result<V
 }
 
 /// The disk that `image` speaks of.
-fn disk_for_image<'a>(vm: &'a Vm, spec: &'a VmSpec, block: &'a KubevirtSpec) -> Result<&'a str, Failure> {
+fn disk_for_image<'a>(vm: &'a Vm, spec: &'a VmSpec) -> Result<&'a str, Failure> {
     let only = spec.disks.keys().next().filter(|_| spec.disks.len() == 1).map(String::as_str);
     let usual = [BOOT, ROOT].into_iter().find(|name| spec.disks.contains_key(*name));
     let unnamed = spec.disks.is_empty().then_some(ROOT);
-    let disk = boot_disk(vm.template()).map(Named::name).or(first_in_boot_order(block));
+    let disk = boot_disk(vm.template()).map(Named::name).or(first_in_boot_order(spec));
     disk.or(usual).or(only).or(unnamed).ok_or_else(|| {
         Failure::invalid("spec.image", "call the boot disk `boot` or `root`, or give it a `boot_order`")
     })
@@ -262,6 +277,7 @@ pub fn replacement(vm: &Vm, name: &str, new: BootDisk<'_>, marker: &Marker) -> R
         size: asked.size.or(old.size()),
         storage: asked.storage.or(old.storage()),
         image: Some(new.image.to_owned()),
+        ..Disk::default()
     };
     let more = KubevirtDisk { access_modes: modes.or(old.access_modes()), ..KubevirtDisk::default() };
     let mut template = Wanted { name, disk, more, is_boot: true }.template(vm, marker)?;

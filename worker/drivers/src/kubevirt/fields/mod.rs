@@ -1,6 +1,7 @@
 //! How a spec's fields map onto a VirtualMachine. Each file reads one group back and writes it, so
 //! that the two stay alike. Nothing here does I/O.
 
+mod boot;
 mod cloud_config;
 pub mod cloud_init;
 pub mod compute;
@@ -12,13 +13,14 @@ pub mod parts;
 
 use std::collections::BTreeSet;
 
-use vmjobs_schemas::spec::kubevirt::KubevirtSpec;
-use vmjobs_schemas::{Failure, Patch, VmSpec};
+use vmjobs_schemas::{Failure, Patch, VmSpec, spec::kubevirt::KubevirtSpec};
 
 use self::disks::Growth;
 pub use self::edit::invalid;
-use super::model::{Devices, Secret, VirtualMachine};
-use super::vm::Vm;
+use super::{
+    model::{Devices, Secret, VirtualMachine},
+    vm::Vm,
+};
 use crate::kube::Marker;
 
 /// What it takes to bring a VM to a spec, apart from its run strategy.
@@ -45,6 +47,7 @@ pub fn read(vm: &Vm) -> VmSpec {
     let mut spec = VmSpec { cloud_init: Patch::observed(cloud_init::read(vm)), ..VmSpec::default() };
     metadata::read(&vm.object, &mut spec, &mut block);
     compute::read(vm.template(), &mut spec, &mut block);
+    boot::read(&vm.template().domain, &mut spec);
     disks::read(vm, &mut spec, &mut block);
     nics::read(&vm.object, &mut spec, &mut block);
     VmSpec { kubevirt: Some(block), ..spec }
@@ -56,11 +59,13 @@ pub fn write(vm: &Vm, spec: &VmSpec, marker: &Marker) -> Result<Edit, Failure> {
     let mut object = vm.object.clone();
     metadata::write(&mut object, spec, block)?;
     compute::write(&mut object, spec, block)?;
+    boot::write(&mut object, spec)?;
     nics::keep_implicit(&mut object, vm, spec, block)?;
     nics::write(&mut object, spec, block)?;
     let growths = disks::write(&mut object, vm, spec, block, marker)?;
     // After the disks, so that the cloud-init disk comes last.
     let secret = cloud_init::write(object.template_mut(), vm, spec.cloud_init.as_ref(), marker)?;
+    boot::write_order(&mut object.template_mut().domain.devices, spec, block)?;
     check_boot_order(&object.template().domain.devices)?;
     Ok(Edit { object, secret, growths })
 }

@@ -3,8 +3,10 @@
 use serde_json::Value;
 use vmjobs_schemas::{Size, spec::kubevirt::Binding};
 
-use super::meta::{Named, Opaque, Quantity, Reference, Texts, find, size_of};
-use super::record::record;
+use super::{
+    meta::{Named, Opaque, Quantity, Reference, Texts, find, size_of},
+    record::record,
+};
 
 record! {
     pub struct InstanceSpec {
@@ -22,10 +24,39 @@ record! {
         resources: Resources,
         devices: Devices,
         firmware: Firmware,
+        features: Features,
     }
 
     pub struct Firmware {
         uuid: String,
+        bootloader: Bootloader,
+    }
+
+    pub struct Bootloader {
+        bios: Option<Opaque>,
+        efi: Option<Efi>,
+    }
+
+    pub struct Efi {
+        /// On unless it is switched off.
+        secure_boot: Option<bool> as "secureBoot",
+        /// Whether its variables outlive a boot.
+        persistent: Option<bool>,
+    }
+
+    pub struct Features {
+        smm: Option<Feature>,
+    }
+
+    /// On unless it is switched off.
+    pub struct Feature {
+        enabled: Option<bool>,
+    }
+
+    pub struct Tpm {
+        enabled: Option<bool>,
+        /// Whether its keys outlive a boot.
+        persistent: Option<bool>,
     }
 
     pub struct Cpu {
@@ -57,6 +88,7 @@ record! {
         disks: Vec<DiskDevice>,
         interfaces: Vec<Interface>,
         autoattach_pod_interface: Option<bool> as "autoattachPodInterface",
+        tpm: Option<Tpm>,
     }
 
     /// How the guest sees the volume of the same name.

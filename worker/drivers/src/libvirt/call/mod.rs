@@ -1,5 +1,7 @@
 //! One write at the wire: getting it ready, making it, and finding out what became of it.
 
+use super::model::Write;
+mod copies;
 mod migrate;
 mod probe;
 mod send;
@@ -20,7 +22,9 @@ use super::{
 /// understood is taken for that if a read shows that libvirt is working on the domain.
 async fn reconsidered(host: &Host, step: &Step, fault: Fault) -> Fault {
     let is_unknown = matches!(&fault, Fault::Permanent(failure) if failure.code == Code::PlatformError);
-    if !is_unknown || step.write.is_on_a_volume() {
+    // For these it is our own copy that it works on.
+    let ends_a_copy = matches!(step.write, Write::Pivot { .. } | Write::StopMirror { .. });
+    if !is_unknown || step.write.needs_no_domain() || ends_a_copy {
         return fault;
     }
     host.domain(step.vm).await.ok().flatten().and_then(|domain| domain.busy).map_or(fault, busy)

@@ -5,11 +5,11 @@ use std::time::Duration;
 use vmjobs_engine::{Completion, Fault, Prepared, Probe, Progress, Sent};
 use vmjobs_schemas::{Code, Failure, Power};
 
-use super::{migrate, reconsidered};
+use super::{copies, migrate, reconsidered};
 use crate::libvirt::{
     client::{Command, Target, busy, field, local},
     model::{
-        At, Definition, Domain, Source, Step, Write, power_of,
+        At, Definition, Domain, Drive, Filter, Source, Step, Write, archive, in_place_of, power_of,
         xml::{Element, Paths},
     },
 };
@@ -24,7 +24,7 @@ pub async fn prepare(target: &Target, step: &mut Step) -> Result<Prepared, Fault
     }
     let domain = match (domain, &step.write) {
         (Some(domain), _) => domain,
-        (None, write) if write.is_on_a_volume() => return Ok(Prepared::Needed),
+        (None, write) if write.needs_no_domain() => return Ok(Prepared::Needed),
         (None, Write::Define { replaces: None, .. }) => return Ok(Prepared::Needed),
         (None, _) => return Err(gone(step).into()),
     };
@@ -39,7 +39,19 @@ pub async fn prepare(target: &Target, step: &mut Step) -> Result<Prepared, Fault
         }
         // From the definition, with the address that libvirt gave it, so that a restart does not move it.
         Write::Plug { device, xml } => *xml = next.device(device).map(Element::to_xml),
-        Write::Relink { mac, xml } => *xml = next.nic(mac).map(|nic| nic.element.to_xml()),
+        Write::Relink { mac, xml, .. } => {
+            *xml = live
+                .and_then(|it| it.nic(mac))
+                .zip(next.nic(mac))
+                .map(|(old, new)| in_place_of(old.element, new.element).to_xml());
+        }
+        Write::ChangeMedium { slot, xml } => {
+            *xml = live
+                .and_then(|it| it.cdrom(slot))
+                .zip(next.cdrom(slot))
+                .map(|(old, new)| in_place_of(old.0, new.0).to_xml());
+        }
+        Write::Backup { targets, modified, .. } => *modified = copies::modified(host, targets).await?,
         Write::Unplug { device, xml } => *xml = live.and_then(|it| it.device(device)).map(Element::to_xml),
         Write::Shutdown { run, .. } | Write::PowerOff { run } => *run = live.and_then(Definition::run),
         Write::Rollback { name, was_current } => {
@@ -53,11 +65,14 @@ pub async fn prepare(target: &Target, step: &mut Step) -> Result<Prepared, Fault
     Ok(Prepared::Needed)
 }
 
-/// Whether a volume that was to be deleted unless it is needed, is.
+/// Whether a volume or filter that was to be deleted unless it is needed, is.
 async fn is_in_use(target: &Target, step: &Step) -> Result<bool, Fault> {
     Ok(match &step.write {
         Write::Discard { name, .. } => {
             target.host(&step.node)?.domain(step.vm).await?.is_some_and(|domain| domain.mentions(name))
+        }
+        Write::RemoveFilter { unless_used: true, .. } => {
+            target.host(&step.node)?.domain(step.vm).await?.is_some()
         }
         Write::DeleteMoved { path } => {
             !migrate::is_left_behind(target, &At { node: step.node.clone(), vm: step.vm }, path).await?
@@ -68,6 +83,19 @@ async fn is_in_use(target: &Target, step: &Step) -> Result<bool, Fault> {
 
 pub async fn probe(target: &Target, step: &Step) -> Result<Probe, Fault> {
     let domain = domain_of(target, step).await?;
+    match (&step.write, &domain) {
+        (Write::Backup { targets, freeze, modified }, _) => {
+            return copies::probe_backup(target.host(&step.node)?, step.vm, targets, *freeze, *modified)
+                .await;
+        }
+        // libvirt works on the domain for as long as there is a copy.
+        (write @ (Write::Mirror { .. } | Write::Pivot { .. } | Write::StopMirror { .. }), Some(domain)) => {
+            let sent =
+                if matches!(write, Write::Mirror { .. }) { Sent::Task("copy".into()) } else { Sent::DONE };
+            return Ok(if shows(domain, write) { Probe::Happened(sent) } else { Probe::NotSeen });
+        }
+        _ => {}
+    }
     // A snapshot is listed, and a domain counts as started, before that is certain.
     if domain.as_ref().is_some_and(|domain| domain.busy.is_some()) {
         return Err(still_working());
@@ -95,10 +123,16 @@ pub async fn probe(target: &Target, step: &Step) -> Result<Probe, Fault> {
     Ok(if happened { Probe::Happened(Sent::DONE) } else { Probe::NotSeen })
 }
 
-/// Only a shutdown goes on after its call has returned.
-pub async fn poll(target: &Target, step: &Step, elapsed: Duration) -> Result<Progress, Fault> {
-    let Write::Shutdown { timeout, force, .. } = &step.write else { return Ok(Progress::DONE) };
-    let state = target.host(&step.node)?.ask(Command::on("domstate", step.vm)).await;
+/// Only a shutdown and QEMU's copies go on after their call has returned.
+pub async fn poll(target: &Target, step: &Step, task: &str, elapsed: Duration) -> Result<Progress, Fault> {
+    let host = target.host(&step.node)?;
+    let (timeout, force) = match &step.write {
+        Write::Shutdown { timeout, force, .. } => (timeout, force),
+        Write::Backup { .. } => return copies::poll_backup(host, step.vm, task).await,
+        Write::Mirror { slot, path, .. } => return copies::poll_mirror(host, step.vm, slot, path).await,
+        _ => return Ok(Progress::DONE),
+    };
+    let state = host.ask(Command::on("domstate", step.vm)).await;
     let is_off = match state {
         Ok(state) => power_of(&state) == Power::Stopped,
         Err(fault) if fault.failure().code == Code::NotFound && domain_of(target, step).await?.is_none() => {
@@ -120,7 +154,7 @@ pub async fn poll(target: &Target, step: &Step, elapsed: Duration) -> Result<Pro
 }
 
 async fn domain_of(target: &Target, step: &Step) -> Result<Option<Domain>, Fault> {
-    if step.write.is_on_a_volume() { Ok(None) } else { target.host(&step.node)?.domain(step.vm).await }
+    if step.write.needs_no_domain() { Ok(None) } else { target.host(&step.node)?.domain(step.vm).await }
 }
 
 async fn is_done(target: &Target, step: &Step, domain: Option<&Domain>) -> Result<bool, Fault> {
@@ -132,6 +166,11 @@ async fn is_done(target: &Target, step: &Step, domain: Option<&Domain>) -> Resul
             host.volume(&Source::Volume { pool: pool.clone(), name: name.clone() }).await?.is_some()
         }
         Write::FillSeed { path, seed } => host.download(path).await? == Some(seed.image().map_err(local)?),
+        Write::FillManifest { path, text } => host.download(path).await? == Some(archive::padded(text)),
+        Write::DefineFilter { name, xml } => {
+            host.filters(vec![name.clone()]).await?.get(name) == Some(&Filter::parse(xml)?)
+        }
+        Write::RemoveFilter { name, .. } => !host.filter_names().await??.contains(name),
         Write::CopySeed { node, from, path } => {
             let copy = host.download(path).await?;
             copy.is_some() && copy == target.host(node)?.download(from).await?
@@ -153,7 +192,13 @@ async fn is_done(target: &Target, step: &Step, domain: Option<&Domain>) -> Resul
         },
         write => match domain {
             Some(domain) => shows(domain, write),
-            None => matches!(write, Write::Undefine { .. } | Write::PowerOff { .. } | Write::Shutdown { .. }),
+            None => matches!(
+                write,
+                Write::StopMirror { .. }
+                    | Write::Undefine { .. }
+                    | Write::PowerOff { .. }
+                    | Write::Shutdown { .. }
+            ),
         },
     })
 }
@@ -174,6 +219,17 @@ fn shows(domain: &Domain, write: &Write) -> bool {
         Write::Relink { mac, .. } => {
             live(&|live| live.nic(mac).map(|nic| nic.link()) == next.nic(mac).map(|nic| nic.link()))
         }
+        Write::SetLimits { slot, .. } => {
+            live(&|live| live.disk(slot).map(Drive::limits) == next.disk(slot).map(Drive::limits))
+        }
+        Write::ChangeMedium { slot, .. } => {
+            live(&|live| live.cdrom(slot).map(Drive::source) == next.cdrom(slot).map(Drive::source))
+        }
+        Write::Mirror { slot, path, .. } => copies::mirror(domain, slot, path).is_some(),
+        Write::StopMirror { slot, path } => copies::mirror(domain, slot, path).is_none(),
+        Write::Pivot { slot, path, .. } => {
+            next.disk(slot).and_then(Drive::source) == Some(Source::Path(path.clone()))
+        }
         Write::Start => domain.live.is_some(),
         // If it runs under another number, it did stop, and somebody has started it since.
         Write::Shutdown { run, .. } | Write::PowerOff { run } => {
@@ -183,6 +239,7 @@ fn shows(domain: &Domain, write: &Write) -> bool {
         Write::Resume => domain.power == Power::Running,
         Write::Snapshot { name, .. } => domain.snapshots.contains(name),
         Write::DeleteSnapshot { name } => !domain.snapshots.contains(name),
+        // To set the same password again does no harm, so that nothing shows it is no reason for doubt.
         _ => false,
     }
 }

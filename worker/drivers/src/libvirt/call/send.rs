@@ -2,18 +2,18 @@
 
 use uuid::Uuid;
 use vmjobs_engine::{Completion, Fault, Sent};
-use vmjobs_schemas::{Code, Failure};
+use vmjobs_schemas::{Code, Failure, Sensitive};
 
-use super::{migrate, reconsidered};
+use super::{copies, migrate, reconsidered};
 use crate::libvirt::{
     client::{Answer, Command, Host, Target, local},
     model::{
-        Definition, Format, LABELS, Step, Write, labels_element,
+        Definition, Format, LABELS, Step, Write, archive, labels_element,
         xml::{Element, Paths},
     },
 };
 
-async fn call(target: &Target, host: &Host, step: &Step) -> Answer {
+async fn call(target: &Target, host: &Host, step: &Step, password: Option<&Sensitive>) -> Answer {
     let on = |name| Command::on(name, step.vm);
     let scope = |live: &bool| if *live { &["config", "live"][..] } else { &["config"] };
     let device =
@@ -75,6 +75,36 @@ async fn call(target: &Target, host: &Host, step: &Step) -> Answer {
             on("snapshot-revert").flags(&["force"]).with("snapshotname", name).lengthy()
         }
         Write::DeleteSnapshot { name } => on("snapshot-delete").with("snapshotname", name).lengthy(),
+        Write::DefineFilter { xml, .. } => Command::new("nwfilter-define").xml(xml),
+        Write::RemoveFilter { name, .. } => Command::new("nwfilter-undefine").with("nwfilter", name),
+        Write::SetLimits { slot, limits } => {
+            let kinds = [("iops", limits.iops), ("bytes", limits.bytes)]
+                .into_iter()
+                .filter_map(|(kind, total)| Some((kind, total?)));
+            kinds.fold(on("blkdeviotune").flags(&["live"]).with("device", slot), |command, (kind, total)| {
+                command.with(&format!("total-{kind}-sec"), total).with(&format!("total-{kind}-sec-max"), 0)
+            })
+        }
+        // A guest may have locked the tray.
+        Write::ChangeMedium { xml, .. } => device("update-device", xml).flags(&["force"]),
+        Write::SetPassword { user } => {
+            return host
+                .run_unseen(
+                    on("set-user-password")
+                        .with("user", user)
+                        .with("password", password.map_or("", Sensitive::expose)),
+                )
+                .await;
+        }
+        Write::FillManifest { path, text } => return upload(host, path, archive::padded(text)).await,
+        Write::Backup { .. } => unreachable!("it takes several commands"),
+        Write::Mirror { slot, path, format } => on("blockcopy")
+            .flags(&["reuse-external", "transient-job"])
+            .with("path", slot)
+            .with("dest", path)
+            .with("format", format.name()),
+        Write::Pivot { slot, .. } => on("blockjob").flags(&["pivot"]).with("path", slot),
+        Write::StopMirror { slot, .. } => on("blockjob").flags(&["abort"]).with("path", slot),
         Write::Migrate { to, live, arrival, .. } => {
             return migrate::run(host, step.vm, target.host(to)?, *live, arrival.as_ref()).await;
         }
@@ -89,14 +119,18 @@ async fn upload(host: &Host, path: &str, image: Vec<u8>) -> Answer {
     host.run(Command::new("vol-upload").with("vol", path).with("file", staged.path().display())).await
 }
 
-pub async fn send(target: &Target, step: &Step) -> Result<Sent, Fault> {
+pub async fn send(target: &Target, step: &Step, password: Option<&Sensitive>) -> Result<Sent, Fault> {
     let host = target.host(&step.node)?;
-    let answer = match call(target, host, step).await {
+    if let Write::Backup { targets, freeze, .. } = &step.write {
+        return copies::begin_backup(host, step.vm, targets, *freeze).await;
+    }
+    let answer = match call(target, host, step, password).await {
         Err(fault) => Err(reconsidered(host, step, fault).await),
         answer => answer,
     };
     match (answer, &step.write) {
         (Ok(_), Write::Shutdown { .. }) => Ok(Sent::Task("shutdown".into())),
+        (Ok(_), Write::Mirror { .. }) => Ok(Sent::Task("copy".into())),
         (Ok(_), _) => Ok(Sent::DONE),
         (Err(Fault::Permanent(refusal)), write) if is_staged_too(write) => {
             let warning = Some(format!("the change waits for the next restart: {refusal}"));
@@ -130,8 +164,16 @@ async fn name_is_taken(host: &Host, xml: &str) -> bool {
 
 /// Whether it only brings forward what the next start will do anyway.
 fn is_staged_too(write: &Write) -> bool {
-    use Write::{Plug, Relink, SetOnlineCpus, Unplug};
-    matches!(write, Plug { .. } | Unplug { .. } | Relink { .. } | SetOnlineCpus { .. })
+    use Write::{ChangeMedium, Plug, Relink, SetLimits, SetOnlineCpus, Unplug};
+    matches!(
+        write,
+        Plug { .. }
+            | Unplug { .. }
+            | Relink { refilters: false, .. }
+            | SetOnlineCpus { .. }
+            | SetLimits { .. }
+            | ChangeMedium { .. }
+    )
 }
 
 fn volume(name: &str, format: Format, capacity: u64) -> Element {

@@ -45,6 +45,27 @@ impl Host {
         self.context.measure(command.name, self.within(command.patience, running)).await
     }
 
+    /// Runs these once, in one process, each whatever became of the one before.
+    pub async fn run_together<const N: usize>(
+        &self,
+        name: &'static str,
+        commands: [Command; N],
+    ) -> Result<[Answer; N], Fault> {
+        let batch = Batch::take_from(&mut commands.into_iter());
+        let running =
+            async { batch.answers(&process::run(&self.url, std::slice::from_ref(&batch.script), "").await?) };
+        let answers = self.context.measure(name, self.within(USUAL_PATIENCE, running)).await?;
+        Ok(answers.try_into().expect("there is an answer for each command"))
+    }
+
+    /// Like [`run`](Self::run), by standard input, where no other user of the machine can see its secret.
+    pub async fn run_unseen(&self, command: Command) -> Answer {
+        let (name, batch) = (command.name, Batch::take_from(&mut std::iter::once(command)));
+        let running =
+            async { batch.answers(&self.sessions.open(&self.url)?.run(&batch.script).await?)?.remove(0) };
+        self.context.measure(name, self.within(USUAL_PATIENCE, running)).await
+    }
+
     /// Runs commands that do no harm if they run twice.
     pub async fn read(&self, commands: Vec<Command>) -> Result<Vec<Answer>, Fault> {
         let (mut commands, mut answers) = (commands.into_iter().peekable(), Vec::new());

@@ -195,6 +195,7 @@ fn merged(draft: &Draft<'_>, patch: &CloudInit, had: CloudInit) -> Result<CloudI
     }
     let keys = patch.ssh_keys.as_ref().map(|keys| keys.iter().map(|key| key.trim().into()).collect());
     let merged = CloudInit {
+        hostname: laid(&patch.hostname, had.hostname),
         user: laid(&patch.user, had.user),
         password: laid(&patch.password, had.password),
         ssh_keys: laid(&keys, had.ssh_keys),

@@ -1,10 +1,13 @@
 //! Disks, and the volumes behind them.
 
-use vmjobs_schemas::{Code, Failure, Patch, Size, VmSpec, spec::Disk};
+use vmjobs_schemas::{
+    Code, Failure, Patch, Rate, Size, VmSpec,
+    spec::{Disk, DiskFormat},
+};
 
 use super::draft::Draft;
 use crate::libvirt::model::{
-    Definition, Drive, Format, Vm, Volume, Write, point_at, volume,
+    Definition, Drive, Format, Limits, Vm, Volume, Write, point_at, volume,
     xml::{Element, Paths},
 };
 
@@ -13,7 +16,12 @@ pub fn show(definition: &Definition, vm: &Vm, state: &mut VmSpec) {
         let backing = vm.backing(disk);
         let size = backing.capacity.filter(|bytes| *bytes > 0).map(Size::from_bytes);
         let storage = backing.volume.map(|volume| volume.pool);
-        state.disks.insert(disk.slot(), Disk { size, storage, image: None }.into());
+        let Limits { iops, bytes } = disk.limits();
+        let (iops, bandwidth) = (
+            Patch::observed(iops.and_then(|it| it.try_into().ok())),
+            Patch::observed(bytes.map(Rate::from_bytes)),
+        );
+        state.disks.insert(disk.slot(), Disk { size, storage, image: None, iops, bandwidth }.into());
     }
 }
 
@@ -32,9 +40,39 @@ pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
             (_, Some(true)) => detach(draft, slot),
             (_, None) => {}
         }
+        if let Some((wanted, disk)) = wanted.value().zip(draft.definition.drive_mut(slot)) {
+            limit(disk, "iops", wanted.iops.map(u64::from));
+            limit(disk, "bytes", wanted.bandwidth.map(Rate::bytes));
+        }
+    }
+    for (slot, format) in
+        draft.block().disks.into_keys().filter_map(|slot| Some((slot.clone(), asked_format(draft, &slot)?)))
+    {
+        if draft.definition.disk(&slot).is_none_or(|disk| disk.format() != format) {
+            let why = "the VM has no such disk, or has it already in another format";
+            return Err(Failure::unsupported(format_args!("spec.libvirt.disks.{slot}.format"), why));
+        }
     }
     choose_boot_disk(draft, &before);
     Ok(())
+}
+
+/// A new total takes the place of all of its kind: libvirt refuses it beside a limit on reads, and below a burst.
+fn limit(disk: &mut Element, kind: &str, wanted: Patch<u64>) {
+    let total = format!("iotune/total_{kind}_sec");
+    if wanted.is_absent() || wanted.value().is_some_and(|it| disk.number(&total) == Some(*it)) {
+        return;
+    }
+    let tuning = disk.entry("iotune");
+    tuning.remove(|it| it.name.contains(&format!("_{kind}_sec")));
+    if tuning.children().all(|it| it.name == "group_name") {
+        disk.unset("iotune");
+    }
+    wanted.value().inspect(|it| disk.set(&total, it));
+}
+
+fn asked_format(draft: &Draft<'_>, slot: &str) -> Option<Format> {
+    Some(if draft.block().disks.get(slot)?.format? == DiskFormat::Raw { Format::Raw } else { Format::Qcow2 })
 }
 
 /// libvirt goes by the order of disks in the XML, or by numbers that a new disk lacks. So a new system disk has to be
@@ -86,19 +124,23 @@ pub fn image<'a>(draft: &Draft<'a>, path: &str, name: &str) -> Result<&'a Volume
     })
 }
 
-pub fn add(draft: &mut Draft<'_>, slot: &str, from: Option<&Volume>) -> Result<(), Failure> {
+/// The bus of a new drive in `slot`.
+pub fn bus_of(definition: &Definition, slot: &str) -> Option<&'static str> {
     let is_numbered =
         |letters: &str| (1..=2).contains(&letters.len()) && letters.bytes().all(|it| it.is_ascii_lowercase());
-    let has_scsi = draft.definition.devices("controller").any(|it| it.attribute("type") == Some("scsi"));
-    let bus = match slot.split_at_checked(2).filter(|(_, letters)| is_numbered(letters)) {
-        Some(("vd", _)) => "virtio",
-        Some(("sd", _)) if has_scsi => "scsi",
-        Some(("sd", _)) => "sata",
-        _ => {
-            let why = "a new disk needs a slot such as `vdb` or `sdb`";
-            return Err(Failure::invalid(format_args!("spec.disks.{slot}"), why));
-        }
+    let has_scsi = definition.devices("controller").any(|it| it.attribute("type") == Some("scsi"));
+    match slot.split_at_checked(2).filter(|(_, letters)| is_numbered(letters))? {
+        ("vd", _) => Some("virtio"),
+        ("sd", _) => Some(if has_scsi { "scsi" } else { "sata" }),
+        _ => None,
+    }
+}
+
+pub fn add(draft: &mut Draft<'_>, slot: &str, from: Option<&Volume>) -> Result<(), Failure> {
+    let no_slot = || {
+        Failure::invalid(format_args!("spec.disks.{slot}"), "a new disk needs a slot such as `vdb` or `sdb`")
     };
+    let bus = bus_of(&draft.definition, slot).ok_or_else(no_slot)?;
     // With the serial number, the guest finds it under /dev/disk/by-id in whatever order it counts disks.
     let disk = Element::new("disk").with("@device", "disk").with("target/@dev", slot).with("serial", slot);
     // Where libvirt will put it, since the first disk may be the one that boots.
@@ -128,19 +170,20 @@ pub fn give_new_volume(
         (None, Some(copied)) => copied.max(least),
         (None, None) => return Err(Failure::invalid(path, "a new disk needs a `size` or an `image`")),
     };
-    let name = volume::disk_name(&draft.definition.name(), slot, draft.marker);
+    let format = asked_format(draft, slot).unwrap_or(Format::Qcow2);
+    let name = volume::disk_name(&draft.definition.name(), slot, draft.marker, format);
     let volume =
         draft.place(&format!("{path}.storage"), asked.storage.as_deref().unwrap_or(pool), &name, capacity)?;
 
     let bytes = draft.copied.entry(volume.pool.clone()).or_default();
     *bytes = bytes.saturating_add(from.map_or(0, |volume| volume.allocation));
     if let Some(why) = draft.seen.site.lack_of_room(&volume.pool, *bytes) {
-        return Err(Failure::invalid(format_args!("{path}.storage"), why));
+        return Err(Failure::new(Code::NoCapacity, format_args!("{path}.storage: {why}")));
     }
 
     let summary = format!("create {slot} as {}/{name}", volume.pool);
     let copy = Volume { capacity: copied.unwrap_or(capacity), ..volume.clone() };
-    draft.volumes.push(draft.at.plan_volume(&copy, Format::Qcow2, from.map(|it| it.path.clone()), summary));
+    draft.volumes.push(draft.at.plan_volume(&copy, format, from.map(|it| it.path.clone()), summary));
     if copied.is_some_and(|copied| copied < capacity) {
         let grow = Write::GrowVolume { path: volume.path.clone(), size: capacity };
         draft.volumes.push(draft.at.plan(grow, format!("grow {slot}")));
@@ -154,7 +197,7 @@ pub fn give_new_volume(
                 "it is a SCSI device that is passed through, which no file can be",
             ));
         }
-        point_at(disk, &volume.path, "qcow2");
+        point_at(disk, &volume.path, format.name());
     }
     Ok(())
 }
@@ -168,7 +211,7 @@ fn grow(draft: &mut Draft<'_>, slot: &str, wanted: &Disk) -> Result<(), Failure>
     if wanted.storage.is_some() && wanted.storage.as_ref() != backing.volume.as_ref().map(|it| &it.pool) {
         return Err(Failure::unsupported(
             format_args!("{path}.storage"),
-            "a disk cannot move to another pool",
+            "a spec does not move a disk; `move_disk` does",
         ));
     }
     let Some(size) = wanted.size else { return Ok(()) };

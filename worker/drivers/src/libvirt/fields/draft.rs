@@ -23,6 +23,12 @@ pub struct Draft<'a> {
     pub seed: Vec<Planned<Step>>,
     /// Makes the new disks.
     pub volumes: Vec<Planned<Step>>,
+    /// Defines the filters of its NICs.
+    pub filters: Vec<Planned<Step>>,
+    /// Whether each NIC gets the spec's firewall, whatever other rules it has come back with.
+    pub replaces_firewalls: bool,
+    /// The paths of the disks that it takes out of use, to be cleaned up.
+    pub replaced: Vec<String>,
     /// How many bytes those put in each pool.
     pub copied: BTreeMap<String, u64>,
     /// Grows disks that exist.
@@ -46,6 +52,9 @@ impl<'a> Draft<'a> {
             definition,
             seed: Vec::new(),
             volumes: Vec::new(),
+            filters: Vec::new(),
+            replaces_firewalls: false,
+            replaced: Vec::new(),
             copied: BTreeMap::new(),
             growth: Vec::new(),
             unseen: Vec::new(),
@@ -105,7 +114,14 @@ impl<'a> Draft<'a> {
         let is_retired =
             |old: &String| old.contains(&seed::prefix(self.at.vm)) && definition.seed().as_ref() != Some(old);
         let old_seed = domain.and_then(|domain| domain.next.seed()).filter(is_retired);
-        let write = Write::Define { xml: definition.0.to_xml(), stamp, replaces, old_disk, old_seed };
+        let write = Write::Define {
+            xml: definition.0.to_xml(),
+            stamp,
+            replaces,
+            old_disk,
+            replaced: self.replaced.clone(),
+            old_seed,
+        };
         self.at
             .plan(write, "define")
             .changing_unseen(self.unseen.clone())

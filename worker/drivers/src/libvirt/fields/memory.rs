@@ -1,6 +1,6 @@
 //! Memory, and the ceiling under which the balloon moves it.
 
-use vmjobs_schemas::{Failure, Patch, Size, VmSpec};
+use vmjobs_schemas::{Code, Failure, Patch, Size, VmSpec};
 
 use super::draft::Draft;
 use crate::libvirt::model::{Definition, xml::Paths};
@@ -48,7 +48,7 @@ pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
     }
     let path = if ceiling.is_some() { "spec.libvirt.max_memory" } else { "spec.memory" };
     if let Some(why) = draft.seen.site.lack_of_memory(max) {
-        return Err(Failure::invalid(path, why));
+        return Err(Failure::new(Code::NoCapacity, format_args!("{path}: {why}")));
     }
     let page = draft.definition.0.number::<u64>("memoryBacking/hugepages/page/@size");
     if let Some(kib) = page.filter(|kib| max != had_max && !(max / 1024).is_multiple_of(*kib)) {

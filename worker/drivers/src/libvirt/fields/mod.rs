@@ -1,10 +1,13 @@
 //! The fields of a spec. Each file has both directions: `show` puts what libvirt has in a state, and `apply` edits
 //! a draft. A state, applied to the definition that it came from, changes nothing.
 
+pub mod boot;
+use vmjobs_schemas::{Patch, spec::Firmware};
 mod cloud_init;
 mod cpu;
 pub mod disks;
 mod draft;
+mod filters;
 mod memory;
 pub mod metadata;
 pub mod nics;
@@ -25,6 +28,8 @@ pub fn state(definition: &Definition, vm: &Vm) -> VmSpec {
     memory::show(definition, &mut state);
     disks::show(definition, vm, &mut state);
     nics::show(definition, &mut state);
+    filters::show(definition, vm, &mut state);
+    boot::show(definition, vm, &mut state);
     cloud_init::show(definition, &mut state);
     metadata::show(definition, &mut state);
     state.libvirt.take_if(|block| *block == LibvirtSpec::default());
@@ -37,5 +42,13 @@ pub fn apply_hardware(draft: &mut Draft<'_>) -> Result<(), Failure> {
     memory::apply(draft)?;
     disks::apply(draft)?;
     nics::apply(draft)?;
+    filters::apply(draft)?;
+    boot::apply(draft)?;
     cloud_init::apply(draft)
+}
+
+/// The machine type of a VM that is made from nothing, unless that is the host's usual one.
+pub fn new_machine(spec: &VmSpec) -> Option<String> {
+    let is_secure = spec.firmware == Patch::Value(Firmware::UefiSecure);
+    spec.libvirt.as_ref().and_then(|block| block.machine.clone()).or_else(|| is_secure.then(|| "q35".into()))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use vmjobs_schemas::{Code, Failure, Patch, VmSpec, spec::Nic};
+use vmjobs_schemas::{Code, Failure, Patch, Rate, VmSpec, spec::Nic};
 
 use super::draft::Draft;
 use crate::libvirt::model::{
@@ -26,9 +26,17 @@ pub fn show(definition: &Definition, state: &mut VmSpec) {
     state.nics = definition.nics().iter().map(|nic| (nic.name.clone(), shown(nic).into())).collect();
 }
 
-pub fn shown(nic: &Interface<'_>) -> Nic {
+fn shown(nic: &Interface<'_>) -> Nic {
     let (link, model) = (nic.link(), Patch::observed(nic.model()));
-    Nic { network: link.network, model, mac: Some(nic.mac.clone()), vlan: Patch::observed(link.vlan) }
+    Nic {
+        network: link.network,
+        model,
+        mac: Some(nic.mac.clone()),
+        vlan: Patch::observed(link.vlan),
+        rate: Patch::observed(link.rate.map(Rate::from_bytes)),
+        connected: Patch::observed(link.is_down.then_some(false)),
+        ..Nic::default()
+    }
 }
 
 pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
@@ -68,7 +76,15 @@ pub fn apply(draft: &mut Draft<'_>) -> Result<(), Failure> {
         for (mac, name) in known.filter(|(mac, _)| live.is_some_and(|live| live.nic(mac).is_some())) {
             by_mac.entry(mac).or_insert(name);
         }
-        draft.definition.note(|notes| notes.nics = by_mac);
+        let rated = names.into_iter().filter(|(name, _)| {
+            draft.spec.nics.get(name).and_then(Patch::value).is_some_and(|nic| nic.rate.value().is_some())
+        });
+        let rated: Vec<_> = rated.map(|(_, mac)| mac).collect();
+        draft.definition.note(|notes| {
+            notes.rated.extend(rated);
+            notes.rated.retain(|mac| by_mac.contains_key(mac));
+            notes.nics = by_mac;
+        });
     }
     Ok(())
 }
@@ -131,7 +147,34 @@ fn edited(
         nic.unset("vlan");
         vlan.inspect(|tag| nic.set("vlan/tag/@id", tag));
     }
+    let is_down = nic.value("link/@state").as_deref() == Some("down");
+    if wanted.connected.over(Some(!is_down)).unwrap_or(true) == is_down {
+        nic.set("link/@state", if is_down { "up" } else { "down" });
+    }
+    limit(&mut nic, wanted.rate, &path("rate"))?;
     Ok(nic)
+}
+
+/// libvirt counts in whole kilobytes of 1000.
+fn limit(nic: &mut Element, rate: Patch<Rate>, path: &str) -> Result<(), Failure> {
+    let kilobytes = rate.map(|rate| ((rate.bytes() + 500) / 1000).max(1));
+    if kilobytes.is_absent()
+        || kilobytes.value().is_some_and(|it| nic.number("bandwidth/outbound/@average") == Some(*it))
+    {
+        return Ok(());
+    }
+    nic.unset("bandwidth");
+    if let Patch::Value(kilobytes) = kilobytes {
+        if !matches!(nic.attribute("type"), Some("network" | "bridge" | "direct" | "ethernet")) {
+            return Err(Failure::unsupported(
+                path,
+                "libvirt limits only a NIC that has a device on the host",
+            ));
+        }
+        nic.set("bandwidth/inbound/@average", kilobytes);
+        nic.set("bandwidth/outbound/@average", kilobytes);
+    }
+    Ok(())
 }
 
 fn connect(draft: &Draft<'_>, nic: &mut Element, network: &str, path: &str) -> Result<(), Failure> {

@@ -1,5 +1,7 @@
 //! What a domain boots from. Either its devices have a `<boot order>`, or `<os>` lists kinds of device.
 
+use vmjobs_schemas::spec::Firmware;
+
 use super::{
     definition::Definition,
     devices::Drive,
@@ -30,8 +32,42 @@ impl Definition {
         let mut order = self.boot_order();
         order.retain(|device| *device != disk.0 && !Drive(device).is_seed());
         order.insert(order.iter().position(|device| is_disk(device)).unwrap_or(0), disk.0);
-        let order: Vec<_> = order.into_iter().cloned().collect();
+        self.set_boot_order(&Vec::from_iter(order.into_iter().cloned()));
+    }
 
+    /// The order by the names that a spec has for its devices. `None` if that cannot say it.
+    pub fn boot_names(&self) -> Option<Vec<String>> {
+        let named = self.bootable();
+        let name =
+            |device: &Element| named.iter().find(|(_, it)| *it == device).map(|(name, _)| name.clone());
+        let names: Vec<_> = self.boot_order().into_iter().map(name).collect::<Option<_>>()?;
+        Some(names).filter(|names| !names.is_empty() && !self.bypasses_boot_order())
+    }
+
+    /// Its disks, CD drives and NICs, by name.
+    pub fn bootable(&self) -> Vec<(String, &Element)> {
+        let drives = self.disks().chain(self.cdroms()).map(|drive| (drive.slot(), drive.0));
+        drives.chain(self.nics().into_iter().map(|nic| (nic.name, nic.element))).collect()
+    }
+
+    pub fn firmware(&self) -> Firmware {
+        let is = |path: &str, value: &str| self.0.value(path).as_deref() == Some(value);
+        let mut features = self.0.find("os/firmware").into_iter().flat_map(Element::children);
+        let has_keys = match features.find(|it| it.attribute("name") == Some("enrolled-keys")) {
+            Some(feature) => feature.attribute("enabled") == Some("yes"),
+            // As Debian and Red Hat name the variables that have them.
+            None => {
+                self.nvram_template().is_some_and(|path| path.contains(".ms.") || path.contains(".secboot."))
+            }
+        };
+        match (is("os/@firmware", "efi") || is("os/loader/@type", "pflash"), has_keys) {
+            (false, _) => Firmware::Bios,
+            (true, false) => Firmware::Uefi,
+            (true, true) => Firmware::UefiSecure,
+        }
+    }
+
+    pub fn set_boot_order(&mut self, order: &[Element]) {
         // libvirt takes only one of the two forms.
         self.0.unset("os/boot");
         for device in self.0.entry("devices").children_mut() {
@@ -42,7 +78,7 @@ impl Definition {
         }
     }
 
-    fn bypasses_boot_order(&self) -> bool {
+    pub fn bypasses_boot_order(&self) -> bool {
         self.0.value("os/kernel").is_some() || qemu::may_choose_boot(self.qemu_arguments())
     }
 

@@ -118,6 +118,7 @@ impl Task {
         if had.password.value().is_some() && (is_other_account || !has_password) {
             tasks.push(Self::LockPassword(had.user.value().cloned()));
         }
+        tasks.extend((had.hostname != wanted.hostname).then(|| Self::Rerun("set_hostname".into())));
         if wanted.user_data.value().is_some() {
             tasks.extend(is_other_account.then_some(Self::RerunAll));
             return tasks;

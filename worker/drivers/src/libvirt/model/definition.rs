@@ -107,6 +107,25 @@ impl Definition {
         self.disks().find(|disk| disk.slot() == slot)
     }
 
+    pub fn cdroms(&self) -> impl Iterator<Item = Drive<'_>> {
+        self.drives().filter(|drive| drive.is_cdrom())
+    }
+
+    pub fn cdrom(&self, slot: &str) -> Option<Drive<'_>> {
+        self.cdroms().find(|drive| drive.slot() == slot)
+    }
+
+    pub fn drive_mut(&mut self, slot: &str) -> Option<&mut Element> {
+        self.0
+            .entry("devices")
+            .children_mut()
+            .find(|device| device.name == "disk" && Drive(device).slot() == slot)
+    }
+
+    pub fn has(&self, kind: &'static str) -> bool {
+        self.devices(kind).next().is_some()
+    }
+
     /// The path of the file that holds its UEFI variables.
     pub fn nvram(&self) -> Option<String> {
         let path = self.0.value("os/nvram/source/@file").or_else(|| self.0.value("os/nvram"))?;
@@ -174,11 +193,11 @@ impl Definition {
         }
     }
 
-    /// Gives each drive whose path is a key of `moved` the new one. Every disk but a seed is qcow2 there.
+    /// Gives each drive whose path is a key of `moved` the new one. A disk's name says its format there.
     pub fn move_files(&mut self, moved: &BTreeMap<String, String>) {
         for drive in self.0.entry("devices").children_mut().filter(|device| device.name == "disk") {
             if let Some(path) = drive.value("source/@file").and_then(|old| moved.get(&old)) {
-                let format = if Drive(drive).is_seed() { "raw" } else { "qcow2" };
+                let format = if Drive(drive).is_seed() || path.ends_with(".raw") { "raw" } else { "qcow2" };
                 point_at(drive, path, format);
             }
         }

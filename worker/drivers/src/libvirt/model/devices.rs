@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::xml::{Element, Paths};
+use super::{
+    Format,
+    xml::{Element, Paths},
+};
 
 /// Tells our cloud-init disk from a VM's own.
 pub const SEED_SERIAL: &str = "vmjobs-cidata";
@@ -36,6 +39,17 @@ pub struct Interface<'a> {
 pub struct Link {
     pub network: Option<String>,
     pub vlan: Option<u16>,
+    /// What it may send, in bytes a second.
+    pub rate: Option<u64>,
+    pub is_down: bool,
+    pub filter: Option<String>,
+}
+
+/// A disk's totals a second.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    pub iops: Option<u64>,
+    pub bytes: Option<u64>,
 }
 
 /// One that can be plugged into a running guest. It is journaled.
@@ -69,6 +83,14 @@ pub fn point_at(disk: &mut Element, path: &str, format: &str) {
     disk.set("driver/@type", format);
 }
 
+/// `wanted`, as a guest that runs with `running` can be given it: its place in the boot order cannot change.
+pub fn in_place_of(running: &Element, wanted: &Element) -> Element {
+    let mut device = wanted.clone();
+    device.unset("boot");
+    running.find("boot").into_iter().for_each(|boot| device.push(boot.clone()));
+    device
+}
+
 impl Drive<'_> {
     pub fn slot(self) -> String {
         self.0.value("target/@dev").unwrap_or_default()
@@ -84,6 +106,27 @@ impl Drive<'_> {
 
     pub fn is_removable(self) -> bool {
         matches!(self.0.attribute("device"), Some("cdrom" | "floppy"))
+    }
+
+    pub fn is_cdrom(self) -> bool {
+        self.0.attribute("device") == Some("cdrom") && !self.is_seed()
+    }
+
+    pub fn limits(self) -> Limits {
+        Limits {
+            iops: self.0.number("iotune/total_iops_sec"),
+            bytes: self.0.number("iotune/total_bytes_sec"),
+        }
+    }
+
+    /// The format that a copy of it keeps.
+    pub fn format(self) -> Format {
+        if self.is_raw() { Format::Raw } else { Format::Qcow2 }
+    }
+
+    /// The file that libvirt is copying it to, and whether that has caught up.
+    pub fn mirror(self) -> Option<(String, bool)> {
+        Some((self.0.value("mirror/source/@file")?, self.0.value("mirror/@ready").as_deref() == Some("yes")))
     }
 
     /// Whether the guest writes to a throwaway overlay, so that the source is only a base.
@@ -152,6 +195,15 @@ impl Interface<'_> {
         let network = (self.element.value("source/@network"))
             .or_else(|| self.bridge().map(|bridge| format!("bridge:{bridge}")))
             .or_else(|| is_user.then(|| "user".into()));
-        Link { network, vlan: self.element.number("vlan/tag/@id").filter(|_| self.trunk().is_none()) }
+        Link {
+            network,
+            vlan: self.element.number("vlan/tag/@id").filter(|_| self.trunk().is_none()),
+            rate: self
+                .element
+                .number("bandwidth/outbound/@average")
+                .map(|kilobytes: u64| kilobytes.saturating_mul(1000)),
+            is_down: self.element.value("link/@state").as_deref() == Some("down"),
+            filter: self.element.value("filterref/@filter"),
+        }
     }
 }

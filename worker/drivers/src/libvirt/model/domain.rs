@@ -2,10 +2,12 @@
 
 use std::{collections::BTreeMap, fmt::Display};
 
+use jiff::Timestamp;
 use uuid::Uuid;
 use vmjobs_schemas::{Code, Failure, Power};
 
 use super::{
+    Filter, Interface,
     definition::Definition,
     devices::{Drive, Source},
     step::At,
@@ -32,6 +34,7 @@ pub struct Domain {
     pub saved: bool,
     /// Oldest first.
     pub snapshots: Vec<String>,
+    pub snapshot_times: BTreeMap<String, Timestamp>,
     pub current_snapshot: Option<String>,
 }
 
@@ -41,6 +44,8 @@ pub struct Vm {
     pub domain: Domain,
     pub backings: BTreeMap<Source, Backing>,
     pub addresses: Vec<String>,
+    /// Those of ours that its NICs name, and that exist.
+    pub filters: BTreeMap<String, Filter>,
 }
 
 /// What is known of a disk's data. Of a file that is missing, nothing is.
@@ -64,6 +69,24 @@ impl From<Volume> for Backing {
 }
 
 impl Domain {
+    /// One that is defined, and has nothing else to it.
+    pub fn stopped(at: At, next: Definition, digest: String) -> Self {
+        Self {
+            at,
+            next,
+            digest,
+            live: None,
+            power: Power::Stopped,
+            busy: None,
+            persistent: true,
+            autostart: false,
+            saved: false,
+            snapshots: Vec::new(),
+            snapshot_times: BTreeMap::new(),
+            current_snapshot: None,
+        }
+    }
+
     /// The one that runs, if any does, and the next.
     pub fn definitions(&self) -> impl Iterator<Item = &Definition> {
         self.live.iter().chain([&self.next])
@@ -100,8 +123,34 @@ impl Domain {
 }
 
 impl Vm {
+    /// libvirt copies a volume in the format that it guesses. A guest can make its raw disk look like an image that
+    /// is backed by any file of the host.
+    pub fn require_copyable(&self, drive: Drive<'_>) -> Result<(), Failure> {
+        let format = self.backing(drive).volume.map(|volume| volume.format).unwrap_or_default();
+        if drive.is_raw() && !["", "none", "unknown", "raw", "iso"].contains(&format.as_str()) {
+            let why =
+                format_args!("has the raw disk `{}`, which libvirt would copy as {format}", drive.slot());
+            return Err(self.domain.unfit(why));
+        }
+        Ok(())
+    }
+
     pub fn backing(&self, drive: Drive<'_>) -> Backing {
         drive.source().and_then(|source| self.backings.get(&source).cloned()).unwrap_or_default()
+    }
+
+    pub fn filter(&self, nic: &Interface<'_>) -> Option<&Filter> {
+        self.filters.get(&nic.link().filter?)
+    }
+
+    /// The paths of the volumes that jobs have detached, and that are still there.
+    pub fn detached(&self) -> impl Iterator<Item = String> {
+        let is_attached =
+            |path: &String| self.domain.next.drives().any(|drive| self.backing(drive).is_at(path));
+        let exists = |path: &String| {
+            self.backings.get(&Source::Path(path.clone())).is_some_and(|it| it.volume.is_some())
+        };
+        self.domain.next.notes().detached.into_iter().filter(move |path| exists(path) && !is_attached(path))
     }
 
     /// The disks that the run with this marker has given new volumes.

@@ -32,6 +32,9 @@ pub struct Notes {
     /// The paths of the volumes that jobs have detached, so that `delete` can say what it leaves.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub detached: BTreeSet<String>,
+    /// The MAC addresses of the NICs that jobs have given a rate, which is then not taken for their network's.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub rated: BTreeSet<String>,
     /// A job has detached the disk that it booted from, and none has taken its place.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub lacks_boot_disk: bool,

@@ -52,6 +52,12 @@ pub fn in_words(path: &str) -> String {
     format!("the cloud-init seed {}", path.rsplit('-').next().unwrap_or(path).trim_end_matches(".img"))
 }
 
+/// Whether the file at `path` is called what other tools call a seed.
+pub fn is_named_like_one(path: &str) -> bool {
+    let name = file_name(path).to_lowercase().replace(['-', '_'], "");
+    ["cidata", "cloudinit", "seed"].iter().any(|word| name.contains(word))
+}
+
 /// Whether the volume that begins with `header` has a label by which cloud-init would take it for a seed.
 pub fn has_seed_label(header: &[u8]) -> bool {
     // Where FAT12 and FAT16, FAT32, and ISO 9660 keep theirs.
@@ -63,7 +69,7 @@ impl Seed {
     /// JSON is YAML too, and no value can break out of it.
     pub fn new(settings: &CloudInit, vm: &Definition, instance: &str) -> Self {
         let mut files = vec![
-            ("meta-data".into(), json!({"instance-id": instance, "local-hostname": vm.name()}).to_string()),
+            ("meta-data".into(), json!({"instance-id": instance, "local-hostname": settings.hostname.clone().over(None).unwrap_or_else(|| vm.name())}).to_string()),
             ("user-data".into(), user_data(settings)),
             ("vendor-data".into(), vm.notes().chores.unwrap_or_default().vendor_data()),
             (SETTINGS.into(), json!(settings).to_string()),

@@ -2,9 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use vmjobs_schemas::{Failure, spec::CloudInit};
+use uuid::Uuid;
+use vmjobs_schemas::{Failure, Usage, spec::CloudInit};
 
-use super::{devices::Source, domain::Vm, site::Site, snapshot::Snapshot, survey::Survey, volume::Volume};
+use super::{
+    Archive, Filter, devices::Source, domain::Vm, site::Site, snapshot::Snapshot, survey::Survey,
+    volume::Volume,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Seen {
@@ -22,6 +26,15 @@ pub struct Seen {
     pub survey: Survey,
     /// The snapshot to go back to.
     pub snapshot: Option<Snapshot>,
+    /// Oldest first.
+    pub backups: Vec<Archive>,
+    /// The VM that is deleted, and has left those.
+    pub deleted: Option<Uuid>,
+    /// The name of the backup to go back to, and the VM in it, whose backings are that backup's volumes.
+    pub restored: Option<Result<(String, Vm), Failure>>,
+    /// All of the VM's filters on its host, if it is to leave that. For one that is yet to be defined, the predicted.
+    pub filters: BTreeMap<String, Filter>,
+    pub usage: Option<Box<Usage>>,
     /// The daemon's major and minor version, where a snapshot depends on it.
     pub version: Option<(u32, u32)>,
     /// Of a VM that has to move, unless it has nowhere to go.

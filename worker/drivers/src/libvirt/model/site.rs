@@ -21,6 +21,8 @@ pub struct Site {
     pub networks: BTreeMap<String, Network>,
     /// Of the devices that NICs name as their bridge, those that exist. `None` if the host does not tell.
     pub bridges: Option<BTreeMap<String, Bridge>>,
+    /// Why it cannot filter traffic.
+    pub no_filters: Option<String>,
     /// All that it has, in bytes.
     pub memory: Option<u64>,
     /// The `<domainCapabilities>` for this kind of VM. libvirt itself checks a processor only at start.
@@ -38,6 +40,9 @@ pub struct Pool {
 pub struct Network {
     /// Whether a NIC on it can have a VLAN tag.
     pub tags: bool,
+    pub is_linux_bridge: bool,
+    /// Whether the host routes what comes from outside, with or without NAT.
+    pub is_routed: bool,
     /// The type of its `<virtualport>`.
     pub port: Option<String>,
 }

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use vmjobs_engine::Planned;
 use vmjobs_schemas::Period;
 
-use super::{devices::Device, seed::Seed, volume::Volume};
+use super::{Filter, Limits, devices::Device, seed::Seed, volume::Volume};
 
 /// Where a domain is, or will be.
 #[derive(Clone, Debug)]
@@ -23,6 +23,15 @@ impl At {
 
     pub fn plan(&self, write: Write, summary: impl Into<String>) -> Planned<Step> {
         Planned::new(self.step(write), summary)
+    }
+
+    /// Defines a filter, which goes again if the job fails and the domain is not there.
+    pub fn plan_filter(&self, name: &str, filter: &Filter, summary: String) -> Planned<Step> {
+        let undo = Some(self.step(Write::RemoveFilter { name: name.into(), unless_used: true }));
+        Planned {
+            undo,
+            ..self.plan(Write::DefineFilter { name: name.into(), xml: filter.to_xml(name) }, summary)
+        }
     }
 
     /// Makes a volume, which goes again if the job fails before the domain has it. `from` is the path of one to copy.
@@ -59,6 +68,9 @@ pub enum Write {
         /// The path of the boot disk that it takes out of use, to be cleaned up.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         old_disk: Option<String>,
+        /// Likewise, of the disks that a restore or a move replaces.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        replaced: Vec<String>,
         /// Likewise, of the seed.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         old_seed: Option<String>,
@@ -130,6 +142,9 @@ pub enum Write {
         xml: Option<String>,
     },
     Relink {
+        /// Whether the NIC gets another filter by it.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        refilters: bool,
         mac: String,
         xml: Option<String>,
     },
@@ -173,13 +188,65 @@ pub enum Write {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         arrival: Option<Arrival>,
     },
+    DefineFilter {
+        name: String,
+        xml: String,
+    },
+    /// With `unless_used`, it stays if the domain is on this host.
+    RemoveFilter {
+        name: String,
+        unless_used: bool,
+    },
+    /// Of the running guest. A limit that is `None` stays, and 0 is none.
+    SetLimits {
+        slot: String,
+        limits: Limits,
+    },
+    ChangeMedium {
+        slot: String,
+        xml: Option<String>,
+    },
+    SetPassword {
+        user: String,
+    },
+    FillManifest {
+        path: String,
+        text: String,
+    },
+    /// Has QEMU write these disks, as they are at one moment, to the volumes at these paths.
+    Backup {
+        targets: BTreeMap<String, String>,
+        freeze: bool,
+        /// When the first of those was last written before.
+        modified: Option<(u64, u32)>,
+    },
+    /// Has QEMU copy a disk to the volume at `path`, and keep that up to date.
+    Mirror {
+        slot: String,
+        path: String,
+        format: Format,
+    },
+    /// Switches the guest and its definition to that copy. `old` is the path of the volume to clean up.
+    Pivot {
+        slot: String,
+        path: String,
+        old: Option<String>,
+    },
+    StopMirror {
+        slot: String,
+        path: String,
+    },
 }
 
 impl Write {
-    pub fn is_on_a_volume(&self) -> bool {
-        use Write::{CopySeed, CreateVolume, DeleteMoved, DeleteVolume, Discard, FillSeed, GrowVolume};
-        matches!(self, CreateVolume { .. } | FillSeed { .. } | CopySeed { .. } | GrowVolume { .. })
-            || matches!(self, DeleteVolume { .. } | Discard { .. } | DeleteMoved { .. })
+    /// Whether it is to a volume or a filter, which can be there without the domain.
+    pub fn needs_no_domain(&self) -> bool {
+        use Write::*;
+        matches!(
+            self,
+            CreateVolume { .. } | FillSeed { .. } | CopySeed { .. } | GrowVolume { .. } | FillManifest { .. }
+        ) || matches!(self, DeleteVolume { .. } | Discard { .. } | DeleteMoved { .. })
+            || matches!(self, DefineFilter { .. } | RemoveFilter { .. })
     }
 }
 
@@ -197,4 +264,13 @@ pub struct Arrival {
 pub enum Format {
     Qcow2,
     Raw,
+}
+
+impl Format {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Qcow2 => "qcow2",
+            Self::Raw => "raw",
+        }
+    }
 }

@@ -2,6 +2,8 @@
 
 use uuid::Uuid;
 
+use super::Format;
+
 const TAG_LENGTH: usize = 12;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -12,6 +14,8 @@ pub struct Volume {
     /// What its pool knows it by. That is only the path, unless the device has an id of its own.
     pub key: String,
     pub capacity: u64,
+    /// What libvirt has guessed from its first bytes.
+    pub format: String,
     /// The bytes that it takes up.
     pub allocation: u64,
     /// When it was last written, in seconds and nanoseconds. `None` unless it is a file.
@@ -31,12 +35,12 @@ pub fn tag(marker: Uuid) -> String {
     Uuid::new_v5(&marker, b"volume").simple().to_string()[..TAG_LENGTH].into()
 }
 
-pub fn disk_name(vm: &str, slot: &str, marker: Uuid) -> String {
-    format!("{}-{slot}-{}.qcow2", plain(vm), tag(marker))
+pub fn disk_name(vm: &str, slot: &str, marker: Uuid, format: Format) -> String {
+    format!("{}-{slot}-{}.{}", plain(vm), tag(marker), format.name())
 }
 
 pub fn is_made_by(path: &str, marker: Uuid) -> bool {
-    path.ends_with(&format!("-{}.qcow2", tag(marker)))
+    stem(path).is_some_and(|stem| stem.ends_with(&format!("-{}", tag(marker))))
 }
 
 /// Whether [`disk_name`] could have given `name` to a disk of a VM called `vm`.
@@ -46,7 +50,7 @@ pub fn is_named_after(name: &str, vm: &str) -> bool {
 
 /// The VM in a name that [`disk_name`] could have given.
 pub fn vm_in(name: &str) -> Option<&str> {
-    match name.strip_suffix(".qcow2")?.rsplitn(3, '-').collect::<Vec<_>>()[..] {
+    match stem(name)?.rsplitn(3, '-').collect::<Vec<_>>()[..] {
         [tag, _slot, vm] if tag.len() == TAG_LENGTH && tag.bytes().all(|digit| digit.is_ascii_hexdigit()) => {
             Some(vm)
         }
@@ -56,6 +60,10 @@ pub fn vm_in(name: &str) -> Option<&str> {
 
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
+}
+
+fn stem(name: &str) -> Option<&str> {
+    name.strip_suffix(".qcow2").or(name.strip_suffix(".raw"))
 }
 
 fn plain(vm: &str) -> String {

@@ -1,7 +1,8 @@
 //! Reading one domain.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 use vmjobs_engine::Fault;
@@ -10,7 +11,7 @@ use vmjobs_schemas::{Code, Power};
 use super::storage::volume_queries;
 use crate::libvirt::{
     client::{Command, Host, busy, field, found, names},
-    model::{At, Backing, Definition, Domain, Snapshot, Vm, power_of, xml::Paths},
+    model::{At, Backing, Definition, Domain, Snapshot, Source, Vm, power_of, xml::Paths},
 };
 
 const MOST_LISTINGS: u32 = 8;
@@ -68,6 +69,7 @@ impl Host {
         if power != Power::Stopped && live.run().is_none() {
             return Err(busy("the domain started while it was read"));
         }
+        let (snapshots, times) = (snapshots?, times?);
         let busy = activity(&state, &control.unwrap_or_default(), &job.unwrap_or_default(), &live);
         Ok(Some(Domain {
             at: At { node: self.name.clone(), vm: uuid },
@@ -79,7 +81,11 @@ impl Host {
             persistent: field(&info, "Persistent") == Some("yes"),
             autostart: field(&info, "Autostart") == Some("enable"),
             saved: field(&info, "Managed save") == Some("yes"),
-            snapshots: oldest_first(&snapshots?, &times?),
+            snapshot_times: names(&snapshots)
+                .zip(names(&times))
+                .filter_map(|(name, row)| Some((name.into(), time_in(row)?)))
+                .collect(),
+            snapshots: oldest_first(&snapshots, &times),
             current_snapshot: current.ok().map(|name| name.trim().into()),
         }))
     }
@@ -114,7 +120,26 @@ impl Host {
             let capacity = seen.or(volume.as_ref().map(|volume| volume.capacity));
             backings.insert(source, Backing { capacity, volume });
         }
-        Ok(Vm { addresses: self.addresses(&domain).await?, domain, backings })
+        let others = domain
+            .definitions()
+            .flat_map(|it| it.drives())
+            .filter(|drive| !drive.is_disk())
+            .filter_map(|drive| drive.source());
+        let others = others.chain(domain.next.notes().detached.into_iter().map(Source::Path));
+        let others: Vec<_> = BTreeSet::from_iter(others)
+            .into_iter()
+            .filter(|it| !backings.contains_key(it) && !matches!(it, Source::Remote(_)))
+            .collect();
+        let volumes = self.volumes(&others).await?;
+        backings.extend(
+            others.into_iter().zip(volumes).filter_map(|(source, volume)| Some((source, volume?.into()))),
+        );
+        Ok(Vm {
+            addresses: self.addresses(&domain).await?,
+            filters: self.filters_in_use(&domain).await?,
+            domain,
+            backings,
+        })
     }
 
     /// The daemon's, major and minor.
@@ -153,16 +178,19 @@ fn activity(state: &str, control: &str, job: &str, live: &Definition) -> Option<
     }
 }
 
+/// Each row of `snapshot-list` ends with the date, the time, the zone and the state.
+fn time_in(row: &str) -> Option<Timestamp> {
+    let [.., date, time, zone, _] = row.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+    format!("{date}T{time}{zone}").parse().ok()
+}
+
 /// Times are in whole seconds, so within one the order of descent decides.
 fn oldest_first(parents_first: &str, table: &str) -> Vec<String> {
-    // Each row ends with the date, the time, the zone and the state.
-    let time = |row: &str| {
-        let words: Vec<_> = row.split_whitespace().rev().skip(2).take(2).collect();
-        words.into_iter().rev().collect::<String>()
-    };
-    let times = names(table).map(time).chain(std::iter::repeat("newer than the table".into()));
+    // One that is newer than the table comes last.
+    let times =
+        names(table).map(time_in).chain(std::iter::repeat(None)).map(|time| time.unwrap_or(Timestamp::MAX));
     let mut snapshots: Vec<_> = times.zip(names(parents_first)).collect();
-    snapshots.sort_by(|a, b| a.0.cmp(&b.0));
+    snapshots.sort_by_key(|(time, _)| *time);
     snapshots.into_iter().map(|(_, name)| name.into()).collect()
 }
 

@@ -75,18 +75,23 @@ async fn matching(host: &Host, called: &str, pinned: Option<Uuid>) -> Result<Vec
     Ok(found)
 }
 
-/// Of the hosts that `placement` allows, the one with the most free memory.
+/// Of the hosts that `placement` allows, the one with the most free memory. One that has less than
+/// `memory` bytes in all comes last.
 pub async fn roomiest<'t>(
     target: &'t Target,
     placement: Placement<'_>,
     except: Option<&str>,
+    memory: u64,
 ) -> Result<&'t Host, Failure> {
     let is_candidate = |host: &&Host| placement.allows(&host.name) && Some(host.name.as_str()) != except;
     let hosts: Vec<_> = target.hosts.iter().filter(is_candidate).collect();
     let mut free = Vec::new();
     for host in &hosts {
         match if hosts.len() > 1 { host.ask(Command::new("nodememstats")).await } else { Ok(String::new()) } {
-            Ok(stats) => free.push((host.name.as_str(), available(&stats))),
+            Ok(stats) if kib(&stats, "total").is_some_and(|total| total < memory / 1024) => {
+                free.push((host.name.as_str(), 0))
+            }
+            Ok(stats) => free.push((host.name.as_str(), available(&stats).max(1))),
             Err(fault) => tracing::warn!(node = host.name, %fault, "leaving out a node"),
         }
     }
@@ -94,6 +99,6 @@ pub async fn roomiest<'t>(
 }
 
 /// In KiB. The page cache gives way to a guest.
-fn available(stats: &str) -> u64 {
+pub(super) fn available(stats: &str) -> u64 {
     ["free", "buffers", "cached"].into_iter().filter_map(|name| kib(stats, name)).fold(0, u64::saturating_add)
 }

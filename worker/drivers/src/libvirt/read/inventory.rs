@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use futures::future::try_join_all;
 use vmjobs_engine::{Fault, Listed};
-use vmjobs_schemas::Code;
+use vmjobs_schemas::{Code, Power};
 
 use crate::libvirt::{
     client::{Command, Host, Target},
@@ -21,6 +21,16 @@ pub async fn inventory(target: &Target) -> Result<Vec<Listed>, Fault> {
 }
 
 async fn listed(host: &Host) -> Result<Vec<Listed>, Fault> {
+    let entry = |(definition, power): (Definition, Power)| Listed {
+        subject: definition.name(),
+        resource: view::resource(&host.name, &definition, power),
+        labels: definition.labels(),
+    };
+    Ok(definitions(host).await?.into_iter().map(entry).collect())
+}
+
+/// What each of a host's domains next starts from, and whether it runs.
+pub(super) async fn definitions(host: &Host) -> Result<Vec<(Definition, Power)>, Fault> {
     let uuids: Vec<_> = host.domains().await?.into_iter().map(|(uuid, _)| uuid).collect();
     let commands = uuids.iter().flat_map(|&uuid| {
         [Command::on("dumpxml", uuid).flags(&["inactive"]), Command::on("domstate", uuid).flags(&["reason"])]
@@ -28,11 +38,7 @@ async fn listed(host: &Host) -> Result<Vec<Listed>, Fault> {
     let mut listed = Vec::new();
     for (answers, uuid) in host.read(commands.collect()).await?.chunks(2).zip(&uuids) {
         match answers {
-            [Ok(xml), Ok(state)] => {
-                let definition = Definition::parse(xml)?;
-                let resource = view::resource(&host.name, &definition, power_of(state));
-                listed.push(Listed { subject: definition.name(), resource, labels: definition.labels() });
-            }
+            [Ok(xml), Ok(state)] => listed.push((Definition::parse(xml)?, power_of(state))),
             // It was deleted meanwhile.
             [Err(fault), _] | [_, Err(fault)]
                 if fault.failure().code != Code::NotFound && !host.has_lost(*uuid).await? =>

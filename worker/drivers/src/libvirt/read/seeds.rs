@@ -6,7 +6,7 @@ use vmjobs_engine::Fault;
 
 use crate::libvirt::{
     client::{Command, Host, local},
-    model::{Definition, Source, seed, volume::file_name},
+    model::{Definition, Source, seed},
 };
 
 impl Host {
@@ -29,8 +29,7 @@ impl Host {
                 None => None,
             };
             // libvirt reads no file outside its pools.
-            let name = file_name(&source.name()).to_lowercase().replace(['-', '_'], "");
-            let is_named_so = || ["cidata", "cloudinit", "seed"].iter().any(|word| name.contains(word));
+            let is_named_so = || seed::is_named_like_one(&source.name());
             if header.map_or_else(|| !drive.is_private() && is_named_so(), |it| seed::has_seed_label(&it)) {
                 slots.insert(drive.slot());
             }

@@ -38,7 +38,15 @@ impl Host {
         let new_disks: Vec<_> = disks().filter(|(slot, _)| is_new(slot)).map(|(_, disk)| disk).collect();
         let has_cpu = origin.is_some_and(|vm| fields::has_cpu(&vm.domain.next, spec));
         let may_need_seed = !spec.nics.is_empty() || matches!(spec.cloud_init, Patch::Value(_));
-        if has_cpu && !makes_boot_disk && !may_need_seed && new_disks.is_empty() {
+        let names_boot =
+            !spec.cdroms.is_empty() || spec.firmware.value().is_some() || spec.tpm.value().is_some();
+        if has_cpu
+            && !makes_boot_disk
+            && !may_need_seed
+            && new_disks.is_empty()
+            && !names_boot
+            && !spec.names_filters()
+        {
             return Ok(site);
         }
         site.capabilities = Some(xml::parse(&self.ask(capabilities(spec, origin)).await?)?);
@@ -47,12 +55,17 @@ impl Host {
         let asked = spec.nics.values().filter_map(|nic| nic.value()?.network.clone());
         let had = copied.iter().flat_map(|vm| vm.domain.next.nics()).filter_map(|nic| nic.link().network);
         let links: Vec<_> = asked.chain(had).collect();
-        if !spec.nics.is_empty() || !links.is_empty() {
+        if !spec.nics.is_empty() || !links.is_empty() || spec.names_filters() {
             self.add_links(&mut site, &links).await?;
+        }
+        if spec.names_filters() {
+            site.no_filters = self.filter_names().await?.err().map(|fault| fault.to_string());
         }
 
         let boot = spec.image.iter().filter(|_| makes_boot_disk);
-        let images: Vec<_> = boot.chain(new_disks.iter().filter_map(|disk| disk.image.as_ref())).collect();
+        let media = spec.cdroms.values().filter_map(|drive| drive.value()?.image.value());
+        let images: Vec<_> =
+            boot.chain(new_disks.iter().filter_map(|disk| disk.image.as_ref())).chain(media).collect();
         for image in images {
             let Some((pool, name)) = site.locate(image) else { continue };
             let volume =
@@ -110,7 +123,12 @@ impl Host {
             let kind =
                 if port.as_deref() == Some("openvswitch") { Bridge::OpenVSwitch } else { Bridge::Linux };
             of_networks.extend(network.value("bridge/@name").map(|name| (name, kind)));
-            site.networks.extend(network.value("name").map(|name| (name, Network { tags, port })));
+            let is_routed = network.find("forward").is_some()
+                && matches!(mode.as_deref(), None | Some("nat" | "route" | "open"));
+            let is_linux_bridge = port.is_none() && network.find("bridge").is_some();
+            site.networks.extend(
+                network.value("name").map(|name| (name, Network { tags, is_linux_bridge, is_routed, port })),
+            );
         }
         let named: Vec<_> = links.iter().filter_map(|link| link.strip_prefix("bridge:")).collect();
         if !named.is_empty() {
@@ -149,7 +167,7 @@ pub fn kib(stats: &str, name: &str) -> Option<u64> {
 
 fn capabilities(spec: &VmSpec, origin: Option<&Vm>) -> Command {
     let of_origin = |path| origin.and_then(|vm| vm.domain.next.0.value(path));
-    let asked = || spec.libvirt.as_ref()?.machine.clone();
+    let asked = || fields::new_machine(spec);
     let options = [
         ("virttype", of_origin("@type")),
         ("arch", of_origin("os/type/@arch")),

@@ -44,6 +44,7 @@ impl Host {
             name: volume.value("name").unwrap_or_default(),
             path: volume.value("target/path").unwrap_or_default(),
             key: volume.value("key").unwrap_or_default(),
+            format: volume.value("target/format/@type").unwrap_or_default(),
             capacity: volume.number("capacity").unwrap_or_default(),
             allocation: volume.number("allocation").unwrap_or_default(),
             modified: modified(&volume),

@@ -15,7 +15,7 @@ use vmjobs_schemas::Code;
 use crate::libvirt::{
     client::{Command, Host, Target, field, found, names},
     model::{
-        At, Claim, Definition, File, Source, Survey, seed,
+        At, Claim, Definition, File, Source, Survey, archive, seed,
         volume::{file_name, vm_in},
         xml::{self, Element, Paths},
     },
@@ -59,17 +59,22 @@ pub async fn survey_names(target: &Target, at: &At) -> Result<Survey, Fault> {
 pub async fn provenance(target: &Target, image: &str) -> Result<Provenance, Fault> {
     let (pool, name) = image.split_once('/').unwrap_or((&target.pool, image));
     let volume = Source::Volume { pool: pool.into(), name: name.into() };
-    let (mut users, mut is_needed) = (BTreeSet::new(), false);
+    let (mut users, mut is_needed, mut as_media) = (BTreeSet::new(), false, Vec::new());
     let surveys = try_join_all(target.hosts.iter().map(|host| survey_host(host, Uuid::nil()))).await?;
     for Surveyed { survey, uses, listed } in surveys {
         let path = listed.get(&volume).map(String::as_str);
         let is_it = |other: &str| file_name(other) == file_name(name) || path == Some(other);
         users.extend(uses.iter().filter(|it| is_it(&it.source.name())).map(|it| it.domain));
+        as_media.extend(uses.iter().filter(|it| is_it(&it.source.name())).map(|it| it.is_iso));
         is_needed |= survey.blind_spot.is_some() || survey.claims.iter().any(|claim| is_it(&claim.file.path));
     }
-    let is_ours = vm_in(name).is_some() || name.starts_with(seed::PREFIX);
+    let is_medium = !as_media.is_empty() && as_media.into_iter().all(|is_iso| is_iso);
+    let is_ours =
+        vm_in(name).is_some() || name.starts_with(seed::PREFIX) || name.starts_with(archive::PREFIX);
     Ok(match Vec::from_iter(users)[..] {
         [] if !is_ours && !is_needed => Provenance::Image(BTreeMap::new()),
+        // Many guests may have one ISO image in their drives.
+        _ if !is_ours && is_medium => Provenance::Image(BTreeMap::new()),
         [domain] => Provenance::Vm(domain.to_string()),
         _ => Provenance::Unknown,
     })
@@ -84,6 +89,8 @@ struct Use {
     is_drive: bool,
     /// Whether it may be layered on an image that the domain's XML does not name.
     may_hide_a_base: bool,
+    /// Whether it is in a CD drive, and is named as an installer is, not as a seed with a login in it.
+    is_iso: bool,
 }
 
 /// One host's survey, with the readings that it rests on.
@@ -159,7 +166,7 @@ fn unreadable_layer(mut path: String, dumps: &BTreeMap<String, Element>) -> Opti
 }
 
 /// libvirt does not notice files that others put in a pool's folder. Returns why a pool cannot be reread now.
-async fn refresh_pools(host: &Host) -> Result<Option<String>, Fault> {
+pub(super) async fn refresh_pools(host: &Host) -> Result<Option<String>, Fault> {
     let pools = host.file_pools().await?;
     let answers = host.read(pools.iter().map(|it| Command::new("pool-refresh").with("pool", it)).collect());
     let mut outdated = None;
@@ -194,7 +201,16 @@ async fn uses_by_others(host: &Host, vm: Uuid) -> Result<Vec<Use>, Fault> {
             let mut add = |source, is_drive, may_hide_a_base| {
                 // The live XML comes first, and shows whole chains.
                 if uses[first..].iter().all(|it| it.source != source) {
-                    uses.push(Use { domain: *domain, name: name.clone(), source, is_drive, may_hide_a_base });
+                    let is_iso = definition.cdroms().any(|drive| drive.source().as_ref() == Some(&source))
+                        && !seed::is_named_like_one(&source.name());
+                    uses.push(Use {
+                        domain: *domain,
+                        name: name.clone(),
+                        source,
+                        is_drive,
+                        may_hide_a_base,
+                        is_iso,
+                    });
                 }
             };
             for drive in definition.drives() {

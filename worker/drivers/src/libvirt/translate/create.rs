@@ -1,8 +1,8 @@
 //! Making a VM, from nothing or as a copy.
 
 use uuid::Uuid;
-use vmjobs_engine::{NewVm, Placement, Plan, Request, Source};
-use vmjobs_schemas::{Code, Failure, Patch};
+use vmjobs_engine::{NewVm, Placement, Plan, Request, Source, change};
+use vmjobs_schemas::{Code, Failure, Patch, VmSpec};
 
 use super::identity::{exclusive_device, give_own_identity};
 use crate::libvirt::{
@@ -37,6 +37,9 @@ pub fn create(request: &Request<'_, Step>, new: &NewVm<'_>, seen: &Seen) -> Resu
     if name.contains('/') || name.len() > 200 || name.parse::<Uuid>().is_ok() || !xml::can_hold(name) {
         return Err(Failure::invalid("vm", "a new VM needs a name, of up to 200 bytes and with no `/`"));
     }
+    // The engine judges these against a copy's own, once it has those.
+    let of_copy = VmSpec { firmware: Patch::Absent, tpm: Patch::Absent, ..spec.clone() };
+    let spec = if new.source.is_some() { &of_copy } else { spec };
     let mut draft = Draft::new(seen, spec, marker, Definition::parse(BLANK)?);
     if let Some(source) = &seen.source {
         draft.definition = source.domain.next.clone();
@@ -49,7 +52,10 @@ pub fn create(request: &Request<'_, Step>, new: &NewVm<'_>, seen: &Seen) -> Resu
             draft.pool = asked.storage.unwrap_or(draft.pool);
             give_own_identity(&mut draft, &source.domain.next);
             draft.remove_drive(|drive| seen.foreign_seeds.contains(&drive.slot()));
-            copy_disks(&mut draft, source, asked.storage)?;
+            // By default a copy lies beside its source, which for a backup is no place to run from.
+            let storage = asked.storage.or(asked.backup.map(|_| draft.pool));
+            copy_disks(&mut draft, source, storage)?;
+            draft.unseen.extend(seen.restored.iter().flatten().map(|(name, _)| change("backup", (), name)));
         }
         (Some(asked), None) => {
             return Err(Failure::new(Code::NotFound, format_args!("params.from: there is no {}", asked.vm)));
@@ -66,7 +72,7 @@ pub fn create(request: &Request<'_, Step>, new: &NewVm<'_>, seen: &Seen) -> Resu
 
     // The definition comes last, so that nobody ever sees a VM without its disks.
     let define = draft.define(None).creating(Some(marker.to_string()));
-    Ok(draft.seed.into_iter().chain(draft.volumes).chain([define]).collect())
+    Ok(draft.seed.into_iter().chain(draft.volumes).chain(draft.filters).chain([define]).collect())
 }
 
 fn furnish(draft: &mut Draft<'_>) -> Result<(), Failure> {
@@ -76,7 +82,7 @@ fn furnish(draft: &mut Draft<'_>) -> Result<(), Failure> {
     if draft.seen.site.capabilities.as_ref().is_some_and(|it| fields::cpu_mode(it, "host-model").is_some()) {
         draft.definition.0.set("cpu/@mode", "host-model");
     }
-    if let Some(machine) = draft.block().machine {
+    if let Some(machine) = fields::new_machine(draft.spec) {
         draft.definition.0.set("os/type/@machine", machine);
     }
     let Some(image) = &draft.spec.image else { return Ok(()) };
@@ -147,6 +153,9 @@ fn copy_disks(draft: &mut Draft<'_>, source: &Vm, storage: Option<&str>) -> Resu
         }
         let outside = || domain.unfit(format_args!("has `{slot}` outside any pool"));
         let volume = source.backing(disk).volume.ok_or_else(outside)?;
+        if draft.seen.restored.is_none() {
+            source.require_copyable(disk)?;
+        }
         disks::give_new_volume(draft, &slot, storage.unwrap_or(&volume.pool), Some(&volume), 0)?;
     }
     Ok(())

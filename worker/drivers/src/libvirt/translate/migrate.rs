@@ -38,7 +38,10 @@ pub fn migrate(
         let pool = asked.storage.unwrap_or(&old.pool);
         let (name, format) = match drive.is_seed() {
             true => (seed::name_of_copy(&old.path, request.marker), Format::Raw),
-            false => (volume::disk_name(&domain.next.name(), &drive.slot(), request.marker), Format::Qcow2),
+            false => (
+                volume::disk_name(&domain.next.name(), &drive.slot(), request.marker, Format::Qcow2),
+                Format::Qcow2,
+            ),
         };
         let new = seen.site.volume(pool, &name, old.capacity).ok_or_else(|| {
             let why = format!("{} has no active pool `{pool}` of type dir, fs or netfs", there.node);
@@ -47,7 +50,7 @@ pub fn migrate(
         let bytes = filled.entry(pool).or_default();
         *bytes = bytes.saturating_add(old.allocation);
         if let Some(why) = seen.site.lack_of_room(pool, *bytes) {
-            return Err(Failure::invalid("params.storage", why));
+            return Err(Failure::new(Code::NoCapacity, format_args!("params.storage: {why}")));
         }
         let what = if drive.is_seed() { seed::in_words(&old.path) } else { drive.slot() };
         plan.push(there.plan_volume(&new, format, None, format!("make room for {what} on {}", there.node)));
@@ -60,6 +63,9 @@ pub fn migrate(
         moved.insert(old.path.clone(), new.path);
     }
 
+    for (name, filter) in &seen.filters {
+        plan.push(there.plan_filter(name, filter, format!("define {name} on {}", there.node)));
+    }
     let (removals, live) = (leave_behind(domain, seen, &moved, &mut plan), domain.live.is_some());
     let write = Write::Migrate { to: there.node.clone(), live, moved, arrival: None };
     plan.push(domain.at.plan(write, format!("migrate to {}", there.node)));
@@ -67,6 +73,10 @@ pub fn migrate(
     plan.steps
         .extend(domain.autostart.then(|| there.plan(Write::SetAutostart { on: true }, "set autostart")));
     plan.steps.extend(removals);
+    for name in seen.filters.keys() {
+        let write = Write::RemoveFilter { name: name.clone(), unless_used: true };
+        plan.push(domain.at.plan(write, format!("remove {name} from {}", domain.at.node)));
+    }
     Ok(plan)
 }
 
@@ -82,11 +92,11 @@ fn check_can_run_there(domain: &Domain, seen: &Seen) -> Result<(), Failure> {
         return Err(domain.unfit("has a TPM, whose state moves only while the VM runs"));
     }
     let mut nics = domain.definitions().flat_map(|it| it.nics());
-    let lack = nics.find_map(|nic| seen.site.lack_of_link(&nic));
-    match lack.or_else(|| seen.site.lack_of_memory(domain.next.max_memory())) {
-        Some(why) => Err(domain.unfit(format_args!("cannot run there: {why}"))),
-        None => Ok(()),
+    if let Some(why) = seen.site.lack_of_memory(domain.next.max_memory()) {
+        return Err(Failure::new(Code::NoCapacity, format_args!("params.node: {why}")));
     }
+    let lack = nics.find_map(|nic| seen.site.lack_of_link(&nic));
+    lack.map_or(Ok(()), |why| Err(domain.unfit(format_args!("cannot run there: {why}"))))
 }
 
 /// Each file that `node` lacks, with a drive that holds it. It is refused unless all of them can be taken along.

@@ -7,14 +7,14 @@ use vmjobs_engine::{Ownership, Plan, Planned};
 use vmjobs_schemas::{Spared, Thing, ThingKind};
 
 use crate::libvirt::model::{
-    Domain, Drive, Source, Step, Survey, Vm, Write, seed,
+    Domain, Drive, Seen, Source, Step, Survey, Vm, Write, seed,
     volume::{self, file_name},
 };
 
 /// The definition goes last, once the volumes are seen to be gone, so that another job can finish what this one
 /// could not.
-pub fn delete(vm: &Vm, survey: &Survey) -> Plan<Step> {
-    let (domain, mut plan) = (&vm.domain, Plan::default());
+pub fn delete(vm: &Vm, seen: &Seen) -> Plan<Step> {
+    let (domain, survey, mut plan) = (&vm.domain, &seen.survey, Plan::default());
     if !domain.persistent {
         // It vanishes as it stops, so the one plan has to do everything.
         plan.push(ending(domain, Write::PowerOff { run: None }, "power off"));
@@ -22,6 +22,14 @@ pub fn delete(vm: &Vm, survey: &Survey) -> Plan<Step> {
         return Plan::needs_stopped();
     }
     delete_volumes(vm, survey, &mut plan);
+    for name in seen.filters.keys() {
+        plan.push(
+            domain.at.plan(
+                Write::RemoveFilter { name: name.clone(), unless_used: false },
+                format!("remove {name}"),
+            ),
+        );
+    }
     plan.then_replan = !plan.steps.is_empty();
     if plan.steps.is_empty() {
         let shared = domain
@@ -75,7 +83,7 @@ fn delete_volumes(vm: &Vm, survey: &Survey, plan: &mut Plan<Step>) {
     }
 }
 
-/// Removes the boot disk and the seeds that `done` has taken out of use.
+/// Removes the disks and the seeds that `done` has taken out of use.
 pub fn clean_up(vm: &Vm, survey: &Survey, done: &[Step]) -> Plan<Step> {
     let (domain, mut plan) = (&vm.domain, Plan::default());
     let drives = || domain.definitions().flat_map(|definition| definition.drives());
@@ -92,11 +100,17 @@ pub fn clean_up(vm: &Vm, survey: &Survey, done: &[Step]) -> Plan<Step> {
                 Step { write: Write::Discard { pool: pool.clone(), name: name.clone() }, ..step.clone() };
             plan.push(Planned::new(discard, format!("delete {pool}/{name}")).traceless());
         }
-        let Write::Define { old_disk, old_seed, .. } = &step.write else { continue };
-        match old_disk.as_ref().filter(|path| survey.volume(path).is_some()) {
-            Some(path) if is_held(path) => plan.spared.push(spared(path, "the VM still uses it")),
-            Some(path) => delete_disk(domain, survey, path, "delete the old boot disk".into(), &mut plan),
-            None => {}
+        let (old_disk, replaced, old_seed) = match &step.write {
+            Write::Define { old_disk, replaced, old_seed, .. } => (old_disk, &replaced[..], old_seed),
+            Write::Pivot { old, .. } => (&None, old.as_slice(), &None),
+            _ => continue,
+        };
+        for path in old_disk.iter().chain(replaced).filter(|path| survey.volume(path).is_some()) {
+            let what = if old_disk.is_some() { "the old boot disk" } else { file_name(path) };
+            match is_held(path) {
+                true => plan.spared.push(spared(path, "the VM still uses it")),
+                false => delete_disk(domain, survey, path, format!("delete {what}"), &mut plan),
+            }
         }
         // One that the guest or a snapshot may hold goes with the VM.
         let old_seed = old_seed.as_ref().filter(|path| !is_held(path) && domain.snapshots.is_empty());

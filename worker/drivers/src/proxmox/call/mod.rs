@@ -1,5 +1,6 @@
 //! Each write at the wire: how it is sent, followed, and found again when its answer is lost.
 
+mod firewall;
 mod lag;
 mod poll;
 mod probe;

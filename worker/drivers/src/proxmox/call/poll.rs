@@ -56,7 +56,7 @@ impl Writer<'_> {
             return self.await_ha_manager(step, call).await;
         }
         match &step.write {
-            Write::Create { .. } | Write::Clone { .. } => {
+            write if write.makes_vm() => {
                 let target =
                     if let Write::Clone { target, .. } = &step.write { target.as_ref() } else { None };
                 self.directory.expect_on(step.id, target.unwrap_or(&step.node));
@@ -122,10 +122,13 @@ impl Writer<'_> {
             Write::Start if exit.contains("QEMU exited") => {
                 Failure::new(Code::TaskFailed, self.with_log(task, exit, "").await).into()
             }
-            Write::Snapshot { .. } | Write::DeleteSnapshot { .. }
+            Write::Snapshot { .. } | Write::DeleteSnapshot { .. } | Write::DeleteBackup { .. }
                 if self.trace(step, call).await? == Trace::Shown =>
             {
                 return Ok(Progress::DONE);
+            }
+            Write::Backup { .. } if exit == "job errors" => {
+                Failure::new(Code::TaskFailed, self.with_log(task, exit, "ERROR").await).into()
             }
             // Its exit status is only "migration aborted", and its log may quote errors of any kind.
             Write::Migrate { .. } if exit.starts_with("migration ") => {

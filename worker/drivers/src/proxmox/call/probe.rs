@@ -10,7 +10,7 @@ use super::Writer;
 use crate::proxmox::{
     client::{Task, TaskFilter},
     fields::cloud_init,
-    model::{Step, Vm, Write, snapshot_note},
+    model::{Archive, Restore, Step, Vm, Write, snapshot_note},
     read::{deferred, has_password, real_size},
 };
 
@@ -47,7 +47,14 @@ impl Writer<'_> {
         // nothing more once the VM shows them.
         let is_spent = step.write.makes_vm()
             || step.write.digest().is_some()
-            || matches!(step.write, Write::Grow { .. } | Write::GuestFile { .. });
+            || matches!(
+                step.write,
+                Write::Grow { .. }
+                    | Write::GuestFile { .. }
+                    | Write::Firewall { .. }
+                    | Write::Backup { .. }
+                    | Write::DeleteBackup { .. }
+            );
         Ok(match trace {
             Trace::Overtaken => Probe::Replan,
             Trace::Shown if is_spent || self.history_has_gap(step, call).await? => {
@@ -125,9 +132,25 @@ impl Writer<'_> {
     }
 
     pub(super) async fn trace(&self, step: &Step, call: &Call<'_>) -> Result<Trace, Fault> {
-        match self.directory.by_id(self.client, step.id).await?.filter(|vm| step.is_for(vm)) {
+        if let Write::DeleteBackup { volume } = &step.write {
+            let listed = self
+                .client
+                .backups(&step.node, volume.split(':').next().unwrap_or_default(), Some(step.id))
+                .await?;
+            return Ok(if listed.iter().any(|row| row.volid == *volume) {
+                Trace::Absent
+            } else {
+                Trace::Shown
+            });
+        }
+        match self
+            .directory
+            .by_id(self.client, step.id)
+            .await?
+            .filter(|vm| step.is_for(vm) || matches!(step.write, Write::Restore(_)) && vm.config.is_stub())
+        {
             Some(vm) => self.trace_in(step, &vm, call).await,
-            None if step.write == Write::Destroy => Ok(Trace::Shown),
+            None if matches!(step.write, Write::Destroy | Write::DestroyEmpty) => Ok(Trace::Shown),
             None if step.write.makes_vm() => Ok(Trace::Absent),
             None => Ok(Trace::Overtaken),
         }
@@ -142,7 +165,10 @@ impl Writer<'_> {
         Ok(match &step.write {
             write if write.digest() == Some(&vm.digest()) => Trace::Absent,
             write if write.makes_vm() && matches!(vm.lock(), Some("create" | "clone")) => Trace::Unfinished,
-            Write::Create { .. } => shown_or(vm.uid() == Some(call.marker.to_string()), Trace::Overtaken),
+            Write::Restore(_) if vm.lock() == Some("create") => Trace::Unfinished,
+            Write::Create { .. } | Write::Restore(Restore { is_new: true, .. }) => {
+                shown_or(vm.uid() == Some(call.marker.to_string()), Trace::Overtaken)
+            }
             // It loses its lock a moment before it moves to its node.
             Write::Clone { name, target: Some(target), .. }
                 if vm.name() == Some(name) && vm.node != *target =>
@@ -160,7 +186,28 @@ impl Writer<'_> {
                 };
                 shown_or(is_shown, Trace::Overtaken)
             }
-            Write::Reimage { slot, old_volume, .. } => shown_or(
+            Write::Restore(Restore { slots, .. }) => {
+                shown_or(slots.iter().all(|slot| vm.config.get(slot).is_some()), Trace::Absent)
+            }
+            Write::SetAside { edit, .. } => shown_or(edit.is_stored_in(vm), Trace::Overtaken),
+            Write::PutBack { edit, .. } => {
+                shown_or(edit.keys().all(|key| vm.config.get(key).is_some()), Trace::Overtaken)
+            }
+            Write::Firewall { write } => {
+                let firewall = self.client.firewall(&vm.node, vm.id, true).await?;
+                shown_or(
+                    write.is_shown_in(&firewall),
+                    if write.is_outdated(&firewall) { Trace::Overtaken } else { Trace::Absent },
+                )
+            }
+            Write::Backup { storage } => {
+                let listed = self.client.backups(&step.node, storage, Some(vm.id)).await?;
+                let mut markers = listed.iter().filter_map(|row| Archive::noted_in(row.notes.text()?));
+                shown_or(markers.any(|(marker, _)| marker == call.marker), Trace::Absent)
+            }
+            // To set the same password again does no harm, so that nothing shows it is no reason for doubt.
+            Write::SetPassword { .. } => Trace::Absent,
+            Write::Reimage { slot, old_volume, .. } | Write::MoveDisk { slot, old_volume, .. } => shown_or(
                 vm.config.drive(slot).is_some_and(|drive| drive.volume() != old_volume),
                 Trace::Overtaken,
             ),
@@ -186,7 +233,7 @@ impl Writer<'_> {
             Write::Migrate { target, .. } => {
                 shown_or(vm.node == *target && vm.lock().is_none(), Trace::Absent)
             }
-            Write::Destroy => Trace::Absent,
+            Write::Destroy | Write::DestroyEmpty | Write::DeleteBackup { .. } => Trace::Absent,
             Write::Reboot { .. } | Write::Reset | Write::Rollback { .. } => Trace::Traceless,
             Write::Start | Write::Shutdown { .. } | Write::Stop | Write::Pause | Write::Resume => {
                 shown_or(step.write.power() == Some(vm.power), Trace::Absent)

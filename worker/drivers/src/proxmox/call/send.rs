@@ -6,11 +6,11 @@ use reqwest::Method;
 use vmjobs_engine::{Call, Completion, Fault, Prepared, Sent};
 use vmjobs_schemas::{Code, Failure, Size, VmSpec, spec::WantedPower};
 
-use super::Writer;
+use super::{Writer, firewall};
 use crate::proxmox::{
     client::{Form, TaskFilter, form, only_stays_staged},
     fields::cloud_init,
-    model::{Before, Edit, Step, Vm, Write, snapshot_note},
+    model::{Archive, Before, Edit, Restore, Step, Vm, Write, snapshot_note},
     read::restart_refusal,
     translate::refuse_shutdown_under_ha,
 };
@@ -19,9 +19,15 @@ impl Writer<'_> {
     pub async fn prepare(&self, step: &mut Step, call: &Call<'_>) -> Result<Prepared, Fault> {
         let user = self.client.user().await?;
         // Without a digest, nothing else keeps the write from a VM that has since taken the id.
-        let is_fenced = step.write.makes_vm() || step.write.digest().is_some();
-        if !is_fenced && self.confirm_vm(step, call.spec.vm()).await? == Prepared::Skip {
-            return Ok(Prepared::Skip);
+        let prepared = match &step.write {
+            Write::PutBack { .. } | Write::DestroyEmpty => self.confirm_undo(step).await?,
+            // Its VM may be gone, and its name has the time in it.
+            Write::DeleteBackup { .. } => Prepared::Needed,
+            write if write.makes_vm() || write.digest().is_some() => Prepared::Needed,
+            _ => self.confirm_vm(step, call.spec.vm()).await?,
+        };
+        if prepared == Prepared::Skip {
+            return Ok(prepared);
         }
         if !step.write.tasks().is_empty() {
             let latest = TaskFilter { ended: true, limit: 1, ..TaskFilter::default() };
@@ -69,6 +75,11 @@ impl Writer<'_> {
                 *online = vm.is_up();
                 vm.node == *target
             }
+            Write::Restore(_) if vm.is_up() => {
+                return Err(
+                    Failure::new(Code::InvalidState, "somebody started the VM before its restore").into()
+                );
+            }
             Write::Reboot { pid, .. } => {
                 *pid = vm.pid;
                 false
@@ -80,6 +91,33 @@ impl Writer<'_> {
             write => write.power() == Some(vm.power),
         };
         Ok(if is_so { Prepared::Skip } else { Prepared::Needed })
+    }
+
+    /// Whether the restore that an undo is for has come to nothing.
+    async fn confirm_undo(&self, step: &mut Step) -> Result<Prepared, Fault> {
+        let found = self.directory.by_id(self.client, step.id).await?;
+        let Some(vm) = found.filter(|vm| step.is_for(vm) || vm.config.is_stub()) else {
+            return Ok(Prepared::Skip);
+        };
+        if vm.lock() == Some("create") {
+            let message = format!(
+                "the restore left VM {0} locked; root can unlock it, and `qm disk rescan --vmid {0}` finds any disks that it had",
+                vm.id
+            );
+            return Err(Failure::new(Code::InvalidState, message).into());
+        }
+        let is_needed = match &mut step.write {
+            Write::PutBack { edit, whole, digest } if vm.config.is_stub() => {
+                (edit.set, *digest, step.uid) = (whole.clone(), vm.digest(), None);
+                true
+            }
+            Write::PutBack { edit, digest, .. } => {
+                *digest = vm.digest();
+                !edit.is_empty() && edit.keys().all(|key| key == "boot" || vm.config.get(key).is_none())
+            }
+            _ => vm.config.is_stub(),
+        };
+        Ok(if is_needed { Prepared::Needed } else { Prepared::Skip })
     }
 
     /// A rollback that was killed leaves its lock for good. Waiting for that would only hold back the job's result.
@@ -100,11 +138,12 @@ impl Writer<'_> {
     pub async fn send(&self, step: &Step, call: &Call<'_>) -> Result<Sent, Fault> {
         let (operation, method, tail, form) = request(step, call);
         let id = step.filed_under().to_string();
-        let mut path = vec!["nodes", &step.node, "qemu"];
-        if !matches!(step.write, Write::Create { .. }) {
-            path.push(&id);
+        let mut path = vec!["nodes", &step.node];
+        match step.write {
+            Write::Create { .. } | Write::Restore(_) | Write::Backup { .. } | Write::DeleteBackup { .. } => {}
+            _ => path.extend(["qemu", &id]),
         }
-        path.extend(tail);
+        path.extend(tail.iter().map(String::as_str));
         let is_ours = |key: &str| matches!(&step.write, Write::Configure { edit, .. } if edit.names(key));
         match self.client.write(operation, method, &path, &form).await {
             Ok(Some(task)) => Ok(Sent::Task(task)),
@@ -128,17 +167,62 @@ fn may_have_emptied(failure: &Failure) -> bool {
     (says("command 'guest-file-") || says("Agent error: ")) && !says("failed to open file")
 }
 
-/// The call's name in metrics, its method, its path below the VM, and its parameters.
-fn request<'a>(step: &'a Step, call: &Call<'_>) -> (&'static str, Method, Vec<&'a str>, Form) {
+/// The call's name in metrics, its method, its path below the VM or else the node, and its parameters.
+fn request(step: &Step, call: &Call<'_>) -> (&'static str, Method, Vec<String>, Form) {
     let text = |value: &dyn ToString| Some(value.to_string());
     let flag = |is_set: bool| is_set.then(|| "1".to_owned());
     let power = |verb: &'static str, form: Form| (verb, Method::POST, vec!["status", verb], form);
-    match &step.write {
+    let (operation, method, path, form) = match &step.write {
+        Write::Firewall { write } => return firewall::request(write),
+        Write::Backup { storage } => {
+            let form = form([
+                ("vmid", text(&step.id)),
+                ("storage", text(storage)),
+                ("mode", text(&"snapshot")),
+                ("compress", text(&"zstd")),
+                ("notes-template", step.uid.as_ref().map(|uid| Archive::note(call.marker, uid))),
+                // Or the storage's own rules would prune other people's backups.
+                ("remove", text(&0)),
+            ]);
+            ("backup", Method::POST, vec!["vzdump"], form)
+        }
+        Write::DeleteBackup { volume } => {
+            let storage = volume.split(':').next().unwrap_or_default();
+            ("delete_backup", Method::DELETE, vec!["storage", storage, "content", volume], Form::new())
+        }
+        Write::Restore(Restore { archive, storage, own, is_new, .. }) => {
+            let form = form([
+                ("vmid", text(&step.id)),
+                ("archive", text(archive)),
+                ("storage", storage.clone()),
+                ("force", flag(!is_new)),
+                ("unique", flag(*is_new)),
+                ("smbios1", is_new.then(|| format!("uuid={}", call.marker))),
+            ]);
+            ("restore", Method::POST, vec!["qemu"], form.into_iter().chain(own.clone()).collect())
+        }
+        Write::SetPassword { user } => {
+            let form = form([
+                ("username", text(user)),
+                ("password", call.password.map(|it| it.expose().to_owned())),
+            ]);
+            ("set_password", Method::POST, vec!["agent", "set-user-password"], form)
+        }
+        Write::MoveDisk { slot, storage, format, digest, .. } => {
+            let form = form([
+                ("disk", text(slot)),
+                ("storage", text(storage)),
+                ("format", format.clone()),
+                ("digest", text(digest)),
+            ]);
+            ("move_disk", Method::POST, vec!["move_disk"], form)
+        }
+        Write::DestroyEmpty => ("delete", Method::DELETE, vec![], Form::new()),
         Write::Create { edit, pool } => {
             // The uuid says whose VM it is, should the answer be lost.
             let smbios = format!("uuid={}", call.marker);
             let own = form([("vmid", text(&step.id)), ("smbios1", Some(smbios)), ("pool", pool.clone())]);
-            ("create", Method::POST, vec![], [own, edit_form(edit, call)].concat())
+            ("create", Method::POST, vec!["qemu"], [own, edit_form(edit, call)].concat())
         }
         Write::Clone { name, full, snapshot, storage, format, target, pool, .. } => {
             let form = form([
@@ -153,7 +237,10 @@ fn request<'a>(step: &'a Step, call: &Call<'_>) -> (&'static str, Method, Vec<&'
             ]);
             ("clone", Method::POST, vec!["clone"], form)
         }
-        Write::Configure { edit, digest, .. } | Write::Reimage { edit, digest, .. } => {
+        Write::Configure { edit, digest, .. }
+        | Write::Reimage { edit, digest, .. }
+        | Write::SetAside { edit, digest, .. }
+        | Write::PutBack { edit, digest, .. } => {
             let method = if step.write.tasks().is_empty() { Method::PUT } else { Method::POST };
             let form = [edit_form(edit, call), form([("digest", text(digest))])].concat();
             ("configure", method, vec!["config"], form)
@@ -200,7 +287,8 @@ fn request<'a>(step: &'a Step, call: &Call<'_>) -> (&'static str, Method, Vec<&'
         }
         // `purge` takes it out of HA, backup and replication jobs, where a later VM would inherit its place.
         Write::Destroy => ("delete", Method::DELETE, vec![], form([("purge", flag(true))])),
-    }
+    };
+    (operation, method, path.into_iter().map(String::from).collect(), form)
 }
 
 fn edit_form(edit: &Edit, call: &Call<'_>) -> Form {

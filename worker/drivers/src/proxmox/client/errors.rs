@@ -24,6 +24,8 @@ const KNOWN: &[(&[&str], Class, Code)] = &[
     (&["no quorum"], Fault::Transient, Code::PlatformError),
     (&["unable to open file '/etc/pve/"], Fault::Transient, Code::PlatformError),
     (&["checksum mismatch"], Fault::Stale, Code::Busy),
+    (&["detected modified configuration"], Fault::Stale, Code::Busy),
+    (&["unable to restore VM", "already exists on node"], Fault::Stale, Code::AlreadyExists),
     (&["Configuration file", "does not exist"], Fault::Stale, Code::NotFound),
     (&["unable to find configuration file"], Fault::Stale, Code::NotFound),
     (&["unable to create VM", "already exists on node"], Fault::Stale, Code::AlreadyExists),

@@ -2,6 +2,7 @@
 
 mod auth;
 mod errors;
+mod firewall;
 mod own;
 mod reads;
 mod rows;
@@ -23,7 +24,7 @@ use self::auth::Credential;
 pub use self::{
     errors::{only_stays_staged, task_fault},
     reads::TaskFilter,
-    rows::{Guest, History, Node, Setting, Storage, Task},
+    rows::{Guest, History, Node, Setting, Storage, Task, Volume},
 };
 use crate::common::{Context, Http, Kind, Reply, join};
 
@@ -91,7 +92,8 @@ impl Client {
         path: &[&str],
         form: &Form,
     ) -> Result<Option<String>, Fault> {
-        data(&self.call(operation, method, path, form).await?)
+        let answer: serde_json::Value = data(&self.call(operation, method, path, form).await?)?;
+        Ok(answer.as_str().map(String::from))
     }
 
     async fn get<T: DeserializeOwned>(

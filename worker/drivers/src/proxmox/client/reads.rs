@@ -1,4 +1,4 @@
-//! Every question that the driver asks.
+//! Every question that the driver asks, other than about firewalls.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -169,6 +169,22 @@ impl Client {
         self.get("volumes", &["nodes", node, "storage", storage, "content"], NONE).await
     }
 
+    /// Those of one id, or all, as far as we may see them.
+    pub async fn backups(&self, node: &str, storage: &str, id: Option<u32>) -> Result<Vec<Volume>, Fault> {
+        let query = form([("content", Some("backup".into())), ("vmid", id.map(|id| id.to_string()))]);
+        self.get("backups", &["nodes", node, "storage", storage, "content"], &query).await
+    }
+
+    /// The configuration file in a backup.
+    pub async fn backup_config(&self, node: &str, volume: &str) -> Result<String, Fault> {
+        self.get(
+            "backup_config",
+            &["nodes", node, "vzdump", "extractconfig"],
+            &form([("volume", Some(volume.into()))]),
+        )
+        .await
+    }
+
     /// The size that the storage gives a volume, which is the one that a resize goes by.
     pub async fn volume_size(&self, node: &str, storage: &str, volume: &str) -> Result<Option<Size>, Fault> {
         let info: Value =
@@ -292,7 +308,7 @@ impl Client {
         Ok(column(rows, "t"))
     }
 
-    async fn of_vm<T: serde::de::DeserializeOwned>(
+    pub(super) async fn of_vm<T: serde::de::DeserializeOwned>(
         &self,
         operation: &'static str,
         node: &str,

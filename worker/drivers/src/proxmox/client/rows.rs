@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 use serde_json::Value;
+use vmjobs_schemas::Usage;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(from = "Value")]
@@ -45,6 +46,9 @@ pub struct Guest {
     pub status: Scalar,
     pub template: Scalar,
     pub tags: Scalar,
+    pub maxmem: Scalar,
+    #[serde(alias = "maxcpu")]
+    pub cpus: Scalar,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -139,15 +143,24 @@ pub struct Storage {
     pub node: String,
     pub shared: Scalar,
     pub plugintype: String,
+    content: String,
     disk: Scalar,
     maxdisk: Scalar,
 }
 
 impl Storage {
+    /// Whether it is set up for this kind of content, such as `backup`.
+    pub fn takes(&self, kind: &str) -> bool {
+        self.content.split(',').any(|taken| taken == kind)
+    }
+
+    pub fn size(&self) -> Option<u64> {
+        self.maxdisk.number().filter(|bytes| *bytes > 0)
+    }
+
     /// As the node last reported it.
     pub fn free(&self) -> Option<u64> {
-        let total: u64 = self.maxdisk.number().filter(|bytes| *bytes > 0)?;
-        Some(total.saturating_sub(self.disk.number()?))
+        Some(self.size()?.saturating_sub(self.disk.number()?))
     }
 }
 
@@ -180,6 +193,13 @@ impl NodeStorage {
 pub struct Volume {
     pub volid: String,
     pub content: String,
+    pub vmid: Scalar,
+    pub size: Scalar,
+    pub ctime: Scalar,
+    pub notes: Scalar,
+    pub protected: Scalar,
+    /// Only a backup server has one.
+    pub verification: Value,
 }
 
 /// A file in a guest.
@@ -217,6 +237,35 @@ pub struct Status {
     pub uptime: Scalar,
     #[serde(default)]
     pub ha: HighAvailability,
+    #[serde(flatten)]
+    counters: Counters,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Counters {
+    /// From 0 to 1.
+    cpu: Scalar,
+    mem: Scalar,
+    diskread: Scalar,
+    diskwrite: Scalar,
+    netin: Scalar,
+    netout: Scalar,
+}
+
+impl Status {
+    pub fn usage(&self) -> Usage {
+        let Counters { cpu, mem, diskread, diskwrite, netin, netout } = &self.counters;
+        Usage {
+            cpu_percent: cpu.number().map(|share: f64| (share * 100.0).round() as u32),
+            cpu_seconds: None,
+            memory_bytes: mem.number(),
+            disk_read_bytes: diskread.number(),
+            disk_written_bytes: diskwrite.number(),
+            network_received_bytes: netin.number(),
+            network_sent_bytes: netout.number(),
+        }
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]

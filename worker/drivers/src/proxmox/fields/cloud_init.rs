@@ -141,10 +141,23 @@ fn readdress(path: &str, mut stored: Properties, address: &Address) -> Result<Op
     Ok(stored.text())
 }
 
+/// Proxmox has no key for it, and gives the guest the VM's name.
+pub(super) fn check_hostname(spec: &VmSpec, after: &Config) -> Result<(), Failure> {
+    match spec.cloud_init.field(|it| &it.hostname).value().zip(after.get("name")) {
+        Some((wanted, name)) if *wanted != name => {
+            let why =
+                format_args!("Proxmox gives the guest the VM's name, {name}; set proxmox.name to the same");
+            Err(Failure::unsupported("spec.cloud_init.hostname", why))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// The fields that the spec gives a value, each with the snippet that would override it.
 fn given(spec: &VmSpec) -> Vec<(String, &'static str)> {
     let Some(it) = spec.cloud_init.value() else { return Vec::new() };
     let fields = [
+        ("hostname", "user", it.hostname.value().is_some()),
         ("user", "user", it.user.value().is_some()),
         ("password", "user", it.password.value().is_some()),
         ("ssh_keys", "user", it.ssh_keys.value().is_some_and(|keys| !keys.is_empty())),

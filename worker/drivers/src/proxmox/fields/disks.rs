@@ -2,17 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use vmjobs_schemas::{Code, Failure, Patch, VmSpec, spec::Disk};
+use vmjobs_schemas::{
+    Code, Failure, Patch, VmSpec,
+    spec::{Disk, DiskFormat},
+};
 
-use super::{text::word, wanted::Wanted};
+use super::{limits, text::word, wanted::Wanted};
 use crate::proxmox::model::{
     Config, Drive, Edit, Seen, Vm,
     keys::{is_slot, nic_index, slot_rank},
 };
 
 pub(super) fn shown(config: &Config) -> BTreeMap<String, Patch<Disk>> {
-    let disk =
-        |drive: Drive| Disk { size: drive.size(), storage: drive.storage().map(String::from), image: None };
+    let disk = |drive: Drive| Disk {
+        size: drive.size(),
+        storage: drive.storage().map(String::from),
+        ..limits::shown(&drive)
+    };
     config.disks().map(|(slot, drive)| (slot.to_owned(), disk(drive).into())).collect()
 }
 
@@ -30,7 +36,7 @@ pub(super) fn want(wanted: &mut Wanted<'_>, spec: &VmSpec, seen: &Seen) -> Resul
             (None, _) => None,
             (Some(Disk { storage: Some(storage), .. }), Some(drive)) if drive.storage() != Some(storage) => {
                 let why = format_args!(
-                    "the disk is {}, and a spec does not move it; `clone` and `migrate` take params.storage",
+                    "the disk is {}, and a spec does not move it; `move_disk` does",
                     drive.volume()
                 );
                 return Err(Failure::unsupported(format_args!("{path}.storage"), why));
@@ -41,24 +47,35 @@ pub(super) fn want(wanted: &mut Wanted<'_>, spec: &VmSpec, seen: &Seen) -> Resul
                 return Err(Failure::unsupported(format_args!("{path}.size"), why));
             }
             (Some(_), Some(_)) => text.map(String::from),
-            (Some(disk), None) => Some(new_disk(&path, disk, spec, wanted.vm, seen)?),
+            (Some(disk), None) => Some(new_disk(slot, disk, spec, wanted.vm, seen)?),
         };
-        wanted.put(slot, text);
+        wanted.put(slot, text.zip(disk.value()).map(|(text, disk)| limits::limited(text, disk)));
+    }
+    for (slot, format) in
+        spec.proxmox.iter().flat_map(|own| &own.disks).filter_map(|(slot, it)| Some((slot, it.format?)))
+    {
+        let why = match wanted.vm.config.drive(slot) {
+            // A volume that is only predicted has no name yet.
+            Some(held) if held.format().or(held.option("format")).unwrap_or("raw") == format.to_string() => {
+                continue;
+            }
+            Some(_) => "the disk exists already, in another format",
+            None if spec.disks.get(slot).and_then(Patch::value).is_some() => continue,
+            None => "the VM has no such disk",
+        };
+        return Err(Failure::unsupported(format_args!("spec.proxmox.disks.{slot}.format"), why));
     }
     Ok(())
 }
 
-fn new_disk(path: &str, disk: &Disk, spec: &VmSpec, vm: &Vm, seen: &Seen) -> Result<String, Failure> {
-    let main_disk = vm.config.main_disk();
-    let new_boot_disk = spec.disks.get(new_boot_slot(spec)).and_then(Patch::value);
-    let storage = (disk.storage.as_deref())
-        .or(main_disk.as_ref().and_then(Drive::storage))
-        .or(new_boot_disk.and_then(|disk| disk.storage.as_deref()))
-        .or(spec.disks.get(first_slot(spec)).and_then(|disk| disk.value()?.storage.as_deref()))
-        .or_else(|| evident_storage(new_boot_disk.unwrap_or(disk), seen));
+fn new_disk(slot: &str, disk: &Disk, spec: &VmSpec, vm: &Vm, seen: &Seen) -> Result<String, Failure> {
+    let (path, storage) = (
+        format!("spec.disks.{slot}"),
+        disk.storage.clone().or_else(|| usual_storage(Some(disk), spec, vm, seen)),
+    );
     let image = disk.image.as_deref().map(|image| seen.image(image)).transpose()?;
-    let storage = storage_name(path, storage, vm, seen)?;
-    let format = seen.format(storage, None);
+    let storage = storage_name(&path, storage.as_deref(), vm, seen)?;
+    let format = format_for(slot, storage, None, spec, seen)?;
     match (image, disk.size) {
         (Some(image), _) => Ok(Drive::parse("").import(storage, &image.volume, format)),
         (None, Some(size)) if size.whole_mib().is_some() => Ok(Drive::allocate(storage, size, format)),
@@ -67,6 +84,39 @@ fn new_disk(path: &str, disk: &Disk, spec: &VmSpec, vm: &Vm, seen: &Seen) -> Res
             "a new disk needs `image`, or a size in whole MiB",
         )),
     }
+}
+
+/// The format of a new volume in `slot`: the spec's, or else the one that it is to keep.
+pub fn format_for<'a>(
+    slot: &str,
+    storage: &str,
+    kept: Option<&'a str>,
+    spec: &VmSpec,
+    seen: &Seen,
+) -> Result<Option<&'a str>, Failure> {
+    let asked = match spec.proxmox.as_ref().and_then(|own| own.disks.get(slot)?.format) {
+        Some(DiskFormat::Raw) => "raw",
+        Some(DiskFormat::Qcow2) => "qcow2",
+        None => return Ok(seen.format(storage, kept)),
+    };
+    if seen.storages.contains_key(storage) && seen.format(storage, Some(asked)) != Some(asked) {
+        return Err(Failure::unsupported(
+            format_args!("spec.proxmox.disks.{slot}.format"),
+            format_args!("{storage} has no {asked}"),
+        ));
+    }
+    Ok(Some(asked))
+}
+
+/// Where a new volume goes that names no storage: beside the boot disk.
+pub(super) fn usual_storage(disk: Option<&Disk>, spec: &VmSpec, vm: &Vm, seen: &Seen) -> Option<String> {
+    let (main_disk, new_boot_disk) =
+        (vm.config.main_disk(), spec.disks.get(new_boot_slot(spec)).and_then(Patch::value));
+    (main_disk.as_ref().and_then(Drive::storage))
+        .or(new_boot_disk.and_then(|disk| disk.storage.as_deref()))
+        .or(spec.disks.get(first_slot(spec)).and_then(|disk| disk.value()?.storage.as_deref()))
+        .or_else(|| evident_storage(new_boot_disk.or(disk)?, seen))
+        .map(String::from)
 }
 
 /// The storage that the disk's image is on, if that takes disks, or else the node's only one that does.

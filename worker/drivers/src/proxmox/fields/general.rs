@@ -23,6 +23,7 @@ pub(super) fn shown_own(config: &Config) -> ProxmoxSpec {
         protection: Patch::observed(config.get("protection").map(|_| config.flag("protection"))),
         agent: Patch::observed(config.get("agent").map(|_| config.has_agent())),
         hotplug: Patch::observed(config.get("hotplug").map(|_| config.hotplug())),
+        serial: Patch::observed(config.get("serial0").map(|_| true)),
         ..ProxmoxSpec::default()
     }
 }
@@ -40,6 +41,14 @@ pub(super) fn want(wanted: &mut Wanted<'_>, spec: &VmSpec) -> Result<(), Failure
         wanted.put("name", Some(vm_name("spec.proxmox.name", name)?.to_owned()));
     }
     wanted.patch("protection", own.protection.map(u8::from));
+    if !own.serial.is_absent() {
+        // One of the host's own is a serial port too.
+        let port = wanted.device("serial0").unwrap_or("socket");
+        wanted.put("serial0", (own.serial == Patch::Value(true)).then(|| port.into()));
+    }
+    if let Some(kind) = &own.os_type {
+        wanted.put("ostype", Some(os_type(kind)?.into()));
+    }
     let features = |features: &BTreeSet<_>| match features.is_empty() {
         true => "0".to_owned(),
         false => joined(features, ","),
@@ -78,6 +87,16 @@ fn want_description(wanted: &mut Wanted<'_>, description: &Patch<String>) -> Res
         wanted.put("description", stored);
     }
     Ok(())
+}
+
+fn os_type(kind: &str) -> Result<&str, Failure> {
+    const KINDS: [&str; 13] = [
+        "l26", "l24", "win11", "win10", "win8", "win7", "wvista", "w2k8", "w2k3", "w2k", "wxp", "solaris",
+        "other",
+    ];
+    let unknown =
+        || Failure::invalid("spec.proxmox.os_type", format_args!("expected one of: {}", KINDS.join(", ")));
+    KINDS.contains(&kind).then_some(kind).ok_or_else(unknown)
 }
 
 /// The name that a spec asks for.

@@ -57,10 +57,18 @@ impl Config {
         self.0.keys().filter_map(|key| nic_index(key)).min()
     }
 
+    pub fn nics(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str).filter(|key| nic_index(key).is_some())
+    }
+
+    /// Whether the NIC's traffic goes through the VM's firewall, if that is on.
+    pub fn is_filtered(&self, nic: &str) -> bool {
+        self.properties(nic).get("firewall").is_some_and(is_true)
+    }
+
     /// The bridge or vnet of each NIC that has one, by the NIC's key.
     pub fn bridges(&self) -> impl Iterator<Item = (&str, String)> {
-        let nics = self.0.keys().filter(|key| nic_index(key).is_some());
-        nics.filter_map(|key| Some((key.as_str(), self.properties(key).get("bridge")?.to_owned())))
+        self.nics().filter_map(|key| Some((key, self.properties(key).get("bridge")?.to_owned())))
     }
 
     pub fn memory_mib(&self) -> u64 {

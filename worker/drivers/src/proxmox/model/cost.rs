@@ -1,8 +1,9 @@
 //! What a write takes: room on storages, and privileges.
 
 use super::{
+    Config, Restore,
     drive::Drive,
-    keys::{is_cloud_init, is_slot, is_unused, nic_index},
+    keys::{is_cloud_init, is_firmware_volume, is_slot, is_unused, nic_index},
     seen::Seen,
     step::Write,
 };
@@ -29,6 +30,17 @@ impl Write {
             Self::Clone { full: true, storage, .. } => {
                 volumes.filter_map(|drive| on(storage.as_deref(), &drive)).collect()
             }
+            Self::Restore(Restore { storage, .. }) => {
+                let saved = seen.restored().ok().map(|(_, config)| config).or(seen.config());
+                saved
+                    .into_iter()
+                    .flat_map(Config::backed_up)
+                    .filter_map(|(_, drive)| on(storage.as_deref(), &drive))
+                    .collect()
+            }
+            Self::MoveDisk { slot, storage, .. } => {
+                Vec::from_iter(seen.config().and_then(|config| on(Some(storage), &config.drive(slot)?)))
+            }
             // A clone that has yet to be made is counted once, where it will end up.
             Self::Migrate { storage, .. } if seen.placed.is_none() => {
                 let moves =
@@ -46,7 +58,9 @@ impl Write {
             Self::Configure { edit, .. } | Self::Reimage { edit, .. } => {
                 edit.keys().map(|key| to_write(key, edit.set.get(key).map(String::as_str))).collect()
             }
-            Self::Grow { .. } => vec![&["VM.Config.Disk"]],
+            Self::Grow { .. } | Self::SetAside { .. } | Self::MoveDisk { .. } => vec![&["VM.Config.Disk"]],
+            Self::Firewall { .. } => vec![&["VM.Config.Network"]],
+            Self::Backup { .. } | Self::Restore(_) => vec![&["VM.Backup"], &["Datastore.AllocateSpace"]],
             Self::Start | Self::Shutdown { .. } | Self::Stop | Self::Resume => vec![&["VM.PowerMgmt"]],
             Self::Migrate { .. } => vec![&["VM.Migrate"]],
             _ => Vec::new(),
@@ -60,9 +74,11 @@ fn to_write(key: &str, value: Option<&str>) -> &'static [&'static str] {
             &["VM.Config.CPU"]
         }
         "memory" => &["VM.Config.Memory"],
-        "hotplug" | "smbios1" => &["VM.Config.HWType"],
+        "hotplug" | "smbios1" | "serial0" => &["VM.Config.HWType"],
         _ if is_slot(key) && value.is_some_and(|text| Drive::parse(text).is_cd()) => &["VM.Config.CDROM"],
-        _ if is_slot(key) || is_unused(key) || key == "boot" => &["VM.Config.Disk"],
+        _ if is_slot(key) || is_unused(key) || is_firmware_volume(key) || key == "boot" => {
+            &["VM.Config.Disk"]
+        }
         _ if nic_index(key).is_some() => &["VM.Config.Network"],
         _ if is_cloud_init(key) || key == "cicustom" => &["VM.Config.Cloudinit", "VM.Config.Network"],
         _ => &["VM.Config.Options"],

@@ -45,6 +45,21 @@ impl Drive {
         self
     }
 
+    pub fn option(&self, name: &str) -> Option<&str> {
+        self.0.get(name)
+    }
+
+    pub fn with_option(mut self, name: &str, value: Option<impl ToString>) -> Self {
+        self.0.put(name, value);
+        self
+    }
+
+    /// Without the options whose names begin with any of `families`.
+    pub fn without(mut self, families: &[&str]) -> Self {
+        self.0.retain(|name| !families.iter().any(|family| name.starts_with(family)));
+        self
+    }
+
     /// The volume that a write asks to have copied.
     pub fn imported_from(&self) -> Option<&str> {
         self.0.get("import-from")

@@ -31,6 +31,7 @@ pub fn is_live(key: &str, value: Option<&str>, in_force: &Config) -> bool {
         _ if nic_index(key).is_some() => {
             is_same_nic(key, value, in_force) || features.contains(&Hotplug::Network)
         }
+        _ if is_slot(key) && is_same_drive(in_force.drive(key), value.map(Drive::parse)) => true,
         _ if is_slot(key) => {
             let pluggable = index(key, "scsi").or(index(key, "virtio")).is_some();
             let boots = in_force.boot_order().iter().any(|device| device == key);
@@ -48,4 +49,12 @@ pub(super) fn is_same_nic(key: &str, value: Option<&str>, in_force: &Config) -> 
     };
     let [before, after] = [before, after].map(|text| Properties::parse(key, text));
     ["model", "macaddr", "queues", "mtu"].iter().all(|name| before.get(name) == after.get(name))
+}
+
+/// Whether only the medium or the limits differ, so that the guest keeps the device.
+fn is_same_drive(before: Option<Drive>, after: Option<Drive>) -> bool {
+    let unlimited = |drive: Drive| drive.without(&["iops", "bps", "mbps", "size"]).to_string();
+    before.zip(after).is_some_and(|(before, after)| {
+        before.is_cd() && after.is_cd() || unlimited(before) == unlimited(after)
+    })
 }

@@ -27,6 +27,11 @@ pub fn is_slot(key: &str) -> bool {
     slot_rank(key).is_some()
 }
 
+/// Whether it holds the UEFI variables or the TPM's state.
+pub fn is_firmware_volume(key: &str) -> bool {
+    matches!(key, "efidisk0" | "tpmstate0")
+}
+
 /// Whether it holds a volume that is detached.
 pub fn is_unused(key: &str) -> bool {
     index(key, "unused").is_some()

@@ -1,6 +1,6 @@
 //! What a node has for a VM. A figure that is not known limits nothing.
 
-use vmjobs_schemas::{Failure, Size};
+use vmjobs_schemas::{Code, Failure, Size};
 
 /// The most that one VM can start with.
 #[derive(Clone, Copy, Debug, Default)]
@@ -13,15 +13,15 @@ impl Capacity {
     pub fn check_processors(&self, path: &str, wanted: u64) -> Result<(), Failure> {
         let Some(most) = self.processors.filter(|most| wanted > *most) else { return Ok(()) };
         let why = format_args!("sockets × cores would be {wanted}, and the node has {most} processors");
-        Err(Failure::invalid(path, why))
+        Err(Failure::new(Code::NoCapacity, format_args!("{path}: {why}")))
     }
 
     pub fn check_memory(&self, path: &str, wanted: Size) -> Result<(), Failure> {
         let Some(most) = self.memory.filter(|most| wanted > *most) else { return Ok(()) };
         let most = Size::from_mib(most.bytes() >> 20);
-        Err(Failure::invalid(
-            path,
-            format_args!("the VM would have {wanted} of memory, and the node has {most}"),
+        Err(Failure::new(
+            Code::NoCapacity,
+            format_args!("{path}: the VM would have {wanted} of memory, and the node has {most}"),
         ))
     }
 }

@@ -75,6 +75,10 @@ impl Properties {
         };
     }
 
+    pub fn retain(&mut self, is_kept: impl Fn(&str) -> bool) {
+        self.values.retain(|name, _| is_kept(name));
+    }
+
     /// The text to store, or `None` if no property is left.
     pub fn text(&self) -> Option<String> {
         (!self.values.is_empty()).then(|| self.to_string())

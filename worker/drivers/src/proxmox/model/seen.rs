@@ -8,6 +8,7 @@ use std::{
 use vmjobs_schemas::{Code, Failure, Size};
 
 use super::{
+    Archive, Firewall,
     config::Config,
     drive::Drive,
     key_file::KeyFile,
@@ -28,6 +29,18 @@ pub struct Seen {
     pub shared_storages: BTreeSet<String>,
     /// Oldest first.
     pub snapshots: Vec<Snapshot>,
+    /// Oldest first.
+    pub backups: Vec<Archive>,
+    /// The uid of a VM that is deleted, and has left those.
+    pub deleted: Option<String>,
+    /// Where a new one goes.
+    pub backup_storage: Option<Result<String, Failure>>,
+    /// The one to go back to, with the configuration in it.
+    pub restored: Option<Result<(Archive, Config), Failure>>,
+    /// The VM's, or that of the source of a clone which is yet to be made.
+    pub firewall: Firewall,
+    /// Whether the datacenter's firewall is on, or why the credential cannot tell.
+    pub cluster_filters: Option<Result<bool, Failure>>,
     /// By the name that the spec gives them.
     pub images: BTreeMap<String, Result<Image, Failure>>,
     pub missing: Missing,
@@ -70,6 +83,8 @@ pub struct Seen {
 pub struct Missing {
     pub bridges: BTreeSet<String>,
     pub storages: BTreeSet<String>,
+    /// CD images.
+    pub media: BTreeSet<String>,
     pub cpu_model: Option<String>,
     /// Without their signs.
     pub cpu_flags: BTreeSet<String>,
@@ -94,6 +109,8 @@ pub struct Original {
     pub full: bool,
     /// Whether the copy can be made straight onto another node. Otherwise it is made here and moved.
     pub is_shared: bool,
+    /// The backup that it is taken from. `node` and `is_shared` are then about that.
+    pub archive: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -101,6 +118,7 @@ pub struct Snapshot {
     pub name: String,
     /// False while it is being made or removed, and after that has failed.
     pub is_whole: bool,
+    pub taken_at: Option<jiff::Timestamp>,
     /// The VM's configuration when it was taken, if an op needs that.
     pub config: Option<Config>,
 }
@@ -120,6 +138,14 @@ impl Seen {
 
     pub fn destination(&self) -> Result<&str, Failure> {
         found("a node for the VM", self.destination.as_ref()).map(String::as_str)
+    }
+
+    pub fn backup_storage(&self) -> Result<&str, Failure> {
+        found("a storage for the backup", self.backup_storage.as_ref()).map(String::as_str)
+    }
+
+    pub fn restored(&self) -> Result<&(Archive, Config), Failure> {
+        found("the backup", self.restored.as_ref())
     }
 
     /// The format to ask `storage` for: the one to be `kept`, or else qcow2, since a raw file takes no snapshots.

@@ -1,10 +1,12 @@
 //! One write, as the journal holds it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use vmjobs_schemas::{Power, Size};
 
-use super::{edit::Edit, vm::Vm};
+use super::{FirewallWrite, RuleRow, edit::Edit, vm::Vm};
 
 /// One write. Other releases read this from the journal, so it is only ever added to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,7 +14,7 @@ pub struct Step {
     pub id: u32,
     /// The node that is asked. For a clone, the source's.
     pub node: String,
-    uid: Option<String>,
+    pub uid: Option<String>,
     pub write: Write,
     /// Noted just before a write that starts a task.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -92,6 +94,58 @@ pub enum Write {
         storage: Option<String>,
     },
     Destroy,
+    Firewall {
+        write: FirewallWrite,
+    },
+    Backup {
+        storage: String,
+    },
+    DeleteBackup {
+        volume: String,
+    },
+    /// Detaches these disks. A restore would destroy them before it had read the backup.
+    SetAside {
+        edit: Edit,
+        digest: String,
+        volumes: Vec<String>,
+    },
+    /// Attaches them again, unless their slots have been filled. The digest is noted just before.
+    PutBack {
+        /// What is written in place of `edit` if the restore has left only a [stub](super::Config::is_stub).
+        whole: BTreeMap<String, String>,
+        edit: Edit,
+        digest: String,
+    },
+    Restore(Restore),
+    /// Removes the VM if it is only the empty file that a failed restore leaves.
+    DestroyEmpty,
+    SetPassword {
+        user: String,
+    },
+    MoveDisk {
+        slot: String,
+        storage: String,
+        format: Option<String>,
+        old_volume: String,
+        digest: String,
+    },
+}
+
+/// The reading of a backup into a VM.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Restore {
+    pub archive: String,
+    pub storage: Option<String>,
+    /// The keys that are given in place of the backup's.
+    pub own: BTreeMap<String, String>,
+    /// Whether it makes the VM, and gives that an identity of its own.
+    pub is_new: bool,
+    /// The slots that it fills.
+    pub slots: Vec<String>,
+    /// What the VM had, and has to be given again afterwards.
+    pub kept: BTreeMap<String, Option<String>>,
+    /// The firewall's rules as they are today, whoever made them. The backup's take their place.
+    pub rules: Vec<RuleRow>,
 }
 
 /// The task list before a write, so that the write's own task can be told from earlier ones.
@@ -142,8 +196,18 @@ impl Write {
         match self {
             Self::Create { .. } => &["qmcreate"],
             Self::Clone { .. } => &["qmclone"],
-            Self::Configure { in_task: false, .. } | Self::GuestFile { .. } => &[],
-            Self::Configure { .. } | Self::Reimage { .. } => &["qmconfig"],
+            Self::Configure { in_task: false, .. }
+            | Self::GuestFile { .. }
+            | Self::Firewall { .. }
+            | Self::SetPassword { .. } => &[],
+            // Its task is filed under no VM.
+            Self::DeleteBackup { .. } => &[],
+            Self::Configure { .. } | Self::Reimage { .. } | Self::SetAside { .. } | Self::PutBack { .. } => {
+                &["qmconfig"]
+            }
+            Self::Backup { .. } => &["vzdump"],
+            Self::Restore(_) => &["qmrestore"],
+            Self::MoveDisk { .. } => &["qmmove"],
             Self::Grow { .. } => &["resize"],
             Self::Start => &["qmstart", "hastart"],
             Self::Shutdown { .. } => &["qmshutdown", "hastop"],
@@ -156,7 +220,7 @@ impl Write {
             Self::Rollback { .. } => &["qmrollback"],
             Self::DeleteSnapshot { .. } => &["qmdelsnapshot"],
             Self::Migrate { .. } => &["qmigrate", "hamigrate"],
-            Self::Destroy => &["qmdestroy"],
+            Self::Destroy | Self::DestroyEmpty => &["qmdestroy"],
         }
     }
 
@@ -172,12 +236,16 @@ impl Write {
 
     pub fn digest(&self) -> Option<&str> {
         match self {
-            Self::Configure { digest, .. } | Self::Reimage { digest, .. } => Some(digest),
+            Self::Configure { digest, .. }
+            | Self::Reimage { digest, .. }
+            | Self::SetAside { digest, .. }
+            | Self::PutBack { digest, .. }
+            | Self::MoveDisk { digest, .. } => Some(digest),
             _ => None,
         }
     }
 
     pub fn makes_vm(&self) -> bool {
-        matches!(self, Self::Create { .. } | Self::Clone { .. })
+        matches!(self, Self::Create { .. } | Self::Clone { .. } | Self::Restore(Restore { is_new: true, .. }))
     }
 }

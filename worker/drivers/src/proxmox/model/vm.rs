@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use vmjobs_schemas::{Power, Size};
+use vmjobs_schemas::{Power, Size, Usage};
 
 use super::{
     config::Config,
@@ -30,6 +30,7 @@ pub struct Vm {
     /// Its QEMU process.
     pub pid: Option<u32>,
     pub uptime: Option<Duration>,
+    pub usage: Option<Box<Usage>>,
     /// The state that the HA manager gives it, if it manages it.
     pub ha: Option<String>,
 }
@@ -48,6 +49,7 @@ impl Vm {
             power: Power::Stopped,
             pid: None,
             uptime: None,
+            usage: None,
             ha: None,
         }
     }

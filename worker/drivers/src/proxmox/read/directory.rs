@@ -24,7 +24,7 @@ use crate::proxmox::{
 /// How long a name that was unique is taken to be so.
 const NAMES_HOLD_FOR: Duration = Duration::from_secs(60);
 /// A node that hangs must not hold up the jobs of the others for long.
-const NODE_PATIENCE: Duration = Duration::from_secs(20);
+pub(super) const NODE_PATIENCE: Duration = Duration::from_secs(20);
 /// How often a VM may move on while it is being looked for.
 const MOST_MOVES: usize = 4;
 

@@ -54,7 +54,7 @@ impl Cluster {
     /// Ids are used again, so a volume with a VM's id in its name is that VM's only while its configuration has it.
     pub async fn provenance(&self, image: &str) -> Result<Provenance, Fault> {
         let Some((_, name)) = image.split_once(':') else { return Ok(Provenance::Vm(image.into())) };
-        if name.starts_with("import/") {
+        if name.starts_with("import/") || name.starts_with("iso/") {
             return Ok(Provenance::Image(Default::default()));
         }
         let Some(id) = Drive::parse(image).owner().map(|id| id.to_string()) else {

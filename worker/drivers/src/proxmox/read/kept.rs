@@ -7,7 +7,7 @@ use futures::future::join_all;
 use vmjobs_engine::{Fault, Placement};
 use vmjobs_schemas::{Code, Failure, VmSpec};
 
-use super::{deferred, storages::is_local};
+use super::{deferred, missing, storages::is_local};
 use crate::proxmox::{
     client::{Client, Storage},
     fields::nics::misfit,
@@ -47,7 +47,7 @@ pub async fn obstacle(
     if let Some(why) = narrow_bridge(client, node, config, spec).await? {
         return Ok(Some(why));
     }
-    lost_medium(client, node, config).await
+    lost_medium(client, node, config, spec).await
 }
 
 async fn lost_bridge(
@@ -88,15 +88,17 @@ pub async fn narrow_bridge(
     Ok(nics.iter().find_map(|(key, nic)| Some(format!("{key} has {} on {node}", misfit(nic, &mtus)?))))
 }
 
-/// Whoever may list a storage sees all its CD images.
-async fn lost_medium(client: &Client, node: &str, config: &Config) -> Result<Option<String>, Fault> {
-    for (slot, drive) in config.drives().filter(|(_, drive)| drive.has_medium()) {
-        let Some((storage, _)) = drive.volume().split_once(":iso/") else { continue };
-        let is_lost = match deferred(client.files(node, storage, "iso").await)? {
-            Ok(listed) => listed.iter().all(|volume| volume != drive.volume()),
-            Err(why) => why.code == Code::NotFound,
-        };
-        if is_lost {
+async fn lost_medium(
+    client: &Client,
+    node: &str,
+    config: &Config,
+    spec: &VmSpec,
+) -> Result<Option<String>, Fault> {
+    let is_kept = |slot: &str| {
+        spec.cdroms.get(slot).is_none_or(|drive| drive.value().is_some_and(|it| it.image.is_absent()))
+    };
+    for (slot, drive) in config.drives().filter(|(slot, drive)| drive.has_medium() && is_kept(slot)) {
+        if missing::lacks_medium(client, node, drive.volume()).await? {
             return Ok(Some(format!("{node} has no {}, which {slot} holds", drive.volume())));
         }
     }

@@ -89,6 +89,15 @@ pub async fn cpu(
     Ok(())
 }
 
+/// Whoever may list a storage sees all its CD images.
+pub async fn lacks_medium(client: &Client, node: &str, image: &str) -> Result<bool, Fault> {
+    let Some((storage, _)) = image.split_once(":iso/") else { return Ok(false) };
+    Ok(match deferred(client.files(node, storage, "iso").await)? {
+        Ok(listed) => listed.iter().all(|volume| volume != image),
+        Err(why) => why.code == Code::NotFound,
+    })
+}
+
 /// The pool of a new VM, if there is no such thing.
 pub async fn pool(client: &Client, spec: &VmSpec) -> Result<Option<String>, Fault> {
     let Some(pool) = spec.proxmox.as_ref().and_then(|own| own.pool.as_ref()) else { return Ok(None) };

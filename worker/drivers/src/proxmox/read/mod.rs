@@ -1,5 +1,7 @@
 //! Reading all that a job's ops need, and no more: for a simple update that is two calls.
 
+mod allocation;
+mod backups;
 mod claims;
 mod cloud_init;
 mod destroying;
@@ -24,6 +26,7 @@ mod vm;
 use std::time::Instant;
 
 use futures::future::try_join_all;
+use uuid::Uuid;
 use vmjobs_engine::{Fault, Locator, Migration, Needs};
 use vmjobs_schemas::{Failure, VmSpec, WaitFor, spec::WantedPower};
 
@@ -57,7 +60,7 @@ impl Cluster {
 
     pub async fn read(&self, locator: &Locator<'_>, needs: &Needs<'_>) -> Result<Seen, Fault> {
         let began = self.rereads.begin(needs);
-        let destroys = needs.deletion.is_some() || needs.boot_disk.is_some() || needs.rollback.is_some();
+        let destroys = needs.destroys_disks() || needs.rollback.is_some();
         let vm = match locator.pin.and_then(|pin| pin.id.parse().ok()) {
             Some(id) => self.directory.by_id(&self.client, id).await?,
             None if destroys && !is_id(locator.name) => {
@@ -77,8 +80,13 @@ impl Cluster {
             (None, _) if needs.deletion.is_some() => {
                 Box::pin(self.confirm_absence(locator, needs, began)).await?
             }
-            (None, _) => {}
+            (None, _) => {
+                if let Some(wanted) = needs.backups.filter(|_| Uuid::try_parse(locator.name).is_ok()) {
+                    Box::pin(self.read_backups_left(wanted, locator.name, needs, &mut seen)).await?;
+                }
+            }
         }
+        Box::pin(self.read_firewall(needs, &mut seen)).await?;
         // An agent that can be asked now has been, which would have shown a lack of the privilege.
         let has_asked = seen.vm.as_ref().is_some_and(|vm| vm.is_up() && vm.in_force.has_agent());
         if needs.wait_for == Some(WaitFor::Address) && !has_asked {
@@ -102,11 +110,18 @@ impl Cluster {
             (seen.addresses, seen.agent) = guest::addresses(&self.client, &vm, needs).await?;
         }
         sizes::correct_sizes(&self.client, &mut vm, needs).await?;
-        let destroys_disks = needs.deletion.is_some() || needs.boot_disk.is_some();
+        vm.usage.take_if(|_| !needs.usage);
+        if let Some(wanted) = needs.backups {
+            Box::pin(self.read_backups(wanted, &vm, needs, seen)).await?;
+        }
+        if let Some(storage) = needs.disk_storage {
+            Box::pin(missing::storages(&self.client, &vm.node, [storage.to_owned()].into(), seen)).await?;
+        }
+        let destroys_disks = needs.destroys_disks();
         if needs.snapshots || destroys_disks {
             seen.snapshots = self.snapshots(&vm, needs).await?;
         }
-        if needs.snapshots && !needs.snapshots_left && needs.rollback.is_none() {
+        if needs.snapshots && !needs.details && !needs.snapshots_left && needs.rollback.is_none() {
             seen.cannot_snapshot = deferred(self.client.can_snapshot(&vm.node, vm.id).await)? == Ok(false);
         }
         if destroys_disks {
@@ -116,15 +131,19 @@ impl Cluster {
         let is_likely_to_restart = needs.reboot
             || needs.boot_disk.is_some()
             || needs.rollback.is_some()
+            || needs.restoration.is_some()
             || (needs.dry_run && needs.spec.is_some() && !needs.only_compares);
         let unchanged = VmSpec::default();
         let spec = needs.spec.map_or(&unchanged, |spec| spec.vm());
         if is_likely_to_restart && spec.power != Some(WantedPower::Stopped) && vm.is_up() {
             let restored = seen.snapshots.iter().find(|it| Some(it.name.as_str()) == needs.rollback);
-            let config = restored.and_then(|it| it.config.as_ref()).unwrap_or(&vm.config);
+            let saved = seen.restored().ok().map(|(_, saved)| saved);
+            let config = restored.and_then(|it| it.config.as_ref()).or(saved).unwrap_or(&vm.config);
             seen.restart_refusal = Box::pin(restart_refusal(&self.client, &vm, config, spec)).await?;
         }
-        if let Some(source) = needs.new_vm.filter(|new| new.begun).and_then(|new| new.source) {
+        if let Some(source) =
+            needs.new_vm.filter(|new| new.begun).and_then(|new| new.source).filter(|it| it.backup.is_none())
+        {
             let source =
                 deferred(Box::pin(self.directory.find(&self.client, "params.from", source.vm, began)).await)?;
             seen.is_from_template = source.ok().flatten().is_some_and(|source| source.is_template());
@@ -138,15 +157,39 @@ impl Cluster {
         Ok(())
     }
 
+    /// A firewall that no NIC goes through is in no state, so it costs no call unless the job names it.
+    async fn read_firewall(&self, needs: &Needs<'_>, seen: &mut Seen) -> Result<(), Fault> {
+        let is_named = needs.spec.is_some_and(|spec| spec.vm().names_filters());
+        let is_wanted = is_named || needs.restoration.is_some();
+        let original =
+            seen.placed().ok().and_then(|placed| placed.original.as_ref()).filter(|it| it.archive.is_none());
+        let holder = seen
+            .vm
+            .as_ref()
+            .map(|vm| (vm.id, &vm.node, &vm.config))
+            .or(original.map(|it| (it.id, &it.node, &it.config)));
+        if let Some((id, node, config)) = holder
+            && (is_wanted || config.nics().any(|nic| config.is_filtered(nic)))
+        {
+            seen.firewall = self.client.firewall(node, id, is_wanted).await?;
+        }
+        if is_named {
+            seen.cluster_filters = Some(deferred(self.client.cluster_filters().await)?);
+        }
+        Ok(())
+    }
+
     /// A delete needs the configuration of each, since saved memory is named nowhere else.
     async fn snapshots(&self, vm: &Vm, needs: &Needs<'_>) -> Result<Vec<Snapshot>, Fault> {
         let rows = self.client.snapshots(&vm.node, vm.id).await?;
         let snapshots = rows.into_iter().map(async |row| {
-            let config = match needs.deletion.is_some() || needs.rollback == Some(&row.name) {
-                true => Some(Config(self.client.snapshot_config(&vm.node, vm.id, &row.name).await?)),
-                false => None,
-            };
-            Ok(Snapshot { is_whole: !row.snapstate.is_set(), name: row.name, config })
+            let config =
+                match needs.deletion.is_some() || needs.deletes_disk || needs.rollback == Some(&row.name) {
+                    true => Some(Config(self.client.snapshot_config(&vm.node, vm.id, &row.name).await?)),
+                    false => None,
+                };
+            let taken_at = row.snaptime.number().and_then(|second| jiff::Timestamp::from_second(second).ok());
+            Ok(Snapshot { is_whole: !row.snapstate.is_set(), taken_at, name: row.name, config })
         });
         try_join_all(snapshots).await
     }

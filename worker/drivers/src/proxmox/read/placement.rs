@@ -31,6 +31,11 @@ impl Cluster {
     ) -> Result<Placed, Fault> {
         let (spec, storages) = (new.spec.vm(), self.client.storages().await?);
         let original = match new.source {
+            Some(source @ Source { backup: Some(name), .. }) => {
+                let original = self.original_in_backup(source, name, &storages, needs, began).await?;
+                refuse_unless_copyable(&original.config, false)?;
+                Some(original)
+            }
             Some(source) => Some(self.original(source, new.placement, &storages, began).await?),
             None => None,
         };
@@ -43,6 +48,12 @@ impl Cluster {
             *bytes = bytes.saturating_add(disk.size.map_or(0, |size| size.bytes()));
         }
 
+        let archive = original.as_ref().and_then(|original| original.archive.as_ref()?.split_once(':'));
+        needed.extend(
+            archive
+                .filter(|(storage, _)| !needed.contains_key(*storage))
+                .map(|(storage, _)| (storage.to_owned(), 0)),
+        );
         let mut tie = original.as_ref().and_then(|it| Some((it.node.clone(), tie_of_copy(it, &storages)?)));
         let mut lacking = BTreeSet::new();
         for (path, image) in images::named_in(spec, &config, true) {
@@ -59,6 +70,10 @@ impl Cluster {
                 let template = self.directory.find(&self.client, &path, image, began).await?;
                 tie = template.map(|template| (template.node, "its image is a template".into()));
             }
+        }
+        let media = spec.cdroms.values().filter_map(|drive| drive.value()?.image.value());
+        for image in media.filter(|_| new.placement.node.is_none()) {
+            lacking.extend(self.nodes_without(image, &storages).await);
         }
         if let Some((node, why)) = tie.as_ref().filter(|(node, _)| !new.placement.allows(node)) {
             return Err(
@@ -183,7 +198,7 @@ impl Cluster {
             config.storages().is_subset(&shared) && source.storage.is_none_or(|it| shared.contains(it));
         let must_leave = !is_shared && !placement.allows(&vm.node);
         let full = source.full.unwrap_or(!can_be_linked || must_leave);
-        Ok(Original { id: vm.id, node: vm.node, config, is_template, full, is_shared })
+        Ok(Original { id: vm.id, node: vm.node, config, is_template, full, is_shared, archive: None })
     }
 
     async fn choose_id(
@@ -242,7 +257,9 @@ fn refuse_unless_copyable(config: &Config, is_live: bool) -> Result<(), Failure>
 fn tie_of_copy(original: &Original, storages: &[Storage]) -> Option<String> {
     let linked =
         (!original.full && !original.is_shared).then(|| "it is a linked clone on local storage".into());
-    original.config.tie_to_node(|name| is_local(storages, name)).or(linked)
+    let archived =
+        (original.archive.is_some() && !original.is_shared).then(|| "its backup is on local storage".into());
+    original.config.tie_to_node(|name| is_local(storages, name)).or(linked).or(archived)
 }
 
 /// The storages that the VM's volumes will be on, each with the bytes that come to it. Those that `is_copied` picks go

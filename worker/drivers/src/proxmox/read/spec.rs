@@ -80,6 +80,14 @@ impl Cluster {
         let in_force = seen.vm.as_ref().map_or(config, |vm| &vm.in_force);
         let used = in_force.storages();
         seen.missing.bridges = missing::bridges(client, node, spec, in_force).await?;
+        for (slot, image) in
+            spec.cdroms.iter().filter_map(|(slot, drive)| Some((slot, drive.value()?.image.value()?)))
+        {
+            let is_new = config.drive(slot).is_none_or(|held| held.volume() != image);
+            if is_new && missing::lacks_medium(client, node, image).await? {
+                seen.missing.media.insert(image.clone());
+            }
+        }
         let may_misfit = |(key, nic): (&String, &Patch<Nic>)| {
             nic.value().is_some() && config.properties(key).get("mtu").is_some_and(|mtu| mtu != "1")
         };
@@ -90,7 +98,8 @@ impl Cluster {
         let takes_room = |(slot, disk): (&String, &Patch<Disk>)| {
             disk.value().is_some_and(|disk| config.drive(slot).is_none_or(|held| disk.size > held.size()))
         };
-        if makes_boot_disk || spec.disks.iter().any(takes_room) {
+        let may_add_variables = spec.firmware.value().is_some() && config.get("bios") != Some("ovmf");
+        if makes_boot_disk || may_add_variables || spec.disks.iter().any(takes_room) {
             let of_disks = spec.disks.values().filter_map(|disk| disk.value()?.storage.clone());
             let of_clone = needs.new_vm.and_then(|new| new.source?.storage).map(String::from);
             let named: BTreeSet<_> = of_disks.chain(of_clone).collect();

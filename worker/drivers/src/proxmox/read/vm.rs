@@ -20,6 +20,7 @@ pub async fn read_vm(client: &Client, node: &str, id: u32) -> Result<Vm, Fault> 
         (_, Some("paused" | "suspended" | "prelaunch" | "io-error" | "internal-error")) => Power::Paused,
         _ => Power::Running,
     };
+    vm.usage = vm.is_up().then(|| Box::new(status.usage()));
     vm.pid = status.pid.number();
     vm.uptime = status.uptime.number().map(Duration::from_secs);
     vm.ha = status.ha.managed.is_set().then(|| status.ha.state.0.unwrap_or_else(|| "managed".into()));

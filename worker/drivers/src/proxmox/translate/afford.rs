@@ -30,7 +30,7 @@ pub fn check(plan: &Plan<Step>, seen: &Seen) -> Result<(), Failure> {
                     _ => format!("has {free} left, and {needed} is needed"),
                 };
                 return Err(Failure::new(
-                    Code::InvalidState,
+                    Code::NoCapacity,
                     format_args!("`{summary}`: storage {name} {why}"),
                 ));
             }

@@ -1,18 +1,22 @@
 //! Applying a spec: one write to the configuration, and one more for each disk that grows or file that loses a key.
 
-use vmjobs_engine::{Plan, Planned, Precondition, change};
-use vmjobs_schemas::{Change, Failure, Sensitive, Size, VmSpec};
+use vmjobs_engine::{Options, Plan, Planned, Precondition, change};
+use vmjobs_schemas::{Change, Code, Failure, Sensitive, Size, VmSpec};
 
 use crate::proxmox::{
     fields::{self, disks, login},
     model::{
         Edit, Seen, Step, Vm, Write, is_always_live, is_live,
-        keys::{index, is_slot, nic_index},
+        keys::{index, is_firmware_volume, is_slot, nic_index},
     },
 };
 
-pub fn configure(spec: &VmSpec, vm: &Vm, seen: &Seen) -> Result<Plan<Step>, Failure> {
+pub fn configure(spec: &VmSpec, options: Options, vm: &Vm, seen: &Seen) -> Result<Plan<Step>, Failure> {
     let edit = fields::edit(spec, vm, seen)?;
+    let filtering = super::firewall::next_writes(spec, options.keeps_filters, vm, seen)?;
+    if !filtering.steps.is_empty() {
+        return Ok(filtering);
+    }
     if disks::detached_despite_protection(&edit, vm).is_some() {
         return Ok(set(Edit::of("protection", edit.set.get("protection").cloned()), vm).into());
     }
@@ -98,9 +102,28 @@ fn needs_task(edit: &Edit, vm: &Vm) -> bool {
             && is_live(key, edit.set.get(key).map(String::as_str), &vm.in_force)
     };
     let readdresses = vm.is_up() && edit.set.keys().any(|key| index(key, "ipconfig").is_some());
-    edit.set.contains_key("cipassword") || readdresses || edit.keys().any(|key| is_slot(key) || plugs(key))
+    edit.set.contains_key("cipassword")
+        || readdresses
+        || edit.keys().any(|key| is_slot(key) || is_firmware_volume(key) || plugs(key))
 }
 
 pub fn grow(vm: &Vm, slot: &str, size: Size) -> Planned<Step> {
     Planned::new(Step::on(vm, Write::Grow { slot: slot.to_owned(), size }), format!("grow {slot} to {size}"))
+}
+
+pub fn set_password(user: &str, password: &Sensitive, vm: &Vm) -> Result<Plan<Step>, Failure> {
+    if !vm.in_force.has_agent() {
+        return Err(Failure::new(
+            Code::InvalidState,
+            "vm: it has no guest agent; set proxmox.agent, which takes effect at a start",
+        ));
+    }
+    if !password.expose().is_ascii() {
+        return Err(Failure::invalid("params.password", "Proxmox may garble letters beyond ASCII"));
+    }
+    let step = Planned::new(
+        Step::on(vm, Write::SetPassword { user: user.into() }),
+        format!("set the password of {user}"),
+    );
+    Ok(step.changing_unseen([change(format!("passwords.{user}"), (), Sensitive::HIDDEN)]).into())
 }

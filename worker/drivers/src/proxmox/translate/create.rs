@@ -1,6 +1,6 @@
 //! Making a VM, from nothing or as a copy.
 
-use vmjobs_engine::{NewVm, Plan, Planned, Source};
+use vmjobs_engine::{NewVm, Plan, Planned, Source, change};
 use vmjobs_schemas::{
     Code, Failure, Patch, VmSpec,
     spec::{Cpu, Disk},
@@ -14,7 +14,7 @@ use crate::proxmox::{
         general::{is_id, vm_name, wanted_name},
         login::disinherit,
     },
-    model::{Config, Original, Placed, Seen, Step, Vm, Write},
+    model::{Config, FirewallWrite, Original, Placed, Restore, Seen, Step, Vm, Write},
 };
 
 pub fn create(subject: &str, new: NewVm<'_>, seen: &Seen) -> Result<Plan<Step>, Failure> {
@@ -24,6 +24,12 @@ pub fn create(subject: &str, new: NewVm<'_>, seen: &Seen) -> Result<Plan<Step>, 
         return Err(Failure::new(Code::NotFound, format_args!("spec.proxmox.pool: there is no pool {pool}")));
     }
     match new.source.zip(placed.original.as_ref()) {
+        Some(_) if spec.proxmox.as_ref().is_some_and(|own| own.os_type.is_some()) => {
+            Err(Failure::unsupported("spec.proxmox.os_type", "a copy has its source's"))
+        }
+        Some((source, Original { archive: Some(archive), config, .. })) => {
+            restore(spec, name, placed, source, (archive, config), seen)
+        }
         Some((source, original)) => clone(new, name, placed, source, original, seen),
         None => define(spec, name, placed, seen).map(Plan::from),
     }
@@ -45,10 +51,35 @@ pub fn finish(new: NewVm<'_>, vm: &Vm, seen: &Seen) -> Result<Plan<Step>, Failur
         let write = Write::Configure { edit, digest: vm.digest(), in_task: false };
         plan.push(Planned { remark, ..Planned::new(Step::on(vm, write), "drop what is the source's alone") });
     }
+    for (nic, cidr) in inherited_addresses(new, seen.is_from_template, seen) {
+        let write = FirewallWrite::RemoveAddress { nic: nic.clone(), cidr: cidr.clone() };
+        plan.push(Planned::new(
+            Step::on(vm, Write::Firewall { write }),
+            format!("take its source's {cidr} from {nic}"),
+        ));
+    }
     if !new.placement.allows(&vm.node) {
         plan.steps.extend(migrate(vm, seen.destination()?, None).steps);
     }
     Ok(plan)
+}
+
+/// The allowed addresses that a copy has from another VM, as which it could then pass. A template's are for all.
+fn inherited_addresses<'s>(
+    new: NewVm<'_>,
+    is_from_template: bool,
+    seen: &'s Seen,
+) -> Vec<(&'s String, &'s String)> {
+    let is_named = |nic: &String| {
+        new.spec.vm().nics.get(nic).is_some_and(|it| !it.field(|it| &it.allowed_addresses).is_absent())
+    };
+    let sets = seen
+        .firewall
+        .sets
+        .iter()
+        .filter(|(nic, _)| new.source.is_some() && !is_from_template && !is_named(nic));
+    let entries = sets.flat_map(|(nic, set)| set.iter().map(move |cidr| (nic, cidr)));
+    entries.filter(|(_, cidr)| !cidr.starts_with('!')).collect()
 }
 
 /// Whether the write that a clone needed to be rid of its source's settings did anything.
@@ -95,14 +126,16 @@ fn define(spec: &VmSpec, name: String, placed: &Placed, seen: &Seen) -> Result<P
     if let Some(model) = seen.usual_model.clone() {
         spec.cpu = Cpu { model: model.into(), ..spec.cpu.value().cloned().unwrap_or_default() }.into();
     }
-    let empty = Vm::stopped(*id, node, Config::default());
+    let empty = Vm::stopped(*id, node, Config([("name".into(), name.clone())].into()));
     let mut edit = fields::edit(&spec, &empty, seen)?;
     edit.set.insert("name".into(), name);
     // The API's default is an emulated controller that cloud images have no driver for.
     edit.set.insert("scsihw".into(), "virtio-scsi-single".into());
     // Cloud images log to it, and some panic without it at the first boot on a disk that has grown.
-    edit.set.insert("serial0".into(), "socket".into());
-    if edit.names(&boot_slot) {
+    if spec.proxmox.as_ref().is_none_or(|own| own.serial.is_absent()) {
+        edit.set.insert("serial0".into(), "socket".into());
+    }
+    if edit.names(&boot_slot) && spec.boot_order.is_none() {
         edit.set.insert("boot".into(), format!("order={boot_slot}"));
     }
     // A create would store it as it is. The update that follows stores a hash.
@@ -142,8 +175,44 @@ fn clone(
     let copy = Planned::new(Step::on_new(*id, &original.node, write), summary).creating(Some(id.to_string()));
     let made = Vm::stopped(*id, made_on, original.config.clone());
     let moving = migrate(&Vm::stopped(*id, made_on, Config::default()), node, None);
-    let then_replan = !disinherit(new, original.is_template, &made).is_empty();
+    let then_replan = !disinherit(new, original.is_template, &made).is_empty()
+        || !inherited_addresses(new, original.is_template, seen).is_empty();
     Ok(Plan { then_replan, ..[copy].into_iter().chain(moving.steps).collect() })
+}
+
+fn restore(
+    spec: &VmSpec,
+    name: String,
+    placed: &Placed,
+    source: Source<'_>,
+    (archive, saved): (&String, &Config),
+    seen: &Seen,
+) -> Result<Plan<Step>, Failure> {
+    let Placed { id, node, .. } = placed;
+    let storage =
+        source.storage.map(|storage| usable_storage("params.storage", storage, node, seen)).transpose()?;
+    let restore = Restore {
+        archive: archive.clone(),
+        storage: storage.map(String::from),
+        own: [("name".into(), name)]
+            .into_iter()
+            .chain(pool(spec).map(|pool| ("pool".into(), pool)))
+            .chain(saved.get("template").map(|_| ("template".into(), "0".into())))
+            .collect(),
+        is_new: true,
+        slots: super::backups::slots_held(saved)?,
+        kept: Default::default(),
+        rules: Vec::new(),
+    };
+    let step = Planned::new(
+        Step::on_new(*id, node, Write::Restore(restore)),
+        format!("restore {archive} as {id} on {node}"),
+    );
+    let step = step.creating(Some(id.to_string())).changing_unseen([change("backup", (), archive)]);
+    Ok(Plan {
+        then_replan: true,
+        ..Planned { undo: Some(Step::on_new(*id, node, Write::DestroyEmpty)), ..step }.into()
+    })
 }
 
 fn pool(spec: &VmSpec) -> Option<String> {

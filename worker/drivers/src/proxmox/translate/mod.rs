@@ -1,13 +1,16 @@
 //! From an op and a read to writes. Pure.
 
 mod afford;
+mod backups;
 mod configure;
 mod create;
 mod delete;
+mod firewall;
 mod migrate;
 mod power;
 mod rebuild;
 mod snapshots;
+mod volumes;
 
 use vmjobs_engine::{Op, Plan, Request};
 use vmjobs_schemas::{Code, Failure};
@@ -30,15 +33,21 @@ fn plan(request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>, Failure>
         return Err(Failure::new(Code::AlreadyExists, message));
     }
     let vm = match (request.op, &seen.vm) {
+        (Op::DeleteBackup(name), _) => return Ok(backups::delete(name, seen)),
         (_, Some(vm)) => vm,
         (Op::Create(new), None) => return create::create(request.vm, new, seen),
         (op, None) => return Err(op.unsupported()),
     };
     let plan = match request.op {
         Op::Create(new) => create::finish(new, vm, seen)?,
-        Op::Configure(spec) => configure::configure(spec.vm(), vm, seen)?,
+        Op::Configure(spec) => configure::configure(spec.vm(), request.options, vm, seen)?,
         Op::ReplaceBootDisk(disk) => rebuild::replace_boot_disk(disk, request.done, vm, seen)?,
-        Op::CleanUp => rebuild::discard_old_disk(request.done, vm, seen),
+        Op::CleanUp => volumes::discard_replaced(request.done, vm, seen),
+        Op::Backup(_) => backups::take(vm, seen)?,
+        Op::RestoreBackup(asked) => backups::restore(asked, request.done, vm, seen)?,
+        Op::SetPassword { user, password } => configure::set_password(user, password, vm)?,
+        Op::MoveDisk { slot, storage } => volumes::move_disk(slot, storage, vm, seen)?,
+        Op::DeleteDisk(volume) => volumes::delete_disk(volume, vm, seen)?,
         Op::Power(op) => power::switch(op, vm, seen)?,
         Op::Snapshot { name, with_memory } => snapshots::take(name, with_memory, vm, seen)?,
         Op::DeleteSnapshot(name) => snapshots::delete(name, vm),
@@ -50,7 +59,7 @@ fn plan(request: &Request<'_, Step>, seen: &Seen) -> Result<Plan<Step>, Failure>
             migrate::migrate(vm, node, storage.transpose()?)
         }
         Op::Delete(_) => delete::delete(vm, seen)?,
-        op @ Op::Undelete => return Err(op.unsupported()),
+        op @ (Op::Undelete | Op::DeleteBackup(_)) => return Err(op.unsupported()),
     };
     let is_locked_out = |write: &Write| !matches!(write, Write::Start | Write::Destroy);
     if vm.is_hibernated() && plan.steps.iter().any(|planned| is_locked_out(&planned.step.write)) {
@@ -65,6 +74,9 @@ pub fn took_effect(request: &Request<'_, Step>, seen: &Seen) -> Option<bool> {
     match (request.op, &request.done.last()?.write) {
         (Op::Create(new), _) => create::is_disinherited(new.spec.vm(), request.done, vm),
         (Op::ReplaceBootDisk(disk), _) => rebuild::is_replaced(disk, request.done, vm),
+        (Op::RestoreBackup(_), _) => {
+            Some(backups::restore_in(request.done)?.slots.iter().all(|slot| vm.config.get(slot).is_some()))
+        }
         (_, Write::Reboot { pid, .. }) => pid.map(|ended| Some(ended) != vm.pid),
         (_, Write::Rollback { name, generation }) => {
             let is_renewed = generation.is_none() || generation.as_deref() != vm.in_force.get("vmgenid");

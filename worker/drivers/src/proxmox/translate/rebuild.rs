@@ -1,15 +1,12 @@
 //! A new boot disk in the old one's slot. Proxmox detaches the old one, which is destroyed once all else has worked.
 
-use vmjobs_engine::{BootDisk, Ownership, Plan, Planned, change};
-use vmjobs_schemas::{Code, Failure, Patch, Size, Spared, Thing, ThingKind, spec::Disk};
+use vmjobs_engine::{BootDisk, Plan, Planned, change};
+use vmjobs_schemas::{Code, Failure, Patch, Size, spec::Disk};
 
-use super::{
-    configure::grow,
-    delete::{ownership, refuse_if_protected},
-};
+use super::{configure::grow, delete::refuse_if_protected};
 use crate::proxmox::{
-    fields::disks::storage_name,
-    model::{Drive, Edit, Notes, Seen, Step, Vm, Write},
+    fields::disks::{format_for, storage_name},
+    model::{Edit, Seen, Step, Vm, Write},
 };
 
 /// The disk that a job has replaced.
@@ -58,7 +55,7 @@ pub fn replace_boot_disk(
         given => given.and_then(|given| given.value()?.storage.as_deref()),
     };
     let storage = storage_name(&path, storage.or(old.storage()), vm, seen)?;
-    let format = seen.format(storage, old.format());
+    let format = format_for(slot, storage, old.format(), disk.spec.vm(), seen)?;
     let edit = Edit::of(slot, Some(old.clone().import(storage, &seen.image(disk.image)?.volume, format)));
     if vm.is_up() {
         return Ok(Plan::needs_stopped());
@@ -74,46 +71,4 @@ pub fn is_replaced(disk: BootDisk<'_>, done: &[Step], vm: &Vm) -> Option<bool> {
     let old = Old::in_steps(done)?;
     let is_new = vm.config.drive(old.slot).is_some_and(|drive| drive.volume() != old.volume);
     Some(is_new && old.size_to_regain(disk, vm).is_none())
-}
-
-pub fn discard_old_disk(done: &[Step], vm: &Vm, seen: &Seen) -> Plan<Step> {
-    let mut plan = Plan::default();
-    let Some(old) = Old::in_steps(done) else { return plan };
-    let disk = Thing::new(ThingKind::Disk, old.volume);
-    let drive = Drive::parse(old.volume);
-    let ownership = match ownership(&drive, vm, seen) {
-        Ownership::Sole if !seen.snapshots.is_empty() => {
-            Ownership::Unproven("the VM's snapshots may need it".into())
-        }
-        Ownership::Sole if vm.is_protected() => Ownership::Unproven("the VM is protected".into()),
-        ownership => ownership,
-    };
-    match (vm.config.unused_key(old.volume), ownership) {
-        (Some(key), Ownership::Sole) => {
-            // The digest matters most here: `unused` numbers are handed out again.
-            let write = Write::Configure { edit: Edit::of(key, None), digest: vm.digest(), in_task: true };
-            let step = Planned::new(Step::on(vm, write), "destroy the old boot disk");
-            plan.push(step.destroying(disk, Ownership::Sole));
-        }
-        (Some(_), ownership) => {
-            plan.spared.extend(ownership.reason_to_spare().map(|reason| Spared { thing: disk, reason }));
-            plan.steps.extend(record_as_replaced(old.volume, vm));
-        }
-        // Proxmox keeps no note of a volume that is not the VM's own.
-        (None, Ownership::Unproven(reason)) if drive.owner() != Some(vm.id) => {
-            plan.spared.push(Spared { thing: disk, reason });
-        }
-        (None, _) => {}
-    }
-    plan
-}
-
-/// So that a delete does not take it for a disk that was detached to keep its data.
-fn record_as_replaced(volume: &str, vm: &Vm) -> Option<Planned<Step>> {
-    let mut notes = vm.config.notes();
-    let is_new = notes.replaced.insert(volume.to_owned());
-    let description = notes.description().filter(|text| is_new && Notes::parse(text) == notes)?;
-    let edit = Edit::of("description", Some(description));
-    let write = Write::Configure { edit, digest: vm.digest(), in_task: false };
-    Some(Planned::new(Step::on(vm, write), "record that the old boot disk is replaced"))
 }

@@ -29,7 +29,8 @@ function Copy.of_batch(batch)
 end
 
 function Copy.of_target(target)
-  return { v = FORMAT, kind = 'target', name = target.name, facts = { paused_by = target.paused_by } }
+  local facts = { paused_by = target.paused_by, cordons = target.cordons }
+  return { v = FORMAT, kind = 'target', name = target.name, facts = facts }
 end
 
 -- The copy of a job that has ended stays in the broker for long, so it has no secrets, and no journal.

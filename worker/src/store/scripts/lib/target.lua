@@ -38,6 +38,11 @@ function Target.add(target, field, amount)
   counted_targets[target][field] = true
 end
 
+-- Whether an operator has paused it or cordoned a node, of which the broker then keeps a copy.
+function Target.is_held(target)
+  return target.paused_by or target.cordons
+end
+
 function Target.free_slots(target)
   return target.settings.max_concurrent - on('ZCARD', 'running:' .. target.name)
 end

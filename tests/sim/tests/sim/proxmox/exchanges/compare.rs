@@ -8,13 +8,14 @@ use serde_json::Value;
 /// Fields whose values no two servers share.
 #[rustfmt::skip]
 const VARIABLE: &[&str] = &[
-    "repoid", "ticket", "CSRFPreventionToken", "cap", "pid", "pstart", "starttime", "endtime", "snaptime", "uptime",
-    "cpu", "mem", "disk", "size", "used", "avail", "used_fraction",
+    "repoid", "ctime", "ticket", "CSRFPreventionToken", "cap", "pid", "pstart", "starttime", "endtime", "snaptime", "uptime",
+    "cpu", "mem", "disk", "size", "used", "avail", "used_fraction", "netin", "netout", "diskread", "diskwrite",
 ];
-/// Fields that the simulator leaves out. The driver reads none of them.
+/// Fields that the simulator leaves out. The driver needs none of them.
 #[rustfmt::skip]
 const LEFT_OUT: &[&str] = &[
-    "ssl_fingerprint", "ctime", "formats", "statistics", "memhost", "netin", "netout", "diskread", "diskwrite", "nics",
+    "netin", "netout", "diskread", "diskwrite",
+    "ssl_fingerprint", "ctime", "formats", "statistics", "memhost", "nics",
     "blockstat", "running-qemu", "running-machine", "pressurecpufull", "pressurecpusome", "pressureiofull",
     "pressureiosome", "pressurememoryfull", "pressurememorysome", "maxdisk", "address", "netmask", "cidr", "autostart",
     "families", "method", "method6", "priority", "bridge_fd", "bridge_ports", "bridge_stp",
@@ -34,6 +35,8 @@ static RANDOM: LazyLock<Regex> = LazyLock::new(|| {
         // Perl goes through the keys of one request in any order, and numbers volumes and `unusedN` as it goes.
         r"^unused\d+$",
         r"vm-170-disk-\d+",
+        // The time in a backup's name.
+        r"\d{4}_\d\d_\d\d-[\d_]{8}",
     ];
     Regex::new(&parts.join("|")).unwrap()
 });
@@ -46,7 +49,7 @@ pub fn difference(ours: &Value, theirs: &Value) -> Option<String> {
 /// A simulated task logs less, but nothing that the real one did not, and ends on the same line.
 pub fn difference_of_logs(ours: &Value, theirs: &Value) -> Option<String> {
     let lines = |log: &Value| {
-        Vec::from_iter(log["data"].as_array().into_iter().flatten().map(|line| line["t"].clone()))
+        Vec::from_iter(log["data"].as_array().into_iter().flatten().map(|line| normalised(&line["t"])))
     };
     let (ours, theirs) = (lines(ours), lines(theirs));
     let mut rest = theirs.iter();

@@ -1,6 +1,7 @@
 //! The simulator against 545 exchanges with a real Proxmox VE 9.2. Each request is sent again, in order, and the reply
 //! is compared with the real one. An exchange goes by its line in the recording.
 
+use std::collections::BTreeSet;
 mod compare;
 mod scene;
 
@@ -12,16 +13,13 @@ use serde_json::{Value, json};
 use self::scene::Scene;
 use super::{Reply, vendor_data};
 
-/// The simulator makes no backups, so it has nothing to say of them or of what is restored from them.
-const BACKUPS: [&str; 3] = ["vzdump", "restore", "delete a backup"];
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Verdict {
     /// The simulator came to the same reply by itself.
     Agrees,
     /// The same, but it had been given that VM or one of its values, or told how that task ends.
     AgreesAsArranged,
-    /// It answers 501, or the exchange is about a task of such a call, or about backups.
+    /// It answers 501, or the exchange is about a task of such a call.
     NotServed,
 }
 
@@ -33,14 +31,19 @@ async fn it_answers_as_a_real_9_2_did_wherever_it_serves_the_call() {
     let mut scene = Scene::new(&recording).await;
     let any_task = Regex::new("UPID:[^/]+").unwrap();
     let mut tasks = HashMap::<String, String>::new();
+    // The simulator's own for each firewall digest and backup that a reply has named.
+    let mut names = HashMap::<String, String>::new();
     let (mut counts, mut differences) = (BTreeMap::<Verdict, usize>::new(), Vec::new());
 
     for (line, exchange) in (1..).zip(&recording) {
         scene.arrange(line).await;
+        let spelled =
+            names.iter().fold(exchange.to_string(), |text, (theirs, ours)| text.replace(theirs, ours));
+        let exchange: &Value = &serde_json::from_str(&spelled).unwrap();
         let text = |field: &str| exchange[field].as_str().unwrap();
         let task = any_task.find(text("path")).map(|task| tasks.get(task.as_str()));
         let path = any_task.replace(text("path"), task.flatten().map_or("", String::as_str));
-        let reply = match BACKUPS.contains(&text("scenario")) || task == Some(None) {
+        let reply = match task == Some(None) {
             true => None,
             false => Some(scene.send(line, text("method"), &path, params(&scene, exchange)).await),
         };
@@ -51,20 +54,32 @@ async fn it_answers_as_a_real_9_2_did_wherever_it_serves_the_call() {
                 differences.extend(difference.map(|how| format!("{line}, {} {path}: {how}", text("method"))));
                 let started = exchange["body"]["data"].as_str().zip(reply.body["data"].as_str());
                 tasks.extend(started.map(|(theirs, ours)| (theirs.to_owned(), ours.to_owned())));
+                if path.contains("/firewall/") || exchange["params"]["content"] == "backup" {
+                    let [theirs, ours] =
+                        [&exchange["body"], &reply.body].map(|body| chosen_names(&body["data"]));
+                    names.extend(theirs.into_iter().zip(ours));
+                }
                 if scene.is_arranged(line) { Verdict::AgreesAsArranged } else { Verdict::Agrees }
             }
         };
         *counts.entry(verdict).or_default() += 1;
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));
-    assert_eq!(Vec::from_iter(counts.into_values()), [440, 9, 96], "the manual gives these numbers");
+    assert_eq!(Vec::from_iter(counts.into_values()), [514, 10, 21], "the manual gives these numbers");
 }
 
-/// Each recorded digest was current, and a guest that will not shut down need not be waited for.
+fn chosen_names(data: &Value) -> BTreeSet<String> {
+    let rows = data.as_array().map_or(std::slice::from_ref(data), Vec::as_slice);
+    rows.iter().filter_map(|row| Some(row["digest"].as_str().or(row["volid"].as_str())?.into())).collect()
+}
+
+/// A configuration's recorded digest was current unless it is zeros, and a guest that will not shut down need not be waited for.
 fn params(scene: &Scene<'_>, exchange: &Value) -> Value {
     let mut params = exchange["params"].clone();
     let id = exchange["path"].as_str().and_then(|path| path.split('/').nth(4)?.parse().ok());
-    if let Some(vm) = id.and_then(|id| scene.lab.vm(id)).filter(|_| params["digest"].is_string()) {
+    let is_current = params["digest"].as_str().is_some_and(|digest| !digest.starts_with("0000"));
+    let is_of_config = is_current && !exchange["path"].as_str().unwrap().contains("/firewall/");
+    if let Some(vm) = id.and_then(|id| scene.lab.vm(id)).filter(|_| is_of_config) {
         params["digest"] = json!(vm.digest);
     }
     if params["timeout"].is_string() {

@@ -15,7 +15,7 @@ const WORKER: &str = "jobs@pve!worker";
 const TEAM: &str = "team@pve!worker";
 const TEAM_TOKEN: &str = "team@pve!worker=secret";
 /// The lines whose reply a VM was seeded from.
-const SEEDS: [usize; 4] = [66, 202, 318, 424];
+const SEEDS: [usize; 5] = [66, 202, 318, 424, 504];
 /// The lines that start a task which failed for a cause outside Proxmox. The next line has its exit status.
 const DOOMED: [usize; 4] = [291, 308, 311, 536];
 /// This read fell between a VM's exit and the applying of its staged cores, which are one moment in the simulator.
@@ -161,8 +161,12 @@ impl<'a> Scene<'a> {
                     lab.set_volume("pve1", &format!("local:{image}"), Some(64 * MIB));
                 }
             }
-            // These follow from moving disks, which is not served.
-            318 => self.seed(170, 318, &[]),
+            315 => {
+                self.seed(170, 318, &["unused0", "scsi1"]);
+                lab.set_volume("pve1", "qcow:170/vm-170-disk-1.qcow2", Some(8 * MIB));
+                set(170, &[("scsi1", "qcow:170/vm-170-disk-1.qcow2,size=8M")]);
+            }
+            // This follows from handing a disk to another VM, which is not served.
             331 => {
                 set(150, &[("scsi3", "qcow:150/vm-150-disk-0.qcow2,size=8M")]);
                 set(
@@ -186,6 +190,15 @@ impl<'a> Scene<'a> {
                 100,
                 &[("memory", "1024"), ("cores", "2"), ("numa", "1"), ("hotplug", "network,disk,memory,cpu")],
             ),
+            487 => {
+                let config = self.recording[503]["body"]["data"].as_str().unwrap();
+                lab.add_vm(175, "pve1", config);
+            }
+            490 => {
+                let role =
+                    self.recording[1]["body"]["data"]["/"].as_object().unwrap().keys().map(String::as_str);
+                lab.set_privileges(WORKER, "/", &Vec::from_iter(role.chain(["VM.Backup"])));
+            }
             521 => lab.set_privileges(TEAM, "/sdn", &[]),
             522 => {
                 add(161, "name: q2\n");

@@ -1,11 +1,14 @@
 //! The bodies of the HTTP API, apart from jobs and events.
 
+mod nodes;
+
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::nodes::{Allocation, Cordon, DrainPlan, NodeList, NodeView};
 use crate::{BatchStatus, Change, Event, Failure, Job, Key, Owner, RedisLoss, Report, Resource, Status};
 
 /// A job as it stands.
