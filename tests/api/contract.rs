@@ -51,5 +51,5 @@ async fn schemathesis_finds_no_server_error_and_no_mismatch() {
         "Authorization: Bearer test-token-of-admin",
     ]);
     let report = output_of(&mut schemathesis).await;
-    assert!(report.contains("Tested: 32"), "{report}");
+    assert!(report.contains("Tested: 36"), "{report}");
 }

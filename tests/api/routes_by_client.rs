@@ -19,6 +19,7 @@ const TABLE: &str = "
     GET    /v1/jobs?target=lab       401    401   200    200    403    200    200   200
     GET    /v1/jobs/{key}            401    401   200    200    404    200    200   200
     GET    /v1/jobs/{key}/result     401    401   202    202    404    202    202   202
+    GET    /v1/jobs/{key}/context    401    401   200    200    404    200    200   200
     POST   /v1/jobs/{key}/abandon    401    401   403    403    404    200    200   200
     POST   /v1/jobs/{key}/cancel     401    401   403    403    404    200    200   200
     POST   /v1/jobs/{key}/retry      401    401   403    403    404    200    200   200
@@ -33,6 +34,9 @@ const TABLE: &str = "
     GET    /v1/vms                   401    401   200    200    200    200    200   200
     POST   /v1/targets/{name}/pause  401    401   403    403    403    200    200   200
     POST   /v1/targets/{name}/resume 401    401   403    403    403    200    200   200
+    POST   /v1/targets/{name}/forget 401    401   403    403    403    409    409   409
+    GET    /v1/status                401    401   200    200    200    200    200   200
+    GET    /v1/workers               401    401   403    403    200    200    200   200
     GET    /v1/targets/{name}/nodes  401    401   200    200    403    200    200   200
     GET    /v1/targets/{name}/nodes/{node}/drain 401 401 403 403 403   200    200   200
     POST   /v1/targets/{name}/nodes/{node}/cordon 401 401 403 403 403  200    200   200

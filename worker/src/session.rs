@@ -78,7 +78,9 @@ impl BrokerSession {
     }
 
     async fn connect_and_serve(&self, done: &CancellationToken, past: &mut Past) -> anyhow::Result<()> {
-        let link = self.broker.link().await?;
+        let link = self.broker.link().await;
+        self.readiness.set_broker_has_answered(link.is_ok());
+        let link = link?;
         self.readiness.set_publishing(link.publishing.status());
         let served = self.serve_on(&link, done, past).await;
         self.readiness.set_broker_down();

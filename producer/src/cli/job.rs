@@ -60,6 +60,9 @@ pub struct Resolve {
     /// What you found on the platform: succeeded or failed
     #[arg(long = "as", value_name = "STATUS")]
     verdict: Verdict,
+    /// How you found out, for the job's timeline
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
     #[command(flatten)]
     format: Format,
 }
@@ -91,11 +94,12 @@ pub async fn retry(Retry { selection, wait, format }: &Retry, api: &Client) -> R
 }
 
 pub async fn resolve(
-    Resolve { selection, verdict, format }: &Resolve,
+    Resolve { selection, verdict, note, format }: &Resolve,
     api: &Client,
 ) -> Result<Exit, Failure> {
     let keys = selection.oldest_first(api, Status::InDoubt).await?;
-    let (jobs, exit) = apply(api, "resolve", &keys, &Resolution { verdict: *verdict }).await;
+    let (jobs, exit) =
+        apply(api, "resolve", &keys, &Resolution { verdict: *verdict, note: note.clone() }).await;
     jobs.iter().try_for_each(|job| format.one(job, standing))?;
     Ok(exit)
 }

@@ -27,14 +27,19 @@ pub struct Options {
 pub async fn run(options: &Options, api: &Client) -> Result<Exit, Failure> {
     let wanted = if options.all { usize::MAX } else { options.limit.get() };
     let (jobs, has_more) = options.filter.newest(api, wanted).await?;
-    options.format.list("jobs", &jobs, ["KEY", "STATUS", "ACTION", "TARGET", "VM", "AGE", "DETAILS"], row)?;
+    options.format.list(
+        "jobs",
+        &jobs,
+        ["KEY", "STATUS", "ACTION", "TARGET", "VM", "BY", "AGE", "DETAILS"],
+        row,
+    )?;
     if has_more {
         output::note("there are older jobs; see --limit and --all");
     }
     Ok(Exit::Success)
 }
 
-fn row(JobView { report, submitted_at, waiting, .. }: &JobView) -> [String; 7] {
+fn row(JobView { report, submitted_at, waiting, .. }: &JobView) -> [String; 8] {
     let details = waiting.as_ref().map_or_else(|| render::gist(report), |why| why.message.clone());
     let owner = report.owner.as_ref().map(|owner| format!("(owner {owner}) ")).unwrap_or_default();
     let dry_run = if report.dry_run { "(dry run) " } else { "" };
@@ -44,6 +49,7 @@ fn row(JobView { report, submitted_at, waiting, .. }: &JobView) -> [String; 7] {
         report.action.clone(),
         report.target.clone(),
         report.subject().unwrap_or_default().into(),
+        report.submitted_by.clone().unwrap_or_default(),
         table::age(*submitted_at),
         table::shortened(&format!("{owner}{dry_run}{details}")),
     ]

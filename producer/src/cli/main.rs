@@ -26,6 +26,7 @@ mod undo;
 mod validate;
 mod vm;
 mod vms;
+mod workers;
 
 use std::process::ExitCode;
 
@@ -103,7 +104,9 @@ enum Command {
     Schedules(output::Format),
     /// List targets, with their health, backlog and slots
     Targets(output::Format),
-    /// Pause or resume a target, or lift its throttle
+    /// List workers, with their version, state and targets
+    Workers(output::Format),
+    /// Pause, resume or forget a target, or lift its throttle
     #[command(subcommand)]
     Target(targets::Command),
     /// List the nodes of a target, with their capacity and what is allocated
@@ -172,6 +175,7 @@ async fn run(command: Command, service: &Service) -> Result<Exit, Failure> {
         Command::Retry(options) => job::retry(&options, &service.api()?).await,
         Command::Resolve(options) => job::resolve(&options, &service.api()?).await,
         Command::Targets(format) => targets::list(format, &service.api()?).await,
+        Command::Workers(format) => workers::list(format, &service.api()?).await,
         Command::Target(command) => targets::run(&command, &service.api()?).await,
         Command::Nodes(options) => nodes::list(&options, &service.api()?).await,
         Command::Node(command) => nodes::run(&command, service).await,

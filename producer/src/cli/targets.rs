@@ -1,15 +1,15 @@
-//! `targets`, `target pause` and `target resume`.
+//! `targets`, `target pause`, `target resume` and `target forget`.
 
 use serde_json::json;
 use vmjobs::http::Client;
 use vmjobs_schemas::{
     TargetName,
-    api::{TargetList, TargetView},
+    api::{Forgotten, TargetList, TargetView},
 };
 
 use crate::{
     exit::{Exit, Failure},
-    output::Format,
+    output::{self, Format},
     table,
 };
 
@@ -19,6 +19,8 @@ pub enum Command {
     Pause(Options),
     /// Let a paused or throttled target start jobs again
     Resume(Options),
+    /// Drop a target that no worker has any longer, and end its jobs
+    Forget(Options),
 }
 
 #[derive(clap::Args)]
@@ -36,9 +38,33 @@ pub async fn run(command: &Command, api: &Client) -> Result<Exit, Failure> {
     let (verb, Options { name, format }) = match command {
         Command::Pause(options) => ("pause", options),
         Command::Resume(options) => ("resume", options),
+        Command::Forget(options) => return forget(options, api).await,
     };
     let target = api.post(&["targets", name, verb], &json!({})).await;
     print(*format, &[target.map_err(|error| Failure::from(error).about(name))?])
+}
+
+async fn forget(Options { name, format }: &Options, api: &Client) -> Result<Exit, Failure> {
+    let mut total = Forgotten::default();
+    loop {
+        let round = api.post(&["targets", name, "forget"], &json!({})).await;
+        let round: Forgotten = round.map_err(|error| Failure::from(error).about(name))?;
+        total = Forgotten { ended: total.ended + round.ended, ..round };
+        if round.remaining == 0 || round.ended == 0 {
+            break;
+        }
+    }
+    format.one(&total, |total| format!("{name} is forgotten; jobs ended: {}", total.ended))?;
+    if total.in_doubt > 0 {
+        output::note(format_args!(
+            "in doubt: {}; see `vmjobs jobs --target {name} --status in_doubt`",
+            total.in_doubt
+        ));
+    }
+    if total.remaining > 0 {
+        output::note(format_args!("not ended: {}; run this again", total.remaining));
+    }
+    Ok(if total.remaining == 0 { Exit::Success } else { Exit::JobDidNotSucceed })
 }
 
 fn print(format: Format, targets: &[TargetView]) -> Result<Exit, Failure> {
@@ -59,6 +85,7 @@ fn row(target: &TargetView) -> [String; 8] {
     let throttled = target.throttled_until.map(|until| format!("it asked for no requests until {until:.0}"));
     let full = target.full_nodes.iter().map(|node| format!("{node} has all the slots that one node may"));
     let state = match (target.up, &paused, &throttled) {
+        (false, ..) if target.workers == 0 => "no_worker",
         (false, ..) => "down",
         (true, Some(_), _) => "paused",
         (true, None, Some(_)) => "throttled",

@@ -741,6 +741,24 @@ export interface components {
          * @enum {string}
          */
         Firmware: "bios" | "uefi" | "uefi_secure";
+        /** @description How far a target has been forgotten. */
+        Forgotten: {
+            /**
+             * Format: int64
+             * @description How many of its jobs this request has ended.
+             */
+            ended: number;
+            /**
+             * Format: int64
+             * @description How many are in doubt, and stay so until they are resolved.
+             */
+            in_doubt: number;
+            /**
+             * Format: int64
+             * @description How many have yet to end. Ask again until there are none.
+             */
+            remaining: number;
+        };
         /**
          * @description A transport protocol.
          *
@@ -998,6 +1016,17 @@ export interface components {
             /** @description The VM, by name or native id. */
             vm?: components["schemas"]["Name"] | null;
         };
+        /** @description What a job asks for, and what acting on it would bring about. */
+        JobContext: {
+            /** @description Up to 100 jobs that are behind it in its VM's line, in their order. */
+            behind: string[];
+            /** @description Up to 100 jobs that come `after` it, and so end unless it succeeds. */
+            dependants: string[];
+            /** @description The job without its secrets, unless that is no longer kept. */
+            job: components["schemas"]["Job"] | null;
+            /** @description Why it cannot be retried now. */
+            retry_refusal: string | null;
+        };
         /** @description One page of jobs, newest first. */
         JobPage: {
             /** @description The jobs. A page may be short, or empty, and still have a `next`. */
@@ -1074,6 +1103,11 @@ export interface components {
             retried_by?: string | null;
             /** @description Whether the job took its changes back: because the VM could not start with them, or for `on_failure`. */
             reverted?: boolean;
+            /**
+             * Format: int64
+             * @description 1, and one more for each time that it was retried, or went on after it was resolved.
+             */
+            runs: number;
             /**
              * Format: int64
              * @description Its order among all jobs, by first submission. The answer to a submission may lack it.
@@ -1259,11 +1293,11 @@ export interface components {
             at: string;
             /** @description The client that brought it about. */
             by: string | null;
-            /** @description The worker, the step or the cause. */
+            /** @description The worker, the step, the cause or the note. */
             detail: string | null;
             /**
-             * @description A status, or `step`, `held`, `waiting`, `cancelling`, `handed_over`, `abandoned`, `resumed`, `recovered` or
-             *     `reply_lost`.
+             * @description A status, or `step`, `held`, `waiting`, `cancelling`, `handed_over`, `abandoned`, `resumed`, `recovered`,
+             *     `noted` or `reply_lost`.
              */
             what: string;
         };
@@ -1708,6 +1742,8 @@ export interface components {
         Resolution: {
             /** @description What the operator found. */
             as: components["schemas"]["Verdict"];
+            /** @description How they found out, for the job's timeline. */
+            note?: string | null;
         };
         /** @description A VM or pool as the platform knows it. */
         Resource: {
@@ -1894,6 +1930,22 @@ export interface components {
          * @enum {string}
          */
         Series: "n1" | "n2" | "n2d" | "e2";
+        /** @description A target in a worker's configuration. */
+        ServedTarget: {
+            /** @description Its name. */
+            name: string;
+            /** @description Why this worker takes none of its jobs. */
+            out: string | null;
+        };
+        /**
+         * @description What a worker finds of Redis or RabbitMQ.
+         *
+         *     - `up`: It works.
+         *     - `blocked`: RabbitMQ is short of memory or disk space.
+         *     - `down`: The worker cannot use it.
+         * @enum {string}
+         */
+        ServerState: "up" | "blocked" | "down";
         /** @description The account that an instance runs as. */
         ServiceAccount: {
             /** @description Its e-mail address. */
@@ -2191,6 +2243,11 @@ export interface components {
             waiting: {
                 [key: string]: number;
             };
+            /**
+             * Format: int64
+             * @description How many workers are configured for it.
+             */
+            workers: number;
             /** @description The workers that are configured for it and take none of its jobs. */
             workers_out: components["schemas"]["WorkerOut"][];
         };
@@ -2363,6 +2420,11 @@ export interface components {
          * @enum {string}
          */
         WantedPower: "running" | "stopped";
+        /** @description Every worker that Redis knows of. */
+        WorkerList: {
+            /** @description By id. */
+            workers: components["schemas"]["WorkerView"][];
+        };
         /** @description One worker's figures. The counts at this level are since it started. */
         WorkerMetrics: {
             /** @description Whether it is the one that admits jobs. */
@@ -2418,6 +2480,50 @@ export interface components {
             reason: string;
             /** @description Its id, as in logs and timelines. */
             worker: string;
+        };
+        /**
+         * @description Whether a worker is there.
+         *
+         *     - `live`: It is.
+         *     - `silent`: Its lease has ended. It is dropped from the list unless it comes back soon.
+         * @enum {string}
+         */
+        WorkerState: "live" | "silent";
+        /** @description The worker that has answered, as it is now. */
+        WorkerStatus: {
+            /** @description Whether RabbitMQ takes its messages. */
+            rabbitmq: components["schemas"]["ServerState"];
+            /** @description Whether it takes jobs. */
+            ready: boolean;
+            /** @description Why it does not. */
+            reason: string | null;
+            /** @description Whether Redis answers it. */
+            redis: components["schemas"]["ServerState"];
+            /** @description Its release. */
+            version: string;
+            /** @description Its id, as in logs and timelines. */
+            worker: string;
+        };
+        /** @description One worker. */
+        WorkerView: {
+            /**
+             * Format: int64
+             * @description How many it can run at once.
+             */
+            capacity: number;
+            /** @description As in logs and timelines. */
+            id: string;
+            /**
+             * Format: int64
+             * @description How many jobs it is running.
+             */
+            running: number;
+            /** @description Whether it has been heard from within its lease. */
+            state: components["schemas"]["WorkerState"];
+            /** @description Those of its targets that the client may see. */
+            targets: components["schemas"]["ServedTarget"][];
+            /** @description Its release. */
+            version: string;
         };
     };
     responses: never;
@@ -2481,6 +2587,7 @@ export type FieldProblem = components['schemas']['FieldProblem'];
 export type Firewall = components['schemas']['Firewall'];
 export type Firing = components['schemas']['Firing'];
 export type Firmware = components['schemas']['Firmware'];
+export type Forgotten = components['schemas']['Forgotten'];
 export type ForwardProtocol = components['schemas']['ForwardProtocol'];
 export type GceDisk = components['schemas']['GceDisk'];
 export type GceNic = components['schemas']['GceNic'];
@@ -2493,6 +2600,7 @@ export type Hotplug = components['schemas']['Hotplug'];
 export type HttpCheck = components['schemas']['HttpCheck'];
 export type Include = components['schemas']['Include'];
 export type Job = components['schemas']['Job'];
+export type JobContext = components['schemas']['JobContext'];
 export type JobPage = components['schemas']['JobPage'];
 export type JobView = components['schemas']['JobView'];
 export type Key = components['schemas']['Key'];
@@ -2549,6 +2657,8 @@ export type Scheduling = components['schemas']['Scheduling'];
 export type ScratchDisk = components['schemas']['ScratchDisk'];
 export type Sensitive = components['schemas']['Sensitive'];
 export type Series = components['schemas']['Series'];
+export type ServedTarget = components['schemas']['ServedTarget'];
+export type ServerState = components['schemas']['ServerState'];
 export type ServiceAccount = components['schemas']['ServiceAccount'];
 export type Share = components['schemas']['Share'];
 export type ShieldedVmConfig = components['schemas']['ShieldedVmConfig'];
@@ -2579,7 +2689,11 @@ export type VmView = components['schemas']['VmView'];
 export type WaitFor = components['schemas']['WaitFor'];
 export type Waiting = components['schemas']['Waiting'];
 export type WantedPower = components['schemas']['WantedPower'];
+export type WorkerList = components['schemas']['WorkerList'];
 export type WorkerMetrics = components['schemas']['WorkerMetrics'];
 export type WorkerOut = components['schemas']['WorkerOut'];
+export type WorkerState = components['schemas']['WorkerState'];
+export type WorkerStatus = components['schemas']['WorkerStatus'];
+export type WorkerView = components['schemas']['WorkerView'];
 export type $defs = Record<string, never>;
 export type operations = Record<string, never>;

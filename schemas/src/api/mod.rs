@@ -1,6 +1,7 @@
 //! The bodies of the HTTP API, apart from jobs and events.
 
 mod nodes;
+mod workers;
 
 use std::collections::BTreeMap;
 
@@ -8,7 +9,10 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::nodes::{Allocation, Cordon, DrainPlan, NodeList, NodeView};
+pub use self::{
+    nodes::{Allocation, Cordon, DrainPlan, NodeList, NodeView},
+    workers::{ServedTarget, ServerState, WorkerList, WorkerState, WorkerStatus, WorkerView},
+};
 use crate::{BatchStatus, Change, Event, Failure, Job, Key, Owner, RedisLoss, Report, Resource, Status};
 
 /// A job as it stands.
@@ -23,6 +27,9 @@ pub struct JobView {
     /// Its order among all jobs, by first submission. The answer to a submission may lack it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sequence: Option<u64>,
+    /// 1, and one more for each time that it was retried, or went on after it was resolved.
+    #[serde(default = "first_run")]
+    pub runs: u32,
     /// When it ended.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub ended_at: Option<Timestamp>,
@@ -31,6 +38,24 @@ pub struct JobView {
     /// What has happened to it, oldest first. Lists leave it out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub timeline: Vec<Moment>,
+}
+
+fn first_run() -> u32 {
+    1
+}
+
+/// What a job asks for, and what acting on it would bring about.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct JobContext {
+    /// The job without its secrets, unless that is no longer kept.
+    #[schemars(with = "Option<Job>")]
+    pub job: Option<serde_json::Value>,
+    /// Up to 100 jobs that come `after` it, and so end unless it succeeds.
+    pub dependants: Vec<String>,
+    /// Up to 100 jobs that are behind it in its VM's line, in their order.
+    pub behind: Vec<String>,
+    /// Why it cannot be retried now.
+    pub retry_refusal: Option<String>,
 }
 
 /// Why a job is waiting.
@@ -74,10 +99,10 @@ pub struct Moment {
     /// When.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub at: Timestamp,
-    /// A status, or `step`, `held`, `waiting`, `cancelling`, `handed_over`, `abandoned`, `resumed`, `recovered` or
-    /// `reply_lost`.
+    /// A status, or `step`, `held`, `waiting`, `cancelling`, `handed_over`, `abandoned`, `resumed`, `recovered`,
+    /// `noted` or `reply_lost`.
     pub what: String,
-    /// The worker, the step or the cause.
+    /// The worker, the step, the cause or the note.
     pub detail: Option<String>,
     /// The client that brought it about.
     pub by: Option<String>,
@@ -114,6 +139,9 @@ pub struct TargetView {
     pub up: bool,
     /// Why it is down.
     pub reason: Option<String>,
+    /// How many workers are configured for it.
+    #[serde(default)]
+    pub workers: u32,
     /// The workers that are configured for it and take none of its jobs.
     #[serde(default)]
     pub workers_out: Vec<WorkerOut>,
@@ -143,6 +171,17 @@ pub struct TargetView {
     pub oldest_job_at: Option<Timestamp>,
     /// The last time that Redis lost writes, for a day after it was recovered.
     pub redis_loss: Option<RedisLoss>,
+}
+
+/// How far a target has been forgotten.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Forgotten {
+    /// How many of its jobs this request has ended.
+    pub ended: u64,
+    /// How many have yet to end. Ask again until there are none.
+    pub remaining: u64,
+    /// How many are in doubt, and stay so until they are resolved.
+    pub in_doubt: u64,
 }
 
 /// A worker that cannot use a target.
@@ -356,12 +395,21 @@ pub struct Firing {
 }
 
 /// How an operator settles a job in doubt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Resolution {
     /// What the operator found.
     #[serde(rename = "as")]
     pub verdict: Verdict,
+    /// How they found out, for the job's timeline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = Resolution::LONGEST_NOTE))]
+    pub note: Option<String>,
+}
+
+impl Resolution {
+    /// In characters.
+    pub const LONGEST_NOTE: usize = 500;
 }
 
 /// Whether the call in doubt took effect.

@@ -29,6 +29,7 @@ const ROUTES: &str = "
     GET    /v1/jobs/{key}              404      404      404   404
     GET    /v1/jobs/ann%09{key}        404      404      404   404
     GET    /v1/jobs/{key}/result       404      404      404   404
+    GET    /v1/jobs/{key}/context      404      404      404   404
     POST   /v1/jobs/{key}/abandon      403      404      403   403
     POST   /v1/jobs/{key}/cancel       404      404      404   404
     POST   /v1/jobs/{key}/retry        403      404      403   403
@@ -44,6 +45,10 @@ const ROUTES: &str = "
     POST   /v1/compare                 200      200      200   200
     POST   /v1/targets/{name}/pause    403      403      403   403
     POST   /v1/targets/{name}/resume   403      403      403   403
+    POST   /v1/targets/{name}/forget   403      403      403   403
+    GET    /v1/workers                 403      403      403   403
+    GET    /v1/status                  200      200      200   200     public
+    GET    /v1/batches?state=paused    200      200      200   200
     GET    /v1/targets/{name}/nodes    403      403      403   400
     GET    /v1/targets/{name}/nodes/{node}/drain 403 403 403   403
     POST   /v1/targets/{name}/nodes/{node}/cordon 403 403 403  403

@@ -62,6 +62,7 @@ pub async fn run(config: Config) -> anyhow::Result<Exit> {
     };
     let schedulers = config.schedules.iter().map(scheduler).collect();
     let api = Api {
+        worker_id: worker_id.clone(),
         relay: relay_queue,
         feed: EventFeed::new(broker.clone(), config.namespace.clone()),
         dead_queue: DeadQueue::new(broker.clone(), &config),

@@ -271,6 +271,7 @@ impl Config {
         });
         let millis = |period: Period| u64::try_from(period.0.as_millis()).unwrap_or(u64::MAX);
         Profile {
+            version: env!("CARGO_PKG_VERSION").into(),
             settings: profile::values(settings),
             clients: self.clients.iter().map(|(name, client)| (name.to_string(), client.shared())).collect(),
             webhooks: self.webhooks.iter().map(|(name, hook)| (name.to_string(), hook.shared())).collect(),

@@ -15,6 +15,7 @@ pub(super) type Values = BTreeMap<String, Value>;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Profile {
+    pub version: String,
     pub(super) settings: Values,
     pub(super) clients: Values,
     pub(super) webhooks: Values,
@@ -64,6 +65,10 @@ impl Profile {
             }
         }
         found
+    }
+
+    pub fn target_names(&self) -> impl Iterator<Item = &String> {
+        self.targets.keys()
     }
 
     /// Stands for all that is registered of a target.

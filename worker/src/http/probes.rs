@@ -73,6 +73,7 @@ async fn metrics(
             used_bytes: usage.used,
             full_at_bytes: usage.full_at,
             unsent_events: usage.unsent_events,
+            paused_batches: usage.paused_batches,
         }),
     };
     ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], probes.metrics.render(&scrape, scraper))

@@ -15,6 +15,7 @@ use crate::{
 };
 
 pub struct Api {
+    pub worker_id: String,
     pub relay: RelayQueue,
     pub feed: EventFeed,
     pub dead_queue: DeadQueue,

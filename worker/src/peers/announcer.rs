@@ -115,7 +115,7 @@ impl Announcer {
             let is_stale = |digest: &String| {
                 profile.digest(target).as_ref() != Some(digest) && !agreement.is_anothers(target, digest)
             };
-            if serves && verdict.digest.as_ref().is_some_and(is_stale) {
+            if serves && verdict.digest.as_ref().is_none_or(is_stale) {
                 self.clearance.limits_are_stale.store(true, Ordering::Relaxed);
             }
             past.verdicts.insert(target.clone(), verdict);

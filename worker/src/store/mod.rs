@@ -41,7 +41,7 @@ pub use self::{
         feed::{Cursor, Expired},
         inspect::JobFilter,
         migrate::Migration,
-        operate::{Operated, Operation},
+        operate::{Operated, Operation, Terms},
         outbox::Handout,
         pin::{Look, Sighting},
         presence::{Hold, Peer, Presence, Roster, TargetReport, TargetVerdict},

@@ -237,6 +237,7 @@ impl Head {
             report,
             submitted_at: Timestamp::now(),
             sequence: None,
+            runs: 1,
             ended_at: None,
             waiting: None,
             timeline: Vec::new(),

@@ -10,6 +10,8 @@ use tokio_util::sync::CancellationToken;
 pub struct Readiness {
     /// The latest session's publishing connection.
     publishing: Mutex<ConnectionStatus>,
+    /// Whether the latest attempt to connect to the broker went through.
+    broker_has_answered: AtomicBool,
     /// From when that session is set up until it fails.
     broker_is_set_up: AtomicBool,
     /// Whether the session consumes the intake queue, as the admitter or as one that would take over.
@@ -33,6 +35,7 @@ impl Readiness {
     pub fn new(stopping: CancellationToken) -> Self {
         Self {
             publishing: Mutex::default(),
+            broker_has_answered: AtomicBool::default(),
             broker_is_set_up: AtomicBool::default(),
             subscribed: AtomicBool::default(),
             redis_is_up: AtomicBool::default(),
@@ -78,6 +81,14 @@ impl Readiness {
     pub fn broker_is_blocking(&self) -> bool {
         let publishing = self.publishing.lock();
         publishing.connected() && publishing.blocked()
+    }
+
+    pub fn broker_has_answered(&self) -> bool {
+        self.broker_has_answered.load(Ordering::Relaxed)
+    }
+
+    pub fn set_broker_has_answered(&self, has_answered: bool) {
+        self.broker_has_answered.store(has_answered, Ordering::Relaxed);
     }
 
     pub fn set_publishing(&self, connection: &ConnectionStatus) {

@@ -17,6 +17,7 @@ pub struct RedisUsage {
     pub used_bytes: u64,
     pub full_at_bytes: u64,
     pub unsent_events: u64,
+    pub paused_batches: u64,
 }
 
 impl Scrape<'_> {
@@ -36,6 +37,7 @@ impl Scrape<'_> {
                 "Events that wait in Redis to be published.",
                 redis.unsent_events as f64,
             );
+            gauge("vmjobs_batches_paused", "Batches that wait for an operator.", redis.paused_batches as f64);
             let loss = self.targets.first().and_then(|target| target.redis_loss.as_ref());
             gauge(
                 "vmjobs_redis_loss_timestamp_seconds",
@@ -63,6 +65,9 @@ impl Scrape<'_> {
             }
         };
         shared("vmjobs_target_up", "Whether any worker can use the target.", |it| Some(it.up.into()));
+        shared("vmjobs_target_workers", "Workers that are configured for the target.", |it| {
+            Some(it.workers.into())
+        });
         shared("vmjobs_target_paused", "Whether an operator has paused the target.", |it| {
             Some(it.paused_by.is_some().into())
         });

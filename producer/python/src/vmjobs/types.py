@@ -490,6 +490,17 @@ What a VM boots with.
 """
 
 
+class Forgotten(TypedDict):
+    """How far a target has been forgotten."""
+
+    ended: int
+    """How many of its jobs this request has ended."""
+    in_doubt: int
+    """How many are in doubt, and stay so until they are resolved."""
+    remaining: int
+    """How many have yet to end. Ask again until there are none."""
+
+
 ForwardProtocol: TypeAlias = Literal["tcp", "udp"]
 """
 A transport protocol.
@@ -654,11 +665,11 @@ class Moment(TypedDict):
     by: str | None
     """The client that brought it about."""
     detail: str | None
-    """The worker, the step or the cause."""
+    """The worker, the step, the cause or the note."""
     what: str
     """
-    A status, or `step`, `held`, `waiting`, `cancelling`, `handed_over`, `abandoned`, `resumed`, `recovered` or
-    `reply_lost`.
+    A status, or `step`, `held`, `waiting`, `cancelling`, `handed_over`, `abandoned`, `resumed`, `recovered`,
+    `noted` or `reply_lost`.
     """
 
 
@@ -985,6 +996,25 @@ A series that has custom machine types.
 """
 
 
+class ServedTarget(TypedDict):
+    """A target in a worker's configuration."""
+
+    name: str
+    """Its name."""
+    out: str | None
+    """Why this worker takes none of its jobs."""
+
+
+ServerState: TypeAlias = Literal["up", "blocked", "down"]
+"""
+What a worker finds of Redis or RabbitMQ.
+
+- `up`: It works.
+- `blocked`: RabbitMQ is short of memory or disk space.
+- `down`: The worker cannot use it.
+"""
+
+
 class ServiceAccount(TypedDict):
     """The account that an instance runs as."""
 
@@ -1261,6 +1291,49 @@ class WorkerOut(TypedDict):
     """Why it cannot."""
     worker: str
     """Its id, as in logs and timelines."""
+
+
+WorkerState: TypeAlias = Literal["live", "silent"]
+"""
+Whether a worker is there.
+
+- `live`: It is.
+- `silent`: Its lease has ended. It is dropped from the list unless it comes back soon.
+"""
+
+
+class WorkerStatus(TypedDict):
+    """The worker that has answered, as it is now."""
+
+    rabbitmq: ServerState
+    """Whether RabbitMQ takes its messages."""
+    ready: bool
+    """Whether it takes jobs."""
+    reason: str | None
+    """Why it does not."""
+    redis: ServerState
+    """Whether Redis answers it."""
+    version: str
+    """Its release."""
+    worker: str
+    """Its id, as in logs and timelines."""
+
+
+class WorkerView(TypedDict):
+    """One worker."""
+
+    capacity: int
+    """How many it can run at once."""
+    id: str
+    """As in logs and timelines."""
+    running: int
+    """How many jobs it is running."""
+    state: WorkerState
+    """Whether it has been heard from within its lease."""
+    targets: list[ServedTarget]
+    """Those of its targets that the client may see."""
+    version: str
+    """Its release."""
 
 
 class AffinityRule(TypedDict):
@@ -1698,6 +1771,7 @@ Resolution = TypedDict(
     "Resolution",
     {
         "as": Verdict,
+        "note": NotRequired[str | None],
     },
 )
 
@@ -1812,6 +1886,8 @@ class TargetView(TypedDict):
     """False while no worker can use it."""
     waiting: dict[str, int]
     """Jobs with no slot, by what they wait for. A reason that no job has is left out."""
+    workers: int
+    """How many workers are configured for it."""
     workers_out: list[WorkerOut]
     """The workers that are configured for it and take none of its jobs."""
 
@@ -1827,6 +1903,13 @@ class Thing(TypedDict):
 
 Verify: TypeAlias = Checks | bool
 """Some checks, or `false` for none. `true` stands for `{agent: true}`."""
+
+
+class WorkerList(TypedDict):
+    """Every worker that Redis knows of."""
+
+    workers: list[WorkerView]
+    """By id."""
 
 
 class BatchList(TypedDict):
@@ -2076,6 +2159,19 @@ class Job(TypedDict):
     """The VM, by name or native id."""
 
 
+class JobContext(TypedDict):
+    """What a job asks for, and what acting on it would bring about."""
+
+    behind: list[str]
+    """Up to 100 jobs that are behind it in its VM's line, in their order."""
+    dependants: list[str]
+    """Up to 100 jobs that come `after` it, and so end unless it succeeds."""
+    job: Job | None
+    """The job without its secrets, unless that is no longer kept."""
+    retry_refusal: str | None
+    """Why it cannot be retried now."""
+
+
 class JobView(TypedDict):
     """A job as it stands."""
 
@@ -2138,6 +2234,8 @@ class JobView(TypedDict):
     """The operator who asked for this run of the job."""
     reverted: NotRequired[bool]
     """Whether the job took its changes back: because the VM could not start with them, or for `on_failure`."""
+    runs: int
+    """1, and one more for each time that it was retried, or went on after it was resolved."""
     sequence: NotRequired[int | None]
     """Its order among all jobs, by first submission. The answer to a submission may lack it."""
     spared: NotRequired[list[Spared]]

@@ -1,13 +1,14 @@
 //! Batches. A client sees one only if it has all of the batch's targets.
 
 use axum::Json;
+use serde_json::json;
 use vmjobs_schemas::api::{BatchList, BatchView};
 
 use super::request::ApiRequest;
 use crate::{
     http::{
         guard::Need,
-        input::{Named, Query},
+        input::{Named, Query, invalid},
         problem::{Kind, Refusal},
         route::{Owners, Route},
     },
@@ -18,6 +19,7 @@ pub fn routes() -> Vec<Route> {
     let routes = [
         Route::get("/v1/batches", list)
             .is("list_batches", Need::Client, "The batches that changed last")
+            .query("state", json!({"type": "string", "enum": ["paused"]}), "Only those that are paused.")
             .limit()
             .gives::<BatchList>("The batches."),
         Route::get("/v1/batches/{id}", show)
@@ -37,12 +39,12 @@ pub fn routes() -> Vec<Route> {
 async fn list(ApiRequest { api, caller, query, owner, .. }: ApiRequest) -> Result<Json<BatchList>, Refusal> {
     let limit = query.limit()?;
     let examined = if caller.sees_everything() { limit } else { Query::HIGHEST_LIMIT };
-    let visible = api
-        .store
-        .batches(owner.as_ref(), examined)
-        .await?
-        .into_iter()
-        .filter(|batch| caller.sees_all(&batch.targets));
+    let found = match query.one::<String>("state")?.as_deref() {
+        None => api.store.batches(owner.as_ref(), examined).await?,
+        Some("paused") => api.store.paused_batches(owner.as_ref(), examined).await?,
+        Some(_) => return Err(invalid("state", "must be `paused`")),
+    };
+    let visible = found.into_iter().filter(|batch| caller.sees_all(&batch.targets));
     Ok(Json(BatchList { batches: visible.take(limit as usize).collect() }))
 }
 

@@ -4,8 +4,8 @@ use axum::Json;
 use jiff::Timestamp;
 use serde_json::json;
 use vmjobs_schemas::{
-    BatchId, Key, Name, TargetName,
-    api::{JobPage, JobView, Resolution, Verdict},
+    BatchId, Key, Name, Problem, TargetName,
+    api::{JobContext, JobPage, JobView, Resolution, Verdict},
 };
 
 use super::{request::ApiRequest, wait::FoundJob};
@@ -16,12 +16,17 @@ use crate::{
         problem::{Kind, Refusal},
         route::{Owners, Route},
     },
-    store::{JobFilter, Operation, scoped},
+    store::{JobFilter, Operation, Terms, scoped},
 };
 
 pub fn routes() -> Vec<Route> {
     let text = || json!({"type": "string"});
     let verb = |route: Route| route.gives::<JobView>("The job afterwards.").may_refuse(&[Kind::InvalidState]);
+    let once = |route: Route| {
+        let description =
+            "Refuse unless the job's `runs` is this, so that a request that is sent again acts once.";
+        verb(route).query("runs", json!({"type": "integer", "minimum": 1, "maximum": u32::MAX}), description)
+    };
     let routes = [
         Route::get("/v1/jobs", list)
             .is("list_jobs", Need::Client, "List jobs, newest first")
@@ -43,6 +48,9 @@ pub fn routes() -> Vec<Route> {
             .is("show_job", Need::Client, "A job, its timeline, and why it is waiting")
             .waits()
             .gives::<JobView>("The job."),
+        Route::get("/v1/jobs/{key}/context", context)
+            .is("show_job_context", Need::Client, "What a job asks for, and which jobs wait for it")
+            .gives::<JobContext>("Its context."),
         Route::get("/v1/jobs/{key}/result", result)
             .is("get_result", Need::Client, "A job's result, as it was published")
             .waits()
@@ -57,12 +65,12 @@ pub fn routes() -> Vec<Route> {
             Need::Operator,
             "Give a job up at once and free its slot; one that has begun to write ends in doubt",
         ),
-        verb(Route::post("/v1/jobs/{key}/retry", retry)).is(
+        once(Route::post("/v1/jobs/{key}/retry", retry)).is(
             "retry_job",
             Need::Operator,
             "Run a job that did not succeed again, from the back of its line",
         ),
-        verb(Route::post("/v1/jobs/{key}/resolve", resolve))
+        once(Route::post("/v1/jobs/{key}/resolve", resolve))
             .is("resolve_job", Need::Operator, "Settle a job that is in doubt")
             .takes::<Resolution>(),
     ];
@@ -101,6 +109,17 @@ async fn result(request: ApiRequest, Named(key): Named) -> Result<FoundJob, Refu
     request.job_after(&key, request.wait()?).await
 }
 
+async fn context(request: ApiRequest, Named(key): Named) -> Result<Json<JobContext>, Refusal> {
+    request.job(&key).await?;
+    let filter = JobFilter {
+        key: Some(request.id(&key)),
+        targets: request.caller.rights.targets.names(),
+        owner: request.owner,
+        ..JobFilter::default()
+    };
+    Ok(Json(request.api.store.context(&filter).await?))
+}
+
 async fn cancel(request: ApiRequest, Named(key): Named) -> Result<Json<JobView>, Refusal> {
     let (caller, id) = (&request.caller, request.id(&key));
     if caller.rights.operator {
@@ -121,8 +140,14 @@ async fn retry(request: ApiRequest, Named(key): Named) -> Result<Json<JobView>, 
 }
 
 async fn resolve(request: ApiRequest, Named(key): Named, body: Body) -> Result<Json<JobView>, Refusal> {
-    let succeeded = body.read::<Resolution>()?.verdict == Verdict::Succeeded;
-    operate(&request, &key, Operation::Resolve { key: &request.id(&key), succeeded }).await
+    let Resolution { verdict, note } = body.read()?;
+    if note.as_ref().is_some_and(|note| note.chars().count() > Resolution::LONGEST_NOTE) {
+        let problem =
+            Problem::at("note", format_args!("has at most {} characters", Resolution::LONGEST_NOTE));
+        return Err(Refusal::of_body(Kind::InvalidRequest, &problem));
+    }
+    let resolve = Operation::Resolve { key: &request.id(&key), succeeded: verdict == Verdict::Succeeded };
+    operate_noting(&request, &key, resolve, note.as_deref()).await
 }
 
 async fn operate(
@@ -130,7 +155,17 @@ async fn operate(
     key: &str,
     operation: Operation<'_>,
 ) -> Result<Json<JobView>, Refusal> {
+    operate_noting(request, key, operation, None).await
+}
+
+async fn operate_noting(
+    request: &ApiRequest,
+    key: &str,
+    operation: Operation<'_>,
+    note: Option<&str>,
+) -> Result<Json<JobView>, Refusal> {
+    let terms = Terms { runs: request.query.one("runs")?, note };
     request.job(key).await?;
-    request.operate(operation).await?;
+    request.operate_on(terms, operation).await?;
     Ok(Json(request.job(key).await?.view))
 }

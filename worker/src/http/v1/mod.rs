@@ -15,6 +15,7 @@ mod targets;
 mod undo;
 mod vms;
 mod wait;
+mod workers;
 
 use axum::Json;
 use vmjobs_schemas::api::Me;
@@ -44,6 +45,7 @@ pub fn routes() -> impl Iterator<Item = Route> {
         schedules::routes(),
         dead::routes(),
         events::routes(),
+        workers::routes(),
         vec![me],
     ]
     .into_iter()

@@ -15,7 +15,7 @@ use crate::{
         route::ForOwner,
         state::Api,
     },
-    store::{Operated, Operation, scoped},
+    store::{Operated, Operation, Terms, scoped},
 };
 
 /// A request that has passed the guard.
@@ -52,7 +52,11 @@ impl ApiRequest {
 
     /// Assumes that the handler has checked that the caller may see the operation's subject.
     pub async fn operate(&self, operation: Operation<'_>) -> Result<(), Refusal> {
-        match self.api.store.operate(operation, &self.caller.name).await? {
+        self.operate_on(Terms::default(), operation).await
+    }
+
+    pub async fn operate_on(&self, terms: Terms<'_>, operation: Operation<'_>) -> Result<(), Refusal> {
+        match self.api.store.operate_on(terms, operation, &self.caller.name).await? {
             Operated::Done => {
                 tracing::info!(client = self.caller.name, ?operation, "an operator acted");
                 Ok(())

@@ -1,7 +1,7 @@
-//! Targets: their health, and pausing them.
+//! Targets: their health, and pausing and forgetting them.
 
 use axum::Json;
-use vmjobs_schemas::api::{TargetList, TargetView};
+use vmjobs_schemas::api::{Forgotten, TargetList, TargetView};
 
 use super::request::ApiRequest;
 use crate::{
@@ -26,6 +26,10 @@ pub fn routes() -> Vec<Route> {
         Route::post("/v1/targets/{name}/resume", resume)
             .is("resume_target", Need::Operator, "Let a paused or throttled target start jobs again")
             .gives::<TargetView>("The target afterwards."),
+        Route::post("/v1/targets/{name}/forget", forget)
+            .is("forget_target", Need::Operator, "Drop a target that no worker has, and end its jobs")
+            .gives::<Forgotten>("How far that has come.")
+            .may_refuse(&[Kind::InvalidState]),
     ]
 }
 
@@ -41,6 +45,18 @@ async fn pause(request: ApiRequest, Named(name): Named) -> Result<Json<TargetVie
 
 async fn resume(request: ApiRequest, Named(name): Named) -> Result<Json<TargetView>, Refusal> {
     operate(&request, &name, Operation::ResumeTarget { name: &name }).await
+}
+
+async fn forget(request: ApiRequest, Named(name): Named) -> Result<Json<Forgotten>, Refusal> {
+    let (store, forget) = (&request.api.store, Operation::ForgetTarget { name: &name });
+    request.caller.may_use(&name)?;
+    request.operate(forget).await?;
+    let forgotten = store.end_forgotten(&name, &request.caller.name).await?;
+    if forgotten.remaining == 0 {
+        // With no job left, the record of its installation can go too.
+        store.operate(forget, &request.caller.name).await?;
+    }
+    Ok(Json(forgotten))
 }
 
 async fn operate(

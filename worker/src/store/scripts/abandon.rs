@@ -2,15 +2,19 @@
 
 use serde::{Deserialize, Serialize};
 use vmjobs_engine::Record;
-use vmjobs_schemas::{Action, Code, Failure, Job, Name, Outcome};
+use vmjobs_schemas::{Action, Code, Failure, Job, Name, Outcome, Status, api::Forgotten};
 
 use super::operate::Operated;
-use crate::config::HistoryBounds;
-use crate::store::{
-    client::Store,
-    error::Error,
-    outcome::stored,
-    script::{Request, Script},
+use crate::{
+    config::HistoryBounds,
+    store::{
+        JobFilter,
+        client::Store,
+        error::Error,
+        outcome::stored,
+        scoped,
+        script::{Request, Script},
+    },
 };
 
 #[derive(Serialize)]
@@ -47,6 +51,32 @@ impl Request for Abandon<'_> {
 }
 
 impl Store {
+    /// Abandons some of the jobs of a target that has been forgotten. The newest go first, so that each is cancelled
+    /// in the operator's name and not because of one that it comes after.
+    pub async fn end_forgotten(&self, target: &str, by: &str) -> Result<Forgotten, Error> {
+        const AT_ONCE: u32 = 200;
+        let (before, _) = self.remains(target).await?;
+        for &status in Status::PROGRESS {
+            let mut filter = JobFilter {
+                targets: Some(vec![target.into()]),
+                status: Some(status),
+                ..JobFilter::default()
+            };
+            let jobs = loop {
+                let page = self.jobs(&filter, AT_ONCE).await?;
+                filter.cursor = page.next.and_then(|next| next.parse().ok());
+                if !page.jobs.is_empty() || filter.cursor.is_none() {
+                    break page.jobs;
+                }
+            };
+            for job in jobs {
+                self.abandon(&scoped(job.report.owner.as_ref(), &job.report.key), by).await?;
+            }
+        }
+        let (remaining, in_doubt) = self.remains(target).await?;
+        Ok(Forgotten { ended: before.saturating_sub(remaining), remaining, in_doubt })
+    }
+
     pub(super) async fn abandon(&self, key: &str, by: &str) -> Result<Operated, Error> {
         let (mut texts, mut entry) = (Vec::new(), Entry::default());
         // Once more for each time that the job's worker saves its journal in between.

@@ -1,10 +1,11 @@
--- Reads jobs, targets and batches. It changes none, and never scans the keyspace.
+-- Reads jobs, targets, workers and batches. It changes none, and never scans the keyspace.
 
 -- A page may come back short, with a cursor, rather than hold Redis for long.
 local PAGE_BUDGET = 1500
 -- Or fill the worker that asked for it.
 local LARGEST_PAGE = 6 * 2 ^ 20
 local LOSS_SHOWN_FOR = 24 * 3600000
+local MOST_AFFECTED = 100
 
 local function why_held(job, target)
   if job.gate == 'not_before' then
@@ -60,7 +61,10 @@ local function why_waiting(job)
 end
 
 local function job_view(job)
-  return { snapshot = Outbox.snapshot(job), waiting = why_waiting(job), ended = job.ended, arrival = Pin.arrival(job) }
+  return {
+    snapshot = Outbox.snapshot(job), waiting = why_waiting(job), ended = job.ended, arrival = Pin.arrival(job),
+    runs = job.runs or 1,
+  }
 end
 
 local views = {}
@@ -159,6 +163,28 @@ function views.jobs()
   end
 end
 
+local function keys_that_match(tickets)
+  local keys = {}
+  for _, ticket in ipairs(tickets) do
+    local job = Job.of(ticket)
+    keys[#keys + 1] = job and not job.ended and matches(job) and name_of(job.key) or nil
+  end
+  return unless_empty(keys)
+end
+
+function views.context()
+  local job = Job.load(args.key)
+  if not job then
+    return {}
+  end
+  local dependants = on('SRANDMEMBER', 'dependants:' .. job.key, MOST_AFFECTED)
+  table.sort(dependants)
+  return { context = {
+    dependants = keys_that_match(dependants), behind = keys_that_match(Line.behind(job, MOST_AFFECTED)),
+    retry_refusal = Lifecycle.why_no_retry(job),
+  } }
+end
+
 local function full_nodes(target)
   local full = {}
   for _, node in ipairs(Node.crowded(target)) do
@@ -174,12 +200,14 @@ local function recent_loss()
 end
 
 local function target_view(target)
-  local name, waiting = target.name, Demand.waiting(target)
+  local name, waiting, workers = target.name, Demand.waiting(target), #Target.workers(target)
   return {
     name = name,
     driver = target.settings.driver,
-    up = not target.down,
-    reason = target.down,
+    -- It is not marked `down` for that, since its jobs must still count as `runnable` for an autoscaler.
+    up = workers > 0 and not target.down,
+    reason = workers == 0 and 'no worker has it in its configuration' or target.down,
+    workers = workers,
     workers_out = unless_empty(Target.workers_out(target)),
     paused_by = target.paused_by,
     throttled = Target.throttle_end(target),
@@ -204,6 +232,30 @@ function views.targets()
   return { targets = unless_empty(found) }
 end
 
+function views.remains()
+  local target = Target.load(args.name)
+  return { remains = { Target.number(target, 'backlog'), Target.number(target, 'in_doubt') } }
+end
+
+function views.workers()
+  local found, rows = {}, on('ZRANGE', 'workers', 0, -1, 'WITHSCORES')
+  local outs = {}
+  for _, name in ipairs(on('SMEMBERS', 'targets')) do
+    for _, out in ipairs(Target.workers_out(Target.load(name))) do
+      outs[out.worker] = outs[out.worker] or {}
+      outs[out.worker][name] = out.reason
+    end
+  end
+  for i = 1, #rows, 2 do
+    local id = rows[i]
+    table.insert(found, {
+      id = id, is_live = tonumber(rows[i + 1]) > now, profile = on('HGET', 'profiles', id), outs = outs[id],
+      running = tonumber(on('HGET', 'loads', id)) or 0, capacity = tonumber(on('HGET', 'capacities', id)) or 0,
+    })
+  end
+  return { workers = unless_empty(found) }
+end
+
 local function batch_view(id)
   local batch = Batch.load(id)
   if not batch then
@@ -223,8 +275,10 @@ end
 
 function views.batches()
   local found = {}
-  for _, id in ipairs(on('ZREVRANGE', args.owner and 'batches:' .. args.owner or 'batches', 0, args.limit - 1)) do
-    found[#found + 1] = batch_view(id)
+  local index = args.paused and 'paused-batches' or args.owner and 'batches:' .. args.owner or 'batches'
+  -- The paused ones of all owners are listed together.
+  for _, id in ipairs(on('ZREVRANGE', index, 0, args.paused and args.owner and -1 or args.limit - 1)) do
+    found[#found + 1] = #found < args.limit and owner_of(id) == (args.owner or owner_of(id)) and batch_view(id) or nil
   end
   return { batches = unless_empty(found) }
 end

@@ -1,18 +1,26 @@
-//! Reading jobs, targets and batches for people.
+//! Reading jobs, targets, workers and batches for people.
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 use vmjobs_schemas::{
     Event, Job, Owner, Status,
-    api::{BatchView, JobPage, JobView, Moment, TargetView, Waiting},
+    api::{
+        BatchView, JobContext, JobPage, JobView, Moment, ServedTarget, TargetView, Waiting, WorkerState,
+        WorkerView,
+    },
 };
 
-use crate::store::{
-    client::Store,
-    error::Error,
-    notice::{Loss, Notice, Snapshot},
-    scope::unscoped,
-    script::{Request, Script},
-    time::Millis,
+use crate::{
+    config::Profile,
+    store::{
+        client::Store,
+        error::Error,
+        notice::{Loss, Notice, Snapshot},
+        scope::unscoped,
+        script::{Request, Script},
+        time::Millis,
+    },
 };
 
 #[serde_with::skip_serializing_none]
@@ -46,13 +54,22 @@ enum Inspect<'a> {
         /// All that there are.
         statuses: Vec<Status>,
     },
+    Context {
+        #[serde(flatten)]
+        filter: &'a JobFilter,
+    },
     Targets,
+    Remains {
+        name: &'a str,
+    },
+    Workers,
     Batch {
         id: &'a str,
     },
     Batches {
         #[serde(skip_serializing_if = "Option::is_none")]
         owner: Option<&'a Owner>,
+        paused: bool,
         limit: u32,
     },
 }
@@ -71,12 +88,36 @@ struct Found {
     cursor: Option<u64>,
     targets: Vec<StoredTarget>,
     batches: Vec<BatchView>,
+    context: Option<StoredContext>,
+    remains: (u64, u64),
+    workers: Vec<StoredWorker>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StoredContext {
+    dependants: Vec<String>,
+    behind: Vec<String>,
+    retry_refusal: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct StoredWorker {
+    id: String,
+    is_live: bool,
+    profile: String,
+    /// By target, why it is out.
+    #[serde(default)]
+    outs: BTreeMap<String, String>,
+    running: u32,
+    capacity: u32,
 }
 
 #[derive(Deserialize)]
 struct StoredJob {
     snapshot: Snapshot,
     arrival: u64,
+    runs: u32,
     ended: Option<Millis>,
     waiting: Option<Wait>,
     #[serde(default, deserialize_with = "timeline")]
@@ -138,6 +179,15 @@ impl Store {
         Ok(texts.first().and_then(|body| Job::from_json(body.as_bytes()).ok()))
     }
 
+    /// Of the job with the filter's `key`. Other jobs are named only if they match the rest of the filter.
+    pub async fn context(&self, filter: &JobFilter) -> Result<JobContext, Error> {
+        let job = self.submitted(filter.key.as_deref().unwrap_or_default()).await?;
+        let _turn = self.inspections.jobs.acquire().await;
+        let StoredContext { dependants, behind, retry_refusal } =
+            self.ask(&Inspect::Context { filter }).await?.context.unwrap_or_default();
+        Ok(JobContext { job: job.map(|job| serde_json::json!(job)), dependants, behind, retry_refusal })
+    }
+
     /// Up to `limit` jobs, which must be at least 1.
     pub async fn jobs(&self, filter: &JobFilter, limit: u32) -> Result<JobPage, Error> {
         let statuses = [Status::PROGRESS, Status::FINAL].concat();
@@ -158,13 +208,46 @@ impl Store {
         Ok(self.ask(&Inspect::Targets).await?.targets.into_iter().map(view).collect())
     }
 
+    /// How many jobs of a target, registered or not, have yet to end, and how many are in doubt.
+    pub(super) async fn remains(&self, name: &str) -> Result<(u64, u64), Error> {
+        Ok(self.ask(&Inspect::Remains { name }).await?.remains)
+    }
+
+    /// By id.
+    pub async fn workers(&self) -> Result<Vec<WorkerView>, Error> {
+        let workers = self.ask(&Inspect::Workers).await?.workers;
+        let mut workers: Vec<WorkerView> = workers.into_iter().map(Into::into).collect();
+        workers.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(workers)
+    }
+
     pub async fn batch(&self, id: &str) -> Result<Option<BatchView>, Error> {
         Ok(self.ask(&Inspect::Batch { id }).await?.batches.pop())
     }
 
     /// The batches that changed last, of one owner or of all. `limit` must be at least 1.
     pub async fn batches(&self, owner: Option<&Owner>, limit: u32) -> Result<Vec<BatchView>, Error> {
-        Ok(self.ask(&Inspect::Batches { owner, limit }).await?.batches)
+        Ok(self.ask(&Inspect::Batches { owner, paused: false, limit }).await?.batches)
+    }
+
+    /// Likewise, of those that are paused.
+    pub async fn paused_batches(&self, owner: Option<&Owner>, limit: u32) -> Result<Vec<BatchView>, Error> {
+        Ok(self.ask(&Inspect::Batches { owner, paused: true, limit }).await?.batches)
+    }
+}
+
+impl From<StoredWorker> for WorkerView {
+    fn from(StoredWorker { id, is_live, profile, mut outs, running, capacity }: StoredWorker) -> Self {
+        let profile: Profile = serde_json::from_str(&profile).unwrap_or_default();
+        let target = |name: &String| ServedTarget { name: name.clone(), out: outs.remove(name) };
+        Self {
+            id,
+            state: if is_live { WorkerState::Live } else { WorkerState::Silent },
+            running,
+            capacity,
+            targets: profile.target_names().map(target).collect(),
+            version: profile.version,
+        }
     }
 }
 
@@ -174,6 +257,7 @@ impl From<StoredJob> for JobView {
             report: job.snapshot.report_for_a_view(),
             submitted_at: job.snapshot.submitted().timestamp(),
             sequence: Some(job.arrival),
+            runs: job.runs,
             ended_at: job.ended.map(Millis::timestamp),
             waiting: job.waiting.map(|wait| wait.explained(&job.snapshot)),
             timeline: job.timeline,

@@ -29,7 +29,15 @@ end
 function on_job.resolve(job)
   if job.state ~= 'in_doubt' then
     return 'only a job in doubt can be resolved, and this one is ' .. job.status
-  elseif args.succeeded and Job.text(job, 'journal') then
+  end
+  local goes_on = args.succeeded and Job.text(job, 'journal')
+  if goes_on and Lifecycle.why_stranded(job) then
+    return Lifecycle.why_stranded(job) .. ', so it cannot go on; resolve it as failed'
+  end
+  if args.note then
+    Job.note(job, 'noted', args.note, args.by)
+  end
+  if goes_on then
     Lifecycle.go_on(job, args.by)
   else
     Lifecycle.resolve(job, args.succeeded and 'succeeded' or 'failed', args.by)
@@ -37,22 +45,10 @@ function on_job.resolve(job)
 end
 
 function on_job.retry(job)
-  if not job.ended or job.status == 'succeeded' then
-    return 'only a job that has ended without success can be retried, and this one is ' .. job.status
-  elseif job.trimmed then
-    return 'it was large, and Redis no longer keeps its body; submit it again under a new key'
-  elseif job.batch and Batch.load(job.batch).cancelled_by then
-    return 'its batch was cancelled'
-  elseif job.stripped then
-    return 'Redis lost this job, and the broker kept too little to go on from; submit it again under a new key'
-  end
-  for _, key in ipairs(job.after or {}) do
-    local dependency = Job.load(key)
-    if dependency and dependency.state == 'ended' and dependency.status ~= 'succeeded' then
-      return 'it comes after `' .. name_of(key) .. '`, which is ' .. dependency.status .. '; retry that first'
-    end
-  end
-  if job.state == 'in_doubt' then
+  local refusal = Lifecycle.why_no_retry(job)
+  if refusal then
+    return refusal
+  elseif job.state == 'in_doubt' then
     Lifecycle.resolve(job, 'failed', args.by)
   end
   Lifecycle.retry(job, args.by)
@@ -75,6 +71,30 @@ function on_target.cordon(target)
   cordons[args.node] = args.on and (cordons[args.node] or args.by) or nil
   Target.set(target, 'cordons', next(cordons) and cjson.encode(cordons))
   Outbox.hold(Copy.of_target(target))
+end
+
+-- No more jobs are admitted for it. The caller then abandons those that are left.
+function on_target.forget_target(target)
+  local worker = Target.workers(target)[1]
+  if worker then
+    return 'worker ' .. worker .. ' still has it; take it out of the configuration there, and reload'
+  end
+  for _, ticket in ipairs(on('ZRANGEBYSCORE', 'running:' .. target.name, now, '+inf')) do
+    local job = Job.of(ticket)
+    if job.state == 'claimed' then
+      return 'worker ' .. job.worker .. ' is still running `' .. name_of(job.key) .. '` on it'
+    end
+  end
+  on('SREM', 'targets', target.name)
+  for _, field in ipairs({ 'windows', 'down', 'paused_by', 'cordons', 'throttled_until' }) do
+    Target.set(target, field, nil)
+  end
+  on('HDEL', 'target:' .. target.name, 'settings')
+  Outbox.hold(Copy.of_target(target))
+  -- Otherwise a job could go on, with its journal, on another installation that is given this name.
+  if Target.number(target, 'backlog') + Target.number(target, 'in_doubt') == 0 then
+    on('HDEL', 'installations', target.name)
+  end
 end
 
 function on_batch.resume_batch(batch)
@@ -100,10 +120,15 @@ return Script.run(function()
   elseif on_batch[args.verb] then
     verbs, subject = on_batch, Batch.load(args.id)
   else
-    verbs, subject = on_target, Target.load(args.name).registered and Target.load(args.name)
+    local target = Target.load(args.name)
+    local is_half_forgotten = args.verb == 'forget_target' and on('HEXISTS', 'installations', args.name)
+      + Target.number(target, 'backlog') > 0
+    verbs, subject = on_target, (target.registered or is_half_forgotten) and target
   end
   if not subject then
     return 'not_found'
+  elseif args.runs and args.runs ~= (subject.runs or 1) then
+    return { refused = string.format('the job is in its run %d, not %d', subject.runs or 1, args.runs) }
   end
   local reason = verbs[args.verb](subject)
   return reason and { refused = reason } or 'done'

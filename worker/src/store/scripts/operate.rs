@@ -39,6 +39,10 @@ pub enum Operation<'a> {
     ResumeTarget {
         name: &'a str,
     },
+    /// Admits no more jobs for a target that no worker has. [`Store::end_forgotten`] must follow.
+    ForgetTarget {
+        name: &'a str,
+    },
     /// Keeps VMs from coming to a node, or with `on` false lets them again.
     Cordon {
         name: &'a str,
@@ -62,10 +66,22 @@ pub enum Operated {
     Refused(String),
 }
 
+/// What an operator may add to an operation on a job.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Terms<'a> {
+    /// It is refused unless the job has had just so many.
+    pub runs: Option<u32>,
+    /// For the timeline of a job that is resolved.
+    pub note: Option<&'a str>,
+}
+
 #[derive(Serialize)]
 struct Operate<'a> {
     #[serde(flatten)]
     operation: Operation<'a>,
+    #[serde(flatten)]
+    terms: Terms<'a>,
     by: &'a str,
 }
 
@@ -77,9 +93,18 @@ impl Request for Operate<'_> {
 impl Store {
     /// Carries out `operation` in the name of the operator `by`.
     pub async fn operate(&self, operation: Operation<'_>, by: &str) -> Result<Operated, Error> {
+        self.operate_on(Terms::default(), operation, by).await
+    }
+
+    pub async fn operate_on(
+        &self,
+        terms: Terms<'_>,
+        operation: Operation<'_>,
+        by: &str,
+    ) -> Result<Operated, Error> {
         match operation {
             Operation::Abandon { key } => self.abandon(key, by).await,
-            _ => self.ask(&Operate { operation, by }).await,
+            _ => self.ask(&Operate { operation, terms, by }).await,
         }
     }
 }

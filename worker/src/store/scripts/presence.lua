@@ -44,6 +44,14 @@ local function judge(target)
   end
 end
 
+local function withdraw(workers, target)
+  for _, worker in ipairs(workers) do
+    set_reach(target, worker, nil, nil)
+    Spread.stop_awaiting(target, worker)
+  end
+  judge(target)
+end
+
 local function forget(workers)
   for _, worker in ipairs(workers) do
     on('ZREM', 'workers', worker)
@@ -51,11 +59,20 @@ local function forget(workers)
     on('HDEL', 'capacities', worker)
   end
   for _, name in ipairs(workers[1] and on('SMEMBERS', 'targets') or {}) do
-    for _, worker in ipairs(workers) do
-      set_reach(Target.load(name), worker, nil, nil)
-      Spread.stop_awaiting(Target.load(name), worker)
+    withdraw(workers, Target.load(name))
+  end
+end
+
+-- A reload may have taken targets from the worker.
+local function withdraw_from_unreported()
+  local is_reported = {}
+  for _, report in ipairs(args.targets) do
+    is_reported[report.name] = true
+  end
+  for _, name in ipairs(on('SMEMBERS', 'targets')) do
+    if not is_reported[name] then
+      withdraw({ args.worker }, Target.load(name))
     end
-    judge(Target.load(name))
   end
 end
 
@@ -159,6 +176,7 @@ return Script.run(function()
   if on('HGET', 'profiles', args.worker) ~= args.profile then
     on('HSET', 'profiles', args.worker, args.profile)
     on('HSET', 'capacities', args.worker, args.capacity)
+    withdraw_from_unreported()
   end
   -- When Redis has been away, every worker looks dead to the first that is back.
   forget(on('ZRANGEBYSCORE', 'workers', '-inf', args.is_settled and now or now - LONGEST_ABSENCE))

@@ -3,6 +3,7 @@
 local function operation()
   local usage = Memory.usage()
   usage.unsent_events = on('LLEN', 'outbox')
+  usage.paused_batches = on('ZCARD', 'paused-batches')
   return usage
 end
 

@@ -25,6 +25,7 @@ pub struct Usage {
     /// Past this, new jobs are refused.
     pub full_at: u64,
     pub unsent_events: u64,
+    pub paused_batches: u64,
 }
 
 impl Usage {

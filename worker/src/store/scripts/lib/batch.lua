@@ -88,6 +88,9 @@ end
 function Batch.flush(copy_of)
   for id, batch in pairs(changed_batches) do
     local status = Batch.status(batch)
+    if status.state == 'paused' or batch.state == 'paused' then
+      set_score('paused-batches', id, status.state == 'paused' and now or nil)
+    end
     if status.state ~= batch.state then
       batch.state = status.state
       Outbox.push({ batch = status }, false, status.state ~= 'drained' and copy_of(batch) or nil)

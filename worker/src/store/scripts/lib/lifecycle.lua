@@ -218,6 +218,7 @@ end
 
 local function reopen(job, how)
   Feed.replace(job, Outbox.replay(job))
+  job.runs = (job.runs or 1) + 1
   job.reopened = { count = (job.reopened and job.reopened.count or 0) + 1, by = how }
   if job.expires_at and job.expires_at <= now then
     job.expires_at = nil
@@ -231,6 +232,30 @@ local function announce_reopening(job)
   if not job.ended then
     Outbox.hold(Copy.of_job(job))
   end
+end
+
+-- Why the job's run would wait for ever, if it would.
+function Lifecycle.why_stranded(job)
+  return not Target.load(job.target).registered and 'no worker has its target any longer' or nil
+end
+
+function Lifecycle.why_no_retry(job)
+  if not job.ended or job.status == 'succeeded' then
+    return 'only a job that has ended without success can be retried, and this one is ' .. job.status
+  elseif job.trimmed then
+    return 'it was large, and Redis no longer keeps its body; submit it again under a new key'
+  elseif job.batch and Batch.load(job.batch).cancelled_by then
+    return 'its batch was cancelled'
+  elseif job.stripped then
+    return 'Redis lost this job, and the broker kept too little to go on from; submit it again under a new key'
+  end
+  for _, key in ipairs(job.after or {}) do
+    local dependency = Job.load(key)
+    if dependency and dependency.state == 'ended' and dependency.status ~= 'succeeded' then
+      return 'it comes after `' .. name_of(key) .. '`, which is ' .. dependency.status .. '; retry that first'
+    end
+  end
+  return Lifecycle.why_stranded(job)
 end
 
 -- Runs an ended job again, from the back of its line. Its journal, outcome and time of submission stay.

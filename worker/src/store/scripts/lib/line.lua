@@ -55,6 +55,12 @@ function Line.doubt(job)
   return any and on('SRANDMEMBER', 'doubts:' .. line_of(job)) or nil
 end
 
+-- The tickets of up to `most` jobs that wait for this one. One in doubt is ahead of its whole line.
+function Line.behind(job, most)
+  local place = job.held_place and 0 or job.place
+  return place and on('ZRANGEBYSCORE', 'line:' .. line_of(job), '(' .. place, '+inf', 'LIMIT', 0, most) or {}
+end
+
 local function choose_head(job, head)
   local ticket = first((Line.doubt(job) and 'reads:' or 'line:') .. line_of(job))
   local wanted = ticket and Job.of(ticket)

@@ -60,6 +60,7 @@ local FIELDS = {
   audited         = '?     ?       ?       ?        ?        ?', -- the serial of its latest copy that has come round
   stripped        = '?     ?       -       -        ?        ?', -- it was recovered without its secrets or its journal
   wrote           = '?     ?       ?       ?        ?        ?', -- a run that has ended wrote something
+  runs            = '?     ?       ?       ?        ?        ?', -- how many it has begun, if more than one
   reopened        = '?     ?       ?       ?        ?        ?', -- how often, and how it was last
 
   -- Its VM.

@@ -142,4 +142,13 @@ function Target.workers_out(target)
   return found
 end
 
+-- The workers that have it in their configuration.
+function Target.workers(target)
+  local found = on('HKEYS', 'reach:' .. target.name)
+  for _, out in ipairs(Target.workers_out(target)) do
+    table.insert(found, out.worker)
+  end
+  return found
+end
+
 return Target
