@@ -55,12 +55,21 @@ groups:
           runbook: docs/monitoring.md#vmjobseventsstuck
 
       - alert: VmjobsTargetDown
-        expr: max by (job, target) (vmjobs_target_up) == 0
+        expr: max by (job, target) (vmjobs_target_up) == 0 unless on (job, target) vmjobs_target_workers == 0
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: Target {{ $labels.target }} does not answer, or refuses the credential.
           runbook: docs/monitoring.md#vmjobstargetdown
+
+      - alert: VmjobsTargetWithoutWorker
+        # One that was forgotten has no slots, and is listed only for its jobs in doubt.
+        expr: max by (job, target) (vmjobs_target_workers) == 0 unless on (job, target) vmjobs_target_slots == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No worker has target {{ $labels.target }}, so its jobs are admitted and never run.
+          runbook: docs/monitoring.md#vmjobstargetwithoutworker
 
       - alert: VmjobsWorkerOut
         expr: vmjobs_worker_serves == 0 and on (job, target) vmjobs_target_up == 1
@@ -78,6 +87,30 @@ groups:
         annotations:
           summary: Workers disagree on settings that they should share.
           runbook: docs/monitoring.md#vmjobssettingsdiffer
+
+      - alert: VmjobsVersionsDiffer
+        expr: count by (job) (group by (job, version) (vmjobs_build_info)) > 1
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: Workers have been running different releases for two hours.
+          runbook: docs/monitoring.md#vmjobsversionsdiffer
+
+      - alert: VmjobsReloadRefused
+        expr: vmjobs_reload_refused == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Worker {{ $labels.instance }} has refused its new configuration, and keeps the old one.
+          runbook: docs/monitoring.md#vmjobsreloadrefused
+
+      - alert: VmjobsBatchPaused
+        expr: max by (job) (vmjobs_batches_paused) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Batches that are paused, and wait for a person: {{ $value }}."
+          runbook: docs/monitoring.md#vmjobsbatchpaused
 
       - alert: VmjobsJobInDoubt
         expr: max by (job, target) (vmjobs_jobs_in_doubt) > 0

@@ -132,6 +132,66 @@ tests:
               summary: Workers disagree on settings that they should share.
               runbook: docs/monitoring.md#vmjobssettingsdiffer
 
+  - name: a target with no worker is not blamed on its platform
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_target_up{job="vmjobs", instance="a", target="lab"}', values: 0x10}
+      - {series: 'vmjobs_target_workers{job="vmjobs", instance="a", target="lab"}', values: 0x10}
+      - {series: 'vmjobs_target_workers{job="vmjobs", instance="a", target="forgotten"}', values: 0x10}
+      - {series: 'vmjobs_target_slots{job="vmjobs", instance="a", target="forgotten"}', values: 0x10}
+      - {series: 'vmjobs_target_workers{job="vmjobs", instance="a", target="edge"}', values: 2 0x2 2x8}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: VmjobsTargetWithoutWorker}
+      - {eval_time: 7m, alertname: VmjobsTargetDown}
+      - eval_time: 7m
+        alertname: VmjobsTargetWithoutWorker
+        exp_alerts:
+          - exp_labels: {severity: critical, job: vmjobs, target: lab}
+            exp_annotations:
+              summary: No worker has target lab, so its jobs are admitted and never run.
+              runbook: docs/monitoring.md#vmjobstargetwithoutworker
+
+  - name: an upgrade that stands still is named, and two installations may differ
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_build_info{job="vmjobs", instance="a", version="1.0.0"}', values: 1x130}
+      - {series: 'vmjobs_build_info{job="vmjobs", instance="b", version="2.0.0"}', values: 1x130}
+      - {series: 'vmjobs_build_info{job="staging", instance="c", version="3.0.0"}', values: 1x130}
+      - {series: 'vmjobs_build_info{job="staging", instance="d", version="3.0.0"}', values: 1x130}
+    alert_rule_test:
+      - {eval_time: 110m, alertname: VmjobsVersionsDiffer}
+      - eval_time: 125m
+        alertname: VmjobsVersionsDiffer
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vmjobs}
+            exp_annotations:
+              summary: Workers have been running different releases for two hours.
+              runbook: docs/monitoring.md#vmjobsversionsdiffer
+
+  - name: a refused reload and a paused batch each last until somebody acts
+    interval: 1m
+    input_series:
+      - {series: 'vmjobs_reload_refused{job="vmjobs", instance="a"}', values: 1x8 0x3}
+      - {series: 'vmjobs_batches_paused{job="vmjobs", instance="a"}', values: 2x8 0x3}
+      - {series: 'vmjobs_batches_paused{job="vmjobs", instance="b"}', values: 2x8 0x3}
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: VmjobsReloadRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vmjobs, instance: a}
+            exp_annotations:
+              summary: Worker a has refused its new configuration, and keeps the old one.
+              runbook: docs/monitoring.md#vmjobsreloadrefused
+      - eval_time: 7m
+        alertname: VmjobsBatchPaused
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vmjobs}
+            exp_annotations:
+              summary: "Batches that are paused, and wait for a person: 2."
+              runbook: docs/monitoring.md#vmjobsbatchpaused
+      - {eval_time: 10m, alertname: VmjobsReloadRefused}
+      - {eval_time: 10m, alertname: VmjobsBatchPaused}
+
   - name: a target that stays down is one alert, and a blip is none
     interval: 1m
     input_series:

@@ -33,7 +33,7 @@ with_config() {
 
 no_secret_goes_into_the_config_map() {
   local path
-  for path in {amqp,redis}_key clients.portal.token targets.lab.{token,password,app_secret,jwt,key} webhooks.billing.secret; do
+  for path in {amqp,redis,tls}_key clients.portal.token targets.lab.{token,password,app_secret,jwt,key} webhooks.billing.secret; do
     refused "config: $path is a secret" with_config "$path = 'hunter2'"
   done
   refused 'clients.portal.token is a secret' with_config "clients.portal.token = [{file = '/new'}, 'hunter2']"
@@ -63,6 +63,19 @@ a_worker_runs_a_job_with_the_rendered_files_and_environment() {
   job lab web-1 reboot | env "${variables[@]}" vmjobs-worker apply --dry-run -
 }
 
+with_a_certificate_the_probes_and_prometheus_speak_https() {
+  local pod=.spec.template.spec schemes tls=(--set tls.secretName=certificate)
+  schemes="$pod.containers[0] | .livenessProbe.httpGet.scheme + .readinessProbe.httpGet.scheme"
+  same "$(render Deployment "$schemes")" HTTPHTTP
+  same "$(render Deployment "$schemes" "${tls[@]}")" HTTPSHTTPS
+  same "$(render Deployment "$schemes" --set 'config=tls_cert_file = "/mine"')" HTTPSHTTPS
+  same "$(render Deployment "$pod.volumes[] | select(.name == \"tls\") | .secret.secretName" "${tls[@]}")" certificate
+  same "$(render Deployment "$pod.containers[0].env[] | select(.name == \"VMJOBS_TLS_KEY_FILE\") | .value" "${tls[@]}")" \
+    "$(render Deployment "$pod.containers[0].volumeMounts[] | select(.name == \"tls\") | .mountPath" "${tls[@]}")/tls.key"
+  same "$(render ServiceMonitor '.spec.endpoints[0] | .scheme + " " + .tlsConfig.ca.secret.name' "${EVERYTHING[@]}" "${tls[@]}")" \
+    'https certificate'
+}
+
 keda_owns_the_replicas_and_asks_for_the_job_that_is_scraped() {
   local scraped
   same "$(render Deployment .spec.replicas "${EVERYTHING[@]}")" null
@@ -81,5 +94,6 @@ check bad_values_are_refused_with_the_cause
 check no_secret_goes_into_the_config_map
 check the_servers_come_from_the_secret_unless_the_configuration_names_them
 check a_worker_runs_a_job_with_the_rendered_files_and_environment
+check with_a_certificate_the_probes_and_prometheus_speak_https
 check keda_owns_the_replicas_and_asks_for_the_job_that_is_scraped
 check the_alert_rules_come_through_unchanged

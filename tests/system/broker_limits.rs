@@ -7,7 +7,7 @@ use lapin::{
 use serde_json::{Value, json};
 use vmjobs_tests::{
     odd::{Properties, RawClient, field, sized},
-    servers::{Broker, BrokerOptions},
+    servers::{Broker, BrokerOptions, Redis},
     site::{Plain, Worker},
     wait::until_true,
 };
@@ -22,7 +22,8 @@ async fn no_limit_policy_or_reply_queue_stops_the_jobs() {
     let config =
         vec![format!("max_message_size = {MAX_MESSAGE_SIZE}"), "management.tcp.ip = 127.0.0.1".into()];
     let broker = Broker::start_with(BrokerOptions { config, tls: false }).await;
-    let mut lab = Lab::new().await;
+    let (mut lab, redis) = tokio::join!(Lab::new(), Redis::start());
+    lab.site.set("redis_url", redis.url());
     lab.site.set("amqp_url", broker.url()).set("namespace", "vmjobs").namespace = "vmjobs".into();
     lab.site.set("amqp_management_url", broker.management_url());
     let (worker, plain) = lab.start().await;

@@ -24,7 +24,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Take jobs from RabbitMQ and run them, until SIGTERM
+    /// Take jobs from RabbitMQ and run them, until SIGTERM. SIGHUP reloads the configuration
     Run(Settings),
     /// Try each service, credential and privilege, and report on each
     Check(Settings),
@@ -58,7 +58,7 @@ async fn main() -> ExitCode {
     let exit = async {
         let config = Config::load(&settings.config)?;
         match &command {
-            Command::Run(_) => commands::run(config).await,
+            Command::Run(_) => commands::run(config, &settings.config).await,
             Command::Check(_) => commands::check(config).await,
             Command::Apply { files, dry_run, json, .. } => {
                 commands::apply(config, files, *dry_run, *json).await

@@ -48,7 +48,12 @@ pub struct BrokerSession {
     pub store: Arc<Store>,
     pub metrics: Arc<Metrics>,
     pub readiness: Arc<Readiness>,
+    /// Ends admission, at a reload or when the worker stops.
     pub stopping: CancellationToken,
+    /// No session follows this one.
+    pub exiting: CancellationToken,
+    /// Ends the publishing of events, though some are left.
+    pub cut_short: CancellationToken,
 }
 
 /// What one session leaves for the next.
@@ -87,8 +92,10 @@ impl BrokerSession {
         if served.as_ref().is_err_and(is_fault_of_node) {
             self.broker.leave(&link.node);
         }
-        done.run_until_cancelled(heartbeat::wait_out_alarm(&self.broker, &link, &self.config.namespace))
-            .await;
+        tokio::select! {
+            () = heartbeat::wait_out_alarm(&self.broker, &link, &self.config.namespace) => {}
+            _ = futures::future::join(done.cancelled(), self.exiting.cancelled()) => {}
+        }
         tokio::join!(link.stop_consuming(), link.publishing.close());
         served
     }
@@ -103,12 +110,13 @@ impl BrokerSession {
             anyhow::Ok((set_up, heartbeat::send_first(link, namespace).await?))
         };
         let ((epoch, results_length), beats) = tokio::select! {
+            () = self.cut_short.cancelled() => return Ok(()),
             set_up = setting_up => set_up?,
             Err(error) = heartbeat::keep_taking(&link.node, &link.consuming, namespace) => return Err(error.into()),
         };
         self.readiness.set_broker_up();
         past.ready_since = Some(Instant::now());
-        let failed = CancellationToken::new();
+        let failed = self.cut_short.child_token();
         let sending = async {
             let sent = failed.run_until_cancelled(self.publisher.publish(&link.publishing, done)).await;
             failed.cancel();

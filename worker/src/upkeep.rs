@@ -6,6 +6,7 @@ use std::{
 };
 
 use futures::TryFutureExt;
+use tokio::sync::watch;
 use vmjobs_plumbing::amqp;
 
 use crate::{
@@ -90,7 +91,7 @@ pub async fn watch_memory(store: &Store) {
 
 pub struct Ticker {
     pub clearance: Arc<Clearance>,
-    pub config: Arc<Config>,
+    pub config: watch::Receiver<Arc<Config>>,
     pub store: Arc<Store>,
     pub readiness: Arc<Readiness>,
 }
@@ -114,24 +115,24 @@ impl Ticker {
     }
 
     async fn tick(&self, refreshed: &mut Instant) -> Result<Duration, Error> {
-        let (store, config) = (&self.store, &self.config);
+        let (store, config) = (&self.store, || self.config.borrow().clone());
         // The session registers first, once the broker has said whether this namespace was set up before. Until
         // then we cannot tell a first start from a Redis that has lost its data.
         let Some(known_epoch) = store.epoch() else { return Err(Error::NoEpoch) };
         let ticked = store.tick(self.clearance.retention().unwrap_or(FOR_EVER)).await;
         if refreshed.elapsed() > WINDOW_REFRESH || self.clearance.take_stale_limits() {
-            store.register(config, Registration { set_up_before: true, overwrite: true }).await?;
+            store.register(&config(), Registration { set_up_before: true, overwrite: true }).await?;
             *refreshed = Instant::now();
         }
         match ticked {
             Ok(tick) if tick.epoch == known_epoch => Ok(tick.next.map_or(TICK, |next| next.min(TICK))),
             Ok(_) | Err(Error::NoEpoch) => {
-                store.register(config, Registration { set_up_before: true, overwrite: false }).await?;
+                store.register(&config(), Registration { set_up_before: true, overwrite: false }).await?;
                 Ok(Duration::ZERO)
             }
             // The session learns of the new epoch from this, and checks it.
             Err(Error::Unchecked) => {
-                store.register(config, Registration { set_up_before: true, overwrite: false }).await?;
+                store.register(&config(), Registration { set_up_before: true, overwrite: false }).await?;
                 Err(Error::Unchecked)
             }
             Err(error) => Err(error),

@@ -14,6 +14,10 @@ config: ""
 # unless `config` does.
 secretName: vmjobs
 
+tls:
+  # An existing Secret of type kubernetes.io/tls. With it, workers serve only HTTPS.
+  secretName: ""
+
 # An existing ServiceAccount, for KubeVirt and Rancher targets in this cluster (see deploy/rbac).
 # Without one, the pods get no token.
 serviceAccountName: ""
@@ -40,6 +44,8 @@ autoscaling:
 serviceMonitor:
   enabled: false
   interval: 15s
+  # With `tls`. By default it trusts that Secret's ca.crt, for the name <service>.<namespace>.svc.
+  tlsConfig: {}
   labels: {}
 prometheusRule:
   # --set-file prometheusRule.rules=deploy/monitoring/alerts.yaml

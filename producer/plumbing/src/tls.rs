@@ -20,8 +20,9 @@ pub fn install_crypto() {
     let _already_installed = crypto_provider().install_default();
 }
 
+/// The provider of all our TLS.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
-pub(crate) fn crypto_provider() -> CryptoProvider {
+pub fn crypto_provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
@@ -77,7 +78,7 @@ pub struct ClientTls {
     pub identity: Option<Identity>,
 }
 
-/// A client certificate, in PEM.
+/// A certificate to show, in PEM.
 #[derive(Clone, Debug)]
 pub struct Identity {
     /// The certificate, and then any intermediate ones.
@@ -118,7 +119,16 @@ impl ClientTls {
 }
 
 impl Identity {
+    /// Reads and checks the files. An error holds nothing of the key.
+    pub fn certified_key(&self) -> Result<CertifiedKey, String> {
+        self.parse().map(|(_, certified)| certified)
+    }
+
     fn read(&self) -> Result<(String, String), String> {
+        self.parse().map(|(pems, _)| pems)
+    }
+
+    fn parse(&self) -> Result<((String, String), CertifiedKey), String> {
         let text = |secret: &Secret| {
             secret.read().map(|text| text.expose_secret().to_owned()).map_err(|error| error.to_string())
         };
@@ -128,7 +138,7 @@ impl Identity {
         let private = PrivateKeyDer::from_pem_slice(key.as_bytes())
             .map_err(|_| "its key is no PEM private key, or has a passphrase")?;
         match CertifiedKey::from_der(chain, private, &crypto_provider()) {
-            Ok(_) => Ok((certificate, key)),
+            Ok(certified) => Ok(((certificate, key), certified)),
             Err(rustls::Error::InconsistentKeys(_)) => Err("the key belongs to another certificate".into()),
             Err(error) => Err(error.to_string()),
         }

@@ -133,7 +133,7 @@ pub struct ResultPage {
 pub struct TargetView {
     /// Its name.
     pub name: String,
-    /// Its driver.
+    /// Its driver, which is empty once it has been forgotten.
     pub driver: String,
     /// False while no worker can use it.
     pub up: bool,

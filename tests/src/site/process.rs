@@ -35,6 +35,7 @@ pub struct Worker {
     /// `http://127.0.0.1:<port>`.
     pub url: String,
     child: Child,
+    config: PathBuf,
     log: PathBuf,
 }
 
@@ -43,8 +44,13 @@ impl Worker {
         let log = config.with_extension("log");
         let output = File::create(&log).expect("the folder is writable");
         let child = command.args(["run", "--config"]).arg(config).stderr(output).spawn();
-        let mut worker =
-            Self { id: String::new(), url: String::new(), child: child.expect("it starts"), log };
+        let mut worker = Self {
+            id: String::new(),
+            url: String::new(),
+            child: child.expect("it starts"),
+            config: config.into(),
+            log,
+        };
         let line = until("the worker to listen", async || {
             worker.assert_alive();
             worker.log_lines().into_iter().find(|line| line["message"] == "listening")
@@ -116,6 +122,20 @@ impl Worker {
     /// Waits until it has gone by itself.
     pub async fn exit(&mut self) -> ExitStatus {
         within("the worker to stop", self.child.wait()).await.expect("it is our child")
+    }
+
+    /// Replaces its configuration and sends SIGHUP. Gives the reason, if it refuses that.
+    pub async fn reload(&self, config: &impl ToString) -> Result<(), String> {
+        let verdicts = || {
+            let is_verdict =
+                |line: &Value| line["message"].as_str().is_some_and(|text| text.contains("reloaded"));
+            self.log_lines().into_iter().filter(is_verdict)
+        };
+        let earlier = verdicts().count();
+        std::fs::write(&self.config, config.to_string()).expect("the folder is writable");
+        self.signal(Signal::SIGHUP);
+        let verdict = until("the reload", async || verdicts().nth(earlier)).await;
+        verdict["error"].as_str().map_or(Ok(()), |error| Err(error.into()))
     }
 
     /// SIGSTOP.

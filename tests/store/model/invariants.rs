@@ -113,6 +113,7 @@ fn collections_follow_from_the_jobs(dump: &Dump) {
         "target",
         "targets",
         "batches",
+        "paused-batches",
         "installations",
         "profiles",
         "holds",

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::json;
 use vmjobs_engine::Whereabouts;
-use vmjobs_schemas::{Code, Status};
+use vmjobs_schemas::{BatchState, Code, Status};
 use vmjobs_worker::{
     config::Config,
     store::{
@@ -17,8 +17,7 @@ use super::{
     operations::{LEASE, NODES, Op, RETENTION, Spec, Vm, duration},
     updates,
 };
-use crate::store::desk::incoming;
-use crate::store::presence;
+use crate::store::{desk::incoming, presence};
 
 pub struct Trial<'a> {
     pub model: Model,
@@ -304,7 +303,16 @@ impl<'a> Trial<'a> {
             );
         }
         let target = self.store.targets().await.unwrap().remove(0);
-        assert_eq!((target.up, target.paused_by.is_some()), (!self.model.down, self.model.paused));
-        assert_eq!(self.store.batches(None, 10).await.unwrap().len(), self.model.batches.len());
+        let is_up = target.workers > 0 && !self.model.down;
+        assert_eq!((target.up, target.paused_by.is_some()), (is_up, self.model.paused));
+        let batches = self.store.batches(None, 10).await.unwrap();
+        assert_eq!(batches.len(), self.model.batches.len());
+        let paused: Vec<_> = batches.into_iter().filter(|it| it.status.state == BatchState::Paused).collect();
+        let listed = self.store.paused_batches(None, 10).await.unwrap();
+        assert!(
+            listed.len() == paused.len()
+                && paused.iter().all(|it| listed.iter().any(|one| one.status == it.status)),
+            "{listed:?}"
+        );
     }
 }

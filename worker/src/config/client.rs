@@ -70,13 +70,26 @@ impl Client {
 
     /// Each token as it is now, or why it cannot be used. A token's file may change at any time.
     pub fn tokens(&self) -> impl Iterator<Item = Result<SecretString, Problem>> {
-        self.token.iter().flat_map(|tokens| &tokens.0).map(read_token)
+        self.token.iter().flat_map(|tokens| &tokens.0).flat_map(read_tokens)
     }
 }
 
-fn read_token(secret: &Secret) -> Result<SecretString, Problem> {
-    let token = secret.read().map_err(|error| Problem::at("token", error))?;
-    let text = token.expose_secret();
+/// One a line. A line that begins with `#` is a comment, or a token that was commented out would still let in.
+fn read_tokens(secret: &Secret) -> Vec<Result<SecretString, Problem>> {
+    let text = match secret.read() {
+        Ok(text) => text,
+        Err(error) => return vec![Err(Problem::at("token", error))],
+    };
+    let lines = text.expose_secret().split(['\n', '\r']).map(str::trim);
+    let tokens: Vec<_> =
+        lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(usable).collect();
+    if tokens.is_empty() {
+        return vec![Err(Problem::at("token", "there is none; a line that begins with `#` is a comment"))];
+    }
+    tokens
+}
+
+fn usable(text: &str) -> Result<SecretString, Problem> {
     if !text.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(Problem::at("token", "must be printable ASCII with no spaces, to fit a header"));
     }
@@ -87,7 +100,7 @@ fn read_token(secret: &Secret) -> Result<SecretString, Problem> {
             format_args!("must have at least {SHORTEST_TOKEN} characters; {advice}"),
         ));
     }
-    Ok(token)
+    Ok(text.into())
 }
 
 /// Checks that each client has a usable credential, and that no two clients share one.

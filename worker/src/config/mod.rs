@@ -1,10 +1,12 @@
 //! The configuration file, and the environment variables that override it.
 
+use vmjobs_plumbing::tls::Identity;
 mod client;
 mod fields;
 mod guests;
 mod profile;
 mod rate;
+mod reload;
 mod schedule;
 mod target;
 mod tls;
@@ -63,6 +65,8 @@ pub struct Config {
     pub redis_durability: RedisDurability,
     pub wait_replicas: u32,
     pub listen: SocketAddr,
+    pub tls_cert: Option<Secret>,
+    pub tls_key: Option<Secret>,
     pub request_timeout: Period,
     pub namespace: Namespace,
     pub lease: Period,
@@ -87,6 +91,8 @@ pub struct Config {
     pub clients: BTreeMap<TableName, Client>,
     pub webhooks: BTreeMap<TableName, Webhook>,
     pub schedules: BTreeMap<TableName, Schedule>,
+    #[serde(skip)]
+    fixed: reload::Fixed,
 }
 
 /// How much of each VM's history is kept.
@@ -114,6 +120,8 @@ impl Default for Config {
             redis_durability: RedisDurability::Checked,
             wait_replicas: 0,
             listen: ([127, 0, 0, 1], 9464).into(),
+            tls_cert: None,
+            tls_key: None,
             request_timeout: Period::from_secs(30),
             namespace: Namespace::default(),
             lease: Period::from_secs(30),
@@ -138,6 +146,7 @@ impl Default for Config {
             clients: BTreeMap::new(),
             webhooks: BTreeMap::new(),
             schedules: BTreeMap::new(),
+            fixed: reload::Fixed::default(),
         }
     }
 }
@@ -175,7 +184,8 @@ impl Config {
         let targets = table.remove("targets").unwrap_or_else(|| Map::new().into());
         let targets = target::read_all(&targets).map_err(|problem| problem.within("targets"))?;
         let (clients, webhooks) = (take_tables(&mut table, "clients")?, take_tables(&mut table, "webhooks")?);
-        let config = Self { targets, clients, webhooks, ..read_settings(&table.into())? };
+        let fixed = reload::Fixed::of(&table);
+        let config = Self { targets, clients, webhooks, fixed, ..read_settings(&table.into())? };
         config.validate()?;
         Ok(config)
     }
@@ -213,7 +223,13 @@ impl Config {
         for (name, webhook) in &self.webhooks {
             webhook.validate(&self.clients).map_err(|problem| problem.within(name).within("webhooks"))?;
         }
+        self.server_identity()?;
         client::validate(&self.clients)
+    }
+
+    /// What the worker shows to those who call it, if it serves HTTPS.
+    pub fn server_identity(&self) -> Result<Option<Identity>, Problem> {
+        tls::identity("tls", self.tls_cert.as_ref(), self.tls_key.as_ref())
     }
 
     pub fn amqp_tls(&self) -> Result<ClientTls, Problem> {

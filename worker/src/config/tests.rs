@@ -114,7 +114,7 @@ fn every_setting_is_compared_between_workers_or_is_one_workers_own() {
             "log",
             "otlp_endpoint",
         ];
-        own.contains(&name) || name.starts_with("amqp_") || name.starts_with("redis_")
+        own.contains(&name) || ["amqp_", "redis_", "tls_"].iter().any(|start| name.starts_with(start))
     };
     let profile = parse(LAB).unwrap().profile();
     for name in fields::of::<Config>()

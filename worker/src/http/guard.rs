@@ -108,7 +108,7 @@ pub async fn local_unless_there_are_clients(
     if api.access.local().is_none() {
         return Ok(next.run(request).await);
     }
-    let reason = match why_not_local(peer.address.ip(), request.headers()) {
+    let reason = match why_not_local(peer.scheme, peer.address.ip(), request.headers()) {
         None => why_not_trusted(peer.user().await, Uid::effective()),
         reason => reason,
     };
@@ -134,10 +134,10 @@ fn why_not_trusted(user: Option<Uid>, ours: Uid) -> Option<&'static str> {
 }
 
 /// A browser or a proxy on this machine can be made to call on a stranger's behalf.
-fn why_not_local(peer: IpAddr, headers: &HeaderMap) -> Option<&'static str> {
+fn why_not_local(scheme: &str, peer: IpAddr, headers: &HeaderMap) -> Option<&'static str> {
     let host = header_text(headers, "host").unwrap_or_default();
     let origin_differs =
-        headers.get(header::ORIGIN).is_some_and(|origin| *origin != format!("http://{host}"));
+        headers.get(header::ORIGIN).is_some_and(|origin| *origin != format!("{scheme}://{host}"));
     let site = header_text(headers, "sec-fetch-site");
     if !peer.to_canonical().is_loopback() {
         Some("the request comes from another machine")
@@ -184,7 +184,7 @@ mod tests {
             ("::ffff:192.0.2.1", false),
             ("2001:db8::1", false),
         ] {
-            assert_eq!(why_not_local(peer.parse().unwrap(), &headers).is_none(), is_local, "{peer}");
+            assert_eq!(why_not_local("http", peer.parse().unwrap(), &headers).is_none(), is_local, "{peer}");
         }
     }
 }

@@ -15,6 +15,7 @@ mod schemas;
 mod server;
 mod socket;
 mod state;
+mod tls;
 mod uploads;
 mod v1;
 
@@ -32,7 +33,9 @@ use self::{
     capacity::{Capacity, within_capacity},
     problem::{Kind, Refusal},
 };
-pub use self::{inventory::Inventories, probes::Probes, server::serve, state::Api, uploads::Uploads};
+pub use self::{
+    inventory::Inventories, probes::Probes, server::serve, state::Api, tls::acceptor, uploads::Uploads,
+};
 use crate::telemetry::Metrics;
 
 const ANSWER_BYTES: u32 = 24 << 20;

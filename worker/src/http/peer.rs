@@ -28,14 +28,16 @@ static LOOKUPS: Semaphore = Semaphore::const_new(4);
 #[derive(Clone)]
 pub struct Peer {
     pub address: SocketAddr,
+    /// `http` or `https`.
+    pub scheme: &'static str,
     /// The address that it connected to.
     ours: SocketAddr,
     user: Arc<OnceCell<Option<Uid>>>,
 }
 
 impl Peer {
-    pub fn new(address: SocketAddr, ours: SocketAddr) -> Self {
-        Self { address, ours, user: Arc::default() }
+    pub fn new(address: SocketAddr, ours: SocketAddr, is_tls: bool) -> Self {
+        Self { address, scheme: if is_tls { "https" } else { "http" }, ours, user: Arc::default() }
     }
 
     /// Who opened the connection. It is looked up once, and only if somebody asks.

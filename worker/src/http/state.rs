@@ -25,6 +25,6 @@ pub struct Api {
     pub access: Arc<Access>,
     pub store: Arc<Store>,
     pub readiness: Arc<Readiness>,
-    /// Ends event streams and long waits.
+    /// Ends event streams and long waits. A reload does too, since it may take rights away.
     pub stopping: CancellationToken,
 }

@@ -7,7 +7,10 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
 use vmjobs_engine::Installation;
 
 use super::{
@@ -25,7 +28,7 @@ const AFTER_AN_ERROR: Duration = Duration::from_millis(100);
 
 pub struct Announcer {
     pub worker_id: String,
-    pub config: Arc<Config>,
+    pub config: watch::Receiver<Arc<Config>>,
     pub clearance: Arc<Clearance>,
     pub store: Arc<Store>,
     pub metrics: Arc<Metrics>,
@@ -45,13 +48,18 @@ struct Past {
 impl Announcer {
     /// Never returns.
     pub async fn run(&self) {
-        let (profile, mut past) = (self.config.profile(), Past::default());
+        let (mut configs, mut past) = (self.config.clone(), Past::default());
+        let mut config = configs.borrow_and_update().clone();
+        let mut profile = config.profile();
         loop {
+            if configs.has_changed().is_ok_and(|has| has) {
+                config = configs.borrow_and_update().clone();
+                profile = config.profile();
+            }
             // The ticker reports that Redis is away.
-            match self.announce(&profile, &mut past).await {
+            match self.announce(&config, &profile, &mut past).await {
                 Ok(()) => drop(
-                    timeout((self.config.lease.0 / 4).min(LONGEST_INTERVAL), self.clearance.news.notified())
-                        .await,
+                    timeout((config.lease.0 / 4).min(LONGEST_INTERVAL), self.clearance.news.notified()).await,
                 ),
                 Err(_) => sleep(AFTER_AN_ERROR).await,
             }
@@ -65,23 +73,25 @@ impl Announcer {
         }
     }
 
-    async fn announce(&self, profile: &Profile, past: &mut Past) -> Result<(), Error> {
+    async fn announce(&self, config: &Config, profile: &Profile, past: &mut Past) -> Result<(), Error> {
         let (epoch, asked, lease) =
-            (self.store.epoch().ok_or(Error::NoEpoch)?, Instant::now(), self.config.lease.0);
+            (self.store.epoch().ok_or(Error::NoEpoch)?, Instant::now(), config.lease.0);
         let since = match &past.heard {
             Some((before, since, last)) if *before == epoch && asked - *last < lease * 3 / 4 => *since,
             _ => asked,
         };
-        let (is_settled, reaches) = (asked - since >= lease, self.clearance.reaches());
+        let (is_settled, mut reaches) = (asked - since >= lease, self.clearance.reaches());
+        // They differ only while a reload is under way.
+        reaches.retain(|name, _| config.targets.keys().any(|ours| ours.as_str() == name));
         let text = serde_json::to_string(profile).expect("it has only text for keys");
         let presence = Presence {
             worker: &self.worker_id,
             lease: millis(lease),
-            capacity: self.config.max_jobs.get(),
+            capacity: config.max_jobs.get(),
             is_settled,
             profile: &text,
             holds: past.holds.clone(),
-            targets: self.reports(&reaches, past),
+            targets: Self::reports(config, &reaches, past),
         };
         let roster = self.store.announce(&presence).await?;
         past.heard = Some((epoch, since, asked));
@@ -108,6 +118,10 @@ impl Announcer {
         self.readiness.set_leaves_admission(caution.has_clients && !profile.caution.has_clients);
         self.readiness.set_why_useless(why_useless(&reaches, &roster.targets));
 
+        for gone in past.verdicts.keys().filter(|target| !reaches.contains_key(*target)) {
+            let _it_was_set_below = self.metrics.serves.remove_label_values(&[gone]);
+        }
+        past.verdicts.retain(|target, _| reaches.contains_key(target));
         for ((target, reach), verdict) in reaches.iter().zip(roster.targets) {
             let serves = matches!(reach, Reach::Reached(_)) && verdict.out.is_none();
             self.metrics.serves.with_label_values(&[target]).set(serves.into());
@@ -123,9 +137,14 @@ impl Announcer {
         Ok(())
     }
 
-    fn reports<'a>(&'a self, reaches: &'a BTreeMap<String, Reach>, past: &'a Past) -> Vec<TargetReport<'a>> {
+    fn reports<'a>(
+        config: &'a Config,
+        reaches: &'a BTreeMap<String, Reach>,
+        past: &'a Past,
+    ) -> Vec<TargetReport<'a>> {
         // Both are in the order of the targets' names.
-        let targets = reaches.iter().zip(self.config.targets.values());
+        let targets =
+            config.targets.iter().filter_map(|(name, it)| Some((reaches.get_key_value(name.as_str())?, it)));
         targets
             .map(|((name, reach), target)| TargetReport {
                 name,

@@ -20,13 +20,14 @@ pub(super) enum Reach {
     Looking,
     /// It has asked, and was told to come back later.
     Throttled,
+    /// It has reloaded its settings, and stays ready while it finds out where they lead.
+    LookingAgain,
     Reached(Installation),
     Failed(String),
 }
 
 pub struct Clearance {
     state: watch::Sender<State>,
-    has_clients: bool,
     /// There is something to tell Redis.
     pub(super) news: Notify,
     pub(super) limits_are_stale: AtomicBool,
@@ -34,6 +35,7 @@ pub struct Clearance {
 
 #[derive(Default)]
 struct State {
+    has_clients: bool,
     reaches: BTreeMap<String, Reach>,
     /// The targets whose installation Redis has compared, each with why it is the wrong one, if it is.
     compared: BTreeMap<String, Option<String>>,
@@ -56,11 +58,28 @@ impl Clearance {
     pub fn new(config: &Config) -> Self {
         let reaches = config.targets.keys().map(|name| (name.to_string(), Reach::Looking)).collect();
         Self {
-            state: watch::Sender::new(State { reaches, ..State::default() }),
-            has_clients: !config.clients.is_empty(),
+            state: watch::Sender::new(State {
+                reaches,
+                has_clients: !config.clients.is_empty(),
+                ..State::default()
+            }),
             news: Notify::new(),
             limits_are_stale: AtomicBool::new(false),
         }
+    }
+
+    /// After a reload, no target is served until its installation has been compared again.
+    pub fn take_up(&self, config: &Config) {
+        self.state.send_modify(|state| {
+            let reach = |name: String| match state.reaches.remove(&name) {
+                Some(Reach::Reached(_)) | None => (name, Reach::LookingAgain),
+                Some(reach) => (name, reach),
+            };
+            state.reaches = config.targets.keys().map(ToString::to_string).map(reach).collect();
+            state.compared.clear();
+            state.has_clients = !config.clients.is_empty();
+        });
+        self.news.notify_one();
     }
 
     /// Whether this worker may take the target's jobs, and read its VMs for them.
@@ -85,7 +104,8 @@ impl Clearance {
     /// Waits until this worker may admit jobs, or may not. One with no clients would let anyone do anything, so it
     /// may only once it knows that the others have none either.
     pub async fn until_may_admit_is(&self, wanted: bool) {
-        let may = |state: &State| self.has_clients || state.caution.is_some_and(|agreed| !agreed.has_clients);
+        let may =
+            |state: &State| state.has_clients || state.caution.is_some_and(|agreed| !agreed.has_clients);
         self.until(|state| may(state) == wanted).await;
     }
 
@@ -118,7 +138,8 @@ impl Clearance {
 
     pub(super) fn set_reach(&self, target: &str, reach: Reach) {
         let is_news = self.state.send_if_modified(|state| {
-            let is_news = state.reaches.get(target) != Some(&reach);
+            // A job may outlast its target's place in the configuration.
+            let is_news = state.reaches.get(target).is_some_and(|known| *known != reach);
             if is_news {
                 state.reaches.insert(target.into(), reach);
                 state.compared.remove(target);

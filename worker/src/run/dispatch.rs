@@ -31,17 +31,18 @@ pub struct Dispatcher {
     pub config: Arc<Config>,
     pub store: Arc<Store>,
     pub readiness: Arc<Readiness>,
-    pub stopping: CancellationToken,
+    /// Ends the claiming, and no job.
+    pub retired: CancellationToken,
 }
 
 impl Dispatcher {
-    /// Runs until the worker is stopping. The jobs that it starts are on `jobs`.
+    /// Runs until it is retired. The jobs that it starts are on `jobs`.
     pub async fn dispatch(self: Arc<Self>, target: String, platform: Arc<dyn Platform>, jobs: TaskTracker) {
-        while !self.stopping.is_cancelled() {
+        while !self.retired.is_cancelled() {
             // Errors are not logged here, because the ticker already reports that Redis is away.
             let pause = self.claim(&target, &platform, &jobs).await.unwrap_or(LONGEST_SLEEP / 4);
             if !pause.is_zero() {
-                self.stopping.run_until_cancelled(timeout(pause, self.store.work_announced(&target))).await;
+                self.retired.run_until_cancelled(timeout(pause, self.store.work_announced(&target))).await;
             }
         }
     }
@@ -59,14 +60,14 @@ impl Dispatcher {
             return Ok(LONGEST_SLEEP / 10);
         }
         let Some(Ok(mut permits)) =
-            self.stopping.run_until_cancelled(self.capacity.clone().acquire_owned()).await
+            self.retired.run_until_cancelled(self.capacity.clone().acquire_owned()).await
         else {
             return Ok(Duration::ZERO);
         };
         let clearance = &self.executor.clearance;
         if !clearance.serves(target) {
             drop(permits);
-            self.stopping.run_until_cancelled(clearance.until_serves(target)).await;
+            self.retired.run_until_cancelled(clearance.until_serves(target)).await;
             return Ok(Duration::ZERO);
         }
         let spare = self.capacity.available_permits().min(MOST_AT_ONCE - 1);
@@ -79,7 +80,8 @@ impl Dispatcher {
             self.store.claim(target, &self.worker_id, permits.num_permits(), self.config.lease.0).await?;
         for claim in found.claims {
             let lease = self.renewer.add(&claim, asked);
-            let journal = RedisJournal::new(lease, &claim, now, self.store.clone(), self.stopping.clone());
+            let journal =
+                RedisJournal::new(lease, &claim, now, self.store.clone(), self.executor.stopping.clone());
             let (dispatcher, platform, permit) = (self.clone(), platform.clone(), permits.split(1));
             jobs.spawn(async move {
                 dispatcher.executor.execute(&journal, &*platform, claim).await;
@@ -89,7 +91,7 @@ impl Dispatcher {
         drop(permits);
         if found.locate {
             let locating = locate(target.into(), platform.clone(), self.store.clone());
-            jobs.spawn(self.stopping.clone().run_until_cancelled_owned(locating));
+            jobs.spawn(self.executor.stopping.clone().run_until_cancelled_owned(locating));
         }
         Ok(found.next.map_or(LONGEST_SLEEP, |next| now.until(next).min(LONGEST_SLEEP)))
     }

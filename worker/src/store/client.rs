@@ -47,9 +47,8 @@ pub struct Store {
 impl Store {
     /// Checks the settings, and connects at first use.
     pub fn new(config: &Config) -> anyhow::Result<Self> {
-        let targets = config.targets.keys().map(ToString::to_string);
-        let runner = Arc::new(Runner::new(Connection::new(config)?, targets));
-        Ok(Self {
+        let runner = Arc::new(Runner::new(Connection::new(config)?));
+        let store = Self {
             updates: Coalescer::new(runner.clone(), Script::Update),
             runner,
             load: Load::default(),
@@ -68,7 +67,17 @@ impl Store {
             accepted: OnceCell::new(),
             refused: CancellationToken::new(),
             may_evict: watch::Sender::new(false),
-        })
+        };
+        store.listen_for(config);
+        Ok(store)
+    }
+
+    /// From now on, wake-ups and looks for its targets can be waited for.
+    pub fn listen_for(&self, config: &Config) {
+        for target in config.targets.keys() {
+            self.runner.connection.wakers.add(target);
+            self.runner.looks_due.add(target);
+        }
     }
 
     pub fn epoch(&self) -> Option<String> {
@@ -107,12 +116,12 @@ impl Store {
 
     /// Waits until something may have become claimable on one of this worker's targets.
     pub async fn work_announced(&self, target: &str) {
-        self.runner.connection.work_announced(target).await;
+        self.runner.connection.wakers.wait(target).await;
     }
 
     /// Waits until a script of this worker's has found a job on `target` whose VM is to be looked for.
     pub async fn look_due(&self, target: &str) {
-        self.runner.look_due(target).await;
+        self.runner.looks_due.wait(target).await;
     }
 
     /// Waits until a script of this worker's has left something in the outbox.

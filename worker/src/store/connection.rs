@@ -4,7 +4,6 @@
 //! been demoted, it knows nothing of Sentinel, and it logs in for ever as it did at first.
 
 use std::{
-    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -14,7 +13,7 @@ use redis::{
     AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, InfoDict, ProtocolVersion, PushInfo,
     aio::MultiplexedConnection,
 };
-use tokio::sync::{Mutex, Notify, OnceCell};
+use tokio::sync::{Mutex, OnceCell};
 use vmjobs_plumbing::{secret::Secret, tls::ClientTls};
 use vmjobs_schemas::Namespace;
 
@@ -25,6 +24,7 @@ use super::{
     mark::Marks,
     script::{Script, encode},
     sentinel::Sentinels,
+    signals::Signals,
 };
 use crate::config::Config;
 
@@ -38,7 +38,7 @@ pub struct Connection {
     tls: ClientTls,
     pub(super) sentinels: Option<Sentinels>,
     pub(super) wait_replicas: u32,
-    wakers: Arc<HashMap<String, Notify>>,
+    pub(super) wakers: Arc<Signals>,
     pub(super) marks: Arc<Marks>,
     state: Mutex<State>,
 }
@@ -67,7 +67,7 @@ impl Connection {
             url,
             tls,
             wait_replicas: config.wait_replicas,
-            wakers: Arc::new(config.targets.keys().map(|name| (name.to_string(), Notify::new())).collect()),
+            wakers: Arc::default(),
             marks: Arc::default(),
             state: Mutex::new(State::Closed),
         })
@@ -75,13 +75,6 @@ impl Connection {
 
     pub fn uses_sentinel(&self) -> bool {
         self.sentinels.is_some()
-    }
-
-    pub async fn work_announced(&self, target: &str) {
-        match self.wakers.get(target) {
-            Some(waker) => waker.notified().await,
-            None => std::future::pending().await,
-        }
     }
 
     /// Runs a script, and waits until enough replicas have whatever it saw or wrote.
@@ -216,9 +209,9 @@ impl Connection {
         let wake = move |push: PushInfo| {
             let message = redis::Msg::from_push_info(push);
             let text: String = message.and_then(|message| message.get_payload().ok()).unwrap_or_default();
-            if let Some(waker) = wakers.get(&text) {
-                waker.notify_one();
-            } else if let Ok(mark) = serde_json::from_str(&text) {
+            if !wakers.give(&text)
+                && let Ok(mark) = serde_json::from_str(&text)
+            {
                 marks.confirm_broadcast(&mark);
             }
             Ok::<(), ()>(())
@@ -253,7 +246,7 @@ impl Connection {
             // A later release also tells from this channel that workers of our format are still about.
             open.connection.clone().subscribe(format!("{}:wake:{FORMAT}", self.namespace)).await?;
             // Wake-ups were missed until now.
-            self.wakers.values().for_each(Notify::notify_one);
+            self.wakers.give_all();
             Ok::<_, redis::RedisError>(())
         });
         match subscribing.await {

@@ -21,6 +21,7 @@ mod scope;
 mod script;
 mod scripts;
 mod sentinel;
+mod signals;
 mod time;
 
 pub use self::{

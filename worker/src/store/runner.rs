@@ -10,7 +10,9 @@ use std::{
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::sync::Notify;
 
-use super::{connection::Connection, error::Error, mark::Mark, script::Script, time::Millis};
+use super::{
+    connection::Connection, error::Error, mark::Mark, script::Script, signals::Signals, time::Millis,
+};
 
 /// How long progress events wait, so that those of a quick job leave with its result and not in its way.
 const LINGER: Duration = Duration::from_millis(25);
@@ -21,7 +23,7 @@ pub struct Runner {
     pub is_behind: AtomicBool,
     urgent_notice: Notify,
     routine_notice: Notify,
-    looks_due: HashMap<String, Notify>,
+    pub looks_due: Signals,
 }
 
 #[derive(Deserialize)]
@@ -44,21 +46,13 @@ enum Urgency {
 }
 
 impl Runner {
-    pub fn new(connection: Connection, targets: impl Iterator<Item = String>) -> Self {
-        let looks_due = targets.map(|target| (target, Notify::new())).collect();
+    pub fn new(connection: Connection) -> Self {
         Self {
             connection,
             is_behind: AtomicBool::new(false),
             urgent_notice: Notify::new(),
             routine_notice: Notify::new(),
-            looks_due,
-        }
-    }
-
-    pub async fn look_due(&self, target: &str) {
-        match self.looks_due.get(target) {
-            Some(due) => due.notified().await,
-            None => std::future::pending().await,
+            looks_due: Signals::default(),
         }
     }
 
@@ -76,7 +70,9 @@ impl Runner {
         let (json, texts) = self.connection.evaluate(script, request, texts).await?;
         let mut envelope: Envelope<T> = serde_json::from_slice(&json)?;
         envelope.mark.take().into_iter().for_each(|mark| self.connection.marks.see(mark));
-        envelope.looks.keys().filter_map(|target| self.looks_due.get(target)).for_each(Notify::notify_one);
+        for target in envelope.looks.keys() {
+            self.looks_due.give(target);
+        }
         match envelope.notices {
             Some(Urgency::Urgent) => self.urgent_notice.notify_one(),
             Some(Urgency::Routine) => self.routine_notice.notify_one(),

@@ -5,7 +5,7 @@ use std::{
     time::Instant,
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use prometheus::{
     IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
 };
@@ -23,8 +23,8 @@ pub struct Metrics {
     registry: Registry,
     started: Instant,
     first_sights: Mutex<FirstSights>,
-    targets: BTreeSet<String>,
-    clients: BTreeSet<String>,
+    targets: RwLock<BTreeSet<String>>,
+    clients: RwLock<BTreeSet<String>>,
     results: Results,
     retries: IntCounterVec,
     duplicates: IntCounterVec,
@@ -43,6 +43,7 @@ pub struct Metrics {
     /// By target: whether this worker takes its jobs.
     pub serves: IntGaugeVec,
     pub settings_differing: IntGauge,
+    pub reload_refused: IntGauge,
     pub calls: CallMetrics,
 }
 
@@ -72,8 +73,8 @@ impl Metrics {
         let metrics = Self {
             started: Instant::now(),
             first_sights: FirstSights::new(Instant::now()).into(),
-            targets: config.targets.keys().map(ToString::to_string).collect(),
-            clients: config.clients.keys().map(ToString::to_string).chain([LOCAL.into()]).collect(),
+            targets: RwLock::default(),
+            clients: RwLock::default(),
             results: Results::new(&registry),
             retries: counters("vmjobs_job_retries_total", "Attempts that ended in a retry.", &["target"][..]),
             duplicates: counters(
@@ -118,6 +119,7 @@ impl Metrics {
                 "vmjobs_settings_differing",
                 "Settings that another worker has otherwise.",
             ),
+            reload_refused: gauge("vmjobs_reload_refused", "Whether the latest reload was refused."),
             calls: CallMetrics::default(),
             registry: registry.clone(),
         };
@@ -125,18 +127,28 @@ impl Metrics {
         metrics.capacity.set(config.max_jobs.get().into());
         let build = gauges("vmjobs_build_info", "The worker's release.", &["version"]);
         build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+        metrics.take_up(config);
         metrics
+    }
+
+    /// Takes from it the names that may become labels.
+    pub fn take_up(&self, config: &Config) {
+        *self.targets.write() = config.targets.keys().map(ToString::to_string).collect();
+        *self.clients.write() =
+            config.clients.keys().map(ToString::to_string).chain([LOCAL.into()]).collect();
     }
 
     /// Counts a result that has been published. Only a configured client becomes a label.
     pub fn ended(&self, ending: &Ending<'_>) {
-        self.results
-            .count(ending, ending.client.filter(|client| self.clients.contains(*client)).unwrap_or_default());
+        self.results.count(
+            ending,
+            ending.client.filter(|client| self.clients.read().contains(*client)).unwrap_or_default(),
+        );
     }
 
     /// The label for the target of a job that was not admitted, which its producer may have invented.
     pub fn known_target<'a>(&self, target: &'a str) -> &'a str {
-        if self.targets.contains(target) { target } else { "" }
+        if self.targets.read().contains(target) { target } else { "" }
     }
 
     pub fn retried(&self, target: &str) {
@@ -186,7 +198,7 @@ impl Metrics {
         }
         let (interval, mut by_target) = self.results.end_interval();
         for target in targets {
-            if self.targets.contains(&target.name) || by_target.contains_key(&target.name) {
+            if self.targets.read().contains(&target.name) || by_target.contains_key(&target.name) {
                 let figures = by_target.entry(target.name.clone()).or_default();
                 (figures.backlog, figures.waiting) = (target.backlog, target.waiting.clone());
                 (figures.running, figures.runnable, figures.slots) =
@@ -197,7 +209,7 @@ impl Metrics {
             worker: worker.into(),
             version: env!("CARGO_PKG_VERSION").into(),
             uptime_seconds: self.started.elapsed().as_secs(),
-            targets: self.targets.iter().cloned().collect(),
+            targets: self.targets.read().iter().cloned().collect(),
             admitting: self.admitting.get() == 1,
             running: self.running.get().unsigned_abs(),
             capacity: self.capacity.get().unsigned_abs(),

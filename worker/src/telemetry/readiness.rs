@@ -1,11 +1,16 @@
 //! Whether this worker can do its work. The parts that use RabbitMQ and Redis report here, and `/readyz`, the
 //! metrics and the parts that must wait for those services read it.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::{Duration, Instant},
+};
 
 use lapin::ConnectionStatus;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
+
+const LONGEST_RECONNECTION: Duration = Duration::from_secs(10);
 
 pub struct Readiness {
     /// The latest session's publishing connection.
@@ -28,6 +33,8 @@ pub struct Readiness {
     /// Whether it has no clients, and leaves admission to workers that have. It must count as ready all the same, or
     /// clients could not be removed by a rolling change.
     leaves_admission: AtomicBool,
+    /// Until then it stays ready although a reload has closed its session.
+    excused_until: Mutex<Option<Instant>>,
     stopping: CancellationToken,
 }
 
@@ -44,6 +51,7 @@ impl Readiness {
             recovering: Mutex::default(),
             why_useless: Mutex::new(Some("trying its targets")),
             leaves_admission: AtomicBool::default(),
+            excused_until: Mutex::default(),
             stopping,
         }
     }
@@ -56,7 +64,7 @@ impl Readiness {
             Some("blocked by RabbitMQ, which is short of memory or disk space")
         } else if let Some(reason) = *self.recovering.lock() {
             Some(reason)
-        } else if !self.broker_is_up() {
+        } else if !self.broker_is_up() && !self.is_reconnecting() {
             Some("waiting for RabbitMQ, or for Redis to set up the namespace")
         } else if self.redis_may_evict.load(Ordering::Relaxed) {
             Some("taking no new jobs until Redis has `maxmemory-policy noeviction`")
@@ -64,11 +72,25 @@ impl Readiness {
             None
         } else if !self.redis_is_up() {
             Some("waiting for Redis")
-        } else if !self.is_subscribed() && !self.leaves_admission.load(Ordering::Relaxed) {
+        } else if !self.is_subscribed()
+            && !self.is_reconnecting()
+            && !self.leaves_admission.load(Ordering::Relaxed)
+        {
             Some("waiting for RabbitMQ to let it consume the intake queue")
         } else {
             *self.why_useless.lock()
         }
+    }
+
+    /// Jobs that come over HTTP during a reload wait in the broker for the next session.
+    pub fn excuse_reconnecting(&self) {
+        if self.why_not_ready().is_none() && !self.is_reconnecting() {
+            *self.excused_until.lock() = Some(Instant::now() + LONGEST_RECONNECTION);
+        }
+    }
+
+    pub fn is_reconnecting(&self) -> bool {
+        self.excused_until.lock().is_some_and(|end| Instant::now() < end)
     }
 
     /// Whether the topology exists and the broker takes messages.
@@ -110,6 +132,7 @@ impl Readiness {
 
     pub fn set_subscribed(&self, subscribed: bool) {
         self.subscribed.store(subscribed, Ordering::Relaxed);
+        self.excused_until.lock().take_if(|_| subscribed);
     }
 
     pub fn redis_is_up(&self) -> bool {

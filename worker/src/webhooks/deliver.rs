@@ -32,7 +32,7 @@ use crate::{
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
-#[error("the endpoint answered 410: its events wait until a restart")]
+#[error("the endpoint answered 410: its events wait until a reload")]
 struct Gone;
 
 pub struct WebhookSender {
@@ -58,7 +58,7 @@ impl WebhookSender {
                     tracing::warn!(webhook = %self.endpoint.name, error = format!("{error:#}"), "not sending events");
                 }
             }
-            sleep(Backoff::WORKER_RECONNECT.delay(failures.max(3))).await;
+            self.stopping.run_until_cancelled(sleep(Backoff::WORKER_RECONNECT.delay(failures.max(3)))).await;
         }
     }
 

@@ -27,12 +27,17 @@ labels:
 {{ .Release.Namespace }}/{{ include "vmjobs.name" . }}
 {{- end -}}
 
+{{- /* `config` may name a certificate by itself. */ -}}
+{{- define "vmjobs.scheme" -}}
+{{ or .Values.tls.secretName (pick (fromToml .Values.config) "tls_cert" "tls_cert_file" "tls_cert_env") | empty | ternary "http" "https" }}
+{{- end -}}
+
 {{- /* Fails if the parsed configuration has a secret written in place. Far more people may read a ConfigMap. */ -}}
 {{- define "vmjobs.refuseSecrets" -}}
 {{- range $name, $value := pick . "amqp_url" "amqp_management_url" "redis_url" "redis_sentinel_url" -}}
 {{- include "vmjobs.refuseText" (dict "path" $name "value" $value "pattern" "@|[?&]pass=") -}}
 {{- end -}}
-{{- range $name, $value := pick . "amqp_key" "redis_key" -}}
+{{- range $name, $value := pick . "amqp_key" "redis_key" "tls_key" -}}
 {{- include "vmjobs.refuseText" (dict "path" $name "value" $value "pattern" ".") -}}
 {{- end -}}
 {{- range $section, $tables := pick . "targets" "clients" "webhooks" -}}

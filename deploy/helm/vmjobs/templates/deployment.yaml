@@ -18,7 +18,7 @@ spec:
         {{- include "vmjobs.labels" . | nindent 8 }}
         {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
       annotations:
-        # A worker reads its configuration once, so a change must replace the pods.
+        # Nothing would send a worker SIGHUP, so a change must replace the pods.
         checksum/config: {{ sha256sum .Values.config | quote }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
@@ -45,15 +45,19 @@ spec:
             - {name: VMJOBS_{{ upper $url }}_FILE, value: /run/secrets/vmjobs/{{ $server }}-url}
             {{- end }}
             {{- end }}
+            {{- if .Values.tls.secretName }}
+            - {name: VMJOBS_TLS_CERT_FILE, value: /run/secrets/vmjobs-tls/tls.crt}
+            - {name: VMJOBS_TLS_KEY_FILE, value: /run/secrets/vmjobs-tls/tls.key}
+            {{- end }}
             {{- with .Values.env }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - {name: http, containerPort: 9464}
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: http, scheme: {{ include "vmjobs.scheme" . | upper }}}
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz, port: http, scheme: {{ include "vmjobs.scheme" . | upper }}}
             periodSeconds: 5
             timeoutSeconds: 3
           lifecycle:
@@ -69,6 +73,9 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/vmjobs, readOnly: true}
             - {name: secrets, mountPath: /run/secrets/vmjobs, readOnly: true}
+            {{- if .Values.tls.secretName }}
+            - {name: tls, mountPath: /run/secrets/vmjobs-tls, readOnly: true}
+            {{- end }}
             - {name: tmp, mountPath: /tmp}
             {{- with .Values.volumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
@@ -78,6 +85,12 @@ spec:
           secret:
             secretName: {{ quote .Values.secretName }}
             defaultMode: 288 # 0440
+        {{- with .Values.tls.secretName }}
+        - name: tls
+          secret:
+            secretName: {{ quote . }}
+            defaultMode: 288
+        {{- end }}
         # In memory, since libvirt targets stage cloud-init data here.
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 64Mi}

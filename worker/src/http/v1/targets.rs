@@ -53,7 +53,7 @@ async fn forget(request: ApiRequest, Named(name): Named) -> Result<Json<Forgotte
     request.operate(forget).await?;
     let forgotten = store.end_forgotten(&name, &request.caller.name).await?;
     if forgotten.remaining == 0 {
-        // With no job left, the record of its installation can go too.
+        // With no job left, it can leave the list.
         store.operate(forget, &request.caller.name).await?;
     }
     Ok(Json(forgotten))

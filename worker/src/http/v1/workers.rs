@@ -32,10 +32,10 @@ async fn status(ApiRequest { api, .. }: ApiRequest) -> Json<WorkerStatus> {
     let has_redis = timeout(PATIENCE_WITH_REDIS, api.store.usage()).await.is_ok_and(|usage| usage.is_ok());
     let readiness = &api.readiness;
     // Without Redis a worker keeps no session with the broker, and only its attempts tell of that.
-    let lacks_redis = !has_redis || !readiness.redis_is_up();
+    let needs_no_session = !has_redis || !readiness.redis_is_up() || readiness.is_reconnecting();
     let rabbitmq = if readiness.broker_is_blocking() {
         ServerState::Blocked
-    } else if readiness.broker_is_up() || lacks_redis && readiness.broker_has_answered() {
+    } else if readiness.broker_is_up() || needs_no_session && readiness.broker_has_answered() {
         ServerState::Up
     } else {
         ServerState::Down

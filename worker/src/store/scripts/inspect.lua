@@ -203,10 +203,11 @@ local function target_view(target)
   local name, waiting, workers = target.name, Demand.waiting(target), #Target.workers(target)
   return {
     name = name,
-    driver = target.settings.driver,
+    driver = target.settings.driver or '',
     -- It is not marked `down` for that, since its jobs must still count as `runnable` for an autoscaler.
     up = workers > 0 and not target.down,
-    reason = workers == 0 and 'no worker has it in its configuration' or target.down,
+    reason = not target.registered and 'it was forgotten, and is listed until its last jobs have ended or are resolved'
+      or workers == 0 and 'no worker has it in its configuration' or target.down,
     workers = workers,
     workers_out = unless_empty(Target.workers_out(target)),
     paused_by = target.paused_by,

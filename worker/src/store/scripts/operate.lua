@@ -2,6 +2,15 @@
 
 local on_job, on_target, on_batch = {}, {}, {}
 
+-- While it has jobs it is still listed and alerted on, and none of them can go on at another installation that is
+-- given its name.
+local function drop_if_forgotten(target)
+  if not target.registered and Target.number(target, 'backlog') + Target.number(target, 'in_doubt') == 0 then
+    on('SREM', 'targets', target.name)
+    on('HDEL', 'installations', target.name)
+  end
+end
+
 function on_job.cancel(job)
   if job.ended then
     return job.status ~= 'cancelled' and 'the job has already ended as ' .. job.status or nil
@@ -32,7 +41,7 @@ function on_job.resolve(job)
   end
   local goes_on = args.succeeded and Job.text(job, 'journal')
   if goes_on and Lifecycle.why_stranded(job) then
-    return Lifecycle.why_stranded(job) .. ', so it cannot go on; resolve it as failed'
+    return Lifecycle.why_stranded(job) .. ', so it cannot go on; give a worker the target, or resolve it as failed'
   end
   if args.note then
     Job.note(job, 'noted', args.note, args.by)
@@ -41,6 +50,7 @@ function on_job.resolve(job)
     Lifecycle.go_on(job, args.by)
   else
     Lifecycle.resolve(job, args.succeeded and 'succeeded' or 'failed', args.by)
+    drop_if_forgotten(Target.load(job.target))
   end
 end
 
@@ -85,16 +95,13 @@ function on_target.forget_target(target)
       return 'worker ' .. job.worker .. ' is still running `' .. name_of(job.key) .. '` on it'
     end
   end
-  on('SREM', 'targets', target.name)
   for _, field in ipairs({ 'windows', 'down', 'paused_by', 'cordons', 'throttled_until' }) do
     Target.set(target, field, nil)
   end
   on('HDEL', 'target:' .. target.name, 'settings')
+  target.registered = false
   Outbox.hold(Copy.of_target(target))
-  -- Otherwise a job could go on, with its journal, on another installation that is given this name.
-  if Target.number(target, 'backlog') + Target.number(target, 'in_doubt') == 0 then
-    on('HDEL', 'installations', target.name)
-  end
+  drop_if_forgotten(target)
 end
 
 function on_batch.resume_batch(batch)
@@ -121,9 +128,8 @@ return Script.run(function()
     verbs, subject = on_batch, Batch.load(args.id)
   else
     local target = Target.load(args.name)
-    local is_half_forgotten = args.verb == 'forget_target' and on('HEXISTS', 'installations', args.name)
-      + Target.number(target, 'backlog') > 0
-    verbs, subject = on_target, (target.registered or is_half_forgotten) and target
+    local is_known = target.registered or args.verb == 'forget_target' and Target.is_listed(target)
+    verbs, subject = on_target, is_known and target
   end
   if not subject then
     return 'not_found'

@@ -57,7 +57,7 @@ end
 
 -- The tickets of up to `most` jobs that wait for this one. One in doubt is ahead of its whole line.
 function Line.behind(job, most)
-  local place = job.held_place and 0 or job.place
+  local place = job.state == 'in_doubt' and not job.reads and 0 or job.place
   return place and on('ZRANGEBYSCORE', 'line:' .. line_of(job), '(' .. place, '+inf', 'LIMIT', 0, most) or {}
 end
 

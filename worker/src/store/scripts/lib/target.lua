@@ -142,9 +142,21 @@ function Target.workers_out(target)
   return found
 end
 
+function Target.is_listed(target)
+  for _, name in ipairs(on('SMEMBERS', 'targets')) do
+    if name == target.name then
+      return true
+    end
+  end
+  return false
+end
+
 -- The workers that have it in their configuration.
 function Target.workers(target)
-  local found = on('HKEYS', 'reach:' .. target.name)
+  local found = {}
+  for worker in pairs(hash_at('reach:' .. target.name)) do
+    table.insert(found, worker)
+  end
   for _, out in ipairs(Target.workers_out(target)) do
     table.insert(found, out.worker)
   end
