@@ -1,5 +1,6 @@
 //! What people use: the `vmjobs` command over HTTP, the dashboard, and the fleet recipes.
 
+mod browser;
 mod connection;
 mod dashboard;
 mod desk;

@@ -78,6 +78,22 @@ async fn a_failed_canary_pauses_and_the_next_job_takes_its_place() {
 }
 
 #[tokio::test]
+async fn retrying_the_last_job_of_a_batch_that_used_up_its_budget_does_not_pause_it() {
+    let desk = rollout(1, json!({"canary": "none", "max_failures": 1})).await;
+    let [last] = desk.expect(["0"]).await;
+    desk.end(&last, Status::Failed).await;
+
+    desk.order(Operation::Retry { key: "0" }).await;
+    assert_eq!(pause_reason(&desk).await, None);
+    let [again] = desk.expect(["0"]).await;
+
+    desk.end(&again, Status::Failed).await;
+    desk.add("late", "vm1", json!({"batch": {"id": "b", "canary": "none", "max_failures": 1}})).await;
+    desk.expect([]).await;
+    assert_eq!(pause_reason(&desk).await.unwrap(), "max_failures (1) was reached");
+}
+
+#[tokio::test]
 async fn a_paused_batch_blocks_no_other_job_for_its_vms() {
     let desk = rollout(2, json!({"canary": "none", "max_failures": 1})).await;
     let [failing, retrying] = desk.expect(["0", "1"]).await;

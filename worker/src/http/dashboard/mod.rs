@@ -23,8 +23,10 @@ pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
         "image/svg+xml": "icon.svg";
         "text/css; charset=utf-8": "theme.css", "layout.css";
         "text/javascript; charset=utf-8":
-            "actions.js", "api.js", "app.js", "batches.js", "chart.js", "dom.js", "format.js", "job.js",
-            "jobs.js", "place.js", "targets.js", "throughput.js";
+            "actions.js", "api.js", "app.js", "attention.js", "batches.js", "chart.js", "dialog.js", "dom.js",
+            "events.js", "format.js", "job.js", "jobs.js", "navigation.js", "nodes.js", "page.js", "place.js",
+            "schedules.js", "search.js", "session.js", "source.js", "status.js", "targets.js", "throughput.js",
+            "vm.js", "workers.js";
     };
     let page = Router::new().route("/", file("text/html; charset=utf-8", include_str!("assets/index.html")));
     assets

@@ -1,6 +1,6 @@
 // Draws throughput and failures as stacked bars.
 
-/** @import {Bucket, Throughput} from "./throughput.js" */
+/** @import {Bucket, Counts} from "./throughput.js" */
 import { html, svg } from "./dom.js";
 import { clock, duration, number } from "./format.js";
 import { BUCKET_MS, BUCKETS } from "./throughput.js";
@@ -8,11 +8,10 @@ import { BUCKET_MS, BUCKETS } from "./throughput.js";
 /** @type {(share: number) => string} */
 const percent = (share) => `${(100 * share).toFixed(2)}%`;
 
-/** @type {(throughput: Throughput) => Element[]} */
-export function chart(throughput) {
-  const buckets = throughput.recent();
+/** @type {(counts: Counts) => Element[]} */
+export function chart({ buckets, knownSince }) {
   const top = roundUp(Math.max(...buckets.map(({ good, bad }) => good + bad)));
-  const unknown = buckets.filter(({ start }) => start < throughput.knownSince).length;
+  const unknown = buckets.filter(({ start }) => start < knownSince).length;
   /** @type {(kind: "good" | "bad") => string} */
   const total = (kind) => number(buckets.reduce((sum, bucket) => sum + bucket[kind], 0));
   const span = `jobs per ${duration(BUCKET_MS)}, last ${duration(BUCKETS * BUCKET_MS)}`;
@@ -32,11 +31,7 @@ export function chart(throughput) {
         "svg",
         { role: "img", "aria-label": span },
         svg("rect", { class: "unknown", width: percent(unknown / BUCKETS), height: "100%" }),
-        svg(
-          "text",
-          { x: 8, y: 16 },
-          unknown > BUCKETS / 4 && "Some results from before the page opened are missing",
-        ),
+        svg("text", { x: 8, y: 16 }, unknown > BUCKETS / 4 && "Some results may be missing here"),
         ...[0, 0.5, 1].map((share) => gridLine(share, top)),
         ...buckets.map((bucket, position) => column(bucket, position, top)),
       ),

@@ -1,9 +1,9 @@
 // What the page shows is in the address's fragment, so that a view can be reloaded and shared.
 
-/** @typedef {"owner" | "target" | "status" | "vm" | "batch"} Filter */
+/** @typedef {"owner" | "target" | "status" | "batch"} Filter */
 /**
- * `job` is the key of the job that is open, and `of` its owner.
- * @typedef {Partial<Record<Filter | "cursor" | "job" | "of", string>>} Place
+ * `q` is a search, `job` the key of the job that is open, and `of` its owner.
+ * @typedef {Partial<Record<Filter | "view" | "q" | "vm" | "cursor" | "job" | "of", string>>} Place
  */
 
 /** @type {() => Place} */

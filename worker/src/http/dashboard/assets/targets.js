@@ -1,10 +1,20 @@
 // A card for each target: health, backlog and slots.
 
 /** @import {Me, Target} from "./types.js" */
-import { action } from "./actions.js";
+import { action } from "./dialog.js";
 import { bar, html } from "./dom.js";
 import { age, badge, number } from "./format.js";
 import { linkTo } from "./place.js";
+
+/**
+ * A target's state in a word, and its tone.
+ * @type {(target: Target) => [string, string]}
+ */
+export function conditionOf(target) {
+  if (!target.up) return [target.workers === 0 ? "no worker" : "down", "bad"];
+  if (target.paused_by !== null) return ["paused", "warn"];
+  return target.throttled_until ? ["throttled", "warn"] : ["up", "good"];
+}
 
 /** @type {(targets: Target[], me: Me) => Element[]} */
 export function targetCards(targets, me) {
@@ -15,11 +25,10 @@ export function targetCards(targets, me) {
 /** @type {(target: Target, me: Me) => Element} */
 function card(target, me) {
   const { name, running, max_concurrent: slots, paused_by: pausedBy } = target;
-  const isThrottled = Boolean(target.throttled_until);
-  const isHeld = pausedBy !== null || isThrottled;
+  const isHeld = pausedBy !== null || Boolean(target.throttled_until);
   const doubts = html(
     "a",
-    { class: "doubt", href: linkTo({ target: name, status: "in_doubt" }) },
+    { class: "doubt", href: linkTo({ target: name, status: "in_doubt" }), "data-key": "doubts" },
     number(target.in_doubt),
   );
   return html(
@@ -30,9 +39,8 @@ function card(target, me) {
       {},
       html("h2", {}, html("a", { href: linkTo({ target: name }) }, name)),
       html("span", { class: "muted grow" }, target.driver),
-      pausedBy !== null && badge("paused", "warn"),
-      isThrottled && badge("throttled", "warn"),
-      target.up ? !isHeld && badge("up", "good") : badge("down", "bad"),
+      badge(...conditionOf(target)),
+      html("a", { href: linkTo({ view: "nodes", target: name }) }, "Nodes"),
       me.operator && action(isHeld ? "resumeTarget" : "pauseTarget", name, { style: "small" }),
     ),
     html(
@@ -44,9 +52,9 @@ function card(target, me) {
       figure("In doubt", target.in_doubt > 0 ? doubts : "0"),
     ),
     bar(`${running} of ${slots} slots in use`, slots, { busy: running }),
-    target.reason !== null && html("p", { class: "cause bad", title: target.reason }, target.reason),
+    target.reason !== null && html("p", { class: "cause bad" }, target.reason),
     ...(target.up ? target.workers_out : []).map(({ worker, reason }) =>
-      html("p", { class: "cause warn", title: reason }, `${worker} is out: ${reason}`),
+      html("p", { class: "cause warn" }, `${worker} is out: ${reason}`),
     ),
     pausedBy !== null && html("p", { class: "cause warn" }, `Paused by ${pausedBy}`),
   );

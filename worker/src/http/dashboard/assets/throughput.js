@@ -1,4 +1,4 @@
-// Counts results over time: from the lists for what came before the page, and from events after that.
+// Counts results over time: from events, and from the lists for any time in which events were missed.
 
 /** @import {CloudEvent, JobPage, Report} from "./types.js" */
 import { get, now } from "./api.js";
@@ -6,84 +6,92 @@ import { get, now } from "./api.js";
 export const BUCKET_MS = 5000;
 export const BUCKETS = 60;
 const HISTORY = "500";
+/** The lists are long, so a tab without events reads them no more often than this. */
+const RECALL_MS = 10_000;
 
 /** @typedef {{start: number, good: number, bad: number}} Bucket */
+/** @typedef {{buckets: Bucket[], knownSince: number}} Counts Results from before `knownSince` may be missing. */
 
 /** @type {Record<string, "good" | "bad">} */
 const COUNTED = { succeeded: "good", failed: "bad", in_doubt: "bad" };
 
 export class Throughput {
-  /** Results from before this time may be missing. */
-  knownSince = Number.POSITIVE_INFINITY;
-  /** @type {Map<number, Bucket>} */
-  #buckets = new Map();
   /**
-   * Results that the lists gave, which may also come as events.
-   * @type {Set<string>}
+   * Each result once, however it came. One that a retry has replaced in the lists stays.
+   * @type {Map<string, {time: number, kind: "good" | "bad"}>}
    */
-  #listed = new Set();
+  #results = new Map();
+  /** @type {string | undefined} */
+  #owner;
+  #knownSince = 0;
+  /** When the lists were last asked for, by this machine's clock. */
+  #recalledAt = 0;
+  /** Up to when results are counted, by the server's. */
+  #until = 0;
 
   /**
-   * Starts afresh from the lists. Subscribe first, so that nothing falls in between.
-   * @param {string} [owner]
-   * @returns {Promise<void>}
+   * The latest buckets, oldest first. They end where knowledge does, so that a gap is never drawn as zero.
+   * @param {string | undefined} owner
+   * @param {number | undefined} completeSince Since when every event has been noted.
+   * @param {AbortSignal} signal
+   * @returns {Promise<Counts>}
    */
-  async recall(owner) {
+  async counts(owner, completeSince, signal) {
+    if (owner !== this.#owner) {
+      this.#results.clear();
+      [this.#owner, this.#recalledAt] = [owner, 0];
+    }
+    if (completeSince && completeSince <= this.#recalledAt) this.#until = now();
+    else if (completeSince || Date.now() > this.#recalledAt + RECALL_MS) await this.#recall(signal);
+
+    const first = this.#until - (this.#until % BUCKET_MS) - (BUCKETS - 1) * BUCKET_MS;
+    const buckets = Array.from({ length: BUCKETS }, (_, n) => ({
+      start: first + n * BUCKET_MS,
+      good: 0,
+      bad: 0,
+    }));
+    for (const [id, { time, kind }] of this.#results) {
+      const bucket = buckets[Math.min(Math.floor((time - first) / BUCKET_MS), BUCKETS - 1)];
+      if (bucket) bucket[kind] += 1;
+      else this.#results.delete(id);
+    }
+    return { buckets, knownSince: this.#knownSince };
+  }
+
+  /** @param {CloudEvent} event */
+  note(event) {
+    const report = /** @type {Report} */ (event.data);
+    if (event.type.startsWith("vmjobs.job.") && !report.replayed) this.#count(report, Date.parse(event.time));
+  }
+
+  /** @param {AbortSignal} signal */
+  async #recall(signal) {
+    const [askedAt, until] = [Date.now(), now()];
     /** @type {JobPage[]} */
     const pages = await Promise.all(
-      Object.keys(COUNTED).map((status) => get(["jobs"], { owner, status, limit: HISTORY })),
+      Object.keys(COUNTED).map((status) =>
+        get(["jobs"], { owner: this.#owner, status, limit: HISTORY }, signal),
+      ),
     );
-    this.#buckets.clear();
-    this.#listed.clear();
-    this.knownSince = 0;
+    [this.#recalledAt, this.#until, this.#knownSince] = [askedAt, until, 0];
     for (const { jobs, next } of pages) {
-      const times = jobs.map((job) => {
-        const time = Date.parse(job.ended_at ?? job.submitted_at);
+      let time = now();
+      for (const job of jobs) {
+        time = Date.parse(job.ended_at ?? job.submitted_at);
         this.#count(job, time);
-        this.#listed.add(`${time} ${job.key}`);
-        return time;
-      });
+      }
       // Lists go by admission, so the jobs beyond a page may have ended at any time that the chart shows.
-      if (next && (times.at(-1) ?? now()) > now() - BUCKETS * BUCKET_MS) this.knownSince = now();
+      if (next && time > now() - BUCKETS * BUCKET_MS) this.#knownSince = now();
     }
   }
 
   /**
-   * @param {CloudEvent} event
-   * @returns {void}
+   * @param {Report} report
+   * @param {number} time
    */
-  note(event) {
-    if (!event.type.startsWith("vmjobs.job.")) return;
-    const report = /** @type {Report} */ (event.data);
-    const time = Date.parse(event.time);
-    if (!report.replayed && !this.#listed.has(`${time} ${report.key}`)) this.#count(report, time);
-  }
-
-  /**
-   * The latest buckets, oldest first.
-   * @returns {Bucket[]}
-   */
-  recent() {
-    const first = startOf(now()) - (BUCKETS - 1) * BUCKET_MS;
-    return Array.from({ length: BUCKETS }, (_, position) => this.#bucketAt(first + position * BUCKET_MS));
-  }
-
-  /** @type {(report: Report, time: number) => void} */
-  #count = (report, time) => {
-    const kind = COUNTED[report.status];
+  #count({ status, key, owner, resolved_by: resolvedBy }, time) {
+    const kind = COUNTED[status];
     // A resolved job was counted when it ended in doubt.
-    if (!kind || report.resolved_by) return;
-    const bucket = this.#bucketAt(startOf(time));
-    bucket[kind] += 1;
-    this.#buckets.set(bucket.start, bucket);
-    for (const start of this.#buckets.keys()) {
-      if (start < now() - BUCKETS * BUCKET_MS) this.#buckets.delete(start);
-    }
-  };
-
-  /** @type {(start: number) => Bucket} */
-  #bucketAt = (start) => this.#buckets.get(start) ?? { start, good: 0, bad: 0 };
+    if (kind && !resolvedBy) this.#results.set(JSON.stringify([time, owner, key]), { time, kind });
+  }
 }
-
-/** @type {(time: number) => number} */
-const startOf = (time) => time - (time % BUCKET_MS);

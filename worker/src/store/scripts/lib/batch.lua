@@ -144,10 +144,21 @@ function Batch.finish_resuming()
   end
 end
 
+local function is_over_budget(batch)
+  return batch.failed - batch.forgiven >= Batch.limit(batch, 'max_failures')
+end
+
 function Batch.check_budget(batch)
-  local budget = Batch.limit(batch, 'max_failures')
-  if batch.failed - batch.forgiven >= budget then
-    Batch.pause(batch, 'max_failures (' .. budget .. ') was reached')
+  if is_over_budget(batch) then
+    Batch.pause(batch, 'max_failures (' .. Batch.limit(batch, 'max_failures') .. ') was reached')
+  end
+end
+
+-- A drained batch keeps its pause for jobs that may yet arrive. It holds none back, and nobody was told of it, so it
+-- ends with the failure that caused it.
+local function lift_unseen_pause(batch)
+  if batch.state == 'drained' and batch.paused and batch.paused:find('^max_failures') and not is_over_budget(batch) then
+    batch.paused = nil
   end
 end
 
@@ -164,6 +175,9 @@ function Batch.count(job, old_status, new_status)
   if old then
     batch[old] = batch[old] - 1
     batch.forgiven = math.min(batch.forgiven, batch.failed)
+  end
+  if old == 'failed' and not new then
+    lift_unseen_pause(batch)
   end
   if new then
     batch[new] = batch[new] + 1
