@@ -64,11 +64,15 @@ async function aNodeIsDrained() {
   await link(page, "Nodes").click();
   const node = page.getByRole("article", { name: "pve1" });
   await sees(node, /Memory: .* GiB of .* allocated/);
+  await sees(node, "2 guests");
   await audit("nodes");
-  await act(node, "Drain", () => sees(region("Move"), /(web-1|101) to pve/));
+  await act(node, "Drain", async () => {
+    await sees(region("Move"), /(web-1|101) to pve3/);
+    await sees(region("Stay"), "container");
+  });
   await sees(region("Batch"), "1 of 1 succeeded");
   await page.goBack();
-  await sees(node, "0 guests");
+  await sees(node, "1 guest");
   await sees(node, "Cordoned by oncall");
   await act(node, "Uncordon");
   await node.getByRole("button", { name: "Cordon", exact: true }).waitFor();
@@ -84,6 +88,7 @@ async function schedulesAndWorkersAreListed() {
 
 async function onAPhoneNothingIsCutOff() {
   await page.setViewportSize(PHONE);
+  await page.locator("#session span").evaluate((name) => name.append("-of-a-client-with-a-very-long-name"));
   await audit("phone-schedules");
   await link(page, "Jobs").click();
   await link(jobs, LONG_KEY).waitFor();

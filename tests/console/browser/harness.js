@@ -2,7 +2,7 @@
 //
 // VMJOBS_BROWSER=firefox     uses Firefox in place of Chromium
 // SCREENSHOTS=FOLDER         leaves pictures of the stops there, in light and dark
-// ASSETS_FROM_DISK=1         takes the page's files from the repository, so that a change needs no build
+// ASSETS_FROM_DISK=1         takes the scripts and styles from the repository, so that a change needs no build
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
@@ -56,7 +56,7 @@ export const page = await newTab();
 export const region = (name, within = page) => within.getByRole("region", { name, exact: true });
 export const link = (part, name) => part.getByRole("link", { name, exact: true });
 export const button = (part, name) => part.getByRole("button", { name, exact: true });
-export const job = page.getByRole("complementary", { name: "Job" });
+export const job = region("Job");
 export const dialog = page.getByRole("dialog");
 export const [jobs, state, needs] = ["Jobs", "State", "Needs a person"].map((name) => region(name));
 
@@ -153,7 +153,7 @@ export async function audit(name) {
   assert.deepEqual(found, [], name);
   assert.ok(passes.length > 0, "axe checked something");
   const spills = await page
-    .locator("html, main, aside, dialog, #jobs, #attention")
+    .locator("html, #parts, #job, dialog, #jobs, #attention")
     .evaluateAll((parts) =>
       parts.filter((it) => it.scrollWidth > it.clientWidth).map((it) => it.id || it.tagName),
     );

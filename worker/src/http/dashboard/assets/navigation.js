@@ -6,7 +6,7 @@ import { linkOfFilter, showFilter } from "./jobs.js";
 import { here, linkTo, linkWith } from "./place.js";
 
 const panel = find("#job", HTMLElement);
-const main = find("main", HTMLElement);
+const parts = find("#parts", HTMLElement);
 const searchBox = find("#search input", HTMLInputElement);
 const filter = find("#filter", HTMLFormElement);
 
@@ -59,8 +59,8 @@ export function arrive() {
   if (to.job) {
     if (differs("job", "of")) panel.focus();
   } else if (from && differs("view", "q", "vm", "batch")) {
-    main.focus();
-    main.scrollTo(0, 0);
+    parts.focus();
+    parts.scrollTo(0, 0);
     if (to.batch) find("#rollout", Element).scrollIntoView();
   } else if (from && differs("cursor", "status", "target", "owner")) {
     const jobs = find("#jobs", HTMLElement);
@@ -68,6 +68,6 @@ export function arrive() {
     jobs.focus();
     jobs.scrollIntoView();
   } else if (from?.job) {
-    (opener instanceof HTMLElement && opener.isConnected ? opener : main).focus();
+    (opener instanceof HTMLElement && opener.isConnected ? opener : parts).focus();
   }
 }

@@ -7,6 +7,8 @@ import { clock } from "./format.js";
 
 /** An answer that takes longer than this leaves the last one marked as old. */
 const PATIENCE_MS = 4000;
+/** What is read less often than this always says when it was. */
+const SHOWN_AS_NOW_MS = 5000;
 /** However many events come, a source asks no more often than this. */
 const SOONEST_MS = 1000;
 
@@ -111,10 +113,12 @@ export class Source {
  * @param {(data: T) => Child[]} draw
  * @param {Child} [heading] Shown in every state.
  */
-export function present(element, { data, problem, loadedAt, isWanted }, draw, heading) {
+export function present(element, { data, problem, loadedAt, isWanted, every }, draw, heading) {
   element.hidden = !isWanted;
   element.classList.toggle("stale", Boolean(data && problem));
   const warning = problem && note("warn lapse", data ? `Not current: as of ${clock(loadedAt)}` : "", problem);
   const content = data ? draw(data) : [isWanted && !problem && html("p", { class: "empty" }, "Loading…")];
-  show(element, heading, warning || null, ...content);
+  const isSlow = Boolean(data) && !problem && every > SHOWN_AS_NOW_MS;
+  const asOf = isSlow && html("p", { class: "muted" }, `As of ${clock(loadedAt)}`);
+  show(element, heading, warning || asOf, ...content);
 }

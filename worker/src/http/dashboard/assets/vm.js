@@ -60,7 +60,7 @@ export function vmDetails({ vm: { resource, state }, lacks }) {
   ]);
   return [
     summary,
-    section("State", facts(fields(state ?? {}).map(([path, field]) => [path, value(field)]))),
+    section("Configuration", facts(fields(state ?? {}).map(([path, field]) => [path, value(field)]))),
     section("Snapshots", listing("snapshots", ["Name", "Taken"], snapshotRows)),
     section("Backups", listing("backups", ["Name", "Taken", "Storage", "Size"], backupRows)),
   ];
