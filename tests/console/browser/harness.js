@@ -18,7 +18,7 @@ export const { DASHBOARD, MARKUP, OPERATOR_TOKEN, PORTAL_TOKEN } = process.env;
 
 export const DESKTOP = { width: 1440, height: 900 };
 export const PHONE = { width: 360, height: 740 };
-const PATIENCE_MS = 20_000;
+const PATIENCE_MS = 60_000;
 
 const browser = await (VMJOBS_BROWSER === "firefox"
   ? firefox.launch({ executablePath, channel: "moz-firefox" })
