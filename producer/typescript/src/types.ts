@@ -2195,7 +2195,7 @@ export interface components {
              * @description Jobs that have not ended.
              */
             backlog: number;
-            /** @description Its driver. */
+            /** @description Its driver, which is empty once it has been forgotten. */
             driver: string;
             /** @description The nodes that hold as many slots as one may, and that more jobs wait for. */
             full_nodes?: string[];

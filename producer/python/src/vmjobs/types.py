@@ -1859,7 +1859,7 @@ class TargetView(TypedDict):
     backlog: int
     """Jobs that have not ended."""
     driver: str
-    """Its driver."""
+    """Its driver, which is empty once it has been forgotten."""
     full_nodes: NotRequired[list[str]]
     """The nodes that hold as many slots as one may, and that more jobs wait for."""
     in_doubt: int
