@@ -227,6 +227,16 @@ impl Config {
         client::validate(&self.clients)
     }
 
+    /// Whether a worker that has the `earlier` settings can take these up as it runs.
+    pub fn check_may_follow(&self, earlier: &Self) -> Result<(), Problem> {
+        self.fixed.check_same_as(&earlier.fixed)?;
+        // A file that was cut short must not open the worker to everybody.
+        if self.clients.is_empty() && !earlier.clients.is_empty() {
+            return Err(Problem::at("clients", "removing every client takes a restart"));
+        }
+        Ok(())
+    }
+
     /// What the worker shows to those who call it, if it serves HTTPS.
     pub fn server_identity(&self) -> Result<Option<Identity>, Problem> {
         tls::identity("tls", self.tls_cert.as_ref(), self.tls_key.as_ref())

@@ -6,8 +6,6 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
 use vmjobs_schemas::Problem;
 
-use super::Config;
-
 /// The top-level settings as they were written, which may be secrets.
 #[derive(Debug, Default)]
 pub(super) struct Fixed(BTreeMap<String, SecretString>);
@@ -18,24 +16,14 @@ impl Fixed {
         Self(fixed.map(|(name, value)| (name.clone(), value.to_string().into())).collect())
     }
 
+    pub fn check_same_as(&self, other: &Self) -> Result<(), Problem> {
+        match self.0.keys().chain(other.0.keys()).find(|name| self.get(name) != other.get(name)) {
+            Some(name) => Err(Problem::new("a change to this takes a restart").within(name)),
+            None => Ok(()),
+        }
+    }
+
     fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(ExposeSecret::expose_secret)
-    }
-}
-
-impl Config {
-    /// Whether a worker that has the `earlier` settings can take these up as it runs.
-    pub fn check_may_follow(&self, earlier: &Self) -> Result<(), Problem> {
-        let (ours, theirs) = (&self.fixed, &earlier.fixed);
-        if let Some(name) =
-            ours.0.keys().chain(theirs.0.keys()).find(|name| ours.get(name) != theirs.get(name))
-        {
-            return Err(Problem::new("a change to this takes a restart").within(name));
-        }
-        // A file that was cut short must not open the worker to everybody.
-        if self.clients.is_empty() && !earlier.clients.is_empty() {
-            return Err(Problem::at("clients", "removing every client takes a restart"));
-        }
-        Ok(())
     }
 }

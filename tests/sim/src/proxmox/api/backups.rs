@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Call, VM_ID, changes, put, storage::describe};
+use super::{Call, VM_ID, changes, put};
 use crate::proxmox::{
     error::{ApiError, Result, die},
     model::{
@@ -40,7 +40,7 @@ pub fn take(call: &Call, node: &str) -> Result<Value> {
     let (params, caller) = (call.params.clone(), call.caller.clone());
     call.fork("vzdump", &at, |task| async move {
         let (at, kind) = (&task.vm, task.sim.cluster().storages.kind(&storage)?);
-        if !describe(&task.sim.cluster(), &storage, kind).1.contains("backup") {
+        if !task.sim.cluster().describe_storage(&storage, kind).1.contains("backup") {
             die!("could not get storage information for '{storage}': can't use storage '{storage}' for backups - wrong content type");
         }
         if let Err(refusal) = caller.require_on_vm(at.id, &["VM.Backup"]) {

@@ -29,7 +29,7 @@ pub fn list(call: &Call, node: &str) -> Result<Value> {
     let mut cluster = call.sim.cluster();
     let mut rows = Vec::new();
     for (name, kind) in visible(call, &cluster) {
-        let (plugin, content) = describe(&cluster, &name, kind);
+        let (plugin, content) = cluster.describe_storage(&name, kind);
         let holds =
             |wanted: &str| property::list(wanted).any(|wanted| content.split(',').any(|held| held == wanted));
         if cluster.storages.is_on(node, &name)
@@ -94,7 +94,7 @@ pub fn volume(call: &Call, node: &str, id: &str) -> Result<Value> {
 pub fn resource_rows(call: &Call, cluster: &mut Cluster) -> Result<Vec<Value>> {
     let mut rows = Vec::new();
     for (name, kind) in visible(call, cluster) {
-        let (plugin, content) = describe(cluster, &name, kind);
+        let (plugin, content) = cluster.describe_storage(&name, kind);
         let nodes: Vec<_> = cluster.nodes.iter().map(|(node, state)| (node.clone(), state.online)).collect();
         for (node, is_online) in nodes {
             if !cluster.storages.is_on(&node, &name) {
@@ -121,16 +121,4 @@ fn usage(cluster: &mut Cluster, node: &str, name: &str) -> Result<(u64, u64)> {
     let used = cluster.storages.pool(node, name)?.used;
     let total = cluster.storages.setup(name).capacity.unwrap_or(used.saturating_add(PLENTY));
     Ok((used.min(total), total))
-}
-
-/// Its type, and what it takes.
-pub fn describe(cluster: &Cluster, name: &str, kind: StorageKind) -> (&'static str, &'static str) {
-    let (plugin, content) = match kind {
-        StorageKind::Rbd => ("rbd", "images,rootdir"),
-        StorageKind::LvmThin => ("lvmthin", "images,rootdir"),
-        StorageKind::Lvm => ("lvm", "images,rootdir"),
-        StorageKind::Directory => ("dir", "backup,images,import,iso,snippets"),
-        StorageKind::BackupServer => ("pbs", "backup"),
-    };
-    (plugin, cluster.storages.setup(name).content.unwrap_or(content))
 }

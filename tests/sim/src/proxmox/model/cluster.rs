@@ -17,7 +17,7 @@ use super::{
     dice::Dice,
     history::History,
     property::{GIB, MIB},
-    storage::{self, Storages},
+    storage::{self, StorageKind, Storages},
     vm::{Edit, Power, Process, Vm},
 };
 use crate::proxmox::{
@@ -333,5 +333,17 @@ impl Cluster {
             self.statistics.insert(vm.id, statistics);
         }
         self.statistics.retain(|_, statistics| now - statistics.sent <= STATISTICS_LIFE_S);
+    }
+
+    /// A storage's type, and what it takes.
+    pub fn describe_storage(&self, name: &str, kind: StorageKind) -> (&'static str, &'static str) {
+        let (plugin, content) = match kind {
+            StorageKind::Rbd => ("rbd", "images,rootdir"),
+            StorageKind::LvmThin => ("lvmthin", "images,rootdir"),
+            StorageKind::Lvm => ("lvm", "images,rootdir"),
+            StorageKind::Directory => ("dir", "backup,images,import,iso,snippets"),
+            StorageKind::BackupServer => ("pbs", "backup"),
+        };
+        (plugin, self.storages.setup(name).content.unwrap_or(content))
     }
 }

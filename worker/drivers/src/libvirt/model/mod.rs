@@ -29,7 +29,7 @@ pub use self::{
     seen::{Seen, Unshared},
     site::{Bridge, Network, Pool, Site},
     snapshot::Snapshot,
-    step::{Arrival, At, Format, Step, Write},
+    step::{Arrival, At, Step, Write},
     survey::{Claim, File, Survey},
-    volume::Volume,
+    volume::{Format, Volume},
 };

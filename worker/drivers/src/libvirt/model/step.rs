@@ -7,7 +7,7 @@ use uuid::Uuid;
 use vmjobs_engine::Planned;
 use vmjobs_schemas::Period;
 
-use super::{Filter, Limits, devices::Device, seed::Seed, volume::Volume};
+use super::{Filter, Format, Limits, devices::Device, seed::Seed, volume::Volume};
 
 /// Where a domain is, or will be.
 #[derive(Clone, Debug)]
@@ -257,20 +257,4 @@ pub struct Arrival {
     pub slots: Vec<String>,
     pub live: String,
     pub next: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Format {
-    Qcow2,
-    Raw,
-}
-
-impl Format {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Qcow2 => "qcow2",
-            Self::Raw => "raw",
-        }
-    }
 }

@@ -1,10 +1,25 @@
 //! Volumes, and the names by which the driver knows those that it made.
 
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Format;
-
 const TAG_LENGTH: usize = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    Qcow2,
+    Raw,
+}
+
+impl Format {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Qcow2 => "qcow2",
+            Self::Raw => "raw",
+        }
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Volume {
