@@ -84,7 +84,12 @@ fn read_tokens(secret: &Secret) -> Vec<Result<SecretString, Problem>> {
     let tokens: Vec<_> =
         lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(usable).collect();
     if tokens.is_empty() {
-        return vec![Err(Problem::at("token", "there is none; a line that begins with `#` is a comment"))];
+        return vec![Err(Problem::at(
+            "token",
+            format_args!(
+                "must have at least {SHORTEST_TOKEN} characters, on a line that does not begin with `#`"
+            ),
+        ))];
     }
     tokens
 }
